@@ -1,0 +1,1 @@
+"""NumPy reference models, written from the contracts and sharing no code with the product."""

@@ -1,0 +1,256 @@
+"""Preproc, one rounding at a time. Requests are assumed to be valid.
+
+Every float here is float32, so each NumPy operator is one rounded FP32 operation; Python
+literals do not widen it. Channels stay in R, G, B order until they are stored.
+Sizes are (width, height) and rectangles are (x, y, width, height).
+"""
+
+import math
+
+import numpy as np
+
+from .layouts import mla_tiled_bytes
+
+F32 = np.float32
+
+YUV_FORMATS = ("nv12", "i420", "nv16")
+
+# y0, ky, then (ku, kv) for each of R, G and B, in 16.16 fixed point.
+COLOR_MATRICES = {
+    "bt601_full": (0, 65536, ((0, 91881), (-22553, -46802), (116130, 0))),
+    "bt709_full": (0, 65536, ((0, 103206), (-12276, -30679), (121609, 0))),
+    "bt601_limited": (16, 76309, ((0, 104597), (-25675, -53279), (132201, 0))),
+    "bt709_limited": (16, 76309, ((0, 117489), (-13975, -34925), (138438, 0))),
+}
+
+
+def preproc(
+    planes,
+    output_shape,
+    dtype,
+    layout="contiguous",
+    *,
+    destination,
+    input_format="rgb",
+    output_format="rgb",
+    source_roi=None,
+    source_rois=None,
+    interpolation="bilinear",
+    color_matrix="bt601_full",
+    offset=(0.0, 0.0, 0.0),
+    multiplier=(1.0, 1.0, 1.0),
+    quantization=None,
+    padding=(0, 0, 0),
+):
+    """The physical output bytes. `layout` is "contiguous", "planar" or (tile, channels)."""
+    frames = _full_resolution_frames(planes, input_format)
+    *outer, height, width, _ = output_shape
+    slots = math.prod(outer)
+
+    if source_rois is None:
+        roi = source_roi or (0, 0, frames.shape[2], frames.shape[1])
+        crops = [(frame, roi, destination) for frame in frames]
+    else:
+        facts = filter_rois(source_rois, len(frames), slots, (width, height), destination)
+        crops = [
+            (frames[source_rois[i][0]], source_rois[i][1:5], placed)
+            for i, placed in facts["accepted_rois"]
+        ]
+
+    padding = np.array(padding, F32)
+    canvas = np.empty((slots, height, width, 3), F32)
+    canvas[:] = padding
+    for slot, (frame, roi, (x, y, w, h)) in enumerate(crops):
+        if input_format in YUV_FORMATS:
+            pixels = _resize_yuv(frame, roi, (w, h), interpolation, padding, color_matrix)
+        else:
+            pixels = _resize(frame, roi, (w, h), interpolation, padding)
+        canvas[slot, y : y + h, x : x + w] = pixels
+
+    values = _convert(canvas, dtype, np.array(offset, F32), np.array(multiplier, F32), quantization)
+    values[len(crops) :] = 0  # after conversion: an unused slot is zero bits, not padding
+    values = values[..., {"gray": [0], "rgb": [0, 1, 2], "bgr": [2, 1, 0]}[output_format]]
+
+    if layout == "contiguous":
+        return values.tobytes()
+    if layout == "planar":
+        return values.transpose(0, 3, 1, 2).tobytes()
+    return mla_tiled_bytes(values, *layout)
+
+
+def filter_rois(source_rois, frames, capacity, canvas_size, destination):
+    """The facts published for an ROI list. `frames` counts the source images."""
+    valid = []
+    for index, (source_index, x, y, width, height, *own) in enumerate(source_rois):
+        placed = own[0] if own and own[0] is not None else destination
+        if (
+            0 <= source_index < frames
+            and all(1 <= extent <= 4096 for extent in (width, height))
+            and all(-8192 <= origin <= 8192 for origin in (x, y))
+            and _is_inside(placed, canvas_size)
+        ):
+            valid.append((index, tuple(placed)))
+    return {
+        "accepted_rois": valid[:capacity],
+        "requested_rois": len(source_rois),
+        "dropped_invalid": len(source_rois) - len(valid),
+        "dropped_overflow": len(valid[capacity:]),
+    }
+
+
+def box_footprint(roi_extent, destination_extent):
+    """The most BoxAverage taps that any destination index takes on one axis."""
+    _, count = _box_taps(roi_extent, destination_extent)
+    return int(count.max())
+
+
+def _is_inside(rectangle, size):
+    x, y, w, h = rectangle
+    return 0 <= x < x + w <= size[0] and 0 <= y < y + h <= size[1]
+
+
+def _h(x):
+    return np.asarray(x, F32).astype(np.float16).astype(F32)
+
+
+def _floor(x):
+    return np.floor(x).astype(np.int64)
+
+
+def _full_resolution_frames(planes, input_format):
+    """[frame, H, W, 3] holding R, G, B or Y, U, V, so that one sampler serves every format."""
+    first, *chroma = (plane.reshape(-1, *plane.shape[-3:]) for plane in planes)
+    if input_format in YUV_FORMATS:
+        uv = np.concatenate(chroma, axis=-1).repeat(2, axis=2)
+        if input_format != "nv16":
+            uv = uv.repeat(2, axis=1)
+        return np.concatenate([first, uv], axis=-1)
+    # Gray expands before sampling because each channel has its own out-of-frame value.
+    return first[..., {"gray": [0, 0, 0], "rgb": [0, 1, 2], "bgr": [2, 1, 0]}[input_format]]
+
+
+def _positions(roi_extent, destination_extent):
+    """s for every destination index, and the ratio r."""
+    r = F32(roi_extent) / F32(destination_extent)
+    return (np.arange(destination_extent, dtype=F32) + 0.5) * r - 0.5, r
+
+
+def _resize(frame, roi, size, interpolation, outside):
+    """Sampled values [h, w, 3]. Taps off the frame read `outside`, or the edge if it is None."""
+    roi_x, roi_y, roi_w, roi_h = roi
+    frame_h, frame_w, _ = frame.shape
+
+    def read(rows, columns):
+        y = np.clip(rows, 0, roi_h - 1) + roi_y
+        x = np.clip(columns, 0, roi_w - 1) + roi_x
+        pixels = frame[np.clip(y, 0, frame_h - 1)][:, np.clip(x, 0, frame_w - 1)].astype(F32)
+        if outside is not None:
+            pixels[(y < 0) | (y >= frame_h)] = outside
+            pixels[:, (x < 0) | (x >= frame_w)] = outside
+        return pixels
+
+    return _SAMPLERS[interpolation](read, (roi_h, size[1]), (roi_w, size[0]))
+
+
+def _resize_yuv(frame, roi, size, interpolation, padding, color_matrix):
+    pixels = _yuv_to_rgb(_resize(frame, roi, size, interpolation, None), color_matrix)
+    roi_x, roi_y, roi_w, roi_h = roi
+    y = _floor(_positions(roi_h, size[1])[0] + 0.5) + roi_y
+    x = _floor(_positions(roi_w, size[0])[0] + 0.5) + roi_x
+    pixels[(y < 0) | (y >= frame.shape[0])] = padding
+    pixels[:, (x < 0) | (x >= frame.shape[1])] = padding
+    return pixels
+
+
+# A sampler takes `read(rows, columns)` and a (ROI extent, destination extent) pair per axis.
+
+
+def _identity(read, y_axis, x_axis):
+    return read(np.arange(y_axis[1]), np.arange(x_axis[1]))
+
+
+def _nearest(read, y_axis, x_axis):
+    return read(_floor(_positions(*y_axis)[0]), _floor(_positions(*x_axis)[0]))
+
+
+def _lerp(a, b, f):
+    return _h(a + _h(_h(b - a) * f))
+
+
+def _bilinear(read, y_axis, x_axis):
+    sy, sx = _positions(*y_axis)[0], _positions(*x_axis)[0]
+    y, x = _floor(sy), _floor(sx)
+    fy = _h(sy - np.floor(sy))[:, None, None]
+    fx = _h(sx - np.floor(sx))[None, :, None]
+    top = _lerp(read(y, x), read(y, x + 1), fx)
+    bottom = _lerp(read(y + 1, x), read(y + 1, x + 1), fx)
+    return _lerp(top, bottom, fy)
+
+
+def _cubic_taps(roi_extent, destination_extent):
+    s, _ = _positions(roi_extent, destination_extent)
+    for k in (-1, 0, 1, 2):
+        tap = _floor(s) + k
+        t = np.abs(s - tap.astype(F32))
+        near = (1.25 * t - 2.25) * (t * t) + 1
+        far = ((3.75 - 0.75 * t) * t - 6) * t + 3
+        yield tap, np.where(t <= 1, near, np.where(t < 2, far, F32(0)))
+
+
+def _bicubic(read, y_axis, x_axis):
+    total = np.zeros((y_axis[1], x_axis[1], 3), F32)
+    for y, wy in _cubic_taps(*y_axis):
+        for x, wx in _cubic_taps(*x_axis):
+            total += read(y, x) * (wx[None, :, None] * wy[:, None, None])
+    return _h(np.clip(total, 0, 255))
+
+
+def _box_taps(roi_extent, destination_extent):
+    """The first tap and the tap count of every destination index, before clamping."""
+    s, r = _positions(roi_extent, destination_extent)
+    first = _floor((s + 0.5) - r / F32(2))
+    end = np.ceil((s + 0.5) + r / F32(2)).astype(np.int64)
+    return first, end - first
+
+
+def _box_average(read, y_axis, x_axis):
+    (y, rows), (x, columns) = _box_taps(*y_axis), _box_taps(*x_axis)
+    total = np.zeros((len(y), len(x), 3), F32)  # small integers, so the order does not matter
+    for j in range(rows.max()):
+        for i in range(columns.max()):
+            total += read(y + j, x + i) * np.outer(j < rows, i < columns)[..., None]
+    return _h(total / np.outer(rows, columns).astype(F32)[..., None])
+
+
+_SAMPLERS = {
+    "identity": _identity,
+    "nearest": _nearest,
+    "bilinear": _bilinear,
+    "bicubic": _bicubic,
+    "box_average": _box_average,
+}
+
+
+def _yuv_to_rgb(samples, color_matrix):
+    y0, ky, chroma = COLOR_MATRICES[color_matrix]
+    y = np.trunc(samples[..., 0]).astype(np.int64)
+    u = np.rint(samples[..., 1]).astype(np.int64) - 128
+    v = np.rint(samples[..., 2]).astype(np.int64) - 128
+    rgb = [(ky * (y - y0) + ku * u + kv * v + 32768) >> 16 for ku, kv in chroma]
+    return np.clip(np.stack(rgb, axis=-1), 0, 255).astype(F32)
+
+
+def _convert(x, dtype, offset, multiplier, quantization):
+    """Output elements; BF16 comes back as uint16 bit patterns."""
+    if dtype == "uint8":
+        return np.trunc(x).astype(np.uint8)
+    # Infinities and subnormals are defined results here, not accidents.
+    with np.errstate(over="ignore", under="ignore"):
+        if dtype == "int8":
+            scale, zero_point = quantization
+            t = _h(_h(_h(x - _h(offset)) * _h(multiplier)) * _h(scale))
+            return np.clip(np.rint(t) + F32(zero_point), -128, 127).astype(np.int8)
+        affine = (x - offset) * multiplier
+        if dtype == "bfloat16":
+            return (affine.view(np.uint32) >> 16).astype("<u2")
+        return affine.astype({"float16": "<f2", "float32": "<f4"}[dtype])
