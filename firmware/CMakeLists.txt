@@ -1,0 +1,58 @@
+cmake_minimum_required(VERSION 3.18)
+project(evrun_firmware C)
+
+option(EVFW_WERROR "Treat warnings as errors" OFF)
+set(EVFW_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_EXTENSIONS OFF)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+
+# The contracts spell out every rounding, so a multiply and an add must never be fused.
+add_compile_options(-ffp-contract=off -fno-math-errno -Wall -Wextra -Wshadow -Wvla)
+if(EVFW_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(EVFW_SANITIZE)
+  add_compile_options(-fsanitize=${EVFW_SANITIZE} -fno-sanitize-recover=all -g)
+  add_link_options(-fsanitize=${EVFW_SANITIZE})
+endif()
+include_directories(include ops)
+
+add_library(evfw STATIC
+  ops/entry.c
+  ops/spans.c
+  ops/histogram/histogram.c)
+
+# Compiles the portable kernels again for one instruction set, with that set's overrides.
+function(add_tier name)
+  cmake_parse_arguments(TIER "" "" "FLAGS;SOURCES" ${ARGN})
+  add_library(tier_${name} OBJECT ops/histogram/count.c ${TIER_SOURCES})
+  target_compile_definitions(tier_${name} PRIVATE EVFW_TIER=${name})
+  target_compile_options(tier_${name} PRIVATE ${TIER_FLAGS})
+  target_sources(evfw PRIVATE $<TARGET_OBJECTS:tier_${name}>)
+endfunction()
+
+add_tier(scalar)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  # ports/linux/cpu.c checks for the same features.
+  set(AVX2 -mavx2 -mf16c -mbmi2 -mpopcnt)
+  add_tier(avx2 FLAGS ${AVX2})
+  add_tier(avx512
+    FLAGS ${AVX2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vbmi -mavx512vbmi2
+          -mavx512bitalg -mgfni
+    SOURCES ops/histogram/count_avx512.c)
+endif()
+
+find_package(Threads REQUIRED)
+add_executable(evrun-firmware
+  ports/linux/cpu.c
+  ports/linux/main.c
+  ports/linux/window.c
+  ports/linux/workers.c)
+target_compile_definitions(evrun-firmware PRIVATE _GNU_SOURCE)
+target_link_libraries(evrun-firmware PRIVATE evfw Threads::Threads m)
+
+install(TARGETS evrun-firmware DESTINATION evrun/libexec)

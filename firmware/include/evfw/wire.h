@@ -1,0 +1,59 @@
+/* What every descriptor shares. Little-endian, with no padding. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define EVFW_MAGIC 0x44525645u /* "EVRD" */
+#define EVFW_MAX_OPERATIONS 64
+
+enum evfw_opcode {
+    EVFW_OP_CAPABILITIES = 0,
+    EVFW_OP_HISTOGRAM = 1,
+    EVFW_OP_PREPROC = 2,
+};
+
+enum evfw_status {
+    EVFW_OK = 0,
+    EVFW_MALFORMED = 1,
+    EVFW_UNSUPPORTED = 2,
+};
+
+enum evfw_isa {
+    EVFW_ISA_SCALAR = 0,
+    EVFW_ISA_AVX2 = 1,
+    EVFW_ISA_AVX512 = 2,
+    EVFW_ISA_COUNT
+};
+
+struct evfw_header {
+    uint32_t magic;
+    uint16_t opcode;
+    uint16_t abi_version;
+    uint32_t size;   /* of the whole descriptor */
+    uint32_t status; /* out */
+    char error[96];  /* out: a board's reply has no room for it */
+};
+
+/* The host sends a zero address, and a relocation patches it. */
+struct evfw_span {
+    uint64_t address;
+    uint64_t size;
+};
+
+struct evfw_capability {
+    uint16_t opcode;
+    uint16_t abi_version;
+};
+
+/* The firmware fills in everything after the header. */
+struct evfw_capabilities_desc {
+    struct evfw_header header;
+    uint32_t isa;
+    uint32_t workers;
+    uint32_t count;
+    struct evfw_capability operations[EVFW_MAX_OPERATIONS];
+};
+
+_Static_assert(sizeof(struct evfw_header) == 112, "spans that follow must be 8-byte aligned");
+_Static_assert(offsetof(struct evfw_span, address) == 0, "a relocation patches a span's start");

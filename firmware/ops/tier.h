@@ -1,0 +1,19 @@
+/* Kernel files are compiled once for each instruction set, with EVFW_TIER set to its name. */
+#pragma once
+
+#include "evfw/wire.h"
+
+#define EVFW_JOIN_(name, tier) name##_##tier
+#define EVFW_JOIN(name, tier) EVFW_JOIN_(name, tier)
+
+/* This tier's copy of a symbol. */
+#define EVFW_TIERED(name) EVFW_JOIN(name, EVFW_TIER)
+
+/* Declares every tier's copy, and lists them in the order of enum evfw_isa. */
+#if defined(__x86_64__)
+#define EVFW_DECLARE_TIERS(type, name) extern type name##_scalar, name##_avx2, name##_avx512
+#define EVFW_TIER_TABLE(name) {name##_scalar, name##_avx2, name##_avx512}
+#else
+#define EVFW_DECLARE_TIERS(type, name) extern type name##_scalar
+#define EVFW_TIER_TABLE(name) {name##_scalar}
+#endif

@@ -1,0 +1,52 @@
+/* The messages between the daemon and the soft device, one to a SEQPACKET datagram. */
+#pragma once
+
+#include <stdint.h>
+
+enum {
+    SOFT_MAX_RELOCATIONS = 64,
+    SOFT_MAX_DESCRIPTOR = 4096,
+    SOFT_REPLY_BYTES = 512, /* how much of the descriptor a completion brings back */
+};
+
+enum soft_kind { SOFT_MAP = 1, SOFT_UNMAP = 2, SOFT_SUBMIT = 3 };
+
+enum soft_result {
+    SOFT_RAN = 0, /* the descriptor's header has the outcome */
+    SOFT_BAD_SUBMISSION = 1,
+    SOFT_NOT_MAPPED = 2,
+};
+
+/* Comes with the buffer's file descriptor. */
+struct evfw_soft_map {
+    uint32_t kind;
+    uint32_t size;
+    uint64_t buffer;
+};
+
+struct evfw_soft_unmap {
+    uint32_t kind;
+    uint32_t zero;
+    uint64_t buffer;
+};
+
+/* Followed by the relocations, then the descriptor. */
+struct evfw_soft_submit {
+    uint32_t kind;
+    uint32_t relocations;
+    uint64_t request;
+};
+
+struct evfw_soft_relocation {
+    uint32_t slot;
+    uint32_t offset;
+    uint64_t buffer;
+};
+
+/* Followed by the start of the descriptor. */
+struct evfw_soft_completion {
+    uint64_t request;
+    uint64_t kernel_ns;
+    uint32_t result;
+    uint32_t zero;
+};

@@ -1,0 +1,1 @@
+"""The kernels' contracts, as pure functions and values. Internal: programs import `evrun`."""

@@ -1,0 +1,56 @@
+"""What each operation supplies, so that everything else can treat operations alike."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Generic, TypeVar
+
+from evkernels.descriptor import Span, Struct
+from evkernels.plan import Target
+from evkernels.spec import TensorSpec
+from evkernels.values import Value
+
+Specs = Sequence[TensorSpec]
+
+
+class Operation(Value):
+    """The parameters of one kernel."""
+
+    __slots__ = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Encoding:
+    """A descriptor without its header, and the spans inside it that belong to each port."""
+
+    descriptor: Struct
+    inputs: Sequence[Span]
+    outputs: Sequence[Span]
+    output_alignment: int = 1  # where the operation asks for more than the layout does
+    workspace: Span | None = None  # with its size filled in
+    facts: Value | None = None
+    extensions: tuple[str, ...] = ()
+
+
+OperationT = TypeVar("OperationT", bound=Operation)
+
+
+class Contract(ABC, Generic[OperationT]):
+    name: ClassVar[str]
+    opcode: ClassVar[int]
+    abi_version: ClassVar[int]
+    targets: ClassVar[tuple[Target, ...]]  # the first is the default
+    output_ports: ClassVar[tuple[str, ...]]
+    facts: ClassVar[type[Value] | None] = None
+    parameters: type[OperationT]
+
+    @abstractmethod
+    def input_ports(self, op: OperationT) -> tuple[str, ...]: ...
+
+    @abstractmethod
+    def infer_outputs(self, op: OperationT, inputs: Specs) -> Specs:
+        """The outputs of a request that gives none, or a refusal that asks for them."""
+
+    @abstractmethod
+    def encode(self, op: OperationT, inputs: Specs, outputs: Specs) -> Encoding:
+        """Admits the request. The numbers of inputs and outputs are already right."""

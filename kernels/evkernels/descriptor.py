@@ -1,0 +1,57 @@
+"""Mirrors of the structures in firmware/include/evfw/wire.h."""
+
+import ctypes
+from ctypes import c_char, c_uint16, c_uint32, c_uint64
+from enum import IntEnum
+
+MAGIC = 0x44525645
+MAX_SPAN = 2**32 - 1
+MAX_OPERATIONS = 64
+CAPABILITIES_OPCODE = 0
+CAPABILITIES_ABI_VERSION = 1
+ISA_NAMES = ("scalar", "avx2", "avx512")
+
+
+class FirmwareStatus(IntEnum):
+    OK = 0
+    MALFORMED = 1
+    UNSUPPORTED = 2
+
+
+class Struct(ctypes.LittleEndianStructure):
+    """A subclass named `FooBar` mirrors `struct evfw_foo_bar`."""
+
+
+class Header(Struct):
+    _fields_ = (
+        ("magic", c_uint32),
+        ("opcode", c_uint16),
+        ("abi_version", c_uint16),
+        ("size", c_uint32),
+        ("status", c_uint32),
+        ("error", c_char * 96),
+    )
+
+
+class Span(Struct):
+    _fields_ = (("address", c_uint64), ("size", c_uint64))
+
+
+class Capability(Struct):
+    _fields_ = (("opcode", c_uint16), ("abi_version", c_uint16))
+
+
+class CapabilitiesDesc(Struct):
+    _fields_ = (
+        ("header", Header),
+        ("isa", c_uint32),
+        ("workers", c_uint32),
+        ("count", c_uint32),
+        ("operations", Capability * MAX_OPERATIONS),
+    )
+
+
+def seal(descriptor: Struct, opcode: int, abi_version: int) -> bytes:
+    """Fills in the header, and returns the bytes that go to a device."""
+    descriptor.header = Header(MAGIC, opcode, abi_version, ctypes.sizeof(descriptor))
+    return bytes(descriptor)

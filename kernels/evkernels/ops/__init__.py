@@ -1,0 +1,19 @@
+"""The registry: every operation's contract."""
+
+from typing import Any
+
+from evkernels.contract import Contract
+from evkernels.errors import InvalidRequest, shown
+from evkernels.ops.histogram import HistogramContract
+
+CONTRACTS: tuple[Contract[Any], ...] = (HistogramContract(),)
+
+_BY_PARAMETERS = {contract.parameters: contract for contract in CONTRACTS}
+
+
+def contract_of(op: object) -> Contract[Any]:
+    if contract := _BY_PARAMETERS.get(type(op)):
+        return contract
+    raise InvalidRequest(
+        "operation", f"must be an instance such as ops.Histogram(), got {shown(op)}"
+    )

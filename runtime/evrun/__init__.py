@@ -1,0 +1,55 @@
+"""Runs vision kernels through a daemon that owns the device's memory and queues."""
+
+from evkernels.dtypes import DType
+from evkernels.geometry import Rect
+from evkernels.layouts import Contiguous, MlaCBlocked, MlaTiled, Planar, Strided
+from evkernels.spec import TensorSpec
+from evrun import ops, sync
+from evrun.client.buffers import Buffer, DeviceTensor
+from evrun.client.client import Client
+from evrun.client.connecting import connect, local
+from evrun.client.jobs import Job, Plan
+from evrun.client.result import Result
+from evrun.client.tensor import Tensor
+from evrun.errors import (
+    DeadlineExceeded,
+    DeviceFault,
+    Error,
+    InvalidRequest,
+    ResourceExhausted,
+    Unauthenticated,
+    Unavailable,
+    Unsupported,
+)
+from evrun.wire.status import Status
+
+__all__ = [
+    "Buffer",
+    "Client",
+    "Contiguous",
+    "DType",
+    "DeadlineExceeded",
+    "DeviceFault",
+    "DeviceTensor",
+    "Error",
+    "InvalidRequest",
+    "Job",
+    "MlaCBlocked",
+    "MlaTiled",
+    "Plan",
+    "Planar",
+    "Rect",
+    "ResourceExhausted",
+    "Result",
+    "Status",
+    "Strided",
+    "Tensor",
+    "TensorSpec",
+    "Unauthenticated",
+    "Unavailable",
+    "Unsupported",
+    "connect",
+    "local",
+    "ops",
+    "sync",
+]

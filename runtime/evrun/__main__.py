@@ -1,0 +1,3 @@
+from evrun.cli import main
+
+main()

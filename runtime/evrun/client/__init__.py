@@ -1,0 +1,1 @@
+"""The async SDK. Its public names are in `evrun`."""

@@ -1,0 +1,229 @@
+"""Blocking wrappers that run the async SDK on an event loop of their own."""
+
+import asyncio
+import functools
+import threading
+from collections.abc import Awaitable, Sequence
+from typing import Any, NoReturn, Self, TypeVar
+
+from evkernels.contract import Operation
+from evkernels.spec import TensorSpec
+from evrun.client import buffers, client, connecting, jobs
+from evrun.client.result import Result
+from evrun.client.tensor import Tensor
+from evrun.wire.status import Status
+
+T = TypeVar("T")
+
+_loop_lock = threading.Lock()
+
+
+@functools.cache
+def _start_loop() -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="evrun", daemon=True).start()
+    return loop
+
+
+def _block(awaitable: Awaitable[T]) -> T:
+    async def wait() -> T:
+        return await awaitable
+
+    with _loop_lock:
+        loop = _start_loop()
+    future = asyncio.run_coroutine_threadsafe(wait(), loop)
+    try:
+        return future.result()
+    finally:
+        future.cancel()  # after Ctrl-C, the work is still going
+
+
+class DeviceTensor:
+    """See `evrun.DeviceTensor`."""
+
+    def __init__(self, inner: buffers.DeviceTensor) -> None:
+        self._inner = inner
+
+    @property
+    def spec(self) -> TensorSpec:
+        return self._inner.spec
+
+    @property
+    def buffer(self) -> "Buffer":
+        return Buffer(self._inner.buffer)
+
+    @property
+    def offset(self) -> int:
+        return self._inner.offset
+
+    def write(self, data: Any) -> None:
+        _block(self._inner.write(data))
+
+    def read(self) -> Tensor:
+        return _block(self._inner.read())
+
+    def free(self) -> None:
+        _block(self._inner.free())
+
+    def __array__(self, *_: object, **__: object) -> NoReturn:
+        self._inner.__array__()
+
+    def __repr__(self) -> str:
+        return repr(self._inner)
+
+
+class Buffer:
+    """See `evrun.Buffer`."""
+
+    def __init__(self, inner: buffers.Buffer) -> None:
+        self._inner = inner
+
+    @property
+    def nbytes(self) -> int:
+        return self._inner.nbytes
+
+    def tensor(self, spec: TensorSpec, offset: int = 0) -> DeviceTensor:
+        return DeviceTensor(self._inner.tensor(spec, offset))
+
+    def free(self) -> None:
+        _block(self._inner.free())
+
+
+class Job:
+    """A submitted job."""
+
+    def __init__(self, inner: jobs.Job, outputs: Any) -> None:
+        self._inner = inner
+        self._outputs = outputs
+
+    def done(self) -> bool:
+        return self._inner.done()
+
+    def cancel(self) -> None:
+        """Ends the wait, with `concurrent.futures.CancelledError`, and a job yet to start."""
+
+        async def cancel() -> None:
+            self._inner.cancel()
+
+        _block(cancel())
+
+    def result(self) -> Result:
+        """Waits for the job."""
+        return _with_own_outputs(_block(self._inner), self._outputs)
+
+
+class Plan:
+    """See `evrun.Plan`."""
+
+    def __init__(self, inner: jobs.Plan) -> None:
+        self._inner = inner
+
+    @property
+    def outputs(self) -> tuple[TensorSpec, ...]:
+        return self._inner.outputs
+
+    @property
+    def workspace(self) -> int:
+        return self._inner.workspace
+
+    @property
+    def facts(self) -> Any:
+        return self._inner.facts
+
+    @property
+    def extensions(self) -> tuple[str, ...]:
+        return self._inner.extensions
+
+    def submit(
+        self,
+        inputs: Sequence[Any],
+        outputs: Sequence[DeviceTensor | TensorSpec] | None = None,
+        *,
+        timeout: float | None = None,
+    ) -> Job:
+        job = _block(self._inner.submit(_unwrap(inputs), _unwrap(outputs), timeout=timeout))
+        return Job(job, outputs)
+
+    def free(self) -> None:
+        _block(self._inner.free())
+
+
+class Client:
+    """See `evrun.Client`. Use it in a `with` block, or call `close()`. Threads may share it."""
+
+    def __init__(self, inner: client.Client) -> None:
+        self._inner = inner
+
+    @property
+    def address(self) -> str:
+        return self._inner.address
+
+    def run(
+        self,
+        op: Operation,
+        /,
+        *inputs: Any,
+        outputs: Sequence[TensorSpec | DeviceTensor] | None = None,
+        target: str | None = None,
+        timeout: float | None = None,
+        **ports: Any,
+    ) -> Result:
+        named = {port: _unwrap(value) for port, value in ports.items()}
+        running = self._inner.run(
+            op, *_unwrap(inputs), outputs=_unwrap(outputs), target=target, timeout=timeout, **named
+        )
+        return _with_own_outputs(_block(running), outputs)
+
+    def prepare(
+        self,
+        op: Operation,
+        /,
+        inputs: Sequence[Any],
+        outputs: Sequence[Any] | None = None,
+        target: str | None = None,
+    ) -> Plan:
+        return Plan(_block(self._inner.prepare(op, _unwrap(inputs), _unwrap(outputs), target)))
+
+    def alloc(self, nbytes: int) -> Buffer:
+        return Buffer(_block(self._inner.alloc(nbytes)))
+
+    def empty(self, spec: TensorSpec) -> DeviceTensor:
+        return DeviceTensor(_block(self._inner.empty(spec)))
+
+    def status(self) -> Status:
+        return _block(self._inner.status())
+
+    def close(self) -> None:
+        _block(self._inner.close())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def connect(address: str) -> Client:
+    """Opens a session with the daemon at `unix:PATH` or `HOST:PORT`."""
+    return Client(_block(connecting.connect(address)))
+
+
+def local() -> Client:
+    """Starts a private daemon, which ends with the client or with this process."""
+    return Client(_block(connecting.local()))
+
+
+def _unwrap(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_unwrap(item) for item in value]
+    return value._inner if isinstance(value, DeviceTensor) else value
+
+
+def _with_own_outputs(result: Result, outputs: Any) -> Result:
+    """Gives the caller back its own device tensors, not the async ones inside them."""
+    if outputs:
+        result._tensors = tuple(
+            given if isinstance(given, DeviceTensor) else made
+            for given, made in zip(outputs, result, strict=True)
+        )
+    return result

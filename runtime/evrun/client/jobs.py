@@ -1,0 +1,189 @@
+"""Submitting jobs, and waiting for them."""
+
+import asyncio
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from evkernels.spec import TensorSpec
+from evkernels.values import coercer
+from evrun.client.buffers import DeviceTensor, Owned
+from evrun.client.ports import Input, Output, as_inputs, as_outputs, require_fit
+from evrun.client.result import Result, facts_in
+from evrun.client.session import Sent, Session
+from evrun.client.tensor import Tensor, storage_of
+from evrun.errors import DeadlineExceeded, InvalidRequest
+from evrun.v1 import session_pb2 as pb
+from evrun.wire.payload import gather, scatter
+
+
+@dataclass(frozen=True, slots=True)
+class Signature:
+    """What a job takes and gives."""
+
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    output_ports: tuple[str, ...]
+    facts: Any = None
+
+
+class Job:
+    """A submitted job. Awaiting it gives its `Result`, or raises its error."""
+
+    def __init__(
+        self,
+        session: Session,
+        sent: Sent,
+        signature: Signature,
+        outputs: Sequence[Output],
+        deadline: "_Deadline | None",
+    ) -> None:
+        self._session = session
+        self._sent = sent
+        self._signature = signature
+        self._outputs = outputs
+        self._result: Result | None = None
+        self._expired: _Deadline | None = None
+        if deadline:
+            timer = session.loop.call_at(deadline.at, self._expire, deadline)
+            sent.answer.add_done_callback(lambda _: timer.cancel())
+
+    def done(self) -> bool:
+        """Whether awaiting the job would return at once."""
+        return self._sent.answer.done()
+
+    def cancel(self) -> None:
+        """Ends the wait, with `asyncio.CancelledError`, and the job too if it has not started."""
+        self._sent.answer.cancel()
+        self._session.cancel(self._sent)
+
+    def __await__(self) -> Generator[Any, None, Result]:
+        return self._wait().__await__()
+
+    def _expire(self, deadline: "_Deadline") -> None:
+        if not self.done():
+            self._expired = deadline
+            self.cancel()
+
+    async def _wait(self) -> Result:
+        try:
+            answer = await self._sent.answer
+        except asyncio.CancelledError:
+            self._session.cancel(self._sent)
+            waiter = asyncio.current_task()
+            if self._expired and not (waiter and waiter.cancelling()):
+                raise self._expired.error() from None
+            raise
+        if self._result is None:
+            completed, signature = answer.checked().reply.completed, self._signature
+            tensors = [
+                Tensor(output, np.empty(output.nbytes, np.uint8))
+                if isinstance(output, TensorSpec)
+                else output
+                for output in self._outputs
+            ]
+            scatter(answer.payload, [t._storage for t in tensors if isinstance(t, Tensor)])
+            answer.payload.clear()
+            facts = signature.facts or facts_in(completed)
+            self._result = Result(signature.output_ports, tensors, completed.report, facts)
+        return self._result
+
+
+class Plan(Owned):
+    """A request that the daemon has admitted, from `client.prepare`. Jobs can share it."""
+
+    def __init__(self, session: Session, prepared: pb.Prepared, signature: Signature) -> None:
+        super().__init__(session, prepared.handle)
+        self._signature = signature
+        self._workspace = prepared.workspace_bytes
+        self._extensions = tuple(prepared.extensions)
+
+    @property
+    def outputs(self) -> tuple[TensorSpec, ...]:
+        return self._signature.outputs
+
+    @property
+    def workspace(self) -> int:
+        """The bytes of workspace that the daemon lends each job."""
+        return self._workspace
+
+    @property
+    def facts(self) -> Any:
+        """What admission decided, or None if the operation publishes nothing."""
+        return self._signature.facts
+
+    @property
+    def extensions(self) -> tuple[str, ...]:
+        """What this plan uses that the vendor's kernels refuse."""
+        return self._extensions
+
+    async def submit(
+        self,
+        inputs: Sequence[Any],
+        outputs: Sequence[DeviceTensor | TensorSpec] | None = None,
+        *,
+        timeout: float | None = None,
+    ) -> Job:
+        """Returns once the job is sent and any arrays are copied; the daemon's refusals come
+        through the job. Without `outputs`, the results come back as host tensors."""
+        signature = self._signature
+        sources = as_inputs(inputs)
+        targets = signature.outputs if outputs is None else as_outputs(outputs)
+        require_fit(sources, signature.inputs, "inputs")
+        require_fit(targets, signature.outputs, "outputs")
+        command = pb.Command(submit=pb.Submit(plan=self._handle))
+        return await submit(self._session, command, signature, sources, targets, timeout)
+
+
+@dataclass(frozen=True, slots=True)
+class _Deadline:
+    at: float
+    timeout: float
+
+    def error(self) -> DeadlineExceeded:
+        return DeadlineExceeded(f"the job did not finish within {self.timeout:g} s; it still may")
+
+
+async def submit(
+    session: Session,
+    command: pb.Command,
+    signature: Signature,
+    inputs: Sequence[Input],
+    outputs: Sequence[Output],
+    timeout: float | None,
+) -> Job:
+    inline, nbytes = [], 0
+    for source, spec in zip(inputs, signature.inputs, strict=True):
+        if isinstance(source, DeviceTensor):
+            command.submit.inputs.add(view=source._view)
+        else:
+            command.submit.inputs.add()
+            inline.append((source, spec))
+            nbytes += spec.nbytes
+    for target in outputs:
+        if isinstance(target, DeviceTensor):
+            command.submit.outputs.add(view=target._view)
+        else:
+            command.submit.outputs.add()
+            nbytes += target.nbytes
+
+    deadline = _deadline(session, timeout)
+    sending = session.send(command, nbytes, lambda: gather(storage_of(*port) for port in inline))
+    if deadline is None:
+        return Job(session, await sending, signature, outputs, None)
+    try:
+        async with asyncio.timeout_at(deadline.at):
+            return Job(session, await sending, signature, outputs, deadline)
+    except TimeoutError:
+        raise DeadlineExceeded(f"the session had no credit to spare for {timeout:g} s") from None
+
+
+def _deadline(session: Session, timeout: float | None) -> _Deadline | None:
+    if timeout is None:
+        return None
+    seconds = coercer(float)(timeout, "timeout")
+    if not seconds >= 0:
+        raise InvalidRequest("timeout", f"must be zero or more seconds, got {timeout}")
+    return _Deadline(session.loop.time() + seconds, seconds)

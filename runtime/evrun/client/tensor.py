@@ -1,0 +1,131 @@
+"""Tensors in the caller's own memory."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from evkernels.dtypes import DType
+from evkernels.errors import field_path, shown
+from evkernels.layouts import Contiguous
+from evkernels.packing import Bytes, is_viewable, pack, unpack
+from evkernels.spec import TensorSpec, require_storage
+from evrun.errors import InvalidRequest
+
+
+class Tensor:
+    """Physical bytes, and the spec that says what they mean. `data` is wrapped, not copied.
+
+    `np.asarray(tensor)` gives the logical values, whatever the layout.
+    """
+
+    __slots__ = ("_spec", "_storage")
+
+    def __init__(self, spec: TensorSpec, data: bytes | bytearray | memoryview | NDArray[Any]):
+        require_spec(spec, "spec")
+        storage = _flat_bytes(data)
+        require_storage(spec, len(storage), "data")
+        self._spec = spec
+        self._storage = storage[: spec.nbytes]
+
+    @property
+    def spec(self) -> TensorSpec:
+        return self._spec
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._spec.shape
+
+    def tobytes(self) -> bytes:
+        """The physical bytes."""
+        return self._storage.tobytes()
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False and not is_viewable(self._spec):
+            raise ValueError(f"the values of {self._spec} cannot be had without a copy")
+        return np.array(unpack(self._spec, self._storage), dtype, copy=copy)
+
+    def __repr__(self) -> str:
+        return f"<Tensor {self._spec}>"
+
+
+HostData = Tensor | NDArray[Any]
+
+
+def require_spec(spec: object, field: str) -> TensorSpec:
+    if not isinstance(spec, TensorSpec):
+        raise InvalidRequest(field, f"must be a TensorSpec, got {shown(spec)}")
+    return spec
+
+
+def as_host_data(value: Any, field: str) -> HostData:
+    """Takes any kind of array as a NumPy one, without copying it."""
+    if isinstance(value, Tensor | np.ndarray):
+        return value
+    try:
+        if hasattr(value, "__dlpack__"):
+            return np.from_dlpack(value)
+        if hasattr(value, "__array__") or hasattr(value, "__array_interface__"):
+            return np.asarray(value)
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise InvalidRequest(field, f"NumPy cannot read this array: {error}") from None
+    raise InvalidRequest(field, f"must be an array or a tensor, got {type(value).__name__}")
+
+
+def spec_of(data: HostData, field: str) -> TensorSpec:
+    if isinstance(data, Tensor):
+        return data.spec
+    try:
+        dtype = DType(data.dtype)  # type: ignore[arg-type]
+    except ValueError:
+        raise InvalidRequest(
+            f"{field}.dtype",
+            f"no operation takes {data.dtype}, and dtypes are never converted silently; use "
+            ".astype(), for pixels np.uint8 after scaling to 0..255",
+        ) from None
+    try:
+        return TensorSpec(data.shape, dtype)
+    except InvalidRequest as error:
+        raise InvalidRequest(field_path(field, error.field), error.reason) from None
+
+
+def require_match(data: HostData, spec: TensorSpec, field: str) -> None:
+    """An array is values, which fit any layout. A Tensor is storage, which must be as specified."""
+    if isinstance(data, Tensor):
+        require_same_spec(data.spec, spec, field)
+    elif data.shape != spec.shape or data.dtype != spec.dtype.numpy:
+        part = "shape" if data.shape != spec.shape else "dtype"
+        raise InvalidRequest(
+            f"{field}.{part}",
+            f"must be {spec.dtype} {list(spec.shape)}, got {data.dtype} {list(data.shape)}",
+        )
+
+
+def require_same_spec(given: TensorSpec, spec: TensorSpec, field: str) -> None:
+    if given is not spec and given != spec:
+        part = next(
+            p for p in ("shape", "dtype", "layout") if getattr(given, p) != getattr(spec, p)
+        )
+        raise InvalidRequest(
+            f"{field}.{part}", f"must be {getattr(spec, part)}, got {getattr(given, part)}"
+        )
+
+
+def storage_of(data: HostData, spec: TensorSpec) -> Bytes:
+    """The physical bytes of data that matches `spec`. They may be the caller's own."""
+    if isinstance(data, Tensor):
+        return data._storage
+    if isinstance(spec.layout, Contiguous):
+        return _flat_bytes(np.ascontiguousarray(data))
+    return pack(spec, data)
+
+
+def _flat_bytes(data: Any) -> Bytes:
+    try:
+        if isinstance(data, np.ndarray) and data.flags.c_contiguous:
+            return np.asarray(data).reshape(-1).view(np.uint8)
+        return np.frombuffer(data, np.uint8)
+    except (BufferError, TypeError, ValueError):
+        raise InvalidRequest(
+            "data", f"must be one contiguous run of bytes, got a {type(data).__name__} that is not"
+        ) from None

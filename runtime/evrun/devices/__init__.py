@@ -1,0 +1,1 @@
+"""The Device protocol, and the devices that implement it."""

@@ -1,0 +1,113 @@
+"""One life of the soft device's child process."""
+
+import asyncio
+import os
+import signal
+import socket
+import subprocess
+from collections import deque
+from collections.abc import Sequence
+from importlib import metadata
+from pathlib import Path
+
+from evrun.errors import Unavailable
+
+_MAX_REPLY = 4096
+
+
+def firmware_path() -> Path:
+    # An editable install keeps the firmware in site-packages, away from this file.
+    installed = metadata.distribution("evrun").locate_file("evrun/libexec/evrun-firmware")
+    override = os.environ.get("EVRUN_FIRMWARE")
+    path = Path(override or str(installed)).absolute()
+    if path.is_file():
+        return path
+    if override:
+        raise Unavailable(f"EVRUN_FIRMWARE: there is no file at {override}")
+    raise Unavailable(
+        "this installation has the SDK only; install evrun on Linux with a C compiler to run a "
+        "daemon, or connect to one elsewhere"
+    )
+
+
+class FirmwareProcess:
+    def __init__(self, command: Sequence[str]) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._socket, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        with theirs:
+            try:
+                self._child = subprocess.Popen(command, stdin=theirs.fileno())
+            except OSError:
+                self._socket.close()
+                raise
+        self._socket.setblocking(False)
+        self._unsent: deque[tuple[bytes, int | None]] = deque()
+        self._reply: asyncio.Future[bytes | None] | None = None
+        self._loop.add_reader(self._socket, self._receive)
+        self.connected = True
+
+    def send(self, message: bytes, fd: int | None = None) -> None:
+        """Never blocks. `fd` must stay open until the next reply."""
+        if self.connected:
+            self._unsent.append((message, fd))
+            if len(self._unsent) == 1 and not self._flush():
+                self._loop.add_writer(self._socket, self._resume)
+
+    async def reply(self) -> bytes | None:
+        """The next message, or None if the process has gone."""
+        if not self.connected:
+            return None
+        self._reply = self._loop.create_future()
+        return await self._reply
+
+    async def end(self) -> str:
+        """Returns once the process is dead, and says how it died."""
+        self._disconnect()
+        self._child.kill()
+        status = await asyncio.to_thread(self._child.wait)
+        return f"exit status {status}" if status >= 0 else str(signal.strsignal(-status))
+
+    def _flush(self) -> bool:
+        while self._unsent:
+            message, fd = self._unsent[0]
+            try:
+                if fd is None:
+                    self._socket.send(message)
+                else:
+                    socket.send_fds(self._socket, [message], [fd])
+            except BlockingIOError:
+                return False
+            except OSError:
+                self._disconnect()
+            else:
+                self._unsent.popleft()
+        return True
+
+    def _resume(self) -> None:
+        if self._flush() and self.connected:
+            self._loop.remove_writer(self._socket)
+
+    def _receive(self) -> None:
+        try:
+            message = self._socket.recv(_MAX_REPLY)
+        except BlockingIOError:
+            return
+        except OSError:
+            message = b""
+        if message:
+            self._answer(message)
+        else:
+            self._disconnect()
+
+    def _disconnect(self) -> None:
+        if self.connected:
+            self.connected = False
+            self._unsent.clear()
+            self._loop.remove_reader(self._socket)
+            self._loop.remove_writer(self._socket)
+            self._socket.close()
+            self._answer(None)
+
+    def _answer(self, message: bytes | None) -> None:
+        if self._reply and not self._reply.done():
+            self._reply.set_result(message)

@@ -1,0 +1,33 @@
+"""Mirrors of the messages in firmware/ports/linux/protocol.h."""
+
+from ctypes import c_uint32, c_uint64
+
+from evkernels.descriptor import Struct
+
+MAP, UNMAP, SUBMIT = 1, 2, 3
+RAN, BAD_SUBMISSION, NOT_MAPPED = 0, 1, 2
+
+
+class SoftMap(Struct):
+    _fields_ = (("kind", c_uint32), ("size", c_uint32), ("buffer", c_uint64))
+
+
+class SoftUnmap(Struct):
+    _fields_ = (("kind", c_uint32), ("zero", c_uint32), ("buffer", c_uint64))
+
+
+class SoftSubmit(Struct):
+    _fields_ = (("kind", c_uint32), ("relocations", c_uint32), ("request", c_uint64))
+
+
+class SoftRelocation(Struct):
+    _fields_ = (("slot", c_uint32), ("offset", c_uint32), ("buffer", c_uint64))
+
+
+class SoftCompletion(Struct):
+    _fields_ = (
+        ("request", c_uint64),
+        ("kernel_ns", c_uint64),
+        ("result", c_uint32),
+        ("zero", c_uint32),
+    )

@@ -1,0 +1,1 @@
+"""Binding, ordering, queues and retirement. Nothing here knows an operation by name."""

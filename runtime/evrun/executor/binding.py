@@ -1,0 +1,56 @@
+"""Checks that a job's views suit its plan."""
+
+from collections.abc import Sequence
+
+from evkernels.plan import Plan, PortNeed
+from evrun.errors import InvalidRequest
+from evrun.memory.buffer import Buffer, View
+
+
+def checked_view(buffer: Buffer, offset: int, size: int, field: str) -> View:
+    if offset + size > buffer.size:
+        raise InvalidRequest(
+            field, f"{size} bytes at offset {offset} do not fit in a buffer of {buffer.size} bytes"
+        )
+    return View(buffer, offset, size)
+
+
+def require_port_count(field: str, needs: Sequence[PortNeed], given: int) -> None:
+    if given != len(needs):
+        names = ", ".join(need.name for need in needs)
+        raise InvalidRequest(field, f"the plan takes {len(needs)} ({names}), got {given}")
+
+
+def bind(
+    plan: Plan, inputs: Sequence[View], outputs: Sequence[View]
+) -> tuple[list[View], list[View]]:
+    """The spans that the job reads and writes, each cut to what its port needs."""
+    reads = _fit("inputs", plan.inputs, inputs)
+    writes = _fit("outputs", plan.outputs, outputs)
+    for index, output in enumerate(writes):
+        for field, others in (("inputs", reads), ("outputs", writes[:index])):
+            for other_index, other in enumerate(others):
+                if output.overlaps(other):
+                    raise InvalidRequest(
+                        f"outputs[{index}]",
+                        f"bytes {output.offset}..{output.end} overlap {field}[{other_index}] at "
+                        f"{other.offset}..{other.end}; an output needs bytes of its own",
+                    )
+    return reads, writes
+
+
+def _fit(field: str, needs: Sequence[PortNeed], views: Sequence[View]) -> list[View]:
+    require_port_count(field, needs, len(views))
+    fitted = []
+    for index, (need, view) in enumerate(zip(needs, views, strict=True)):
+        if view.size < need.size:
+            raise InvalidRequest(
+                f"{field}[{index}].size", f"{need.name} needs {need.size} bytes, got {view.size}"
+            )
+        if view.offset % need.alignment:
+            raise InvalidRequest(
+                f"{field}[{index}].offset",
+                f"{need.name} must be aligned to {need.alignment} bytes, got offset {view.offset}",
+            )
+        fitted.append(View(view.buffer, view.offset, need.size))
+    return fitted

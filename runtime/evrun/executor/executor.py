@@ -1,0 +1,108 @@
+"""Accepts jobs and copies, in the order that they must take effect."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import structlog
+
+from evkernels.plan import Plan, Target
+from evrun.devices.capabilities import query_capabilities
+from evrun.devices.device import Device
+from evrun.errors import Cancelled, DeviceFault, Error, Unsupported
+from evrun.executor.binding import bind
+from evrun.executor.job import Job, Tenant
+from evrun.executor.queue import DeviceQueue
+from evrun.executor.timeline import Timeline, Work
+from evrun.memory.allocator import Allocator
+from evrun.memory.block import LARGE
+from evrun.memory.buffer import View
+
+T = TypeVar("T")
+
+_log = structlog.get_logger()
+
+
+class Executor:
+    def __init__(self, allocator: Allocator) -> None:
+        self.queues: dict[Target, DeviceQueue] = {}
+        self._allocator = allocator
+        self._timeline = Timeline()
+        self._jobs: set[Job] = set()
+
+    @property
+    def jobs_in_flight(self) -> int:
+        return len(self._jobs)
+
+    async def attach(self, target: Target, device: Device, emulated: bool) -> None:
+        try:
+            capabilities = await query_capabilities(device)
+        except BaseException:
+            await device.stop()
+            raise
+        self.queues[target] = DeviceQueue(
+            device, capabilities, emulated, self._timeline, self._allocator
+        )
+
+    def require_support(self, plan: Plan) -> None:
+        if (plan.opcode, plan.abi_version) not in self.queues[plan.target].capabilities.operations:
+            raise Unsupported(
+                "operation",
+                f"the {plan.target} firmware lacks {plan.operation} at ABI {plan.abi_version}",
+            )
+
+    def submit(
+        self, plan: Plan, inputs: Sequence[View], outputs: Sequence[View], tenant: Tenant
+    ) -> Job:
+        job = Job(plan, *bind(plan, inputs, outputs), tenant)
+        self._jobs.add(job)
+        job.outcome.add_done_callback(lambda _: self._jobs.remove(job))
+        queue = self.queues[plan.target]
+        self._timeline.accept(job, lambda: queue.push(job))
+        return job
+
+    def cancel(self, job: Job) -> None:
+        """Stops a job that has not reached the device. For any other it is too late."""
+        job.doom = Cancelled("the job was cancelled before it ran")
+        if self.queues[job.plan.target].withdraw(job):
+            self._timeline.retire(job, job.doom)
+
+    def invalidate(self, views: Sequence[View], cause: Error) -> None:
+        """Marks what a refused command would have written, after the work before it."""
+        work = Work[None]((), views)
+        work.doom = cause
+        self._timeline.accept(work, lambda: None)
+
+    def copy(
+        self, reads: Sequence[View], writes: Sequence[View], action: Callable[[], T]
+    ) -> asyncio.Future[T | Error]:
+        """Runs `action` on the CPU when its turn comes. It may touch those views only."""
+        work = Work[T](reads, writes)
+
+        def attempt() -> T | Error:
+            try:
+                return action()
+            except Exception:
+                _log.exception("copy failed unexpectedly")
+                return DeviceFault("the daemon failed while copying; see its log")
+
+        def start() -> None:
+            if sum(view.size for view in (*reads, *writes)) <= LARGE:
+                self._timeline.retire(work, attempt())
+            else:
+                running = asyncio.get_running_loop().run_in_executor(None, attempt)
+                running.add_done_callback(lambda _: self._timeline.retire(work, running.result()))
+
+        self._timeline.accept(work, start)
+        return work.outcome
+
+    async def drained(self) -> None:
+        await self._timeline.idle.wait()
+
+    async def stop(self) -> None:
+        """Ends every job, finished or not, and stops the devices."""
+        for job in list(self._jobs):
+            self.cancel(job)
+        for queue in self.queues.values():
+            await queue.device.stop()
+        await self.drained()

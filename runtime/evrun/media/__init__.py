@@ -1,0 +1,1 @@
+"""Images, and their place on a model's canvas."""

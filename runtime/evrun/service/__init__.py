@@ -1,0 +1,1 @@
+"""The daemon: gRPC servicers, sessions and the server that hosts them."""

@@ -1,0 +1,154 @@
+"""One session's stream: reassembles commands, keeps its credits and sends one reply for each."""
+
+import functools
+from dataclasses import dataclass, field
+
+from evrun.errors import Error, InvalidRequest, ResourceExhausted
+from evrun.executor.job import Job, Tenant
+from evrun.memory.allocator import Account
+from evrun.service.commands import Accepted, Commands
+from evrun.service.runtime import Runtime
+from evrun.v1 import session_pb2 as pb
+from evrun.wire.credits import Credits
+from evrun.wire.errors import encode_error
+from evrun.wire.outbox import Outbox
+from evrun.wire.payload import Payload
+
+_BYTE_CREDITS = 64 << 20
+# Refusals and frees hold no credit, so a client that never reads its replies needs another bound.
+_MAX_UNREAD_FRAMES = 16384
+
+
+@dataclass(slots=True, eq=False)
+class _Ticket:
+    """A command, from its first frame until its reply has left."""
+
+    command: pb.Command
+    missing: int
+    payload: Payload = field(default_factory=list)
+    credited_bytes: int | None = None  # None: it holds no credit
+    refusal: Error | None = None
+    job: Job | None = None
+
+
+class Session:
+    def __init__(self, runtime: Runtime, name: str) -> None:
+        limits = runtime.limits
+        self.outbox = Outbox[pb.Reply]()
+        self._runtime = runtime
+        self._commands = Commands(runtime, Tenant(name, Account(limits.session_memory_bytes)))
+        self._credits = Credits(limits.session_jobs, _BYTE_CREDITS, limits.session_memory_bytes)
+        self._receiving: _Ticket | None = None
+        self._accepted: dict[_Ticket, None] = {}
+        self._jobs: dict[int, Job] = {}
+        self._finishing = False
+
+    def welcome(self) -> pb.Welcome:
+        credits = self._credits
+        return pb.Welcome(
+            command_credits=credits.commands,
+            byte_credits=credits.nbytes,
+            largest_command=credits.largest_command,
+        )
+
+    async def receive(self, frame: pb.Command) -> None:
+        """Raises only when the stream cannot go on."""
+        ticket, piece = self._receiving, frame.payload
+        if ticket is None:
+            ticket = self._open(frame)
+        elif frame.WhichOneof("kind"):
+            raise InvalidRequest("payload", f"a command came {ticket.missing} bytes too early")
+        if len(piece) > ticket.missing:
+            raise InvalidRequest("payload", f"goes past payload_size {ticket.command.payload_size}")
+        ticket.missing -= len(piece)
+        if piece and not ticket.refusal:
+            ticket.payload.append(piece)
+        self._receiving = ticket if ticket.missing else None
+        if not ticket.missing:
+            await self._start(ticket)
+
+    def finish(self) -> None:
+        """Ends the stream once every accepted command has been answered."""
+        self._finishing = True
+        if not self._accepted:
+            self.outbox.close()
+
+    def close(self) -> None:
+        for ticket in self._accepted:
+            if ticket.job:
+                self._runtime.executor.cancel(ticket.job)
+        self._commands.close()
+
+    def _open(self, command: pb.Command) -> _Ticket:
+        if len(self.outbox) > _MAX_UNREAD_FRAMES:
+            raise ResourceExhausted(f"the client has left over {_MAX_UNREAD_FRAMES} replies unread")
+        ticket = _Ticket(command, command.payload_size)
+        if command.payload_size or command.WhichOneof("kind") not in ("free", "cancel"):
+            try:
+                self._charge(ticket, command.payload_size)
+            except Error as error:
+                ticket.refusal = error
+        return ticket
+
+    def _charge(self, ticket: _Ticket, more_bytes: int) -> None:
+        nbytes = (ticket.credited_bytes or 0) + more_bytes
+        self._release(ticket)
+        credits = self._credits
+        if not credits.allow(nbytes):
+            raise ResourceExhausted(
+                f"session_jobs: no credit for a command of {nbytes} bytes; {credits.commands_held} "
+                f"of {credits.commands} commands and {credits.bytes_held} of {credits.nbytes} "
+                "bytes are in flight"
+            )
+        credits.take(nbytes)
+        ticket.credited_bytes = nbytes
+
+    def _release(self, ticket: _Ticket) -> None:
+        if ticket.credited_bytes is not None:
+            self._credits.give_back(ticket.credited_bytes)
+            ticket.credited_bytes = None
+
+    async def _start(self, ticket: _Ticket) -> None:
+        command, payload = ticket.command, ticket.payload
+        ticket.payload = []
+        try:
+            if ticket.refusal:
+                raise ticket.refusal
+            if command.HasField("cancel"):
+                started: pb.Reply | Accepted = self._cancel(command.cancel.command)
+            else:
+                reserve_reply = functools.partial(self._charge, ticket)
+                started = await self._commands.start(command, payload, reserve_reply)
+        except Error as error:
+            self._commands.refused(command, error)
+            started = pb.Reply(error=encode_error(error))
+        if isinstance(started, pb.Reply):
+            self._reply(ticket, started, [])
+            return
+        accepted = started
+        self._accepted[ticket] = None
+        if accepted.job:
+            ticket.job = self._jobs[command.id] = accepted.job
+        accepted.finished.add_done_callback(lambda _: self._answer(ticket, accepted))
+
+    def _cancel(self, command_id: int) -> pb.Reply:
+        if job := self._jobs.get(command_id):
+            self._runtime.executor.cancel(job)
+        return pb.Reply()
+
+    def _answer(self, ticket: _Ticket, accepted: Accepted) -> None:
+        del self._accepted[ticket]
+        self._jobs.pop(ticket.command.id, None)
+        try:
+            self._reply(ticket, *accepted.answer())
+        except Error as error:
+            self._reply(ticket, pb.Reply(error=encode_error(error)), [])
+        if self._finishing:
+            self.finish()
+
+    def _reply(self, ticket: _Ticket, reply: pb.Reply, payload: Payload) -> None:
+        reply.id = ticket.command.id
+        if reply.id:
+            self.outbox.put(reply, payload, taken=lambda: self._release(ticket))
+        else:
+            self._release(ticket)

@@ -1,0 +1,1 @@
+"""Stubs generated from proto/evrun/v1 by `make stubs`."""

@@ -1,0 +1,34 @@
+"""A payload is a list of pieces, each small enough for one message."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from evkernels.packing import Bytes
+
+PIECE_BYTES = 1 << 20
+
+Payload = list[bytes]
+
+
+def gather(sources: Iterable[Bytes]) -> Payload:
+    """Copies the sources, back to back."""
+    return [
+        source[start : start + PIECE_BYTES].tobytes()
+        for source in sources
+        for start in range(0, len(source), PIECE_BYTES)
+    ]
+
+
+def scatter(payload: Iterable[bytes], destinations: Sequence[Bytes]) -> None:
+    """Fills the destinations in turn. Together they are as long as the payload."""
+    remaining = iter(destinations)
+    room = np.empty(0, np.uint8)
+    for piece in payload:
+        data = np.frombuffer(piece, np.uint8)
+        while len(data):
+            while not len(room):
+                room = next(remaining)
+            count = min(len(data), len(room))
+            room[:count] = data[:count]
+            room, data = room[count:], data[count:]
