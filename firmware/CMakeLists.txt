@@ -24,12 +24,19 @@ include_directories(include ops)
 add_library(evfw STATIC
   ops/entry.c
   ops/spans.c
-  ops/histogram/histogram.c)
+  ops/histogram/histogram.c
+  ops/preproc/canvas.c
+  ops/preproc/columns.c
+  ops/preproc/convert.c
+  ops/preproc/decode.c
+  ops/preproc/gather.c
+  ops/preproc/preproc.c
+  ops/preproc/sampler.c)
 
 # Compiles the portable kernels again for one instruction set, with that set's overrides.
 function(add_tier name)
   cmake_parse_arguments(TIER "" "" "FLAGS;SOURCES" ${ARGN})
-  add_library(tier_${name} OBJECT ops/histogram/count.c ${TIER_SOURCES})
+  add_library(tier_${name} OBJECT ops/histogram/count.c ops/preproc/rows.c ${TIER_SOURCES})
   target_compile_definitions(tier_${name} PRIVATE EVFW_TIER=${name})
   target_compile_options(tier_${name} PRIVATE ${TIER_FLAGS})
   target_sources(evfw PRIVATE $<TARGET_OBJECTS:tier_${name}>)
@@ -39,11 +46,11 @@ add_tier(scalar)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   # ports/linux/cpu.c checks for the same features.
   set(AVX2 -mavx2 -mf16c -mbmi2 -mpopcnt)
-  add_tier(avx2 FLAGS ${AVX2})
+  add_tier(avx2 FLAGS ${AVX2} SOURCES ops/preproc/rows_vector.c ops/preproc/rows_avx2.c)
   add_tier(avx512
     FLAGS ${AVX2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vbmi -mavx512vbmi2
-          -mavx512bitalg -mgfni
-    SOURCES ops/histogram/count_avx512.c)
+          -mavx512bitalg -mgfni -mprefer-vector-width=512
+    SOURCES ops/histogram/count_avx512.c ops/preproc/rows_vector.c ops/preproc/rows_avx512.c)
 endif()
 
 find_package(Threads REQUIRED)

@@ -16,7 +16,7 @@ struct evfw_operation {
     evfw_refusal (*run)(const struct evfw_port *port, void *descriptor);
 };
 
-extern const struct evfw_operation evfw_histogram;
+extern const struct evfw_operation evfw_histogram, evfw_preproc;
 
 /* One port of a job. `size` is what the operation derived for itself. */
 struct evfw_binding {

@@ -48,6 +48,10 @@ def alternatives(hint: Any) -> tuple[Any, ...]:
     return tuple(member for member in members if member is not str) or members
 
 
+def is_list_type(hint: Any) -> bool:
+    return get_origin(hint) in (tuple, Sequence)
+
+
 @cached
 def _field_coercers(cls: Any) -> tuple[tuple[str, Coercer], ...]:
     return tuple((name, coercer(hint)) for name, hint in field_types(cls).items())
@@ -64,9 +68,10 @@ def coercer(hint: Any) -> Coercer:
         if types.NoneType not in get_args(hint):
             return coerce
         return lambda value, field: None if value is None else coerce(value, field)
-    if get_origin(hint) is tuple:
+    if is_list_type(hint):
         items = get_args(hint)
-        return functools.partial(_tuple, coercer(items[0]), None if ... in items else len(items))
+        fixed = get_origin(hint) is tuple and ... not in items
+        return functools.partial(_tuple, coercer(items[0]), len(items) if fixed else None)
     if issubclass(hint, Enum):
         return functools.partial(_member, hint)
     if issubclass(hint, Value):

@@ -4,7 +4,7 @@
 #include "evfw/wire.h"
 
 #define EVFW_MAX_WORKERS 4
-#define EVFW_SCRATCH_BYTES (1536 * 1024)
+#define EVFW_SCRATCH_BYTES (1024 * 1024)
 #define EVFW_SCRATCH_ALIGNMENT 64
 
 typedef void evfw_task(const void *job, uint32_t index, void *scratch);

@@ -16,7 +16,7 @@ enum {
     CHUNK = 12 * 1024,               /* the sorted copy stays in the first-level cache */
     GROUP_BYTES = CHUNK + 1024 + 64, /* room to pad, and a different cache set for each group */
 };
-_Static_assert(GROUPS * GROUP_BYTES <= EVFW_SCRATCH_BYTES, "the groups live in scratch");
+_Static_assert(GROUPS *GROUP_BYTES <= EVFW_SCRATCH_BYTES, "the groups live in scratch");
 
 static inline void append(uint8_t **end, __mmask64 members, __m512i pixels) {
     /* Merging into `pixels` avoids a false dependency that the zeroing form has on Zen. */
@@ -69,9 +69,9 @@ static inline __m512i add_vector(struct adders *sum, const uint8_t *pixels) {
 /* Byte n of the result is how many of the eight words have bit n set. */
 static inline __m512i count_positions(__m512i words) {
     const uint64_t column = 0x3830282018100800, next = 0x0101010101010101;
-    const __m512i transpose_bytes =
-        _mm512_setr_epi64(column, column + next, column + 2 * next, column + 3 * next,
-                          column + 4 * next, column + 5 * next, column + 6 * next, column + 7 * next);
+    const __m512i transpose_bytes = _mm512_setr_epi64(
+        column, column + next, column + 2 * next, column + 3 * next, column + 4 * next,
+        column + 5 * next, column + 6 * next, column + 7 * next);
     const __m512i transpose_bits = _mm512_set1_epi64((long long)0x8040201008040201);
     __m512i bytes = _mm512_permutexvar_epi8(transpose_bytes, words);
     return _mm512_popcnt_epi8(_mm512_gf2p8affine_epi64_epi8(transpose_bits, bytes, 0));

@@ -78,8 +78,10 @@ static void run_job(const struct evfw_port *port, const union message *message, 
 static ssize_t receive(union message *message, int *fd) {
     _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof *fd)];
     struct iovec data = {message, sizeof *message};
-    struct msghdr header = {
-        .msg_iov = &data, .msg_iovlen = 1, .msg_control = control, .msg_controllen = sizeof control};
+    struct msghdr header = {.msg_iov = &data,
+                            .msg_iovlen = 1,
+                            .msg_control = control,
+                            .msg_controllen = sizeof control};
     ssize_t length;
     do
         length = recvmsg(DAEMON, &header, MSG_TRUNC); /* the true length, even if it is cut */

@@ -5,8 +5,9 @@ from typing import Any
 from evkernels.contract import Contract
 from evkernels.errors import InvalidRequest, shown
 from evkernels.ops.histogram import HistogramContract
+from evkernels.ops.preproc.contract import PreprocContract
 
-CONTRACTS: tuple[Contract[Any], ...] = (HistogramContract(),)
+CONTRACTS: tuple[Contract[Any], ...] = (HistogramContract(), PreprocContract())
 
 _BY_PARAMETERS = {contract.parameters: contract for contract in CONTRACTS}
 

@@ -22,19 +22,20 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from evrun.v1 import preproc_pb2 as evrun_dot_v1_dot_preproc__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x65vrun/v1/operations.proto\x12\x08\x65vrun.v1\"=\n\tOperation\x12(\n\thistogram\x18\x01 \x01(\x0b\x32\x13.evrun.v1.HistogramH\x00\x42\x06\n\x04kind\"\x07\n\x05\x46\x61\x63ts\"\x0b\n\tHistogramb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x65vrun/v1/operations.proto\x12\x08\x65vrun.v1\x1a\x16\x65vrun/v1/preproc.proto\"c\n\tOperation\x12(\n\thistogram\x18\x01 \x01(\x0b\x32\x13.evrun.v1.HistogramH\x00\x12$\n\x07preproc\x18\x02 \x01(\x0b\x32\x11.evrun.v1.PreprocH\x00\x42\x06\n\x04kind\"8\n\x05\x46\x61\x63ts\x12\'\n\troi_facts\x18\x01 \x01(\x0b\x32\x12.evrun.v1.RoiFactsH\x00\x42\x06\n\x04kind\"\x0b\n\tHistogramb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'evrun.v1.operations_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_OPERATION']._serialized_start=39
-  _globals['_OPERATION']._serialized_end=100
-  _globals['_FACTS']._serialized_start=102
-  _globals['_FACTS']._serialized_end=109
-  _globals['_HISTOGRAM']._serialized_start=111
-  _globals['_HISTOGRAM']._serialized_end=122
+  _globals['_OPERATION']._serialized_start=63
+  _globals['_OPERATION']._serialized_end=162
+  _globals['_FACTS']._serialized_start=164
+  _globals['_FACTS']._serialized_end=220
+  _globals['_HISTOGRAM']._serialized_start=222
+  _globals['_HISTOGRAM']._serialized_end=233
 # @@protoc_insertion_point(module_scope)

@@ -4,6 +4,7 @@ isort:skip_file
 """
 
 import builtins
+import evrun.v1.preproc_pb2
 import google.protobuf.descriptor
 import google.protobuf.message
 import typing
@@ -17,16 +18,20 @@ class Operation(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     HISTOGRAM_FIELD_NUMBER: builtins.int
+    PREPROC_FIELD_NUMBER: builtins.int
     @property
     def histogram(self) -> global___Histogram: ...
+    @property
+    def preproc(self) -> evrun.v1.preproc_pb2.Preproc: ...
     def __init__(
         self,
         *,
         histogram: global___Histogram | None = ...,
+        preproc: evrun.v1.preproc_pb2.Preproc | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["histogram", b"histogram", "kind", b"kind"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["histogram", b"histogram", "kind", b"kind"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["histogram"] | None: ...
+    def HasField(self, field_name: typing.Literal["histogram", b"histogram", "kind", b"kind", "preproc", b"preproc"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["histogram", b"histogram", "kind", b"kind", "preproc", b"preproc"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["histogram", "preproc"] | None: ...
 
 global___Operation = Operation
 
@@ -36,9 +41,17 @@ class Facts(google.protobuf.message.Message):
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
+    ROI_FACTS_FIELD_NUMBER: builtins.int
+    @property
+    def roi_facts(self) -> evrun.v1.preproc_pb2.RoiFacts: ...
     def __init__(
         self,
+        *,
+        roi_facts: evrun.v1.preproc_pb2.RoiFacts | None = ...,
     ) -> None: ...
+    def HasField(self, field_name: typing.Literal["kind", b"kind", "roi_facts", b"roi_facts"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["kind", b"kind", "roi_facts", b"roi_facts"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["roi_facts"] | None: ...
 
 global___Facts = Facts
 

@@ -7,7 +7,7 @@ message types named like the classes. An optional tuple is a message with a list
 import dataclasses
 import re
 from enum import Enum
-from typing import Any, TypeVar, get_args, get_origin
+from typing import Any, TypeVar, get_args
 
 from google.protobuf.message import Message
 from google.protobuf.unknown_fields import UnknownFieldSet
@@ -15,7 +15,7 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 from evkernels.contract import Operation
 from evkernels.errors import field_path
 from evkernels.ops import CONTRACTS
-from evkernels.values import alternatives, cached, field_types
+from evkernels.values import alternatives, cached, field_types, is_list_type
 from evrun.errors import InvalidRequest, Unsupported
 
 T = TypeVar("T")
@@ -94,7 +94,7 @@ def _decode_field(hint: Any, field: Any, raw: Any, path: str, strict: bool) -> A
     allowed = alternatives(hint)
     if allowed == (Operation,):
         allowed = tuple(contract.parameters for contract in CONTRACTS)
-    if get_origin(allowed[0]) is tuple:
+    if is_list_type(allowed[0]):
         items = getattr(raw, "values") if isinstance(raw, Message) else raw  # noqa: B009
         if len(items) > _MAX_LIST:
             raise InvalidRequest(path, f"may have at most {_MAX_LIST} entries, got {len(items)}")
@@ -121,8 +121,8 @@ def _require_known_fields(message: Message, path: str) -> None:
     if unknown := UnknownFieldSet(message):
         raise Unsupported(
             path,
-            f"{message.DESCRIPTOR.name} has a field numbered {unknown[0].field_number}, which only a "
-            "newer evrun knows",
+            f"{message.DESCRIPTOR.name} has a field numbered {unknown[0].field_number}, which "
+            "only a newer evrun knows",
         )
 
 

@@ -1,0 +1,29 @@
+/* Stores rows of elements in one output slot, in the output's layout. */
+#pragma once
+
+#include "arena.h"
+#include "preproc/job.h"
+
+struct canvas {
+    const struct preproc_job *job;
+    uint8_t *slot;
+    size_t planes, pixel_bytes; /* a row is `planes` lines of pixels */
+    interleave_order order;
+    uint8_t *line;
+    const uint8_t *padding[3];
+};
+
+static inline bool is_tiled(const struct evfw_preproc_desc *desc) {
+    return desc->layout == TILED_COMPACT || desc->layout == TILED_PAD_TO_16;
+}
+
+size_t canvas_bytes(const struct preproc_job *job);
+
+/* `padding` is a canvas-wide row for each channel. */
+void canvas_start(struct canvas *canvas, const struct preproc_job *job, uint8_t *slot,
+                  const uint8_t *const padding[3], struct arena *arena);
+
+/* Writes all of row y: `count` pixels from column x, and padding around them. Rows may be written
+ * in any order and by different workers. */
+void canvas_write_row(const struct canvas *canvas, size_t y, size_t x, size_t count,
+                      const uint8_t *const channels[3]);

@@ -1,0 +1,23 @@
+/* Turns a row of R, G, B samples into the output's elements, in the output's channel order. */
+#pragma once
+
+#include "arena.h"
+#include "preproc/job.h"
+
+struct converter {
+    const struct preproc_job *job;
+    struct affine affines[3];
+    uint8_t *tables[3]; /* INT8: the result for each whole level */
+    float *widened;
+    uint8_t *elements[3];
+};
+
+void converter_start(struct converter *converter, const struct preproc_job *job,
+                     struct arena *arena);
+
+/* `out` lasts until the next call, and may point at the samples themselves. */
+void convert_row(const struct converter *converter, const void *const rgb[3], bool are_bytes,
+                 size_t count, const uint8_t *out[3]);
+
+/* A canvas-wide row of the padding colour. */
+void convert_padding(const struct converter *converter, struct arena *arena, const uint8_t *out[3]);

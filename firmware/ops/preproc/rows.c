@@ -1,0 +1,197 @@
+/* The row kernels in portable C. */
+#include "preproc/rows.h"
+
+#include "half.h"
+
+static void gather(const struct gather_program *program, const uint8_t *row,
+                   uint8_t *const out[3]) {
+    const uint8_t *indices = program->indices;
+    for (size_t byte = 0; byte < program->pixel_bytes; byte++) {
+        uint8_t *restrict channel = out[byte];
+        for (size_t i = 0; i < program->step_count; i++) {
+            const uint8_t *window = row + program->steps[i].window + byte;
+            for (size_t tap = program->steps[i].first; tap < program->steps[i + 1].first; tap++)
+                channel[tap] = window[indices[tap]];
+        }
+    }
+}
+
+/* An integer times a binary16 fraction is a multiple of 2^-24, so splitting is enough here. */
+static void lerp_columns(const uint8_t *restrict pairs, const float *restrict fractions,
+                         float *restrict out, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        float left = pairs[2 * i], right = pairs[2 * i + 1];
+        out[i] = split_half(left + split_half((right - left) * fractions[i]));
+    }
+}
+
+static void lerp_rows(const float *restrict top, const float *restrict bottom, float fraction,
+                      float *restrict out, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        out[i] = split_half(top[i] + round_half(split_half(bottom[i] - top[i]) * fraction));
+}
+
+static inline uint16_t sum_of_four(const uint8_t *top_pair, const uint8_t *bottom_pair) {
+    uint16_t top, bottom;
+    memcpy(&top, top_pair, sizeof top);
+    memcpy(&bottom, bottom_pair, sizeof bottom);
+    return (uint16_t)((top & 0xFF) + (top >> 8) + (bottom & 0xFF) + (bottom >> 8));
+}
+
+/* With fractions of one half, every step of a bilinear sample is exact in binary16. */
+static void mean(const uint8_t *restrict top, const uint8_t *restrict bottom, float *restrict out,
+                 size_t count) {
+    for (size_t i = 0; i < count; i++)
+        out[i] = (float)sum_of_four(top + 2 * i, bottom + 2 * i) * 0.25f;
+}
+
+static void mean_to_bytes(const uint8_t *restrict top, const uint8_t *restrict bottom, bool rounds,
+                          uint8_t *restrict out, size_t count) {
+    uint16_t one = rounds;
+    for (size_t i = 0; i < count; i++) {
+        uint16_t sum = sum_of_four(top + 2 * i, bottom + 2 * i);
+        uint16_t biased = (uint16_t)(sum + one + (sum >> 2 & one)); /* ties go to even */
+        out[i] = (uint8_t)(biased >> 2);
+    }
+}
+
+static inline float clamp(float x, float low, float high) {
+    return x < low ? low : x > high ? high : x;
+}
+
+static void cubic(const uint8_t *const quads[4], float *const column_weights[4],
+                  const float row_weights[4], float *restrict out, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        float sum = 0;
+        for (size_t row = 0; row < 4; row++)
+            for (size_t tap = 0; tap < 4; tap++)
+                sum += quads[row][4 * i + tap] * (column_weights[tap][i] * row_weights[row]);
+        out[i] = round_half(clamp(sum, 0, 255));
+    }
+}
+
+static void box_add(const uint8_t *restrict quads, const uint8_t *restrict used,
+                    int32_t *restrict sums, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        for (size_t tap = 4 * i; tap < 4 * i + 4; tap++)
+            sums[i] += quads[tap] * used[tap];
+}
+
+/* A mean is zero or at least 1/64, so it is never subnormal. */
+static void box_divide(const int32_t *restrict sums, const float *restrict column_taps,
+                       float row_taps, float *restrict out, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        out[i] = split_half((float)sums[i] / (column_taps[i] * row_taps));
+}
+
+static inline uint8_t saturate_u8(int32_t x) {
+    return (uint8_t)(x < 0 ? 0 : x > 255 ? 255 : x);
+}
+
+static void to_bytes(const float *restrict values, bool rounds, uint8_t *restrict out,
+                     size_t count) {
+    for (size_t i = 0; i < count; i++)
+        out[i] = saturate_u8(rounds ? round_even(values[i]) : (int32_t)values[i]);
+}
+
+static void to_floats(const uint8_t *restrict bytes, float *restrict out, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        out[i] = bytes[i];
+}
+
+static void yuv_to_rgb(const uint8_t *const yuv[3], const struct color_matrix *matrix,
+                       uint8_t *const rgb[3], size_t count) {
+    const struct color_matrix m = *matrix;
+    const uint8_t *y = yuv[0], *u = yuv[1], *v = yuv[2];
+    uint8_t *restrict red = rgb[0], *restrict green = rgb[1], *restrict blue = rgb[2];
+    for (size_t i = 0; i < count; i++) {
+        int32_t luma = m.ky * (y[i] - m.y0) + 32768, cb = u[i] - 128, cr = v[i] - 128;
+        red[i] = saturate_u8((luma + m.r_kv * cr) >> 16);
+        green[i] = saturate_u8((luma + m.g_ku * cb + m.g_kv * cr) >> 16);
+        blue[i] = saturate_u8((luma + m.b_ku * cb) >> 16);
+    }
+}
+
+static void to_int8(const float *values, const struct affine *affine, void *out, size_t count) {
+    const struct affine a = *affine;
+    uint8_t *restrict codes = out;
+    for (size_t i = 0; i < count; i++) {
+        float scaled = round_half(split_half(values[i] - a.offset) * a.multiplier);
+        /* Beyond the clamp every value saturates, and a subnormal one rounds to zero. */
+        float level = split_half(clamp(scaled * a.quantization_multiplier, -512, 512));
+        codes[i] = saturate_u8(round_even(level) + a.zero_point + 128) ^ 0x80;
+    }
+}
+
+static void to_bfloat16(const float *values, const struct affine *affine, void *out, size_t count) {
+    const struct affine a = *affine;
+    uint16_t *restrict codes = out;
+    for (size_t i = 0; i < count; i++)
+        codes[i] = (uint16_t)(float_bits((values[i] - a.offset) * a.multiplier) >> 16);
+}
+
+static void to_float16(const float *values, const struct affine *affine, void *out, size_t count) {
+    const struct affine a = *affine;
+    uint16_t *restrict codes = out;
+    for (size_t i = 0; i < count; i++)
+        codes[i] = half_bits((values[i] - a.offset) * a.multiplier);
+}
+
+static void to_float32(const float *values, const struct affine *affine, void *out, size_t count) {
+    const struct affine a = *affine;
+    float *restrict results = out;
+    for (size_t i = 0; i < count; i++)
+        results[i] = (values[i] - a.offset) * a.multiplier;
+}
+
+static void look_up(const uint8_t *restrict bytes, const uint8_t table[restrict 256],
+                    uint8_t *restrict out, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        out[i] = table[bytes[i]];
+}
+
+/* Every order repeats after twelve bytes. */
+static void interleave(const uint8_t *const channels[3], const interleave_order order,
+                       uint8_t *restrict out, size_t channel_bytes) {
+    const uint8_t *sources[12];
+    for (size_t byte = 0; byte < 12; byte++)
+        sources[byte] = channels[order[byte] / 64] + order[byte] % 64;
+    for (size_t i = 0; i < channel_bytes; i += 4)
+        for (size_t byte = 0; byte < 12; byte++)
+            out[3 * i + byte] = sources[byte][i];
+}
+
+static void copy_runs(const uint8_t *source, size_t run_bytes, size_t runs, uint8_t *out,
+                      size_t stride) {
+    for (size_t run = 0; run < runs; run++)
+        memcpy(out + run * stride, source + run * run_bytes, run_bytes);
+}
+
+void EVFW_TIERED(preproc_rows)(struct row_kernels *kernels) {
+    *kernels = (struct row_kernels){
+        .gather_window = MAX_GATHER_WINDOW,
+        .gather_width = UINT16_MAX,
+        .gather = gather,
+        .lerp_columns = lerp_columns,
+        .lerp_rows = lerp_rows,
+        .mean = mean,
+        .mean_to_bytes = mean_to_bytes,
+        .cubic = cubic,
+        .box_add = box_add,
+        .box_divide = box_divide,
+        .to_bytes = to_bytes,
+        .to_floats = to_floats,
+        .yuv_to_rgb = yuv_to_rgb,
+        .convert = {[INT8] = to_int8,
+                    [BFLOAT16] = to_bfloat16,
+                    [FLOAT16] = to_float16,
+                    [FLOAT32] = to_float32},
+        .look_up = look_up,
+        .interleave = interleave,
+        .copy_runs = copy_runs,
+    };
+#if defined(__AVX2__)
+    EVFW_TIERED(preproc_override_arithmetic)(kernels);
+    EVFW_TIERED(preproc_override_shuffles)(kernels);
+#endif
+}

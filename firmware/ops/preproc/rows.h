@@ -1,0 +1,83 @@
+/* The row kernels. They only compute: each takes one channel of one row, in scratch.
+ *
+ * A kernel may work on up to ROW_SLACK elements past `count`, so none has a tail to handle. The
+ * two that reach the caller's memory, `gather` and `copy_runs`, stay exactly inside it. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "preproc/descriptor.h"
+#include "tier.h"
+
+enum { ROW_SLACK = 64, MAX_GATHER_WINDOW = 128, INTERLEAVE_BLOCK = 64 };
+
+/* Picks bytes out of a source row. Each step reads one window of the row and shuffles it. */
+struct gather_step {
+    uint16_t window; /* where it starts in the row */
+    uint16_t first;  /* the first tap that it gives; it goes on to the next step's */
+};
+
+struct gather_program {
+    const struct gather_step *steps; /* followed by one that only marks the end */
+    size_t step_count;
+    const uint8_t *indices; /* of each tap's pixel, within its window */
+    unsigned pixel_bytes;
+};
+
+struct affine {
+    float offset, multiplier;
+    float quantization_multiplier; /* for INT8, all three are already rounded to binary16 */
+    int32_t zero_point;
+};
+
+struct color_matrix {
+    int32_t y0, ky, r_kv, g_ku, g_kv, b_ku;
+};
+
+/* For each byte made from INTERLEAVE_BLOCK bytes of three channels: channel * 64 + its offset. */
+typedef uint8_t interleave_order[3 * INTERLEAVE_BLOCK];
+
+typedef void convert_fn(const float *values, const struct affine *affine, void *out, size_t count);
+
+struct row_kernels {
+    unsigned gather_window, gather_width; /* the bytes that a step reads, and the most it gives */
+    /* Byte n of each tap's pixel goes to out[n]. */
+    void (*gather)(const struct gather_program *program, const uint8_t *row, uint8_t *const out[3]);
+
+    /* Sampling. `pairs` and `quads` hold two and four taps for each pixel. */
+    void (*lerp_columns)(const uint8_t *pairs, const float *fractions, float *out, size_t count);
+    void (*lerp_rows)(const float *top, const float *bottom, float fraction, float *out,
+                      size_t count);
+    void (*mean)(const uint8_t *top_pairs, const uint8_t *bottom_pairs, float *out, size_t count);
+    void (*mean_to_bytes)(const uint8_t *top_pairs, const uint8_t *bottom_pairs, bool rounds,
+                          uint8_t *out, size_t count);
+    void (*cubic)(const uint8_t *const quads[4], float *const column_weights[4],
+                  const float row_weights[4], float *out, size_t count);
+    void (*box_add)(const uint8_t *quads, const uint8_t *used, int32_t *sums, size_t count);
+    void (*box_divide)(const int32_t *sums, const float *column_taps, float row_taps, float *out,
+                       size_t count);
+
+    void (*to_bytes)(const float *values, bool rounds, uint8_t *out, size_t count);
+    void (*to_floats)(const uint8_t *bytes, float *out, size_t count);
+    void (*yuv_to_rgb)(const uint8_t *const yuv[3], const struct color_matrix *matrix,
+                       uint8_t *const rgb[3], size_t count);
+
+    /* Output. UINT8 has no converter: its samples are made as bytes. */
+    convert_fn *convert[DTYPE_COUNT];
+    void (*look_up)(const uint8_t *bytes, const uint8_t table[256], uint8_t *out, size_t count);
+    void (*interleave)(const uint8_t *const channels[3], const interleave_order order, uint8_t *out,
+                       size_t channel_bytes);
+    /* Cuts `source` into runs, and stores them `stride` bytes apart. */
+    void (*copy_runs)(const uint8_t *source, size_t run_bytes, size_t runs, uint8_t *out,
+                      size_t stride);
+};
+
+typedef void row_kernels_fn(struct row_kernels *kernels);
+
+/* Fills the table with the portable kernels, then with this tier's overrides. */
+EVFW_DECLARE_TIERS(row_kernels_fn, preproc_rows);
+
+#if defined(EVFW_TIER)
+row_kernels_fn EVFW_TIERED(preproc_override_arithmetic); /* rows_vector.c */
+row_kernels_fn EVFW_TIERED(preproc_override_shuffles);   /* rows_<tier>.c */
+#endif

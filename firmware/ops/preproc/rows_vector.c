@@ -1,0 +1,114 @@
+/* The arithmetic row kernels, for any tier that has a header in simd/. rows.c says why each
+ * cheaper rounding is exact. */
+#include "preproc/rows.h"
+#include "simd/simd.h"
+
+enum { BYTE_LANES = 4 * LANES };
+_Static_assert((int)BYTE_LANES <= (int)ROW_SLACK, "a loop may run this far past its count");
+
+static void lerp_columns(const uint8_t *pairs, const float *fractions, float *out, size_t count) {
+    for (size_t i = 0; i < count; i += LANES) {
+        i32v pair = load_u16(pairs + 2 * i);
+        f32v left = to_f32(pair & 0xFF), right = to_f32(pair >> 8);
+        f32v step = split_halves((right - left) * load_f32(fractions + i));
+        store_f32(out + i, split_halves(left + step));
+    }
+}
+
+static void lerp_rows(const float *top, const float *bottom, float fraction, float *out,
+                      size_t count) {
+    for (size_t i = 0; i < count; i += LANES) {
+        f32v upper = load_f32(top + i);
+        f32v step = round_halves(split_halves(load_f32(bottom + i) - upper) * fraction);
+        store_f32(out + i, split_halves(upper + step));
+    }
+}
+
+static void cubic(const uint8_t *const quads[4], float *const column_weights[4],
+                  const float row_weights[4], float *restrict out, size_t count) {
+    for (size_t i = 0; i < count; i += LANES) {
+        f32v sum = {0};
+        for (size_t row = 0; row < 4; row++) {
+            i32v quad = load_i32(quads[row] + 4 * i);
+            for (int tap = 0; tap < 4; tap++)
+                sum += to_f32(byte_of_lanes(quad, tap)) *
+                       (load_f32(column_weights[tap] + i) * row_weights[row]);
+        }
+        store_f32(out + i, round_halves(clamp_f32(sum, 0, 255)));
+    }
+}
+
+static void box_add(const uint8_t *quads, const uint8_t *used, int32_t *sums, size_t count) {
+    for (size_t i = 0; i < count; i += LANES) {
+        i32v sum = dot_bytes(load_i32(quads + 4 * i), load_i32(used + 4 * i));
+        store_i32(sums + i, load_i32(sums + i) + sum);
+    }
+}
+
+static void to_bytes(const float *values, bool rounds, uint8_t *out, size_t count) {
+    for (size_t i = 0; i < count; i += BYTE_LANES) {
+        i32v integers[4];
+        for (size_t n = 0; n < 4; n++) {
+            f32v value = load_f32(values + i + n * LANES);
+            integers[n] = rounds ? round_to_i32(value) : truncate_to_i32(value);
+        }
+        store_saturated_u8(out + i, integers);
+    }
+}
+
+static void to_floats(const uint8_t *bytes, float *out, size_t count) {
+    for (size_t i = 0; i < count; i += LANES)
+        store_f32(out + i, to_f32(load_u8(bytes + i)));
+}
+
+static void yuv_to_rgb(const uint8_t *const yuv[3], const struct color_matrix *matrix,
+                       uint8_t *const rgb[3], size_t count) {
+    const struct color_matrix m = *matrix;
+    const uint8_t *y = yuv[0], *u = yuv[1], *v = yuv[2];
+    uint8_t *red = rgb[0], *green = rgb[1], *blue = rgb[2];
+    for (size_t i = 0; i < count; i += BYTE_LANES) {
+        i32v r[4], g[4], b[4];
+        for (size_t n = 0; n < 4; n++) {
+            size_t at = i + n * LANES;
+            i32v luma = load_u8(y + at) * m.ky + (32768 - m.ky * m.y0);
+            i32v cb = load_u8(u + at) - 128, cr = load_u8(v + at) - 128;
+            r[n] = (luma + cr * m.r_kv) >> 16;
+            g[n] = (luma + cb * m.g_ku + cr * m.g_kv) >> 16;
+            b[n] = (luma + cb * m.b_ku) >> 16;
+        }
+        store_saturated_u8(red + i, r);
+        store_saturated_u8(green + i, g);
+        store_saturated_u8(blue + i, b);
+    }
+}
+
+static void to_int8(const float *values, const struct affine *affine, void *out, size_t count) {
+    const struct affine a = *affine;
+    for (size_t i = 0; i < count; i += BYTE_LANES) {
+        i32v codes[4];
+        for (size_t n = 0; n < 4; n++) {
+            f32v centred = split_halves(load_f32(values + i + n * LANES) - a.offset);
+            f32v scaled = round_halves(centred * a.multiplier) * a.quantization_multiplier;
+            codes[n] = round_to_i32(split_halves(clamp_f32(scaled, -512, 512))) + a.zero_point;
+        }
+        store_saturated_i8((int8_t *)out + i, codes);
+    }
+}
+
+static void to_float16(const float *values, const struct affine *affine, void *out, size_t count) {
+    const struct affine a = *affine;
+    for (size_t i = 0; i < count; i += LANES)
+        store_halves((uint16_t *)out + i, (load_f32(values + i) - a.offset) * a.multiplier);
+}
+
+void EVFW_TIERED(preproc_override_arithmetic)(struct row_kernels *kernels) {
+    kernels->lerp_columns = lerp_columns;
+    kernels->lerp_rows = lerp_rows;
+    kernels->cubic = cubic;
+    kernels->box_add = box_add;
+    kernels->to_bytes = to_bytes;
+    kernels->to_floats = to_floats;
+    kernels->yuv_to_rgb = yuv_to_rgb;
+    kernels->convert[INT8] = to_int8;
+    kernels->convert[FLOAT16] = to_float16;
+}

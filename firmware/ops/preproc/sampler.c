@@ -1,0 +1,182 @@
+#include "preproc/sampler.h"
+
+enum { NO_ROW = INT32_MIN };
+
+static bool leaves_frame(const struct axis *axis) {
+    return !axis->clamps_to_frame &&
+           (axis->origin < 0 || axis->origin + axis->extent > axis->frame_extent);
+}
+
+static void take_cached_row(const struct sampler *sampler, struct cached_row *cached,
+                            struct arena *arena) {
+    const struct columns *columns = &sampler->geometry->columns;
+    cached->row = NO_ROW;
+    for (size_t channel = 0; channel < sampler->channels; channel++) {
+        cached->taps[channel] = take_row(arena, columns->tap_count + 3 * ROW_SLACK, 1);
+        if (sampler->geometry->method == LERP)
+            cached->lerped[channel] = take_row(arena, columns->count, sizeof(float));
+    }
+}
+
+void sampler_start(struct sampler *sampler, const struct preproc_job *job, size_t plane,
+                   uint32_t frame, const struct crop_geometry *geometry, struct arena *arena) {
+    const struct source_plane *source = &job->planes[plane];
+    bool reads_padding = leaves_frame(&geometry->across) || leaves_frame(&geometry->down);
+    *sampler = (struct sampler){
+        .kernels = &job->kernels,
+        .geometry = geometry,
+        .plane = source,
+        .frame = source->memory + frame * source->frame_pitch,
+        /* Gray that blends with the padding is no longer the same in every output channel. */
+        .channels = reads_padding ? job->channels : source->pixel_bytes,
+        .form = plane                                     ? ROUNDED
+                : is_yuv(job) || job->desc.dtype == UINT8 ? TRUNCATED
+                                                          : WITH_FRACTION,
+        .program = gather_plan(&geometry->columns, source, &job->kernels, arena),
+        .cache_size = geometry->method == CUBIC  ? 4
+                      : geometry->method == PICK ? 1
+                                                 : 2,
+    };
+    for (size_t channel = 0; channel < sampler->channels; channel++) {
+        sampler->padding[channel] =
+            job->desc.padding[job->desc.input_format == BGR ? 2 - channel : channel];
+        sampler->floats[channel] = take_row(arena, geometry->columns.count, sizeof(float));
+        sampler->bytes[channel] = take_row(arena, geometry->columns.count, 1);
+    }
+    for (int32_t i = 0; i < sampler->cache_size; i++)
+        take_cached_row(sampler, &sampler->cache[i], arena);
+    if (reads_padding)
+        take_cached_row(sampler, &sampler->outside_row, arena);
+    if (geometry->method == BOX)
+        sampler->sums = take_row(arena, 3 * (geometry->columns.count + ROW_SLACK), sizeof(int32_t));
+}
+
+static void gather_row(const struct sampler *sampler, int32_t row, uint8_t *const taps[3]) {
+    const struct columns *columns = &sampler->geometry->columns;
+    const struct source_plane *plane = sampler->plane;
+    const uint8_t *pixels = sampler->frame + (size_t)row * plane->row_pitch;
+    uint8_t short_row[MAX_GATHER_WINDOW];
+    if (plane->row_bytes < sampler->kernels->gather_window)
+        pixels = memcpy(short_row, pixels, plane->row_bytes);
+    sampler->kernels->gather(&sampler->program, pixels, taps);
+
+    for (size_t channel = plane->pixel_bytes; channel < sampler->channels; channel++)
+        memcpy(taps[channel], taps[0], columns->tap_count);
+    for (size_t i = 0; i < columns->outside_count; i++)
+        for (size_t channel = 0; channel < sampler->channels; channel++)
+            taps[channel][columns->outside[i]] = sampler->padding[channel];
+}
+
+/* The rows of one sample are consecutive, so none evicts another. */
+static const struct cached_row *fetch(struct sampler *sampler, struct taps rows, int32_t tap) {
+    const struct columns *columns = &sampler->geometry->columns;
+    int32_t row = axis_source(&sampler->geometry->down, rows, tap);
+    struct cached_row *cached = &sampler->outside_row;
+    if (row != OUTSIDE) {
+        row >>= sampler->plane->y_shift;
+        cached = &sampler->cache[row & (sampler->cache_size - 1)];
+    }
+    if (cached->row == row)
+        return cached;
+    cached->row = row;
+    if (row != OUTSIDE)
+        gather_row(sampler, row, cached->taps);
+    for (size_t channel = 0; channel < sampler->channels; channel++) {
+        if (row == OUTSIDE)
+            memset(cached->taps[channel], sampler->padding[channel], columns->tap_count);
+        if (sampler->geometry->method == LERP)
+            sampler->kernels->lerp_columns(cached->taps[channel], columns->weights[0],
+                                           cached->lerped[channel], columns->count);
+    }
+    return cached;
+}
+
+static const void *in_form(const struct sampler *sampler, size_t channel, const float *values) {
+    if (sampler->form == WITH_FRACTION)
+        return values;
+    sampler->kernels->to_bytes(values, sampler->form == ROUNDED, sampler->bytes[channel],
+                               sampler->geometry->columns.count);
+    return sampler->bytes[channel];
+}
+
+static void pick_row(struct sampler *sampler, struct taps rows, const void **out) {
+    const struct cached_row *row = fetch(sampler, rows, 0);
+    for (size_t channel = 0; channel < sampler->channels; channel++)
+        out[channel] = row->taps[channel];
+}
+
+static void mean_row(struct sampler *sampler, struct taps rows, const void **out) {
+    const struct cached_row *top = fetch(sampler, rows, 0), *bottom = fetch(sampler, rows, 1);
+    size_t count = sampler->geometry->columns.count;
+    for (size_t channel = 0; channel < sampler->channels; channel++) {
+        const uint8_t *upper = top->taps[channel], *lower = bottom->taps[channel];
+        if (sampler->form == WITH_FRACTION) {
+            sampler->kernels->mean(upper, lower, sampler->floats[channel], count);
+            out[channel] = sampler->floats[channel];
+        } else {
+            sampler->kernels->mean_to_bytes(upper, lower, sampler->form == ROUNDED,
+                                            sampler->bytes[channel], count);
+            out[channel] = sampler->bytes[channel];
+        }
+    }
+}
+
+static void lerp_row(struct sampler *sampler, struct taps rows, const void **out) {
+    const struct cached_row *top = fetch(sampler, rows, 0), *bottom = fetch(sampler, rows, 1);
+    for (size_t channel = 0; channel < sampler->channels; channel++) {
+        const float *values = top->lerped[channel];
+        if (top != bottom) {
+            sampler->kernels->lerp_rows(values, bottom->lerped[channel], lerp_fraction(rows),
+                                        sampler->floats[channel], sampler->geometry->columns.count);
+            values = sampler->floats[channel];
+        }
+        out[channel] = in_form(sampler, channel, values);
+    }
+}
+
+static void cubic_row(struct sampler *sampler, struct taps rows, const void **out) {
+    const struct columns *columns = &sampler->geometry->columns;
+    const uint8_t *quads[3][4];
+    float weights[4];
+    for (int32_t tap = 0; tap < 4; tap++) {
+        const struct cached_row *row = fetch(sampler, rows, tap);
+        weights[tap] = cubic_weight(rows, tap);
+        for (size_t channel = 0; channel < sampler->channels; channel++)
+            quads[channel][tap] = row->taps[channel];
+    }
+    for (size_t channel = 0; channel < sampler->channels; channel++) {
+        sampler->kernels->cubic(quads[channel], columns->weights, weights, sampler->floats[channel],
+                                columns->count);
+        out[channel] = in_form(sampler, channel, sampler->floats[channel]);
+    }
+}
+
+static void box_row(struct sampler *sampler, struct taps rows, const void **out) {
+    const struct columns *columns = &sampler->geometry->columns;
+    size_t count = columns->count, stride = evfw_round_up(count, ROW_SLACK);
+    memset(sampler->sums, 0, sampler->channels * stride * sizeof(int32_t));
+    for (int32_t tap = 0; tap < rows.count; tap++) {
+        const struct cached_row *row = fetch(sampler, rows, tap);
+        for (size_t channel = 0; channel < sampler->channels; channel++)
+            for (size_t list = 0; list < columns->lists; list++)
+                sampler->kernels->box_add(row->taps[channel] + 4 * list * count,
+                                          columns->used + 4 * list * count,
+                                          sampler->sums + channel * stride, count);
+    }
+    for (size_t channel = 0; channel < sampler->channels; channel++) {
+        sampler->kernels->box_divide(sampler->sums + channel * stride, columns->weights[0],
+                                     (float)rows.count, sampler->floats[channel], count);
+        out[channel] = in_form(sampler, channel, sampler->floats[channel]);
+    }
+}
+
+void sampler_row(struct sampler *sampler, int32_t index, const void **out) {
+    static void (*const methods[])(struct sampler *, struct taps,
+                                   const void **) = {[PICK] = pick_row,
+                                                     [MEAN] = mean_row,
+                                                     [LERP] = lerp_row,
+                                                     [CUBIC] = cubic_row,
+                                                     [BOX] = box_row};
+    const struct crop_geometry *geometry = sampler->geometry;
+    methods[geometry->method](sampler, axis_taps(&geometry->down, geometry->method, index), out);
+}

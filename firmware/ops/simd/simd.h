@@ -1,0 +1,66 @@
+/* This tier's vectors. Arithmetic uses the compiler's vector operators; each instruction set's
+ * header supplies the few operations that those cannot express well. */
+#pragma once
+
+#include <stdint.h>
+#include <string.h>
+
+#if defined(__AVX512F__)
+enum { LANES = 16 };
+#else
+enum { LANES = 8 };
+#endif
+
+typedef float f32v __attribute__((vector_size(4 * LANES)));
+typedef int32_t i32v __attribute__((vector_size(4 * LANES)));
+
+static inline f32v load_f32(const float *source) {
+    f32v vector;
+    memcpy(&vector, source, sizeof vector);
+    return vector;
+}
+
+static inline i32v load_i32(const void *source) {
+    i32v vector;
+    memcpy(&vector, source, sizeof vector);
+    return vector;
+}
+
+static inline void store_f32(float *destination, f32v vector) {
+    memcpy(destination, &vector, sizeof vector);
+}
+
+static inline void store_i32(void *destination, i32v vector) {
+    memcpy(destination, &vector, sizeof vector);
+}
+
+static inline f32v to_f32(i32v vector) {
+    return __builtin_convertvector(vector, f32v);
+}
+
+static inline i32v truncate_to_i32(f32v vector) {
+    return __builtin_convertvector(vector, i32v);
+}
+
+/* split_half() of half.h, with the same limits. */
+static inline f32v split_halves(f32v x) {
+    f32v scaled = x * 8193.0f;
+    return scaled - (scaled - x);
+}
+
+static inline i32v load_u8(const uint8_t *source);
+static inline i32v load_u16(const void *source);
+static inline i32v byte_of_lanes(i32v vector, int byte);
+static inline i32v dot_bytes(i32v bytes, i32v small_weights); /* of each lane's four */
+static inline i32v round_to_i32(f32v vector);                 /* ties to even */
+static inline f32v round_halves(f32v vector);                 /* to binary16, for any value */
+static inline f32v clamp_f32(f32v vector, float low, float high);
+static inline void store_halves(void *destination, f32v vector);
+static inline void store_saturated_u8(void *destination, const i32v vectors[4]);
+static inline void store_saturated_i8(void *destination, const i32v vectors[4]);
+
+#if defined(__AVX512F__)
+#include "simd/avx512.h"
+#else
+#include "simd/avx2.h"
+#endif

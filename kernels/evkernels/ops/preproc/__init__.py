@@ -1,0 +1,1 @@
+"""Preproc: sampling, colour conversion, normalisation and tiling in one pass."""

@@ -1,0 +1,111 @@
+"""Decides which part of which frame goes where on each canvas."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from evkernels.errors import InvalidRequest, Unsupported
+from evkernels.geometry import Rect, is_inside
+from evkernels.ops.preproc.canvas import Canvas
+from evkernels.ops.preproc.descriptor import MAX_BOX_TAPS, MAX_CROPS, MAX_SIDE
+from evkernels.ops.preproc.parameters import AcceptedRoi, Interpolation, Preproc, Roi, RoiFacts
+from evkernels.ops.preproc.planes import Source
+
+_MAX_RECORDS = 4096
+_MAX_ORIGIN = 8192
+
+
+class Crop(NamedTuple):
+    frame: int
+    source: Rect
+    destination: Rect
+
+
+def admit_crops(op: Preproc, source: Source, canvas: Canvas) -> tuple[list[Crop], RoiFacts | None]:
+    """Without an ROI list there is one crop, which every frame shares."""
+    _require_inside(op.destination, canvas.size, "destination", "canvas")
+    if op.source_rois is not None:
+        return _filter_list(op, list(op.source_rois), source, canvas)
+    if canvas.outer != source.outer:
+        raise InvalidRequest(
+            "outputs[0].shape",
+            f"the leading axes must be the inputs' {list(source.outer)}, got {list(canvas.outer)}",
+        )
+    crop = Crop(0, op.source_roi or Rect(0, 0, *source.size), op.destination)
+    _require_inside(crop.source, source.size, "source_roi", "source")
+    _require_servable(op.interpolation, crop, "interpolation")
+    return [crop], None
+
+
+def _filter_list(
+    op: Preproc, records: list[Roi], source: Source, canvas: Canvas
+) -> tuple[list[Crop], RoiFacts]:
+    capacity = math.prod(canvas.outer)
+    if op.source_roi:
+        raise InvalidRequest("source_roi", f"cannot go with source_rois, got {op.source_roi}")
+    if len(records) > _MAX_RECORDS:
+        raise InvalidRequest(
+            "source_rois", f"may have at most {_MAX_RECORDS} entries, got {len(records)}"
+        )
+    if capacity > MAX_CROPS:
+        raise InvalidRequest(
+            "outputs[0].shape", f"an ROI list fills at most {MAX_CROPS} slots, got {capacity}"
+        )
+    valid = []
+    for index, roi in enumerate(records):
+        area = Rect(roi.x, roi.y, roi.width, roi.height)
+        crop = Crop(roi.source_index, area, roi.destination or op.destination)
+        if _is_valid(crop, source, canvas):
+            valid.append((index, crop))
+    accepted = valid[:capacity]
+    for index, crop in accepted:
+        _require_servable(op.interpolation, crop, f"source_rois[{index}]")
+    return [crop for _, crop in accepted], RoiFacts(
+        accepted_rois=tuple(AcceptedRoi(index, crop.destination) for index, crop in accepted),
+        requested_rois=len(records),
+        dropped_invalid=len(records) - len(valid),
+        dropped_overflow=len(valid) - len(accepted),
+    )
+
+
+def _is_valid(crop: Crop, source: Source, canvas: Canvas) -> bool:
+    x, y, width, height = crop.source
+    return (
+        0 <= crop.frame < source.frames
+        and all(1 <= side <= MAX_SIDE for side in (width, height))
+        and max(abs(x), abs(y)) <= _MAX_ORIGIN
+        and is_inside(crop.destination, canvas.size)
+    )
+
+
+def _require_inside(rect: Rect, size: tuple[int, int], field: str, what: str) -> None:
+    if not is_inside(rect, size):
+        raise InvalidRequest(
+            field,
+            f"must have a positive size and lie in the {size[0]}x{size[1]} {what}, got {rect}",
+        )
+
+
+def _require_servable(interpolation: str, crop: Crop, field: str) -> None:
+    before = crop.source.width, crop.source.height
+    after = crop.destination.width, crop.destination.height
+    resize = f"{before[0]}x{before[1]} to {after[0]}x{after[1]}"
+    if interpolation == Interpolation.IDENTITY and before != after:
+        raise InvalidRequest(field, f"identity cannot resize, got {resize}")
+    if interpolation == Interpolation.BOX_AVERAGE:
+        across, down = map(_box_footprint, before, after)
+        if max(across, down) > MAX_BOX_TAPS:
+            raise Unsupported(
+                field,
+                f"box_average takes at most {MAX_BOX_TAPS} pixels on each axis, but {resize} has a "
+                f"footprint of {across}x{down}; use bilinear, or reduce in two steps",
+            )
+
+
+def _box_footprint(source_extent: int, destination_extent: int) -> int:
+    """The most taps of any destination index, with the firmware's own FP32 roundings."""
+    half = np.float32(0.5)
+    ratio = np.float32(source_extent) / np.float32(destination_extent)
+    centres = ((np.arange(destination_extent, dtype=np.float32) + half) * ratio - half) + half
+    return int((np.ceil(centres + ratio * half) - np.floor(centres - ratio * half)).max())

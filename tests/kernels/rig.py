@@ -1,0 +1,102 @@
+"""Runs plans on real firmware processes, in dirty and guarded memory."""
+
+import asyncio
+import mmap
+
+import numpy as np
+
+from evkernels.admission import Request, admit
+from evkernels.descriptor import ISA_NAMES
+from evkernels.tiles import round_up
+from evrun.devices.capabilities import query_capabilities
+from evrun.devices.device import Relocation
+from evrun.devices.soft import MAX_WORKERS, SoftDevice
+from evrun.memory.block import Block
+
+DIRT = 0xA5
+
+
+class Rig:
+    """One device for every instruction set that this CPU has, and every worker count."""
+
+    def __init__(self):
+        self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
+        self.devices = {}
+        for isa in ISA_NAMES:
+            for workers in range(1, MAX_WORKERS + 1):
+                device = SoftDevice(workers, isa)
+                if self.wait(query_capabilities(device)).isa == isa:
+                    self.devices[isa, workers] = device
+                else:
+                    self.wait(device.stop())
+
+    def wait(self, coroutine):
+        return self._runner.run(coroutine)
+
+    def close(self):
+        for device in self.devices.values():
+            self.wait(device.stop())
+        self._runner.close()
+
+    def check(self, op, inputs, outputs, expected, devices=None):
+        """Every device gives `expected`, and touches nothing outside its ports."""
+        plan = admit(Request(op, tuple(tensor.spec for tensor in inputs), tuple(outputs)))
+        # A stray read faults only where a port touches an unmapped page, so try both ends.
+        for at_end in (True, False):
+            with Bound(plan, inputs, at_end) as bound:
+                for key in devices or self.devices:
+                    if key in self.devices and (at_end or key[1] == 1):
+                        actual = self.wait(bound.run(self.devices[key]))
+                        assert_same_bytes(actual, expected, f"{key[0]} with {key[1]} workers")
+
+
+class Bound:
+    """A plan's ports, each in a block of its own and against one end of it."""
+
+    def __init__(self, plan, inputs, at_end=True):
+        self.plan = plan
+        self._inputs = [np.frombuffer(tensor.tobytes(), np.uint8) for tensor in inputs]
+        self._needs = [*plan.inputs, *plan.outputs, *filter(None, [plan.workspace])]
+        self.relocations = []
+        for need in self._needs:
+            block = Block(round_up(need.size + 64, mmap.PAGESIZE))
+            last = (block.size - need.size) // need.alignment * need.alignment
+            self.relocations.append(Relocation(need.slot, block, last if at_end else 0))
+
+    async def run(self, device, descriptor=None, relocations=None):
+        ports = []
+        for need, (_, block, offset) in zip(self._needs, self.relocations, strict=True):
+            memory = block.cpu_bytes(0, block.size)
+            memory.fill(DIRT)
+            ports.append(np.split(memory, [offset, offset + need.size]))
+        for data, (_, port, _) in zip(self._inputs, ports, strict=False):
+            port[:] = data
+
+        await device.run(descriptor or self.plan.descriptor, relocations or self.relocations)
+
+        for need, (before, _, after) in zip(self._needs, ports, strict=True):
+            assert (before == DIRT).all(), f"wrote before {need.name}"
+            assert (after == DIRT).all(), f"wrote after {need.name}"
+        for data, (_, port, _) in zip(self._inputs, ports, strict=False):
+            assert np.array_equal(port, data), "wrote to an input"
+        outputs = ports[len(self._inputs) :][: len(self.plan.outputs)]
+        return b"".join(port.tobytes() for _, port, _ in outputs)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for _, block, _ in self.relocations:
+            for forget in block.on_discard:
+                forget(block)
+            block.close()
+
+
+def assert_same_bytes(actual, expected, where):
+    assert len(actual) == len(expected), where
+    if actual != expected:
+        wrong = np.flatnonzero(np.frombuffer(actual, np.uint8) != np.frombuffer(expected, np.uint8))
+        raise AssertionError(
+            f"{where}: {len(wrong)} of {len(expected)} bytes differ; at {wrong[0]}, "
+            f"{actual[wrong[0]]} should be {expected[wrong[0]]}"
+        )

@@ -1,0 +1,92 @@
+"""A real daemon in a process of its own, on a Unix socket and on loopback."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+
+import grpc
+import psutil
+
+from evrun.v1 import runtime_pb2, runtime_pb2_grpc
+from tests.support.waiting import eventually, eventually_sync
+
+EVRUN = (sys.executable, "-m", "evrun")
+
+
+class Daemon:
+    def __init__(self, folder, *flags, env=None):
+        self.folder = folder
+        self._log_path = folder / "log"
+        listen = ["--listen", f"unix:{folder}/s", "--listen", "127.0.0.1:0"]
+        with self._log_path.open("w") as log:
+            self.process = subprocess.Popen(
+                [*EVRUN, "serve", *listen, *flags], stderr=log, env={**os.environ, **(env or {})}
+            )
+        eventually_sync(lambda: self.events("serving") or self.process.poll() is not None)
+        assert self.process.poll() is None, self.log()
+        self.address, self.tcp_address, *_ = self.events("serving")[0]["listen"]
+        self.channel = grpc.insecure_channel(
+            self.address, [("grpc.max_receive_message_length", -1)]
+        )
+        self.stub = runtime_pb2_grpc.RuntimeServiceStub(self.channel)
+
+    def log(self):
+        return self._log_path.read_text()
+
+    def events(self, name):
+        lines = [
+            line for line in self.log().splitlines() if line.startswith("{") and line[-1] == "}"
+        ]
+        return [event for event in map(json.loads, lines) if event["event"] == name]
+
+    def status(self):
+        return self.stub.GetStatus(runtime_pb2.GetStatusRequest())
+
+    def firmware(self):
+        """The ev74 firmware's process. The a65's is the one that has never mapped a buffer."""
+        children = psutil.Process(self.process.pid).children()
+        mapped = [c for c in children if any("memfd:" in m.path for m in c.memory_maps())]
+        return (mapped or children)[0]
+
+    @contextlib.contextmanager
+    def device_paused(self):
+        """The device takes jobs, and finishes none until the block ends."""
+        firmware = self.firmware()
+        firmware.suspend()
+        eventually_sync(lambda: firmware.status() == psutil.STATUS_STOPPED)
+        try:
+            yield firmware
+        finally:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                firmware.resume()
+
+    async def holds_jobs(self, count):
+        """Waits until one job is on the device and `count` are accepted in all."""
+
+        def reached():
+            status = self.status()
+            return status.devices[0].busy and status.jobs_in_flight == count
+
+        await eventually(reached, f"{count} jobs in flight")
+
+    def wait_until_empty(self):
+        def empty():
+            status = self.status()
+            return not (status.allocated_bytes or status.leased_bytes or status.jobs_in_flight)
+
+        eventually_sync(empty, "the daemon to hold nothing")
+        assert "Traceback" not in self.log()
+
+    def close(self):
+        self.channel.close()
+        self.process.terminate()
+        self.process.wait()
+        assert "Traceback" not in self.log()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.close()

@@ -1,0 +1,26 @@
+"""Waits for a state, by polling. The limit only turns a hang into a failure."""
+
+import asyncio
+import inspect
+import time
+
+_LIMIT_SECONDS = 30
+_POLL_SECONDS = 0.002
+
+
+def eventually_sync(condition, what="a condition"):
+    deadline = time.monotonic() + _LIMIT_SECONDS
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(_POLL_SECONDS)
+    return value
+
+
+async def eventually(condition, what="a condition"):
+    deadline = time.monotonic() + _LIMIT_SECONDS
+    while True:
+        value = condition()
+        if value := await value if inspect.isawaitable(value) else value:
+            return value
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        await asyncio.sleep(_POLL_SECONDS)
