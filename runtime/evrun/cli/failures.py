@@ -1,0 +1,60 @@
+"""Turns whatever ends a command into one line on stderr and an exit status."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
+from typing import NoReturn
+
+import typer
+
+from evrun.cli.terminal import note
+from evrun.errors import Error
+
+# A shell's statuses for SIGINT and SIGPIPE.
+_INTERRUPTED = 130
+_PIPE_CLOSED = 141
+
+
+@contextlib.contextmanager
+def one_line_failures() -> Iterator[None]:
+    try:
+        with contextlib.suppress(typer.Exit):  # how --help and --version end
+            yield
+        if sys.stdout:
+            sys.stdout.flush()
+    except Error as error:
+        _fail(str(error))
+    except KeyboardInterrupt:
+        _fail("interrupted", _INTERRUPTED)
+    except MemoryError:
+        _fail("out of memory; use a smaller image")
+    except OSError as error:
+        _fail_on_os_error(error)
+    except SystemExit as stop:
+        if isinstance(stop.__context__, BrokenPipeError):  # Rich's answer to one, in --help
+            _fail_on_os_error(stop.__context__)
+        raise
+    except Exception as error:
+        # Usage errors have no public base class that all supported versions of Typer share.
+        if not hasattr(error, "format_message"):
+            raise
+        command = getattr(getattr(error, "ctx", None), "command_path", "evrun")
+        message = " ".join(error.format_message().split()).rstrip(".")
+        _fail(f"{message} (see '{command} --help')", 2)
+
+
+def _fail_on_os_error(error: OSError) -> NoReturn:
+    try:
+        sys.stdout.flush()
+    except OSError:
+        # Otherwise Python tries again as it exits, and reports that as well.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    if isinstance(error, BrokenPipeError):
+        _fail("standard output was closed before everything was written", _PIPE_CLOSED)
+    _fail(str(error))
+
+
+def _fail(message: str, status: int = 1) -> NoReturn:
+    note(message)
+    sys.exit(status)

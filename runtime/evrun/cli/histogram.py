@@ -1,0 +1,48 @@
+"""evrun histogram"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evrun import ops
+from evrun.cli import terminal
+from evrun.cli.daemon import ask_daemon
+from evrun.cli.input_file import read_gray_or_rgb
+from evrun.cli.options import AsJson, Connect, ImageFile
+
+
+def histogram(file: ImageFile, connect: Connect = None, as_json: AsJson = False) -> None:
+    """Chart an image's 256 grey levels. A colour image is converted to grey first."""
+    pixels = read_gray_or_rgb(file)
+    height, width, channels = pixels.shape
+    has_color = channels == 3
+    gray = _luma(pixels) if has_color else pixels
+    result = ask_daemon(connect, lambda client: client.run(ops.Histogram(), gray))
+    counts = np.asarray(result["counts"])
+
+    if as_json:
+        report = {"file": str(file), "size": [width, height], "converted_to_gray": has_color}
+        terminal.print_json({**report, "counts": counts.tolist(), **terminal.run_report(result)})
+    else:
+        from evrun.cli.chart import draw_chart
+
+        console = terminal.plain_console()
+        title = terminal.printable(f"{file}, {width}x{height}")
+        console.print(title, style="bold", soft_wrap=True)
+        console.print(draw_chart(counts, console, terminal.has_unicode()))
+        console.print(_statistics(counts))
+        console.print(terminal.describe_run(result), style="dim")
+    if has_color:  # last, so that a failure is still the only line on stderr
+        terminal.note(f"{str(file)!r} is in colour; it was converted to grey (BT.601 luma)")
+
+
+def _luma(rgb: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    from PIL import Image
+
+    return np.asarray(Image.fromarray(rgb).convert("L"))[..., None]
+
+
+def _statistics(counts: NDArray[np.int32]) -> str:
+    used = np.flatnonzero(counts)
+    mean = np.average(np.arange(len(counts)), weights=counts)
+    median = np.searchsorted(counts.cumsum(), counts.sum() / 2)
+    return f"Levels {used[0]} to {used[-1]}, mean {mean:.1f}, median {median}"

@@ -1,0 +1,21 @@
+"""The arguments and options that several commands take."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+ImageFile = Annotated[
+    Path,
+    # The loader explains an unreadable file better than Typer does.
+    typer.Argument(metavar="FILE", readable=False, help="An image: JPEG, PNG, TIFF, WebP, ..."),
+]
+Connect = Annotated[
+    str | None,
+    typer.Option(
+        metavar="ADDRESS",
+        help="Use the daemon at unix:PATH or HOST:PORT.",
+        show_default="a private daemon",
+    ),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object instead.")]

@@ -1,0 +1,54 @@
+"""What the commands print, and how it survives odd names, pipes and locales."""
+
+import contextlib
+import json
+import locale
+import sys
+from typing import TYPE_CHECKING, Any
+
+from evrun.client.result import Result
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+
+def printable(text: str) -> str:
+    """Escapes line breaks, control codes and whatever stdout cannot encode."""
+    escaped = "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+    return escaped.encode(_encoding(), "backslashreplace").decode(_encoding())
+
+
+def has_unicode() -> bool:
+    # Python writes UTF-8 even under LC_ALL=C, where the terminal may not read it.
+    return all("utf" in name.lower() for name in (_encoding(), locale.getencoding()))
+
+
+def note(message: str) -> None:
+    if sys.stderr:  # print() would fall back on stdout
+        with contextlib.suppress(OSError):
+            print(f"evrun: {printable(message)}", file=sys.stderr)
+
+
+def print_json(report: dict[str, Any]) -> None:
+    print(json.dumps(report), flush=True)
+
+
+def plain_console() -> "Console":
+    """A console that never reads text as markup."""
+    from rich.console import Console
+
+    return Console(markup=False, emoji=False, highlight=False)
+
+
+def describe_run(result: Result) -> str:
+    where = " (emulated on the host CPU)" if result.emulated else ""
+    return f"Ran on {result.device}{where}; the kernel took {result.timing.kernel * 1e3:.3f} ms"
+
+
+def run_report(result: Result) -> dict[str, Any]:
+    timing = {"queue_seconds": result.timing.queue, "kernel_seconds": result.timing.kernel}
+    return {"device": result.device, "emulated": result.emulated, "timing": timing}
+
+
+def _encoding() -> str:
+    return getattr(sys.stdout, "encoding", None) or "utf-8"
