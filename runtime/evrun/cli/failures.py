@@ -52,7 +52,7 @@ def _fail_on_os_error(error: OSError) -> NoReturn:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     if isinstance(error, BrokenPipeError):
         _fail("standard output was closed before everything was written", _PIPE_CLOSED)
-    _fail(str(error))
+    _fail(str(error) if error.filename else error.strerror or str(error))
 
 
 def _fail(message: str, status: int = 1) -> NoReturn:

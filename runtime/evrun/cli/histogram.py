@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from evrun import ops
 from evrun.cli import terminal
-from evrun.cli.daemon import ask_daemon
+from evrun.cli.daemon import open_client
 from evrun.cli.input_file import read_gray_or_rgb
 from evrun.cli.options import AsJson, Connect, ImageFile
 
@@ -16,7 +16,8 @@ def histogram(file: ImageFile, connect: Connect = None, as_json: AsJson = False)
     height, width, channels = pixels.shape
     has_color = channels == 3
     gray = _luma(pixels) if has_color else pixels
-    result = ask_daemon(connect, lambda client: client.run(ops.Histogram(), gray))
+    with open_client(connect) as client:
+        result = client.run(ops.Histogram(), gray)
     counts = np.asarray(result["counts"])
 
     if as_json:

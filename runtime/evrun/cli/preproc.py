@@ -11,7 +11,7 @@ from evkernels.dtypes import DType
 from evkernels.layouts import Channels, MlaTiled, Planar
 from evkernels.spec import TensorSpec
 from evrun.cli import terminal
-from evrun.cli.daemon import ask_daemon
+from evrun.cli.daemon import open_client
 from evrun.cli.input_file import read_gray_or_rgb
 from evrun.cli.options import AsJson, Connect, ImageFile
 from evrun.cli.output_file import replacing, require_writable
@@ -105,7 +105,8 @@ def preproc(
     spec = flags.output_spec()
     pixels = read_gray_or_rgb(file)
     op = build_request(flags, spec, file, pixels)
-    result = ask_daemon(connect, lambda client: client.run(op, pixels, outputs=[spec]))
+    with open_client(connect) as client:
+        result = client.run(op, pixels, outputs=[spec])
     with replacing(output) as draft:
         _WRITERS[flags.extension](draft, result["image"])
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from evrun.cli.daemon import ask_daemon
+from evrun.cli.daemon import open_client
 from evrun.cli.options import AsJson
 from evrun.cli.terminal import plain_console, print_json, printable
 from evrun.wire.status import DeviceStatus, Status
@@ -23,7 +23,8 @@ def status(
     as_json: AsJson = False,
 ) -> None:
     """Show a running daemon's devices, memory and limits."""
-    report = ask_daemon(connect, lambda client: client.status())
+    with open_client(connect) as client:
+        report = client.status()
     if as_json:
         print_json({"address": connect, **dataclasses.asdict(report)})
         return

@@ -1,0 +1,171 @@
+import numpy as np
+import pytest
+from PIL import ExifTags, Image
+
+from evrun import InvalidRequest
+from evrun.media import load_image
+from evrun.media.files import load_gray_or_rgb
+from tests.media.samples import UNREADABLE, cmyk_profile_of_gray_inks, encoded, png_of_16_bit_rgb
+from tests.support.cases import noise
+
+RGB = noise((6, 10, 3))
+LEVELS = np.arange(256).reshape(16, 16)
+
+AS_STORED = {  # how a camera stores an upright picture under each orientation
+    1: lambda upright: upright,
+    2: np.fliplr,
+    3: lambda upright: np.rot90(upright, 2),
+    4: np.flipud,
+    5: lambda upright: upright.swapaxes(0, 1),
+    6: np.rot90,
+    7: lambda upright: np.rot90(upright, 2).swapaxes(0, 1),
+    8: lambda upright: np.rot90(upright, -1),
+}
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(data):
+        (tmp_path / "image").write_bytes(data)
+        pixels = load_image(tmp_path / "image")
+        assert (pixels.dtype, pixels.shape[2:]) == (np.uint8, (3,))
+        assert pixels.flags.c_contiguous
+        assert pixels.flags.writeable
+        return pixels
+
+    return load
+
+
+def assert_near(pixels, expected, tolerance=0):
+    assert np.abs(pixels.astype(int) - expected).max() <= tolerance
+
+
+@pytest.mark.parametrize("file_format", ["JPEG", "PNG", "TIFF"])
+@pytest.mark.parametrize("orientation", AS_STORED)
+def test_exif_orientation(load, orientation, file_format):
+    upright = noise((2, 3, 3)).repeat(8, axis=0).repeat(8, axis=1)
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    options = {"quality": 100, "subsampling": 0} if file_format == "JPEG" else {}
+    pixels = load(encoded(AS_STORED[orientation](upright), file_format, exif=exif, **options))
+    assert_near(pixels, upright, 2)
+
+
+@pytest.mark.parametrize("exif", [b"Exif\0\0junk", b"Exif\0\0II*\0\x08\0\0\0\xff\xff\x12\x01"])
+@pytest.mark.parametrize("file_format", ["JPEG", "PNG"])
+def test_damaged_exif_does_not_cost_the_picture(load, exif, file_format):
+    assert load(encoded(RGB, file_format, exif=exif)).shape == RGB.shape
+
+
+@pytest.mark.parametrize(
+    ("profile", "expected"),
+    [(None, (255, 0, 0)), (b"junk", (255, 0, 0)), (cmyk_profile_of_gray_inks(), (119, 119, 119))],
+    ids=["no profile", "damaged profile", "profile"],
+)
+def test_cmyk(load, profile, expected):
+    red_inks = Image.new("CMYK", (8, 8), (0, 255, 255, 0))
+    assert_near(load(encoded(red_inks, "JPEG", icc_profile=profile)), expected, 3)
+
+
+def test_palette_gives_colours_not_indices(load):
+    image = Image.fromarray(np.uint8([[0, 1, 2]]))
+    image.putpalette([200, 0, 0, 0, 150, 0, 9, 9, 9])
+    assert load(encoded(image, "PNG")).tolist() == [[[200, 0, 0], [0, 150, 0], [9, 9, 9]]]
+    assert load(encoded(image, "PNG", transparency=b"\xff\x80\0")).tolist() == [
+        [[200, 0, 0], [127, 202, 127], [255, 255, 255]]
+    ]
+
+
+def test_one_bit(load):
+    assert load(encoded(np.array([[False, True]]), "PNG")).tolist() == [[[0] * 3, [255] * 3]]
+
+
+@pytest.mark.parametrize("channels", [2, 4])
+def test_alpha_is_laid_over_white(load, channels):
+    stored = noise((9, 9, channels))
+    opacity = stored[..., -1:] / 255
+    assert_near(load(encoded(stored, "PNG")), stored[..., :-1] * opacity + 255 * (1 - opacity), 1)
+
+
+@pytest.mark.parametrize("samples", [np.uint8([[7, 9]]), np.uint16([[7, 9 * 257]])])
+def test_a_transparent_gray_level_is_white(load, samples):
+    assert load(encoded(samples, "PNG", transparency=7)).tolist() == [[[255] * 3, [9] * 3]]
+
+
+@pytest.mark.parametrize(
+    ("file_format", "dtype", "step"),
+    [
+        ("PNG", "u1", 1),
+        ("PNG", "<u2", 257),
+        ("TIFF", "<u2", 257),
+        ("TIFF", ">u2", 257),
+        ("PPM", "<u2", 257),
+        ("TIFF", "i4", 1),
+        ("TIFF", "i4", 257),
+        ("TIFF", "f4", 1 / 255),
+        ("TIFF", "f4", 1),
+        ("TIFF", "f4", 257),
+    ],
+)
+def test_deep_gray_is_scaled(load, file_format, dtype, step):
+    assert_near(load(encoded((LEVELS * step).astype(dtype), file_format)), LEVELS[..., None])
+
+
+@pytest.mark.parametrize("file_format", ["PNG", "TIFF", "PPM"])
+def test_a_dark_16_bit_image_stays_dark(load, file_format):
+    assert_near(load(encoded(LEVELS.astype(np.uint16), file_format)), 0)
+
+
+def test_16_bit_rgb_is_scaled(load):
+    assert_near(load(png_of_16_bit_rgb(RGB.astype(int) * 257)), RGB)
+
+
+@pytest.mark.parametrize("file_format", ["GIF", "PNG", "TIFF"])
+def test_the_first_frame_is_used(load, file_format):
+    red, blue = (Image.new("RGB", (4, 4), color) for color in ("red", "blue"))
+    assert_near(load(encoded(red, file_format, save_all=True, append_images=[blue])), (255, 0, 0))
+
+
+def test_an_image_that_pillow_only_warns_about_loads_quietly(load, monkeypatch, recwarn):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 40)
+    assert_near(load(encoded(RGB, "PNG")), RGB)
+    assert not recwarn
+
+
+@pytest.mark.parametrize("name", ["PHOTO.PNG", "café au lait.png", "really a png.jpg"])
+def test_the_name_does_not_matter(tmp_path, name):
+    (tmp_path / name).write_bytes(encoded(RGB, "PNG"))
+    assert_near(load_image(str(tmp_path / name)), RGB)
+
+
+@pytest.mark.parametrize("mode", ["1", "L", "LA", "P", "RGB", "RGBA"])
+def test_gray_is_told_from_the_pixels(tmp_path, mode):
+    Image.fromarray(RGB).convert("L").convert(mode).save(tmp_path / "gray.png")
+    assert load_gray_or_rgb(tmp_path / "gray.png").shape == (6, 10, 1)
+
+
+@pytest.mark.parametrize("name", UNREADABLE)
+def test_unreadable_contents(load, name):
+    data, cause = UNREADABLE[name]
+    with pytest.raises(InvalidRequest, match=rf"^path: '.*image' .*{cause}.*; .+\Z"):
+        load(data)
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("missing.png", "does not exist"),
+        (".", "is a folder"),
+        ("x" * 300, "cannot be read"),
+        ("nul\0.png", "cannot be read"),
+    ],
+)
+def test_unreadable_paths(tmp_path, name, cause):
+    with pytest.raises(InvalidRequest, match=cause):
+        load_image(tmp_path / name)
+
+
+@pytest.mark.parametrize("not_a_path", [None, 0, b"\x89PNG", RGB])
+def test_only_paths_are_taken(not_a_path):
+    with pytest.raises(InvalidRequest, match="must be a str or a Path"):
+        load_image(not_a_path)
