@@ -1,3 +1,4 @@
+import gc
 import os
 
 import psutil
@@ -6,7 +7,8 @@ from hypothesis import HealthCheck, settings
 
 import evrun
 from tests.support.daemon import Daemon
-from tests.support.waiting import eventually_sync
+from tests.support.processes import open_descriptors
+from tests.support.waiting import eventually
 
 settings.register_profile(
     "seeded",
@@ -54,15 +56,22 @@ def start_daemon(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def _warm_process(shared_daemon):
-    """gRPC and the blocking SDK open a few descriptors once, on first use."""
+    """gRPC and the blocking SDK open a few descriptors on first use, and share them after that."""
+    shared_daemon.status()
     with evrun.sync.connect(shared_daemon.address):
-        pass
+        yield
 
 
 @pytest.fixture(autouse=True)
-def _nothing_left_behind(_warm_process):
+async def _nothing_left_behind(_warm_process):
     process = psutil.Process()
-    children, descriptors = set(process.children()), process.num_fds()
+    children, descriptors = set(process.children()), open_descriptors()
     yield
-    eventually_sync(lambda: set(process.children()) <= children, "child processes to end")
-    eventually_sync(lambda: process.num_fds() <= descriptors, "file descriptors to close")
+    await eventually(lambda: set(process.children()) <= children, "child processes to end", 5)
+
+    def descriptors_closed():
+        if open_descriptors() - descriptors:
+            gc.collect()  # a caught exception keeps its frames' mappings alive
+        return not open_descriptors() - descriptors
+
+    await eventually(descriptors_closed, f"{open_descriptors() - descriptors} to close", 5)

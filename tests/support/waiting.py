@@ -16,8 +16,8 @@ def eventually_sync(condition, what="a condition"):
     return value
 
 
-async def eventually(condition, what="a condition"):
-    deadline = time.monotonic() + _LIMIT_SECONDS
+async def eventually(condition, what="a condition", limit=_LIMIT_SECONDS):
+    deadline = time.monotonic() + limit
     while True:
         value = condition()
         if value := await value if inspect.isawaitable(value) else value:

@@ -67,7 +67,7 @@ async def _open_session(call: Any, address: str) -> Session:
     except grpc.aio.AioRpcError as error:
         raise from_rpc_error(error, failure) from None
     except TimeoutError:
-        raise Unavailable(f"{failure} (no answer within {_WELCOME_SECONDS} s)") from None
+        raise Unavailable(f"{failure}: no answer within {_WELCOME_SECONDS} s") from None
     if first is grpc.aio.EOF:
-        raise Unavailable(f"{failure} (it ended the stream)")
+        raise Unavailable(f"{failure}: it ended the stream")
     return Session(call, first.welcome, address)

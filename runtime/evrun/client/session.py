@@ -18,6 +18,8 @@ from evrun.wire.errors import decode_error, encode_error, from_rpc_error
 from evrun.wire.outbox import Outbox
 from evrun.wire.payload import Payload
 
+_CLOSE_SECONDS = 2
+
 
 @dataclass(slots=True)
 class Answer:
@@ -86,11 +88,22 @@ class Session:
             raise decode_error(encode_error(self._ended))  # a new one, with its own traceback
 
     async def close(self) -> None:
+        self._tell(pb.Command(close=pb.Close()))
         self._end(Unavailable("the client is closed"))
-        self._call.cancel()
-        for task in self._tasks:
-            task.cancel()
+        if not self._tasks:
+            return
+        try:
+            # If the daemon ends the call, it has let go of our memory, and gRPC is left with no
+            # event to deliver to a loop that may be about to close.
+            await asyncio.wait(self._tasks, timeout=_CLOSE_SECONDS)
+        finally:
+            self._call.cancel()
+            for task in self._tasks:
+                task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
+        # gRPC keeps the connection open for as long as anything refers to the call.
+        self._tasks.clear()
+        self._call = None
 
     def _put(self, command: pb.Command, payload: Payload, credited_bytes: int | None) -> Sent:
         command.id = next(self._ids)
@@ -145,7 +158,9 @@ class Session:
             self._end(cause)
 
     def _deliver(self, answer: Answer) -> None:
-        sent = self._unanswered.pop(answer.reply.id)
+        sent = self._unanswered.pop(answer.reply.id, None)
+        if sent is None:
+            return  # the session has ended
         if sent.credited_bytes is not None:
             self._credits.give_back(sent.credited_bytes)
             self._wake_next()

@@ -8,6 +8,7 @@ from typing import Any
 
 import grpc
 import structlog
+from google.protobuf.message import DecodeError
 
 from evrun.errors import Error, InvalidRequest, ResourceExhausted
 from evrun.memory.allocator import Account
@@ -95,6 +96,8 @@ async def _converse(session: Session, context: Context) -> None:
     async def read() -> None:
         while (message := await context.read()) is not grpc.aio.EOF:
             for command in message.commands:
+                if command.HasField("close"):
+                    return
                 await session.receive(command)
         session.finish()
         await asyncio.Future()  # the writer ends the conversation
@@ -125,8 +128,10 @@ async def _errors_as_status(context: Context) -> AsyncIterator[None]:
         yield
     except Error as error:
         await context.abort_with_status(to_status(error))
+    except DecodeError:
+        await context.abort_with_status(to_status(InvalidRequest("", "the message is not valid")))
     except grpc.aio.BaseError:
-        pass  # the client has gone
+        raise  # the client has gone
     except Exception:
         _log.exception("call failed unexpectedly")
         await context.abort_with_status(to_status(Error("the daemon failed; see its log")))

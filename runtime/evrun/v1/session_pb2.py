@@ -27,7 +27,7 @@ from evrun.v1 import operations_pb2 as evrun_dot_v1_dot_operations__pb2
 from evrun.v1 import tensor_pb2 as evrun_dot_v1_dot_tensor__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16\x65vrun/v1/session.proto\x12\x08\x65vrun.v1\x1a\x12\x65vrun/v1/job.proto\x1a\x19\x65vrun/v1/operations.proto\x1a\x15\x65vrun/v1/tensor.proto\"5\n\x0eSessionRequest\x12#\n\x08\x63ommands\x18\x01 \x03(\x0b\x32\x11.evrun.v1.Command\"W\n\x0fSessionResponse\x12\"\n\x07welcome\x18\x01 \x01(\x0b\x32\x11.evrun.v1.Welcome\x12 \n\x07replies\x18\x02 \x03(\x0b\x32\x0f.evrun.v1.Reply\"Q\n\x07Welcome\x12\x17\n\x0f\x63ommand_credits\x18\x01 \x01(\x04\x12\x14\n\x0c\x62yte_credits\x18\x02 \x01(\x04\x12\x17\n\x0flargest_command\x18\x03 \x01(\x04\"\xbc\x02\n\x07\x43ommand\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x14\n\x0cpayload_size\x18\x02 \x01(\x04\x12\x0f\n\x07payload\x18\x03 \x01(\x0c\x12&\n\x08\x61llocate\x18\x04 \x01(\x0b\x32\x12.evrun.v1.AllocateH\x00\x12\x1e\n\x04\x66ree\x18\x05 \x01(\x0b\x32\x0e.evrun.v1.FreeH\x00\x12 \n\x05write\x18\x06 \x01(\x0b\x32\x0f.evrun.v1.WriteH\x00\x12\x1e\n\x04read\x18\x07 \x01(\x0b\x32\x0e.evrun.v1.ReadH\x00\x12$\n\x07prepare\x18\x08 \x01(\x0b\x32\x11.evrun.v1.PrepareH\x00\x12\"\n\x06submit\x18\t \x01(\x0b\x32\x10.evrun.v1.SubmitH\x00\x12\"\n\x06\x63\x61ncel\x18\n \x01(\x0b\x32\x10.evrun.v1.CancelH\x00\x42\x06\n\x04kind\"\xe0\x01\n\x05Reply\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x14\n\x0cpayload_size\x18\x02 \x01(\x04\x12\x0f\n\x07payload\x18\x03 \x01(\x0c\x12 \n\x05\x65rror\x18\x04 \x01(\x0b\x32\x0f.evrun.v1.ErrorH\x00\x12(\n\tallocated\x18\x05 \x01(\x0b\x32\x13.evrun.v1.AllocatedH\x00\x12&\n\x08prepared\x18\x06 \x01(\x0b\x32\x12.evrun.v1.PreparedH\x00\x12(\n\tcompleted\x18\x07 \x01(\x0b\x32\x13.evrun.v1.CompletedH\x00\x42\x06\n\x04kind\"4\n\x04View\x12\x0e\n\x06\x62uffer\x18\x01 \x01(\x06\x12\x0e\n\x06offset\x18\x02 \x01(\x04\x12\x0c\n\x04size\x18\x03 \x01(\x04\"\x18\n\x08\x41llocate\x12\x0c\n\x04size\x18\x01 \x01(\x04\"\x1b\n\tAllocated\x12\x0e\n\x06handle\x18\x01 \x01(\x06\"\x16\n\x04\x46ree\x12\x0e\n\x06handle\x18\x01 \x01(\x06\"]\n\x05Write\x12\x1c\n\x04view\x18\x01 \x01(\x0b\x32\x0e.evrun.v1.View\x12*\n\x07strided\x18\x02 \x01(\x0b\x32\x14.evrun.v1.TensorSpecH\x00\x88\x01\x01\x42\n\n\x08_strided\"$\n\x04Read\x12\x1c\n\x04view\x18\x01 \x01(\x0b\x32\x0e.evrun.v1.View\"-\n\x07Prepare\x12\"\n\x07request\x18\x01 \x01(\x0b\x32\x11.evrun.v1.Request\"\x9d\x01\n\x08Prepared\x12\x0e\n\x06handle\x18\x01 \x01(\x06\x12%\n\x07outputs\x18\x02 \x03(\x0b\x32\x14.evrun.v1.TensorSpec\x12\x17\n\x0fworkspace_bytes\x18\x03 \x01(\x04\x12#\n\x05\x66\x61\x63ts\x18\x04 \x01(\x0b\x32\x0f.evrun.v1.FactsH\x00\x88\x01\x01\x12\x12\n\nextensions\x18\x05 \x03(\tB\x08\n\x06_facts\"\x8f\x01\n\x06Submit\x12\x0e\n\x04plan\x18\x01 \x01(\x06H\x00\x12$\n\x07request\x18\x02 \x01(\x0b\x32\x11.evrun.v1.RequestH\x00\x12!\n\x06inputs\x18\x03 \x03(\x0b\x32\x11.evrun.v1.Binding\x12\"\n\x07outputs\x18\x04 \x03(\x0b\x32\x11.evrun.v1.BindingB\x08\n\x06source\"5\n\x07\x42inding\x12!\n\x04view\x18\x01 \x01(\x0b\x32\x0e.evrun.v1.ViewH\x00\x88\x01\x01\x42\x07\n\x05_view\"_\n\tCompleted\x12#\n\x06report\x18\x01 \x01(\x0b\x32\x13.evrun.v1.JobReport\x12#\n\x05\x66\x61\x63ts\x18\x02 \x01(\x0b\x32\x0f.evrun.v1.FactsH\x00\x88\x01\x01\x42\x08\n\x06_facts\"\x19\n\x06\x43\x61ncel\x12\x0f\n\x07\x63ommand\x18\x01 \x01(\x04\"5\n\x05\x45rror\x12\x0c\n\x04\x63ode\x18\x01 \x01(\x05\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\r\n\x05\x66ield\x18\x03 \x01(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16\x65vrun/v1/session.proto\x12\x08\x65vrun.v1\x1a\x12\x65vrun/v1/job.proto\x1a\x19\x65vrun/v1/operations.proto\x1a\x15\x65vrun/v1/tensor.proto\"5\n\x0eSessionRequest\x12#\n\x08\x63ommands\x18\x01 \x03(\x0b\x32\x11.evrun.v1.Command\"W\n\x0fSessionResponse\x12\"\n\x07welcome\x18\x01 \x01(\x0b\x32\x11.evrun.v1.Welcome\x12 \n\x07replies\x18\x02 \x03(\x0b\x32\x0f.evrun.v1.Reply\"Q\n\x07Welcome\x12\x17\n\x0f\x63ommand_credits\x18\x01 \x01(\x04\x12\x14\n\x0c\x62yte_credits\x18\x02 \x01(\x04\x12\x17\n\x0flargest_command\x18\x03 \x01(\x04\"\xde\x02\n\x07\x43ommand\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x14\n\x0cpayload_size\x18\x02 \x01(\x04\x12\x0f\n\x07payload\x18\x03 \x01(\x0c\x12&\n\x08\x61llocate\x18\x04 \x01(\x0b\x32\x12.evrun.v1.AllocateH\x00\x12\x1e\n\x04\x66ree\x18\x05 \x01(\x0b\x32\x0e.evrun.v1.FreeH\x00\x12 \n\x05write\x18\x06 \x01(\x0b\x32\x0f.evrun.v1.WriteH\x00\x12\x1e\n\x04read\x18\x07 \x01(\x0b\x32\x0e.evrun.v1.ReadH\x00\x12$\n\x07prepare\x18\x08 \x01(\x0b\x32\x11.evrun.v1.PrepareH\x00\x12\"\n\x06submit\x18\t \x01(\x0b\x32\x10.evrun.v1.SubmitH\x00\x12\"\n\x06\x63\x61ncel\x18\n \x01(\x0b\x32\x10.evrun.v1.CancelH\x00\x12 \n\x05\x63lose\x18\x0b \x01(\x0b\x32\x0f.evrun.v1.CloseH\x00\x42\x06\n\x04kind\"\xe0\x01\n\x05Reply\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x14\n\x0cpayload_size\x18\x02 \x01(\x04\x12\x0f\n\x07payload\x18\x03 \x01(\x0c\x12 \n\x05\x65rror\x18\x04 \x01(\x0b\x32\x0f.evrun.v1.ErrorH\x00\x12(\n\tallocated\x18\x05 \x01(\x0b\x32\x13.evrun.v1.AllocatedH\x00\x12&\n\x08prepared\x18\x06 \x01(\x0b\x32\x12.evrun.v1.PreparedH\x00\x12(\n\tcompleted\x18\x07 \x01(\x0b\x32\x13.evrun.v1.CompletedH\x00\x42\x06\n\x04kind\"4\n\x04View\x12\x0e\n\x06\x62uffer\x18\x01 \x01(\x06\x12\x0e\n\x06offset\x18\x02 \x01(\x04\x12\x0c\n\x04size\x18\x03 \x01(\x04\"\x18\n\x08\x41llocate\x12\x0c\n\x04size\x18\x01 \x01(\x04\"\x1b\n\tAllocated\x12\x0e\n\x06handle\x18\x01 \x01(\x06\"\x16\n\x04\x46ree\x12\x0e\n\x06handle\x18\x01 \x01(\x06\"]\n\x05Write\x12\x1c\n\x04view\x18\x01 \x01(\x0b\x32\x0e.evrun.v1.View\x12*\n\x07strided\x18\x02 \x01(\x0b\x32\x14.evrun.v1.TensorSpecH\x00\x88\x01\x01\x42\n\n\x08_strided\"$\n\x04Read\x12\x1c\n\x04view\x18\x01 \x01(\x0b\x32\x0e.evrun.v1.View\"-\n\x07Prepare\x12\"\n\x07request\x18\x01 \x01(\x0b\x32\x11.evrun.v1.Request\"\x9d\x01\n\x08Prepared\x12\x0e\n\x06handle\x18\x01 \x01(\x06\x12%\n\x07outputs\x18\x02 \x03(\x0b\x32\x14.evrun.v1.TensorSpec\x12\x17\n\x0fworkspace_bytes\x18\x03 \x01(\x04\x12#\n\x05\x66\x61\x63ts\x18\x04 \x01(\x0b\x32\x0f.evrun.v1.FactsH\x00\x88\x01\x01\x12\x12\n\nextensions\x18\x05 \x03(\tB\x08\n\x06_facts\"\x8f\x01\n\x06Submit\x12\x0e\n\x04plan\x18\x01 \x01(\x06H\x00\x12$\n\x07request\x18\x02 \x01(\x0b\x32\x11.evrun.v1.RequestH\x00\x12!\n\x06inputs\x18\x03 \x03(\x0b\x32\x11.evrun.v1.Binding\x12\"\n\x07outputs\x18\x04 \x03(\x0b\x32\x11.evrun.v1.BindingB\x08\n\x06source\"5\n\x07\x42inding\x12!\n\x04view\x18\x01 \x01(\x0b\x32\x0e.evrun.v1.ViewH\x00\x88\x01\x01\x42\x07\n\x05_view\"_\n\tCompleted\x12#\n\x06report\x18\x01 \x01(\x0b\x32\x13.evrun.v1.JobReport\x12#\n\x05\x66\x61\x63ts\x18\x02 \x01(\x0b\x32\x0f.evrun.v1.FactsH\x00\x88\x01\x01\x42\x08\n\x06_facts\"\x19\n\x06\x43\x61ncel\x12\x0f\n\x07\x63ommand\x18\x01 \x01(\x04\"\x07\n\x05\x43lose\"5\n\x05\x45rror\x12\x0c\n\x04\x63ode\x18\x01 \x01(\x05\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\r\n\x05\x66ield\x18\x03 \x01(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -41,33 +41,35 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_WELCOME']._serialized_start=250
   _globals['_WELCOME']._serialized_end=331
   _globals['_COMMAND']._serialized_start=334
-  _globals['_COMMAND']._serialized_end=650
-  _globals['_REPLY']._serialized_start=653
-  _globals['_REPLY']._serialized_end=877
-  _globals['_VIEW']._serialized_start=879
-  _globals['_VIEW']._serialized_end=931
-  _globals['_ALLOCATE']._serialized_start=933
-  _globals['_ALLOCATE']._serialized_end=957
-  _globals['_ALLOCATED']._serialized_start=959
-  _globals['_ALLOCATED']._serialized_end=986
-  _globals['_FREE']._serialized_start=988
-  _globals['_FREE']._serialized_end=1010
-  _globals['_WRITE']._serialized_start=1012
-  _globals['_WRITE']._serialized_end=1105
-  _globals['_READ']._serialized_start=1107
-  _globals['_READ']._serialized_end=1143
-  _globals['_PREPARE']._serialized_start=1145
-  _globals['_PREPARE']._serialized_end=1190
-  _globals['_PREPARED']._serialized_start=1193
-  _globals['_PREPARED']._serialized_end=1350
-  _globals['_SUBMIT']._serialized_start=1353
-  _globals['_SUBMIT']._serialized_end=1496
-  _globals['_BINDING']._serialized_start=1498
-  _globals['_BINDING']._serialized_end=1551
-  _globals['_COMPLETED']._serialized_start=1553
-  _globals['_COMPLETED']._serialized_end=1648
-  _globals['_CANCEL']._serialized_start=1650
-  _globals['_CANCEL']._serialized_end=1675
-  _globals['_ERROR']._serialized_start=1677
-  _globals['_ERROR']._serialized_end=1730
+  _globals['_COMMAND']._serialized_end=684
+  _globals['_REPLY']._serialized_start=687
+  _globals['_REPLY']._serialized_end=911
+  _globals['_VIEW']._serialized_start=913
+  _globals['_VIEW']._serialized_end=965
+  _globals['_ALLOCATE']._serialized_start=967
+  _globals['_ALLOCATE']._serialized_end=991
+  _globals['_ALLOCATED']._serialized_start=993
+  _globals['_ALLOCATED']._serialized_end=1020
+  _globals['_FREE']._serialized_start=1022
+  _globals['_FREE']._serialized_end=1044
+  _globals['_WRITE']._serialized_start=1046
+  _globals['_WRITE']._serialized_end=1139
+  _globals['_READ']._serialized_start=1141
+  _globals['_READ']._serialized_end=1177
+  _globals['_PREPARE']._serialized_start=1179
+  _globals['_PREPARE']._serialized_end=1224
+  _globals['_PREPARED']._serialized_start=1227
+  _globals['_PREPARED']._serialized_end=1384
+  _globals['_SUBMIT']._serialized_start=1387
+  _globals['_SUBMIT']._serialized_end=1530
+  _globals['_BINDING']._serialized_start=1532
+  _globals['_BINDING']._serialized_end=1585
+  _globals['_COMPLETED']._serialized_start=1587
+  _globals['_COMPLETED']._serialized_end=1682
+  _globals['_CANCEL']._serialized_start=1684
+  _globals['_CANCEL']._serialized_end=1709
+  _globals['_CLOSE']._serialized_start=1711
+  _globals['_CLOSE']._serialized_end=1718
+  _globals['_ERROR']._serialized_start=1720
+  _globals['_ERROR']._serialized_end=1773
 # @@protoc_insertion_point(module_scope)

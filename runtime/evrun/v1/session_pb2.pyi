@@ -60,7 +60,7 @@ global___SessionResponse = SessionResponse
 class Welcome(google.protobuf.message.Message):
     """A command holds one command credit, and a byte credit for each byte of its own payload and its
     reply's, until its reply arrives. One that needs more bytes than there are may go when no others
-    are held. Free and Cancel need no credit.
+    are held. Free, Cancel and Close need no credit.
     """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
@@ -99,6 +99,7 @@ class Command(google.protobuf.message.Message):
     PREPARE_FIELD_NUMBER: builtins.int
     SUBMIT_FIELD_NUMBER: builtins.int
     CANCEL_FIELD_NUMBER: builtins.int
+    CLOSE_FIELD_NUMBER: builtins.int
     id: builtins.int
     """Chosen by the client and repeated in the one reply. Zero asks for no reply."""
     payload_size: builtins.int
@@ -120,6 +121,8 @@ class Command(google.protobuf.message.Message):
     def submit(self) -> global___Submit: ...
     @property
     def cancel(self) -> global___Cancel: ...
+    @property
+    def close(self) -> global___Close: ...
     def __init__(
         self,
         *,
@@ -133,10 +136,11 @@ class Command(google.protobuf.message.Message):
         prepare: global___Prepare | None = ...,
         submit: global___Submit | None = ...,
         cancel: global___Cancel | None = ...,
+        close: global___Close | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["allocate", b"allocate", "cancel", b"cancel", "free", b"free", "kind", b"kind", "prepare", b"prepare", "read", b"read", "submit", b"submit", "write", b"write"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["allocate", b"allocate", "cancel", b"cancel", "free", b"free", "id", b"id", "kind", b"kind", "payload", b"payload", "payload_size", b"payload_size", "prepare", b"prepare", "read", b"read", "submit", b"submit", "write", b"write"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["allocate", "free", "write", "read", "prepare", "submit", "cancel"] | None: ...
+    def HasField(self, field_name: typing.Literal["allocate", b"allocate", "cancel", b"cancel", "close", b"close", "free", b"free", "kind", b"kind", "prepare", b"prepare", "read", b"read", "submit", b"submit", "write", b"write"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["allocate", b"allocate", "cancel", b"cancel", "close", b"close", "free", b"free", "id", b"id", "kind", b"kind", "payload", b"payload", "payload_size", b"payload_size", "prepare", b"prepare", "read", b"read", "submit", b"submit", "write", b"write"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["allocate", "free", "write", "read", "prepare", "submit", "cancel", "close"] | None: ...
 
 global___Command = Command
 
@@ -446,6 +450,20 @@ class Cancel(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["command", b"command"]) -> None: ...
 
 global___Cancel = Cancel
+
+@typing.final
+class Close(google.protobuf.message.Message):
+    """Ends the stream at once, as a lost connection would. A client that only stops sending is still
+    given every reply.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___Close = Close
 
 @typing.final
 class Error(google.protobuf.message.Message):

@@ -55,4 +55,5 @@ def from_rpc_error(error: grpc.aio.AioRpcError, what_happened: str) -> errors.Er
     code, details = error.code(), error.details() or ""
     if code in (grpc.StatusCode.RESOURCE_EXHAUSTED, grpc.StatusCode.UNAUTHENTICATED):
         return _CLASSES[code.value[0]](details)
-    return errors.Unavailable(f"{what_happened} ({details})")
+    cause = details.rpartition(": ")[2]  # gRPC wraps it in layers that repeat the address
+    return errors.Unavailable(f"{what_happened}: {cause}")

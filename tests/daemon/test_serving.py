@@ -1,0 +1,76 @@
+"""Starting and stopping."""
+
+import signal
+import subprocess
+
+import psutil
+import pytest
+
+import evrun
+from evrun.service.listeners import require_safe
+from tests.support.daemon import EVRUN
+from tests.support.histograms import HistogramJobs, flat, level_counted
+from tests.support.processes import has_ended
+from tests.support.waiting import eventually
+
+
+def refusal_to_serve(*flags):
+    ended = subprocess.run([*EVRUN, "serve", *flags], capture_output=True, text=True, timeout=60)
+    assert ended.returncode != 0
+    (line,) = ended.stderr.splitlines()
+    return line
+
+
+def test_the_tier_and_workers_can_be_chosen(start_daemon):
+    device = start_daemon("--workers", "3", env={"EVRUN_ISA": "scalar"}).status().devices[0]
+    assert (device.isa, device.workers) == ("scalar", 3)
+
+
+def test_a_second_daemon_leaves_the_first_alone(daemon):
+    assert "another daemon" in refusal_to_serve("--listen", daemon.address)
+    assert "already in use" in refusal_to_serve("--listen", daemon.tcp_address)
+    with evrun.sync.connect(daemon.address) as client:
+        assert client.status().jobs_in_flight == 0
+
+
+@pytest.mark.parametrize("host", ["0.0.0.0", "[::]", "board.example", "127.0.0.1.example"])
+def test_other_hosts_need_insecure(host):
+    """Only the check runs, so no such socket is ever opened."""
+    with pytest.raises(evrun.InvalidRequest, match="--insecure"):
+        require_safe(f"{host}:50074", insecure=False)
+    require_safe(f"{host}:50074", insecure=True)
+
+
+def test_bad_flags(tmp_path):
+    (tmp_path / "notes").write_text("keep")
+    for flags, said in [
+        (["--listen", "50074"], "unix:PATH or HOST:PORT, got '50074'"),
+        (["--listen", f"unix:{tmp_path}/none/s"], "No such file or directory"),
+        (["--listen", f"unix:{tmp_path}/notes"], "another kind of file"),
+        (["--listen", f"unix:{tmp_path}/s", "--workers", "5"], "1..4, got 5"),
+    ]:
+        assert said in refusal_to_serve(*flags)
+    assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("notes", "keep")]
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+async def test_a_signal_lets_accepted_jobs_finish(start_daemon, number):
+    daemon = start_daemon()
+    children = psutil.Process(daemon.process.pid).children()
+    async with evrun.connect(daemon.address) as client:
+        jobs = await HistogramJobs.prepare(client)
+        with daemon.device_paused():
+            accepted = [await jobs.plan.submit([flat(level)]) for level in range(3)]
+            await daemon.holds_jobs(3)
+            for process in (daemon.process, *children):
+                process.send_signal(number)
+            await eventually(lambda: daemon.events("draining"))
+            with pytest.raises(evrun.Unavailable, match="shutting down"):
+                await (await jobs.plan.submit([flat(9)]))
+        assert [level_counted((await job)[0]) for job in accepted] == [0, 1, 2]
+        await eventually(lambda: daemon.process.poll() is not None)
+        with pytest.raises(evrun.Unavailable):
+            await client.alloc(1)
+    assert daemon.process.returncode == 0
+    assert all(map(has_ended, children))
+    assert [file.name for file in daemon.folder.iterdir()] == ["log"]

@@ -1,0 +1,43 @@
+"""The session stream without the SDK, for commands that the SDK would never send."""
+
+import itertools
+import queue
+
+from evrun.v1 import session_pb2 as pb
+
+
+class RawSession:
+    def __init__(self, stub):
+        self._requests = queue.SimpleQueue()
+        self.call = stub.Session(iter(self._requests.get, None))
+        self.welcome = next(self.call).welcome
+        self._replies = (reply for response in self.call for reply in response.replies)
+        self._ids = itertools.count(1)
+
+    def send(self, **fields):
+        fields.setdefault("payload_size", len(fields.get("payload", b"")))
+        command = pb.Command(id=next(self._ids), **fields)
+        self._requests.put(pb.SessionRequest(commands=[command]))
+        return command.id
+
+    def reply(self):
+        return next(self._replies, None)
+
+    def ask(self, **fields):
+        command_id = self.send(**fields)
+        reply = self.reply()
+        assert reply.id == command_id
+        return reply
+
+    def allocate(self, size):
+        return self.ask(allocate={"size": size}).allocated.handle
+
+    def finish_sending(self):
+        self._requests.put(None)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.call.cancel()
+        self.finish_sending()
