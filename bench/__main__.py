@@ -1,0 +1,62 @@
+"""Prints our time, the peer's and the ratio for each row. Exits with 1 if a ratio is missed."""
+
+import dataclasses
+import json
+from importlib import metadata
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Console
+from rich.table import Table
+
+from bench.kernels import AVX2_ONLY, measure_tier
+from bench.measure import Row
+
+
+def _table(rows: list[Row], title: str) -> Table:
+    table = Table("Case", title=title, box=None)
+    for heading in ("Ours, µs", "Peer, µs", "Ratio", "Required", "Goal"):
+        table.add_column(heading, justify="right")
+    table.add_column("Fastest peer")
+    for row in rows:
+        times = (f"{seconds * 1e6:.0f}" for seconds in (row.ours_seconds, row.peer_seconds))
+        ratio = f"{row.ratio:.2f}" if row.passes else f"[red]MISSED {row.ratio:.2f}"
+        table.add_row(row.case, *times, ratio, f"{row.required:g}", f"{row.goal:g}", row.peer)
+    return table
+
+
+def main(
+    only: Annotated[str, typer.Option(help="Run the rows whose name contains this.")] = "",
+    threads: Annotated[int, typer.Option(min=1, max=4, help="For us and for the peers.")] = 1,
+    seconds: Annotated[float, typer.Option(help="How long to time each row.")] = 1.5,
+    json_path: Annotated[Path | None, typer.Option("--json", help="Also write JSON here.")] = None,
+) -> None:
+    console = Console(width=130)
+    rows = measure_tier({}, only, threads, seconds)
+    if not rows:
+        raise typer.BadParameter(f"no row's name contains {only!r}", param_hint="--only")
+    console.print(_table(rows, f"Kernel time on {rows[0].isa}, {threads} thread(s)"))
+    if rows[0].isa == "avx512":
+        # The required ratios are for the best tier. On AVX2, no row may lose.
+        limited = [
+            dataclasses.replace(row, required=min(row.required, 1))
+            for row in measure_tier(AVX2_ONLY, only, threads, seconds)
+        ]
+        console.print(_table(limited, f"Kernel time with both sides on avx2, {threads} thread(s)"))
+        rows += limited
+    if json_path:
+        packages = ("evrun", "opencv-python-headless", "ihist", "numpy", "grpcio")
+        report = {
+            "threads": threads,
+            "versions": {package: metadata.version(package) for package in packages},
+            "rows": [dataclasses.asdict(row) | {"ratio": row.ratio} for row in rows],
+        }
+        json_path.write_text(json.dumps(report, indent=2) + "\n")
+    raise typer.Exit(0 if all(row.passes for row in rows) else 1)
+
+
+if __name__ == "__main__":
+    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+    app.command()(main)
+    app()

@@ -1,0 +1,39 @@
+"""Measures every kernel row on one tier."""
+
+import multiprocessing
+import os
+from concurrent.futures import ProcessPoolExecutor
+from unittest import mock
+
+import cv2
+
+import evrun
+from bench import histogram, preproc
+from bench.comparison import compare
+from bench.daemon import running_daemon
+from bench.measure import Row
+
+AVX2_ONLY = {
+    "EVRUN_ISA": "avx2",
+    "OPENCV_CPU_DISABLE": "AVX512-SKX,AVX512-CLX",
+    "OPENCV_IPP": "avx2",
+    "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
+}
+
+
+def measure_tier(environment: dict[str, str], only: str, threads: int, seconds: float) -> list[Row]:
+    """The libraries read their environment as they load, so each tier gets a new process."""
+    spawn = multiprocessing.get_context("spawn")
+    with mock.patch.dict(os.environ, environment), ProcessPoolExecutor(1, spawn) as process:
+        return process.submit(_measure, only, threads, seconds).result()
+
+
+def _measure(only: str, threads: int, seconds: float) -> list[Row]:
+    cv2.setNumThreads(threads)
+    rows = []
+    with running_daemon(threads) as address:
+        for case, make in (preproc.CASES | histogram.CASES).items():
+            if only.lower() in case.lower():
+                with evrun.sync.connect(address) as client:
+                    rows.append(compare(client, case, make(), seconds))
+    return rows
