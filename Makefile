@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 FIRMWARE := $(shell find firmware -type f)
 
-.PHONY: demo test bench lint format stubs sanitize clean
+.PHONY: demo test bench lint format stubs firmware sanitize clean
 
 demo: .venv/.evrun
 	$(BIN)/python examples/demo.py
@@ -22,9 +22,9 @@ lint: .venv/.lint .venv/.bench
 	$(BIN)/clang-format --dry-run --Werror $(filter %.c %.h,$(FIRMWARE))
 
 format: .venv/.lint
+	$(BIN)/clang-format -i $(filter %.c %.h,$(FIRMWARE))
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
-	$(BIN)/clang-format -i $(filter %.c %.h,$(FIRMWARE))
 
 # Stubs from a newer generator do not import on the oldest protobuf and grpcio that we support.
 STUBS ?= runtime
@@ -34,9 +34,15 @@ stubs: build/generator/.ready
 	build/generator/bin/python -m grpc_tools.protoc -Iproto \
 		--grpc_python_out=$(STUBS) proto/evrun/v1/runtime.proto
 
-sanitize: .venv/.evrun .venv/.test
-	cmake -S firmware -B build/sanitize -DEVFW_WERROR=ON -DEVFW_SANITIZE=address,undefined,float-cast-overflow
-	cmake --build build/sanitize --parallel
+CMAKE := PATH="$(CURDIR)/$(BIN):$$PATH" cmake
+
+firmware: .venv/.lint
+	$(CMAKE) -S firmware -B build/firmware -DEVFW_WERROR=ON
+	$(CMAKE) --build build/firmware --parallel
+
+sanitize: .venv/.test .venv/.lint
+	$(CMAKE) -S firmware -B build/sanitize -DEVFW_SANITIZE=address,undefined,float-cast-overflow
+	$(CMAKE) --build build/sanitize --parallel
 	EVRUN_FIRMWARE=build/sanitize/evrun-firmware $(BIN)/python -m pytest tests/kernels $(ARGS)
 
 clean:

@@ -29,6 +29,8 @@ def measure_tier(environment: dict[str, str], only: str, threads: int, seconds: 
 
 
 def _measure(only: str, threads: int, seconds: float) -> list[Row]:
+    # The daemon inherits this. On a shared machine cores differ, so both sides get the same ones.
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])
     cv2.setNumThreads(threads)
     rows = []
     with running_daemon(threads) as address:

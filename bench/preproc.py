@@ -120,7 +120,9 @@ def _classifier(interpolation: str, size: Size, required: float, goal: float) ->
     case = Case([image], (size[1], size[0], 3), "bfloat16", "contiguous", params | IMAGENET)
     peers = _opencv_crops([image], size, _table("bfloat16", IMAGENET), flag)
     tolerance = 0.2 if interpolation == "nearest" else 0.03  # OpenCV's nearest is another pixel
-    return Comparison(ours=_job(case), peers=peers, tolerance=tolerance, required=required, goal=goal)
+    return Comparison(
+        ours=_job(case), peers=peers, tolerance=tolerance, required=required, goal=goal
+    )
 
 
 def _people() -> Comparison:

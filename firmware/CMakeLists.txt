@@ -11,7 +11,8 @@ if(NOT CMAKE_BUILD_TYPE)
 endif()
 
 # The contracts spell out every rounding, so a multiply and an add must never be fused.
-add_compile_options(-ffp-contract=off -fno-math-errno -Wall -Wextra -Wshadow -Wvla)
+# Nothing reads errno or the floating-point flags.
+add_compile_options(-ffp-contract=off -fno-math-errno -fno-trapping-math -Wall -Wextra -Wshadow -Wvla)
 if(EVFW_WERROR)
   add_compile_options(-Werror)
 endif()
@@ -45,7 +46,7 @@ endfunction()
 add_tier(scalar)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   # ports/linux/cpu.c checks for the same features.
-  set(AVX2 -mavx2 -mf16c -mbmi2 -mpopcnt)
+  set(AVX2 -mavx2 -mfma -mf16c -mbmi2 -mpopcnt)
   add_tier(avx2 FLAGS ${AVX2} SOURCES ops/preproc/rows_vector.c ops/preproc/rows_avx2.c)
   add_tier(avx512
     FLAGS ${AVX2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vbmi -mavx512vbmi2

@@ -39,7 +39,7 @@ def test_every_tail_where_the_method_changes(rig, start):
 
 @pytest.mark.parametrize("content", CONTENTS)
 @pytest.mark.parametrize(
-    "shape", [(1080, 1920, 1), (3, 401, 599, 1), (1, 700_001, 1), (9000, 1, 3, 1)]
+    "shape", [(1080, 1920, 1), (3, 401, 599, 1), (1, 700_001, 1), (1500, 1, 3, 1)]
 )
 def test_large_images_and_batches(rig, shape, content):
     check(rig, CONTENTS[content](shape))

@@ -1,4 +1,5 @@
 import hashlib
+import itertools
 import os
 
 import numpy as np
@@ -77,8 +78,24 @@ def test_every_row_length_up_to_two_windows(rig, input_format, dtype):
 @pytest.mark.parametrize("layout", ["contiguous", ((32, 32, 3), "compact")])
 def test_camera_frames(rig, source, destination, layout):
     side = destination[2]
-    params = {"input_format": "nv12", "destination": destination, "padding": (114,) * 3, **INT8}
+    unit = {"multiplier": (1 / 255,) * 3, "quantization": (255, -128)}
+    coefficients = unit if layout == "contiguous" else INT8
+    params = {
+        "input_format": "nv12",
+        "destination": destination,
+        "padding": (114,) * 3,
+        **coefficients,
+    }
     check(rig, Case(noise_planes("nv12", source), (side, side, 3), "int8", layout, params))
+
+
+@pytest.mark.parametrize("input_format", ["gray", "bgr", "nv12"])
+def test_steep_reductions(rig, input_format):
+    planes = noise_planes(input_format, (1920, 20))
+    for interpolation in ("nearest", "bilinear", "bicubic"):
+        for width in (7, 50, 224, 299, 416):
+            params = {"input_format": input_format, "interpolation": interpolation}
+            check(rig, stretch(planes, (width, 3), "bfloat16", **params))
 
 
 @pytest.mark.parametrize("matrix", strategies.MATRICES)
@@ -98,6 +115,31 @@ def test_binary16_subnormals_survive(rig, interpolation, dtype):
     values = np.frombuffer(case.expected(), dtype)
     assert ((values > 0) & (values < 2**-14)).any()
     check(rig, case)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+def test_sums_just_beside_a_power_of_two(rig, dtype):
+    """This is where the cheap ways to round to binary16 are most easily wrong."""
+    levels = np.array([0, 1, 2, 3, 4, 15, 16, 17, 63, 64, 65, 127, 128, 129, 255], np.uint8)
+    planes = [levels[noise((700, 700, 3)) % len(levels)]]
+    check(rig, stretch(planes, (701, 699), dtype))
+
+
+@pytest.mark.parametrize(
+    ("multiplier", "quantization"),
+    [(127.9, 2**-8), (128.1, 2**-8), (400, 2**-10), (2**-20, 4096), (3 * 2**-23, 60000), (1, 1)],
+)
+def test_int8_where_binary16_overflows_or_underflows(rig, multiplier, quantization):
+    params = {"multiplier": (multiplier,) * 3, "quantization": (quantization, -100)}
+    check(rig, stretch([noise((60, 200, 3))], (211, 67), "int8", **params))
+
+
+@pytest.mark.parametrize("input_format", ["nv12", "i420", "nv16"])
+def test_whole_ratios_from_even_and_odd_origins(rig, input_format):
+    planes = noise_planes(input_format, (200, 30))
+    for across, down, x, y in itertools.product((1, 2, 4, 6), (2, 3, 4), (0, 1), (0, 1)):
+        roi = (x, y, 33 * across, 5 * down)
+        check(rig, stretch(planes, (33, 5), "uint8", input_format=input_format, source_roi=roi))
 
 
 @pytest.mark.parametrize("interpolation", ["nearest", "bilinear", "bicubic", "box_average"])

@@ -31,7 +31,8 @@ static inline int32_t floor_to_int(float x) {
 }
 
 static inline int32_t clamp_index(int32_t index, int32_t extent) {
-    return index < 0 ? 0 : index >= extent ? extent - 1 : index;
+    index = index < extent ? index : extent - 1;
+    return index > 0 ? index : 0;
 }
 
 static inline float axis_position(const struct axis *axis, int32_t index) {
@@ -79,6 +80,11 @@ static inline int32_t axis_source(const struct axis *axis, struct taps taps, int
     int32_t coordinate = axis->origin + clamp_index(index, axis->extent);
     int32_t inside = clamp_index(coordinate, axis->frame_extent);
     return inside == coordinate || axis->clamps_to_frame ? inside : OUTSIDE;
+}
+
+static inline bool axis_reads_padding(const struct axis *axis) {
+    return !axis->clamps_to_frame &&
+           (axis->origin < 0 || axis->origin + axis->extent > axis->frame_extent);
 }
 
 static inline int32_t axis_box_footprint(const struct axis *axis) {

@@ -134,18 +134,26 @@ void canvas_write_row(const struct canvas *canvas, size_t y, size_t x, size_t co
                       const uint8_t *const channels[3]) {
     const struct evfw_preproc_desc *desc = &canvas->job->desc;
     const uint8_t *lines[3] = {canvas->line, canvas->line, canvas->line};
-    if (count)
-        arrange(canvas, channels, count, canvas->line, lines);
     if (is_tiled(desc)) {
+        if (count)
+            arrange(canvas, channels, count, canvas->line, lines);
         write_tiled_row(canvas, (uint32_t)y, x, count, lines[0]);
         return;
     }
     size_t row_bytes = desc->canvas_width * canvas->pixel_bytes;
     size_t start = x * canvas->pixel_bytes, end = start + count * canvas->pixel_bytes;
-    for (size_t plane = 0; plane < canvas->planes; plane++) {
-        uint8_t *out = canvas->slot + (plane * desc->canvas_height + y) * row_bytes;
-        memcpy(out, canvas->padding[plane], start);
-        memcpy(out + start, lines[plane], end - start);
-        memcpy(out + end, canvas->padding[plane], row_bytes - end);
+    uint8_t *out = canvas->slot + y * row_bytes;
+    /* Interleaving can go straight to the output if its last block stays in this row. */
+    bool direct = start + evfw_round_up(end - start, 3 * INTERLEAVE_BLOCK) <= row_bytes;
+    if (count)
+        arrange(canvas, channels, count, direct ? out + start : canvas->line, lines);
+    for (size_t plane = 0; plane < canvas->planes;
+         plane++, out += desc->canvas_height * row_bytes) {
+        if (start)
+            memcpy(out, canvas->padding[plane], start);
+        if (count && lines[plane] != out + start)
+            memcpy(out + start, lines[plane], end - start);
+        if (end < row_bytes)
+            memcpy(out + end, canvas->padding[plane], row_bytes - end);
     }
 }

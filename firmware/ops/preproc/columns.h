@@ -10,10 +10,10 @@ struct columns {
     /* Taps are stored pixel by pixel. A box of more than four has a second such list after the
      * first, so that four taps always fill one vector lane. */
     size_t lists, tap_count;
-    int16_t *sources;  /* each tap's frame column */
+    uint16_t *sources; /* each tap's frame column */
     uint16_t *outside; /* the taps that read padding instead */
     size_t outside_count;
-    float *weights[4]; /* LERP: the fraction. CUBIC: each tap's weight. BOX: how many taps. */
+    float *weights[4]; /* LERP: see lerp_columns. CUBIC: each tap's weight. BOX: how many taps. */
     uint8_t *used;     /* BOX: 1 for each tap that counts */
 };
 

@@ -5,6 +5,13 @@
 
 enum { LEVELS = 256 };
 
+static bool only_shifts(const uint8_t table[LEVELS]) {
+    uint8_t differences = 0;
+    for (unsigned level = 0; level < LEVELS; level++)
+        differences |= (uint8_t)(table[level] - level - table[0]);
+    return !differences;
+}
+
 void converter_start(struct converter *converter, const struct preproc_job *job,
                      struct arena *arena) {
     const struct evfw_preproc_desc *desc = &job->desc;
@@ -22,6 +29,7 @@ void converter_start(struct converter *converter, const struct preproc_job *job,
                                   round_half(desc->quantization_multiplier), desc->zero_point};
         converter->tables[channel] = take_row(arena, LEVELS, 1);
         job->kernels.convert[INT8](converter->widened, affine, converter->tables[channel], LEVELS);
+        converter->only_shifts[channel] = only_shifts(converter->tables[channel]);
     }
 }
 
@@ -33,7 +41,11 @@ static const uint8_t *convert_channel(const struct converter *converter, size_t 
     if (dtype == UINT8)
         return samples;
     if (are_bytes && dtype == INT8) {
-        kernels->look_up(samples, converter->tables[channel], elements, count);
+        const uint8_t *table = converter->tables[channel];
+        if (converter->only_shifts[channel])
+            kernels->add_constant(samples, table[0], elements, count);
+        else
+            kernels->look_up(samples, table, elements, count);
         return elements;
     }
     if (are_bytes) {

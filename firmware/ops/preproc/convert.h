@@ -7,7 +7,8 @@
 struct converter {
     const struct preproc_job *job;
     struct affine affines[3];
-    uint8_t *tables[3]; /* INT8: the result for each whole level */
+    uint8_t *tables[3];  /* INT8: the result for each whole level */
+    bool only_shifts[3]; /* the table adds a constant, as the usual quantization of pixels does */
     float *widened;
     uint8_t *elements[3];
 };

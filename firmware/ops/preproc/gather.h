@@ -4,6 +4,6 @@
 #include "preproc/columns.h"
 #include "preproc/job.h"
 
-/* No window passes the end of the row, unless the whole row is shorter than a window. */
+/* No window passes the end of the row, unless the whole row is shorter than one. */
 struct gather_program gather_plan(const struct columns *columns, const struct source_plane *plane,
                                   const struct row_kernels *kernels, struct arena *arena);

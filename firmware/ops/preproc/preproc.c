@@ -27,28 +27,45 @@ static enum method choose_method(uint32_t interpolation, const struct evfw_prepr
     }
 }
 
+/* At a whole ratio, whether every sample's two taps are one sample of a subsampled plane. */
+static bool taps_coincide(const struct axis *axis, unsigned shift) {
+    struct taps taps = axis_taps(axis, MEAN, 0);
+    return taps.count == 1 || (shift && (axis->origin + taps.first) % 2 == 0);
+}
+
 /* One crop's rows, as R, G and B samples. */
 struct source {
     const struct preproc_job *job;
     struct sampler samplers[3];
+    struct crop_geometry chroma;
     uint8_t *converted[3];
 };
 
 static void source_start(struct source *source, const struct preproc_job *job, uint32_t frame,
                          const struct crop_geometry *geometry, struct arena *arena) {
     source->job = job;
-    for (size_t plane = 0; plane < job->plane_count; plane++)
+    sampler_start(&source->samplers[0], job, 0, frame, geometry, arena);
+    if (is_yuv(job) && geometry->method == MEAN &&
+        taps_coincide(&geometry->across, job->planes[1].x_shift) &&
+        taps_coincide(&geometry->down, job->planes[1].y_shift)) {
+        source->chroma = *geometry;
+        source->chroma.method = PICK;
+        columns_plan(&source->chroma.columns, &geometry->across, PICK, arena);
+        geometry = &source->chroma;
+    }
+    for (size_t plane = 1; plane < job->plane_count; plane++)
         sampler_start(&source->samplers[plane], job, plane, frame, geometry, arena);
     for (size_t channel = 0; is_yuv(job) && channel < 3; channel++)
         source->converted[channel] = take_row(arena, geometry->columns.count, 1);
 }
 
-static void source_row(struct source *source, int32_t index, size_t count, const void *rgb[3]) {
+static void source_row(struct source *source, const struct source_rows *rows, size_t count,
+                       const void *rgb[3]) {
     const struct preproc_job *job = source->job;
     const void *samples[3];
     size_t channels = 0;
     for (size_t plane = 0; plane < job->plane_count; plane++) {
-        sampler_row(&source->samplers[plane], index, samples + channels);
+        sampler_row(&source->samplers[plane], rows, samples + channels);
         channels += source->samplers[plane].channels;
     }
     if (is_yuv(job))
@@ -97,7 +114,9 @@ static void render(const struct preproc_job *job, uint32_t slot, uint32_t part,
     source_start(&source, job, desc->is_roi_list ? crop->frame : slot, &geometry, arena);
     for (; row < end; row++) {
         const void *rgb[3];
-        source_row(&source, geometry.down.first + (int32_t)row, width, rgb);
+        struct source_rows rows;
+        locate_rows(&rows, &geometry, geometry.down.first + (int32_t)row);
+        source_row(&source, &rows, width, rgb);
         convert_row(&converter, rgb, sampler_gives_bytes(&source.samplers[0]), width, elements);
         canvas_write_row(&canvas, top + row, left, width, elements);
     }

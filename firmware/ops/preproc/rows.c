@@ -3,32 +3,58 @@
 
 #include "half.h"
 
-static void gather(const struct gather_program *program, const uint8_t *row,
+static struct gather_shape gather_shape(unsigned pixel_bytes, bool sparse) {
+    (void)pixel_bytes, (void)sparse;
+    return (struct gather_shape){
+        .window = MAX_GATHER_WINDOW, .alignment = 1, .indices = UINT16_MAX};
+}
+
+static void gather(const struct gather_program *program, const uint8_t *row, size_t ahead,
                    uint8_t *const out[3]) {
     const uint8_t *indices = program->indices;
-    for (size_t byte = 0; byte < program->pixel_bytes; byte++) {
-        uint8_t *restrict channel = out[byte];
-        for (size_t i = 0; i < program->step_count; i++) {
-            const uint8_t *window = row + program->steps[i].window + byte;
-            for (size_t tap = program->steps[i].first; tap < program->steps[i + 1].first; tap++)
-                channel[tap] = window[indices[tap]];
+    for (size_t i = 0; i < program->step_count; i++) {
+        const uint8_t *window = row + program->steps[i].window;
+        size_t first = program->steps[i].first, end = program->steps[i + 1].first;
+        prefetch(window, ahead);
+        for (size_t byte = 0; byte < program->pixel_bytes; byte++) {
+            uint8_t *restrict channel = out[byte];
+            for (size_t tap = first; tap < end; tap++)
+                channel[tap] = window[indices[tap] + byte];
         }
     }
 }
 
 /* An integer times a binary16 fraction is a multiple of 2^-24, so splitting is enough here. */
-static void lerp_columns(const uint8_t *restrict pairs, const float *restrict fractions,
+static void lerp_columns(const uint8_t *restrict pairs, float *const fractions[2],
                          float *restrict out, size_t count) {
     for (size_t i = 0; i < count; i++) {
         float left = pairs[2 * i], right = pairs[2 * i + 1];
-        out[i] = split_half(left + split_half((right - left) * fractions[i]));
+        out[i] = split_half(left + split_half((right - left) * (fractions[0][i] / 8192)));
     }
+}
+
+static inline float lerp(float top, float bottom, float fraction) {
+    return split_half(top + round_half(split_half(bottom - top) * fraction));
 }
 
 static void lerp_rows(const float *restrict top, const float *restrict bottom, float fraction,
                       float *restrict out, size_t count) {
     for (size_t i = 0; i < count; i++)
-        out[i] = split_half(top[i] + round_half(split_half(bottom[i] - top[i]) * fraction));
+        out[i] = lerp(top[i], bottom[i], fraction);
+}
+
+static inline uint8_t saturate_u8(int32_t x) {
+    return (uint8_t)(x < 0 ? 0 : x > 255 ? 255 : x);
+}
+
+static inline uint8_t to_byte(float sample, bool rounds) {
+    return saturate_u8(rounds ? round_even(sample) : (int32_t)sample);
+}
+
+static void lerp_rows_to_bytes(const float *restrict top, const float *restrict bottom,
+                               float fraction, bool rounds, uint8_t *restrict out, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        out[i] = to_byte(lerp(top[i], bottom[i], fraction), rounds);
 }
 
 static inline uint16_t sum_of_four(const uint8_t *top_pair, const uint8_t *bottom_pair) {
@@ -84,14 +110,10 @@ static void box_divide(const int32_t *restrict sums, const float *restrict colum
         out[i] = split_half((float)sums[i] / (column_taps[i] * row_taps));
 }
 
-static inline uint8_t saturate_u8(int32_t x) {
-    return (uint8_t)(x < 0 ? 0 : x > 255 ? 255 : x);
-}
-
 static void to_bytes(const float *restrict values, bool rounds, uint8_t *restrict out,
                      size_t count) {
     for (size_t i = 0; i < count; i++)
-        out[i] = saturate_u8(rounds ? round_even(values[i]) : (int32_t)values[i]);
+        out[i] = to_byte(values[i], rounds);
 }
 
 static void to_floats(const uint8_t *restrict bytes, float *restrict out, size_t count) {
@@ -150,6 +172,13 @@ static void look_up(const uint8_t *restrict bytes, const uint8_t table[restrict 
         out[i] = table[bytes[i]];
 }
 
+static void add_constant(const uint8_t *restrict bytes, uint8_t constant, uint8_t *restrict out,
+                         size_t count) {
+    for (size_t i = 0; i < count; i += ROW_SLACK)
+        for (size_t lane = i; lane < i + ROW_SLACK; lane++)
+            out[lane] = (uint8_t)(bytes[lane] + constant);
+}
+
 /* Every order repeats after twelve bytes. */
 static void interleave(const uint8_t *const channels[3], const interleave_order order,
                        uint8_t *restrict out, size_t channel_bytes) {
@@ -169,11 +198,11 @@ static void copy_runs(const uint8_t *source, size_t run_bytes, size_t runs, uint
 
 void EVFW_TIERED(preproc_rows)(struct row_kernels *kernels) {
     *kernels = (struct row_kernels){
-        .gather_window = MAX_GATHER_WINDOW,
-        .gather_width = UINT16_MAX,
+        .gather_shape = gather_shape,
         .gather = gather,
         .lerp_columns = lerp_columns,
         .lerp_rows = lerp_rows,
+        .lerp_rows_to_bytes = lerp_rows_to_bytes,
         .mean = mean,
         .mean_to_bytes = mean_to_bytes,
         .cubic = cubic,
@@ -187,6 +216,7 @@ void EVFW_TIERED(preproc_rows)(struct row_kernels *kernels) {
                     [FLOAT16] = to_float16,
                     [FLOAT32] = to_float32},
         .look_up = look_up,
+        .add_constant = add_constant,
         .interleave = interleave,
         .copy_runs = copy_runs,
     };

@@ -1,7 +1,8 @@
 /* The row kernels. They only compute: each takes one channel of one row, in scratch.
  *
- * A kernel may work on up to ROW_SLACK elements past `count`, so none has a tail to handle. The
- * two that reach the caller's memory, `gather` and `copy_runs`, stay exactly inside it. */
+ * A kernel may work on up to ROW_SLACK elements past `count`, so none has a tail to handle. Only
+ * `gather` reads the caller's memory, and `copy_runs` writes it; both stay exactly inside it.
+ * `interleave` writes whole blocks, so it is given the output only where they fit. */
 #pragma once
 
 #include <stdbool.h>
@@ -11,17 +12,27 @@
 
 enum { ROW_SLACK = 64, MAX_GATHER_WINDOW = 128, INTERLEAVE_BLOCK = 64 };
 
-/* Picks bytes out of a source row. Each step reads one window of the row and shuffles it. */
+/* Picks a crop's taps out of a source row. Each step reads one window of the row and shuffles it.
+ */
 struct gather_step {
     uint16_t window; /* where it starts in the row */
-    uint16_t first;  /* the first tap that it gives; it goes on to the next step's */
+    uint16_t first;  /* its first index; it goes on to the next step's */
 };
 
 struct gather_program {
     const struct gather_step *steps; /* followed by one that only marks the end */
     size_t step_count;
-    const uint8_t *indices; /* of each tap's pixel, within its window */
-    unsigned pixel_bytes;
+    const uint8_t *indices; /* within each step's window */
+    size_t tap_count, longest_step;
+    unsigned window, pixel_bytes;
+    uint8_t *pixels; /* with an index for each byte: room for the taps before their channels part */
+};
+
+/* The steps that a tier's gather can run. */
+struct gather_shape {
+    unsigned window, alignment; /* of the bytes that a step reads */
+    unsigned indices;           /* the most in one step */
+    bool indexes_bytes;         /* an index for each byte of a pixel, and not only for its first */
 };
 
 struct affine {
@@ -37,17 +48,28 @@ struct color_matrix {
 /* For each byte made from INTERLEAVE_BLOCK bytes of three channels: channel * 64 + its offset. */
 typedef uint8_t interleave_order[3 * INTERLEAVE_BLOCK];
 
+/* The address need not be in any buffer, so it is never made by pointer arithmetic. */
+static inline void prefetch(const uint8_t *pointer, size_t ahead) {
+    __builtin_prefetch((const void *)((uintptr_t)pointer + ahead));
+}
+
 typedef void convert_fn(const float *values, const struct affine *affine, void *out, size_t count);
 
 struct row_kernels {
-    unsigned gather_window, gather_width; /* the bytes that a step reads, and the most it gives */
-    /* Byte n of each tap's pixel goes to out[n]. */
-    void (*gather)(const struct gather_program *program, const uint8_t *row, uint8_t *const out[3]);
+    /* Taps are `sparse` when there are fewer of them than columns that they spread over. */
+    struct gather_shape (*gather_shape)(unsigned pixel_bytes, bool sparse);
+    /* Byte n of each tap's pixel goes to out[n]. The same part of the row that lies `ahead` bytes
+     * further on is worth prefetching. */
+    void (*gather)(const struct gather_program *program, const uint8_t *row, size_t ahead,
+                   uint8_t *const out[3]);
 
-    /* Sampling. `pairs` and `quads` hold two and four taps for each pixel. */
-    void (*lerp_columns)(const uint8_t *pairs, const float *fractions, float *out, size_t count);
+    /* Sampling. `pairs` and `quads` hold two and four taps for each pixel. `fractions` holds
+     * each column's fraction times 8192 and times 8191. */
+    void (*lerp_columns)(const uint8_t *pairs, float *const fractions[2], float *out, size_t count);
     void (*lerp_rows)(const float *top, const float *bottom, float fraction, float *out,
                       size_t count);
+    void (*lerp_rows_to_bytes)(const float *top, const float *bottom, float fraction, bool rounds,
+                               uint8_t *out, size_t count);
     void (*mean)(const uint8_t *top_pairs, const uint8_t *bottom_pairs, float *out, size_t count);
     void (*mean_to_bytes)(const uint8_t *top_pairs, const uint8_t *bottom_pairs, bool rounds,
                           uint8_t *out, size_t count);
@@ -65,6 +87,7 @@ struct row_kernels {
     /* Output. UINT8 has no converter: its samples are made as bytes. */
     convert_fn *convert[DTYPE_COUNT];
     void (*look_up)(const uint8_t *bytes, const uint8_t table[256], uint8_t *out, size_t count);
+    void (*add_constant)(const uint8_t *bytes, uint8_t constant, uint8_t *out, size_t count);
     void (*interleave)(const uint8_t *const channels[3], const interleave_order order, uint8_t *out,
                        size_t channel_bytes);
     /* Cuts `source` into runs, and stores them `stride` bytes apart. */

@@ -7,29 +7,93 @@ static inline __m128i load(const uint8_t *source) {
     return _mm_loadu_si128((const void *)source);
 }
 
-static inline void gather_pixels(const struct gather_program *program, const uint8_t *row,
-                                 uint8_t *const out[3], int pixel_bytes) {
-    const uint8_t *indices = program->indices;
-    uint8_t *channels[3] = {out[0], out[1], out[2]};
-    const struct gather_step *step = program->steps, *end = step + program->step_count;
-    for (; step < end; step++) {
-        size_t first = step->first;
-        __m128i window = load(row + step->window), pixels = load(indices + first);
-        for (int byte = 0; byte < pixel_bytes; byte++) {
-            __m128i select = _mm_add_epi8(pixels, _mm_set1_epi8((char)byte));
-            _mm_storeu_si128((void *)(channels[byte] + first), _mm_shuffle_epi8(window, select));
+static void separate_two(const uint8_t *pixels, uint8_t *const channels[2], size_t count) {
+    uint8_t *first = channels[0], *second = channels[1];
+    const __m256i halves = _mm256_broadcastsi128_si256(
+        _mm_setr_epi8(0, 2, 4, 6, 8, 10, 12, 14, 1, 3, 5, 7, 9, 11, 13, 15));
+    for (size_t i = 0; i < count; i += 32, pixels += 64) {
+        __m256i a = _mm256_shuffle_epi8(_mm256_setr_m128i(load(pixels), load(pixels + 32)), halves);
+        __m256i b =
+            _mm256_shuffle_epi8(_mm256_setr_m128i(load(pixels + 16), load(pixels + 48)), halves);
+        _mm256_storeu_si256((void *)(first + i), _mm256_unpacklo_epi64(a, b));
+        _mm256_storeu_si256((void *)(second + i), _mm256_unpackhi_epi64(a, b));
+    }
+}
+
+/* In 48 bytes, a channel's sixteen lie at different places in their registers. So two blends
+ * collect them, and one shuffle puts them in order. */
+static void separate_three(const uint8_t *pixels, uint8_t *const channels[3], size_t count) {
+    uint8_t *out[3] = {channels[0], channels[1], channels[2]};
+    const __m256i place =
+        _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 1, 2, 0, 1, 2, 0, 1, 2, 0, 1, 2, 0, 1, 2, 0));
+    const __m256i thirds = _mm256_broadcastsi128_si256(
+        _mm_setr_epi8(0, 3, 6, 9, 12, 15, 18, 21, 24, 27, 30, 33, 36, 39, 42, 45));
+    for (size_t i = 0; i < count; i += 32, pixels += 96) {
+        __m256i parts[3];
+        for (size_t n = 0; n < 3; n++)
+            parts[n] = _mm256_setr_m128i(load(pixels + 16 * n), load(pixels + 48 + 16 * n));
+        for (int n = 0; n < 3; n++) {
+            __m256i in_second = _mm256_cmpeq_epi8(place, _mm256_set1_epi8((char)((n + 2) % 3)));
+            __m256i in_third = _mm256_cmpeq_epi8(place, _mm256_set1_epi8((char)((n + 1) % 3)));
+            __m256i bytes = _mm256_blendv_epi8(parts[0], parts[1], in_second);
+            bytes = _mm256_blendv_epi8(bytes, parts[2], in_third);
+            __m256i order = _mm256_add_epi8(thirds, _mm256_set1_epi8((char)n));
+            _mm256_storeu_si256((void *)(out[n] + i), _mm256_shuffle_epi8(bytes, order));
         }
     }
 }
 
-static void gather(const struct gather_program *program, const uint8_t *row,
+/* Steps are short, so they move whole pixels with one store, and the channels part afterwards. */
+static struct gather_shape gather_shape(unsigned pixel_bytes, bool sparse) {
+    return (struct gather_shape){.window = sparse ? 32 : 16,
+                                 .alignment = 1,
+                                 .indices = 16,
+                                 .indexes_bytes = pixel_bytes > 1};
+}
+
+static inline void gather_step(const struct gather_step *step, const uint8_t *row,
+                               const uint8_t *indices, uint8_t *out, bool wide) {
+    const uint8_t *window = row + step->window;
+    size_t first = step->first;
+    __m128i bytes;
+    if (wide) {
+        /* The bias sets the top bit of each index that is for the other half, which gives zero. */
+        const __m256i bias = _mm256_setr_m128i(_mm_set1_epi8(0x70), _mm_set1_epi8(-16));
+        __m256i select = _mm256_add_epi8(_mm256_broadcastsi128_si256(load(indices + first)), bias);
+        __m256i halves = _mm256_shuffle_epi8(_mm256_loadu_si256((const void *)window), select);
+        bytes = _mm_or_si128(_mm256_castsi256_si128(halves), _mm256_extracti128_si256(halves, 1));
+    } else {
+        bytes = _mm_shuffle_epi8(load(window), load(indices + first));
+    }
+    _mm_storeu_si128((void *)(out + first), bytes);
+}
+
+static inline void gather_bytes(const struct gather_program *program, const uint8_t *row,
+                                size_t ahead, uint8_t *out, bool wide) {
+    const uint8_t *indices = program->indices;
+    const struct gather_step *step = program->steps, *end = step + program->step_count;
+    for (; end - step >= 4; step += 4) {
+        prefetch(row + step->window, ahead);
+        if (wide)
+            prefetch(row + step->window, ahead + 64);
+        for (size_t n = 0; n < 4; n++)
+            gather_step(step + n, row, indices, out, wide);
+    }
+    for (; step < end; step++)
+        gather_step(step, row, indices, out, wide);
+}
+
+static void gather(const struct gather_program *program, const uint8_t *row, size_t ahead,
                    uint8_t *const out[3]) {
-    if (program->pixel_bytes == 1)
-        gather_pixels(program, row, out, 1);
-    else if (program->pixel_bytes == 2)
-        gather_pixels(program, row, out, 2);
+    uint8_t *pixels = program->pixels ? program->pixels : out[0];
+    if (program->window == 32)
+        gather_bytes(program, row, ahead, pixels, true);
     else
-        gather_pixels(program, row, out, 3);
+        gather_bytes(program, row, ahead, pixels, false);
+    if (program->pixel_bytes == 2)
+        separate_two(pixels, out, program->tap_count);
+    if (program->pixel_bytes == 3)
+        separate_three(pixels, out, program->tap_count);
 }
 
 /* An index shuffles in its own sixteen entries and all before them, until it goes negative. Each
@@ -78,8 +142,7 @@ static void interleave(const uint8_t *const channels[3], const interleave_order 
 }
 
 void EVFW_TIERED(preproc_override_shuffles)(struct row_kernels *kernels) {
-    kernels->gather_window = 16;
-    kernels->gather_width = 16;
+    kernels->gather_shape = gather_shape;
     kernels->gather = gather;
     kernels->look_up = look_up;
     kernels->interleave = interleave;

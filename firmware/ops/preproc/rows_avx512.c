@@ -3,32 +3,72 @@
 
 #include "preproc/rows.h"
 
-static inline void gather_pixels(const struct gather_program *program, const uint8_t *row,
-                                 uint8_t *const out[3], int pixel_bytes) {
+/* Aligned windows load faster, but would cut dense steps short. */
+static struct gather_shape gather_shape(unsigned pixel_bytes, bool sparse) {
+    (void)pixel_bytes;
+    return (struct gather_shape){.window = 128, .alignment = sparse ? 64 : 1, .indices = 64};
+}
+
+struct window {
+    __m512i low, high;
+};
+
+static inline struct window load_window(const uint8_t *start, size_t ahead) {
+    prefetch(start, ahead);
+    prefetch(start, ahead + 64);
+    return (struct window){_mm512_loadu_si512(start), _mm512_loadu_si512(start + 64)};
+}
+
+static inline __m512i shuffle(struct window window, __m512i select) {
+    return _mm512_permutex2var_epi8(window.low, select, window.high);
+}
+
+static inline void gather_channels(const struct gather_program *program, const uint8_t *row,
+                                   size_t ahead, uint8_t *const out[3], int channels) {
     const uint8_t *indices = program->indices;
-    uint8_t *channels[3] = {out[0], out[1], out[2]};
+    uint8_t *taps[3] = {out[0], out[1], out[2]};
     const struct gather_step *step = program->steps, *end = step + program->step_count;
     for (; step < end; step++) {
-        size_t window = step->window, first = step->first;
-        __m512i low = _mm512_loadu_si512(row + window),
-                high = _mm512_loadu_si512(row + window + 64);
+        struct window window = load_window(row + step->window, ahead);
+        size_t first = step->first;
         __m512i pixels = _mm512_loadu_si512(indices + first);
-        for (int byte = 0; byte < pixel_bytes; byte++) {
-            __m512i select = _mm512_add_epi8(pixels, _mm512_set1_epi8((char)byte));
-            _mm512_storeu_si512(channels[byte] + first,
-                                _mm512_permutex2var_epi8(low, select, high));
+        for (int n = 0; n < channels; n++) {
+            __m512i select = _mm512_add_epi8(pixels, _mm512_set1_epi8((char)n));
+            _mm512_storeu_si512(taps[n] + first, shuffle(window, select));
         }
     }
 }
 
-static void gather(const struct gather_program *program, const uint8_t *row,
+/* Up to 16 pixels a step: one permute serves all three channels, a quarter of a register each. */
+static void gather_few_pixels(const struct gather_program *program, const uint8_t *row,
+                              size_t ahead, uint8_t *const out[3]) {
+    const long long ones = 0x0101010101010101;
+    const __m512i channel = _mm512_setr_epi64(0, 0, ones, ones, 2 * ones, 2 * ones, 0, 0);
+    const uint8_t *indices = program->indices;
+    uint8_t *taps[3] = {out[0], out[1], out[2]};
+    const struct gather_step *step = program->steps, *end = step + program->step_count;
+#pragma GCC unroll 2
+    for (; step < end; step++) {
+        size_t first = step->first;
+        __m512i pixels = _mm512_broadcast_i32x4(_mm_loadu_si128((const void *)(indices + first)));
+        __m512i bytes =
+            shuffle(load_window(row + step->window, ahead), _mm512_add_epi8(pixels, channel));
+        _mm_storeu_si128((void *)(taps[0] + first), _mm512_castsi512_si128(bytes));
+        _mm_storeu_si128((void *)(taps[1] + first), _mm512_extracti32x4_epi32(bytes, 1));
+        _mm_storeu_si128((void *)(taps[2] + first), _mm512_extracti32x4_epi32(bytes, 2));
+    }
+}
+
+static void gather(const struct gather_program *program, const uint8_t *row, size_t ahead,
                    uint8_t *const out[3]) {
     if (program->pixel_bytes == 1)
-        gather_pixels(program, row, out, 1);
+        gather_channels(program, row, ahead, out, 1);
     else if (program->pixel_bytes == 2)
-        gather_pixels(program, row, out, 2);
+        gather_channels(program, row, ahead, out, 2);
+    else if (program->longest_step > 16)
+        gather_channels(program, row, ahead, out, 3);
     else
-        gather_pixels(program, row, out, 3);
+        gather_few_pixels(program, row, ahead, out);
 }
 
 static void look_up(const uint8_t *bytes, const uint8_t table[256], uint8_t *out, size_t count) {
@@ -47,18 +87,16 @@ static void interleave(const uint8_t *const channels[3], const interleave_order 
                        size_t channel_bytes) {
     const uint8_t *first = channels[0], *second = channels[1], *third = channels[2];
     __m512i select[3];
-    __mmask64 from_third[3];
-    for (size_t n = 0; n < 3; n++) {
+    for (size_t n = 0; n < 3; n++)
         select[n] = _mm512_loadu_si512(order + 64 * n);
-        from_third[n] = _mm512_movepi8_mask(select[n]);
-    }
     for (size_t i = 0; i < channel_bytes; i += 64) {
         __m512i a = _mm512_loadu_si512(first + i), b = _mm512_loadu_si512(second + i);
         __m512i c = _mm512_loadu_si512(third + i);
         for (size_t n = 0; n < 3; n++) {
             __m512i two = _mm512_permutex2var_epi8(a, select[n], b);
+            __mmask64 from_third = _mm512_movepi8_mask(select[n]);
             _mm512_storeu_si512(out + 3 * i + 64 * n,
-                                _mm512_mask_permutexvar_epi8(two, from_third[n], select[n], c));
+                                _mm512_mask_permutexvar_epi8(two, from_third, select[n], c));
         }
     }
 }
@@ -75,8 +113,7 @@ static void copy_runs(const uint8_t *source, size_t run_bytes, size_t runs, uint
 }
 
 void EVFW_TIERED(preproc_override_shuffles)(struct row_kernels *kernels) {
-    kernels->gather_window = 128;
-    kernels->gather_width = 64;
+    kernels->gather_shape = gather_shape;
     kernels->gather = gather;
     kernels->look_up = look_up;
     kernels->interleave = interleave;

@@ -1,26 +1,47 @@
 /* The arithmetic row kernels, for any tier that has a header in simd/. rows.c says why each
  * cheaper rounding is exact. */
+#include <math.h>
+
 #include "preproc/rows.h"
 #include "simd/simd.h"
 
 enum { BYTE_LANES = 4 * LANES };
 _Static_assert((int)BYTE_LANES <= (int)ROW_SLACK, "a loop may run this far past its count");
 
-static void lerp_columns(const uint8_t *pairs, const float *fractions, float *out, size_t count) {
+static void lerp_columns(const uint8_t *pairs, float *const fractions[2], float *out,
+                         size_t count) {
+    const float *times_8192 = fractions[0], *times_8191 = fractions[1];
+#pragma GCC unroll 2
     for (size_t i = 0; i < count; i += LANES) {
-        i32v pair = load_u16(pairs + 2 * i);
-        f32v left = to_f32(pair & 0xFF), right = to_f32(pair >> 8);
-        f32v step = split_halves((right - left) * load_f32(fractions + i));
-        store_f32(out + i, split_halves(left + step));
+        f32v left, step;
+        load_pairs(pairs + 2 * i, &left, &step);
+        struct half_factor fraction = {load_f32(times_8192 + i), load_f32(times_8191 + i)};
+        store_f32(out + i, split_halves(left + split_product(step, fraction)));
     }
 }
 
 static void lerp_rows(const float *top, const float *bottom, float fraction, float *out,
                       size_t count) {
+#pragma GCC unroll 2
     for (size_t i = 0; i < count; i += LANES) {
         f32v upper = load_f32(top + i);
         f32v step = round_halves(split_halves(load_f32(bottom + i) - upper) * fraction);
         store_f32(out + i, split_halves(upper + step));
+    }
+}
+
+/* A subnormal step changes no sample of a quarter or more, and the rest become zero either way. */
+static void lerp_rows_to_bytes(const float *top, const float *bottom, float fraction, bool rounds,
+                               uint8_t *out, size_t count) {
+    const struct half_factor factor = half_factor(splat(fraction));
+    for (size_t i = 0; i < count; i += BYTE_LANES) {
+        i32v integers[4];
+        for (size_t n = 0; n < 4; n++) {
+            f32v upper = load_f32(top + i + n * LANES), lower = load_f32(bottom + i + n * LANES);
+            f32v value = split_halves(upper + split_product(split_halves(lower - upper), factor));
+            integers[n] = rounds ? round_to_i32(value) : truncate_to_i32(value);
+        }
+        store_saturated_u8(out + i, integers);
     }
 }
 
@@ -72,26 +93,53 @@ static void yuv_to_rgb(const uint8_t *const yuv[3], const struct color_matrix *m
             size_t at = i + n * LANES;
             i32v luma = load_u8(y + at) * m.ky + (32768 - m.ky * m.y0);
             i32v cb = load_u8(u + at) - 128, cr = load_u8(v + at) - 128;
-            r[n] = (luma + cr * m.r_kv) >> 16;
-            g[n] = (luma + cb * m.g_ku + cr * m.g_kv) >> 16;
-            b[n] = (luma + cb * m.b_ku) >> 16;
+            r[n] = luma + cr * m.r_kv;
+            g[n] = luma + cb * m.g_ku + cr * m.g_kv;
+            b[n] = luma + cb * m.b_ku;
         }
-        store_saturated_u8(red + i, r);
-        store_saturated_u8(green + i, g);
-        store_saturated_u8(blue + i, b);
+        store_whole_parts(red + i, r);
+        store_whole_parts(green + i, g);
+        store_whole_parts(blue + i, b);
     }
 }
 
-static void to_int8(const float *values, const struct affine *affine, void *out, size_t count) {
+static inline void quantize(const float *values, const struct affine *affine, bool moderate,
+                            int8_t *out, size_t count) {
     const struct affine a = *affine;
+    const struct half_factor multiplier = half_factor(splat(a.multiplier));
+    const struct half_factor quantization = half_factor(splat(a.quantization_multiplier));
     for (size_t i = 0; i < count; i += BYTE_LANES) {
         i32v codes[4];
         for (size_t n = 0; n < 4; n++) {
-            f32v centred = split_halves(load_f32(values + i + n * LANES) - a.offset);
-            f32v scaled = round_halves(centred * a.multiplier) * a.quantization_multiplier;
-            codes[n] = round_to_i32(split_halves(clamp_f32(scaled, -512, 512))) + a.zero_point;
+            f32v level = split_halves(load_f32(values + i + n * LANES) - a.offset);
+            if (moderate) {
+                level = split_product(split_product(level, multiplier), quantization);
+            } else {
+                level = round_halves(level * a.multiplier) * a.quantization_multiplier;
+                level = split_halves(clamp_f32(level, -512, 512));
+            }
+            codes[n] = round_to_i32(level) + a.zero_point;
         }
-        store_saturated_i8((int8_t *)out + i, codes);
+        store_saturated_i8(out + i, codes);
+    }
+}
+
+/* With moderate coefficients nothing overflows, and a subnormal product ends as zero anyway. */
+static void to_int8(const float *values, const struct affine *affine, void *out, size_t count) {
+    float greatest = (256 + fabsf(affine->offset)) * fabsf(affine->multiplier);
+    if (greatest < 0x1p15f && affine->quantization_multiplier <= 0x1p12f)
+        quantize(values, affine, true, out, count);
+    else
+        quantize(values, affine, false, out, count);
+}
+
+static void to_bfloat16(const float *values, const struct affine *affine, void *out, size_t count) {
+    const struct affine a = *affine;
+    for (size_t i = 0; i < count; i += 2 * LANES) {
+        i32v bits[2];
+        for (size_t n = 0; n < 2; n++)
+            bits[n] = (i32v)((load_f32(values + i + n * LANES) - a.offset) * a.multiplier);
+        store_upper_halves((uint16_t *)out + i, bits);
     }
 }
 
@@ -104,11 +152,13 @@ static void to_float16(const float *values, const struct affine *affine, void *o
 void EVFW_TIERED(preproc_override_arithmetic)(struct row_kernels *kernels) {
     kernels->lerp_columns = lerp_columns;
     kernels->lerp_rows = lerp_rows;
+    kernels->lerp_rows_to_bytes = lerp_rows_to_bytes;
     kernels->cubic = cubic;
     kernels->box_add = box_add;
     kernels->to_bytes = to_bytes;
     kernels->to_floats = to_floats;
     kernels->yuv_to_rgb = yuv_to_rgb;
     kernels->convert[INT8] = to_int8;
+    kernels->convert[BFLOAT16] = to_bfloat16;
     kernels->convert[FLOAT16] = to_float16;
 }

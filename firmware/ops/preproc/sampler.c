@@ -2,11 +2,6 @@
 
 enum { NO_ROW = INT32_MIN };
 
-static bool leaves_frame(const struct axis *axis) {
-    return !axis->clamps_to_frame &&
-           (axis->origin < 0 || axis->origin + axis->extent > axis->frame_extent);
-}
-
 static void take_cached_row(const struct sampler *sampler, struct cached_row *cached,
                             struct arena *arena) {
     const struct columns *columns = &sampler->geometry->columns;
@@ -21,7 +16,8 @@ static void take_cached_row(const struct sampler *sampler, struct cached_row *ca
 void sampler_start(struct sampler *sampler, const struct preproc_job *job, size_t plane,
                    uint32_t frame, const struct crop_geometry *geometry, struct arena *arena) {
     const struct source_plane *source = &job->planes[plane];
-    bool reads_padding = leaves_frame(&geometry->across) || leaves_frame(&geometry->down);
+    bool reads_padding =
+        axis_reads_padding(&geometry->across) || axis_reads_padding(&geometry->down);
     *sampler = (struct sampler){
         .kernels = &job->kernels,
         .geometry = geometry,
@@ -56,9 +52,9 @@ static void gather_row(const struct sampler *sampler, int32_t row, uint8_t *cons
     const struct source_plane *plane = sampler->plane;
     const uint8_t *pixels = sampler->frame + (size_t)row * plane->row_pitch;
     uint8_t short_row[MAX_GATHER_WINDOW];
-    if (plane->row_bytes < sampler->kernels->gather_window)
+    if (plane->row_bytes < MAX_GATHER_WINDOW)
         pixels = memcpy(short_row, pixels, plane->row_bytes);
-    sampler->kernels->gather(&sampler->program, pixels, taps);
+    sampler->kernels->gather(&sampler->program, pixels, sampler->ahead, taps);
 
     for (size_t channel = plane->pixel_bytes; channel < sampler->channels; channel++)
         memcpy(taps[channel], taps[0], columns->tap_count);
@@ -68,9 +64,8 @@ static void gather_row(const struct sampler *sampler, int32_t row, uint8_t *cons
 }
 
 /* The rows of one sample are consecutive, so none evicts another. */
-static const struct cached_row *fetch(struct sampler *sampler, struct taps rows, int32_t tap) {
+static const struct cached_row *fetch(struct sampler *sampler, int32_t row) {
     const struct columns *columns = &sampler->geometry->columns;
-    int32_t row = axis_source(&sampler->geometry->down, rows, tap);
     struct cached_row *cached = &sampler->outside_row;
     if (row != OUTSIDE) {
         row >>= sampler->plane->y_shift;
@@ -85,7 +80,7 @@ static const struct cached_row *fetch(struct sampler *sampler, struct taps rows,
         if (row == OUTSIDE)
             memset(cached->taps[channel], sampler->padding[channel], columns->tap_count);
         if (sampler->geometry->method == LERP)
-            sampler->kernels->lerp_columns(cached->taps[channel], columns->weights[0],
+            sampler->kernels->lerp_columns(cached->taps[channel], columns->weights,
                                            cached->lerped[channel], columns->count);
     }
     return cached;
@@ -99,14 +94,15 @@ static const void *in_form(const struct sampler *sampler, size_t channel, const 
     return sampler->bytes[channel];
 }
 
-static void pick_row(struct sampler *sampler, struct taps rows, const void **out) {
-    const struct cached_row *row = fetch(sampler, rows, 0);
+static void pick_row(struct sampler *sampler, const struct source_rows *rows, const void **out) {
+    const struct cached_row *row = fetch(sampler, rows->rows[0]);
     for (size_t channel = 0; channel < sampler->channels; channel++)
         out[channel] = row->taps[channel];
 }
 
-static void mean_row(struct sampler *sampler, struct taps rows, const void **out) {
-    const struct cached_row *top = fetch(sampler, rows, 0), *bottom = fetch(sampler, rows, 1);
+static void mean_row(struct sampler *sampler, const struct source_rows *rows, const void **out) {
+    const struct cached_row *top = fetch(sampler, rows->rows[0]);
+    const struct cached_row *bottom = fetch(sampler, rows->rows[rows->taps.count - 1]);
     size_t count = sampler->geometry->columns.count;
     for (size_t channel = 0; channel < sampler->channels; channel++) {
         const uint8_t *upper = top->taps[channel], *lower = bottom->taps[channel];
@@ -121,26 +117,33 @@ static void mean_row(struct sampler *sampler, struct taps rows, const void **out
     }
 }
 
-static void lerp_row(struct sampler *sampler, struct taps rows, const void **out) {
-    const struct cached_row *top = fetch(sampler, rows, 0), *bottom = fetch(sampler, rows, 1);
+static void lerp_row(struct sampler *sampler, const struct source_rows *rows, const void **out) {
+    const struct cached_row *top = fetch(sampler, rows->rows[0]);
+    const struct cached_row *bottom = fetch(sampler, rows->rows[rows->taps.count - 1]);
+    size_t count = sampler->geometry->columns.count;
+    float fraction = lerp_fraction(rows->taps);
     for (size_t channel = 0; channel < sampler->channels; channel++) {
-        const float *values = top->lerped[channel];
-        if (top != bottom) {
-            sampler->kernels->lerp_rows(values, bottom->lerped[channel], lerp_fraction(rows),
-                                        sampler->floats[channel], sampler->geometry->columns.count);
-            values = sampler->floats[channel];
+        const float *upper = top->lerped[channel], *lower = bottom->lerped[channel];
+        if (top == bottom) {
+            out[channel] = in_form(sampler, channel, upper);
+        } else if (sampler->form == WITH_FRACTION) {
+            sampler->kernels->lerp_rows(upper, lower, fraction, sampler->floats[channel], count);
+            out[channel] = sampler->floats[channel];
+        } else {
+            sampler->kernels->lerp_rows_to_bytes(upper, lower, fraction, sampler->form == ROUNDED,
+                                                 sampler->bytes[channel], count);
+            out[channel] = sampler->bytes[channel];
         }
-        out[channel] = in_form(sampler, channel, values);
     }
 }
 
-static void cubic_row(struct sampler *sampler, struct taps rows, const void **out) {
+static void cubic_row(struct sampler *sampler, const struct source_rows *rows, const void **out) {
     const struct columns *columns = &sampler->geometry->columns;
     const uint8_t *quads[3][4];
     float weights[4];
     for (int32_t tap = 0; tap < 4; tap++) {
-        const struct cached_row *row = fetch(sampler, rows, tap);
-        weights[tap] = cubic_weight(rows, tap);
+        const struct cached_row *row = fetch(sampler, rows->rows[tap]);
+        weights[tap] = cubic_weight(rows->taps, tap);
         for (size_t channel = 0; channel < sampler->channels; channel++)
             quads[channel][tap] = row->taps[channel];
     }
@@ -151,12 +154,12 @@ static void cubic_row(struct sampler *sampler, struct taps rows, const void **ou
     }
 }
 
-static void box_row(struct sampler *sampler, struct taps rows, const void **out) {
+static void box_row(struct sampler *sampler, const struct source_rows *rows, const void **out) {
     const struct columns *columns = &sampler->geometry->columns;
     size_t count = columns->count, stride = evfw_round_up(count, ROW_SLACK);
     memset(sampler->sums, 0, sampler->channels * stride * sizeof(int32_t));
-    for (int32_t tap = 0; tap < rows.count; tap++) {
-        const struct cached_row *row = fetch(sampler, rows, tap);
+    for (int32_t tap = 0; tap < rows->taps.count; tap++) {
+        const struct cached_row *row = fetch(sampler, rows->rows[tap]);
         for (size_t channel = 0; channel < sampler->channels; channel++)
             for (size_t list = 0; list < columns->lists; list++)
                 sampler->kernels->box_add(row->taps[channel] + 4 * list * count,
@@ -165,18 +168,40 @@ static void box_row(struct sampler *sampler, struct taps rows, const void **out)
     }
     for (size_t channel = 0; channel < sampler->channels; channel++) {
         sampler->kernels->box_divide(sampler->sums + channel * stride, columns->weights[0],
-                                     (float)rows.count, sampler->floats[channel], count);
+                                     (float)rows->taps.count, sampler->floats[channel], count);
         out[channel] = in_form(sampler, channel, sampler->floats[channel]);
     }
 }
 
-void sampler_row(struct sampler *sampler, int32_t index, const void **out) {
-    static void (*const methods[])(struct sampler *, struct taps,
-                                   const void **) = {[PICK] = pick_row,
-                                                     [MEAN] = mean_row,
-                                                     [LERP] = lerp_row,
-                                                     [CUBIC] = cubic_row,
-                                                     [BOX] = box_row};
-    const struct crop_geometry *geometry = sampler->geometry;
-    methods[geometry->method](sampler, axis_taps(&geometry->down, geometry->method, index), out);
+void locate_rows(struct source_rows *located, const struct crop_geometry *geometry, int32_t index) {
+    const struct axis *down = &geometry->down;
+    struct taps taps = located->taps = axis_taps(down, geometry->method, index);
+    for (int32_t tap = 0; tap < taps.count; tap++)
+        located->rows[tap] = axis_source(down, taps, tap);
+    located->now = down->origin + (int32_t)taps.position;
+    located->next = down->origin + (int32_t)(taps.position + down->ratio);
+}
+
+void sampler_row(struct sampler *sampler, const struct source_rows *rows, const void **out) {
+    /* Rows are too short, or too far apart, for the CPU to see which come next. */
+    unsigned shift = sampler->plane->y_shift;
+    int32_t advance = (rows->next >> shift) - (rows->now >> shift);
+    sampler->ahead = (size_t)(advance > 2 ? advance : 2) * sampler->plane->row_pitch;
+    switch (sampler->geometry->method) {
+    case PICK:
+        pick_row(sampler, rows, out);
+        break;
+    case MEAN:
+        mean_row(sampler, rows, out);
+        break;
+    case LERP:
+        lerp_row(sampler, rows, out);
+        break;
+    case CUBIC:
+        cubic_row(sampler, rows, out);
+        break;
+    case BOX:
+        box_row(sampler, rows, out);
+        break;
+    }
 }

@@ -12,6 +12,15 @@ struct crop_geometry {
     struct columns columns;
 };
 
+/* The frame rows that one destination row reads. They are found once, for all planes. */
+struct source_rows {
+    struct taps taps;
+    int32_t rows[PREPROC_MAX_BOX_TAPS]; /* or OUTSIDE */
+    int32_t now, next;                  /* roughly, where this sample is and the next will be */
+};
+
+void locate_rows(struct source_rows *located, const struct crop_geometry *geometry, int32_t index);
+
 /* A source row's taps. Enlarging, and subsampled chroma, use a row several times running. */
 struct cached_row {
     int32_t row;
@@ -28,6 +37,7 @@ struct sampler {
     uint8_t padding[3];
     enum sample_form form;
     struct gather_program program;
+    size_t ahead; /* from a row to the one that takes its place in the next sample */
     int32_t cache_size;
     struct cached_row cache[4], outside_row;
     int32_t *sums;
@@ -42,6 +52,6 @@ static inline bool sampler_gives_bytes(const struct sampler *sampler) {
     return sampler->form != WITH_FRACTION || sampler->geometry->method == PICK;
 }
 
-/* Points `out` at each channel of destination row `index`, in the plane's own order. They last
+/* Points `out` at each channel of a destination row, in the plane's own order. They last
  * until the next call. */
-void sampler_row(struct sampler *sampler, int32_t index, const void **out);
+void sampler_row(struct sampler *sampler, const struct source_rows *rows, const void **out);

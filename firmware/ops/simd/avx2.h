@@ -6,8 +6,17 @@ static inline i32v load_u8(const uint8_t *source) {
     return (i32v)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const void *)source));
 }
 
-static inline i32v load_u16(const void *source) {
-    return (i32v)_mm256_cvtepu16_epi32(_mm_loadu_si128(source));
+static inline void load_pairs(const uint8_t *source, f32v *firsts, f32v *steps) {
+    const __m256i even = _mm256_setr_epi32(-256, -254, -252, -250, -248, -246, -244, -242);
+    __m256i pairs = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)source));
+    i32v a = (i32v)_mm256_shuffle_epi8(pairs, even);
+    i32v b = (i32v)_mm256_shuffle_epi8(pairs, _mm256_add_epi32(even, _mm256_set1_epi32(1)));
+    *firsts = to_f32(a);
+    *steps = to_f32(b - a);
+}
+
+static inline f32v multiply_subtract(f32v a, f32v b, f32v c) {
+    return _mm256_fmsub_ps(a, b, c);
 }
 
 static inline i32v byte_of_lanes(i32v vector, int byte) {
@@ -53,4 +62,14 @@ static inline void store_saturated_u8(void *destination, const i32v vectors[4]) 
 
 static inline void store_saturated_i8(void *destination, const i32v vectors[4]) {
     store_packed(destination, _mm256_packs_epi16(pack_i16(vectors), pack_i16(vectors + 2)));
+}
+
+static inline void store_whole_parts(void *destination, const i32v vectors[4]) {
+    const i32v whole[4] = {vectors[0] >> 16, vectors[1] >> 16, vectors[2] >> 16, vectors[3] >> 16};
+    store_saturated_u8(destination, whole);
+}
+
+static inline void store_upper_halves(void *destination, const i32v vectors[2]) {
+    const i32v upper[2] = {vectors[0] >> 16, vectors[1] >> 16};
+    _mm256_storeu_si256(destination, _mm256_permute4x64_epi64(pack_i16(upper), 0xD8));
 }

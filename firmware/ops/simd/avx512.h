@@ -6,8 +6,22 @@ static inline i32v load_u8(const uint8_t *source) {
     return (i32v)_mm512_cvtepu8_epi32(_mm_loadu_si128((const void *)source));
 }
 
-static inline i32v load_u16(const void *source) {
-    return (i32v)_mm512_cvtepu16_epi32(_mm256_loadu_si256(source));
+/* A byte under the exponent of 2^23 is that float plus the byte, with no conversion. */
+static inline void load_pairs(const uint8_t *source, f32v *firsts, f32v *steps) {
+    const __m512i even =
+        _mm512_setr_epi32(0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30);
+    const __m512i base = (__m512i)_mm512_set1_ps(0x1p23f), one = _mm512_set1_epi32(1);
+    const __mmask64 low_bytes = 0x1111111111111111;
+    __m512i pairs = _mm512_castsi256_si512(_mm256_loadu_si256((const void *)source));
+    f32v a = (f32v)_mm512_mask_permutexvar_epi8(base, low_bytes, even, pairs);
+    f32v b =
+        (f32v)_mm512_mask_permutexvar_epi8(base, low_bytes, _mm512_add_epi32(even, one), pairs);
+    *firsts = a - 0x1p23f;
+    *steps = b - a;
+}
+
+static inline f32v multiply_subtract(f32v a, f32v b, f32v c) {
+    return _mm512_fmsub_ps(a, b, c);
 }
 
 static inline i32v byte_of_lanes(i32v vector, int byte) {
@@ -53,4 +67,22 @@ static inline void store_saturated_u8(void *destination, const i32v vectors[4]) 
 
 static inline void store_saturated_i8(void *destination, const i32v vectors[4]) {
     store_packed(destination, _mm512_packs_epi16(pack_i16(vectors), pack_i16(vectors + 2)));
+}
+
+static inline __m512i upper_halves(const i32v vectors[2]) {
+    static const _Alignas(64)
+        uint16_t odd[32] = {1,  3,  5,  7,  9,  11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31,
+                            33, 35, 37, 39, 41, 43, 45, 47, 49, 51, 53, 55, 57, 59, 61, 63};
+    return _mm512_permutex2var_epi16((__m512i)vectors[0], _mm512_load_si512(odd),
+                                     (__m512i)vectors[1]);
+}
+
+static inline void store_upper_halves(void *destination, const i32v vectors[2]) {
+    _mm512_storeu_si512(destination, upper_halves(vectors));
+}
+
+static inline void store_whole_parts(void *destination, const i32v vectors[4]) {
+    __m512i bytes = _mm512_packus_epi16(upper_halves(vectors), upper_halves(vectors + 2));
+    __m512i order = _mm512_setr_epi64(0, 2, 4, 6, 1, 3, 5, 7);
+    _mm512_storeu_si512(destination, _mm512_permutexvar_epi64(order, bytes));
 }

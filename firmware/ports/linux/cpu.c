@@ -11,7 +11,7 @@ static bool has_f16c(void) {
 
 enum evfw_isa best_isa(void) {
 #define HAS __builtin_cpu_supports
-    if (!(HAS("avx2") && HAS("bmi2") && HAS("popcnt") && has_f16c()))
+    if (!(HAS("avx2") && HAS("fma") && HAS("bmi2") && HAS("popcnt") && has_f16c()))
         return EVFW_ISA_SCALAR;
     if (!(HAS("avx512f") && HAS("avx512bw") && HAS("avx512dq") && HAS("avx512vl") &&
           HAS("avx512vbmi") && HAS("avx512vbmi2") && HAS("avx512bitalg") && HAS("gfni")))
