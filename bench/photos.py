@@ -20,7 +20,7 @@ _NOISE_LEVELS = 2.0
 def rgb_photo(size: Size) -> Pixels:
     enlarged = cv2.resize(load_image(_PHOTO), size, interpolation=cv2.INTER_CUBIC)
     noise = np.random.default_rng(0).normal(0, _NOISE_LEVELS, enlarged.shape)
-    return np.clip(np.rint(enlarged + noise), 0, 255).astype(np.uint8)
+    return np.asarray(np.clip(np.rint(enlarged + noise), 0, 255), np.uint8)
 
 
 def gray_photo(size: Size) -> Pixels:

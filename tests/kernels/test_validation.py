@@ -66,7 +66,7 @@ def test_the_capability_query_lists_every_operation(rig):
         ("preproc", "input_format = 6", "enumerated"),
         ("preproc", "output_format = 0", "output_format"),
         ("preproc", "source_width = 4098", "source"),
-        ("preproc", "source_height -= 1", "even"),
+        ("preproc", "source_height = desc.crops[0].source.height = 23", "even"),
         ("preproc", "canvas_height = 0", "canvas"),
         ("preproc", "tile_width = 21", "tile"),
         ("preproc", "dtype = 3", "tile"),
