@@ -56,6 +56,10 @@ void canvas_start(struct canvas *canvas, const struct preproc_job *job, uint8_t 
     canvas->planes = job->desc.layout == PLANAR ? job->channels : 1;
     canvas->pixel_bytes = job->channels / canvas->planes * job->element_bytes;
     canvas->line = take_row(arena, width, canvas->pixel_bytes);
+    if (is_tiled(&job->desc)) {
+        canvas->band_bytes = band_bytes(job, job->desc.tile_height);
+        canvas->whole_tiles = width / job->desc.tile_width;
+    }
     plan_order(canvas->order, job->element_bytes, is_tiled(&job->desc));
 
     const uint8_t *lines[3];
@@ -89,10 +93,12 @@ static void store_tiled(const struct canvas *canvas, struct band band, uint32_t 
     const struct preproc_job *job = canvas->job;
     const uint32_t tile_width = job->desc.tile_width;
     while (count) {
-        uint32_t tile = x / tile_width, column = x % tile_width;
+        uint32_t tile = x ? x / tile_width : 0, column = x - tile * tile_width;
         size_t columns = evfw_min(tile_width, job->desc.canvas_width - tile * tile_width);
         size_t run = evfw_min(count, columns - column);
-        size_t runs = run == tile_width ? (uint32_t)count / tile_width : 1;
+        size_t runs = count == job->desc.canvas_width ? canvas->whole_tiles
+                      : run == tile_width             ? (uint32_t)count / tile_width
+                                                      : 1;
         uint8_t *out = band.start + tile * band.whole_tile_bytes +
                        (band.row * columns + column) * tiled_pixel_bytes(job);
         size_t run_bytes = run * canvas->pixel_bytes;
@@ -120,12 +126,12 @@ static void write_tiled_row(const struct canvas *canvas, uint32_t y, size_t x, s
     const struct preproc_job *job = canvas->job;
     const uint32_t tile_height = job->desc.tile_height, row = y % tile_height;
     size_t rows = evfw_min(tile_height, job->desc.canvas_height - (y - row));
-    struct band band = {canvas->slot + y / tile_height * band_bytes(job, tile_height), rows, row,
+    struct band band = {canvas->slot + y / tile_height * canvas->band_bytes, rows, row,
                         tile_bytes(job, rows, job->desc.tile_width)};
-    store_tiled(canvas, band, 0, x, canvas->padding[0]);
-    store_tiled(canvas, band, (uint32_t)x, count, line);
-    store_tiled(canvas, band, (uint32_t)(x + count), job->desc.canvas_width - x - count,
-                canvas->padding[0]);
+    const size_t edges[4] = {0, x, x + count, job->desc.canvas_width};
+    for (size_t part = 0; part < 3; part++)
+        store_tiled(canvas, band, (uint32_t)edges[part], edges[part + 1] - edges[part],
+                    part == 1 ? line : canvas->padding[0]);
     if (row + 1 == rows)
         clear_tile_filler(job, band);
 }

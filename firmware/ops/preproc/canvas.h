@@ -9,6 +9,7 @@ struct canvas {
     uint8_t *slot;
     size_t planes, pixel_bytes; /* a row is `planes` lines of pixels */
     interleave_order order;
+    size_t band_bytes, whole_tiles; /* of a full row of tiles */
     uint8_t *line;
     const uint8_t *padding[3];
 };

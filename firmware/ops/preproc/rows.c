@@ -190,10 +190,27 @@ static void interleave(const uint8_t *const channels[3], const interleave_order 
             out[3 * i + byte] = sources[byte][i];
 }
 
+/* A run is too short to pay for a call. Its last block overlaps the one before. */
+static inline void copy_in_blocks(const uint8_t *source, size_t run_bytes, size_t runs,
+                                  uint8_t *out, size_t stride, size_t block) {
+    const size_t last = run_bytes - block;
+    for (; runs; runs--, source += run_bytes, out += stride) {
+        for (size_t i = 0; i < last; i += block)
+            memcpy(out + i, source + i, block);
+        memcpy(out + last, source + last, block);
+    }
+}
+
 static void copy_runs(const uint8_t *source, size_t run_bytes, size_t runs, uint8_t *out,
                       size_t stride) {
-    for (size_t run = 0; run < runs; run++)
-        memcpy(out + run * stride, source + run * run_bytes, run_bytes);
+    if (run_bytes == 96) /* the usual tile: 32 pixels of three bytes */
+        copy_in_blocks(source, 96, runs, out, stride, 32);
+    else if (run_bytes >= 32)
+        copy_in_blocks(source, run_bytes, runs, out, stride, 32);
+    else if (run_bytes >= 8)
+        copy_in_blocks(source, run_bytes, runs, out, stride, 8);
+    else
+        copy_in_blocks(source, run_bytes, runs, out, stride, 1);
 }
 
 void EVFW_TIERED(preproc_rows)(struct row_kernels *kernels) {

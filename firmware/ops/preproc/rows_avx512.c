@@ -101,21 +101,9 @@ static void interleave(const uint8_t *const channels[3], const interleave_order 
     }
 }
 
-static void copy_runs(const uint8_t *source, size_t run_bytes, size_t runs, uint8_t *out,
-                      size_t stride) {
-    size_t whole = (run_bytes - 1) / 64 * 64;
-    __mmask64 last = _bzhi_u64(~0ull, (unsigned)(run_bytes - whole));
-    for (; runs; runs--, source += run_bytes, out += stride) {
-        for (size_t i = 0; i < whole; i += 64)
-            _mm512_storeu_si512(out + i, _mm512_loadu_si512(source + i));
-        _mm512_mask_storeu_epi8(out + whole, last, _mm512_maskz_loadu_epi8(last, source + whole));
-    }
-}
-
 void EVFW_TIERED(preproc_override_shuffles)(struct row_kernels *kernels) {
     kernels->gather_shape = gather_shape;
     kernels->gather = gather;
     kernels->look_up = look_up;
     kernels->interleave = interleave;
-    kernels->copy_runs = copy_runs;
 }
