@@ -8,7 +8,7 @@ demo: .venv/.evrun
 	$(BIN)/python examples/demo.py
 
 test: .venv/.evrun .venv/.test
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest -n 2 $(ARGS)
 
 bench: .venv/.evrun .venv/.bench
 	$(BIN)/python -m bench $(ARGS)
@@ -43,7 +43,7 @@ firmware: .venv/.lint
 sanitize: .venv/.test .venv/.lint
 	$(CMAKE) -S firmware -B build/sanitize -DEVFW_SANITIZE=address,undefined,float-cast-overflow
 	$(CMAKE) --build build/sanitize --parallel
-	EVRUN_FIRMWARE=build/sanitize/evrun-firmware $(BIN)/python -m pytest tests/kernels $(ARGS)
+	EVRUN_FIRMWARE=build/sanitize/evrun-firmware $(BIN)/python -m pytest -n 2 tests/kernels $(ARGS)
 
 clean:
 	rm -rf .venv build dist

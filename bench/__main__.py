@@ -37,7 +37,7 @@ def main(
     if not rows:
         raise typer.BadParameter(f"no row's name contains {only!r}", param_hint="--only")
     console.print(_table(rows, f"Kernel time on {rows[0].isa}, {threads} thread(s)"))
-    if rows[0].isa == "avx512":
+    if rows[0].isa.startswith("avx512"):
         # The required ratios are for the best tier. On AVX2, no row may lose.
         limited = [
             dataclasses.replace(row, required=min(row.required, 1))

@@ -47,11 +47,13 @@ add_tier(scalar)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   # ports/linux/cpu.c checks for the same features.
   set(AVX2 -mavx2 -mfma -mf16c -mbmi2 -mpopcnt)
-  add_tier(avx2 FLAGS ${AVX2} SOURCES ops/preproc/rows_vector.c ops/preproc/rows_avx2.c)
-  add_tier(avx512
-    FLAGS ${AVX2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vbmi -mavx512vbmi2
-          -mavx512bitalg -mgfni -mprefer-vector-width=512
-    SOURCES ops/histogram/count_avx512.c ops/preproc/rows_vector.c ops/preproc/rows_avx512.c)
+  set(ROWS ops/preproc/rows_vector.c ops/preproc/rows_avx2.c)
+  add_tier(avx2 FLAGS ${AVX2} SOURCES ${ROWS})
+  set(AVX512 ${AVX2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mprefer-vector-width=512)
+  add_tier(avx512 FLAGS ${AVX512} SOURCES ${ROWS} ops/preproc/rows_avx512.c)
+  add_tier(avx512vbmi
+    FLAGS ${AVX512} -mavx512vbmi -mavx512vbmi2 -mavx512bitalg -mgfni
+    SOURCES ${ROWS} ops/preproc/rows_avx512.c ops/histogram/count_avx512.c)
 endif()
 
 find_package(Threads REQUIRED)

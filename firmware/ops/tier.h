@@ -11,8 +11,9 @@
 
 /* Declares every tier's copy, and lists them in the order of enum evfw_isa. */
 #if defined(__x86_64__)
-#define EVFW_DECLARE_TIERS(type, name) extern type name##_scalar, name##_avx2, name##_avx512
-#define EVFW_TIER_TABLE(name) {name##_scalar, name##_avx2, name##_avx512}
+#define EVFW_DECLARE_TIERS(type, name)                                                             \
+    extern type name##_scalar, name##_avx2, name##_avx512, name##_avx512vbmi
+#define EVFW_TIER_TABLE(name) {name##_scalar, name##_avx2, name##_avx512, name##_avx512vbmi}
 #else
 #define EVFW_DECLARE_TIERS(type, name) extern type name##_scalar
 #define EVFW_TIER_TABLE(name) {name##_scalar}

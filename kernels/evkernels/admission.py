@@ -32,7 +32,7 @@ def admit(request: Request) -> Plan:
         raise Unsupported("target", f"{title} runs on {runs_on} only, got {target}")
 
     input_ports = contract.input_ports(op)
-    _require_count("inputs", title, input_ports, inputs)
+    _require_count("inputs", title, input_ports, inputs, contract.advice_on_inputs(op))
     outputs = request.outputs or tuple(contract.infer_outputs(op, inputs))
     _require_count("outputs", title, contract.output_ports, outputs)
 
@@ -67,10 +67,12 @@ def admit(request: Request) -> Plan:
     )
 
 
-def _require_count(field: str, title: str, ports: Sequence[str], specs: Specs) -> None:
+def _require_count(
+    field: str, title: str, ports: Sequence[str], specs: Specs, advice: str = ""
+) -> None:
     if len(specs) != len(ports):
         raise InvalidRequest(
-            field, f"this {title} takes {len(ports)} ({', '.join(ports)}), got {len(specs)}"
+            field, f"this {title} takes {len(ports)} ({', '.join(ports)}), got {len(specs)}{advice}"
         )
 
 

@@ -47,6 +47,10 @@ class Contract(ABC, Generic[OperationT]):
     @abstractmethod
     def input_ports(self, op: OperationT) -> tuple[str, ...]: ...
 
+    def advice_on_inputs(self, op: OperationT) -> str:
+        """Ends the refusal of a request with the wrong number of inputs."""
+        return ""
+
     @abstractmethod
     def infer_outputs(self, op: OperationT, inputs: Specs) -> Specs:
         """The outputs of a request that gives none, or a refusal that asks for them."""

@@ -9,7 +9,7 @@ MAX_SPAN = 2**32 - 1
 MAX_OPERATIONS = 64
 CAPABILITIES_OPCODE = 0
 CAPABILITIES_ABI_VERSION = 1
-ISA_NAMES = ("scalar", "avx2", "avx512")
+ISA_NAMES = ("scalar", "avx2", "avx512", "avx512vbmi")
 
 
 class FirmwareStatus(IntEnum):

@@ -3,7 +3,6 @@
 from enum import StrEnum
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 
@@ -22,19 +21,23 @@ class DType(StrEnum):
         """Accepts NumPy's dtypes and scalar types too."""
         if isinstance(value, type) and issubclass(value, np.generic):
             value = np.dtype(value)
-        return _FROM_NUMPY.get(value) if isinstance(value, np.dtype) else None
+        if not isinstance(value, np.dtype):
+            return None
+        is_bfloat16 = value.type.__name__ == "bfloat16" and value == cls.BFLOAT16.numpy
+        return cls.BFLOAT16 if is_bfloat16 else _FROM_NUMPY.get(value)
 
     @property
     def numpy(self) -> np.dtype[Any]:
-        return _TO_NUMPY[self]
+        if self is not DType.BFLOAT16:
+            return _TO_NUMPY[self]
+        import ml_dtypes  # late, because loading it can take seconds
+
+        return np.dtype(ml_dtypes.bfloat16)
 
     @property
     def itemsize(self) -> int:
-        return _TO_NUMPY[self].itemsize
+        return 2 if self is DType.BFLOAT16 else _TO_NUMPY[self].itemsize
 
 
-_TO_NUMPY: dict[DType, np.dtype[Any]] = {
-    dtype: np.dtype(ml_dtypes.bfloat16 if dtype is DType.BFLOAT16 else dtype.value)
-    for dtype in DType
-}
+_TO_NUMPY = {dtype: np.dtype(dtype.value) for dtype in DType if dtype is not DType.BFLOAT16}
 _FROM_NUMPY = {numpy: dtype for dtype, numpy in _TO_NUMPY.items()}

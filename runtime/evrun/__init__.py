@@ -1,5 +1,7 @@
 """Runs vision kernels through a daemon that owns the device's memory and queues."""
 
+import importlib as _importlib
+
 from evkernels.dtypes import DType
 from evkernels.geometry import Rect
 from evkernels.layouts import Contiguous, MlaCBlocked, MlaTiled, Planar, Strided
@@ -53,3 +55,9 @@ __all__ = [
     "ops",
     "sync",
 ]
+
+
+def __getattr__(name: str) -> object:
+    if name == "media":  # it loads Pillow, which most programs never need
+        return _importlib.import_module("evrun.media")
+    raise AttributeError(f"module 'evrun' has no attribute {name!r}")

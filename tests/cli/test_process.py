@@ -50,7 +50,7 @@ def test_a_closed_pipe(daemon, photo, command):
     with open(writer) as pipe:
         done = run(*EVRUN, *command.split(), "--connect", daemon.address, stdout=pipe)
     assert done.returncode == 141
-    assert done.stderr == "evrun: standard output was closed before everything was written\n"
+    assert done.stderr == ""
 
 
 @pytest.mark.parametrize("name", ["out.png", "out.npy", "out.bin"])

@@ -169,3 +169,15 @@ def test_unreadable_paths(tmp_path, name, cause):
 def test_only_paths_are_taken(not_a_path):
     with pytest.raises(InvalidRequest, match="must be a str or a Path"):
         load_image(not_a_path)
+
+
+def test_a_jpeg_whose_download_stopped_is_not_padded_with_noise(tmp_path):
+    path = tmp_path / "photo.jpg"
+    pixels = np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8)
+    Image.fromarray(pixels).save(path)
+    whole = path.read_bytes()
+    path.write_bytes(whole + bytes(100))
+    assert load_image(path).shape == (64, 64, 3)
+    path.write_bytes(whole[: len(whole) // 2] + bytes(4 * len(whole)))
+    with pytest.raises(InvalidRequest, match="truncated"):
+        load_image(path)

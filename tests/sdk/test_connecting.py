@@ -50,7 +50,11 @@ def test_a_private_daemon_ends_with_its_program(ending):
 @pytest.mark.parametrize(
     ("variable", "value", "said"),
     [
-        ("EVRUN_ISA", "sse2", "EVRUN_ISA: must be one of scalar, avx2, avx512; got 'sse2'"),
+        (
+            "EVRUN_ISA",
+            "sse2",
+            "EVRUN_ISA: must be one of scalar, avx2, avx512, avx512vbmi; got 'sse2'",
+        ),
         ("EVRUN_FIRMWARE", "missing", "EVRUN_FIRMWARE: there is no file at missing"),
         ("EVRUN_FIRMWARE", "/bin/false", "firmware died"),
     ],
@@ -93,6 +97,31 @@ def test_importing_the_sdk_loads_no_daemon_code():
     assert "evrun.client.client" in loaded
     daemon = ("evrun.service", "evrun.executor", "evrun.devices", "evrun.memory", "evrun.cli.")
     assert not [name for name in loaded if name.startswith((*daemon, "structlog", "cv2"))]
+
+
+def test_a_forked_child_is_told_to_spawn(daemon):
+    program = f"""
+import os, evrun
+evrun.media.letterbox((1, 1), (1, 1))
+evrun.sync.connect({daemon.address!r}).close()
+if os.fork():
+    os.wait()
+else:
+    try:
+        evrun.sync.local()
+    except evrun.Unavailable as error:
+        print(error, flush=True)
+    os._exit(0)
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert "spawn" in done.stdout, done.stderr
+
+
+def test_a_tensor_passes_to_other_array_libraries():
+    tensor = evrun.Tensor(evrun.TensorSpec((1, 2, 3), "uint8", evrun.Planar()), bytes(range(6)))
+    assert tensor.dtype == np.uint8
+    writable = evrun.Tensor(tensor.spec, bytearray(range(6)))
+    assert np.from_dlpack(writable).tolist() == [[[0, 2, 4], [1, 3, 5]]]
 
 
 def test_the_public_names():

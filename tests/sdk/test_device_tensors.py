@@ -3,7 +3,7 @@ import gc
 import numpy as np
 import pytest
 
-from evrun import InvalidRequest, MlaTiled, ResourceExhausted, Strided, TensorSpec, ops
+from evrun import DeviceFault, InvalidRequest, MlaTiled, ResourceExhausted, Strided, TensorSpec, ops
 from tests.support.cases import Case, counts_of, noise, noise_planes
 from tests.support.waiting import eventually
 
@@ -104,6 +104,17 @@ async def test_bindings_are_checked_through_the_job(client):
         assert (await client.status()).leased_bytes == 0
     (counts,) = await (await plan.submit([source], [buffer.tensor(COUNTS, 1024)]))
     assert np.array_equal(await counts.read(), counts_of(image))
+
+
+async def test_an_overlapping_job_loses_its_output_and_keeps_its_input(client):
+    buffer = await client.alloc(4096)
+    counts, image = buffer.tensor(COUNTS), buffer.tensor(TensorSpec((2, 2, 1), "uint8"), 1023)
+    await image.write(noise((2, 2, 1)))
+    with pytest.raises(InvalidRequest, match="overlap"):
+        await client.run(ops.Histogram(), image, outputs=[counts])
+    with pytest.raises(DeviceFault, match="overlap"):
+        await counts.read()
+    assert np.array_equal(await image.read(), noise((2, 2, 1)))
 
 
 async def test_freed_things_are_gone(client):

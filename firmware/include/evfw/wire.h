@@ -19,7 +19,13 @@ enum evfw_status {
     EVFW_UNSUPPORTED = 2,
 };
 
-enum evfw_isa { EVFW_ISA_SCALAR = 0, EVFW_ISA_AVX2 = 1, EVFW_ISA_AVX512 = 2, EVFW_ISA_COUNT };
+enum evfw_isa {
+    EVFW_ISA_SCALAR = 0,
+    EVFW_ISA_AVX2 = 1,
+    EVFW_ISA_AVX512 = 2,
+    EVFW_ISA_AVX512VBMI = 3,
+    EVFW_ISA_COUNT
+};
 
 struct evfw_header {
     uint32_t magic;

@@ -11,4 +11,4 @@ typedef void histogram_count_fn(const uint8_t *pixels, size_t count, uint32_t *c
 
 EVFW_DECLARE_TIERS(histogram_count_fn, histogram_count);
 
-histogram_count_fn histogram_count_sliced; /* AVX-512 */
+histogram_count_fn histogram_count_sliced; /* AVX-512 with VBMI2 */

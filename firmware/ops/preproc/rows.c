@@ -241,4 +241,7 @@ void EVFW_TIERED(preproc_rows)(struct row_kernels *kernels) {
     EVFW_TIERED(preproc_override_arithmetic)(kernels);
     EVFW_TIERED(preproc_override_shuffles)(kernels);
 #endif
+#if defined(__AVX512F__)
+    EVFW_TIERED(preproc_override_permutes)(kernels);
+#endif
 }

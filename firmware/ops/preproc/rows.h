@@ -50,7 +50,11 @@ typedef uint8_t interleave_order[3 * INTERLEAVE_BLOCK];
 
 /* The address need not be in any buffer, so it is never made by pointer arithmetic. */
 static inline void prefetch(const uint8_t *pointer, size_t ahead) {
+#if defined(__AVX512F__) && !defined(__AVX512VBMI__)
+    __builtin_prefetch((const void *)((uintptr_t)pointer + ahead), 0, 2); /* Skylake: only to L2 */
+#else
     __builtin_prefetch((const void *)((uintptr_t)pointer + ahead));
+#endif
 }
 
 typedef void convert_fn(const float *values, const struct affine *affine, void *out, size_t count);
@@ -102,5 +106,6 @@ EVFW_DECLARE_TIERS(row_kernels_fn, preproc_rows);
 
 #if defined(EVFW_TIER)
 row_kernels_fn EVFW_TIERED(preproc_override_arithmetic); /* rows_vector.c */
-row_kernels_fn EVFW_TIERED(preproc_override_shuffles);   /* rows_<tier>.c */
+row_kernels_fn EVFW_TIERED(preproc_override_shuffles);   /* rows_avx2.c */
+row_kernels_fn EVFW_TIERED(preproc_override_permutes);   /* rows_avx512.c */
 #endif

@@ -6,6 +6,7 @@ static inline i32v load_u8(const uint8_t *source) {
     return (i32v)_mm512_cvtepu8_epi32(_mm_loadu_si128((const void *)source));
 }
 
+#if defined(__AVX512VBMI__)
 /* A byte under the exponent of 2^23 is that float plus the byte, with no conversion. */
 static inline void load_pairs(const uint8_t *source, f32v *firsts, f32v *steps) {
     const __m512i even =
@@ -19,6 +20,13 @@ static inline void load_pairs(const uint8_t *source, f32v *firsts, f32v *steps) 
     *firsts = a - 0x1p23f;
     *steps = b - a;
 }
+#else
+static inline void load_pairs(const uint8_t *source, f32v *firsts, f32v *steps) {
+    i32v pairs = (i32v)_mm512_cvtepu16_epi32(_mm256_loadu_si256((const void *)source));
+    *firsts = to_f32(pairs & 0xFF);
+    *steps = to_f32(pairs >> 8) - *firsts;
+}
+#endif
 
 static inline f32v multiply_subtract(f32v a, f32v b, f32v c) {
     return _mm512_fmsub_ps(a, b, c);

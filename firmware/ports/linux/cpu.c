@@ -13,10 +13,11 @@ enum evfw_isa best_isa(void) {
 #define HAS __builtin_cpu_supports
     if (!(HAS("avx2") && HAS("fma") && HAS("bmi2") && HAS("popcnt") && has_f16c()))
         return EVFW_ISA_SCALAR;
-    if (!(HAS("avx512f") && HAS("avx512bw") && HAS("avx512dq") && HAS("avx512vl") &&
-          HAS("avx512vbmi") && HAS("avx512vbmi2") && HAS("avx512bitalg") && HAS("gfni")))
+    if (!(HAS("avx512f") && HAS("avx512bw") && HAS("avx512dq") && HAS("avx512vl")))
         return EVFW_ISA_AVX2;
-    return EVFW_ISA_AVX512;
+    if (!(HAS("avx512vbmi") && HAS("avx512vbmi2") && HAS("avx512bitalg") && HAS("gfni")))
+        return EVFW_ISA_AVX512;
+    return EVFW_ISA_AVX512VBMI;
 }
 #else
 enum evfw_isa best_isa(void) {

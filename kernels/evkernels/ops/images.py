@@ -37,9 +37,11 @@ def _shape_fix(shape: tuple[int, ...], channels: int) -> str:
     if shape[-3] == channels:
         return "; if this is CHW, use np.moveaxis(array, -3, -1)"
     if channels == 1 and shape[-1] in (3, 4):
-        return "; colour is never converted silently, so pass one channel, such as [..., :1]"
+        return "; colour is never converted silently, so convert it to gray or pick one channel"
     if (channels, shape[-1]) == (3, 4):
         return "; drop the alpha channel with [..., :3]"
     if (channels, shape[-1]) == (3, 1):
         return "; if it has one channel, describe it as gray"
+    if channels == 1:
+        return "; if these are gray planes, add the channel axis with [..., None]"
     return ""

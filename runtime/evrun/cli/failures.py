@@ -51,7 +51,7 @@ def _fail_on_os_error(error: OSError) -> NoReturn:
         # Otherwise Python tries again as it exits, and reports that as well.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     if isinstance(error, BrokenPipeError):
-        _fail("standard output was closed before everything was written", _PIPE_CLOSED)
+        sys.exit(_PIPE_CLOSED)  # the reader, such as `head`, has all that it wants
     _fail(str(error) if error.filename else error.strerror or str(error))
 
 

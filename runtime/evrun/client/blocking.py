@@ -9,6 +9,7 @@ from typing import Any, NoReturn, Self, TypeVar
 from evkernels.contract import Operation
 from evkernels.spec import TensorSpec
 from evrun.client import buffers, client, connecting, jobs
+from evrun.client.forks import require_not_forked
 from evrun.client.result import Result
 from evrun.client.tensor import Tensor
 from evrun.wire.status import Status
@@ -29,6 +30,7 @@ def _block(awaitable: Awaitable[T]) -> T:
     async def wait() -> T:
         return await awaitable
 
+    require_not_forked()
     with _loop_lock:
         loop = _start_loop()
     future = asyncio.run_coroutine_threadsafe(wait(), loop)

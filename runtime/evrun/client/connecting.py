@@ -9,6 +9,7 @@ import grpc
 
 from evkernels.errors import shown
 from evrun.client.client import Client
+from evrun.client.forks import require_not_forked
 from evrun.client.private_daemon import private_daemon
 from evrun.client.session import Session
 from evrun.errors import InvalidRequest, Unavailable
@@ -37,6 +38,7 @@ class Connecting:
         await self._clients.pop().close()
 
     async def _open(self) -> Client:
+        require_not_forked()
         async with contextlib.AsyncExitStack() as resources:
             address = await resources.enter_async_context(self._find())
             channel = grpc.aio.insecure_channel(address, CLIENT_OPTIONS)

@@ -36,6 +36,10 @@ class Tensor:
     def shape(self) -> tuple[int, ...]:
         return self._spec.shape
 
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._spec.dtype.numpy
+
     def tobytes(self) -> bytes:
         """The physical bytes."""
         return self._storage.tobytes()
@@ -44,6 +48,12 @@ class Tensor:
         if copy is False and not is_viewable(self._spec):
             raise ValueError(f"the values of {self._spec} cannot be had without a copy")
         return np.array(unpack(self._spec, self._storage), dtype, copy=copy)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return np.asarray(self).__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._storage.__dlpack_device__()
 
     def __repr__(self) -> str:
         return f"<Tensor {self._spec}>"

@@ -5,6 +5,7 @@ import io
 import os
 import threading
 import warnings
+from typing import IO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -79,6 +80,8 @@ def _decode(file: io.BufferedReader) -> Pixels:
     # Pillow reads PostScript by running it in Ghostscript.
     formats = [name for name in Image.ID if name != "EPS"]
     with Image.open(file, formats=formats) as image:
+        if image.format in ("JPEG", "MPO") and image.fp:
+            _require_end_marker(image.fp)
         image.load()  # first: the TIFF decoder applies the orientation itself, and clears it
         plain, turn = to_gray_or_rgb(image), _turn_to_upright(image)
     values = np.array(plain if turn is None else plain.transpose(turn))
@@ -86,6 +89,13 @@ def _decode(file: io.BufferedReader) -> Pixels:
         return values[..., None]
     is_gray = all(np.array_equal(values[..., 0], values[..., other]) for other in (1, 2))
     return values[..., :1].copy() if is_gray else values
+
+
+def _require_end_marker(file: IO[bytes]) -> None:
+    """The decoder takes the zeros that an interrupted download leaves for pixels."""
+    scans = file.read()
+    if scans.endswith(bytes(16)) and b"\xff\xd9" not in scans:
+        raise OSError("it ends in zeros")
 
 
 def _turn_to_upright(image: Image.Image) -> Image.Transpose | None:

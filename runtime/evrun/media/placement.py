@@ -1,7 +1,5 @@
 """Where an image goes on a canvas."""
 
-from fractions import Fraction
-
 from evkernels.geometry import Rect
 from evkernels.values import coercer
 from evrun.errors import InvalidRequest
@@ -15,8 +13,8 @@ def letterbox(source_size: tuple[int, int], canvas_size: tuple[int, int]) -> Rec
     """
     width, height = _positive_size(source_size, "source_size")
     canvas_width, canvas_height = _positive_size(canvas_size, "canvas_size")
-    # A float scale can land on either side of an exact tie.
-    scale = min(Fraction(canvas_width, width), Fraction(canvas_height, height))
+    # In floats, as theirs is: it decides on which side of an exact tie a product lands.
+    scale = min(canvas_width / width, canvas_height / height)
     width, height = max(1, round(width * scale)), max(1, round(height * scale))
     return Rect((canvas_width - width) // 2, (canvas_height - height) // 2, width, height)
 

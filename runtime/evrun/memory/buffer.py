@@ -84,5 +84,11 @@ class View(NamedTuple):
             max(self.offset, other.offset) < min(self.end, other.end)
         )
 
+    def without(self, other: "View") -> list["View"]:
+        if not self.overlaps(other):
+            return [self]
+        ends = ((self.offset, other.offset), (other.end, self.end))
+        return [View(self.buffer, start, end - start) for start, end in ends if start < end]
+
     def cpu_bytes(self) -> Bytes:
         return self.buffer.block.cpu_bytes(self.offset, self.size)

@@ -75,8 +75,10 @@ class Commands:
             [command.write.view, *(port.view for port in command.submit.outputs[:MAX_RELOCATIONS])]
         )
         # A job refused for working in place must not cost the caller its input.
-        if lost := [view for view in writes if not any(map(view.overlaps, reads))]:
-            self._executor.invalidate(lost, error)
+        for read in reads:
+            writes = [part for view in writes for part in view.without(read)]
+        if writes:
+            self._executor.invalidate(writes, error)
 
     def close(self) -> None:
         for buffer in self._buffers.items.values():

@@ -30,10 +30,14 @@ def admit_canvas(op: Preproc, spec: TensorSpec) -> Canvas:
         )
     channels = 1 if gray else 3
     if len(spec.shape) < 3 or spec.shape[-1] != channels or not all(spec.shape):
+        fix = ""
+        if spec.shape[-3:-2] == (channels,) and all(spec.shape):
+            logical = [*spec.shape[:-3], *spec.shape[-2:], channels]
+            fix = f"; for CHW storage, give the shape as {logical} with layout=Planar()"
         raise InvalidRequest(
             "outputs[0].shape",
             f"{op.output_format} output must be positive [..., H, W, {channels}], got "
-            f"{list(spec.shape)}; for CHW storage keep that shape and use the Planar layout",
+            f"{list(spec.shape)}{fix}",
         )
     *outer, height, width, _ = spec.shape
     match spec.layout:

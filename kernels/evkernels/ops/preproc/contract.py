@@ -30,6 +30,11 @@ class PreprocContract(Contract[Preproc]):
     def input_ports(self, op: Preproc) -> tuple[str, ...]:
         return tuple(plane.port for plane in PLANES[op.input_format])
 
+    def advice_on_inputs(self, op: Preproc) -> str:
+        if not is_yuv(op.input_format):
+            return ""
+        return "; split a whole frame into its planes, y first as frame[:H, :, None]"
+
     def infer_outputs(self, op: Preproc, inputs: Specs) -> Specs:
         raise InvalidRequest(
             "outputs",

@@ -86,14 +86,13 @@ def _pitches(spec: TensorSpec, field: str) -> tuple[int, int]:
     def refusal(rule: str) -> InvalidRequest:
         return InvalidRequest(f"{field}.byte_strides", f"{rule}, got {strides}")
 
-    # An axis of one element is never stepped along, so its stride means nothing.
     *outer_strides, row_pitch, pixel_stride, channel_stride = strides
-    if (width > 1 and pixel_stride != channels) or (channels > 1 and channel_stride != 1):
+    if (pixel_stride, channel_stride) != (channels, 1):
         raise refusal(f"pixels and channels must be packed, so strides end with ({channels}, 1)")
-    if height == 1:
-        row_pitch = row_bytes
-    elif row_pitch < row_bytes:
+    if row_pitch < row_bytes:
         raise refusal(f"the row pitch must cover a row's {row_bytes} bytes")
+    if height == 1:
+        row_pitch = row_bytes  # it is never used, and might not fit in the descriptor
 
     frame_bytes = (height - 1) * row_pitch + row_bytes
     stepped = [axis for axis in zip(outer, outer_strides, strict=True) if axis[0] > 1]
