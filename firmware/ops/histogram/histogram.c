@@ -75,7 +75,9 @@ static evfw_refusal run(const struct evfw_port *port, void *descriptor) {
 
     static histogram_count_fn *const tiers[EVFW_ISA_COUNT] = EVFW_TIER_TABLE(histogram_count);
     struct job job = {
-        .count = tiers[port->isa],
+        /* Skylake lowers its clock for wide vectors, and its counting would gain nothing by them.
+         */
+        .count = tiers[port->isa == EVFW_ISA_AVX512 ? EVFW_ISA_AVX2 : port->isa],
         .image = ports[0].memory,
         .counts = (bins *)ports[1].memory,
         .partials = (bins *)ports[2].memory,
