@@ -32,7 +32,8 @@ class DType(StrEnum):
             return _TO_NUMPY[self]
         import ml_dtypes  # late, because loading it can take seconds
 
-        return np.dtype(ml_dtypes.bfloat16)
+        bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+        return bfloat16
 
     @property
     def itemsize(self) -> int:
