@@ -118,7 +118,8 @@ static inline void quantize(const float *values, const struct affine *affine, bo
                 level = round_halves(level * a.multiplier) * a.quantization_multiplier;
                 level = split_halves(clamp_f32(level, -512, 512));
             }
-            codes[n] = round_to_i32(level) + a.zero_point;
+            /* Unsigned, because lanes past `count` hold anything. */
+            codes[n] = (i32v)((u32v)round_to_i32(level) + (uint32_t)a.zero_point);
         }
         store_saturated_i8(out + i, codes);
     }

@@ -13,6 +13,7 @@ enum { LANES = 8 };
 
 typedef float f32v __attribute__((vector_size(4 * LANES)));
 typedef int32_t i32v __attribute__((vector_size(4 * LANES)));
+typedef uint32_t u32v __attribute__((vector_size(4 * LANES)));
 
 static inline f32v load_f32(const float *source) {
     f32v vector;
