@@ -64,6 +64,7 @@ def admit(request: Request) -> Plan:
         workspace=workspace,
         facts=encoding.facts,
         extensions=encoding.extensions,
+        worst_seconds=encoding.worst_seconds,
     )
 
 

@@ -26,6 +26,7 @@ class Encoding:
     descriptor: Struct
     inputs: Sequence[Span]
     outputs: Sequence[Span]
+    worst_seconds: float  # for any data, on one slow core with no SIMD
     output_alignment: int = 1  # where the operation asks for more than the layout does
     workspace: Span | None = None  # with its size filled in
     facts: Value | None = None

@@ -7,6 +7,7 @@ from enum import IntEnum
 MAGIC = 0x44525645
 MAX_SPAN = 2**32 - 1
 MAX_OPERATIONS = 64
+MAX_WORKERS = 4
 CAPABILITIES_OPCODE = 0
 CAPABILITIES_ABI_VERSION = 1
 ISA_NAMES = ("scalar", "avx2", "avx512", "avx512vbmi")

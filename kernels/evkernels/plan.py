@@ -38,3 +38,4 @@ class Plan:
     workspace: PortNeed | None
     facts: Value | None
     extensions: tuple[str, ...]
+    worst_seconds: float

@@ -8,6 +8,7 @@ from evkernels.layouts import Contiguous, MlaCBlocked, MlaTiled, Planar, Strided
 from evkernels.spec import TensorSpec
 from evrun import ops, sync
 from evrun.client.buffers import Buffer, DeviceTensor
+from evrun.client.channel import Tls
 from evrun.client.client import Client
 from evrun.client.connecting import connect, local
 from evrun.client.jobs import Job, Plan
@@ -47,6 +48,7 @@ __all__ = [
     "Strided",
     "Tensor",
     "TensorSpec",
+    "Tls",
     "Unauthenticated",
     "Unavailable",
     "Unsupported",

@@ -16,7 +16,7 @@ from evkernels.ops import CONTRACTS
 from evkernels.ops.preproc import descriptor as preproc
 from evkernels.values import alternatives, field_types, is_list_type
 from evrun import Status, ops
-from evrun.devices import device, soft, soft_protocol
+from evrun.devices import device, soft_protocol
 from evrun.v1 import job_pb2, operations_pb2, runtime_pb2
 
 FIRMWARE = Path(__file__).parents[2] / "firmware"
@@ -30,7 +30,7 @@ def python_view():
     """The value that Python expects of each C expression."""
     expected = {
         "EVFW_MAGIC": descriptor.MAGIC,
-        "EVFW_MAX_WORKERS": soft.MAX_WORKERS,
+        "EVFW_MAX_WORKERS": descriptor.MAX_WORKERS,
         "SOFT_MAX_RELOCATIONS": device.MAX_RELOCATIONS,
     }
     for struct in descriptor.Struct.__subclasses__():

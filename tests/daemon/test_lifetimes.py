@@ -194,4 +194,5 @@ async def test_a_closed_session_runs_none_of_its_queued_jobs(daemon, client, job
         await daemon.holds_jobs(5)
         await client.close()
         await daemon.holds_jobs(1)
-        assert daemon.status().allocated_bytes == 2 * PAGE  # the running job's and its workspace
+        status = daemon.status()  # of the running job: its workspace, and its staged ports
+        assert status.leased_bytes == PAGE + status.staging_bytes > PAGE

@@ -7,7 +7,6 @@ import psutil
 import pytest
 
 import evrun
-from evrun.service.listeners import require_safe
 from tests.support.daemon import EVRUN
 from tests.support.histograms import HistogramJobs, flat, level_counted
 from tests.support.processes import has_ended
@@ -31,14 +30,6 @@ def test_a_second_daemon_leaves_the_first_alone(daemon):
     assert "already in use" in refusal_to_serve("--listen", daemon.tcp_address)
     with evrun.sync.connect(daemon.address) as client:
         assert client.status().jobs_in_flight == 0
-
-
-@pytest.mark.parametrize("host", ["0.0.0.0", "[::]", "board.example", "127.0.0.1.example"])
-def test_other_hosts_need_insecure(host):
-    """Only the check runs, so no such socket is ever opened."""
-    with pytest.raises(evrun.InvalidRequest, match="--insecure"):
-        require_safe(f"{host}:50074", insecure=False)
-    require_safe(f"{host}:50074", insecure=True)
 
 
 def test_bad_flags(tmp_path):

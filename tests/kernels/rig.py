@@ -6,11 +6,11 @@ import mmap
 import numpy as np
 
 from evkernels.admission import Request, admit
-from evkernels.descriptor import ISA_NAMES
+from evkernels.descriptor import ISA_NAMES, MAX_WORKERS
 from evkernels.tiles import round_up
 from evrun.devices.capabilities import query_capabilities
 from evrun.devices.device import Relocation
-from evrun.devices.soft import MAX_WORKERS, SoftDevice
+from evrun.devices.soft import SoftDevice
 from evrun.memory.block import Block
 
 DIRT = 0xA5

@@ -129,7 +129,8 @@ def test_the_public_names():
     assert " ".join(evrun.__all__) == (
         "Buffer Client Contiguous DType DeadlineExceeded DeviceFault DeviceTensor Error "
         "InvalidRequest Job MlaCBlocked MlaTiled Plan Planar Rect ResourceExhausted Result Status "
-        "Strided Tensor TensorSpec Unauthenticated Unavailable Unsupported connect local ops sync"
+        "Strided Tensor TensorSpec Tls Unauthenticated Unavailable Unsupported connect local ops "
+        "sync"
     )
     assert " ".join(ops.__all__) == (
         "ColorMatrix Histogram InputFormat Interpolation OutputFormat Preproc Quantization Roi "

@@ -74,7 +74,13 @@ class Daemon:
     def wait_until_empty(self):
         def empty():
             status = self.status()
-            return not (status.allocated_bytes or status.leased_bytes or status.jobs_in_flight)
+            return not (
+                status.allocated_bytes
+                or status.leased_bytes
+                or status.staging_bytes
+                or status.jobs_in_flight
+                or status.sessions
+            )
 
         eventually_sync(empty, "the daemon to hold nothing")
         assert "Traceback" not in self.log()

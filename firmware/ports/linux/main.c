@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <time.h>
 #include <unistd.h>
@@ -102,7 +103,7 @@ static int serve(const struct evfw_port *port) {
         if (length <= 0)
             return length == 0 || errno == ECONNRESET ? EXIT_SUCCESS : EXIT_FAILURE;
         if (message.kind == SOFT_MAP && length == sizeof message.map)
-            window_map(message.map.buffer, fd, message.map.size);
+            window_map(message.map.buffer, fd, message.map.size, message.map.writable);
         else if (message.kind == SOFT_UNMAP && length == sizeof message.unmap)
             window_unmap(message.unmap.buffer);
         else if (message.kind == SOFT_SUBMIT && (size_t)length >= sizeof message.submit)
@@ -124,6 +125,8 @@ int main(int argc, char **argv) {
     /* A terminal or a service manager signals the whole group, but accepted jobs must finish. */
     signal(SIGINT, SIG_IGN);
     signal(SIGTERM, SIG_IGN);
+    /* A hung job would never see the socket close. */
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
 
     if (!window_reserve() || !workers_start((uint32_t)workers)) {
         fputs("evrun-firmware: cannot reserve 4 GiB of addresses or start its workers\n", stderr);

@@ -10,7 +10,7 @@ enum evfw_isa best_isa(void);
 
 /* window.c: a 32-bit address space, with an unmapped page on both sides of every buffer. */
 bool window_reserve(void);
-void window_map(uint64_t buffer, int fd, uint32_t size);
+void window_map(uint64_t buffer, int fd, uint32_t size, bool writable);
 void window_unmap(uint64_t buffer);
 uint32_t window_address(uint64_t buffer, uint32_t offset); /* 0 if there is no such byte */
 void *window_translate(uint32_t address, uint32_t size);

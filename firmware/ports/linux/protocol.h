@@ -22,6 +22,7 @@ struct evfw_soft_map {
     uint32_t kind;
     uint32_t size;
     uint64_t buffer;
+    uint64_t writable;
 };
 
 struct evfw_soft_unmap {

@@ -38,14 +38,15 @@ bool window_reserve(void) {
 }
 
 /* A failure is reported by the job that needs the buffer. */
-void window_map(uint64_t buffer, int fd, uint32_t size) {
+void window_map(uint64_t buffer, int fd, uint32_t size, bool writable) {
     size_t address = page, needed = evfw_round_up(size, page) + page, index = 0;
     for (; index < mapped && address + needed > mappings[index].address; index++)
         address = mappings[index].address + evfw_round_up(mappings[index].size, page) + page;
     if (!size || mapped == MAX_MAPPINGS || address + needed > WINDOW_BYTES)
         return;
     int flags = MAP_SHARED | MAP_FIXED | MAP_POPULATE;
-    if (mmap(base + address, size, PROT_READ | PROT_WRITE, flags, fd, 0) == MAP_FAILED) {
+    if (mmap(base + address, size, PROT_READ | (writable ? PROT_WRITE : 0), flags, fd, 0) ==
+        MAP_FAILED) {
         restore_gap(address, size);
         return;
     }

@@ -16,6 +16,7 @@ from evkernels.spec import TensorSpec, layout_name
 _BINS = 256
 _MAX_PIXELS = 2**31 - 1
 _PARTIALS_PER_IMAGE = 4
+_WORST_NS_PER_PIXEL, _WORST_NS_PER_IMAGE = 4, 2000
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -59,8 +60,14 @@ class HistogramContract(Contract[Histogram]):
                 )
         desc = HistogramDesc(images=math.prod(image.shape[:-3]), pixels=math.prod(image.shape[-3:]))
         desc.workspace.size = _PARTIALS_PER_IMAGE * counts.nbytes
+        worst_ns = desc.images * (_WORST_NS_PER_IMAGE + desc.pixels * _WORST_NS_PER_PIXEL)
         return Encoding(
-            desc, [desc.image], [desc.counts], output_alignment=16, workspace=desc.workspace
+            desc,
+            [desc.image],
+            [desc.counts],
+            worst_ns / 1e9,
+            output_alignment=16,
+            workspace=desc.workspace,
         )
 
 

@@ -4,19 +4,28 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evrun import ops
-from evrun.cli import terminal
-from evrun.cli.daemon import open_client
+from evrun.cli import options, terminal
+from evrun.cli.daemon import AccessFlags, open_client
 from evrun.cli.input_file import read_gray_or_rgb
 from evrun.cli.options import AsJson, Connect, ImageFile
 
 
-def histogram(file: ImageFile, connect: Connect = None, as_json: AsJson = False) -> None:
+def histogram(
+    file: ImageFile,
+    connect: Connect = None,
+    as_json: AsJson = False,
+    token_file: options.TokenFile = None,
+    tls: options.UseTls = False,
+    tls_ca: options.TlsCa = None,
+    tls_cert: options.TlsCert = None,
+    tls_key: options.TlsKey = None,
+) -> None:
     """Chart an image's 256 grey levels. A colour image is converted to grey first."""
     pixels = read_gray_or_rgb(file)
     height, width, channels = pixels.shape
     has_color = channels == 3
     gray = _luma(pixels) if has_color else pixels
-    with open_client(connect) as client:
+    with open_client(connect, AccessFlags(token_file, tls, tls_ca, tls_cert, tls_key)) as client:
         result = client.run(ops.Histogram(), gray)
     counts = np.asarray(result["counts"])
 

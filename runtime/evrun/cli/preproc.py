@@ -10,8 +10,8 @@ import typer
 from evkernels.dtypes import DType
 from evkernels.layouts import Channels, MlaTiled, Planar
 from evkernels.spec import TensorSpec
-from evrun.cli import terminal
-from evrun.cli.daemon import open_client
+from evrun.cli import options, terminal
+from evrun.cli.daemon import AccessFlags, open_client
 from evrun.cli.input_file import read_gray_or_rgb
 from evrun.cli.options import AsJson, Connect, ImageFile
 from evrun.cli.output_file import replacing, require_writable
@@ -83,6 +83,11 @@ def preproc(
     ] = None,
     connect: Connect = None,
     as_json: AsJson = False,
+    token_file: options.TokenFile = None,
+    tls: options.UseTls = False,
+    tls_ca: options.TlsCa = None,
+    tls_cert: options.TlsCert = None,
+    tls_key: options.TlsKey = None,
 ) -> None:
     """Resize an image into a picture to look at, or into a model's input."""
     flags = Flags(
@@ -105,7 +110,7 @@ def preproc(
     spec = flags.output_spec()
     pixels = read_gray_or_rgb(file)
     op = build_request(flags, spec, file, pixels)
-    with open_client(connect) as client:
+    with open_client(connect, AccessFlags(token_file, tls, tls_ca, tls_cert, tls_key)) as client:
         result = client.run(op, pixels, outputs=[spec])
     with replacing(output) as draft:
         _WRITERS[flags.extension](draft, result["image"])

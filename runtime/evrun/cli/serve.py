@@ -1,60 +1,72 @@
 """evrun serve"""
 
 import asyncio
+import inspect
 import os
 import sys
-from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from evrun.errors import Unavailable
-from evrun.wire.transport import DEFAULT_ADDRESS
-
-
-class LogLevel(StrEnum):
-    DEBUG = "debug"
-    INFO = "info"
-    WARNING = "warning"
-    ERROR = "error"
+from evrun.service import setting_kinds as kinds
+from evrun.service.setting_sources import flag_of, load_private_settings, load_settings
+from evrun.service.settings import LIMITS, OPERATION, REACH, Setting, Settings
+from evrun.wire.status import Limits
 
 
 def serve(
-    listen: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="ADDRESS",
-            help="unix:PATH or HOST:PORT. May be repeated.",
-            show_default=f"a Unix socket and {DEFAULT_ADDRESS}",
-        ),
+    config: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Read settings from this TOML file.")
     ] = None,
-    insecure: Annotated[
-        bool, typer.Option("--insecure", help="Allow an address that other hosts can reach.")
-    ] = False,
-    workers: Annotated[
-        int | None,
-        typer.Option(help="Threads that share one job.", show_default="one a core, up to 4"),
-    ] = None,
-    log_level: Annotated[LogLevel, typer.Option(help="The least that is logged.")] = LogLevel.INFO,
     owner_fd: Annotated[int | None, typer.Option(hidden=True)] = None,
+    **flags: Any,
 ) -> None:
-    """Run the daemon until SIGINT or SIGTERM."""
+    """Run the daemon until SIGINT or SIGTERM.
+
+    A flag such as --log-level is also the variable EVRUN_LOG_LEVEL, and the TOML key log_level.
+    """
     if sys.platform != "linux":
         raise Unavailable("the daemon runs on Linux only")
     # Imported late: the other commands also run where the daemon cannot.
-    from evrun.service import logs, private, server, settings
+    from evrun.service import logs, private, server
 
-    def load_settings() -> settings.Settings:
-        return settings.Settings(
-            listen=tuple(listen or ()),
-            insecure=insecure,
-            workers=settings.default_workers() if workers is None else workers,
-            isa=os.environ.get("EVRUN_ISA") or None,
-        )
+    if owner_fd is not None:
+        logs.configure_logs("warning")
+        asyncio.run(private.serve_owner(lambda: load_private_settings(os.environ), owner_fd))
+        return
+    given = {name: value for name, value in flags.items() if value not in (None, False, [])}
+    settings = load_settings(given, config, os.environ)
+    logs.configure_logs(settings.log_level)
+    asyncio.run(server.serve(settings))
 
-    if owner_fd is None:
-        logs.configure_logs(log_level)
-        asyncio.run(server.serve(load_settings()))
-    else:
-        logs.configure_logs(LogLevel.WARNING)
-        asyncio.run(private.serve_owner(load_settings, owner_fd))
+
+def _parameter(name: str, setting: Setting, panel: str) -> inspect.Parameter:
+    hint: Any = {kinds.SWITCH: bool, kinds.ADDRESSES: list[str] | None}.get(
+        setting.kind, str | None
+    )
+    default = getattr(Limits() if name in LIMITS else Settings(workers=1), name, None)
+    if default and "Default" not in setting.help:
+        shown = f"{default >> 20}MiB" if setting.kind.metavar == "SIZE" else default
+        setting = setting._replace(help=f"{setting.help} Default: {shown}.")
+    option = typer.Option(
+        flag_of(name),
+        metavar=setting.kind.metavar or None,
+        help=setting.help,
+        show_default=False,
+        rich_help_panel=panel,
+    )
+    return inspect.Parameter(
+        name,
+        inspect.Parameter.KEYWORD_ONLY,
+        default=False if hint is bool else None,
+        annotation=Annotated[hint, option],
+    )
+
+
+# Typer reads a command's flags from its signature, and ours come from the table of settings.
+*_own, _ = inspect.signature(serve).parameters.values()
+_panels = {"Addresses and access": REACH, "Operation": OPERATION, "Limits": LIMITS}
+serve.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
+    _own + [_parameter(*item, panel) for panel, table in _panels.items() for item in table.items()]
+)

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from evrun.cli.daemon import open_client
+from evrun.cli import options
+from evrun.cli.daemon import AccessFlags, fetch_status
 from evrun.cli.options import AsJson
 from evrun.cli.terminal import plain_console, print_json, printable
-from evrun.wire.status import DeviceStatus, Status
+from evrun.wire.status import DeviceStatus, SessionStatus, Status
 from evrun.wire.transport import DEFAULT_ADDRESS
 
 if TYPE_CHECKING:
@@ -21,10 +22,14 @@ def status(
         str, typer.Option(metavar="ADDRESS", help="The daemon's unix:PATH or HOST:PORT.")
     ] = DEFAULT_ADDRESS,
     as_json: AsJson = False,
+    token_file: options.TokenFile = None,
+    tls: options.UseTls = False,
+    tls_ca: options.TlsCa = None,
+    tls_cert: options.TlsCert = None,
+    tls_key: options.TlsKey = None,
 ) -> None:
-    """Show a running daemon's devices, memory and limits."""
-    with open_client(connect) as client:
-        report = client.status()
+    """Show a running daemon's devices, sessions, pools and limits."""
+    report = fetch_status(connect, AccessFlags(token_file, tls, tls_ca, tls_cert, tls_key))
     if as_json:
         print_json({"address": connect, **dataclasses.asdict(report)})
         return
@@ -36,28 +41,40 @@ def status(
 
 
 def _tables(report: Status) -> list["Table"]:
-    limits = report.limits
-    devices = ("Target", "Device", "Emulated", "ISA", "Workers", "State", "Operations")
+    devices = ("Target", "Device", "Emulated", "ISA", "Workers", "Restarts", "State", "Operations")
+    sessions = ("Session", "Bytes travel", "Buffers", "Plans", "Jobs", "Memory", "Device time")
     in_use = {
         "Allocated": _bytes(report.allocated_bytes),
-        "Leased to jobs": _bytes(report.leased_bytes),
+        "Staging": _bytes(report.staging_bytes),
         "Pooled for reuse": _bytes(report.pooled_bytes),
+        "Leased to jobs": _bytes(report.leased_bytes),
+        "Quarantined": _bytes(report.quarantined_bytes),
         "Jobs in flight": report.jobs_in_flight,
     }
-    at_most = {
-        "Memory": _bytes(limits.memory_bytes),
-        "Sessions": limits.sessions,
-        "Memory per session": _bytes(limits.session_memory_bytes),
-        "Jobs per session": limits.session_jobs,
-        "Buffers per session": limits.session_buffers,
-        "Plans per session": limits.session_plans,
-        "Execute message": _bytes(limits.execute_message_bytes),
-    }
+    pools = [(_bytes(p.block_bytes), p.idle_blocks, p.hits, p.misses) for p in report.pools]
+    limits = [
+        (name, _bytes(value) if name.endswith("_bytes") else f"{value:g}")
+        for name, value in dataclasses.asdict(report.limits).items()
+    ]
     return [
         _table(devices, map(_device_row, report.devices)),
+        _table(sessions, [*map(_session_row, report.sessions)] or [("none",)]),
+        _table(("Pool", "Idle", "Hits", "Misses"), pools or [("none",)]),
         _table(("Memory and jobs", "Now"), in_use.items()),
-        _table(("Limit", "At most"), at_most.items()),
+        _table(("Limit", "At most"), limits),
     ]
+
+
+def _session_row(session: SessionStatus) -> Sequence[object]:
+    return (
+        session.id,
+        "shared" if session.shared_memory else "inline",
+        session.buffers,
+        session.plans,
+        session.jobs_in_flight,
+        _bytes(session.memory_bytes),
+        f"{session.device_seconds:.3f} s",
+    )
 
 
 def _device_row(device: DeviceStatus) -> Sequence[object]:
@@ -68,6 +85,7 @@ def _device_row(device: DeviceStatus) -> Sequence[object]:
         "on host CPU" if device.emulated else "no",
         device.isa,
         device.workers,
+        device.restarts,
         f"{state}, {device.queued_jobs} queued" if device.queued_jobs else state,
         ", ".join(device.operations) or "none",
     )

@@ -1,14 +1,18 @@
 """Blocking wrappers that run the async SDK on an event loop of their own."""
 
 import asyncio
+import contextlib
 import functools
 import threading
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Iterator, Sequence
 from typing import Any, NoReturn, Self, TypeVar
+
+from numpy.typing import NDArray
 
 from evkernels.contract import Operation
 from evkernels.spec import TensorSpec
 from evrun.client import buffers, client, connecting, jobs
+from evrun.client.channel import TlsChoice
 from evrun.client.forks import require_not_forked
 from evrun.client.result import Result
 from evrun.client.tensor import Tensor
@@ -63,6 +67,15 @@ class DeviceTensor:
 
     def read(self) -> Tensor:
         return _block(self._inner.read())
+
+    @contextlib.contextmanager
+    def map(self) -> Iterator[NDArray[Any]]:
+        mapping = self._inner.map()
+        array = _block(mapping.__aenter__())
+        try:
+            yield array
+        finally:
+            _block(mapping.__aexit__(None, None, None))
 
     def free(self) -> None:
         _block(self._inner.free())
@@ -160,6 +173,10 @@ class Client:
     def address(self) -> str:
         return self._inner.address
 
+    @property
+    def shared_memory(self) -> bool:
+        return self._inner.shared_memory
+
     def run(
         self,
         op: Operation,
@@ -189,6 +206,9 @@ class Client:
     def alloc(self, nbytes: int) -> Buffer:
         return Buffer(_block(self._inner.alloc(nbytes)))
 
+    def import_fd(self, fd: int) -> Buffer:
+        return Buffer(_block(self._inner.import_fd(fd)))
+
     def empty(self, spec: TensorSpec) -> DeviceTensor:
         return DeviceTensor(_block(self._inner.empty(spec)))
 
@@ -205,9 +225,13 @@ class Client:
         self.close()
 
 
-def connect(address: str) -> Client:
-    """Opens a session with the daemon at `unix:PATH` or `HOST:PORT`."""
-    return Client(_block(connecting.connect(address)))
+def connect(
+    address: str, *, token: str | None = None, tls: TlsChoice = None, shared_memory: bool = True
+) -> Client:
+    """See `evrun.connect`."""
+    return Client(
+        _block(connecting.connect(address, token=token, tls=tls, shared_memory=shared_memory))
+    )
 
 
 def local() -> Client:

@@ -1,19 +1,23 @@
 """Memory that the daemon holds for this session."""
 
+import contextlib
 import weakref
+from collections.abc import AsyncIterator
 from typing import Any, NoReturn
 
 import numpy as np
+from numpy.typing import NDArray
 
 from evkernels.layouts import Strided
+from evkernels.packing import Bytes, is_viewable, unpack
 from evkernels.spec import TensorSpec, alignment
 from evkernels.values import coercer
-from evrun.client.session import Session
-from evrun.client.tensor import Tensor, as_host_data, require_match, require_spec, storage_of
-from evrun.errors import InvalidRequest
+from evrun.client.cargo import Cargo
+from evrun.client.session import Session, checked
+from evrun.client.tensor import Tensor, as_host_data, require_match, require_spec
+from evrun.errors import InvalidRequest, Unavailable
 from evrun.v1 import session_pb2 as pb
 from evrun.wire.convert import encode
-from evrun.wire.payload import gather, scatter
 
 
 class Owned:
@@ -32,11 +36,16 @@ class Owned:
 
 
 class Buffer(Owned):
-    """Device memory, from `client.alloc`."""
+    """Device memory, from `client.alloc` or `client.import_fd`."""
 
     def __init__(self, session: Session, handle: int, nbytes: int) -> None:
         super().__init__(session, handle)
         self._nbytes = nbytes
+        self._memory: Bytes | None = None  # once it has been mapped
+
+    async def free(self) -> None:
+        self._memory = None
+        await super().free()
 
     @property
     def nbytes(self) -> int:
@@ -93,16 +102,74 @@ class DeviceTensor:
         if isinstance(spec.layout, Strided):
             encode(spec, command.write.strided)
             spec, host = TensorSpec(spec.shape, spec.dtype), np.asarray(host)
-        await self._buffer._session.ask(
-            command, spec.nbytes, lambda: gather([storage_of(host, spec)])
-        )
+        cargo = Cargo()
+        cargo.send(command.write.source, spec, host)
+        await self._buffer._session.ask(command, cargo)
 
     async def read(self) -> Tensor:
-        command = pb.Command(read=pb.Read(view=self._view))
-        answer = await self._buffer._session.ask(command, self._spec.nbytes)
-        storage = np.empty(self._spec.nbytes, np.uint8)
-        scatter(answer.payload, [storage])
-        return Tensor(self._spec, storage)
+        command, cargo = pb.Command(read=pb.Read(view=self._view)), Cargo()
+        cargo.receive(command.read.destination, self._spec)
+        await self._buffer._session.ask(command, cargo)
+        return cargo.received[0]
+
+    @contextlib.asynccontextmanager
+    async def map(self) -> AsyncIterator[NDArray[Any]]:
+        """The tensor's memory as an array, once earlier work on it has finished.
+
+        The MLA layouts give their physical bytes. Until the block ends, any other use of the tensor
+        is refused. Without `client.shared_memory`, the array is a copy that is written back.
+        """
+        is_shared = self._buffer._session.side is not None
+        async with self._map_shared() if is_shared else self._map_copy() as storage:
+            array = unpack(self._spec, storage) if is_viewable(self._spec) else storage.view()
+            try:
+                yield array
+            finally:
+                array.flags.writeable = False  # a late write would race with the next job
+
+    @contextlib.asynccontextmanager
+    async def _map_shared(self) -> AsyncIterator[Bytes]:
+        buffer, session = self._buffer, self._buffer._session
+        memory, side = buffer._memory, session.side
+        assert side
+
+        def receive(reply: pb.Reply) -> None:
+            nonlocal memory
+            if memory is None:
+                memory = side.receive_memory(reply.id, buffer.nbytes, reply.mapped.writable)
+                buffer._memory = memory if buffer._finalizer.alive else None
+
+        command = pb.Command(map=pb.Map(view=self._view, send_descriptor=memory is None))
+        sent = await session.send(command, on_success=receive)
+        try:
+            checked(await sent.reply)
+            assert memory is not None
+            yield memory[self._offset : self._offset + self._spec.nbytes]
+        finally:
+            session.tell(pb.Command(unmap=pb.Unmap(command=sent.id)))
+        session.require_open()
+        if side.has_hung_up():
+            raise Unavailable("the session ended during map(), and its memory with it")
+
+    @contextlib.asynccontextmanager
+    async def _map_copy(self) -> AsyncIterator[Bytes]:
+        session, cargo = self._buffer._session, Cargo()
+        cargo.receive(pb.View(), self._spec)
+        sent = await session.send(pb.Command(map=pb.Map(view=self._view, send_bytes=True)), cargo)
+        changed = None
+        try:
+            checked(await sent.reply)
+            original = cargo.received[0]._storage
+            storage = original.copy()
+            try:
+                yield storage
+            finally:
+                changed = None if np.array_equal(storage, original) else storage
+        finally:
+            session.tell(pb.Command(unmap=pb.Unmap(command=sent.id)))
+            if changed is not None and self._buffer._finalizer.alive:
+                await self.write(Tensor(self._spec, changed))
+        session.require_open()
 
     async def free(self) -> None:
         """Frees the buffer, and with it every other tensor in it."""

@@ -1,28 +1,25 @@
 """A connection to a daemon."""
 
 import contextlib
+import os
 from collections.abc import Sequence
 from typing import Any
 
-import grpc
-
-from evkernels.admission import Request, admit
 from evkernels.contract import Operation
 from evkernels.ops import contract_of
-from evkernels.plan import Target
 from evkernels.spec import TensorSpec
 from evkernels.values import coercer
 from evrun.client.buffers import Buffer, DeviceTensor
+from evrun.client.channel import Channel
 from evrun.client.jobs import Plan, Signature, submit
-from evrun.client.ports import as_inputs, as_outputs, in_port_order, specs_of
+from evrun.client.ports import as_inputs, as_outputs, in_port_order
+from evrun.client.requests import Requests, request_of
 from evrun.client.result import Result, facts_in
 from evrun.client.session import Session
 from evrun.client.tensor import require_spec
-from evrun.errors import InvalidRequest
-from evrun.v1 import job_pb2, runtime_pb2
+from evrun.errors import InvalidRequest, ResourceExhausted, Unsupported
 from evrun.v1 import session_pb2 as pb
-from evrun.wire.convert import decode, encode
-from evrun.wire.errors import from_rpc_error
+from evrun.wire.convert import decode
 from evrun.wire.status import Status
 
 
@@ -32,8 +29,11 @@ class Client:
     Any number of tasks on its event loop may use it at once.
     """
 
-    def __init__(self, stub: Any, session: Session, resources: contextlib.AsyncExitStack) -> None:
-        self._stub = stub
+    def __init__(
+        self, channel: Channel, session: Session, resources: contextlib.AsyncExitStack
+    ) -> None:
+        self._channel = channel
+        self._requests = Requests()
         self._session = session
         self._resources = resources
 
@@ -41,6 +41,11 @@ class Client:
     def address(self) -> str:
         """Where other programs can reach the same daemon."""
         return self._session.address
+
+    @property
+    def shared_memory(self) -> bool:
+        """Whether pixels bypass gRPC, as they do on the daemon's host."""
+        return self._session.side is not None
 
     async def run(
         self,
@@ -56,17 +61,11 @@ class Client:
         contract = contract_of(op)
         sources = as_inputs(in_port_order(contract.input_ports(op), inputs, ports))
         targets = [] if outputs is None else as_outputs(outputs)
-        request = _request(op, sources, targets, target)
-        # Admitted here too, so that nothing is copied or sent for a request that would be refused.
-        plan = admit(request)
-        signature = Signature(plan.input_specs, plan.output_specs, contract.output_ports)
+        message, signature = self._requests.admit(request_of(op, sources, targets, target))
         command = pb.Command()
-        encode(request, command.submit.request)
-        return await (
-            await submit(
-                self._session, command, signature, sources, targets or plan.output_specs, timeout
-            )
-        )
+        command.submit.request.CopyFrom(message)
+        results = targets or signature.outputs
+        return await (await submit(self._session, command, signature, sources, results, timeout))
 
     async def prepare(
         self,
@@ -78,10 +77,10 @@ class Client:
     ) -> Plan:
         """Has the daemon admit a request once. Ports are specs, or things that have one."""
         ports = contract_of(op).output_ports
-        request = _request(op, inputs, () if outputs is None else outputs, target)
-        admit(request)  # a request that is too large to send is still refused by name
-        message = pb.Prepare(request=encode(request, job_pb2.Request()))
-        prepared = (await self._session.ask(pb.Command(prepare=message))).reply.prepared
+        request = request_of(op, inputs, () if outputs is None else outputs, target)
+        message, _ = self._requests.admit(request)
+        command = pb.Command(prepare=pb.Prepare(request=message))
+        prepared = (await self._session.ask(command)).prepared
         output_specs = tuple(decode(TensorSpec, spec, strict=False) for spec in prepared.outputs)
         signature = Signature(request.inputs, output_specs, ports, facts_in(prepared))
         return Plan(self._session, prepared, signature)
@@ -91,8 +90,19 @@ class Client:
         nbytes = coercer(int)(nbytes, "nbytes")
         if nbytes < 0:
             raise InvalidRequest("nbytes", f"must not be negative, got {nbytes}")
-        answer = await self._session.ask(pb.Command(allocate=pb.Allocate(size=nbytes)))
-        return Buffer(self._session, answer.reply.allocated.handle, nbytes)
+        return await self._new_buffer(pb.Command(allocate=pb.Allocate(size=nbytes)))
+
+    async def import_fd(self, fd: int) -> Buffer:
+        """Your own dma-buf, or memfd sealed with F_SEAL_SHRINK, as a buffer. Nothing is copied,
+        and `fd` stays yours to close."""
+        fd = coercer(int)(fd, "fd")
+        if not self.shared_memory:
+            raise Unsupported("fd", "only a client that shares memory with the daemon can pass one")
+        try:
+            os.get_inheritable(fd)
+        except (OSError, OverflowError):
+            raise InvalidRequest("fd", f"must be an open file descriptor, got {fd}") from None
+        return await self._new_buffer(pb.Command(adopt=pb.Adopt()), fd)
 
     async def empty(self, spec: TensorSpec) -> DeviceTensor:
         """A device tensor in a buffer of its own."""
@@ -100,21 +110,19 @@ class Client:
 
     async def status(self) -> Status:
         self._session.require_open()
-        try:
-            response = await self._stub.GetStatus(runtime_pb2.GetStatusRequest())
-        except grpc.aio.AioRpcError as error:
-            raise from_rpc_error(error, f"the daemon at {self.address} gave no status") from None
-        return decode(Status, response, strict=False)
+        return await self._channel.status()
 
     async def close(self) -> None:
         """Ends the session: its memory is freed, and its jobs that have not started never do."""
         await self._resources.aclose()
 
-
-def _request(op: Operation, inputs: Any, outputs: Any, target: str | None) -> Request:
-    return Request(
-        op,
-        specs_of(inputs, "inputs"),
-        specs_of(outputs, "outputs"),
-        coercer(Target | None)(target, "target"),
-    )
+    async def _new_buffer(self, command: pb.Command, fd: int | None = None) -> Buffer:
+        try:
+            reply = await self._session.ask(command, fd=fd)
+        except ResourceExhausted:
+            if (
+                not self._session.staging.trim()
+            ):  # our own idle staging may be all that is in the way
+                raise
+            reply = await self._session.ask(command, fd=fd)
+        return Buffer(self._session, reply.allocated.handle, reply.allocated.size)

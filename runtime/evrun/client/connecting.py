@@ -7,15 +7,14 @@ from typing import Any
 
 import grpc
 
-from evkernels.errors import shown
+from evrun.client.channel import Channel, Credentials, TlsChoice, require_address
 from evrun.client.client import Client
 from evrun.client.forks import require_not_forked
 from evrun.client.private_daemon import private_daemon
 from evrun.client.session import Session
-from evrun.errors import InvalidRequest, Unavailable
-from evrun.v1.runtime_pb2_grpc import RuntimeServiceStub
-from evrun.wire.errors import from_rpc_error
-from evrun.wire.transport import CLIENT_OPTIONS
+from evrun.client.side_socket import attach
+from evrun.errors import Unavailable
+from evrun.v1.session_pb2 import Welcome
 
 _WELCOME_SECONDS = 10
 
@@ -23,8 +22,15 @@ _WELCOME_SECONDS = 10
 class Connecting:
     """Use it with `async with`; or await it, and call the client's `close()` later."""
 
-    def __init__(self, find: Callable[[], contextlib.AbstractAsyncContextManager[str]]) -> None:
+    def __init__(
+        self,
+        find: Callable[[], contextlib.AbstractAsyncContextManager[str]],
+        credentials: Credentials,
+        shared_memory: bool = True,
+    ) -> None:
         self._find = find
+        self._credentials = credentials
+        self._shared_memory = shared_memory
         self._clients: list[Client] = []
 
     def __await__(self) -> Generator[Any, None, Client]:
@@ -41,35 +47,44 @@ class Connecting:
         require_not_forked()
         async with contextlib.AsyncExitStack() as resources:
             address = await resources.enter_async_context(self._find())
-            channel = grpc.aio.insecure_channel(address, CLIENT_OPTIONS)
-            resources.push_async_callback(channel.close)
-            stub: Any = RuntimeServiceStub(channel)  # type: ignore[no-untyped-call]
-            session = await _open_session(stub.Session(), address)
+            channel = Channel(address, self._credentials)
+            resources.push_async_callback(channel.aclose)
+            call = channel.start_session()
+            welcome = await _welcome(call, channel)
+            side = await attach(welcome.side_socket, address) if self._shared_memory else None
+            session = Session(call, welcome, address, side)
             resources.push_async_callback(session.close)
-            return Client(stub, session, resources.pop_all())
+            return Client(channel, session, resources.pop_all())
 
 
-def connect(address: str) -> Connecting:
-    """Opens a session with the daemon at `unix:PATH` or `HOST:PORT`."""
-    if not isinstance(address, str) or ":" not in address:
-        raise InvalidRequest("address", f"must be unix:PATH or HOST:PORT, got {shown(address)}")
-    return Connecting(lambda: contextlib.nullcontext(address))
+def connect(
+    address: str, *, token: str | None = None, tls: TlsChoice = None, shared_memory: bool = True
+) -> Connecting:
+    """Opens a session with the daemon at `unix:PATH` or `HOST:PORT`.
+
+    `tls` is True, the path of the CA's certificate, or an `evrun.Tls`. With `shared_memory=False`,
+    bytes travel inside gRPC even on the daemon's own host.
+    """
+    require_address(address)
+    credentials = Credentials(token, tls)
+    return Connecting(lambda: contextlib.nullcontext(address), credentials, shared_memory)
 
 
 def local() -> Connecting:
     """Starts a private daemon, which ends with the client or with this process."""
-    return Connecting(private_daemon)
+    return Connecting(private_daemon, Credentials())
 
 
-async def _open_session(call: Any, address: str) -> Session:
-    failure = f"no session could be opened with a daemon at {address}"
+async def _welcome(call: Any, channel: Channel) -> Welcome:
+    failure = f"no session could be opened with a daemon at {channel.address}"
     try:
         async with asyncio.timeout(_WELCOME_SECONDS):
             first = await call.read()
     except grpc.aio.AioRpcError as error:
-        raise from_rpc_error(error, failure) from None
+        raise channel.explain(error, failure) from None
     except TimeoutError:
         raise Unavailable(f"{failure}: no answer within {_WELCOME_SECONDS} s") from None
     if first is grpc.aio.EOF:
         raise Unavailable(f"{failure}: it ended the stream")
-    return Session(call, first.welcome, address)
+    welcome: Welcome = first.welcome
+    return welcome

@@ -5,18 +5,15 @@ from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from evkernels.spec import TensorSpec
 from evkernels.values import coercer
 from evrun.client.buffers import DeviceTensor, Owned
+from evrun.client.cargo import Cargo
 from evrun.client.ports import Input, Output, as_inputs, as_outputs, require_fit
 from evrun.client.result import Result, facts_in
-from evrun.client.session import Sent, Session
-from evrun.client.tensor import Tensor, storage_of
+from evrun.client.session import Sent, Session, checked
 from evrun.errors import DeadlineExceeded, InvalidRequest
 from evrun.v1 import session_pb2 as pb
-from evrun.wire.payload import gather, scatter
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,15 +45,15 @@ class Job:
         self._expired: _Deadline | None = None
         if deadline:
             timer = session.loop.call_at(deadline.at, self._expire, deadline)
-            sent.answer.add_done_callback(lambda _: timer.cancel())
+            sent.reply.add_done_callback(lambda _: timer.cancel())
 
     def done(self) -> bool:
         """Whether awaiting the job would return at once."""
-        return self._sent.answer.done()
+        return self._sent.reply.done()
 
     def cancel(self) -> None:
         """Ends the wait, with `asyncio.CancelledError`, and the job too if it has not started."""
-        self._sent.answer.cancel()
+        self._sent.reply.cancel()
         self._session.cancel(self._sent)
 
     def __await__(self) -> Generator[Any, None, Result]:
@@ -69,7 +66,7 @@ class Job:
 
     async def _wait(self) -> Result:
         try:
-            answer = await self._sent.answer
+            reply = await self._sent.reply
         except asyncio.CancelledError:
             self._session.cancel(self._sent)
             waiter = asyncio.current_task()
@@ -77,15 +74,12 @@ class Job:
                 raise self._expired.error() from None
             raise
         if self._result is None:
-            completed, signature = answer.checked().reply.completed, self._signature
+            completed, signature = checked(reply).completed, self._signature
+            received = iter(self._sent.cargo.received if self._sent.cargo else ())
             tensors = [
-                Tensor(output, np.empty(output.nbytes, np.uint8))
-                if isinstance(output, TensorSpec)
-                else output
+                next(received) if isinstance(output, TensorSpec) else output
                 for output in self._outputs
             ]
-            scatter(answer.payload, [t._storage for t in tensors if isinstance(t, Tensor)])
-            answer.payload.clear()
             facts = signature.facts or facts_in(completed)
             self._result = Result(signature.output_ports, tensors, completed.report, facts)
         return self._result
@@ -154,30 +148,28 @@ async def submit(
     outputs: Sequence[Output],
     timeout: float | None,
 ) -> Job:
-    inline, nbytes = [], 0
+    cargo, message = Cargo(), command.submit
     for source, spec in zip(inputs, signature.inputs, strict=True):
         if isinstance(source, DeviceTensor):
-            command.submit.inputs.add(view=source._view)
+            message.inputs.add(view=source._view)
         else:
-            command.submit.inputs.add()
-            inline.append((source, spec))
-            nbytes += spec.nbytes
+            cargo.send(message.inputs.add().view, spec, source)
     for target in outputs:
         if isinstance(target, DeviceTensor):
-            command.submit.outputs.add(view=target._view)
+            message.outputs.add(view=target._view)
         else:
-            command.submit.outputs.add()
-            nbytes += target.nbytes
+            cargo.receive(message.outputs.add().view, target)
 
     deadline = _deadline(session, timeout)
-    sending = session.send(command, nbytes, lambda: gather(storage_of(*port) for port in inline))
+    sending = session.send(command, cargo)
     if deadline is None:
         return Job(session, await sending, signature, outputs, None)
+    message.timeout_seconds = deadline.timeout  # it holds even if this process stalls
     try:
         async with asyncio.timeout_at(deadline.at):
             return Job(session, await sending, signature, outputs, deadline)
     except TimeoutError:
-        raise DeadlineExceeded(f"the session had no credit to spare for {timeout:g} s") from None
+        raise DeadlineExceeded(f"the job could not be sent within {timeout:g} s") from None
 
 
 def _deadline(session: Session, timeout: float | None) -> _Deadline | None:

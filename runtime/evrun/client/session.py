@@ -1,179 +1,213 @@
-"""The client's end of the session stream. Only its reader and writer tasks touch the stream:
-cancelling a task inside a gRPC read or write would cancel the whole call."""
+"""The client's end of a session: sends commands in order, within its credits, and matches up the
+replies."""
 
 import asyncio
 import contextlib
 import itertools
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
-import grpc
-
-from evrun.errors import Error, Unavailable
+from evrun.client.cargo import Cargo
+from evrun.client.side_socket import SideSocket
+from evrun.client.staging import Arena, Span, Staging
+from evrun.client.stream import Stream
+from evrun.errors import DeviceFault, Error, Unavailable
 from evrun.v1 import session_pb2 as pb
 from evrun.wire.credits import Credits
-from evrun.wire.errors import decode_error, encode_error, from_rpc_error
-from evrun.wire.outbox import Outbox
+from evrun.wire.errors import decode_error, encode_error
 from evrun.wire.payload import Payload
 
-_CLOSE_SECONDS = 2
+OnSuccess = Callable[[pb.Reply], None]  # runs as the reply arrives, even if nobody waits for it
 
 
-@dataclass(slots=True)
-class Answer:
-    reply: pb.Reply
-    payload: Payload = field(default_factory=list)
-
-    def checked(self) -> "Answer":
-        if self.reply.HasField("error"):
-            raise decode_error(self.reply.error)
-        return self
-
-
-@dataclass(frozen=True, slots=True)
-class Sent:
+class Sent(NamedTuple):
     id: int
-    answer: asyncio.Future[Answer]  # an error is a result too, so nobody has to collect it
-    credited_bytes: int | None
+    reply: asyncio.Future[pb.Reply]  # an error is a reply too, so nobody has to collect it
+    credited_bytes: int | None = None
+    cargo: Cargo | None = None
+    span: Span | None = None
+    on_success: OnSuccess | None = None
+
+
+def checked(reply: pb.Reply) -> pb.Reply:
+    if reply.HasField("error"):
+        raise decode_error(reply.error)
+    return reply
 
 
 class Session:
-    def __init__(self, call: Any, welcome: pb.Welcome, address: str) -> None:
+    def __init__(
+        self, call: Any, welcome: pb.Welcome, address: str, side: SideSocket | None
+    ) -> None:
         self.loop = asyncio.get_running_loop()
-        self._call = call
         self.address = address
+        self.side = side
+        self.staging = Staging(welcome.largest_command, self._free_now)
         self._credits = Credits(
             welcome.command_credits, welcome.byte_credits, welcome.largest_command
         )
-        self._waiting_for_credit: deque[asyncio.Event] = deque()
-        self._outbox = Outbox[pb.Command]()
+        self._waiting: deque[asyncio.Event] = deque()
+        self._frees_behind: dict[asyncio.Event, list[int]] = {}
         self._unanswered: dict[int, Sent] = {}
         self._ids = itertools.count(1)
         self._ended: Error | None = None
-        self._tasks = [asyncio.create_task(self._read()), asyncio.create_task(self._write())]
+        self._stream = Stream(call, address, self._deliver, self._end)
 
     async def send(
-        self, command: pb.Command, nbytes: int = 0, payload: Callable[[], Payload] = list
+        self,
+        command: pb.Command,
+        cargo: Cargo | None = None,
+        *,
+        fd: int | None = None,
+        on_success: OnSuccess | None = None,
     ) -> Sent:
-        """Waits for a credit. `nbytes` counts both payloads; ours is made only after the wait."""
-        if not self._credits.allow(nbytes) or self._waiting_for_credit:
-            await self._wait_for_credit(nbytes)
-        self.require_open()
-        pieces = payload()
-        self._credits.take(nbytes)
-        return self._put(command, pieces, nbytes)
+        """Waits for a credit and for staging, and only then copies the cargo."""
+        nbytes = cargo.nbytes if cargo else 0
+        to_stage = cargo.staged_bytes if cargo and self.side else 0
+        ready = self._credits.allow(nbytes) and not self._waiting
+        span = self.staging.take(to_stage) if ready and to_stage else None
+        if not ready or (to_stage and not span):
+            span = await self._wait_for_turn(nbytes, to_stage)
+        command.id = next(self._ids)
+        try:
+            self.require_open()
+            payload = cargo.load(span) if cargo else []
+            if fd is not None and self.side:
+                self.side.send(command.id, fd)
+        except BaseException:
+            if span and not self._ended:
+                self.staging.give_back(span.arena)
+            raise
+        sent = Sent(command.id, self.loop.create_future(), nbytes, cargo, span, on_success)
+        return self._put(command, payload, sent)
 
     async def ask(
-        self, command: pb.Command, nbytes: int = 0, payload: Callable[[], Payload] = list
-    ) -> Answer:
-        return (await (await self.send(command, nbytes, payload)).answer).checked()
+        self, command: pb.Command, cargo: Cargo | None = None, *, fd: int | None = None
+    ) -> pb.Reply:
+        return checked(await (await self.send(command, cargo, fd=fd)).reply)
+
+    def tell(self, command: pb.Command) -> None:
+        """For commands that need no credit and no reply."""
+        if not self._ended:
+            self._stream.outbox.put(command)
 
     async def free(self, handle: int) -> None:
-        if not self._ended:  # otherwise everything is free already
-            await self._put(pb.Command(free=pb.Free(handle=handle)), [], None).answer
+        """It needs no credit, and does not wait behind the commands that do."""
+        if self._waiting:  # they may use the handle, so it follows them
+            self._frees_behind.setdefault(self._waiting[-1], []).append(handle)
+        elif not self._ended:  # otherwise everything is free already
+            command = pb.Command(id=next(self._ids), free=pb.Free(handle=handle))
+            await self._put(command, [], Sent(command.id, self.loop.create_future())).reply
 
     def free_soon(self, handle: int) -> None:
         """For finalisers, which run on any thread and at any moment."""
         with contextlib.suppress(RuntimeError):  # the loop has closed
-            self.loop.call_soon_threadsafe(self._tell, pb.Command(free=pb.Free(handle=handle)))
+            self.loop.call_soon_threadsafe(self._free_now, handle)
 
     def cancel(self, sent: Sent) -> None:
         if sent.id in self._unanswered:
-            self._tell(pb.Command(cancel=pb.Cancel(command=sent.id)))
+            self.tell(pb.Command(cancel=pb.Cancel(command=sent.id)))
 
     def require_open(self) -> None:
         if self._ended:
             raise decode_error(encode_error(self._ended))  # a new one, with its own traceback
 
     async def close(self) -> None:
-        self._tell(pb.Command(close=pb.Close()))
+        self.tell(pb.Command(close=pb.Close()))
         self._end(Unavailable("the client is closed"))
-        if not self._tasks:
-            return
-        try:
-            # If the daemon ends the call, it has let go of our memory, and gRPC is left with no
-            # event to deliver to a loop that may be about to close.
-            await asyncio.wait(self._tasks, timeout=_CLOSE_SECONDS)
-        finally:
-            self._call.cancel()
-            for task in self._tasks:
-                task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
-        # gRPC keeps the connection open for as long as anything refers to the call.
-        self._tasks.clear()
-        self._call = None
+        await self._stream.wait_closed()
 
-    def _put(self, command: pb.Command, payload: Payload, credited_bytes: int | None) -> Sent:
-        command.id = next(self._ids)
-        sent = Sent(command.id, self.loop.create_future(), credited_bytes)
+    def _put(self, command: pb.Command, payload: Payload, sent: Sent) -> Sent:
+        if sent.credited_bytes is not None:
+            self._credits.take(sent.credited_bytes)
         self._unanswered[sent.id] = sent
-        self._outbox.put(command, payload)
+        self._stream.outbox.put(command, payload)
         return sent
 
-    def _tell(self, command: pb.Command) -> None:
-        if not self._ended:
-            self._outbox.put(command)
+    def _free_now(self, handle: int) -> None:
+        self.tell(pb.Command(free=pb.Free(handle=handle)))
 
-    async def _wait_for_credit(self, nbytes: int) -> None:
+    async def _wait_for_turn(self, nbytes: int, to_stage: int) -> Span | None:
         """First come, first served: commands must leave in the order that they were given."""
-        turn, waiting = asyncio.Event(), self._waiting_for_credit
+        turn, waiting = asyncio.Event(), self._waiting
         waiting.append(turn)
         try:
             while not self._ended and not (waiting[0] is turn and self._credits.allow(nbytes)):
                 turn.clear()
                 await turn.wait()
+            if self._ended or not to_stage:
+                return None
+            return self.staging.take(to_stage) or await self._grow_staging(to_stage)
         finally:
-            waiting.remove(turn)
+            place = waiting.index(turn)
+            del waiting[place]
+            for handle in self._frees_behind.pop(turn, ()):
+                if place:
+                    self._frees_behind.setdefault(waiting[place - 1], []).append(handle)
+                else:
+                    self.free_soon(handle)
             self._wake_next()
 
+    async def _grow_staging(self, size: int) -> Span | None:
+        """None if there is no memory for it. The bytes then go inline, or are refused by name."""
+
+        def add(reply: pb.Reply) -> None:
+            assert self.side
+            memory = self.side.receive_memory(reply.id, reply.allocated.size, writable=True)
+            self.staging.add(Arena(reply.allocated.handle, memory))
+
+        allocate = pb.Allocate(size=self.staging.arena_size(size), staging=True)
+        command = pb.Command(id=next(self._ids), allocate=allocate)
+        sent = self._put(
+            command, [], Sent(command.id, self.loop.create_future(), 0, on_success=add)
+        )
+        if (await asyncio.shield(sent.reply)).HasField("error"):
+            self.staging.trim()
+        return self.staging.take(size)
+
     def _wake_next(self) -> None:
-        if self._waiting_for_credit:
-            self._waiting_for_credit[0].set()
+        if self._waiting:
+            self._waiting[0].set()
 
-    async def _write(self) -> None:
-        with contextlib.suppress(grpc.RpcError, asyncio.InvalidStateError):  # the reader says why
-            while await self._outbox.wait():
-                request = pb.SessionRequest()
-                self._outbox.take(request.commands)
-                await self._call.write(request)
-
-    async def _read(self) -> None:
-        cause: Error = Unavailable(f"the daemon at {self.address} ended the session")
-        try:
-            missing = 0
-            while (response := await self._call.read()) is not grpc.aio.EOF:
-                for frame in response.replies:
-                    if not missing:
-                        answer, missing = Answer(frame), frame.payload_size
-                    if missing:
-                        answer.payload.append(frame.payload)
-                        missing -= len(answer.payload[-1])
-                    if not missing:
-                        self._deliver(answer)
-        except grpc.aio.AioRpcError as error:
-            cause = from_rpc_error(error, f"the session with {self.address} was lost")
-        finally:
-            self._end(cause)
-
-    def _deliver(self, answer: Answer) -> None:
-        sent = self._unanswered.pop(answer.reply.id, None)
+    def _deliver(self, reply: pb.Reply, payload: Payload) -> None:
+        sent = self._unanswered.pop(reply.id, None)
         if sent is None:
             return  # the session has ended
         if sent.credited_bytes is not None:
             self._credits.give_back(sent.credited_bytes)
             self._wake_next()
-        if not sent.answer.cancelled():
-            sent.answer.set_result(answer)
-        elif orphan := answer.reply.allocated.handle or answer.reply.prepared.handle:
-            self.free_soon(orphan)
+        is_wanted = not sent.reply.cancelled()
+        if not reply.HasField("error"):
+            try:
+                if sent.on_success:
+                    sent.on_success(reply)
+                if sent.cargo and is_wanted:
+                    sent.cargo.unload(sent.span, payload)
+            except Error as error:
+                self._disown(reply)
+                reply = pb.Reply(error=encode_error(error))
+        elif sent.span and isinstance(decode_error(reply.error), DeviceFault):
+            sent.span.arena.is_retired = True  # the daemon may have quarantined the span
+        if sent.span:
+            self.staging.give_back(sent.span.arena)
+        if is_wanted:
+            sent.reply.set_result(reply)
+        else:
+            self._disown(reply)
+
+    def _disown(self, reply: pb.Reply) -> None:
+        if handle := reply.allocated.handle or reply.prepared.handle:
+            self._free_now(handle)
 
     def _end(self, cause: Error) -> None:
         if self._ended:
             return
         self._ended = cause
-        self._outbox.close()
+        self._stream.outbox.close()
         for command_id in list(self._unanswered):
-            self._deliver(Answer(pb.Reply(id=command_id, error=encode_error(cause))))
+            self._deliver(pb.Reply(id=command_id, error=encode_error(cause)), [])
+        self.staging.close()
+        if self.side:
+            self.side.close()
         self._wake_next()

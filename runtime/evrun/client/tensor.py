@@ -1,5 +1,6 @@
 """Tensors in the caller's own memory."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -61,6 +62,8 @@ class Tensor:
 
 HostData = Tensor | NDArray[Any]
 
+_contiguous = functools.lru_cache(maxsize=64)(TensorSpec)
+
 
 def require_spec(spec: object, field: str) -> TensorSpec:
     if not isinstance(spec, TensorSpec):
@@ -94,7 +97,7 @@ def spec_of(data: HostData, field: str) -> TensorSpec:
             ".astype(), for pixels np.uint8 after scaling to 0..255",
         ) from None
     try:
-        return TensorSpec(data.shape, dtype)
+        return _contiguous(data.shape, dtype)
     except InvalidRequest as error:
         raise InvalidRequest(field_path(field, error.field), error.reason) from None
 

@@ -1,7 +1,8 @@
 """What the executor needs from a device. It has the shape of the board's driver."""
 
+import asyncio
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from evkernels.descriptor import FirmwareStatus, Header
 from evrun.errors import DeviceFault, Unsupported
@@ -23,17 +24,37 @@ class Completion(NamedTuple):
     reply: bytes  # the start of the descriptor, as the firmware left it
 
 
+class FirmwareLost(DeviceFault):
+    """The firmware died or hung during the job, and is known to have stopped."""
+
+
+class StopUnconfirmed(FirmwareLost):
+    """The firmware may go on using the job's blocks until `stopped` is done, if it ever is."""
+
+    def __init__(self, message: str, stopped: asyncio.Future[Any]) -> None:
+        super().__init__(message)
+        self.stopped = stopped
+
+
 class Device(Protocol):
     name: str
+    restarts: int
+
+    async def ready(self) -> None:
+        """Returns once the device can take a job, or raises if it cannot be started."""
 
     async def run(self, descriptor: bytes, relocations: Sequence[Relocation]) -> Completion:
-        """Runs one job. Calls do not overlap and are never cancelled.
+        """Runs one job. Calls do not overlap, and only a capability query is ever cancelled.
 
-        Whether it returns or raises an `evrun.Error`, the device has let go of the blocks.
+        Whether it returns or raises an `evrun.Error`, the device has let go of the blocks. The one
+        exception is `StopUnconfirmed`.
         """
 
+    def abort(self, reason: str) -> None:
+        """Makes the job that it holds, if there still is one, end in `FirmwareLost`."""
+
     async def stop(self) -> None:
-        """Returns once the device can touch no block. A job that it holds fails."""
+        """Shuts the device down for good. A job that it holds fails."""
 
 
 def raise_if_refused(reply: bytes) -> None:

@@ -6,13 +6,14 @@ import signal
 import socket
 import subprocess
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import metadata
 from pathlib import Path
 
 from evrun.errors import Unavailable
 
 _MAX_REPLY = 4096
+_FIRST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.001, 0.1
 
 
 def firmware_path() -> Path:
@@ -31,7 +32,8 @@ def firmware_path() -> Path:
 
 
 class FirmwareProcess:
-    def __init__(self, command: Sequence[str]) -> None:
+    def __init__(self, command: Sequence[str], on_lost: Callable[[], None]) -> None:
+        self._on_lost = on_lost
         self._loop = asyncio.get_running_loop()
         self._socket, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         with theirs:
@@ -45,6 +47,11 @@ class FirmwareProcess:
         self._reply: asyncio.Future[bytes | None] | None = None
         self._loop.add_reader(self._socket, self._receive)
         self.connected = True
+        self.death: asyncio.Future[str] = self._loop.create_future()  # says how it died
+
+    @property
+    def owes_reply(self) -> bool:
+        return self._reply is not None and not self._reply.done()
 
     def send(self, message: bytes, fd: int | None = None) -> None:
         """Never blocks. `fd` must stay open until the next reply."""
@@ -60,12 +67,27 @@ class FirmwareProcess:
         self._reply = self._loop.create_future()
         return await self._reply
 
-    async def end(self) -> str:
-        """Returns once the process is dead, and says how it died."""
-        self._disconnect()
+    def kill(self) -> None:
+        if not self.connected:
+            return
+        self.connected = False
+        self._unsent.clear()
+        self._loop.remove_reader(self._socket)
+        self._loop.remove_writer(self._socket)
         self._child.kill()
-        status = await asyncio.to_thread(self._child.wait)
-        return f"exit status {status}" if status >= 0 else str(signal.strsignal(-status))
+        self._socket.close()
+        self._reap(_FIRST_POLL_SECONDS)
+        self._answer(None)
+        self._on_lost()
+
+    def _reap(self, delay: float) -> None:
+        # Polling needs no spare descriptor, and no thread that a stuck process would hold for ever.
+        status = self._child.poll()
+        if status is None:
+            self._loop.call_later(delay, self._reap, min(2 * delay, _LONGEST_POLL_SECONDS))
+        else:
+            cause = f"exit status {status}" if status >= 0 else str(signal.strsignal(-status))
+            self.death.set_result(cause)
 
     def _flush(self) -> bool:
         while self._unsent:
@@ -78,7 +100,7 @@ class FirmwareProcess:
             except BlockingIOError:
                 return False
             except OSError:
-                self._disconnect()
+                self.kill()
             else:
                 self._unsent.popleft()
         return True
@@ -97,16 +119,7 @@ class FirmwareProcess:
         if message:
             self._answer(message)
         else:
-            self._disconnect()
-
-    def _disconnect(self) -> None:
-        if self.connected:
-            self.connected = False
-            self._unsent.clear()
-            self._loop.remove_reader(self._socket)
-            self._loop.remove_writer(self._socket)
-            self._socket.close()
-            self._answer(None)
+            self.kill()
 
     def _answer(self, message: bytes | None) -> None:
         if self._reply and not self._reply.done():

@@ -9,7 +9,12 @@ RAN, BAD_SUBMISSION, NOT_MAPPED = 0, 1, 2
 
 
 class SoftMap(Struct):
-    _fields_ = (("kind", c_uint32), ("size", c_uint32), ("buffer", c_uint64))
+    _fields_ = (
+        ("kind", c_uint32),
+        ("size", c_uint32),
+        ("buffer", c_uint64),
+        ("writable", c_uint64),
+    )
 
 
 class SoftUnmap(Struct):

@@ -9,24 +9,37 @@ import structlog
 from evkernels.plan import Plan, Target
 from evrun.devices.capabilities import query_capabilities
 from evrun.devices.device import Device
-from evrun.errors import Cancelled, DeviceFault, Error, Unsupported
+from evrun.errors import Cancelled, DeviceFault, Error, ResourceExhausted, Unavailable, Unsupported
 from evrun.executor.binding import bind
 from evrun.executor.job import Job, Tenant
+from evrun.executor.quarantine import Quarantine
 from evrun.executor.queue import DeviceQueue
 from evrun.executor.timeline import Timeline, Work
+from evrun.executor.watchdog import Watchdog
 from evrun.memory.allocator import Allocator
 from evrun.memory.block import LARGE
 from evrun.memory.buffer import View
 
 T = TypeVar("T")
 
+_START_SECONDS = 30
+
 _log = structlog.get_logger()
 
 
 class Executor:
-    def __init__(self, allocator: Allocator) -> None:
+    def __init__(
+        self,
+        allocator: Allocator,
+        watchdog_seconds: float,
+        on_finished: Callable[[Job], None],
+        on_health_change: Callable[[], None],
+    ) -> None:
         self.queues: dict[Target, DeviceQueue] = {}
+        self.quarantine = Quarantine(allocator.usage, on_health_change)
         self._allocator = allocator
+        self._watchdog_seconds = watchdog_seconds
+        self._on_finished = on_finished
         self._timeline = Timeline()
         self._jobs: set[Job] = set()
 
@@ -35,13 +48,26 @@ class Executor:
         return len(self._jobs)
 
     async def attach(self, target: Target, device: Device, emulated: bool) -> None:
+        watchdog = Watchdog(device, self._watchdog_seconds)
         try:
-            capabilities = await query_capabilities(device)
+            await device.ready()
+            async with asyncio.timeout(_START_SECONDS):
+                capabilities = await query_capabilities(device)
+        except TimeoutError:
+            await device.stop()
+            raise Unavailable(f"the {target} firmware did not answer") from None
         except BaseException:
             await device.stop()
             raise
         self.queues[target] = DeviceQueue(
-            device, capabilities, emulated, self._timeline, self._allocator
+            target,
+            device,
+            capabilities,
+            emulated,
+            self._timeline,
+            self._allocator,
+            watchdog,
+            self.quarantine,
         )
 
     def require_support(self, plan: Plan) -> None:
@@ -50,28 +76,34 @@ class Executor:
                 "operation",
                 f"the {plan.target} firmware lacks {plan.operation} at ABI {plan.abi_version}",
             )
+        if plan.worst_seconds > self._watchdog_seconds:
+            raise ResourceExhausted(
+                f"watchdog_seconds: this job could take {plan.worst_seconds:.3g} s on a slow core, "
+                f"and the limit is {self._watchdog_seconds:g}; split it into smaller jobs"
+            )
 
     def submit(
         self, plan: Plan, inputs: Sequence[View], outputs: Sequence[View], tenant: Tenant
     ) -> Job:
         job = Job(plan, *bind(plan, inputs, outputs), tenant)
         self._jobs.add(job)
-        job.outcome.add_done_callback(lambda _: self._jobs.remove(job))
+        job.outcome.add_done_callback(lambda _: self._finished(job))
         queue = self.queues[plan.target]
         self._timeline.accept(job, lambda: queue.push(job))
         return job
 
-    def cancel(self, job: Job) -> None:
+    def cancel(self, job: Job, cause: Error | None = None) -> None:
         """Stops a job that has not reached the device. For any other it is too late."""
-        job.doom = Cancelled("the job was cancelled before it ran")
-        if self.queues[job.plan.target].withdraw(job):
+        job.doom = job.doom or cause or Cancelled("the job was cancelled before it ran")
+        if self.queues[job.plan.target].waiting.withdraw(job):
             self._timeline.retire(job, job.doom)
 
-    def invalidate(self, views: Sequence[View], cause: Error) -> None:
+    def invalidate(self, views: Sequence[View], cause: Error) -> asyncio.Future[Error | None]:
         """Marks what a refused command would have written, after the work before it."""
         work = Work[None]((), views)
         work.doom = cause
         self._timeline.accept(work, lambda: None)
+        return work.outcome
 
     def copy(
         self, reads: Sequence[View], writes: Sequence[View], action: Callable[[], T]
@@ -102,7 +134,11 @@ class Executor:
     async def stop(self) -> None:
         """Ends every job, finished or not, and stops the devices."""
         for job in list(self._jobs):
-            self.cancel(job)
+            self.cancel(job, Unavailable("the daemon shut down before the job ran"))
         for queue in self.queues.values():
             await queue.device.stop()
         await self.drained()
+
+    def _finished(self, job: Job) -> None:
+        self._jobs.remove(job)
+        self._on_finished(job)

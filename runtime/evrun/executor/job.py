@@ -1,22 +1,33 @@
 """A plan bound to buffers."""
 
+import itertools
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from evkernels.plan import Plan
+from evkernels.plan import Plan, Target
 from evrun.executor.timeline import Work
 from evrun.memory.allocator import Account
 from evrun.memory.buffer import View
 
+_ids = itertools.count(1)
+
 
 @dataclass(slots=True, eq=False)
 class Tenant:
-    """Whoever submits work, and pays for its memory."""
+    """Whoever submits work, and pays for its memory and device time."""
 
     name: str
     account: Account
+    is_one_client: bool = True  # if not, no job of it may see an earlier one's bytes
+    on_fault: Callable[[], None] = lambda: None  # the device died or hung on its job
+    device_seconds: float = 0
+    virtual_seconds: dict[Target, float] = field(default_factory=dict)
+
+    @property
+    def memory_user(self) -> object:
+        return self.account if self.is_one_client else None
 
 
 class Report(NamedTuple):
@@ -31,6 +42,7 @@ class Job(Work[Report]):
         self, plan: Plan, reads: Sequence[View], writes: Sequence[View], tenant: Tenant
     ) -> None:
         super().__init__(reads, writes)
+        self.id = next(_ids)
         self.plan = plan
         self.tenant = tenant
         self.accepted_at = time.monotonic()

@@ -5,11 +5,15 @@ import time
 
 import structlog
 
+from evkernels.plan import Target
 from evrun.devices.capabilities import Capabilities
-from evrun.devices.device import Device, Relocation
+from evrun.devices.device import Device, FirmwareLost, Relocation, StopUnconfirmed
 from evrun.errors import DeviceFault, Error
+from evrun.executor.fairness import FairQueue
 from evrun.executor.job import Job, Report
+from evrun.executor.quarantine import Quarantine
 from evrun.executor.timeline import Timeline
+from evrun.executor.watchdog import Watchdog
 from evrun.memory.allocator import Allocator
 
 _log = structlog.get_logger()
@@ -18,54 +22,67 @@ _log = structlog.get_logger()
 class DeviceQueue:
     def __init__(
         self,
+        target: Target,
         device: Device,
         capabilities: Capabilities,
         emulated: bool,
         timeline: Timeline,
         allocator: Allocator,
+        watchdog: Watchdog,
+        quarantine: Quarantine,
     ) -> None:
         self.device = device
         self.capabilities = capabilities
         self.emulated = emulated
+        self.waiting = FairQueue(target)
+        self.busy = False  # the device holds a job
         self._timeline = timeline
         self._allocator = allocator
-        self._waiting: dict[Job, None] = {}
+        self._watchdog = watchdog
+        self._quarantine = quarantine
         self._server: asyncio.Task[None] | None = None
 
-    @property
-    def busy(self) -> bool:
-        return self._server is not None
-
-    def __len__(self) -> int:
-        return len(self._waiting)
-
     def push(self, job: Job) -> None:
-        self._waiting[job] = None
+        self.waiting.push(job)
         if not self._server:
             self._server = asyncio.create_task(self._serve())
 
-    def withdraw(self, job: Job) -> bool:
-        """Takes the job out of the queue, if it is there."""
-        return self._waiting.pop(job, False) is None
-
     async def _serve(self) -> None:
-        while self._waiting:
-            job = next(iter(self._waiting))
-            del self._waiting[job]
-            outcome: Report | Error
+        while self.waiting:
             try:
-                outcome = await self._run(job)
+                await self.device.ready()
             except Error as error:
-                outcome = error.with_traceback(None)
-            except Exception:
-                _log.exception("job failed unexpectedly", operation=job.plan.operation)
-                await self.device.stop()  # it may still hold the job's buffers
-                outcome = DeviceFault("the daemon failed while running the job; see its log")
-            self._timeline.retire(job, outcome)
+                # One job for each attempt to start it, so that every wait ends.
+                if self.waiting:
+                    self._timeline.retire(self.waiting.pop(), error.with_traceback(None))
+                continue
+            if self.waiting:
+                job, started = self.waiting.pop(), time.monotonic()
+                outcome = await self._outcome(job)
+                self.waiting.charge(job.tenant, time.monotonic() - started)
+                self._timeline.retire(job, outcome)
+                if isinstance(outcome, FirmwareLost):
+                    job.tenant.on_fault()
         self._server = None
 
+    async def _outcome(self, job: Job) -> Report | Error:
+        try:
+            return await self._run(job)
+        except StopUnconfirmed as error:
+            self._quarantine.hold(job, error.stopped)
+            return error.with_traceback(None)
+        except Error as error:
+            return error.with_traceback(None)
+        except Exception:
+            _log.exception("job failed unexpectedly", session=job.tenant.name, job=job.id)
+            # Nothing says what the device still holds.
+            self._quarantine.hold(job, asyncio.get_running_loop().create_future())
+            return DeviceFault("the daemon failed while running the job; see its log")
+        finally:
+            self.busy = False
+
     async def _run(self, job: Job) -> Report:
-        plan = job.plan
+        plan, tenant = job.plan, job.tenant
         ports = zip((*plan.inputs, *plan.outputs), (*job.reads, *job.writes), strict=True)
         relocations = [
             Relocation(need.slot, view.buffer.block, view.offset)
@@ -73,12 +90,16 @@ class DeviceQueue:
             if need.size
         ]
         if need := plan.workspace:
-            workspace = await self._allocator.allocate(need.size, job.tenant.account, job.tenant)
+            workspace = await self._allocator.allocate(
+                need.size, tenant.account, tenant.memory_user
+            )
             job.leases.add(workspace)
             workspace.free()  # so that it returns to the pool with the job's other leases
             relocations.append(Relocation(need.slot, workspace.block, 0))
         if job.doom:
             raise job.doom
         waited = time.monotonic() - job.accepted_at
-        completion = await self.device.run(plan.descriptor, relocations)
+        self.busy = True
+        with self._watchdog:
+            completion = await self.device.run(plan.descriptor, relocations)
         return Report(self.device.name, self.emulated, waited, completion.kernel_seconds)

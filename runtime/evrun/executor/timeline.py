@@ -31,13 +31,13 @@ class _InvalidInput(DeviceFault):
         self.cause = cause
 
 
-_Accesses = dict[Buffer, dict[tuple[Work[Any], View], None]]
+_Pending = dict[tuple[Work[Any], View], None]
 
 
 class Timeline:
     def __init__(self) -> None:
-        self._reads: _Accesses = {}
-        self._writes: _Accesses = {}
+        self._reads: dict[Buffer, _Pending] = {}
+        self._writes: dict[Buffer, _Pending] = {}
         self._ready: deque[tuple[Work[Any], Callable[[], None]]] = deque()
         self._starting = False
         self._unretired = 0
@@ -50,14 +50,17 @@ class Timeline:
         self.idle.clear()
         blockers: set[Work[Any]] = set()
         for view in work.reads:
-            _conflicts(self._writes, view, blockers, supersede=False)
+            if view.buffer in self._writes:
+                _conflicts(self._writes[view.buffer], view, blockers, supersede=False)
         for view in work.writes:
-            _conflicts(self._writes, view, blockers, supersede=True)
-            _conflicts(self._reads, view, blockers, supersede=True)
+            for accesses in (self._writes, self._reads):
+                if view.buffer in accesses:
+                    _conflicts(accesses[view.buffer], view, blockers, supersede=True)
         for accesses, views in ((self._reads, work.reads), (self._writes, work.writes)):
             for view in views:
                 work.leases.add(view.buffer)
-                accesses.setdefault(view.buffer, {})[work, view] = None
+                if not view.buffer.is_staging:
+                    accesses.setdefault(view.buffer, {})[work, view] = None
         work.blockers = len(blockers)
         for blocker in blockers:
             blocker.dependents.append((work, start))
@@ -68,6 +71,8 @@ class Timeline:
     def retire(self, work: Work[T], outcome: T | Error) -> None:
         """The one place that ends leases. Nothing may still be touching the work's memory."""
         for view in work.writes:
+            if view.buffer.is_staging or view in work.reads:  # a map only waits as a write does
+                continue
             if isinstance(outcome, Error):
                 cause = outcome.cause if isinstance(outcome, _InvalidInput) else str(outcome)
                 view.buffer.validity.invalidate(view.offset, view.end, cause)
@@ -75,10 +80,10 @@ class Timeline:
                 view.buffer.validity.overwritten(view.offset, view.end)
         for accesses, views in ((self._reads, work.reads), (self._writes, work.writes)):
             for view in views:
-                pending = accesses.get(view.buffer, {})
-                pending.pop((work, view), None)
-                if not pending:
-                    accesses.pop(view.buffer, None)
+                if (pending := accesses.get(view.buffer)) is not None:
+                    pending.pop((work, view), None)
+                    if not pending:
+                        del accesses[view.buffer]
         work.leases.release()  # first, so that a woken caller can reuse the buffers
         if not work.outcome.cancelled():
             work.outcome.set_result(outcome)
@@ -101,7 +106,7 @@ class Timeline:
         try:
             while self._ready:
                 work, start = self._ready.popleft()
-                if error := work.doom or _invalid_input(work):
+                if error := work.doom or _unusable_bytes(work):
                     self.retire(work, error)
                 else:
                     start()
@@ -109,18 +114,22 @@ class Timeline:
             self._starting = False
 
 
-def _conflicts(accesses: _Accesses, view: View, found: set[Work[Any]], supersede: bool) -> None:
-    pending = accesses.get(view.buffer)
-    for work, other in list(pending or ()):
+def _conflicts(pending: _Pending, view: View, found: set[Work[Any]], supersede: bool) -> None:
+    for work, other in list(pending):
         if view.overlaps(other):
             found.add(work)
             # Whoever conflicts with a span that this write covers will wait for this write.
-            if pending and supersede and view.offset <= other.offset and other.end <= view.end:
+            if supersede and view.offset <= other.offset and other.end <= view.end:
                 del pending[work, other]
 
 
-def _invalid_input(work: Work[Any]) -> Error | None:
-    for view in work.reads:
-        for span in view.buffer.validity.invalid_within(view.offset, view.end):
+def _unusable_bytes(work: Work[Any]) -> Error | None:
+    for buffer, offset, size in work.reads:
+        for span in buffer.validity.invalid_within(offset, offset + size):
             return _InvalidInput(span.cause)
+    for buffer, offset, size in (*work.reads, *work.writes):
+        if buffer.validity.quarantined and buffer.validity.is_quarantined(offset, offset + size):
+            return DeviceFault(
+                "these bytes are quarantined: a stuck device may still write to them"
+            )
     return None

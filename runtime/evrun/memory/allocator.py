@@ -1,4 +1,4 @@
-"""Hands out buffers from a pool of blocks, within the budget and each account's quota."""
+"""Hands out buffers, within the budget and each account's quota."""
 
 import asyncio
 import mmap
@@ -9,8 +9,8 @@ from evkernels.tiles import round_up
 from evrun.errors import ResourceExhausted
 from evrun.memory.block import LARGE, Block
 from evrun.memory.buffer import Buffer, Leases, Usage
-
-_MAX_IDLE_BLOCKS = 512
+from evrun.memory.foreign import Foreign
+from evrun.memory.pool import Pool, discard
 
 
 @dataclass(slots=True, eq=False)
@@ -27,111 +27,110 @@ def size_class(size: int) -> int:
 
 
 class Allocator:
-    def __init__(self, budget: int) -> None:
+    def __init__(self, budget: int, max_buffers: int) -> None:
         self.usage = Usage()
+        self.pool = Pool()
         self._budget = budget
-        self._idle: dict[Block, None] = {}  # oldest first
-        self._idle_by_size: dict[int, list[Block]] = {}
+        self._max_buffers = max_buffers
+        self._buffers = 0
+
+    def require_room(self) -> None:
+        """For all but workspaces: there is one of those a device, and a job must not lack it."""
+        if self._buffers >= self._max_buffers:
+            raise ResourceExhausted(f"buffers: the daemon already holds {self._max_buffers}")
 
     async def allocate(self, size: int, account: Account, user: object = None) -> Buffer:
         """A buffer of zeros; or, given a `user`, of zeros or that same user's old bytes."""
         block_size = size_class(size)
         self._check_limits(size, block_size, account)
-        try:
-            block, is_new = self._take(block_size)
-        except OSError as error:
-            raise _host_refused(size, error) from None
-        account.used += block_size
-        self.usage.allocated_bytes += block_size
-        usable = not is_new
-
-        def give_back() -> None:
-            account.used -= block_size
-            self.usage.allocated_bytes -= block_size
-            if usable:
-                self._pool(block)
-            else:
-                _discard(block)
-
-        buffer = Buffer(block, size, self.usage, give_back)
-        try:
-            if is_new:
-                await _prepare(buffer, block.commit)
-            elif user is None or block.last_user is not user:
-                await _prepare(buffer, block.clear)
-        except BaseException as error:
-            buffer.free()
-            if isinstance(error, OSError):
-                raise _host_refused(size, error) from None
-            raise
-        usable, block.last_user = True, user
+        pooled = self.pool.take(block_size)
+        block = pooled or self._new_block(block_size, lambda: Block(block_size))
+        buffer = self._own(block, size, account)
+        if not pooled:
+            await _prepare(buffer, block.commit)
+        elif user is None or block.last_user is not user:
+            await _prepare(buffer, block.clear)
+        block.last_user = user
         return buffer
 
-    def close(self) -> None:
-        while self._idle:
-            self._evict_oldest()
+    async def adopt(self, foreign: Foreign, account: Account) -> Buffer:
+        size = foreign.size
+        self._check_limits(size, size, account)
+        block = self._new_block(size, lambda: Block(size, foreign.fd, foreign.writable))
+        buffer = self._own(block, size, account)
+        if foreign.is_memfd and foreign.writable:
+            await _prepare(buffer, block.commit)
+        return buffer
+
+    def mark_staging(self, buffer: Buffer) -> None:
+        buffer.is_staging = True
+        self.usage.staging_bytes += buffer.block.size
+
+        def unmark(block: Block) -> None:
+            self.usage.staging_bytes -= block.size
+
+        buffer.block.is_reusable = False
+        buffer.block.on_discard.add(unmark)
 
     def _check_limits(self, size: int, block_size: int, account: Account) -> None:
         for name, used, limit in (
             ("session_memory_bytes", account.used, account.limit),
-            ("memory_bytes", self.usage.allocated_bytes, self._budget),
+            ("memory_bytes", self.usage.owned_bytes, self._budget),
         ):
             if used + block_size > limit:
                 raise ResourceExhausted(
                     f"{name}: {size} more bytes do not fit; {used} of {limit} are in use"
                 )
 
-    def _take(self, size: int) -> tuple[Block, bool]:
-        if size in self._idle_by_size:
-            return self._unpool(self._idle_by_size[size][-1]), False  # the one still in cache
-        while self.usage.allocated_bytes + self.usage.pooled_bytes + size > self._budget:
-            self._evict_oldest()
+    def _new_block(self, size: int, make: Callable[[], Block]) -> Block:
+        pool = self.pool
+        while pool and (
+            self.usage.owned_bytes + pool.nbytes + size > self._budget
+            or self._buffers + len(pool) >= self._max_buffers
+        ):
+            pool.evict_oldest()
         while True:
             try:
-                return Block(size), True
-            except OSError:
-                if not self._idle:
-                    raise
-                self._evict_oldest()
+                return make()
+            except OSError as error:
+                if not pool:
+                    raise _host_refused(size, error) from None
+                pool.evict_oldest()
 
-    def _pool(self, block: Block) -> None:
-        self._idle[block] = None
-        self._idle_by_size.setdefault(block.size, []).append(block)
-        self.usage.pooled_bytes += block.size
-        if len(self._idle) > _MAX_IDLE_BLOCKS:
-            self._evict_oldest()
+    def _own(self, block: Block, size: int, account: Account) -> Buffer:
+        def charge(count: int) -> None:
+            account.used += count * block.size
+            self.usage.owned_bytes += count * block.size
+            self._buffers += count
 
-    def _unpool(self, block: Block) -> Block:
-        del self._idle[block]
-        alike = self._idle_by_size[block.size]
-        alike.remove(block)
-        if not alike:
-            del self._idle_by_size[block.size]
-        self.usage.pooled_bytes -= block.size
-        return block
+        def give_back() -> None:
+            charge(-1)
+            if block.is_reusable:
+                self.pool.put(block)
+            else:
+                discard(block)
 
-    def _evict_oldest(self) -> None:
-        _discard(self._unpool(next(iter(self._idle))))
+        charge(1)
+        return Buffer(block, size, self.usage, give_back)
 
 
 async def _prepare(buffer: Buffer, action: Callable[[], None]) -> None:
-    if buffer.block.size <= LARGE:
-        action()
-        return
-    # The thread cannot be cancelled, so it holds a lease of its own.
-    leases = Leases([buffer])
-    running = asyncio.get_running_loop().run_in_executor(None, action)
-    running.add_done_callback(lambda _: leases.release())
-    await asyncio.shield(running)
-
-
-def _discard(block: Block) -> None:
-    for forget in block.on_discard:
-        forget(block)
-    if block.size <= LARGE:
-        block.close()
-    else:
-        asyncio.get_running_loop().run_in_executor(None, block.close)
+    """If it fails, the buffer is freed."""
+    try:
+        if buffer.block.size <= LARGE:
+            action()
+            return
+        # The thread cannot be cancelled, so it holds a lease of its own.
+        leases = Leases([buffer])
+        running = asyncio.get_running_loop().run_in_executor(None, action)
+        running.add_done_callback(lambda _: leases.release())
+        await asyncio.shield(running)
+    except BaseException as error:
+        buffer.block.is_reusable = False
+        buffer.free()
+        if isinstance(error, OSError):
+            raise _host_refused(buffer.size, error) from None
+        raise
 
 
 def _host_refused(size: int, error: OSError) -> ResourceExhausted:

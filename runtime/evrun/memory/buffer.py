@@ -11,30 +11,44 @@ from evrun.memory.validity import Validity
 
 @dataclass(slots=True)
 class Usage:
-    allocated_bytes: int = 0
+    owned_bytes: int = 0  # by anyone, staging included
+    staging_bytes: int = 0
     leased_bytes: int = 0
-    pooled_bytes: int = 0
+    quarantined_bytes: int = 0
 
 
 class Buffer:
-    """A block with an owner. It returns once it is freed and its last lease has ended."""
+    """A block with owners. It returns once they have freed it and its last lease has ended."""
 
-    __slots__ = ("_freed", "_give_back", "_leases", "_usage", "block", "size", "validity")
+    __slots__ = (
+        "_give_back",
+        "_leases",
+        "_owners",
+        "_usage",
+        "block",
+        "is_staging",
+        "size",
+        "validity",
+    )
 
     def __init__(self, block: Block, size: int, usage: Usage, give_back: Callable[[], None]):
         self.block = block
         self.size = size
-        self.validity = Validity()
         self._usage = usage
+        self.validity = Validity()
+        self.is_staging = False  # if so, its client keeps the order and knows what is valid
         self._give_back = give_back
         self._leases = 0
-        self._freed = False
+        self._owners = 1
+
+    def retain(self) -> None:
+        """Adds an owner to a buffer that has not yet returned."""
+        self._owners += 1
 
     def free(self) -> None:
-        if not self._freed:
-            self._freed = True
-            if not self._leases:
-                self._give_back()
+        self._owners -= 1
+        if not self._owners and not self._leases:
+            self._give_back()
 
     def _lease(self) -> None:
         self._leases += 1
@@ -45,7 +59,7 @@ class Buffer:
         self._leases -= 1
         if not self._leases:
             self._usage.leased_bytes -= self.block.size
-            if self._freed:
+            if not self._owners:
                 self._give_back()
 
 
@@ -58,6 +72,10 @@ class Leases:
         self._buffers: list[Buffer] = []
         for buffer in buffers:
             self.add(buffer)
+
+    @property
+    def buffers(self) -> set[Buffer]:
+        return set(self._buffers)
 
     def add(self, buffer: Buffer) -> None:
         buffer._lease()
@@ -80,8 +98,9 @@ class View(NamedTuple):
         return self.offset + self.size
 
     def overlaps(self, other: "View") -> bool:
-        return self.buffer is other.buffer and (
-            max(self.offset, other.offset) < min(self.end, other.end)
+        buffer, offset, size = other
+        return self.buffer is buffer and (
+            max(self.offset, offset) < min(self.offset + self.size, offset + size)
         )
 
     def without(self, other: "View") -> list["View"]:

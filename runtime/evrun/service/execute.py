@@ -5,18 +5,39 @@ from collections.abc import Sequence
 
 from evkernels.plan import Plan
 from evkernels.spec import require_storage
-from evrun.errors import InvalidRequest, ResourceExhausted
+from evrun.errors import Error, InvalidRequest, ResourceExhausted
 from evrun.executor.binding import require_port_count
 from evrun.executor.job import Tenant
-from evrun.memory.allocator import Account
-from evrun.service.launch import launch
+from evrun.service.launch import Launched, launch
+from evrun.service.plans import Admitted, operation_in
 from evrun.service.runtime import Runtime
+from evrun.v1.job_pb2 import JobReport
 from evrun.v1.runtime_pb2 import ExecuteRequest, ExecuteResponse
 from evrun.wire.convert import encode
 from evrun.wire.payload import Payload
 
 
-async def execute(runtime: Runtime, account: Account, message: ExecuteRequest) -> ExecuteResponse:
+async def execute(runtime: Runtime, tenant: Tenant, message: ExecuteRequest) -> ExecuteResponse:
+    try:
+        admitted, launched = await _start(runtime, tenant, message)
+    except Error as error:
+        runtime.journal.refused(tenant, operation_in(message.request), error)
+        raise
+    try:
+        await asyncio.shield(launched.finished)
+    except asyncio.CancelledError:
+        runtime.executor.cancel(launched.job)
+        raise
+    (report, outputs), plan = launched.result(), admitted.plan
+    response = ExecuteResponse(report=JobReport(**report._asdict()), facts=admitted.facts)
+    for need, spec, data in zip(plan.outputs, plan.output_specs, outputs, strict=True):
+        encode(spec, response.outputs.add(port=need.name, data=data).spec)
+    return response
+
+
+async def _start(
+    runtime: Runtime, tenant: Tenant, message: ExecuteRequest
+) -> tuple[Admitted, Launched]:
     runtime.require_serving()
     if not message.HasField("request"):
         raise InvalidRequest("request", "is required")
@@ -31,25 +52,15 @@ async def execute(runtime: Runtime, account: Account, message: ExecuteRequest) -
             f"execute_message_bytes: the outputs take {output_bytes} bytes, and the limit is "
             f"{limit}; use a session"
         )
-    launched = await launch(
+    return admitted, await launch(
         runtime,
-        Tenant("execute", account),  # a new one, so that no call is given another's old bytes
+        tenant,
         plan,
         [None] * len(plan.inputs),
         [None] * len(plan.outputs),
         _payload(plan, message.inputs),
         lambda outputs: [output.tobytes() for output in outputs],
     )
-    try:
-        await asyncio.shield(launched.finished)
-    except asyncio.CancelledError:
-        runtime.executor.cancel(launched.job)
-        raise
-    report, outputs = launched.result()
-    response = ExecuteResponse(report=report, facts=admitted.facts)
-    for need, spec, data in zip(plan.outputs, plan.output_specs, outputs, strict=True):
-        encode(spec, response.outputs.add(port=need.name, data=data).spec)
-    return response
 
 
 def _payload(plan: Plan, inputs: Sequence[bytes]) -> Payload:

@@ -11,7 +11,6 @@ from evrun.errors import Error
 from evrun.executor.job import Job, Report, Tenant
 from evrun.memory.buffer import View
 from evrun.service.runtime import Runtime
-from evrun.v1 import job_pb2
 from evrun.wire.payload import Payload, scatter
 
 _CACHE_LINE = 64
@@ -28,7 +27,7 @@ class Launched:
     def finished(self) -> asyncio.Future[Payload | Error] | asyncio.Future[Report | Error]:
         return self.download or self.job.outcome
 
-    def result(self) -> tuple[job_pb2.JobReport, Payload]:
+    def result(self) -> tuple[Report, Payload]:
         """Once finished: the report and the inline outputs, or the job's error."""
         report = self.job.outcome.result()
         if isinstance(report, Error):
@@ -36,7 +35,7 @@ class Launched:
         payload = self.download.result() if self.download else []
         if isinstance(payload, Error):
             raise payload
-        return job_pb2.JobReport(**report._asdict()), payload
+        return report, payload
 
 
 def inline_bytes(needs: Sequence[PortNeed], bindings: Bindings) -> int:
@@ -65,7 +64,8 @@ async def launch(
         views = [view for view in bindings if view is not None]
         return Launched(executor.submit(plan, views[:split], views[split:], tenant), None)
 
-    staging = await runtime.allocator.allocate(size, tenant.account, tenant)
+    runtime.allocator.require_room()
+    staging = await runtime.allocator.allocate(size, tenant.account, tenant.memory_user)
     try:
         views = [
             view or View(staging, offsets[port], needs[port].size)

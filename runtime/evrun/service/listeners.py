@@ -2,7 +2,6 @@
 
 import contextlib
 import fcntl
-import ipaddress
 import os
 import socket
 import stat
@@ -14,9 +13,9 @@ import grpc
 
 from evkernels.errors import shown
 from evrun.errors import InvalidRequest, Unavailable
-from evrun.wire.transport import DEFAULT_ADDRESS
+from evrun.wire.transport import DEFAULT_ADDRESS, is_loopback, socket_path
 
-_MAX_SOCKET_PATH = 107
+MAX_SOCKET_PATH = 107
 
 
 def default_addresses() -> tuple[str, ...]:
@@ -30,38 +29,42 @@ def default_addresses() -> tuple[str, ...]:
     return f"unix:{folder / 'evrun.sock'}", DEFAULT_ADDRESS
 
 
-def require_safe(address: str, insecure: bool) -> None:
-    if address.startswith("unix:"):
-        if not 0 < len(os.fsencode(_socket_path(address))) <= _MAX_SOCKET_PATH:
+def require_safe(address: str, protected: bool) -> None:
+    """`protected`: by TLS with a token or client certificates, or by the operator's word."""
+    if (path := socket_path(address)) is not None:
+        if not 0 < len(os.fsencode(path)) <= MAX_SOCKET_PATH:
             raise InvalidRequest(
-                "--listen", f"a socket's path has 1..{_MAX_SOCKET_PATH} bytes, got {shown(address)}"
+                "--listen", f"a socket's path has 1..{MAX_SOCKET_PATH} bytes, got {shown(address)}"
             )
-        return
-    host, _ = _host_and_port(address)
-    if not insecure and not _is_loopback(host):
+    elif not is_loopback(host_and_port(address)[0]) and not protected:
         raise InvalidRequest(
             "--listen",
-            f"{address} is not a loopback address, so anyone who can reach it could use the "
-            "device; pass --insecure to allow that",
+            f"{address} is not a loopback address, so it needs TLS (--tls-cert, --tls-key) with "
+            "--token-file or --tls-client-ca; or pass --insecure to let anyone use the device",
         )
 
 
 @contextlib.contextmanager
-def listening(server: grpc.aio.Server, address: str) -> Iterator[str]:
+def listening(
+    server: grpc.aio.Server, address: str, tls: grpc.ServerCredentials | None
+) -> Iterator[str]:
     """Binds the address, and gives it with the port that was chosen for port 0."""
-    is_unix = address.startswith("unix:")
+    path = socket_path(address)
     with contextlib.ExitStack() as claims:
         try:
-            if is_unix:
-                claims.enter_context(_claimed_socket(Path(_socket_path(address))))
+            if path:
+                claims.enter_context(_claimed_socket(Path(path)))
             else:
-                _probe(*_host_and_port(address))
-            port = server.add_insecure_port(address)
+                _probe(*host_and_port(address))
+            if tls and not path:
+                port = server.add_secure_port(address, tls)
+            else:
+                port = server.add_insecure_port(address)
         except OSError as error:
             raise Unavailable(f"cannot listen on {address}: {error.strerror}") from None
         except RuntimeError:
             raise Unavailable(f"cannot listen on {address}") from None
-        yield address if is_unix else f"{address.rpartition(':')[0]}:{port}"
+        yield address if path else f"{address.rpartition(':')[0]}:{port}"
 
 
 @contextlib.contextmanager
@@ -98,19 +101,9 @@ def _probe(host: str, port: int) -> None:
         probe.bind((host, port))
 
 
-def _socket_path(address: str) -> str:
-    return address.removeprefix("unix://").removeprefix("unix:")
-
-
-def _host_and_port(address: str) -> tuple[str, int]:
+def host_and_port(address: str, flag: str = "--listen") -> tuple[str, int]:
     host, _, port = address.rpartition(":")
-    if not host or not port.isdecimal() or int(port) > 65535:
-        raise InvalidRequest("--listen", f"must be unix:PATH or HOST:PORT, got {shown(address)}")
+    if not host or not (port.isascii() and port.isdecimal()) or len(port) > 5 or int(port) > 65535:
+        forms = "unix:PATH or HOST:PORT" if flag == "--listen" else "HOST:PORT"
+        raise InvalidRequest(flag, f"must be {forms}, got {shown(address)}")
     return host.strip("[]"), int(port)
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

@@ -1,15 +1,30 @@
 """The daemon's log, on standard error."""
 
-import sys
+import contextlib
+import os
 
 import structlog
 
 
+class _Stderr:
+    """A log that cannot be written, on a full disk or to a closed pipe, must not fail a job."""
+
+    def write(self, line: str) -> None:
+        with contextlib.suppress(OSError):
+            os.write(2, f"{line}\n".encode(errors="backslashreplace"))
+
+    debug = info = warning = error = exception = critical = write
+
+
 def configure_logs(level: str) -> None:
-    """Readable lines on a terminal, and JSON anywhere else."""
+    """Readable lines on a terminal, and JSON anywhere else. Both escape every value."""
     renderers: list[structlog.typing.Processor] = (
-        [structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback)]
-        if sys.stderr.isatty()
+        [
+            structlog.dev.ConsoleRenderer(
+                repr_native_str=True, exception_formatter=structlog.dev.plain_traceback
+            )
+        ]
+        if os.isatty(2)
         else [structlog.processors.format_exc_info, structlog.processors.JSONRenderer()]
     )
     structlog.configure(
@@ -19,6 +34,6 @@ def configure_logs(level: str) -> None:
             *renderers,
         ],
         wrapper_class=structlog.make_filtering_bound_logger(level),
-        logger_factory=structlog.PrintLoggerFactory(sys.stderr),
+        logger_factory=lambda *_: _Stderr(),
         cache_logger_on_first_use=True,
     )

@@ -44,5 +44,10 @@ class PlanCache:
         return admitted
 
 
+def operation_in(message: job_pb2.Request) -> str:
+    """One of the proto's own names, and so never a client's text."""
+    return message.operation.WhichOneof("kind") or "unknown"
+
+
 def _weight(key: bytes, admitted: Admitted) -> int:
     return len(key) + len(admitted.plan.descriptor) + _ENTRY_OVERHEAD

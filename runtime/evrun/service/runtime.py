@@ -1,29 +1,35 @@
 """The state that every call shares."""
 
 import platform
+from collections.abc import Callable
 from importlib import metadata
 
-from evkernels.ops import CONTRACTS
 from evkernels.plan import Target
 from evrun.devices.soft import SoftDevice
 from evrun.errors import Unavailable
 from evrun.executor.executor import Executor
-from evrun.executor.queue import DeviceQueue
 from evrun.memory.allocator import Allocator
+from evrun.service.journal import Journal
 from evrun.service.plans import PlanCache
 from evrun.service.settings import Settings
-from evrun.wire.status import DeviceStatus, Status
 
 
 class Runtime:
-    def __init__(self, settings: Settings) -> None:
-        self.limits = settings.limits
-        self.allocator = Allocator(self.limits.memory_bytes)
-        self.executor = Executor(self.allocator)
+    def __init__(self, settings: Settings, on_health_change: Callable[[], None]) -> None:
+        self.limits = limits = settings.limits
+        self.version = metadata.version("evrun")
+        self.journal = Journal(log_successes=settings.log_level == "debug")
+        self.allocator = Allocator(limits.memory_bytes, limits.buffers)
+        self.executor = Executor(
+            self.allocator, limits.watchdog_seconds, self.journal.finished, on_health_change
+        )
         self.plans = PlanCache(self.executor)
         self.draining = False
         self._settings = settings
-        self._version = metadata.version("evrun")
+
+    @property
+    def is_healthy(self) -> bool:
+        return not self.draining and not self.executor.quarantine.jobs
 
     async def start(self) -> None:
         workers, isa = self._settings.workers, self._settings.isa
@@ -37,39 +43,8 @@ class Runtime:
 
     async def stop(self) -> None:
         await self.executor.stop()
-        self.allocator.close()
+        self.allocator.pool.evict_all()
 
     def require_serving(self) -> None:
         if self.draining:
             raise Unavailable("the daemon is shutting down and accepts no new work")
-
-    def status(self) -> Status:
-        usage = self.allocator.usage
-        return Status(
-            version=self._version,
-            devices=tuple(_describe(*item) for item in self.executor.queues.items()),
-            limits=self.limits,
-            leased_bytes=usage.leased_bytes,
-            allocated_bytes=usage.allocated_bytes,
-            pooled_bytes=usage.pooled_bytes,
-            jobs_in_flight=self.executor.jobs_in_flight,
-        )
-
-
-def _describe(target: Target, queue: DeviceQueue) -> DeviceStatus:
-    capabilities = queue.capabilities
-    return DeviceStatus(
-        target=target,
-        name=queue.device.name,
-        emulated=queue.emulated,
-        isa=capabilities.isa,
-        workers=capabilities.workers,
-        operations=tuple(
-            contract.name
-            for contract in CONTRACTS
-            if target in contract.targets
-            and (contract.opcode, contract.abi_version) in capabilities.operations
-        ),
-        busy=queue.busy,
-        queued_jobs=len(queue),
-    )

@@ -2,22 +2,29 @@
 
 import asyncio
 import contextlib
-import resource
+import dataclasses
+import gc
 import signal
 from collections.abc import AsyncIterator
+from typing import Any
 
 import grpc
 import structlog
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha import reflection
+from grpc_health.v1 import health
+from grpc_reflection.v1alpha import reflection, reflection_pb2_grpc
 
-from evrun.service.listeners import default_addresses, listening, require_safe
+from evrun.errors import InvalidRequest
+from evrun.service import host
+from evrun.service.access import Access
+from evrun.service.health import Health
+from evrun.service.listeners import default_addresses, host_and_port, listening, require_safe
+from evrun.service.parsing import MAX_SESSION_MESSAGE
 from evrun.service.runtime import Runtime
-from evrun.service.servicer import SERVICE_NAME, Servicer
+from evrun.service.servicer import SERVICE_NAME, Reflection, Servicer
 from evrun.service.settings import Settings
-from evrun.wire.transport import SERVER_OPTIONS
+from evrun.service.side_socket import SideSocket
+from evrun.wire.transport import is_loopback, server_options
 
-_DRAIN_SECONDS = 10
 _LAST_REPLY_SECONDS = 2
 
 _log = structlog.get_logger()
@@ -36,49 +43,84 @@ async def serve(settings: Settings) -> None:
         await stop.wait()
 
 
+def require_safe_addresses(settings: Settings, access: Access) -> None:
+    for address in settings.listen:
+        require_safe(address, settings.insecure or access.suits_a_network)
+    if settings.metrics:
+        metrics_host, _ = host_and_port(settings.metrics, "--metrics")
+        if not is_loopback(metrics_host) and not settings.insecure:
+            raise InvalidRequest(
+                "--metrics",
+                f"{settings.metrics} is not a loopback address, and metrics have no access "
+                "control; pass --insecure to allow that",
+            )
+
+
 @contextlib.asynccontextmanager
 async def serving(settings: Settings) -> AsyncIterator[list[str]]:
     """Serves until the block ends, and then drains. Gives the addresses that it listens on."""
-    addresses = settings.listen or default_addresses()
-    for address in addresses:
-        require_safe(address, settings.insecure)
-    _raise_descriptor_limit()
+    settings = dataclasses.replace(
+        settings,
+        listen=settings.listen or default_addresses(),
+        limits=host.fit_descriptor_limit(settings.limits),
+    )
+    access = Access(settings)
+    require_safe_addresses(settings, access)
+    host.keep_freed_memory()
 
-    runtime = Runtime(settings)
-    servicer = Servicer(runtime)
-    message_limit = ("grpc.max_receive_message_length", settings.limits.execute_message_bytes)
+    checks, side_socket = Health(), SideSocket()
+    runtime = Runtime(settings, checks.changed)
+    servicer = Servicer(runtime, access, side_socket, settings.keepalive_seconds)
+    largest_message = max(settings.limits.execute_message_bytes, MAX_SESSION_MESSAGE)
     server = grpc.aio.server(
-        handlers=[servicer.handler()], options=[*SERVER_OPTIONS, message_limit]
+        handlers=[servicer.handler()],
+        options=server_options(settings.keepalive_seconds, largest_message),
     )
-    checks = health.aio.HealthServicer()
-    health_pb2_grpc.add_HealthServicer_to_server(checks, server)
-    await checks.set(SERVICE_NAME, health_pb2.HealthCheckResponse.SERVING)
-    reflection.enable_server_reflection(
-        (SERVICE_NAME, health.SERVICE_NAME, reflection.SERVICE_NAME), server
-    )
+    services = (SERVICE_NAME, health.SERVICE_NAME, reflection.SERVICE_NAME)
+    add_reflection: Any = reflection_pb2_grpc.add_ServerReflectionServicer_to_server
+    add_reflection(Reflection(services, access), server)
 
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(runtime.stop)
         await runtime.start()
-        bound = [stack.enter_context(listening(server, address)) for address in addresses]
+        await stack.enter_async_context(checks.serving(server, lambda: runtime.is_healthy))
+        bound = [stack.enter_context(listening(server, a, access.tls)) for a in settings.listen]
+        stack.enter_context(side_socket.listening(bound))
+        metrics_address = None
+        if settings.metrics:
+            from evrun.service.metrics import Metrics  # slow to load, and seldom wanted
+
+            runtime.journal.counter = metrics = Metrics(servicer.status)
+            metrics_address = await stack.enter_async_context(metrics.serving(settings.metrics))
+        gc.freeze()  # so that a full collection need not pause every session to visit the modules
         await server.start()
         stack.push_async_callback(server.stop, _LAST_REPLY_SECONDS)
-        device = runtime.status().devices[0]
+        device = servicer.status().devices[0]
         _log.info(
-            "serving", listen=bound, device=device.name, isa=device.isa, workers=device.workers
+            "serving",
+            listen=bound,
+            metrics=metrics_address,
+            tls=access.tls is not None,
+            restricted=access.is_restricted,
+            device=device.name,
+            isa=device.isa,
+            workers=device.workers,
         )
         yield bound
 
-        _log.info("draining", jobs=runtime.executor.jobs_in_flight)
         runtime.draining = True
-        await checks.enter_graceful_shutdown()
+        checks.changed()
         servicer.finish_sessions()
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(runtime.executor.drained(), _DRAIN_SECONDS)
-        await runtime.executor.stop()
+        _log.info("draining", jobs=runtime.executor.jobs_in_flight)
+        await _drain(runtime, settings.drain_seconds)
 
 
-def _raise_descriptor_limit() -> None:
-    """Every buffer holds file descriptors, and the usual soft limit is only 1024."""
-    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+async def _drain(runtime: Runtime, seconds: float) -> None:
+    """A second signal ends the wait."""
+    ends = [
+        asyncio.create_task(end) for end in (runtime.executor.drained(), stop_on_signals().wait())
+    ]
+    await asyncio.wait(ends, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+    for end in ends:
+        end.cancel()
+    await runtime.executor.stop()

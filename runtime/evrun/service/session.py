@@ -1,22 +1,30 @@
 """One session's stream: reassembles commands, keeps its credits and sends one reply for each."""
 
+import asyncio
 import functools
 from dataclasses import dataclass, field
 
-from evrun.errors import Error, InvalidRequest, ResourceExhausted
+from evrun.errors import DeadlineExceeded, DeviceFault, Error, InvalidRequest, ResourceExhausted
 from evrun.executor.job import Job, Tenant
 from evrun.memory.allocator import Account
-from evrun.service.commands import Accepted, Commands
+from evrun.service.accepted import Accepted
+from evrun.service.commands import Commands
 from evrun.service.runtime import Runtime
+from evrun.service.side_socket import SideChannel
 from evrun.v1 import session_pb2 as pb
 from evrun.wire.credits import Credits
 from evrun.wire.errors import encode_error
 from evrun.wire.outbox import Outbox
 from evrun.wire.payload import Payload
+from evrun.wire.status import SessionStatus
 
 _BYTE_CREDITS = 64 << 20
 # Refusals and frees hold no credit, so a client that never reads its replies needs another bound.
 _MAX_UNREAD_FRAMES = 16384
+_MAX_FAULTS = 3
+# A stream that ends in good order may have left results in staging that are yet to be read.
+_LAST_RESULTS_SECONDS = 5
+_NEEDS_NO_CREDIT = ("free", "cancel", "unmap")
 
 
 @dataclass(slots=True, eq=False)
@@ -29,18 +37,24 @@ class _Ticket:
     credited_bytes: int | None = None  # None: it holds no credit
     refusal: Error | None = None
     job: Job | None = None
+    deadline: asyncio.TimerHandle | None = None
 
 
 class Session:
-    def __init__(self, runtime: Runtime, name: str) -> None:
+    def __init__(self, runtime: Runtime, name: str, side: SideChannel) -> None:
         limits = runtime.limits
         self.outbox = Outbox[pb.Reply]()
+        self.expelled: Error | None = None
         self._runtime = runtime
-        self._commands = Commands(runtime, Tenant(name, Account(limits.session_memory_bytes)))
-        self._credits = Credits(limits.session_jobs, _BYTE_CREDITS, limits.session_memory_bytes)
+        self._side = side
+        self._tenant = Tenant(name, Account(limits.session_memory_bytes), on_fault=self._fault)
+        self._commands = Commands(runtime, self._tenant, side)
+        quota = limits.session_memory_bytes
+        self._credits = Credits(limits.session_jobs, min(_BYTE_CREDITS, quota // 4), quota)
         self._receiving: _Ticket | None = None
         self._accepted: dict[_Ticket, None] = {}
         self._jobs: dict[int, Job] = {}
+        self._faults = 0
         self._finishing = False
 
     def welcome(self) -> pb.Welcome:
@@ -49,6 +63,18 @@ class Session:
             command_credits=credits.commands,
             byte_credits=credits.nbytes,
             largest_command=credits.largest_command,
+            side_socket=self._side.offer,
+        )
+
+    def status(self) -> SessionStatus:
+        return SessionStatus(
+            id=self._tenant.name,
+            shared_memory=self._side.is_attached,
+            buffers=len(self._commands.buffers),
+            plans=len(self._commands.plans.items),
+            jobs_in_flight=sum(ticket.job is not None for ticket in self._accepted),
+            memory_bytes=self._tenant.account.used,
+            device_seconds=self._tenant.device_seconds,
         )
 
     async def receive(self, frame: pb.Command) -> None:
@@ -74,16 +100,29 @@ class Session:
             self.outbox.close()
 
     def close(self) -> None:
+        self._side.close()  # first: a client inside map() learns by it that its memory has gone
+        self._cancel_all(None)
+        self._commands.buffers.close(_LAST_RESULTS_SECONDS if self._finishing else 0)
+
+    def _fault(self) -> None:
+        self._faults += 1
+        if self._faults == _MAX_FAULTS:
+            self.expelled = DeviceFault(
+                f"the firmware failed on {_MAX_FAULTS} of this session's jobs, so it was closed"
+            )
+            self._cancel_all(self.expelled)
+            self.finish()
+
+    def _cancel_all(self, cause: Error | None) -> None:
         for ticket in self._accepted:
             if ticket.job:
-                self._runtime.executor.cancel(ticket.job)
-        self._commands.close()
+                self._runtime.executor.cancel(ticket.job, cause)
 
     def _open(self, command: pb.Command) -> _Ticket:
         if len(self.outbox) > _MAX_UNREAD_FRAMES:
             raise ResourceExhausted(f"the client has left over {_MAX_UNREAD_FRAMES} replies unread")
         ticket = _Ticket(command, command.payload_size)
-        if command.payload_size or command.WhichOneof("kind") not in ("free", "cancel"):
+        if command.payload_size or command.WhichOneof("kind") not in _NEEDS_NO_CREDIT:
             try:
                 self._charge(ticket, command.payload_size)
             except Error as error:
@@ -112,8 +151,8 @@ class Session:
         command, payload = ticket.command, ticket.payload
         ticket.payload = []
         try:
-            if ticket.refusal:
-                raise ticket.refusal
+            if refusal := ticket.refusal or self.expelled:
+                raise refusal.with_traceback(None)
             if command.HasField("cancel"):
                 started: pb.Reply | Accepted = self._cancel(command.cancel.command)
             else:
@@ -129,6 +168,9 @@ class Session:
         self._accepted[ticket] = None
         if accepted.job:
             ticket.job = self._jobs[command.id] = accepted.job
+            if command.submit.HasField("timeout_seconds"):
+                seconds, loop = command.submit.timeout_seconds, asyncio.get_running_loop()
+                ticket.deadline = loop.call_later(seconds, self._expire, accepted.job, seconds)
         accepted.finished.add_done_callback(lambda _: self._answer(ticket, accepted))
 
     def _cancel(self, command_id: int) -> pb.Reply:
@@ -136,9 +178,15 @@ class Session:
             self._runtime.executor.cancel(job)
         return pb.Reply()
 
+    def _expire(self, job: Job, seconds: float) -> None:
+        late = DeadlineExceeded(f"the job did not reach the device within {seconds:g} s")
+        self._runtime.executor.cancel(job, late)
+
     def _answer(self, ticket: _Ticket, accepted: Accepted) -> None:
         del self._accepted[ticket]
         self._jobs.pop(ticket.command.id, None)
+        if ticket.deadline:
+            ticket.deadline.cancel()
         try:
             self._reply(ticket, *accepted.answer())
         except Error as error:
@@ -149,6 +197,8 @@ class Session:
     def _reply(self, ticket: _Ticket, reply: pb.Reply, payload: Payload) -> None:
         reply.id = ticket.command.id
         if reply.id:
-            self.outbox.put(reply, payload, taken=lambda: self._release(ticket))
+            # While more jobs are queued than replies wait, a short delay costs nothing.
+            may_linger = ticket.job is not None and len(self._jobs) > len(self.outbox) + 1
+            self.outbox.put(reply, payload, lambda: self._release(ticket), may_linger)
         else:
             self._release(ticket)

@@ -1,31 +1,82 @@
-"""How a daemon is set up."""
+"""How a daemon is set up, and the table of everything that an operator can set."""
 
 import os
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
 
-from evkernels.descriptor import ISA_NAMES
-from evkernels.errors import shown
-from evrun.devices.soft import MAX_WORKERS
-from evrun.errors import InvalidRequest
+from evkernels.descriptor import ISA_NAMES, MAX_WORKERS
+from evrun.service import setting_kinds as kinds
 from evrun.wire.status import Limits
+from evrun.wire.transport import DEFAULT_ADDRESS, KEEPALIVE_SECONDS
+
+_GIB = 1 << 30
 
 
-def default_workers() -> int:
+def _one_worker_a_core() -> int:
     return min(MAX_WORKERS, len(os.sched_getaffinity(0)))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Settings:
     listen: tuple[str, ...] = ()
+    metrics: str | None = None
     insecure: bool = False
-    workers: int = field(default_factory=default_workers)
+    token: str | None = field(default=None, repr=False)
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+    tls_client_ca: Path | None = None
+    workers: int = field(default_factory=_one_worker_a_core)
     isa: str | None = None
+    log_level: str = "info"
+    keepalive_seconds: float = KEEPALIVE_SECONDS
+    drain_seconds: float = 30
     limits: Limits = field(default_factory=Limits)
 
-    def __post_init__(self) -> None:
-        if not 1 <= self.workers <= MAX_WORKERS:
-            raise InvalidRequest("--workers", f"must be 1..{MAX_WORKERS}, got {self.workers}")
-        if self.isa not in (None, *ISA_NAMES):
-            raise InvalidRequest(
-                "EVRUN_ISA", f"must be one of {', '.join(ISA_NAMES)}; got {shown(self.isa)}"
-            )
+
+class Setting(NamedTuple):
+    kind: kinds.Kind
+    help: str
+
+
+# These say where a daemon is and who may use it, so a private one ignores them.
+REACH = {
+    "listen": Setting(
+        kinds.ADDRESSES,
+        f"unix:PATH or HOST:PORT. May be repeated. Default: a Unix socket and {DEFAULT_ADDRESS}.",
+    ),
+    "metrics": Setting(kinds.ADDRESS, "Serve Prometheus figures at HOST:PORT."),
+    "token_file": Setting(kinds.FILE, "Require this bearer token. Or set EVRUN_TOKEN."),
+    "tls_cert": Setting(kinds.FILE, "Serve TLS on TCP, with this PEM certificate chain."),
+    "tls_key": Setting(kinds.FILE, "The certificate's key."),
+    "tls_client_ca": Setting(kinds.FILE, "Require client certificates from this authority."),
+    "insecure": Setting(kinds.SWITCH, "Allow an unprotected address that other hosts can reach."),
+}
+
+OPERATION = {
+    "workers": Setting(
+        kinds.count(MAX_WORKERS), "Threads that share one job. Default: one a core, up to 4."
+    ),
+    "isa": Setting(kinds.choice(*ISA_NAMES), "The kernels' tier. Default: the CPU's best."),
+    "log_level": Setting(
+        kinds.choice("debug", "info", "warning", "error"), "The least that is logged."
+    ),
+    "keepalive_seconds": Setting(kinds.SECONDS, "Drop a client that is silent for this long."),
+    "drain_seconds": Setting(kinds.SECONDS, "How long accepted jobs get after SIGTERM."),
+}
+
+LIMITS = {
+    "memory_bytes": Setting(kinds.size(1024 * _GIB), "All device memory, such as 512MiB."),
+    # One job's buffers must fit in the device's 32-bit address space.
+    "session_memory_bytes": Setting(kinds.size(3 * _GIB), "A session's share. Default: half."),
+    "session_jobs": Setting(kinds.count(4096), "Commands that a session may have in flight."),
+    "session_buffers": Setting(kinds.count(Limits().buffers), "Buffers in a session."),
+    "session_plans": Setting(kinds.count(65536), "Plans in a session."),
+    "sessions": Setting(kinds.count(4096), "Open sessions."),
+    "buffers": Setting(kinds.count(Limits().buffers), "Buffers in all sessions."),
+    "execute_message_bytes": Setting(kinds.size(_GIB), "An Execute request, or its outputs."),
+    "execute_calls": Setting(kinds.count(65536), "Execute calls that run or wait."),
+    "watchdog_seconds": Setting(kinds.SECONDS, "The longest that a job may hold the device."),
+}
+
+SETTINGS = REACH | OPERATION | LIMITS

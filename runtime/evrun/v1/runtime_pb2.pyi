@@ -108,18 +108,30 @@ class GetStatusResponse(google.protobuf.message.Message):
     ALLOCATED_BYTES_FIELD_NUMBER: builtins.int
     POOLED_BYTES_FIELD_NUMBER: builtins.int
     JOBS_IN_FLIGHT_FIELD_NUMBER: builtins.int
+    STAGING_BYTES_FIELD_NUMBER: builtins.int
+    QUARANTINED_BYTES_FIELD_NUMBER: builtins.int
+    SESSIONS_FIELD_NUMBER: builtins.int
+    POOLS_FIELD_NUMBER: builtins.int
     version: builtins.str
     leased_bytes: builtins.int
     """In buffers that accepted work still needs."""
     allocated_bytes: builtins.int
-    """In all buffers that are owned or leased."""
+    """In all buffers that are owned or leased, except for staging."""
     pooled_bytes: builtins.int
     """Idle, and kept for reuse."""
     jobs_in_flight: builtins.int
+    staging_bytes: builtins.int
+    """In the buffers through which clients on this host pass their arrays."""
+    quarantined_bytes: builtins.int
+    """Leased to jobs on a device that could not be stopped."""
     @property
     def devices(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___DeviceStatus]: ...
     @property
     def limits(self) -> global___Limits: ...
+    @property
+    def sessions(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___SessionStatus]: ...
+    @property
+    def pools(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___PoolStatus]: ...
     def __init__(
         self,
         *,
@@ -130,11 +142,78 @@ class GetStatusResponse(google.protobuf.message.Message):
         allocated_bytes: builtins.int = ...,
         pooled_bytes: builtins.int = ...,
         jobs_in_flight: builtins.int = ...,
+        staging_bytes: builtins.int = ...,
+        quarantined_bytes: builtins.int = ...,
+        sessions: collections.abc.Iterable[global___SessionStatus] | None = ...,
+        pools: collections.abc.Iterable[global___PoolStatus] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["limits", b"limits"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["allocated_bytes", b"allocated_bytes", "devices", b"devices", "jobs_in_flight", b"jobs_in_flight", "leased_bytes", b"leased_bytes", "limits", b"limits", "pooled_bytes", b"pooled_bytes", "version", b"version"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["allocated_bytes", b"allocated_bytes", "devices", b"devices", "jobs_in_flight", b"jobs_in_flight", "leased_bytes", b"leased_bytes", "limits", b"limits", "pooled_bytes", b"pooled_bytes", "pools", b"pools", "quarantined_bytes", b"quarantined_bytes", "sessions", b"sessions", "staging_bytes", b"staging_bytes", "version", b"version"]) -> None: ...
 
 global___GetStatusResponse = GetStatusResponse
+
+@typing.final
+class SessionStatus(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ID_FIELD_NUMBER: builtins.int
+    SHARED_MEMORY_FIELD_NUMBER: builtins.int
+    BUFFERS_FIELD_NUMBER: builtins.int
+    PLANS_FIELD_NUMBER: builtins.int
+    JOBS_IN_FLIGHT_FIELD_NUMBER: builtins.int
+    MEMORY_BYTES_FIELD_NUMBER: builtins.int
+    DEVICE_SECONDS_FIELD_NUMBER: builtins.int
+    id: builtins.str
+    """As in the log."""
+    shared_memory: builtins.bool
+    """Whether it is attached to the side socket."""
+    buffers: builtins.int
+    plans: builtins.int
+    jobs_in_flight: builtins.int
+    memory_bytes: builtins.int
+    """What counts against session_memory_bytes."""
+    device_seconds: builtins.float
+    def __init__(
+        self,
+        *,
+        id: builtins.str = ...,
+        shared_memory: builtins.bool = ...,
+        buffers: builtins.int = ...,
+        plans: builtins.int = ...,
+        jobs_in_flight: builtins.int = ...,
+        memory_bytes: builtins.int = ...,
+        device_seconds: builtins.float = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["buffers", b"buffers", "device_seconds", b"device_seconds", "id", b"id", "jobs_in_flight", b"jobs_in_flight", "memory_bytes", b"memory_bytes", "plans", b"plans", "shared_memory", b"shared_memory"]) -> None: ...
+
+global___SessionStatus = SessionStatus
+
+@typing.final
+class PoolStatus(google.protobuf.message.Message):
+    """The blocks of one size."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    BLOCK_BYTES_FIELD_NUMBER: builtins.int
+    IDLE_BLOCKS_FIELD_NUMBER: builtins.int
+    HITS_FIELD_NUMBER: builtins.int
+    MISSES_FIELD_NUMBER: builtins.int
+    block_bytes: builtins.int
+    idle_blocks: builtins.int
+    hits: builtins.int
+    """Allocations that found an idle block, and that did not."""
+    misses: builtins.int
+    def __init__(
+        self,
+        *,
+        block_bytes: builtins.int = ...,
+        idle_blocks: builtins.int = ...,
+        hits: builtins.int = ...,
+        misses: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["block_bytes", b"block_bytes", "hits", b"hits", "idle_blocks", b"idle_blocks", "misses", b"misses"]) -> None: ...
+
+global___PoolStatus = PoolStatus
 
 @typing.final
 class DeviceStatus(google.protobuf.message.Message):
@@ -148,6 +227,7 @@ class DeviceStatus(google.protobuf.message.Message):
     OPERATIONS_FIELD_NUMBER: builtins.int
     BUSY_FIELD_NUMBER: builtins.int
     QUEUED_JOBS_FIELD_NUMBER: builtins.int
+    RESTARTS_FIELD_NUMBER: builtins.int
     target: evrun.v1.job_pb2.Target.ValueType
     name: builtins.str
     emulated: builtins.bool
@@ -156,6 +236,7 @@ class DeviceStatus(google.protobuf.message.Message):
     busy: builtins.bool
     """Whether the device holds a job."""
     queued_jobs: builtins.int
+    restarts: builtins.int
     @property
     def operations(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """What both the firmware and the daemon can run on this target."""
@@ -171,8 +252,9 @@ class DeviceStatus(google.protobuf.message.Message):
         operations: collections.abc.Iterable[builtins.str] | None = ...,
         busy: builtins.bool = ...,
         queued_jobs: builtins.int = ...,
+        restarts: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["busy", b"busy", "emulated", b"emulated", "isa", b"isa", "name", b"name", "operations", b"operations", "queued_jobs", b"queued_jobs", "target", b"target", "workers", b"workers"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["busy", b"busy", "emulated", b"emulated", "isa", b"isa", "name", b"name", "operations", b"operations", "queued_jobs", b"queued_jobs", "restarts", b"restarts", "target", b"target", "workers", b"workers"]) -> None: ...
 
 global___DeviceStatus = DeviceStatus
 
@@ -187,6 +269,9 @@ class Limits(google.protobuf.message.Message):
     SESSION_PLANS_FIELD_NUMBER: builtins.int
     SESSIONS_FIELD_NUMBER: builtins.int
     EXECUTE_MESSAGE_BYTES_FIELD_NUMBER: builtins.int
+    EXECUTE_CALLS_FIELD_NUMBER: builtins.int
+    BUFFERS_FIELD_NUMBER: builtins.int
+    WATCHDOG_SECONDS_FIELD_NUMBER: builtins.int
     memory_bytes: builtins.int
     session_memory_bytes: builtins.int
     session_jobs: builtins.int
@@ -194,6 +279,9 @@ class Limits(google.protobuf.message.Message):
     session_plans: builtins.int
     sessions: builtins.int
     execute_message_bytes: builtins.int
+    execute_calls: builtins.int
+    buffers: builtins.int
+    watchdog_seconds: builtins.float
     def __init__(
         self,
         *,
@@ -204,7 +292,10 @@ class Limits(google.protobuf.message.Message):
         session_plans: builtins.int = ...,
         sessions: builtins.int = ...,
         execute_message_bytes: builtins.int = ...,
+        execute_calls: builtins.int = ...,
+        buffers: builtins.int = ...,
+        watchdog_seconds: builtins.float = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["execute_message_bytes", b"execute_message_bytes", "memory_bytes", b"memory_bytes", "session_buffers", b"session_buffers", "session_jobs", b"session_jobs", "session_memory_bytes", b"session_memory_bytes", "session_plans", b"session_plans", "sessions", b"sessions"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["buffers", b"buffers", "execute_calls", b"execute_calls", "execute_message_bytes", b"execute_message_bytes", "memory_bytes", b"memory_bytes", "session_buffers", b"session_buffers", "session_jobs", b"session_jobs", "session_memory_bytes", b"session_memory_bytes", "session_plans", b"session_plans", "sessions", b"sessions", "watchdog_seconds", b"watchdog_seconds"]) -> None: ...
 
 global___Limits = Limits

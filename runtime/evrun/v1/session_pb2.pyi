@@ -17,7 +17,7 @@ DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
 
 @typing.final
 class SessionRequest(google.protobuf.message.Message):
-    """Whatever commands are ready, with about 1 MiB of payload at most."""
+    """Whatever commands are ready, up to about 1 MiB. A message over 2 MiB ends the session."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -60,7 +60,7 @@ global___SessionResponse = SessionResponse
 class Welcome(google.protobuf.message.Message):
     """A command holds one command credit, and a byte credit for each byte of its own payload and its
     reply's, until its reply arrives. One that needs more bytes than there are may go when no others
-    are held. Free, Cancel and Close need no credit.
+    are held. Free, Cancel, Unmap and Close need no credit.
     """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
@@ -68,20 +68,53 @@ class Welcome(google.protobuf.message.Message):
     COMMAND_CREDITS_FIELD_NUMBER: builtins.int
     BYTE_CREDITS_FIELD_NUMBER: builtins.int
     LARGEST_COMMAND_FIELD_NUMBER: builtins.int
+    SIDE_SOCKET_FIELD_NUMBER: builtins.int
     command_credits: builtins.int
     byte_credits: builtins.int
     largest_command: builtins.int
     """The most bytes that any one command may need."""
+    @property
+    def side_socket(self) -> global___SideSocket:
+        """Offered to clients on the daemon's host."""
+
     def __init__(
         self,
         *,
         command_credits: builtins.int = ...,
         byte_credits: builtins.int = ...,
         largest_command: builtins.int = ...,
+        side_socket: global___SideSocket | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["byte_credits", b"byte_credits", "command_credits", b"command_credits", "largest_command", b"largest_command"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_side_socket", b"_side_socket", "side_socket", b"side_socket"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_side_socket", b"_side_socket", "byte_credits", b"byte_credits", "command_credits", b"command_credits", "largest_command", b"largest_command", "side_socket", b"side_socket"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_side_socket", b"_side_socket"]) -> typing.Literal["side_socket"] | None: ...
 
 global___Welcome = Welcome
+
+@typing.final
+class SideSocket(google.protobuf.message.Message):
+    """A SEQPACKET socket that carries file descriptors. The client sends the token, and the daemon
+    answers with one byte or hangs up. After that, each datagram is a command's id (eight bytes,
+    little-endian) with one descriptor, and is sent before the command or reply that it belongs to.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    PATH_FIELD_NUMBER: builtins.int
+    TOKEN_FIELD_NUMBER: builtins.int
+    path: builtins.str
+    """A leading "@" stands for Linux's abstract namespace."""
+    token: builtins.bytes
+    """It works once, and only while this session lasts."""
+    def __init__(
+        self,
+        *,
+        path: builtins.str = ...,
+        token: builtins.bytes = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["path", b"path", "token", b"token"]) -> None: ...
+
+global___SideSocket = SideSocket
 
 @typing.final
 class Command(google.protobuf.message.Message):
@@ -100,6 +133,9 @@ class Command(google.protobuf.message.Message):
     SUBMIT_FIELD_NUMBER: builtins.int
     CANCEL_FIELD_NUMBER: builtins.int
     CLOSE_FIELD_NUMBER: builtins.int
+    MAP_FIELD_NUMBER: builtins.int
+    UNMAP_FIELD_NUMBER: builtins.int
+    ADOPT_FIELD_NUMBER: builtins.int
     id: builtins.int
     """Chosen by the client and repeated in the one reply. Zero asks for no reply."""
     payload_size: builtins.int
@@ -123,6 +159,12 @@ class Command(google.protobuf.message.Message):
     def cancel(self) -> global___Cancel: ...
     @property
     def close(self) -> global___Close: ...
+    @property
+    def map(self) -> global___Map: ...
+    @property
+    def unmap(self) -> global___Unmap: ...
+    @property
+    def adopt(self) -> global___Adopt: ...
     def __init__(
         self,
         *,
@@ -137,10 +179,13 @@ class Command(google.protobuf.message.Message):
         submit: global___Submit | None = ...,
         cancel: global___Cancel | None = ...,
         close: global___Close | None = ...,
+        map: global___Map | None = ...,
+        unmap: global___Unmap | None = ...,
+        adopt: global___Adopt | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["allocate", b"allocate", "cancel", b"cancel", "close", b"close", "free", b"free", "kind", b"kind", "prepare", b"prepare", "read", b"read", "submit", b"submit", "write", b"write"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["allocate", b"allocate", "cancel", b"cancel", "close", b"close", "free", b"free", "id", b"id", "kind", b"kind", "payload", b"payload", "payload_size", b"payload_size", "prepare", b"prepare", "read", b"read", "submit", b"submit", "write", b"write"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["allocate", "free", "write", "read", "prepare", "submit", "cancel", "close"] | None: ...
+    def HasField(self, field_name: typing.Literal["adopt", b"adopt", "allocate", b"allocate", "cancel", b"cancel", "close", b"close", "free", b"free", "kind", b"kind", "map", b"map", "prepare", b"prepare", "read", b"read", "submit", b"submit", "unmap", b"unmap", "write", b"write"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["adopt", b"adopt", "allocate", b"allocate", "cancel", b"cancel", "close", b"close", "free", b"free", "id", b"id", "kind", b"kind", "map", b"map", "payload", b"payload", "payload_size", b"payload_size", "prepare", b"prepare", "read", b"read", "submit", b"submit", "unmap", b"unmap", "write", b"write"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["allocate", "free", "write", "read", "prepare", "submit", "cancel", "close", "map", "unmap", "adopt"] | None: ...
 
 global___Command = Command
 
@@ -157,6 +202,7 @@ class Reply(google.protobuf.message.Message):
     ALLOCATED_FIELD_NUMBER: builtins.int
     PREPARED_FIELD_NUMBER: builtins.int
     COMPLETED_FIELD_NUMBER: builtins.int
+    MAPPED_FIELD_NUMBER: builtins.int
     id: builtins.int
     payload_size: builtins.int
     payload: builtins.bytes
@@ -168,6 +214,8 @@ class Reply(google.protobuf.message.Message):
     def prepared(self) -> global___Prepared: ...
     @property
     def completed(self) -> global___Completed: ...
+    @property
+    def mapped(self) -> global___Mapped: ...
     def __init__(
         self,
         *,
@@ -178,10 +226,11 @@ class Reply(google.protobuf.message.Message):
         allocated: global___Allocated | None = ...,
         prepared: global___Prepared | None = ...,
         completed: global___Completed | None = ...,
+        mapped: global___Mapped | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["allocated", b"allocated", "completed", b"completed", "error", b"error", "kind", b"kind", "prepared", b"prepared"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["allocated", b"allocated", "completed", b"completed", "error", b"error", "id", b"id", "kind", b"kind", "payload", b"payload", "payload_size", b"payload_size", "prepared", b"prepared"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["error", "allocated", "prepared", "completed"] | None: ...
+    def HasField(self, field_name: typing.Literal["allocated", b"allocated", "completed", b"completed", "error", b"error", "kind", b"kind", "mapped", b"mapped", "prepared", b"prepared"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["allocated", b"allocated", "completed", b"completed", "error", b"error", "id", b"id", "kind", b"kind", "mapped", b"mapped", "payload", b"payload", "payload_size", b"payload_size", "prepared", b"prepared"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["error", "allocated", "prepared", "completed", "mapped"] | None: ...
 
 global___Reply = Reply
 
@@ -215,28 +264,52 @@ class Allocate(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     SIZE_FIELD_NUMBER: builtins.int
+    STAGING_FIELD_NUMBER: builtins.int
     size: builtins.int
+    staging: builtins.bool
+    """A buffer for passing bytes, whose descriptor comes on the side socket. The daemon keeps no
+    order among its uses and marks nothing in it invalid: the client leaves a span alone until the
+    command that uses it is answered.
+    """
     def __init__(
         self,
         *,
         size: builtins.int = ...,
+        staging: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["size", b"size"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["size", b"size", "staging", b"staging"]) -> None: ...
 
 global___Allocate = Allocate
+
+@typing.final
+class Adopt(google.protobuf.message.Message):
+    """Makes a buffer of the descriptor on the side socket: a dma-buf, or a memfd that is sealed against
+    shrinking. The reply is Allocated.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___Adopt = Adopt
 
 @typing.final
 class Allocated(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     HANDLE_FIELD_NUMBER: builtins.int
+    SIZE_FIELD_NUMBER: builtins.int
     handle: builtins.int
+    size: builtins.int
     def __init__(
         self,
         *,
         handle: builtins.int = ...,
+        size: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["handle", b"handle"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["handle", b"handle", "size", b"size"]) -> None: ...
 
 global___Allocated = Allocated
 
@@ -265,6 +338,7 @@ class Write(google.protobuf.message.Message):
 
     VIEW_FIELD_NUMBER: builtins.int
     STRIDED_FIELD_NUMBER: builtins.int
+    SOURCE_FIELD_NUMBER: builtins.int
     @property
     def view(self) -> global___View: ...
     @property
@@ -273,14 +347,22 @@ class Write(google.protobuf.message.Message):
         are left alone.
         """
 
+    @property
+    def source(self) -> global___View:
+        """Holds the payload, in place of the command."""
+
     def __init__(
         self,
         *,
         view: global___View | None = ...,
         strided: evrun.v1.tensor_pb2.TensorSpec | None = ...,
+        source: global___View | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_strided", b"_strided", "strided", b"strided", "view", b"view"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_strided", b"_strided", "strided", b"strided", "view", b"view"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_source", b"_source", "_strided", b"_strided", "source", b"source", "strided", b"strided", "view", b"view"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_source", b"_source", "_strided", b"_strided", "source", b"source", "strided", b"strided", "view", b"view"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_source", b"_source"]) -> typing.Literal["source"] | None: ...
+    @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_strided", b"_strided"]) -> typing.Literal["strided"] | None: ...
 
 global___Write = Write
@@ -292,17 +374,85 @@ class Read(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     VIEW_FIELD_NUMBER: builtins.int
+    DESTINATION_FIELD_NUMBER: builtins.int
+    @property
+    def view(self) -> global___View: ...
+    @property
+    def destination(self) -> global___View:
+        """Takes the payload, in place of the reply."""
+
+    def __init__(
+        self,
+        *,
+        view: global___View | None = ...,
+        destination: global___View | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_destination", b"_destination", "destination", b"destination", "view", b"view"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_destination", b"_destination", "destination", b"destination", "view", b"view"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_destination", b"_destination"]) -> typing.Literal["destination"] | None: ...
+
+global___Read = Read
+
+@typing.final
+class Map(google.protobuf.message.Message):
+    """Reserves the view for the client. The reply comes once earlier work on it has finished. Until
+    Unmap, any command that touches it is refused.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    VIEW_FIELD_NUMBER: builtins.int
+    SEND_DESCRIPTOR_FIELD_NUMBER: builtins.int
+    SEND_BYTES_FIELD_NUMBER: builtins.int
+    send_descriptor: builtins.bool
+    """Sends the whole buffer's descriptor on the side socket."""
+    send_bytes: builtins.bool
+    """Makes the view's bytes the reply's payload."""
     @property
     def view(self) -> global___View: ...
     def __init__(
         self,
         *,
         view: global___View | None = ...,
+        send_descriptor: builtins.bool = ...,
+        send_bytes: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["view", b"view"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["view", b"view"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["send_bytes", b"send_bytes", "send_descriptor", b"send_descriptor", "view", b"view"]) -> None: ...
 
-global___Read = Read
+global___Map = Map
+
+@typing.final
+class Mapped(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    WRITABLE_FIELD_NUMBER: builtins.int
+    writable: builtins.bool
+    def __init__(
+        self,
+        *,
+        writable: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["writable", b"writable"]) -> None: ...
+
+global___Mapped = Mapped
+
+@typing.final
+class Unmap(google.protobuf.message.Message):
+    """Ends a Map, whether or not it has been answered."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    COMMAND_FIELD_NUMBER: builtins.int
+    command: builtins.int
+    def __init__(
+        self,
+        *,
+        command: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["command", b"command"]) -> None: ...
+
+global___Unmap = Unmap
 
 @typing.final
 class Prepare(google.protobuf.message.Message):
@@ -363,7 +513,10 @@ class Submit(google.protobuf.message.Message):
     REQUEST_FIELD_NUMBER: builtins.int
     INPUTS_FIELD_NUMBER: builtins.int
     OUTPUTS_FIELD_NUMBER: builtins.int
+    TIMEOUT_SECONDS_FIELD_NUMBER: builtins.int
     plan: builtins.int
+    timeout_seconds: builtins.float
+    """A job that has not reached the device by then never runs, and its reply is DEADLINE_EXCEEDED."""
     @property
     def request(self) -> evrun.v1.job_pb2.Request: ...
     @property
@@ -379,9 +532,13 @@ class Submit(google.protobuf.message.Message):
         request: evrun.v1.job_pb2.Request | None = ...,
         inputs: collections.abc.Iterable[global___Binding] | None = ...,
         outputs: collections.abc.Iterable[global___Binding] | None = ...,
+        timeout_seconds: builtins.float | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["plan", b"plan", "request", b"request", "source", b"source"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["inputs", b"inputs", "outputs", b"outputs", "plan", b"plan", "request", b"request", "source", b"source"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_timeout_seconds", b"_timeout_seconds", "plan", b"plan", "request", b"request", "source", b"source", "timeout_seconds", b"timeout_seconds"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_timeout_seconds", b"_timeout_seconds", "inputs", b"inputs", "outputs", b"outputs", "plan", b"plan", "request", b"request", "source", b"source", "timeout_seconds", b"timeout_seconds"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_timeout_seconds", b"_timeout_seconds"]) -> typing.Literal["timeout_seconds"] | None: ...
+    @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["source", b"source"]) -> typing.Literal["plan", "request"] | None: ...
 
 global___Submit = Submit

@@ -10,6 +10,8 @@ from evrun.wire.payload import PIECE_BYTES
 
 FrameT = TypeVar("FrameT", Command, Reply)
 
+_LINGER_SECONDS = 0.0005  # the event loop rounds it up to one millisecond
+
 
 class Frames(Protocol[FrameT]):
     """A message's repeated field."""
@@ -27,20 +29,31 @@ class Outbox(Generic[FrameT]):
         self._entries: deque[tuple[FrameT | None, bytes, Callable[[], None] | None]] = deque()
         self._wakeup = asyncio.Event()
         self._closed = False
+        self._lingering: asyncio.TimerHandle | None = None
 
     def __len__(self) -> int:
         return len(self._entries)
 
     def put(
-        self, frame: FrameT, payload: Sequence[bytes] = (), taken: Callable[[], None] | None = None
+        self,
+        frame: FrameT,
+        payload: Sequence[bytes] = (),
+        taken: Callable[[], None] | None = None,
+        may_linger: bool = False,
     ) -> None:
-        frame.payload_size = sum(map(len, payload))
+        """A frame that `may_linger` waits up to a millisecond for others to share its message."""
+        if payload:
+            frame.payload_size = sum(map(len, payload))
         pieces = payload or (b"",)
         for index, piece in enumerate(pieces, 1):
             self._entries.append(
                 (frame if index == 1 else None, piece, taken if index == len(pieces) else None)
             )
-        self._wakeup.set()
+        if not may_linger:
+            self._wakeup.set()
+        elif not self._lingering:
+            loop = asyncio.get_running_loop()
+            self._lingering = loop.call_later(_LINGER_SECONDS, self._wakeup.set)
 
     def close(self) -> None:
         """Ends `wait` once everything has been taken."""
@@ -49,9 +62,7 @@ class Outbox(Generic[FrameT]):
 
     async def wait(self) -> bool:
         """Whether there is something to take."""
-        while not self._entries and not self._closed:
-            self._wakeup.clear()
-            await self._wakeup.wait()
+        await self._wakeup.wait()
         return bool(self._entries)
 
     def take(self, frames: Frames[FrameT]) -> None:
@@ -72,3 +83,8 @@ class Outbox(Generic[FrameT]):
                     frames[-1].payload = piece
             if taken:
                 taken()
+        if not self._closed:
+            self._wakeup.clear()
+        if self._lingering:
+            self._lingering.cancel()
+            self._lingering = None

@@ -16,6 +16,9 @@ class Limits:
     session_plans: int = 1024
     sessions: int = 64
     execute_message_bytes: int = 64 * _MIB
+    execute_calls: int = 256
+    buffers: int = 16_000
+    watchdog_seconds: float = 20
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -28,11 +31,31 @@ class DeviceStatus:
     operations: tuple[str, ...]
     busy: bool
     queued_jobs: int
+    restarts: int
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SessionStatus:
+    id: str
+    shared_memory: bool
+    buffers: int
+    plans: int
+    jobs_in_flight: int
+    memory_bytes: int
+    device_seconds: float
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class PoolStatus:
+    block_bytes: int
+    idle_blocks: int
+    hits: int
+    misses: int
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Status:
-    """A daemon's devices, limits and use of memory at one moment."""
+    """A daemon's devices, limits, sessions and use of memory at one moment."""
 
     version: str
     devices: tuple[DeviceStatus, ...]
@@ -41,6 +64,10 @@ class Status:
     allocated_bytes: int
     pooled_bytes: int
     jobs_in_flight: int
+    staging_bytes: int
+    quarantined_bytes: int
+    sessions: tuple[SessionStatus, ...]
+    pools: tuple[PoolStatus, ...]
 
     @property
     def capabilities(self) -> dict[str, tuple[str, ...]]:

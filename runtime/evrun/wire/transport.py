@@ -1,17 +1,27 @@
 """The addresses and gRPC options that both ends agree on."""
 
+import ipaddress
+
 DEFAULT_ADDRESS = "127.0.0.1:50074"
 
-# gRPC's keepalive is off by default, so a peer that is unplugged would never be noticed.
-_KEEPALIVE = (
-    ("grpc.keepalive_time_ms", 10_000),
-    ("grpc.keepalive_timeout_ms", 20_000),
-    ("grpc.http2.ping_timeout_ms", 20_000),
-    ("grpc.http2.max_pings_without_data", 0),
-)
+KEEPALIVE_SECONDS = 30
 
-CLIENT_OPTIONS = (
-    *_KEEPALIVE,
+Options = tuple[tuple[str, int | str], ...]
+
+
+def _keepalive(seconds: float) -> Options:
+    """Ends a connection whose peer is silent for that long. By default, gRPC never would."""
+    third = max(1, round(seconds * 1000 / 3))
+    return (
+        ("grpc.keepalive_time_ms", third),
+        ("grpc.keepalive_timeout_ms", 2 * third),
+        ("grpc.http2.ping_timeout_ms", 2 * third),
+        ("grpc.http2.max_pings_without_data", 0),
+    )
+
+
+CLIENT_OPTIONS: Options = (
+    *_keepalive(KEEPALIVE_SECONDS),
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 2_000),
     # Otherwise a new client inherits the backoff of an earlier one that found no daemon.
@@ -20,9 +30,30 @@ CLIENT_OPTIONS = (
     ("grpc.enable_http_proxy", 0),
 )
 
-SERVER_OPTIONS = (
-    *_KEEPALIVE,
-    ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
-    # Otherwise a second daemon would silently share the port.
-    ("grpc.so_reuseport", 0),
-)
+
+def server_options(keepalive_seconds: float, largest_message: int) -> Options:
+    return (
+        *_keepalive(keepalive_seconds),
+        ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
+        # Otherwise a second daemon would silently share the port.
+        ("grpc.so_reuseport", 0),
+        ("grpc.max_receive_message_length", largest_message),
+    )
+
+
+def socket_path(address: str) -> str | None:
+    if not address.startswith("unix:"):
+        return None
+    return address.removeprefix("unix://").removeprefix("unix:")
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        parsed = ipaddress.ip_address(host.strip("[]"))
+    except ValueError:
+        return host == "localhost"
+    return (getattr(parsed, "ipv4_mapped", None) or parsed).is_loopback
+
+
+def is_this_host(address: str) -> bool:
+    return address.startswith("unix:") or is_loopback(address.rpartition(":")[0])

@@ -9,6 +9,7 @@ from evkernels.layouts import Planar
 from evkernels.ops.preproc import descriptor as wire
 from evkernels.ops.preproc.canvas import admit_canvas
 from evkernels.ops.preproc.coefficients import admit_coefficients
+from evkernels.ops.preproc.cost import worst_seconds
 from evkernels.ops.preproc.crops import admit_crops
 from evkernels.ops.preproc.parameters import ColorMatrix, Preproc, RoiFacts
 from evkernels.ops.preproc.planes import PLANES, admit_planes, is_yuv
@@ -78,7 +79,10 @@ class PreprocContract(Contract[Preproc]):
         for slot, crop in enumerate(crops):
             desc.crops[slot] = (crop.frame, tuple(crop.source), tuple(crop.destination))
         spans = [plane.span for plane in desc.planes[: len(inputs)]]
-        return Encoding(desc, spans, [desc.output], facts=facts, extensions=_extensions(op, output))
+        worst = worst_seconds(op, crops, canvas, output)
+        return Encoding(
+            desc, spans, [desc.output], worst, facts=facts, extensions=_extensions(op, output)
+        )
 
 
 def _extensions(op: Preproc, output: TensorSpec) -> tuple[str, ...]:

@@ -1,0 +1,120 @@
+"""Opens a gRPC channel to a daemon, with the caller's credentials."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import grpc
+
+from evkernels.errors import shown
+from evrun.errors import Error, InvalidRequest, Unauthenticated, Unavailable
+from evrun.v1 import runtime_pb2
+from evrun.v1.runtime_pb2_grpc import RuntimeServiceStub
+from evrun.wire.convert import decode
+from evrun.wire.credentials import PathLike, checked_token, read_authorities, read_identity
+from evrun.wire.errors import from_rpc_error
+from evrun.wire.status import Status
+from evrun.wire.transport import CLIENT_OPTIONS
+
+_ANSWER_SECONDS = 10
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Tls:
+    """How to trust a daemon, and to prove who we are. Each file is PEM."""
+
+    ca: PathLike | None = None  # the authority of the daemon's certificate; default: gRPC's list
+    cert: PathLike | None = None
+    key: PathLike | None = None
+    server_name: str | None = None  # the name in its certificate, if not the address's host
+
+
+TlsChoice = Tls | PathLike | bool | grpc.ChannelCredentials | None
+
+
+class Credentials:
+    """Checked and read at once, so that a mistake is not reported as a failure to connect."""
+
+    def __init__(self, token: str | None = None, tls: TlsChoice = None) -> None:
+        self.metadata: tuple[tuple[str, str], ...] = ()
+        if token is not None:
+            self.metadata = (("authorization", f"Bearer {checked_token(token, 'token')}"),)
+        self.options = CLIENT_OPTIONS
+        self.tls: grpc.ChannelCredentials | None = None
+        if isinstance(tls, str | os.PathLike) or tls is True:
+            tls = Tls(ca=None if tls is True else tls)
+        if isinstance(tls, Tls):
+            self.tls = _read(tls)
+            if tls.server_name:
+                self.options += (("grpc.ssl_target_name_override", tls.server_name),)
+        elif isinstance(tls, grpc.ChannelCredentials):
+            self.tls = tls
+        elif tls not in (None, False):
+            raise InvalidRequest(
+                "tls", f"must be True, a CA file's path or an evrun.Tls, got {type(tls).__name__}"
+            )
+
+
+class Channel:
+    def __init__(self, address: str, credentials: Credentials) -> None:
+        self.address = address
+        self._credentials = credentials
+        if credentials.tls:
+            self._channel = grpc.aio.secure_channel(address, credentials.tls, credentials.options)
+        else:
+            self._channel = grpc.aio.insecure_channel(address, credentials.options)
+        self._stub: Any = RuntimeServiceStub(self._channel)  # type: ignore[no-untyped-call]
+
+    def start_session(self) -> Any:
+        return self._stub.Session(metadata=self._credentials.metadata)
+
+    async def status(self) -> Status:
+        request, metadata = runtime_pb2.GetStatusRequest(), self._credentials.metadata
+        try:
+            response = await self._stub.GetStatus(
+                request, metadata=metadata, timeout=_ANSWER_SECONDS
+            )
+        except grpc.aio.AioRpcError as error:
+            raise self.explain(error, f"no status came from a daemon at {self.address}") from None
+        return decode(Status, response, strict=False)
+
+    def explain(self, error: grpc.aio.AioRpcError, what_happened: str) -> Error:
+        """A failed handshake has no status of its own; there is only gRPC's text."""
+        cause, details = from_rpc_error(error, what_happened), error.details() or ""
+        if not isinstance(cause, Unavailable) or "failed to connect" not in details:
+            return cause
+        if not any(
+            sign in details
+            for sign in (
+                "Socket closed",
+                "reset by peer",
+                "Broken pipe",
+                "CERTIFICATE_REQUIRED",
+                "ALERT",
+            )
+        ):
+            return cause
+        if self._credentials.tls:
+            return Unauthenticated(
+                f"{cause}; it hung up, as it does without a client certificate that it trusts"
+            )
+        return Unavailable(f"{cause}; it may want TLS")
+
+    async def aclose(self) -> None:
+        await self._channel.close()
+
+
+def require_address(address: object) -> None:
+    if not isinstance(address, str) or ":" not in address:
+        raise InvalidRequest("address", f"must be unix:PATH or HOST:PORT, got {shown(address)}")
+
+
+def _read(tls: Tls) -> grpc.ChannelCredentials:
+    authorities = None if tls.ca is None else read_authorities(tls.ca, "tls.ca")
+    if tls.cert is None and tls.key is None:
+        return grpc.ssl_channel_credentials(authorities)
+    if tls.cert is None or tls.key is None:
+        missing = "tls.key" if tls.key is None else "tls.cert"
+        raise InvalidRequest(missing, "is needed too: a client certificate goes with its key")
+    identity = read_identity(tls.cert, tls.key, ("tls.cert", "tls.key"))
+    return grpc.ssl_channel_credentials(authorities, *identity)

@@ -1,0 +1,97 @@
+"""The client's end of the side socket, and the memory that comes over it."""
+
+import asyncio
+import contextlib
+import ctypes
+import functools
+import mmap
+import os
+import select
+import socket
+import sys
+import weakref
+from typing import Any
+
+import numpy as np
+
+from evkernels.packing import Bytes
+from evrun.errors import ResourceExhausted
+from evrun.v1 import session_pb2 as pb
+from evrun.wire.descriptors import beside, receive_descriptor, send_descriptor, socket_address
+from evrun.wire.transport import is_this_host, socket_path
+
+_ATTACH_SECONDS = 5
+
+
+class SideSocket:
+    def __init__(self, connection: socket.socket) -> None:
+        self._connection = connection
+
+    def send(self, command_id: int, fd: int) -> None:
+        send_descriptor(self._connection, command_id, fd)
+
+    def receive_memory(self, command_id: int, size: int, writable: bool) -> Bytes:
+        fd = receive_descriptor(self._connection, command_id, "this process")
+        try:
+            return np.asarray(_Mapping(fd, size, writable))
+        finally:
+            os.close(fd)
+
+    def has_hung_up(self) -> bool:
+        """The daemon hangs up before it releases a session's memory."""
+        poll = select.poll()
+        poll.register(self._connection, 0)
+        return bool(poll.poll(0))
+
+    def close(self) -> None:
+        self._connection.close()
+
+
+async def attach(offer: pb.SideSocket, address: str) -> SideSocket | None:
+    """None if the daemon's socket is out of reach, as it is through a tunnel or as another user."""
+    if sys.platform != "linux" or not offer.token or not is_this_host(address):
+        return None
+    paths = [offer.path]
+    if own_path := socket_path(address):  # a container sees the same folder under another name
+        paths.append(beside(own_path))
+    loop = asyncio.get_running_loop()
+    for path in dict.fromkeys(paths):
+        with contextlib.suppress(OSError, ValueError), contextlib.ExitStack() as on_failure:
+            connection = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+            on_failure.enter_context(connection).setblocking(False)
+            connection.connect(socket_address(path))
+            connection.send(offer.token)
+            async with asyncio.timeout(_ATTACH_SECONDS):
+                if await loop.sock_recv(connection, 1):
+                    on_failure.pop_all()
+                    return SideSocket(connection)
+    return None
+
+
+class _Mapping:
+    """Lasts as long as any array of it. Python's own mmap would hold a descriptor all that time,
+    and most programs may have only 1024."""
+
+    def __init__(self, fd: int, size: int, writable: bool) -> None:
+        protection, length = mmap.PROT_READ | (mmap.PROT_WRITE if writable else 0), max(size, 1)
+        address = _libc().mmap(None, length, protection, mmap.MAP_SHARED, fd, 0)
+        if address == ctypes.c_void_p(-1).value:
+            cause = os.strerror(ctypes.get_errno())
+            raise ResourceExhausted(f"this process could not map {size} bytes: {cause}")
+        weakref.finalize(self, _libc().munmap, address, length).atexit = False
+        self.__array_interface__ = {
+            "version": 3,
+            "shape": (size,),
+            "typestr": "|u1",
+            "data": (address, not writable),
+        }
+
+
+@functools.cache
+def _libc() -> Any:
+    libc = ctypes.CDLL(None, use_errno=True)
+    span = (ctypes.c_void_p, ctypes.c_size_t)
+    libc.mmap.argtypes = (*span, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long)
+    libc.mmap.restype = ctypes.c_void_p
+    libc.munmap.argtypes = span
+    return libc

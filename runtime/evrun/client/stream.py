@@ -1,0 +1,74 @@
+"""The session's gRPC call. Only its reader and writer tasks touch it: cancelling a task inside a
+gRPC read or write would cancel the whole call."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import grpc
+
+from evrun.errors import Error, Unavailable
+from evrun.v1 import session_pb2 as pb
+from evrun.wire.errors import from_rpc_error
+from evrun.wire.outbox import Outbox
+from evrun.wire.payload import Payload
+
+_CLOSE_SECONDS = 2
+
+
+class Stream:
+    def __init__(
+        self,
+        call: Any,
+        address: str,
+        deliver: Callable[[pb.Reply, Payload], None],
+        end: Callable[[Error], None],
+    ) -> None:
+        self.outbox = Outbox[pb.Command]()
+        self._call = call
+        self._address = address
+        self._deliver = deliver
+        self._end = end
+        self._tasks = [asyncio.create_task(self._read()), asyncio.create_task(self._write())]
+
+    async def wait_closed(self) -> None:
+        if not self._tasks:
+            return
+        try:
+            # If the daemon ends the call, it has let go of our memory, and gRPC is left with no
+            # event to deliver to a loop that may be about to close.
+            await asyncio.wait(self._tasks, timeout=_CLOSE_SECONDS)
+        finally:
+            self._call.cancel()
+            for task in self._tasks:
+                task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        # gRPC keeps the connection open for as long as anything refers to the call.
+        self._tasks.clear()
+        self._call = None
+
+    async def _write(self) -> None:
+        with contextlib.suppress(grpc.RpcError, asyncio.InvalidStateError):  # the reader says why
+            while await self.outbox.wait():
+                request = pb.SessionRequest()
+                self.outbox.take(request.commands)
+                await self._call.write(request)
+
+    async def _read(self) -> None:
+        cause: Error = Unavailable(f"the daemon at {self._address} ended the session")
+        try:
+            missing = 0
+            while (response := await self._call.read()) is not grpc.aio.EOF:
+                for frame in response.replies:
+                    if not missing:
+                        reply, payload, missing = frame, [], frame.payload_size
+                    if missing:
+                        payload.append(frame.payload)
+                        missing -= len(payload[-1])
+                    if not missing:
+                        self._deliver(reply, payload)
+        except grpc.aio.AioRpcError as error:
+            cause = from_rpc_error(error, f"the session with {self._address} was lost")
+        finally:
+            self._end(cause)

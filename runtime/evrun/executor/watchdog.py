@@ -1,0 +1,37 @@
+"""Aborts a job that holds the device for too long."""
+
+import asyncio
+
+from evrun.devices.device import Device
+
+
+class Watchdog:
+    """A context manager for one job's time on the device. One timer serves many jobs."""
+
+    def __init__(self, device: Device, seconds: float) -> None:
+        self._device = device
+        self._seconds = seconds
+        self._loop = asyncio.get_running_loop()
+        self._due: float | None = None
+        self._armed = False
+
+    def __enter__(self) -> None:
+        self._due = self._loop.time() + self._seconds
+        if not self._armed:
+            self._arm(self._due)
+
+    def __exit__(self, *_: object) -> None:
+        self._due = None
+
+    def _arm(self, at: float) -> None:
+        self._armed = True
+        self._loop.call_at(at, self._check, at)
+
+    def _check(self, now: float) -> None:
+        self._armed = False
+        if self._due is None:
+            return
+        if self._due <= now:
+            self._device.abort(f"the firmware hung: watchdog_seconds is {self._seconds:g}")
+            self._due = now + self._seconds  # a device that was restarting had no job to abort
+        self._arm(self._due)

@@ -1,0 +1,59 @@
+"""Decides whether a client's file descriptor is memory that the daemon can rely on."""
+
+import fcntl
+import functools
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from evrun.errors import InvalidRequest
+
+_F_SEAL_FUTURE_WRITE = 0x10
+
+Inode = tuple[int, int]
+
+
+class Foreign(NamedTuple):
+    fd: int
+    inode: Inode
+    size: int
+    writable: bool
+    is_memfd: bool
+
+
+def inode_of(fd: int) -> Inode:
+    status = os.fstat(fd)
+    return status.st_dev, status.st_ino
+
+
+def inspect(fd: int) -> Foreign:
+    """Until its kind is known, it asks only what no file system could make it wait for."""
+    try:
+        seals: int | None = fcntl.fcntl(fd, fcntl.F_GET_SEALS)
+    except OSError:
+        seals = None
+    if seals is None and "\nexp_name:" not in Path(f"/proc/self/fdinfo/{fd}").read_text():
+        raise InvalidRequest("fd", "must be a memfd or a dma-buf, got another kind of file")
+    status = os.fstat(fd)
+    if seals is not None:
+        if status.st_dev != _memfd_device():
+            raise InvalidRequest("fd", "must be a memfd of ordinary pages, got another kind")
+        if not seals & fcntl.F_SEAL_SHRINK:
+            raise InvalidRequest(
+                "fd", f"a memfd must be sealed with F_SEAL_SHRINK, got the seals {seals:#x}"
+            )
+    mode = fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_ACCMODE
+    if mode == os.O_WRONLY:
+        raise InvalidRequest("fd", "must be open for reading, got a write-only descriptor")
+    if not status.st_size:
+        raise InvalidRequest("fd", "must hold at least one byte, got an empty file")
+    write_sealed = (seals or 0) & (fcntl.F_SEAL_WRITE | _F_SEAL_FUTURE_WRITE)
+    writable = mode == os.O_RDWR and not write_sealed
+    return Foreign(fd, (status.st_dev, status.st_ino), status.st_size, writable, seals is not None)
+
+
+@functools.cache
+def _memfd_device() -> int:
+    """Huge pages are on another one, and a hole in them is a SIGBUS once they run out."""
+    with open(os.memfd_create("evrun"), "rb") as ordinary:
+        return inode_of(ordinary.fileno())[0]

@@ -1,0 +1,30 @@
+"""Fits the daemon's process to its host."""
+
+import ctypes
+import dataclasses
+import resource
+
+from evrun.memory.block import DESCRIPTORS_PER_BLOCK
+from evrun.wire.status import Limits
+
+_OWN_DESCRIPTORS = 128
+_DESCRIPTORS_PER_SESSION = 2
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def fit_descriptor_limit(limits: Limits) -> Limits:
+    """Raises the soft limit, which is usually 1024, and lowers the counts that still do not fit."""
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    kept = _OWN_DESCRIPTORS + _DESCRIPTORS_PER_SESSION * limits.sessions + limits.execute_calls
+    buffers = min(limits.buffers, (hard - min(kept, hard // 2)) // DESCRIPTORS_PER_BLOCK)
+    session_buffers = min(limits.session_buffers, max(1, buffers // 2))
+    return dataclasses.replace(limits, buffers=buffers, session_buffers=session_buffers)
+
+
+def keep_freed_memory() -> None:
+    """glibc would give each large message new pages, and faulting them in costs more than the
+    copy. Only the daemon does this: a client's allocator is its own affair."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 64 << 20)

@@ -1,0 +1,49 @@
+"""Parses requests only once they are known not to expand: two bytes can become a whole object."""
+
+from google.protobuf.message import DecodeError
+
+from evrun.devices.device import MAX_RELOCATIONS
+from evrun.errors import InvalidRequest, ResourceExhausted
+from evrun.v1.runtime_pb2 import ExecuteRequest
+from evrun.v1.session_pb2 import SessionRequest
+from evrun.wire.payload import PIECE_BYTES
+
+MAX_SESSION_MESSAGE = 2 * PIECE_BYTES
+
+_MAX_REQUEST_BYTES = PIECE_BYTES
+_INPUTS_FIELD = ExecuteRequest.INPUTS_FIELD_NUMBER
+_LENGTH_DELIMITED = 2
+
+
+def parse_session_request(data: bytes) -> SessionRequest:
+    if len(data) > MAX_SESSION_MESSAGE:
+        raise ResourceExhausted(
+            f"a session's message has at most {MAX_SESSION_MESSAGE} bytes, got {len(data)}; send "
+            "a large payload in pieces"
+        )
+    return SessionRequest.FromString(data)
+
+
+def parse_execute_request(data: bytes) -> ExecuteRequest:
+    position = inputs = input_bytes = 0
+    while len(data) - input_bytes > _MAX_REQUEST_BYTES:
+        if position >= len(data) or position - input_bytes > _MAX_REQUEST_BYTES:
+            raise InvalidRequest("request", f"must be at most {_MAX_REQUEST_BYTES} bytes")
+        if (inputs := inputs + 1) > MAX_RELOCATIONS:
+            raise InvalidRequest("inputs", f"must have fewer than {MAX_RELOCATIONS} entries")
+        tag, position = _varint(data, position)
+        size, position = _varint(data, position)
+        if tag & 7 != _LENGTH_DELIMITED or position + size > len(data):
+            raise DecodeError
+        position += size
+        input_bytes += size if tag >> 3 == _INPUTS_FIELD else 0
+    return ExecuteRequest.FromString(data)
+
+
+def _varint(data: bytes, position: int) -> tuple[int, int]:
+    value = 0
+    for index, byte in enumerate(data[position : position + 10]):
+        value |= (byte & 0x7F) << 7 * index
+        if byte < 0x80:
+            return value, position + index + 1
+    raise DecodeError

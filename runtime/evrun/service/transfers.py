@@ -1,0 +1,118 @@
+"""The commands that give a client a buffer's bytes, or take them: Write, Read and Map."""
+
+import asyncio
+import math
+from typing import Any
+
+import numpy as np
+
+from evkernels.layouts import Strided
+from evkernels.packing import Bytes, unpack
+from evkernels.spec import TensorSpec, require_distinct_elements
+from evrun.errors import Cancelled, Error, InvalidRequest
+from evrun.executor.executor import Executor
+from evrun.memory.buffer import View
+from evrun.service.accepted import Accepted, Answer, ReserveReply, require_payload
+from evrun.service.buffers import SessionBuffers
+from evrun.v1 import session_pb2 as pb
+from evrun.wire.convert import decode
+from evrun.wire.payload import Payload, gather, scatter
+
+
+class Transfers:
+    def __init__(self, executor: Executor, buffers: SessionBuffers) -> None:
+        self._executor = executor
+        self._buffers = buffers
+
+    def write(self, command: pb.Command, payload: Payload) -> Accepted:
+        message = command.write
+        view = self._buffers.view(message.view, "view", written=True)
+        spec = _strided_spec(message, view)
+        size = math.prod(spec.shape) * spec.dtype.itemsize if spec else view.size
+        sources = []
+        if message.HasField("source"):
+            sources.append(self._counterpart(message.source, "source", view, size))
+        require_payload(command, 0 if sources else size)
+
+        def store() -> None:
+            pieces: list[bytes | Bytes] = [*payload, *map(View.cpu_bytes, sources)]
+            if spec:
+                _write_values(view, spec, pieces)
+            else:
+                scatter(pieces, [view.cpu_bytes()])
+
+        return _copying(self._executor.copy(sources, [view], store))
+
+    def read(self, message: pb.Read, reserve_reply: ReserveReply) -> Accepted:
+        view = self._buffers.view(message.view, "view")
+        if not message.HasField("destination"):
+            reserve_reply(view.size)
+            return _copying(self._executor.copy([view], (), lambda: gather([view.cpu_bytes()])))
+        to = self._counterpart(message.destination, "destination", view, view.size)
+        return _copying(
+            self._executor.copy([view], [to], lambda: np.copyto(to.cpu_bytes(), view.cpu_bytes()))
+        )
+
+    def map(self, command: pb.Command, reserve_reply: ReserveReply) -> Accepted:
+        message, buffers = command.map, self._buffers
+        view = buffers.view(message.view, "view")
+        if message.send_bytes:
+            reserve_reply(view.size)
+        buffers.begin_map(command.id, view)
+        # It reads, so invalid bytes fail it; and it waits for earlier readers, as a write does.
+        outcome = self._executor.copy(
+            [view], [view], lambda: gather([view.cpu_bytes()] if message.send_bytes else [])
+        )
+
+        def answer() -> Answer:
+            if not buffers.is_mapped(command.id, view):  # so the buffer may be someone else's
+                raise Cancelled("the map was ended before it began")
+            try:
+                if isinstance(payload := outcome.result(), Error):
+                    raise payload
+                if message.send_descriptor:
+                    buffers.share(command.id, view.buffer)
+            except Error:
+                buffers.end_map(command.id)
+                raise
+            return pb.Reply(mapped=pb.Mapped(writable=view.buffer.block.writable)), payload
+
+        return Accepted(outcome, answer)
+
+    def _counterpart(self, message: pb.View, field: str, view: View, size: int) -> View:
+        other = self._buffers.view(message, field)
+        if not other.buffer.is_staging or other.buffer is view.buffer:
+            raise InvalidRequest(field, "must be in a staging buffer, and not in the view's own")
+        if other.size != size:
+            raise InvalidRequest(f"{field}.size", f"must be {size}, got {other.size}")
+        return other
+
+
+def _strided_spec(message: pb.Write, view: View) -> TensorSpec | None:
+    if not message.HasField("strided"):
+        return None
+    spec = decode(TensorSpec, message.strided, "strided")
+    if not isinstance(spec.layout, Strided) or spec.nbytes != view.size:
+        raise InvalidRequest("strided", f"must be Strided and span {view.size} bytes, got {spec}")
+    require_distinct_elements(spec, "strided")
+    return spec
+
+
+def _copying(outcome: asyncio.Future[Any]) -> Accepted:
+    def answer() -> Answer:
+        if isinstance(result := outcome.result(), Error):
+            raise result
+        return pb.Reply(), result or []
+
+    return Accepted(outcome, answer)
+
+
+def _write_values(view: View, spec: TensorSpec, pieces: list[bytes | Bytes]) -> None:
+    # The whole span becomes valid, so a failed job's leftovers must not survive in the holes.
+    for start, end, _ in view.buffer.validity.invalid_within(view.offset, view.end):
+        View(view.buffer, start, end - start).cpu_bytes().fill(0)
+    # Only an element's size matters, and BF16 would load a slow library.
+    bits = TensorSpec(spec.shape, f"uint{8 * spec.dtype.itemsize}", spec.layout)
+    values = np.empty(spec.shape, bits.dtype.numpy)
+    scatter(pieces, [values.reshape(-1).view(np.uint8)])
+    unpack(bits, view.cpu_bytes())[...] = values

@@ -1,0 +1,50 @@
+"""Passes file descriptors over a side socket. Each belongs to one command, and nothing waits:
+a descriptor is always sent before the command or reply that calls for it."""
+
+import os
+import socket
+import threading
+
+from evrun.errors import InvalidRequest, ResourceExhausted
+
+_ID_BYTES = 8
+
+
+def socket_address(path: str) -> str:
+    return "\0" + path[1:] if path.startswith("@") else path
+
+
+def beside(grpc_socket: str) -> str:
+    """Where the side socket is, for a gRPC socket's path."""
+    return f"{grpc_socket}.side/socket"
+
+
+def send_descriptor(side: socket.socket, command_id: int, fd: int) -> None:
+    try:
+        socket.send_fds(side, [command_id.to_bytes(_ID_BYTES, "little")], [fd])
+    except OSError as error:
+        raise ResourceExhausted(f"the side socket took no descriptor: {error.strerror}") from None
+
+
+def receive_descriptor(side: socket.socket, command_id: int, receiver: str) -> int:
+    """The caller owns the result. Descriptors of earlier commands are dropped."""
+    while True:
+        try:
+            data, fds, flags, _ = socket.recv_fds(side, _ID_BYTES, 1)
+        except OSError:
+            data, fds, flags = b"", [], 0
+        if data == command_id.to_bytes(_ID_BYTES, "little"):
+            if fds:
+                os.set_inheritable(fds[0], False)
+                return fds[0]
+            if flags & socket.MSG_CTRUNC:  # the only sign that the kernel gives
+                raise ResourceExhausted(f"{receiver} has run out of file descriptors")
+        for fd in fds:
+            close_unknown(fd)
+        if not data:
+            raise InvalidRequest("fd", f"the side socket has none for command {command_id}")
+
+
+def close_unknown(fd: int) -> None:
+    """Closing can block, as it does for a lingering socket or a file on a stalled mount."""
+    threading.Thread(target=os.close, args=(fd,), daemon=True).start()
