@@ -3,7 +3,16 @@
 
 #include "operation.h"
 
+/* GCC announces ASan with a macro, and clang with a feature. */
 #if defined(__SANITIZE_ADDRESS__)
+#define ARENA_IS_CHECKED
+#elif defined(__has_feature)
+#if __has_feature(address_sanitizer)
+#define ARENA_IS_CHECKED
+#endif
+#endif
+
+#if defined(ARENA_IS_CHECKED)
 #include <sanitizer/asan_interface.h>
 enum { ARENA_GAP = 64 };
 #else
