@@ -1,8 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
-FIRMWARE := $(shell find firmware -type f)
+FIRMWARE := $(shell find firmware -type f -not -name '*.pyc')
 
-.PHONY: demo test bench lint format stubs firmware sanitize clean
+.PHONY: demo test bench lint format stubs firmware sanitize seeds fuzz races clean
 
 demo: .venv/.evrun
 	$(BIN)/python examples/demo.py
@@ -17,6 +17,7 @@ lint: .venv/.lint .venv/.bench
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy firmware/fuzz
 	$(BIN)/lint-imports
 	$(BIN)/buf lint proto
 	$(BIN)/clang-format --dry-run --Werror $(filter %.c %.h,$(FIRMWARE))
@@ -40,10 +41,39 @@ firmware: .venv/.lint
 	$(CMAKE) -S firmware -B build/firmware -DEVFW_WERROR=ON
 	$(CMAKE) --build build/firmware --parallel
 
+MEMORY_SANITIZERS := address,undefined,float-cast-overflow
+
 sanitize: .venv/.test .venv/.lint
-	$(CMAKE) -S firmware -B build/sanitize -DEVFW_SANITIZE=address,undefined,float-cast-overflow
+	$(CMAKE) -S firmware -B build/sanitize -DEVFW_SANITIZE=$(MEMORY_SANITIZERS)
 	$(CMAKE) --build build/sanitize --parallel
 	EVRUN_FIRMWARE=build/sanitize/evrun-firmware $(BIN)/python -m pytest -n 2 tests/kernels $(ARGS)
+
+CLANG ?= clang
+FUZZ_SECONDS ?= 600
+HARNESS := -DCMAKE_C_COMPILER=$(CLANG) -DCMAKE_BUILD_TYPE=RelWithDebInfo
+# Before clang 18, sanitizers crash where the kernel randomises 32 bits of each address.
+# A container may forbid turning that off.
+NO_ASLR = $(shell setarch -R true 2>/dev/null && echo setarch -R)
+
+seeds: .venv/.evrun
+	rm -rf build/seeds
+	$(BIN)/python firmware/fuzz/seeds.py build/seeds
+
+FUZZER = $(NO_ASLR) build/fuzz/evfw-fuzz -artifact_prefix=build/fuzz/ -timeout=20 -verbosity=0 -print_funcs=0
+
+fuzz: seeds .venv/.lint
+	$(CMAKE) -S firmware -B build/fuzz $(HARNESS) -DEVFW_HARNESS=fuzz -DEVFW_SANITIZE=$(MEMORY_SANITIZERS)
+	$(CMAKE) --build build/fuzz --parallel --target evfw-fuzz
+	$(FUZZER) -runs=0 --check-seeds build/seeds
+	mkdir -p build/fuzz/corpus
+	$(FUZZER) -max_total_time=$(FUZZ_SECONDS) $(ARGS) build/fuzz/corpus build/seeds
+
+races: seeds .venv/.lint
+	$(CMAKE) -S firmware -B build/races $(HARNESS) -DEVFW_HARNESS=races -DEVFW_SANITIZE=thread
+	$(CMAKE) --build build/races --parallel --target evfw-races
+	for workers in 2 3 4; do \
+		TSAN_OPTIONS=halt_on_error=1 timeout 120 $(NO_ASLR) build/races/evfw-races $$workers build/seeds/* || exit; \
+	done
 
 clean:
 	rm -rf .venv build dist
@@ -53,7 +83,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv || { rm -rf .venv; false; }
 
 # An editable install keeps the firmware that it built, so a change to the C installs again.
-.venv/.evrun: pyproject.toml $(FIRMWARE) | $(BIN)/python
+.venv/.evrun: pyproject.toml $(filter-out firmware/fuzz/%,$(FIRMWARE)) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
 	@touch $@
 

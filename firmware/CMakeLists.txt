@@ -3,6 +3,7 @@ project(evrun_firmware C)
 
 option(EVFW_WERROR "Treat warnings as errors" OFF)
 set(EVFW_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+set(EVFW_HARNESS "" CACHE STRING "A program from fuzz/ to build as well: fuzz or races")
 
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_C_EXTENSIONS OFF)
@@ -41,6 +42,7 @@ function(add_tier name)
   target_compile_definitions(tier_${name} PRIVATE EVFW_TIER=${name})
   target_compile_options(tier_${name} PRIVATE ${TIER_FLAGS})
   target_sources(evfw PRIVATE $<TARGET_OBJECTS:tier_${name}>)
+  set(TIER_TARGETS ${TIER_TARGETS} tier_${name} PARENT_SCOPE)
 endfunction()
 
 add_tier(scalar)
@@ -66,3 +68,7 @@ target_compile_definitions(evrun-firmware PRIVATE _GNU_SOURCE)
 target_link_libraries(evrun-firmware PRIVATE evfw Threads::Threads m)
 
 install(TARGETS evrun-firmware DESTINATION evrun/libexec)
+
+if(EVFW_HARNESS)
+  add_subdirectory(fuzz)
+endif()

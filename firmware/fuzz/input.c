@@ -1,0 +1,44 @@
+#include "input.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "memory.h"
+#include "port.h"
+#include "require.h"
+#include "sizes.h"
+
+static void check_answer(const struct evfw_header *header, enum evfw_status status) {
+    require(header->status == status, "the header's status is not the one returned");
+    require(!header->error[sizeof header->error - 1], "the error text has no end");
+    require(!header->error[0] == (status == EVFW_OK), "only a refusal has an error text");
+}
+
+struct outcome input_run(struct choices choices, const uint8_t *descriptor, size_t size,
+                         parallel_for_fn *parallel_for) {
+    static unsigned tiers; /* CPUID is slow in a virtual machine */
+    if (!tiers)
+        tiers = best_isa() + 1;
+    const struct evfw_port port = {
+        .isa = choices.tier % tiers,
+        .workers = choices.workers % EVFW_MAX_WORKERS + 1,
+        .translate = memory_translate,
+        .parallel_for = parallel_for,
+    };
+    struct evfw_header *copy = malloc(size);
+    require(copy, "no memory for the descriptor");
+    memcpy(copy, descriptor, size);
+
+    memory_reset(choices.noise_mask, choices.noise_flip);
+    struct outcome outcome = {
+        .status = choices.keeps_sizes % 2 ? evfw_run(&port, copy, size)
+                                          : run_with_fitted_sizes(&port, copy, size),
+    };
+    if (size >= sizeof *copy) {
+        check_answer(copy, outcome.status);
+        outcome.opcode = copy->opcode;
+        outcome.abi_version = copy->abi_version;
+    }
+    free(copy);
+    return outcome;
+}

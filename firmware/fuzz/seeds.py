@@ -1,0 +1,53 @@
+"""Writes every sample, for every tier, as an input of the form in input.h."""
+
+import argparse
+import random
+import struct
+from collections.abc import Iterator
+from pathlib import Path
+
+from samples import SAMPLES
+
+from evkernels import descriptor
+from evkernels.admission import admit
+from evkernels.plan import Plan
+
+_CHOICES = struct.Struct("6B2x")
+_ADDRESS = struct.Struct("<Q")
+_PORT_SPACING = 1 << 24  # a span can grow without meeting the next
+_NOISE_MASKS = (0xFF, 0xFF, 0x01, 0x00)
+
+
+def _relocated(plan: Plan, least_aligned: bool) -> bytes:
+    relocated = bytearray(plan.descriptor)
+    needs = [*plan.inputs, *plan.outputs, *filter(None, [plan.workspace])]
+    for number, need in enumerate(needs, 1):
+        address = number * _PORT_SPACING + least_aligned * need.alignment
+        _ADDRESS.pack_into(relocated, need.slot, address)
+    return bytes(relocated)
+
+
+def _descriptors(choose: random.Random) -> Iterator[tuple[str, bytes]]:
+    query = descriptor.CapabilitiesDesc()
+    opcode, abi_version = descriptor.CAPABILITIES_OPCODE, descriptor.CAPABILITIES_ABI_VERSION
+    yield "capabilities", descriptor.seal(query, opcode, abi_version)
+    for requests in SAMPLES:
+        for plan in map(admit, requests()):
+            yield plan.operation, _relocated(plan, least_aligned=choose.random() < 0.5)
+
+
+def write_seeds(folder: Path) -> None:
+    folder.mkdir(parents=True)
+    choose = random.Random(0)
+    for number, (operation, body) in enumerate(_descriptors(choose)):
+        for tier, isa in enumerate(descriptor.ISA_NAMES):
+            workers, scratch_fill, noise_flip = choose.randbytes(3)
+            noise_mask = choose.choice(_NOISE_MASKS)
+            choices = _CHOICES.pack(tier, workers, False, scratch_fill, noise_mask, noise_flip)
+            (folder / f"{operation}-{number}-{isa}").write_bytes(choices + body)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="must not exist yet")
+    write_seeds(parser.parse_args().folder)
