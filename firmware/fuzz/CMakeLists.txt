@@ -11,7 +11,7 @@ function(add_harness name)
 endfunction()
 
 if(EVFW_HARNESS STREQUAL "fuzz")
-  add_harness(evfw-fuzz mutator.c target.c)
+  add_harness(evfw-fuzz mutator.c recent.c target.c)
   target_link_options(evfw-fuzz PRIVATE -fsanitize=fuzzer)
   target_compile_options(evfw PRIVATE -fsanitize=fuzzer-no-link)
   # Tracing the comparisons in a kernel's loops is slow, and no descriptor field is among them.

@@ -17,8 +17,6 @@ const struct evfw_capabilities_desc *registry(void) {
 
 size_t registry_index(struct outcome outcome) {
     const struct evfw_capabilities_desc *list = registry();
-    if (outcome.status != EVFW_OK)
-        return list->count;
     size_t index = 0;
     while (index < list->count && (list->operations[index].opcode != outcome.opcode ||
                                    list->operations[index].abi_version != outcome.abi_version))

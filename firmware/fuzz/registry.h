@@ -5,5 +5,5 @@
 
 const struct evfw_capabilities_desc *registry(void);
 
-/* Which entry a job ran, or registry()->count if it was refused. */
+/* Which entry an accepted job ran. */
 size_t registry_index(struct outcome outcome);

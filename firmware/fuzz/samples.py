@@ -96,6 +96,7 @@ def _preproc(
 def _preprocs() -> Iterator[Request]:
     choose = random.Random(0)
     resizes = [((6, 4), (9, 5)), ((140, 8), (70, 4)), ((150, 6), (50, 2)), ((270, 10), (41, 3))]
+    resizes += [((16, 32), (2, 4))]  # the largest box
     for source, interpolation, (before, after) in itertools.product(
         InputFormat, Interpolation, resizes
     ):

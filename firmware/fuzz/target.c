@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "recent.h"
 #include "registry.h"
 #include "require.h"
 
@@ -10,7 +11,7 @@ enum { TASKS_AT_EACH_END = 16 };
 static _Alignas(EVFW_SCRATCH_ALIGNMENT) uint8_t scratch[EVFW_SCRATCH_BYTES];
 static struct choices choices;
 static bool checks_seeds;
-static uint64_t inputs, accepted[EVFW_MAX_OPERATIONS + 1];
+static uint64_t inputs, accepted[EVFW_MAX_OPERATIONS];
 
 /* One thread keeps runs repeatable. The middle of a long batch takes time and shows nothing new. */
 static void run_in_turn(evfw_task *task, const void *job, uint32_t count, uint64_t bytes) {
@@ -50,6 +51,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         input_run(choices, data + sizeof choices, size - sizeof choices, run_in_turn);
     require(!checks_seeds || outcome.status == EVFW_OK, "a seed was refused, or is too large");
     inputs++;
-    accepted[registry_index(outcome)]++;
+    if (outcome.status == EVFW_OK) {
+        size_t operation = registry_index(outcome);
+        accepted[operation]++;
+        recent_keep(operation, data, size);
+    }
     return 0;
 }
