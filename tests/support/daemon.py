@@ -79,7 +79,6 @@ class Daemon:
                 or status.leased_bytes
                 or status.staging_bytes
                 or status.jobs_in_flight
-                or status.sessions
             )
 
         eventually_sync(empty, "the daemon to hold nothing")

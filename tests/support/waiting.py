@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import time
 
-_LIMIT_SECONDS = 30
+_LIMIT_SECONDS = 15
 _POLL_SECONDS = 0.002
 
 
