@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 FIRMWARE := $(shell find firmware -type f -not -name '*.pyc')
 
-.PHONY: demo test bench lint format stubs firmware sanitize seeds fuzz races clean
+.PHONY: demo test bench soak lint format stubs firmware sanitize seeds fuzz races clean
 
 demo: .venv/.evrun
 	$(BIN)/python examples/demo.py
@@ -12,6 +12,9 @@ test: .venv/.evrun .venv/.test
 
 bench: .venv/.evrun .venv/.bench
 	$(BIN)/python -m bench $(ARGS)
+
+soak: .venv/.evrun .venv/.bench
+	$(BIN)/python -m bench.soak $(ARGS)
 
 lint: .venv/.lint .venv/.bench
 	$(BIN)/ruff check .

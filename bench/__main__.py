@@ -1,7 +1,9 @@
 """Prints our time, the peer's and the ratio for each row. Exits with 1 if a ratio is missed."""
 
+import asyncio
 import dataclasses
 import json
+from enum import StrEnum
 from importlib import metadata
 from pathlib import Path
 from typing import Annotated
@@ -10,8 +12,10 @@ import typer
 from rich.console import Console
 from rich.table import Table
 
+from bench import worst_case
 from bench.kernels import AVX2_ONLY, measure_tier
 from bench.measure import Row
+from bench.service import measure_service
 
 
 def _table(rows: list[Row], title: str) -> Table:
@@ -22,29 +26,55 @@ def _table(rows: list[Row], title: str) -> Table:
     for row in rows:
         times = (f"{seconds * 1e6:.0f}" for seconds in (row.ours_seconds, row.peer_seconds))
         ratio = f"{row.ratio:.2f}" if row.passes else f"[red]MISSED {row.ratio:.2f}"
-        table.add_row(row.case, *times, ratio, f"{row.required:g}", f"{row.goal:g}", row.peer)
+        sign = "≤ " if row.at_most else ""
+        targets = (f"{sign}{target:g}" for target in (row.required, row.goal))
+        table.add_row(row.case, *times, ratio, *targets, row.peer)
     return table
 
 
+def _kernels(console: Console, only: str, threads: int, seconds: float) -> list[Row]:
+    rows = measure_tier({}, only, threads, seconds)
+    if not rows:
+        return []
+    console.print(_table(rows, f"Kernel time on {rows[0].isa}, {threads} thread(s)"))
+    if not rows[0].isa.startswith("avx512"):
+        return rows
+    # The required ratios are for the best tier. On AVX2, no row may lose.
+    limited = [
+        dataclasses.replace(row, required=min(row.required, 1))
+        for row in measure_tier(AVX2_ONLY, only, threads, seconds)
+    ]
+    console.print(_table(limited, f"Kernel time with both sides on avx2, {threads} thread(s)"))
+    return rows + limited
+
+
+def _service(console: Console, only: str, threads: int, seconds: float) -> list[Row]:
+    rows = asyncio.run(measure_service(only, threads, seconds))
+    if only.lower() in worst_case.CASE.lower():
+        rows.append(worst_case.measure_worst_case())
+    if rows:
+        console.print(_table(rows, f"Service time, {threads} thread(s)"))
+    return rows
+
+
+class Suite(StrEnum):
+    KERNELS = "kernels"
+    SERVICE = "service"
+
+
 def main(
+    suite: Annotated[Suite | None, typer.Option(help="Run only this table.")] = None,
     only: Annotated[str, typer.Option(help="Run the rows whose name contains this.")] = "",
     threads: Annotated[int, typer.Option(min=1, max=4, help="For us and for the peers.")] = 1,
     seconds: Annotated[float, typer.Option(help="How long to time each row.")] = 1.5,
     json_path: Annotated[Path | None, typer.Option("--json", help="Also write JSON here.")] = None,
 ) -> None:
-    console = Console(width=130)
-    rows = measure_tier({}, only, threads, seconds)
+    console, rows = Console(width=150), []
+    for name, measure in ((Suite.KERNELS, _kernels), (Suite.SERVICE, _service)):
+        if suite in (None, name):
+            rows += measure(console, only, threads, seconds)
     if not rows:
         raise typer.BadParameter(f"no row's name contains {only!r}", param_hint="--only")
-    console.print(_table(rows, f"Kernel time on {rows[0].isa}, {threads} thread(s)"))
-    if rows[0].isa.startswith("avx512"):
-        # The required ratios are for the best tier. On AVX2, no row may lose.
-        limited = [
-            dataclasses.replace(row, required=min(row.required, 1))
-            for row in measure_tier(AVX2_ONLY, only, threads, seconds)
-        ]
-        console.print(_table(limited, f"Kernel time with both sides on avx2, {threads} thread(s)"))
-        rows += limited
     if json_path:
         packages = ("evrun", "opencv-python-headless", "ihist", "numpy", "grpcio")
         report = {

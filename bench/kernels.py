@@ -33,9 +33,9 @@ def _measure(only: str, threads: int, seconds: float) -> list[Row]:
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])
     cv2.setNumThreads(threads)
     rows = []
-    with running_daemon(threads) as address:
+    with running_daemon(threads) as daemon:
         for case, make in (preproc.CASES | histogram.CASES).items():
             if only.lower() in case.lower():
-                with evrun.sync.connect(address) as client:
+                with evrun.sync.connect(daemon.unix) as client:
                     rows.append(compare(client, case, make(), seconds))
     return rows

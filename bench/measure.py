@@ -2,8 +2,8 @@
 
 import statistics
 import time
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, replace
 
 Timer = Callable[[], float]  # does the work once, and returns the seconds that count
 
@@ -13,21 +13,26 @@ _LEAST_ROUNDS = 5
 
 @dataclass(frozen=True, kw_only=True)
 class Row:
-    case: str
-    isa: str
+    case: str = ""
+    isa: str = ""
     ours_seconds: float
     peer: str
     peer_seconds: float
     required: float
     goal: float
+    at_most: bool = False  # the ratio is our time over the peer's, and should be small
 
     @property
     def ratio(self) -> float:
-        return self.peer_seconds / self.ours_seconds
+        speed = self.peer_seconds / self.ours_seconds
+        return 1 / speed if self.at_most else speed
 
     @property
     def passes(self) -> bool:
-        return self.ratio >= self.required
+        return self.ratio <= self.required if self.at_most else self.ratio >= self.required
+
+    def named(self, case: str, isa: str) -> "Row":
+        return replace(self, case=case, isa=isa)
 
 
 def wall_clock(work: Callable[[], object]) -> Timer:
@@ -46,4 +51,19 @@ def medians(timers: Mapping[str, Timer], seconds: float) -> dict[str, float]:
         rounds += 1
         for name, timer in timers.items():
             samples[name] += [timer() for _ in range(_BURST)]
+    return {name: statistics.median(times) for name, times in samples.items()}
+
+
+async def awaited_medians(
+    sides: Mapping[str, Callable[[], Awaitable[object]]], seconds: float, is_long: bool
+) -> dict[str, float]:
+    samples: dict[str, list[float]] = {name: [] for name in sides}
+    end, rounds = time.monotonic() + seconds, 0
+    while rounds < _LEAST_ROUNDS or time.monotonic() < end:
+        rounds += 1
+        for name, side in sides.items():
+            for _ in range(1 if is_long else _BURST):
+                start = time.perf_counter()
+                await side()
+                samples[name].append(time.perf_counter() - start)
     return {name: statistics.median(times) for name, times in samples.items()}

@@ -44,29 +44,38 @@ def letterbox_case(source: Size, side: int, layout: Any = "contiguous") -> Case:
     return Case(nv12_photo(source), (side, side, 3), "int8", layout, params)
 
 
-def opencv_letterbox(case: Case, planes_first: bool) -> dict[str, Recipe]:
-    y, uv = case.planes
-    _, top, width, height = case.params["destination"]
-    canvas = np.full(case.output_shape, _PADDING ^ 0x80, np.uint8)
-    area, rgb = canvas[top : top + height], np.empty((*y.shape[:2], 3), np.uint8)
-    small_y = np.empty((height, width), np.uint8)
-    small_uv = np.empty((height // 2, width // 2, 2), np.uint8)
-    table = np.arange(256, dtype=np.uint8) ^ np.uint8(0x80)
+class OpenCvLetterbox:
+    def __init__(self, case: Case) -> None:
+        _, top, width, height = case.params["destination"]
+        self._canvas = np.full(case.output_shape, _PADDING ^ 0x80, np.uint8)
+        self._area = self._canvas[top : top + height]
+        self._rgb = np.empty((*case.planes[0].shape[:2], 3), np.uint8)
+        self._small_y = np.empty((height, width), np.uint8)
+        self._small_uv = np.empty((height // 2, width // 2, 2), np.uint8)
+        self._table = np.arange(256, dtype=np.uint8) ^ np.uint8(0x80)
 
-    def recipe(quantize: Callable[[], object]) -> NDArray[np.int8]:
+    def run(self, y: Pixels, uv: Pixels, planes_first: bool, by_table: bool) -> NDArray[np.int8]:
+        area = self._area
+        height, width, _ = area.shape
         if planes_first:
-            cv2.resize(y, (width, height), small_y)
-            cv2.resize(uv, (width // 2, height // 2), small_uv)
-            cv2.cvtColorTwoPlane(small_y, small_uv, cv2.COLOR_YUV2RGB_NV12, area)
+            cv2.resize(y, (width, height), self._small_y)
+            cv2.resize(uv, (width // 2, height // 2), self._small_uv)
+            cv2.cvtColorTwoPlane(self._small_y, self._small_uv, cv2.COLOR_YUV2RGB_NV12, area)
         else:
-            cv2.cvtColorTwoPlane(y, uv, cv2.COLOR_YUV2RGB_NV12, rgb)
-            cv2.resize(rgb, (width, height), area)
-        quantize()
-        return canvas.view(np.int8)
+            cv2.cvtColorTwoPlane(y, uv, cv2.COLOR_YUV2RGB_NV12, self._rgb)
+            cv2.resize(self._rgb, (width, height), area)
+        if by_table:
+            cv2.LUT(area, self._table, area)
+        else:
+            np.bitwise_xor(area, 0x80, out=area)
+        return self._canvas.view(np.int8)
 
+
+def opencv_letterbox(case: Case, planes_first: bool) -> dict[str, Recipe]:
+    run, (y, uv) = OpenCvLetterbox(case).run, case.planes
     return {
-        "OpenCV + table": lambda: recipe(lambda: cv2.LUT(area, table, area)),
-        "OpenCV + xor": lambda: recipe(lambda: np.bitwise_xor(area, 0x80, out=area)),
+        "OpenCV + table": lambda: run(y, uv, planes_first, by_table=True),
+        "OpenCV + xor": lambda: run(y, uv, planes_first, by_table=False),
     }
 
 

@@ -34,8 +34,19 @@ def daemon(shared_daemon):
     shared_daemon.wait_until_empty()
 
 
+@pytest.fixture(params=["shared", "inline"])
+async def client(daemon, request):
+    """Whatever works through shared memory must work the same with the bytes inside gRPC."""
+    is_shared = request.param == "shared"
+    address = daemon.address if is_shared else daemon.tcp_address
+    async with evrun.connect(address, shared_memory=is_shared) as connected:
+        assert connected.shared_memory == is_shared
+        yield connected
+
+
 @pytest.fixture
-async def client(daemon):
+async def near(daemon):
+    """A client that shares memory with the daemon."""
     async with evrun.connect(daemon.address) as connected:
         yield connected
 

@@ -8,32 +8,40 @@ import sys
 
 import grpc
 import psutil
+from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from evrun.v1 import runtime_pb2, runtime_pb2_grpc
+from tests.support.processes import has_ended
 from tests.support.waiting import eventually, eventually_sync
 
 EVRUN = (sys.executable, "-m", "evrun")
 
 
 class Daemon:
-    def __init__(self, folder, *flags, env=None):
+    def __init__(self, folder, *flags, env=None, command=EVRUN, listen=None):
         self.folder = folder
         self._log_path = folder / "log"
-        listen = ["--listen", f"unix:{folder}/s", "--listen", "127.0.0.1:0"]
-        with self._log_path.open("w") as log:
+        addresses = listen or [f"unix:{folder}/s", "127.0.0.1:0"]
+        listen = [f"--listen={address}" for address in addresses]
+        with self._log_path.open("a") as log:
             self.process = subprocess.Popen(
-                [*EVRUN, "serve", *listen, *flags], stderr=log, env={**os.environ, **(env or {})}
+                [*command, "serve", *listen, *flags], stderr=log, env={**os.environ, **(env or {})}
             )
         eventually_sync(lambda: self.events("serving") or self.process.poll() is not None)
         assert self.process.poll() is None, self.log()
-        self.address, self.tcp_address, *_ = self.events("serving")[0]["listen"]
+        bound = self.events("serving")[0]["listen"]
+        self.address, self.tcp_address = bound[0], bound[-1]
         self.channel = grpc.insecure_channel(
             self.address, [("grpc.max_receive_message_length", -1)]
         )
         self.stub = runtime_pb2_grpc.RuntimeServiceStub(self.channel)
+        assert self.is_healthy()
 
     def log(self):
         return self._log_path.read_text()
+
+    def forget_log(self):
+        self._log_path.write_text("")
 
     def events(self, name):
         lines = [
@@ -44,9 +52,13 @@ class Daemon:
     def status(self):
         return self.stub.GetStatus(runtime_pb2.GetStatusRequest())
 
+    def is_healthy(self):
+        response = health_pb2_grpc.HealthStub(self.channel).Check(health_pb2.HealthCheckRequest())
+        return response.status == response.SERVING
+
     def firmware(self):
         """The ev74 firmware's process. The a65's is the one that has never mapped a buffer."""
-        children = psutil.Process(self.process.pid).children()
+        children = [c for c in psutil.Process(self.process.pid).children() if not has_ended(c)]
         mapped = [c for c in children if any("memfd:" in m.path for m in c.memory_maps())]
         return (mapped or children)[0]
 

@@ -2,8 +2,16 @@
 
 import itertools
 import queue
+import socket
 
 from evrun.v1 import session_pb2 as pb
+
+
+def knock(path, token):
+    side = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    side.connect(path)
+    side.send(token)
+    return side
 
 
 class RawSession:
@@ -13,6 +21,11 @@ class RawSession:
         self.welcome = next(self.call).welcome
         self._replies = (reply for response in self.call for reply in response.replies)
         self._ids = itertools.count(1)
+        self.side = None
+
+    def attach(self):
+        self.side = knock(self.welcome.side_socket.path, self.welcome.side_socket.token)
+        assert self.side.recv(1)
 
     def send(self, **fields):
         fields.setdefault("payload_size", len(fields.get("payload", b"")))
@@ -39,5 +52,7 @@ class RawSession:
         return self
 
     def __exit__(self, *_):
+        if self.side:
+            self.side.close()
         self.call.cancel()
         self.finish_sending()

@@ -22,7 +22,7 @@ _BYTE_CREDITS = 64 << 20
 # Refusals and frees hold no credit, so a client that never reads its replies needs another bound.
 _MAX_UNREAD_FRAMES = 16384
 _MAX_FAULTS = 3
-# A stream that ends in good order may have left results in staging that are yet to be read.
+# When the daemon ends a stream, its client may have results in staging that it has yet to read.
 _LAST_RESULTS_SECONDS = 5
 _NEEDS_NO_CREDIT = ("free", "cancel", "unmap")
 
@@ -102,7 +102,8 @@ class Session:
     def close(self) -> None:
         self._side.close()  # first: a client inside map() learns by it that its memory has gone
         self._cancel_all(None)
-        self._commands.buffers.close(_LAST_RESULTS_SECONDS if self._finishing else 0)
+        we_ended_it = self._runtime.draining or self.expelled
+        self._commands.buffers.close(_LAST_RESULTS_SECONDS if we_ended_it else 0)
 
     def _fault(self) -> None:
         self._faults += 1

@@ -269,7 +269,7 @@ class Allocate(google.protobuf.message.Message):
     staging: builtins.bool
     """A buffer for passing bytes, whose descriptor comes on the side socket. The daemon keeps no
     order among its uses and marks nothing in it invalid: the client leaves a span alone until the
-    command that uses it is answered.
+    command that uses it is answered, and reads its results before it ends the stream.
     """
     def __init__(
         self,

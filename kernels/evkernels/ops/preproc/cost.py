@@ -14,9 +14,10 @@ _PER_PIXEL: dict[str, int] = {
     Interpolation.NEAREST: 60,
     Interpolation.BILINEAR: 150,
     Interpolation.BICUBIC: 300,
-    Interpolation.BOX_AVERAGE: 500,
+    Interpolation.BOX_AVERAGE: 600,
 }
 _PER_OUTPUT_BYTE = 4
+_PER_COLUMN = 600
 _PER_ROW = 3_000
 _PER_SLOT = 30_000
 
@@ -26,5 +27,6 @@ def worst_seconds(op: Preproc, crops: Sequence[Crop], canvas: Canvas, output: Te
     pixels = sum(crop.destination.width * crop.destination.height for crop in crops)
     if op.source_rois is None:
         pixels *= slots
-    fixed = slots * (_PER_SLOT + canvas.size[1] * _PER_ROW)
+    width, height = canvas.size
+    fixed = slots * (_PER_SLOT + width * _PER_COLUMN + height * _PER_ROW)
     return (fixed + pixels * _PER_PIXEL[op.interpolation] + output.nbytes * _PER_OUTPUT_BYTE) / 1e9

@@ -1,0 +1,54 @@
+"""Checks each plan's worst-case time, which the watchdog relies on, against the scalar tier."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+import evrun
+from bench.daemon import running_daemon
+from bench.measure import Row
+from evkernels.admission import Request, admit
+from evrun import MlaTiled, Tensor, TensorSpec, ops
+from tests.support.cases import noise
+
+CASE = "The job that comes closest to its plan's worst case"
+
+
+def _hard_requests() -> Iterator[tuple[str, Request]]:
+    for shape in ((2048, 2048, 1), (20_000, 1, 1, 1), (2000, 1, 1024, 1), (64, 256, 256, 1)):
+        yield f"Histogram {shape}", Request(ops.Histogram(), (TensorSpec(shape, "uint8"),))
+    for interpolation in ops.Interpolation:
+        shrink = {"identity": 1, "box_average": 6.9}.get(interpolation, 7.7)
+        for batch, width, height in ((1, 512, 512), (500, 1, 1), (10, 1, 512), (50, 512, 1)):
+            source = (batch, round(height * shrink), round(width * shrink), 3)
+            for dtype in ("int8", "bfloat16", "float16"):
+                op = ops.Preproc(
+                    destination=evrun.Rect(0, 0, width, height),
+                    interpolation=interpolation,
+                    multiplier=(0.01,) * 3,
+                    quantization=ops.Quantization(multiplier=50) if dtype == "int8" else None,
+                )
+                tiles = (MlaTiled((1, 1, 3), "pad_to_16"),) if dtype != "float16" else ()
+                output = TensorSpec((batch, height, width, 3), dtype, *tiles)
+                name = f"{interpolation} to {output}"
+                yield name, Request(op, (TensorSpec(source, "uint8"),), (output,))
+
+
+def measure_worst_case() -> Row:
+    rows = []
+    with running_daemon(1, "--isa", "scalar") as daemon, evrun.sync.connect(daemon.unix) as client:
+        for name, request in _hard_requests():
+            inputs = [Tensor(spec, noise(spec.shape)) for spec in request.inputs]
+            runs = (client.run(request.operation, *inputs, outputs=request.outputs) for _ in "123")
+            seconds = float(np.median([result.timing.kernel for result in runs]))
+            worst = admit(request).worst_seconds
+            row = Row(
+                ours_seconds=seconds,
+                peer=name,
+                peer_seconds=worst,
+                required=1,
+                goal=0.5,
+                at_most=True,
+            )
+            rows.append(row.named(CASE, "scalar"))
+    return max(rows, key=lambda row: row.ratio)

@@ -1,0 +1,212 @@
+"""Firmware that dies or hangs, and clients and daemons that are killed."""
+
+import asyncio
+import contextlib
+import ctypes
+import os
+import signal
+
+import numpy as np
+import psutil
+import pytest
+
+import evrun
+from evrun import DeviceFault, TensorSpec, ops
+from tests.support.daemon import Daemon
+from tests.support.histograms import COUNTS, PAGE, HistogramJobs, flat, level_counted
+from tests.support.processes import has_ended, memfds_of, other_program
+from tests.support.waiting import eventually
+
+BUSY_CLIENT = """
+import sys, numpy as np, evrun
+client = evrun.sync.connect(sys.argv[1], shared_memory=sys.argv[2] == "shared")
+spec = evrun.TensorSpec((256, 256, 1), "uint8")
+written, mapped = client.empty(spec), client.empty(spec)
+written.write(np.full(spec.shape, 0xEE, np.uint8))
+plan = client.prepare(evrun.ops.Histogram(), [spec])
+jobs = [plan.submit([written]) for _ in range(5)]
+with mapped.map() as array:
+    array[...] = 0xEE
+    print("busy", flush=True)
+    input()
+"""
+
+
+@pytest.fixture(scope="module")
+def daemon(tmp_path_factory):
+    """One of this module's own, whose firmware it may kill."""
+    with Daemon(tmp_path_factory.mktemp("faults")) as running:
+        yield running
+        running.wait_until_empty()
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSEGV])
+async def test_a_crash_fails_only_the_running_job(daemon, jobs, number):
+    (image, lost), (_, kept) = await jobs.ports(5), await jobs.ports(0)
+    restarts = daemon.status().devices[0].restarts
+    async with evrun.connect(daemon.address) as other:
+        others = await HistogramJobs.prepare(other)
+        with daemon.device_paused() as firmware:
+            running, queued = await jobs.submit(image, lost), await jobs.submit(image, kept)
+            await daemon.holds_jobs(2)
+            bystander = await others.plan.submit([flat(6)])
+            await daemon.holds_jobs(3)
+            firmware.send_signal(number)
+        with pytest.raises(DeviceFault, match=f"firmware died.*{signal.strsignal(number)}"):
+            await running
+        assert level_counted((await bystander)[0]) == 6
+    await queued
+    assert level_counted(await kept.read()) == 5
+    with pytest.raises(DeviceFault, match="firmware died"):
+        await lost.read()
+    status = daemon.status()
+    assert (status.leased_bytes, status.devices[0].restarts) == (0, restarts + 1)
+
+
+async def test_firmware_that_keeps_dying_is_restarted_ever_more_slowly(daemon, near):
+    jobs = await HistogramJobs.prepare(near)
+    image, counts = await jobs.ports(5)
+    earlier = len(daemon.events("firmware restarted"))
+    parent, firmware = psutil.Process(daemon.process.pid), daemon.firmware()
+    for count in (1, 2, 3):
+        known = set(parent.children())
+        firmware.kill()
+        await eventually(lambda n=count: len(daemon.events("firmware restarted")) == earlier + n)
+        (firmware,) = set(parent.children()) - known
+    assert [event["delay"] for event in daemon.events("firmware restarted")[earlier:]] == [
+        0,
+        0.05,
+        0.1,
+    ]
+    await (await jobs.submit(image, counts))  # an idle death fails no job
+    assert level_counted(await counts.read()) == 5
+
+
+async def test_three_faults_close_their_session_and_no_other(daemon, near):
+    bystander = await HistogramJobs.prepare(near)
+    async with evrun.connect(daemon.address) as client:
+        jobs = await HistogramJobs.prepare(client)
+        for fault in (1, 2, 3):
+            with daemon.device_paused() as firmware:
+                running, queued = [await jobs.plan.submit([flat(1)]) for _ in range(2)]
+                await daemon.holds_jobs(2)
+                firmware.kill()
+            with pytest.raises(DeviceFault, match="firmware died"):
+                await running
+            if fault < 3:
+                await queued
+        with pytest.raises(DeviceFault, match="3 of this session's jobs"):
+            await queued
+        await eventually(lambda: any(e["expelled"] for e in daemon.events("session closed")))
+        with pytest.raises(evrun.Error, match="3 of this session's jobs"):
+            await client.alloc(1)
+    assert level_counted((await (await bystander.plan.submit([flat(2)])))[0]) == 2
+
+
+@pytest.mark.parametrize("transport", ["shared", "inline"])
+async def test_a_killed_client_leaves_nothing(daemon, near, transport):
+    jobs = await HistogramJobs.prepare(near)
+    process = psutil.Process(daemon.process.pid)
+    with daemon.device_paused():
+        with other_program(BUSY_CLIENT, daemon.address, transport):
+            await daemon.holds_jobs(5)
+            bystander = await jobs.plan.submit([flat(3)])
+            await daemon.holds_jobs(6)
+        await daemon.holds_jobs(2)
+    assert level_counted((await bystander)[0]) == 3
+    await eventually(lambda: not daemon.status().allocated_bytes)
+    for tensor in [await near.empty(TensorSpec((size,), "uint8")) for size in (65536, PAGE) * 8]:
+        assert not np.asarray(await tensor.read()).any()
+    await near.close()
+    daemon.wait_until_empty()
+
+    idle = sum(pool.idle_blocks for pool in daemon.status().pools)
+    assert len(memfds_of(process.pid)) == idle
+
+
+async def test_a_hang_is_ended_by_the_watchdog_which_starts_at_dispatch(start_daemon):
+    daemon = start_daemon("--watchdog-seconds", "1")
+    async with evrun.connect(daemon.address) as client:
+        jobs = await HistogramJobs.prepare(client)
+        with daemon.device_paused() as firmware:
+            hung, queued = [await jobs.plan.submit([flat(level)]) for level in (1, 2)]
+            with pytest.raises(DeviceFault, match="hung: watchdog_seconds is 1"):
+                await hung
+            assert has_ended(firmware)
+        result = await queued
+        assert level_counted(result[0]) == 2
+        assert result.timing.queue > 0.5
+        with pytest.raises(evrun.ResourceExhausted, match=r"^watchdog_seconds.*limit is 1;"):
+            await client.prepare(ops.Histogram(), [TensorSpec((20_000, 20_000, 1), "uint8")])
+        assert daemon.is_healthy()
+
+
+@contextlib.contextmanager
+def unreapable(process):
+    """A parent cannot learn of a traced process's death until the tracer has."""
+    ptrace_seize = 0x4206
+    if ctypes.CDLL(None).ptrace(ptrace_seize, process.pid, None, None):
+        pytest.skip("this machine does not let a process trace its descendants")
+    try:
+        yield
+    finally:
+        process.kill()
+        while os.WIFSTOPPED(os.waitpid(process.pid, 0)[1]):
+            pass
+
+
+async def test_an_unconfirmed_stop_quarantines_the_jobs_buffers(daemon, near):
+    jobs = await HistogramJobs.prepare(near)
+    image, counts = await jobs.ports(5)
+    with daemon.device_paused() as firmware, unreapable(firmware):
+        job = await jobs.submit(image, counts)
+        await daemon.holds_jobs(1)
+        firmware.kill()
+        with pytest.raises(DeviceFault, match="could not be stopped"):
+            await job
+        await eventually(lambda: not daemon.is_healthy())
+        with pytest.raises(DeviceFault, match="quarantined"):
+            await counts.write(np.zeros(256, np.int32))
+        assert level_counted((await (await jobs.plan.submit([image])))[0]) == 5
+        await image.free()
+        await counts.free()
+        status = daemon.status()
+        assert status.quarantined_bytes == status.allocated_bytes == 3 * PAGE
+    await eventually(daemon.is_healthy)
+    assert daemon.status().quarantined_bytes == daemon.status().allocated_bytes == 0
+
+
+async def test_a_killed_daemon_ends_every_wait_and_is_no_obstacle_to_the_next(start_daemon):
+    daemon = start_daemon()
+    children = psutil.Process(daemon.process.pid).children()
+    async with evrun.connect(daemon.address) as client:
+        jobs = await HistogramJobs.prepare(client)
+        image, counts = await jobs.ports(5)
+        with daemon.device_paused():
+            waits = [await jobs.submit(image, counts) for _ in range(2)]
+            waits += [asyncio.create_task(counts.read())]
+            waits += [asyncio.create_task(client.run(ops.Histogram(), image)) for _ in range(300)]
+            await daemon.holds_jobs(255)  # and the rest wait for credits
+            daemon.process.kill()
+            outcomes = await asyncio.gather(*waits, return_exceptions=True)
+            assert {type(outcome) for outcome in outcomes} == {evrun.Unavailable}
+            await eventually(lambda: all(map(has_ended, children)), "even stopped firmware to end")
+    with pytest.raises(evrun.Unavailable):
+        await evrun.connect(daemon.tcp_address)
+
+    successor = start_daemon(listen=[daemon.address, daemon.tcp_address])
+    async with evrun.connect(daemon.tcp_address) as client:  # at once: no backoff is remembered
+        assert client.shared_memory
+        with pytest.raises(evrun.InvalidRequest, match="no buffer"):
+            await client.run(ops.Histogram(), image, outputs=[COUNTS])
+    successor.close()
+    assert [file.name for file in daemon.folder.iterdir()] == ["log"]
+
+
+async def test_a_silent_client_is_dropped(start_daemon):
+    daemon = start_daemon("--keepalive-seconds", "1")
+    with other_program(BUSY_CLIENT, daemon.tcp_address, "inline") as program:
+        assert daemon.status().allocated_bytes
+        program.send_signal(signal.SIGSTOP)  # like an unplugged cable, it closes nothing
+        await eventually(lambda: daemon.events("session closed"))
+        daemon.wait_until_empty()
