@@ -31,6 +31,7 @@ _ALLOWED_GROWTH_BYTES = 4 << 20
 _IN_FLIGHT = 128
 _LEVELS = [flat(level) for level in range(251)]
 _STALL_SECONDS = 60
+_SECONDS_BETWEEN_VICTIMS = 3  # starting Python is dear, and would starve the jobs
 
 _VICTIM = """
 import random, sys, numpy as np, evrun
@@ -118,6 +119,7 @@ async def _kill_clients(daemon: Server, until: asyncio.Future[Any], choices: ran
                 victim.kill()
             await victim.communicate()
         killed += 1
+        await asyncio.wait([until], timeout=_SECONDS_BETWEEN_VICTIMS)
     return killed
 
 

@@ -9,7 +9,7 @@ from evkernels.admission import Request, admit
 from evkernels.descriptor import ISA_NAMES, MAX_WORKERS
 from evkernels.tiles import round_up
 from evrun.devices.capabilities import query_capabilities
-from evrun.devices.device import Relocation
+from evrun.devices.device import Relocation, run
 from evrun.devices.soft import SoftDevice
 from evrun.memory.block import Block
 
@@ -72,7 +72,7 @@ class Bound:
         for data, (_, port, _) in zip(self._inputs, ports, strict=False):
             port[:] = data
 
-        await device.run(descriptor or self.plan.descriptor, relocations or self.relocations)
+        await run(device, descriptor or self.plan.descriptor, relocations or self.relocations)
 
         for need, (before, _, after) in zip(self._needs, ports, strict=True):
             assert (before == DIRT).all(), f"wrote before {need.name}"

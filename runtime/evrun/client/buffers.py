@@ -74,13 +74,14 @@ class Buffer(Owned):
 class DeviceTensor:
     """A spec, a buffer and an offset. Reads, writes and jobs take effect in the order given."""
 
-    __slots__ = ("_buffer", "_offset", "_spec", "_view")
+    __slots__ = ("_binding", "_buffer", "_offset", "_spec", "_view")
 
     def __init__(self, spec: TensorSpec, buffer: Buffer, offset: int) -> None:
         self._spec = spec
         self._buffer = buffer
         self._offset = offset
         self._view = pb.View(buffer=buffer._handle, offset=offset, size=spec.nbytes)
+        self._binding = pb.Binding(view=self._view)
 
     @property
     def spec(self) -> TensorSpec:

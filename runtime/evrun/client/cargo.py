@@ -26,6 +26,10 @@ class Cargo:
         self._incoming: list[tuple[pb.View, TensorSpec]] = []
         self._staged: list[Bytes] = []
 
+    @property
+    def is_empty(self) -> bool:
+        return not (self._outgoing or self._incoming)
+
     def send(self, view: pb.View, spec: TensorSpec, data: HostData) -> None:
         self._outgoing.append((view, spec, data))
         self._count(spec)

@@ -82,7 +82,9 @@ class Client:
         command = pb.Command(prepare=pb.Prepare(request=message))
         prepared = (await self._session.ask(command)).prepared
         output_specs = tuple(decode(TensorSpec, spec, strict=False) for spec in prepared.outputs)
-        signature = Signature(request.inputs, output_specs, ports, facts_in(prepared))
+        signature = Signature(
+            request.inputs, request.outputs or output_specs, ports, facts_in(prepared)
+        )
         return Plan(self._session, prepared, signature)
 
     async def alloc(self, nbytes: int) -> Buffer:

@@ -122,12 +122,12 @@ class Plan(Owned):
     ) -> Job:
         """Returns once the job is sent and any arrays are copied; the daemon's refusals come
         through the job. Without `outputs`, the results come back as host tensors."""
-        signature = self._signature
+        signature, command = self._signature, pb.Command()
         sources = as_inputs(inputs)
         targets = signature.outputs if outputs is None else as_outputs(outputs)
         require_fit(sources, signature.inputs, "inputs")
         require_fit(targets, signature.outputs, "outputs")
-        command = pb.Command(submit=pb.Submit(plan=self._handle))
+        command.submit.plan = self._handle
         return await submit(self._session, command, signature, sources, targets, timeout)
 
 
@@ -151,17 +151,17 @@ async def submit(
     cargo, message = Cargo(), command.submit
     for source, spec in zip(inputs, signature.inputs, strict=True):
         if isinstance(source, DeviceTensor):
-            message.inputs.add(view=source._view)
+            message.inputs.append(source._binding)
         else:
             cargo.send(message.inputs.add().view, spec, source)
     for target in outputs:
         if isinstance(target, DeviceTensor):
-            message.outputs.add(view=target._view)
+            message.outputs.append(target._binding)
         else:
             cargo.receive(message.outputs.add().view, target)
 
-    deadline = _deadline(session, timeout)
-    sending = session.send(command, cargo)
+    deadline = None if timeout is None else _deadline(session, timeout)
+    sending = session.send(command, None if cargo.is_empty else cargo)
     if deadline is None:
         return Job(session, await sending, signature, outputs, None)
     message.timeout_seconds = deadline.timeout  # it holds even if this process stalls
@@ -172,9 +172,7 @@ async def submit(
         raise DeadlineExceeded(f"the job could not be sent within {timeout:g} s") from None
 
 
-def _deadline(session: Session, timeout: float | None) -> _Deadline | None:
-    if timeout is None:
-        return None
+def _deadline(session: Session, timeout: float) -> _Deadline:
     seconds = coercer(float)(timeout, "timeout")
     if not seconds >= 0:
         raise InvalidRequest("timeout", f"must be zero or more seconds, got {timeout}")

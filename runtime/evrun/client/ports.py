@@ -33,7 +33,7 @@ def as_inputs(values: Any) -> list[Input]:
 
 def as_outputs(values: Any) -> list[Output]:
     for index, value in enumerate(_as_list(values, "outputs")):
-        if not isinstance(value, TensorSpec | DeviceTensor):
+        if not isinstance(value, Output):
             raise InvalidRequest(
                 f"outputs[{index}]",
                 f"must be a TensorSpec or a device tensor, got {type(value).__name__}",
@@ -57,15 +57,18 @@ def require_fit(values: Sequence[Input | Output], specs: Sequence[TensorSpec], f
     if len(values) != len(specs):
         raise InvalidRequest(field, f"the plan takes {len(specs)}, got {len(values)}")
     for index, (value, spec) in enumerate(zip(values, specs, strict=True)):
-        if isinstance(value, DeviceTensor):
-            require_same_spec(value.spec, spec, f"{field}[{index}]")
-        elif isinstance(value, TensorSpec):
-            require_same_spec(value, spec, f"{field}[{index}]")
+        given = value._spec if isinstance(value, DeviceTensor) else value
+        if given is spec:
+            continue
+        if isinstance(given, TensorSpec):
+            require_same_spec(given, spec, f"{field}[{index}]")
         else:
-            require_match(value, spec, f"{field}[{index}]")
+            require_match(given, spec, f"{field}[{index}]")
 
 
 def _as_list(values: Any, field: str) -> Sequence[Any]:
+    if type(values) is list:
+        return values
     if not isinstance(values, Sequence) or isinstance(values, str | bytes):
         raise InvalidRequest(field, f"must be a list with one entry a port, got {shown(values)}")
     return values

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from evkernels import descriptor
-from evrun.devices.device import Device
+from evrun.devices.device import Device, run
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,7 +19,7 @@ async def query_capabilities(device: Device) -> Capabilities:
         descriptor.CAPABILITIES_OPCODE,
         descriptor.CAPABILITIES_ABI_VERSION,
     )
-    reply = descriptor.CapabilitiesDesc.from_buffer_copy((await device.run(query, ())).reply)
+    reply = descriptor.CapabilitiesDesc.from_buffer_copy((await run(device, query, ())).reply)
     return Capabilities(
         isa=descriptor.ISA_NAMES[reply.isa],
         workers=reply.workers,

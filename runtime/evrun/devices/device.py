@@ -1,14 +1,17 @@
 """What the executor needs from a device. It has the shape of the board's driver."""
 
 import asyncio
-from collections.abc import Sequence
+import ctypes
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from evkernels.descriptor import FirmwareStatus, Header
-from evrun.errors import DeviceFault, Unsupported
+from evrun.errors import DeviceFault, Error, Unsupported
 from evrun.memory.block import Block
 
 MAX_RELOCATIONS = 64
+
+_HEADER_BYTES = ctypes.sizeof(Header)
 
 
 class Relocation(NamedTuple):
@@ -22,6 +25,9 @@ class Relocation(NamedTuple):
 class Completion(NamedTuple):
     kernel_seconds: float
     reply: bytes  # the start of the descriptor, as the firmware left it
+
+
+OnDone = Callable[[Completion | Error], None]
 
 
 class FirmwareLost(DeviceFault):
@@ -40,14 +46,17 @@ class Device(Protocol):
     name: str
     restarts: int
 
+    @property
+    def is_ready(self) -> bool:
+        """Whether it can take a job now."""
+
     async def ready(self) -> None:
-        """Returns once the device can take a job, or raises if it cannot be started."""
+        """Waits for one attempt to make it so, and raises if that fails."""
 
-    async def run(self, descriptor: bytes, relocations: Sequence[Relocation]) -> Completion:
-        """Runs one job. Calls do not overlap, and only a capability query is ever cancelled.
+    def submit(self, descriptor: bytes, relocations: Sequence[Relocation], on_done: OnDone) -> None:
+        """Starts a job, when it holds no other. `on_done` is called once, from the event loop.
 
-        Whether it returns or raises an `evrun.Error`, the device has let go of the blocks. The one
-        exception is `StopUnconfirmed`.
+        By then the device has let go of the blocks, unless the outcome is `StopUnconfirmed`.
         """
 
     def abort(self, reason: str) -> None:
@@ -57,11 +66,23 @@ class Device(Protocol):
         """Shuts the device down for good. A job that it holds fails."""
 
 
-def raise_if_refused(reply: bytes) -> None:
+async def run(device: Device, descriptor: bytes, relocations: Sequence[Relocation]) -> Completion:
+    """One job on a device that has no queue in front of it."""
+    await device.ready()
+    done: asyncio.Future[Completion | Error] = asyncio.get_running_loop().create_future()
+    device.submit(descriptor, relocations, done.set_result)
+    if isinstance(outcome := await asyncio.shield(done), Error):
+        raise outcome
+    return outcome
+
+
+def refusal_in(reply: bytes) -> Error | None:
+    if len(reply) < _HEADER_BYTES:
+        return DeviceFault("the firmware's reply was cut short")
     header = Header.from_buffer_copy(reply)
-    if header.status == FirmwareStatus.OK:
-        return
+    if not header.status:
+        return None
     reason = f"the firmware refused the job ({header.error.decode(errors='replace')})"
     if header.status == FirmwareStatus.UNSUPPORTED:
-        raise Unsupported("operation", reason)
-    raise DeviceFault(reason)
+        return Unsupported("operation", reason)
+    return DeviceFault(reason)

@@ -32,7 +32,13 @@ def firmware_path() -> Path:
 
 
 class FirmwareProcess:
-    def __init__(self, command: Sequence[str], on_lost: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        command: Sequence[str],
+        on_message: Callable[[bytes], None],
+        on_lost: Callable[[], None],
+    ) -> None:
+        self._on_message = on_message
         self._on_lost = on_lost
         self._loop = asyncio.get_running_loop()
         self._socket, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
@@ -44,14 +50,9 @@ class FirmwareProcess:
                 raise
         self._socket.setblocking(False)
         self._unsent: deque[tuple[bytes, int | None]] = deque()
-        self._reply: asyncio.Future[bytes | None] | None = None
         self._loop.add_reader(self._socket, self._receive)
         self.connected = True
         self.death: asyncio.Future[str] = self._loop.create_future()  # says how it died
-
-    @property
-    def owes_reply(self) -> bool:
-        return self._reply is not None and not self._reply.done()
 
     def send(self, message: bytes, fd: int | None = None) -> None:
         """Never blocks. `fd` must stay open until the next reply."""
@@ -59,13 +60,6 @@ class FirmwareProcess:
             self._unsent.append((message, fd))
             if len(self._unsent) == 1 and not self._flush():
                 self._loop.add_writer(self._socket, self._resume)
-
-    async def reply(self) -> bytes | None:
-        """The next message, or None if the process has gone."""
-        if not self.connected:
-            return None
-        self._reply = self._loop.create_future()
-        return await self._reply
 
     def kill(self) -> None:
         if not self.connected:
@@ -77,7 +71,6 @@ class FirmwareProcess:
         self._child.kill()
         self._socket.close()
         self._reap(_FIRST_POLL_SECONDS)
-        self._answer(None)
         self._on_lost()
 
     def _reap(self, delay: float) -> None:
@@ -117,10 +110,6 @@ class FirmwareProcess:
         except OSError:
             message = b""
         if message:
-            self._answer(message)
+            self._on_message(message)
         else:
             self.kill()
-
-    def _answer(self, message: bytes | None) -> None:
-        if self._reply and not self._reply.done():
-            self._reply.set_result(message)

@@ -3,7 +3,9 @@
 import asyncio
 import ctypes
 import itertools
-from collections.abc import Sequence
+from collections.abc import Coroutine, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import structlog
 
@@ -12,12 +14,13 @@ from evrun.devices import soft_protocol as wire
 from evrun.devices.device import (
     Completion,
     FirmwareLost,
+    OnDone,
     Relocation,
     StopUnconfirmed,
-    raise_if_refused,
+    refusal_in,
 )
 from evrun.devices.firmware_process import FirmwareProcess, firmware_path
-from evrun.errors import DeviceFault, ResourceExhausted, Unavailable
+from evrun.errors import DeviceFault, Error, ResourceExhausted, Unavailable
 from evrun.memory.block import Block
 
 _CONFIRM_SECONDS = 2
@@ -25,6 +28,15 @@ _FIRST_BACKOFF_SECONDS, _LONGEST_BACKOFF_SECONDS = 0.05, 2
 _COMPLETION_BYTES = ctypes.sizeof(wire.SoftCompletion)
 
 _log = structlog.get_logger()
+
+
+@dataclass(slots=True)
+class _Submission:
+    descriptor: bytes
+    relocations: Sequence[Relocation]
+    on_done: OnDone
+    request: int = 0
+    is_retry: bool = False
 
 
 class SoftDevice:
@@ -36,32 +48,35 @@ class SoftDevice:
         self.restarts = 0
         self._command = [str(firmware_path()), str(workers), str(ISA_NAMES.index(highest_isa))]
         self._process: FirmwareProcess | None = None
+        self._held: _Submission | None = None  # what the process has been sent
         self._starting: asyncio.Task[OSError | None] | None = None
+        self._recovering: asyncio.Task[None] | None = None
         self._backoff = 0.0
         self._abort_reason: str | None = None
         self._stopped = False
         self._mapped: set[Block] = set()
         self._requests = itertools.count(1)
 
-    async def ready(self) -> None:
-        if not (self._process and self._process.connected):
-            await self._started()
+    @property
+    def is_ready(self) -> bool:
+        return self._process is not None and self._process.connected
 
-    async def run(self, descriptor: bytes, relocations: Sequence[Relocation]) -> Completion:
-        completion, reply = await self._exchange(descriptor, relocations)
-        if completion.result == wire.NOT_MAPPED:
-            self._unmap_all()  # other jobs' buffers may have fragmented the window
-            completion, reply = await self._exchange(descriptor, relocations)
-        if completion.result == wire.NOT_MAPPED:
-            self._unmap_all()
-            raise ResourceExhausted("the device could not map the job's buffers")
-        if completion.result != wire.RAN:
-            raise DeviceFault("the device refused a malformed submission")
-        raise_if_refused(reply)
-        return Completion(completion.kernel_ns / 1e9, reply)
+    async def ready(self) -> None:
+        if not self.is_ready and not self._stopped:
+            starting = self._start_soon()
+            await asyncio.wait([starting])
+            if not starting.cancelled() and (error := starting.result()):
+                raise DeviceFault(f"the firmware could not start: {error.strerror}")
+        if self._stopped:
+            raise Unavailable("the daemon shut down before the job ran")
+
+    def submit(self, descriptor: bytes, relocations: Sequence[Relocation], on_done: OnDone) -> None:
+        job = _Submission(descriptor, relocations, on_done)
+        if not self._send(job):  # it died while idle, and never saw this job
+            self._recover(self._send_again(job))
 
     def abort(self, reason: str) -> None:
-        if self._process and self._process.owes_reply:
+        if self._process and self._held:
             self._abort_reason = reason
             self._process.kill()
 
@@ -75,42 +90,75 @@ class SoftDevice:
             self._process.kill()
             await asyncio.wait([self._process.death], timeout=_CONFIRM_SECONDS)
 
-    async def _exchange(
-        self, descriptor: bytes, relocations: Sequence[Relocation]
-    ) -> tuple[wire.SoftCompletion, bytes]:
-        request, process = next(self._requests), self._process
-        if process:
-            self._submit(process, request, descriptor, relocations)
-        if not process or not process.connected:  # it died while idle, and never saw this job
-            process = await self._started()
-            self._submit(process, request, descriptor, relocations)
-        message = await process.reply() or b""
-        if len(message) >= _COMPLETION_BYTES:
-            completion = wire.SoftCompletion.from_buffer_copy(message)
-            if completion.request == request:
-                self._backoff = 0
-                return completion, message[_COMPLETION_BYTES:]
-        raise await self._lose(process)
+    def _send(self, job: _Submission) -> bool:
+        process, job.request = self._process, next(self._requests)
+        if not process:
+            return False
+        parts: list[Any] = [wire.SoftSubmit(wire.SUBMIT, len(job.relocations), job.request)]
+        for slot, block, offset in job.relocations:
+            if block not in self._mapped:
+                message = wire.SoftMap(wire.MAP, block.size, block.id, block.writable)
+                process.send(bytes(message), block.fd)
+                self._mapped.add(block)
+                block.on_discard.add(self._unmap)
+            parts.append(wire.SoftRelocation(slot, offset, block.id))
+        parts.append(job.descriptor)
+        process.send(b"".join(parts))
+        if process.connected:
+            self._held = job
+        return process.connected
 
-    async def _lose(self, process: FirmwareProcess) -> FirmwareLost:
-        reason, self._abort_reason = self._abort_reason, None
-        process.kill()
-        await asyncio.wait([process.death], timeout=_CONFIRM_SECONDS)
-        if not process.death.done():
-            message = f"{reason or 'the firmware failed'}, and it could not be stopped"
-            return StopUnconfirmed(message, process.death)
-        cause = process.death.result()
-        return FirmwareLost(reason or f"the firmware died during the job ({cause})")
+    async def _send_again(self, job: _Submission) -> None:
+        try:
+            await self.ready()
+        except Error as error:
+            job.on_done(error)
+            return
+        if not self._send(job):
+            assert self._process
+            await self._fail_once_dead(job, self._process, None)
 
-    async def _started(self) -> FirmwareProcess:
+    def _on_message(self, message: bytes) -> None:
+        job, reply = self._held, message[_COMPLETION_BYTES:]
+        completion = wire.SoftCompletion.from_buffer_copy(message.ljust(_COMPLETION_BYTES))
+        if not job or completion.request != job.request:
+            assert self._process
+            self._process.kill()
+            return
+        self._held, self._backoff = None, 0
+        if completion.result == wire.RAN:
+            job.on_done(refusal_in(reply) or Completion(completion.kernel_ns / 1e9, reply))
+        elif completion.result != wire.NOT_MAPPED:
+            job.on_done(DeviceFault("the device refused a malformed submission"))
+        else:
+            for block in list(self._mapped):  # other jobs' buffers may have filled the window
+                self._unmap(block)
+            if job.is_retry:
+                job.on_done(ResourceExhausted("the device could not map the job's buffers"))
+            else:
+                job.is_retry = True
+                self._recover(self._send_again(job))
+
+    def _on_lost(self) -> None:
+        job, reason, self._held, self._abort_reason = self._held, self._abort_reason, None, None
+        if job and self._process:
+            self._recover(self._fail_once_dead(job, self._process, reason))
         if not self._stopped:
-            starting = self._start_soon()
-            await asyncio.wait([starting])
-            if not starting.cancelled() and (error := starting.result()):
-                raise DeviceFault(f"the firmware could not start: {error.strerror}")
-        if self._stopped or not self._process:
-            raise Unavailable("the daemon shut down before the job ran")
-        return self._process
+            self._start_soon()
+
+    async def _fail_once_dead(
+        self, job: _Submission, process: FirmwareProcess, reason: str | None
+    ) -> None:
+        await asyncio.wait([process.death], timeout=_CONFIRM_SECONDS)
+        if process.death.done():
+            cause = process.death.result()
+            job.on_done(FirmwareLost(reason or f"the firmware died during the job ({cause})"))
+        else:
+            message = f"{reason or 'the firmware failed'}, and it could not be stopped"
+            job.on_done(StopUnconfirmed(message, process.death))
+
+    def _recover(self, steps: Coroutine[None, None, None]) -> None:
+        self._recovering = asyncio.create_task(steps)
 
     def _start_soon(self) -> asyncio.Task[OSError | None]:
         if not self._starting or self._starting.done():
@@ -124,7 +172,7 @@ class SoftDevice:
             await asyncio.sleep(delay)
         self._mapped.clear()
         try:
-            self._process = FirmwareProcess(self._command, self._on_lost)
+            self._process = FirmwareProcess(self._command, self._on_message, self._on_lost)
         except OSError as error:
             _log.error("firmware could not start", cause=error.strerror)
             return error
@@ -135,32 +183,7 @@ class SoftDevice:
             )
         return None
 
-    def _on_lost(self) -> None:
-        if not self._stopped:
-            self._start_soon()
-
-    def _submit(
-        self,
-        process: FirmwareProcess,
-        request: int,
-        descriptor: bytes,
-        relocations: Sequence[Relocation],
-    ) -> None:
-        parts = [bytes(wire.SoftSubmit(wire.SUBMIT, len(relocations), request))]
-        for slot, block, offset in relocations:
-            if block not in self._mapped:
-                message = wire.SoftMap(wire.MAP, block.size, block.id, block.writable)
-                process.send(bytes(message), block.fd)
-                self._mapped.add(block)
-                block.on_discard.add(self._unmap)
-            parts.append(bytes(wire.SoftRelocation(slot, offset, block.id)))
-        process.send(b"".join((*parts, descriptor)))
-
     def _unmap(self, block: Block) -> None:
         if self._process and block in self._mapped:
             self._mapped.remove(block)
             self._process.send(bytes(wire.SoftUnmap(wire.UNMAP, 0, block.id)))
-
-    def _unmap_all(self) -> None:
-        for block in list(self._mapped):
-            self._unmap(block)

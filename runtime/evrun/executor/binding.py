@@ -1,10 +1,21 @@
 """Checks that a job's views suit its plan."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from evkernels.plan import Plan, PortNeed
+from evrun.devices.device import Relocation
 from evrun.errors import InvalidRequest
 from evrun.memory.buffer import Buffer, View
+
+
+class Bound(NamedTuple):
+    """A plan with its spans, each cut to what its port needs. Any number of jobs may share it."""
+
+    plan: Plan
+    reads: tuple[View, ...]
+    writes: tuple[View, ...]
+    relocations: tuple[Relocation, ...]
 
 
 def checked_view(buffer: Buffer, offset: int, size: int, field: str) -> View:
@@ -21,10 +32,7 @@ def require_port_count(field: str, needs: Sequence[PortNeed], given: int) -> Non
         raise InvalidRequest(field, f"the plan takes {len(needs)} ({names}), got {given}")
 
 
-def bind(
-    plan: Plan, inputs: Sequence[View], outputs: Sequence[View]
-) -> tuple[list[View], list[View]]:
-    """The spans that the job reads and writes, each cut to what its port needs."""
+def bind(plan: Plan, inputs: Sequence[View], outputs: Sequence[View]) -> Bound:
     reads = _fit("inputs", plan.inputs, inputs)
     writes = _fit("outputs", plan.outputs, outputs)
     for index, output in enumerate(writes):
@@ -36,7 +44,11 @@ def bind(
                         f"bytes {output.offset}..{output.end} overlap {field}[{other_index}] at "
                         f"{other.offset}..{other.end}; an output needs bytes of its own",
                     )
-    return reads, writes
+    ports = zip((*plan.inputs, *plan.outputs), (*reads, *writes), strict=True)
+    relocations = [
+        Relocation(need.slot, view.buffer.block, view.offset) for need, view in ports if need.size
+    ]
+    return Bound(plan, tuple(reads), tuple(writes), tuple(relocations))
 
 
 def _fit(field: str, needs: Sequence[PortNeed], views: Sequence[View]) -> list[View]:

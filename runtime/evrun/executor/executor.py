@@ -10,7 +10,7 @@ from evkernels.plan import Plan, Target
 from evrun.devices.capabilities import query_capabilities
 from evrun.devices.device import Device
 from evrun.errors import Cancelled, DeviceFault, Error, ResourceExhausted, Unavailable, Unsupported
-from evrun.executor.binding import bind
+from evrun.executor.binding import Bound
 from evrun.executor.job import Job, Tenant
 from evrun.executor.quarantine import Quarantine
 from evrun.executor.queue import DeviceQueue
@@ -41,7 +41,7 @@ class Executor:
         self._watchdog_seconds = watchdog_seconds
         self._on_finished = on_finished
         self._timeline = Timeline()
-        self._jobs: set[Job] = set()
+        self._jobs: dict[Job, None] = {}
 
     @property
     def jobs_in_flight(self) -> int:
@@ -50,7 +50,6 @@ class Executor:
     async def attach(self, target: Target, device: Device, emulated: bool) -> None:
         watchdog = Watchdog(device, self._watchdog_seconds)
         try:
-            await device.ready()
             async with asyncio.timeout(_START_SECONDS):
                 capabilities = await query_capabilities(device)
         except TimeoutError:
@@ -82,14 +81,11 @@ class Executor:
                 f"and the limit is {self._watchdog_seconds:g}; split it into smaller jobs"
             )
 
-    def submit(
-        self, plan: Plan, inputs: Sequence[View], outputs: Sequence[View], tenant: Tenant
-    ) -> Job:
-        job = Job(plan, *bind(plan, inputs, outputs), tenant)
-        self._jobs.add(job)
-        job.outcome.add_done_callback(lambda _: self._finished(job))
-        queue = self.queues[plan.target]
-        self._timeline.accept(job, lambda: queue.push(job))
+    def submit(self, bound: Bound, tenant: Tenant) -> Job:
+        job = Job(bound, tenant)
+        self._jobs[job] = None
+        job.when_retired(lambda: self._finished(job))
+        self._timeline.accept(job, self.queues[job.plan.target].push)
         return job
 
     def cancel(self, job: Job, cause: Error | None = None) -> None:
@@ -98,16 +94,16 @@ class Executor:
         if self.queues[job.plan.target].waiting.withdraw(job):
             self._timeline.retire(job, job.doom)
 
-    def invalidate(self, views: Sequence[View], cause: Error) -> asyncio.Future[Error | None]:
+    def invalidate(self, views: Sequence[View], cause: Error) -> Work[None]:
         """Marks what a refused command would have written, after the work before it."""
         work = Work[None]((), views)
         work.doom = cause
-        self._timeline.accept(work, lambda: None)
-        return work.outcome
+        self._timeline.accept(work, lambda _: None)
+        return work
 
     def copy(
         self, reads: Sequence[View], writes: Sequence[View], action: Callable[[], T]
-    ) -> asyncio.Future[T | Error]:
+    ) -> Work[T]:
         """Runs `action` on the CPU when its turn comes. It may touch those views only."""
         work = Work[T](reads, writes)
 
@@ -118,7 +114,7 @@ class Executor:
                 _log.exception("copy failed unexpectedly")
                 return DeviceFault("the daemon failed while copying; see its log")
 
-        def start() -> None:
+        def start(_: object) -> None:
             if sum(view.size for view in (*reads, *writes)) <= LARGE:
                 self._timeline.retire(work, attempt())
             else:
@@ -126,19 +122,19 @@ class Executor:
                 running.add_done_callback(lambda _: self._timeline.retire(work, running.result()))
 
         self._timeline.accept(work, start)
-        return work.outcome
+        return work
 
     async def drained(self) -> None:
-        await self._timeline.idle.wait()
+        await self._timeline.drained()
 
     async def stop(self) -> None:
         """Ends every job, finished or not, and stops the devices."""
-        for job in list(self._jobs):
+        for job in reversed(list(self._jobs)):  # so that ending one never starts another
             self.cancel(job, Unavailable("the daemon shut down before the job ran"))
         for queue in self.queues.values():
             await queue.device.stop()
         await self.drained()
 
     def _finished(self, job: Job) -> None:
-        self._jobs.remove(job)
+        del self._jobs[job]
         self._on_finished(job)

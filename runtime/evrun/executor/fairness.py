@@ -28,10 +28,15 @@ class FairQueue:
         self._count += 1
 
     def pop(self) -> Job:
-        tenant = min(self._waiting, key=self._virtual_seconds)
-        self._now = max(self._now, self._virtual_seconds(tenant))
-        job = next(iter(self._waiting[tenant]))
-        self.withdraw(job)
+        waiting = self._waiting
+        tenant = (
+            min(waiting, key=self._virtual_seconds) if len(waiting) > 1 else next(iter(waiting))
+        )
+        self._now = tenant.virtual_seconds[self._target]
+        job, _ = waiting[tenant].popitem(last=False)
+        if not waiting[tenant]:
+            del waiting[tenant]
+        self._count -= 1
         return job
 
     def withdraw(self, job: Job) -> bool:

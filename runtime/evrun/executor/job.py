@@ -2,14 +2,14 @@
 
 import itertools
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from evkernels.plan import Plan, Target
+from evkernels.plan import Target
+from evrun.executor.binding import Bound
 from evrun.executor.timeline import Work
 from evrun.memory.allocator import Account
-from evrun.memory.buffer import View
 
 _ids = itertools.count(1)
 
@@ -38,11 +38,11 @@ class Report(NamedTuple):
 
 
 class Job(Work[Report]):
-    def __init__(
-        self, plan: Plan, reads: Sequence[View], writes: Sequence[View], tenant: Tenant
-    ) -> None:
+    __slots__ = ("accepted_at", "id", "plan", "relocations", "tenant")
+
+    def __init__(self, bound: Bound, tenant: Tenant) -> None:
+        self.plan, reads, writes, self.relocations = bound
         super().__init__(reads, writes)
         self.id = next(_ids)
-        self.plan = plan
         self.tenant = tenant
         self.accepted_at = time.monotonic()

@@ -16,7 +16,7 @@ class Quarantine:
 
     def hold(self, job: Job, stopped: asyncio.Future[Any]) -> None:
         """Call it before the job retires."""
-        buffers = job.leases.buffers
+        buffers = set(job.leases.buffers)
         leases, nbytes = Leases(buffers), sum(buffer.block.size for buffer in buffers)
         spans = [(view.buffer.validity, range(view.offset, view.end)) for view in job.writes]
         for validity, span in spans:

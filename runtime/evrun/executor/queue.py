@@ -1,22 +1,23 @@
-"""One target's queue. It stays in the daemon: the device gets one job at a time."""
+"""One target's queue. It stays in the daemon: the device gets one job at a time.
+
+It runs on callbacks. A turn of the event loop costs more than a small job does, so the usual path
+from a command to the device, and from a completion to its reply, takes none.
+"""
 
 import asyncio
 import time
 
-import structlog
-
-from evkernels.plan import Target
+from evkernels.plan import PortNeed, Target
 from evrun.devices.capabilities import Capabilities
-from evrun.devices.device import Device, FirmwareLost, Relocation, StopUnconfirmed
-from evrun.errors import DeviceFault, Error
+from evrun.devices.device import Completion, Device, FirmwareLost, Relocation, StopUnconfirmed
+from evrun.errors import Error
 from evrun.executor.fairness import FairQueue
 from evrun.executor.job import Job, Report
 from evrun.executor.quarantine import Quarantine
 from evrun.executor.timeline import Timeline
 from evrun.executor.watchdog import Watchdog
 from evrun.memory.allocator import Allocator
-
-_log = structlog.get_logger()
+from evrun.memory.buffer import Buffer
 
 
 class DeviceQueue:
@@ -40,66 +41,82 @@ class DeviceQueue:
         self._allocator = allocator
         self._watchdog = watchdog
         self._quarantine = quarantine
-        self._server: asyncio.Task[None] | None = None
+        self._occupied = False  # by a job's turn, or by a wait for the device
+        self._turn_started = 0.0
+        self._slow_step: asyncio.Task[None] | None = None
 
     def push(self, job: Job) -> None:
         self.waiting.push(job)
-        if not self._server:
-            self._server = asyncio.create_task(self._serve())
+        if not self._occupied:
+            self._advance()
 
-    async def _serve(self) -> None:
+    def _advance(self) -> None:
+        self._occupied = True
         while self.waiting:
+            if not self.device.is_ready:
+                self._slow_step = asyncio.create_task(self._wait_for_device())
+                return
+            job, self._turn_started = self.waiting.pop(), time.monotonic()
             try:
-                await self.device.ready()
+                self._begin(job)
+                return
             except Error as error:
-                # One job for each attempt to start it, so that every wait ends.
-                if self.waiting:
-                    self._timeline.retire(self.waiting.pop(), error.with_traceback(None))
-                continue
-            if self.waiting:
-                job, started = self.waiting.pop(), time.monotonic()
-                outcome = await self._outcome(job)
-                self.waiting.charge(job.tenant, time.monotonic() - started)
-                self._timeline.retire(job, outcome)
-                if isinstance(outcome, FirmwareLost):
-                    job.tenant.on_fault()
-        self._server = None
+                self._finish(job, error.with_traceback(None))
+        self._occupied = False
 
-    async def _outcome(self, job: Job) -> Report | Error:
+    async def _wait_for_device(self) -> None:
         try:
-            return await self._run(job)
-        except StopUnconfirmed as error:
-            self._quarantine.hold(job, error.stopped)
-            return error.with_traceback(None)
+            await self.device.ready()
         except Error as error:
-            return error.with_traceback(None)
-        except Exception:
-            _log.exception("job failed unexpectedly", session=job.tenant.name, job=job.id)
-            # Nothing says what the device still holds.
-            self._quarantine.hold(job, asyncio.get_running_loop().create_future())
-            return DeviceFault("the daemon failed while running the job; see its log")
-        finally:
-            self.busy = False
+            if self.waiting:  # one job for each attempt to start it, so that every wait ends
+                self._timeline.retire(self.waiting.pop(), error.with_traceback(None))
+        self._advance()
 
-    async def _run(self, job: Job) -> Report:
-        plan, tenant = job.plan, job.tenant
-        ports = zip((*plan.inputs, *plan.outputs), (*job.reads, *job.writes), strict=True)
-        relocations = [
-            Relocation(need.slot, view.buffer.block, view.offset)
-            for need, view in ports
-            if need.size
-        ]
-        if need := plan.workspace:
-            workspace = await self._allocator.allocate(
-                need.size, tenant.account, tenant.memory_user
-            )
+    def _begin(self, job: Job) -> None:
+        need, tenant, workspace = job.plan.workspace, job.tenant, None
+        if need:
+            workspace = self._allocator.allocate_now(need.size, tenant.account, tenant.memory_user)
+            if not workspace:
+                self._slow_step = asyncio.create_task(self._begin_slowly(job, need))
+                return
+        self._dispatch(job, workspace)
+
+    async def _begin_slowly(self, job: Job, need: PortNeed) -> None:
+        account, user = job.tenant.account, job.tenant.memory_user
+        try:
+            self._dispatch(job, await self._allocator.allocate(need.size, account, user))
+        except Error as error:
+            self._finish(job, error.with_traceback(None))
+            self._advance()
+
+    def _dispatch(self, job: Job, workspace: Buffer | None) -> None:
+        relocations = job.relocations
+        if workspace and job.plan.workspace:
             job.leases.add(workspace)
             workspace.free()  # so that it returns to the pool with the job's other leases
-            relocations.append(Relocation(need.slot, workspace.block, 0))
+            relocations = (*relocations, Relocation(job.plan.workspace.slot, workspace.block, 0))
         if job.doom:
             raise job.doom
         waited = time.monotonic() - job.accepted_at
+
+        def on_done(outcome: Completion | Error) -> None:
+            self.busy = False
+            self._watchdog.stop()
+            if isinstance(outcome, Error):
+                self._finish(job, outcome)
+            else:
+                name, kernel_seconds = self.device.name, outcome.kernel_seconds
+                self._finish(job, Report(name, self.emulated, waited, kernel_seconds))
+            self._advance()
+
         self.busy = True
-        with self._watchdog:
-            completion = await self.device.run(plan.descriptor, relocations)
-        return Report(self.device.name, self.emulated, waited, completion.kernel_seconds)
+        self.device.submit(job.plan.descriptor, relocations, on_done)
+        self._watchdog.start()
+
+    def _finish(self, job: Job, outcome: Report | Error) -> None:
+        self.waiting.charge(job.tenant, time.monotonic() - self._turn_started)
+        if isinstance(outcome, FirmwareLost):
+            if isinstance(outcome, StopUnconfirmed):
+                self._quarantine.hold(job, outcome.stopped)
+            job.tenant.on_fault()
+        self._timeline.retire(job, outcome)

@@ -5,24 +5,54 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
+import structlog
+
 from evrun.errors import DeviceFault, Error
 from evrun.memory.buffer import Buffer, Leases, View
 
 T = TypeVar("T")
+WorkT = TypeVar("WorkT", bound="Work[Any]")
+
+_log = structlog.get_logger()
 
 
 class Work(Generic[T]):
     """A job or a copy. It holds leases from its acceptance until `Timeline.retire`."""
 
+    __slots__ = (
+        "blockers",
+        "dependents",
+        "doom",
+        "leases",
+        "listeners",
+        "outcome",
+        "reads",
+        "writes",
+    )
+
+    outcome: T | Error  # once it has retired
+
     def __init__(self, reads: Sequence[View], writes: Sequence[View]) -> None:
         self.reads = reads
         self.writes = writes
         self.leases = Leases()
-        self.outcome: asyncio.Future[T | Error] = asyncio.get_running_loop().create_future()
+        self.listeners: list[Callable[[], object]] | None = []  # None once it has retired
         # Once set, the work keeps its place in the order, but fails there instead of starting.
         self.doom: Error | None = None
         self.blockers = 0
-        self.dependents: list[tuple[Work[Any], Callable[[], None]]] = []
+        self.dependents: list[tuple[Work[Any], Callable[[Any], None]]] = []
+
+    def when_retired(self, listener: Callable[[], object]) -> None:
+        """Calls it at once if the work already has."""
+        if self.listeners is None:
+            listener()
+        else:
+            self.listeners.append(listener)
+
+    def result(self) -> T:
+        if isinstance(self.outcome, Error):
+            raise self.outcome.with_traceback(None)
+        return self.outcome
 
 
 class _InvalidInput(DeviceFault):
@@ -38,46 +68,45 @@ class Timeline:
     def __init__(self) -> None:
         self._reads: dict[Buffer, _Pending] = {}
         self._writes: dict[Buffer, _Pending] = {}
-        self._ready: deque[tuple[Work[Any], Callable[[], None]]] = deque()
+        self._ready: deque[tuple[Work[Any], Callable[[Any], None]]] = deque()
         self._starting = False
         self._unretired = 0
-        self.idle = asyncio.Event()
-        self.idle.set()
+        self._idle: asyncio.Event | None = None
 
-    def accept(self, work: Work[Any], start: Callable[[], None]) -> None:
+    def accept(self, work: WorkT, start: Callable[[WorkT], None]) -> None:
         """`start` must lead to one call of `retire`."""
         self._unretired += 1
-        self.idle.clear()
-        blockers: set[Work[Any]] = set()
+        reads, writes, blockers = self._reads, self._writes, set[Work[Any]]()
         for view in work.reads:
-            if view.buffer in self._writes:
-                _conflicts(self._writes[view.buffer], view, blockers, supersede=False)
+            if view.buffer in writes:
+                _conflicts(writes[view.buffer], view, blockers, supersede=False)
         for view in work.writes:
-            for accesses in (self._writes, self._reads):
-                if view.buffer in accesses:
-                    _conflicts(accesses[view.buffer], view, blockers, supersede=True)
-        for accesses, views in ((self._reads, work.reads), (self._writes, work.writes)):
+            if view.buffer in writes:
+                _conflicts(writes[view.buffer], view, blockers, supersede=True)
+            if view.buffer in reads:
+                _conflicts(reads[view.buffer], view, blockers, supersede=True)
+        for accesses, views in ((reads, work.reads), (writes, work.writes)):
             for view in views:
-                work.leases.add(view.buffer)
-                if not view.buffer.is_staging:
-                    accesses.setdefault(view.buffer, {})[work, view] = None
-        work.blockers = len(blockers)
-        for blocker in blockers:
-            blocker.dependents.append((work, start))
-        if not blockers:
+                work.leases.add(buffer := view.buffer)
+                if not buffer.is_staging:
+                    accesses.setdefault(buffer, {})[work, view] = None
+        if blockers:
+            work.blockers = len(blockers)
+            for blocker in blockers:
+                blocker.dependents.append((work, start))
+        else:
             self._ready.append((work, start))
             self._start_ready()
 
     def retire(self, work: Work[T], outcome: T | Error) -> None:
         """The one place that ends leases. Nothing may still be touching the work's memory."""
         for view in work.writes:
-            if view.buffer.is_staging or view in work.reads:  # a map only waits as a write does
-                continue
-            if isinstance(outcome, Error):
+            buffer, offset, size = view
+            if not isinstance(outcome, Error):
+                buffer.validity.overwritten(offset, offset + size)
+            elif not buffer.is_staging and view not in work.reads:  # a map only waits like a write
                 cause = outcome.cause if isinstance(outcome, _InvalidInput) else str(outcome)
-                view.buffer.validity.invalidate(view.offset, view.end, cause)
-            else:
-                view.buffer.validity.overwritten(view.offset, view.end)
+                buffer.validity.invalidate(offset, offset + size, cause)
         for accesses, views in ((self._reads, work.reads), (self._writes, work.writes)):
             for view in views:
                 if (pending := accesses.get(view.buffer)) is not None:
@@ -85,18 +114,28 @@ class Timeline:
                     if not pending:
                         del accesses[view.buffer]
         work.leases.release()  # first, so that a woken caller can reuse the buffers
-        if not work.outcome.cancelled():
-            work.outcome.set_result(outcome)
+        listeners, work.listeners, work.outcome = work.listeners, None, outcome
+        for listener in listeners or ():
+            try:
+                listener()
+            except Exception:  # one session's trouble must not stop the queue
+                _log.exception("answering failed unexpectedly")
 
         self._unretired -= 1
-        if not self._unretired:
-            self.idle.set()
-        for dependent, start in work.dependents:
-            dependent.blockers -= 1
-            if not dependent.blockers:
-                self._ready.append((dependent, start))
-        work.dependents.clear()
-        self._start_ready()
+        if self._idle and not self._unretired:
+            self._idle.set()
+        if work.dependents:
+            for dependent, start in work.dependents:
+                dependent.blockers -= 1
+                if not dependent.blockers:
+                    self._ready.append((dependent, start))
+            work.dependents.clear()
+            self._start_ready()
+
+    async def drained(self) -> None:
+        while self._unretired:
+            self._idle = asyncio.Event()
+            await self._idle.wait()
 
     def _start_ready(self) -> None:
         # Work may retire as it starts; a loop keeps a long chain of that off the stack.
@@ -109,7 +148,7 @@ class Timeline:
                 if error := work.doom or _unusable_bytes(work):
                     self.retire(work, error)
                 else:
-                    start()
+                    start(work)
         finally:
             self._starting = False
 

@@ -6,7 +6,7 @@ from evrun.devices.device import Device
 
 
 class Watchdog:
-    """A context manager for one job's time on the device. One timer serves many jobs."""
+    """One timer serves many jobs."""
 
     def __init__(self, device: Device, seconds: float) -> None:
         self._device = device
@@ -15,12 +15,12 @@ class Watchdog:
         self._due: float | None = None
         self._armed = False
 
-    def __enter__(self) -> None:
+    def start(self) -> None:
         self._due = self._loop.time() + self._seconds
         if not self._armed:
             self._arm(self._due)
 
-    def __exit__(self, *_: object) -> None:
+    def stop(self) -> None:
         self._due = None
 
     def _arm(self, at: float) -> None:

@@ -1,8 +1,10 @@
 """Hands out buffers, within the budget and each account's quota."""
 
 import asyncio
+import contextlib
+import functools
 import mmap
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from evkernels.tiles import round_up
@@ -21,6 +23,7 @@ class Account:
     used: int = 0
 
 
+@functools.lru_cache(maxsize=256)
 def size_class(size: int) -> int:
     """Whole pages, in eight steps to each doubling, so that similar sizes share blocks."""
     return round_up(max(size, 1), max(mmap.PAGESIZE, 1 << max(size.bit_length() - 4, 0)))
@@ -41,16 +44,21 @@ class Allocator:
 
     async def allocate(self, size: int, account: Account, user: object = None) -> Buffer:
         """A buffer of zeros; or, given a `user`, of zeros or that same user's old bytes."""
-        block_size = size_class(size)
-        self._check_limits(size, block_size, account)
-        pooled = self.pool.take(block_size)
-        block = pooled or self._new_block(block_size, lambda: Block(block_size))
-        buffer = self._own(block, size, account)
-        if not pooled:
-            await _prepare(buffer, block.commit)
-        elif user is None or block.last_user is not user:
-            await _prepare(buffer, block.clear)
-        block.last_user = user
+        if buffer := self.allocate_now(size, account, user):
+            return buffer
+        buffer, preparation = self._take(size, account, user)
+        if preparation:
+            await _prepare_in_a_thread(buffer, preparation)
+        return buffer
+
+    def allocate_now(self, size: int, account: Account, user: object = None) -> Buffer | None:
+        """The same without waiting, or None if that could block the event loop."""
+        if size > LARGE:
+            return None
+        buffer, preparation = self._take(size, account, user)
+        if preparation:
+            with _freed_on_failure(buffer):
+                preparation()
         return buffer
 
     async def adopt(self, foreign: Foreign, account: Account) -> Buffer:
@@ -59,7 +67,7 @@ class Allocator:
         block = self._new_block(size, lambda: Block(size, foreign.fd, foreign.writable))
         buffer = self._own(block, size, account)
         if foreign.is_memfd and foreign.writable:
-            await _prepare(buffer, block.commit)
+            await _prepare_in_a_thread(buffer, block.commit)
         return buffer
 
     def mark_staging(self, buffer: Buffer) -> None:
@@ -72,15 +80,25 @@ class Allocator:
         buffer.block.is_reusable = False
         buffer.block.on_discard.add(unmark)
 
+    def _take(
+        self, size: int, account: Account, user: object
+    ) -> tuple[Buffer, Callable[[], None] | None]:
+        """A buffer, and what must be done to it before anyone sees it."""
+        block_size = size_class(size)
+        self._check_limits(size, block_size, account)
+        if block := self.pool.take(block_size):
+            preparation = None if user is not None and block.last_user is user else block.clear
+        else:
+            block = self._new_block(block_size, lambda: Block(block_size))
+            preparation = block.commit
+        block.last_user = user
+        return self._own(block, size, account), preparation
+
     def _check_limits(self, size: int, block_size: int, account: Account) -> None:
-        for name, used, limit in (
-            ("session_memory_bytes", account.used, account.limit),
-            ("memory_bytes", self.usage.owned_bytes, self._budget),
-        ):
-            if used + block_size > limit:
-                raise ResourceExhausted(
-                    f"{name}: {size} more bytes do not fit; {used} of {limit} are in use"
-                )
+        if account.used + block_size > account.limit:
+            raise _over("session_memory_bytes", size, account.used, account.limit)
+        if self.usage.owned_bytes + block_size > self._budget:
+            raise _over("memory_bytes", size, self.usage.owned_bytes, self._budget)
 
     def _new_block(self, size: int, make: Callable[[], Block]) -> Block:
         pool = self.pool
@@ -98,33 +116,35 @@ class Allocator:
                 pool.evict_oldest()
 
     def _own(self, block: Block, size: int, account: Account) -> Buffer:
-        def charge(count: int) -> None:
-            account.used += count * block.size
-            self.usage.owned_bytes += count * block.size
-            self._buffers += count
+        account.used += block.size
+        self.usage.owned_bytes += block.size
+        self._buffers += 1
 
         def give_back() -> None:
-            charge(-1)
+            account.used -= block.size
+            self.usage.owned_bytes -= block.size
+            self._buffers -= 1
             if block.is_reusable:
                 self.pool.put(block)
             else:
                 discard(block)
 
-        charge(1)
         return Buffer(block, size, self.usage, give_back)
 
 
-async def _prepare(buffer: Buffer, action: Callable[[], None]) -> None:
-    """If it fails, the buffer is freed."""
-    try:
-        if buffer.block.size <= LARGE:
-            action()
-            return
+async def _prepare_in_a_thread(buffer: Buffer, action: Callable[[], None]) -> None:
+    with _freed_on_failure(buffer):
         # The thread cannot be cancelled, so it holds a lease of its own.
         leases = Leases([buffer])
         running = asyncio.get_running_loop().run_in_executor(None, action)
         running.add_done_callback(lambda _: leases.release())
         await asyncio.shield(running)
+
+
+@contextlib.contextmanager
+def _freed_on_failure(buffer: Buffer) -> Iterator[None]:
+    try:
+        yield
     except BaseException as error:
         buffer.block.is_reusable = False
         buffer.free()
@@ -137,3 +157,7 @@ def _host_refused(size: int, error: OSError) -> ResourceExhausted:
     return ResourceExhausted(
         f"the host could not supply a buffer of {size} bytes: {error.strerror}"
     )
+
+
+def _over(name: str, size: int, used: int, limit: int) -> ResourceExhausted:
+    return ResourceExhausted(f"{name}: {size} more bytes do not fit; {used} of {limit} are in use")

@@ -50,40 +50,31 @@ class Buffer:
         if not self._owners and not self._leases:
             self._give_back()
 
-    def _lease(self) -> None:
-        self._leases += 1
-        if self._leases == 1:
-            self._usage.leased_bytes += self.block.size
-
-    def _end_lease(self) -> None:
-        self._leases -= 1
-        if not self._leases:
-            self._usage.leased_bytes -= self.block.size
-            if not self._owners:
-                self._give_back()
-
 
 class Leases:
     """Keeps buffers from being reused, whatever their owner does."""
 
-    __slots__ = ("_buffers",)
+    __slots__ = ("buffers",)
 
     def __init__(self, buffers: Iterable[Buffer] = ()) -> None:
-        self._buffers: list[Buffer] = []
+        self.buffers: list[Buffer] = []
         for buffer in buffers:
             self.add(buffer)
 
-    @property
-    def buffers(self) -> set[Buffer]:
-        return set(self._buffers)
-
     def add(self, buffer: Buffer) -> None:
-        buffer._lease()
-        self._buffers.append(buffer)
+        if not buffer._leases:
+            buffer._usage.leased_bytes += buffer.block.size
+        buffer._leases += 1
+        self.buffers.append(buffer)
 
     def release(self) -> None:
-        while self._buffers:
-            self._buffers.pop()._end_lease()
+        buffers, self.buffers = self.buffers, []
+        for buffer in buffers:
+            buffer._leases -= 1
+            if not buffer._leases:
+                buffer._usage.leased_bytes -= buffer.block.size
+                if not buffer._owners:
+                    buffer._give_back()
 
 
 class View(NamedTuple):

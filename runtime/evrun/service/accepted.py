@@ -1,11 +1,11 @@
 """A command that is under way."""
 
-import asyncio
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from evrun.errors import InvalidRequest
 from evrun.executor.job import Job
+from evrun.executor.timeline import Work
 from evrun.v1 import session_pb2 as pb
 from evrun.wire.payload import Payload
 
@@ -14,9 +14,9 @@ ReserveReply = Callable[[int], None]  # is told the size of a reply's payload, a
 
 
 class Accepted(NamedTuple):
-    """Once `finished`, `answer` returns the reply or raises the command's error."""
+    """Once `last_step` has retired, `answer` returns the reply or raises the command's error."""
 
-    finished: asyncio.Future[Any]
+    last_step: Work[Any]
     answer: Callable[[], Answer]
     job: Job | None = None
 

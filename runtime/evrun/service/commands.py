@@ -1,25 +1,21 @@
 """Dispatches one session's commands, and owns its plans."""
 
-import asyncio
-from collections.abc import Sequence
-from typing import Any
-
 from evrun.devices.device import MAX_RELOCATIONS
-from evrun.errors import Error, InvalidRequest, ResourceExhausted, Unsupported
-from evrun.executor.binding import require_port_count
+from evrun.errors import Error, ResourceExhausted, Unsupported
 from evrun.executor.job import Tenant
+from evrun.executor.timeline import Work
 from evrun.memory.buffer import View
-from evrun.service.accepted import Accepted, Answer, ReserveReply, require_payload
+from evrun.service.accepted import Accepted, ReserveReply
 from evrun.service.buffers import SessionBuffers
 from evrun.service.handles import Handles
-from evrun.service.launch import inline_bytes, launch
 from evrun.service.plans import Admitted, operation_in
 from evrun.service.runtime import Runtime
 from evrun.service.side_socket import SideChannel
+from evrun.service.submissions import Submissions
 from evrun.service.transfers import Transfers
 from evrun.v1 import session_pb2 as pb
 from evrun.wire.convert import encode
-from evrun.wire.payload import Payload, gather
+from evrun.wire.payload import Payload
 
 _MAX_PENDING_REFUSALS = 1024
 
@@ -34,7 +30,8 @@ class Commands:
         self._runtime = runtime
         self._tenant = tenant
         self._transfers = Transfers(runtime.executor, self.buffers)
-        self._pending_refusals: set[asyncio.Future[Any]] = set()
+        self._submissions = Submissions(runtime, tenant, self.buffers, self.plans)
+        self._pending_refusals: set[Work[None]] = set()
 
     async def start(
         self, command: pb.Command, payload: Payload, reserve_reply: ReserveReply
@@ -42,9 +39,11 @@ class Commands:
         kind = command.WhichOneof("kind")
         if kind not in ("free", "unmap"):
             self._runtime.require_serving()
+        if kind in ("free", "map"):
+            self._submissions.forget_bindings()
         match kind:
             case "submit":
-                return await self._submit(command, payload, reserve_reply)
+                return await self._submissions.start(command, payload, reserve_reply)
             case "write":
                 return self._transfers.write(command, payload)
             case "read":
@@ -94,9 +93,8 @@ class Commands:
                 f"over {_MAX_PENDING_REFUSALS} refused commands wait behind this session's jobs"
             )
         marked = self._runtime.executor.invalidate(views, error)
-        if not marked.done():
-            self._pending_refusals.add(marked)
-            marked.add_done_callback(self._pending_refusals.remove)
+        self._pending_refusals.add(marked)
+        marked.when_retired(lambda: self._pending_refusals.remove(marked))
 
     def _prepare(self, message: pb.Prepare) -> pb.Reply:
         self.plans.require_room()
@@ -111,42 +109,3 @@ class Commands:
         for spec in plan.output_specs:
             encode(spec, prepared.outputs.add())
         return pb.Reply(prepared=prepared)
-
-    async def _submit(
-        self, command: pb.Command, payload: Payload, reserve_reply: ReserveReply
-    ) -> Accepted:
-        message = command.submit
-        if message.HasField("request"):
-            admitted = self._runtime.plans.admit(message.request)
-            plan, facts = admitted.plan, admitted.facts
-        else:
-            plan, facts = self.plans.get(message.plan, "plan").plan, None
-        if not (timeout := message.timeout_seconds) >= 0:
-            raise InvalidRequest("timeout_seconds", f"must be zero or more, got {timeout}")
-        require_port_count("inputs", plan.inputs, len(message.inputs))
-        require_port_count("outputs", plan.outputs, len(message.outputs))
-        inputs = self._bindings(message.inputs, "inputs")
-        outputs = self._bindings(message.outputs, "outputs")
-        require_payload(command, inline_bytes(plan.inputs, inputs))
-        if reply_bytes := inline_bytes(plan.outputs, outputs):
-            reserve_reply(reply_bytes)
-        launched = await launch(self._runtime, self._tenant, plan, inputs, outputs, payload, gather)
-
-        def answer() -> Answer:
-            outcome, results = launched.result()
-            reply = pb.Reply()
-            report = reply.completed.report
-            report.device, report.emulated, report.queue_seconds, report.kernel_seconds = outcome
-            if facts:
-                reply.completed.facts.CopyFrom(facts)
-            return reply, results
-
-        return Accepted(launched.finished, answer, launched.job)
-
-    def _bindings(self, messages: Sequence[pb.Binding], field: str) -> list[View | None]:
-        return [
-            self.buffers.view(binding.view, f"{field}[{index}]", written=field == "outputs")
-            if binding.HasField("view")
-            else None
-            for index, binding in enumerate(messages)
-        ]

@@ -23,8 +23,10 @@ async def execute(runtime: Runtime, tenant: Tenant, message: ExecuteRequest) -> 
     except Error as error:
         runtime.journal.refused(tenant, operation_in(message.request), error)
         raise
+    finished = asyncio.Event()
+    launched.last_step.when_retired(finished.set)
     try:
-        await asyncio.shield(launched.finished)
+        await finished.wait()
     except asyncio.CancelledError:
         runtime.executor.cancel(launched.job)
         raise

@@ -23,7 +23,7 @@ class Journal:
         self._log_successes = log_successes
 
     def finished(self, job: Job) -> None:
-        result, operation = job.outcome.result(), job.plan.operation
+        result, operation = job.outcome, job.plan.operation
         if not isinstance(result, Error):
             if self.counter:
                 self.counter.count(operation, "ok")

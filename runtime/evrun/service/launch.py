@@ -1,14 +1,14 @@
-"""Starts a job, staging the ports whose bytes travel inline."""
+"""Starts a job that has inline ports, by staging their bytes."""
 
-import asyncio
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from evkernels.packing import Bytes
 from evkernels.plan import Plan, PortNeed
 from evkernels.tiles import round_up
-from evrun.errors import Error
+from evrun.executor.binding import bind
 from evrun.executor.job import Job, Report, Tenant
+from evrun.executor.timeline import Work
 from evrun.memory.buffer import View
 from evrun.service.runtime import Runtime
 from evrun.wire.payload import Payload, scatter
@@ -18,24 +18,17 @@ _CACHE_LINE = 64
 Bindings = Sequence[View | None]  # None stands for an inline port
 
 
-@dataclass(frozen=True, slots=True)
-class Launched:
+class Launched(NamedTuple):
     job: Job
-    download: asyncio.Future[Payload | Error] | None
+    download: Work[Payload] | None = None
 
     @property
-    def finished(self) -> asyncio.Future[Payload | Error] | asyncio.Future[Report | Error]:
-        return self.download or self.job.outcome
+    def last_step(self) -> Work[Any]:
+        return self.download or self.job
 
     def result(self) -> tuple[Report, Payload]:
-        """Once finished: the report and the inline outputs, or the job's error."""
-        report = self.job.outcome.result()
-        if isinstance(report, Error):
-            raise report
-        payload = self.download.result() if self.download else []
-        if isinstance(payload, Error):
-            raise payload
-        return report, payload
+        """Once the last step has retired: the report and the inline outputs, or the job's error."""
+        return self.job.result(), self.download.result() if self.download else []
 
 
 def inline_bytes(needs: Sequence[PortNeed], bindings: Bindings) -> int:
@@ -60,10 +53,6 @@ async def launch(
         if view is None:
             offsets[port] = size
             size += round_up(need.size, _CACHE_LINE)
-    if not offsets:
-        views = [view for view in bindings if view is not None]
-        return Launched(executor.submit(plan, views[:split], views[split:], tenant), None)
-
     runtime.allocator.require_room()
     staging = await runtime.allocator.allocate(size, tenant.account, tenant.memory_user)
     try:
@@ -75,9 +64,9 @@ async def launch(
         wanted = [views[port] for port in offsets if port >= split]
         if sent:
             executor.copy((), sent, lambda: scatter(payload, [view.cpu_bytes() for view in sent]))
-        job = executor.submit(plan, views[:split], views[split:], tenant)
+        job = executor.submit(bind(plan, views[:split], views[split:]), tenant)
         if not wanted:
-            return Launched(job, None)
+            return Launched(job)
         return Launched(
             job, executor.copy(wanted, (), lambda: collect([view.cpu_bytes() for view in wanted]))
         )

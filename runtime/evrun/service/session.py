@@ -115,7 +115,8 @@ class Session:
             self.finish()
 
     def _cancel_all(self, cause: Error | None) -> None:
-        for ticket in self._accepted:
+        # The last first, so that ending one never starts another.
+        for ticket in reversed(list(self._accepted)):
             if ticket.job:
                 self._runtime.executor.cancel(ticket.job, cause)
 
@@ -132,8 +133,9 @@ class Session:
 
     def _charge(self, ticket: _Ticket, more_bytes: int) -> None:
         nbytes = (ticket.credited_bytes or 0) + more_bytes
-        self._release(ticket)
         credits = self._credits
+        if ticket.credited_bytes is not None:
+            self._release(ticket)
         if not credits.allow(nbytes):
             raise ResourceExhausted(
                 f"session_jobs: no credit for a command of {nbytes} bytes; {credits.commands_held} "
@@ -172,7 +174,7 @@ class Session:
             if command.submit.HasField("timeout_seconds"):
                 seconds, loop = command.submit.timeout_seconds, asyncio.get_running_loop()
                 ticket.deadline = loop.call_later(seconds, self._expire, accepted.job, seconds)
-        accepted.finished.add_done_callback(lambda _: self._answer(ticket, accepted))
+        accepted.last_step.when_retired(lambda: self._answer(ticket, accepted))
 
     def _cancel(self, command_id: int) -> pb.Reply:
         if job := self._jobs.get(command_id):

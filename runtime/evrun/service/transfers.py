@@ -1,6 +1,5 @@
 """The commands that give a client a buffer's bytes, or take them: Write, Read and Map."""
 
-import asyncio
 import math
 from typing import Any
 
@@ -11,6 +10,7 @@ from evkernels.packing import Bytes, unpack
 from evkernels.spec import TensorSpec, require_distinct_elements
 from evrun.errors import Cancelled, Error, InvalidRequest
 from evrun.executor.executor import Executor
+from evrun.executor.timeline import Work
 from evrun.memory.buffer import View
 from evrun.service.accepted import Accepted, Answer, ReserveReply, require_payload
 from evrun.service.buffers import SessionBuffers
@@ -60,7 +60,7 @@ class Transfers:
             reserve_reply(view.size)
         buffers.begin_map(command.id, view)
         # It reads, so invalid bytes fail it; and it waits for earlier readers, as a write does.
-        outcome = self._executor.copy(
+        turn = self._executor.copy(
             [view], [view], lambda: gather([view.cpu_bytes()] if message.send_bytes else [])
         )
 
@@ -68,8 +68,7 @@ class Transfers:
             if not buffers.is_mapped(command.id, view):  # so the buffer may be someone else's
                 raise Cancelled("the map was ended before it began")
             try:
-                if isinstance(payload := outcome.result(), Error):
-                    raise payload
+                payload = turn.result()
                 if message.send_descriptor:
                     buffers.share(command.id, view.buffer)
             except Error:
@@ -77,7 +76,7 @@ class Transfers:
                 raise
             return pb.Reply(mapped=pb.Mapped(writable=view.buffer.block.writable)), payload
 
-        return Accepted(outcome, answer)
+        return Accepted(turn, answer)
 
     def _counterpart(self, message: pb.View, field: str, view: View, size: int) -> View:
         other = self._buffers.view(message, field)
@@ -98,13 +97,8 @@ def _strided_spec(message: pb.Write, view: View) -> TensorSpec | None:
     return spec
 
 
-def _copying(outcome: asyncio.Future[Any]) -> Accepted:
-    def answer() -> Answer:
-        if isinstance(result := outcome.result(), Error):
-            raise result
-        return pb.Reply(), result or []
-
-    return Accepted(outcome, answer)
+def _copying(copy: Work[Any]) -> Accepted:
+    return Accepted(copy, lambda: (pb.Reply(), copy.result() or []))
 
 
 def _write_values(view: View, spec: TensorSpec, pieces: list[bytes | Bytes]) -> None:
