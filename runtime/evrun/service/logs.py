@@ -5,6 +5,8 @@ import os
 
 import structlog
 
+from evrun.wire.grpc_log import quieten_grpc
+
 
 class _Stderr:
     """A log that cannot be written, on a full disk or to a closed pipe, must not fail a job."""
@@ -18,10 +20,13 @@ class _Stderr:
 
 def configure_logs(level: str) -> None:
     """Readable lines on a terminal, and JSON anywhere else. Both escape every value."""
+    quieten_grpc()
     renderers: list[structlog.typing.Processor] = (
         [
             structlog.dev.ConsoleRenderer(
-                repr_native_str=True, exception_formatter=structlog.dev.plain_traceback
+                colors=not os.environ.get("NO_COLOR"),
+                repr_native_str=True,
+                exception_formatter=structlog.dev.plain_traceback,
             )
         ]
         if os.isatty(2)

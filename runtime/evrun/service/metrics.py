@@ -2,13 +2,16 @@
 
 import asyncio
 import contextlib
+import sys
 from collections.abc import AsyncIterator, Callable, Iterator
 
+import structlog
 from prometheus_client import (
     CollectorRegistry,
     Counter,
     Histogram,
     ProcessCollector,
+    disable_created_metrics,
     start_http_server,
 )
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -23,9 +26,12 @@ from evrun.wire.status import Status
 _BUCKETS = (*(step * 10.0**power for power in range(-5, 1) for step in (1, 2.5, 5)), 10)
 _SCRAPE_SECONDS = 5
 
+_log = structlog.get_logger()
+
 
 class Metrics(Collector):
     def __init__(self, status: Callable[[], Status]) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
         self._status = status
         self._loop = asyncio.get_running_loop()
         self._registry = registry = CollectorRegistry()
@@ -46,6 +52,8 @@ class Metrics(Collector):
         for contract in CONTRACTS:  # a rate needs a zero to start from
             for outcome in ("ok", "refused", "cancelled", "failed"):
                 self._jobs.labels(contract.name, outcome)
+            for direction in ("in", "out"):
+                self._bytes.labels(contract.name, direction)
         ProcessCollector(registry=registry)
         registry.register(self)
 
@@ -88,8 +96,14 @@ class Metrics(Collector):
             server, _ = start_http_server(port, host, self._registry)
         except OSError as error:
             raise Unavailable(f"cannot serve metrics on {address}: {error.strerror}") from None
+        # Otherwise a scraper that hangs up puts a bare traceback in the log.
+        server.handle_error = _log_failed_scrape  # type: ignore[method-assign,assignment]
         try:
             yield f"{address.rpartition(':')[0]}:{server.server_port}"
         finally:
             await asyncio.to_thread(server.shutdown)
             server.server_close()
+
+
+def _log_failed_scrape(*_: object) -> None:
+    _log.debug("scrape failed", reason=repr(sys.exception()))
