@@ -6,10 +6,11 @@ import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from evrun.client.channel import Channel, Credentials, Tls, require_address
-from evrun.errors import InvalidRequest, Unavailable
+from evrun.client.channel import Channel, Credentials, Tls, TlsMismatch, require_address
+from evrun.errors import InvalidRequest, Unauthenticated, Unavailable
 from evrun.sync import Client, connect, local
 from evrun.wire.credentials import checked_token, read_token
+from evrun.wire.grpc_log import quieten_grpc
 from evrun.wire.status import Status
 
 _FLAGS = {
@@ -34,6 +35,7 @@ def open_client(address: str | None, flags: AccessFlags) -> Client:
         if any(flags):
             raise InvalidRequest("--connect", "is needed with a token file or TLS")
         return local()
+    quieten_grpc()
     with _in_terms_of_flags():
         return connect(address, token=_token(flags), tls=_tls(flags))
 
@@ -45,6 +47,7 @@ def fetch_status(address: str, flags: AccessFlags) -> Status:
         async with contextlib.aclosing(Channel(address, credentials)) as channel:
             return await channel.status()
 
+    quieten_grpc()
     with _in_terms_of_flags():
         require_address(address)
         credentials = Credentials(_token(flags), _tls(flags))
@@ -52,7 +55,7 @@ def fetch_status(address: str, flags: AccessFlags) -> Status:
 
 
 def _token(flags: AccessFlags) -> str | None:
-    if flags.token_file:
+    if flags.token_file is not None:
         return read_token(flags.token_file, "--token-file")
     if token := os.environ.get("EVRUN_TOKEN"):
         return checked_token(token, "EVRUN_TOKEN")
@@ -71,5 +74,10 @@ def _in_terms_of_flags() -> Iterator[None]:
         yield
     except InvalidRequest as error:
         raise InvalidRequest(_FLAGS.get(error.field, error.field), error.reason) from None
+    except TlsMismatch as error:
+        raise Unavailable(f"{error}; check --connect and --tls-ca") from None
+    except Unauthenticated as error:
+        flags = "--token-file or EVRUN_TOKEN, or --tls-cert and --tls-key"
+        raise Unauthenticated(f"{error}; credentials come from {flags}") from None
     except Unavailable as error:
         raise Unavailable(f"{error}; check --connect, or start one with 'evrun serve'") from None

@@ -1,6 +1,7 @@
 """Opens a gRPC channel to a daemon, with the caller's credentials."""
 
 import os
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +18,13 @@ from evrun.wire.status import Status
 from evrun.wire.transport import CLIENT_OPTIONS
 
 _ANSWER_SECONDS = 10
+_HUNG_UP = re.compile("Socket closed|reset by peer|Broken pipe|CERTIFICATE_REQUIRED|_ALERT_")
+_UNTRUSTED = re.compile("CERTIFICATE_VERIFY_FAILED(: [^:]+)?")
+_WRONG_NAME = re.compile("Hostname Verification|is not in peer certificate")
+
+
+class TlsMismatch(Unavailable):
+    """Something answers at the address, but the two ends disagree about TLS."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -83,22 +91,24 @@ class Channel:
         cause, details = from_rpc_error(error, what_happened), error.details() or ""
         if not isinstance(cause, Unavailable) or "failed to connect" not in details:
             return cause
-        if not any(
-            sign in details
-            for sign in (
-                "Socket closed",
-                "reset by peer",
-                "Broken pipe",
-                "CERTIFICATE_REQUIRED",
-                "ALERT",
-            )
-        ):
-            return cause
-        if self._credentials.tls:
+        if _HUNG_UP.search(details):
+            if not self._credentials.tls:
+                return TlsMismatch(f"{what_happened}: it hung up, as it does if it needs TLS")
             return Unauthenticated(
-                f"{cause}; it hung up, as it does without a client certificate that it trusts"
+                f"{what_happened}: it hung up, as it does without a client certificate "
+                "from its authority"
             )
-        return Unavailable(f"{cause}; it may want TLS")
+        if untrusted := _UNTRUSTED.search(details):
+            reason = f"its TLS certificate is not trusted{untrusted[1] or ''}"
+        elif _WRONG_NAME.search(details):
+            reason = "its TLS certificate is for another host name"
+        elif "WRONG_VERSION_NUMBER" in details:
+            reason = "it does not use TLS on that address"
+        elif "handshake failed" in details.lower():
+            reason = f"the TLS handshake failed: {details.removesuffix(': OK').rpartition(':')[2]}"
+        else:
+            return cause
+        return TlsMismatch(f"{what_happened}: {reason}")
 
     async def aclose(self) -> None:
         await self._channel.close()

@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import os
+import re
 import socket
 import stat
 import tempfile
@@ -16,6 +17,9 @@ from evrun.errors import InvalidRequest, Unavailable
 from evrun.wire.transport import DEFAULT_ADDRESS, is_loopback, socket_path
 
 MAX_SOCKET_PATH = 107
+
+# Without its brackets, gRPC would read an IPv6 host and its port as one other host.
+_HOST_AND_PORT = re.compile(r"([\w.-]+|\[[\w:.%-]+\]):([0-9]{1,5})", re.ASCII)
 
 
 def default_addresses() -> tuple[str, ...]:
@@ -102,8 +106,8 @@ def _probe(host: str, port: int) -> None:
 
 
 def host_and_port(address: str, flag: str = "--listen") -> tuple[str, int]:
-    host, _, port = address.rpartition(":")
-    if not host or not (port.isascii() and port.isdecimal()) or len(port) > 5 or int(port) > 65535:
+    match = _HOST_AND_PORT.fullmatch(address)
+    if not match or int(match[2]) > 65535:
         forms = "unix:PATH or HOST:PORT" if flag == "--listen" else "HOST:PORT"
         raise InvalidRequest(flag, f"must be {forms}, got {shown(address)}")
-    return host.strip("[]"), int(port)
+    return match[1].strip("[]"), int(match[2])

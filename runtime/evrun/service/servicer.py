@@ -11,7 +11,7 @@ import structlog
 from google.protobuf.message import DecodeError
 from grpc_reflection.v1alpha import reflection
 
-from evrun.errors import DeadlineExceeded, Error, InvalidRequest, ResourceExhausted, Unauthenticated
+from evrun.errors import DeadlineExceeded, Error, InvalidRequest, ResourceExhausted
 from evrun.executor.job import Tenant
 from evrun.memory.allocator import Account
 from evrun.service.access import Access, Context, is_local
@@ -152,8 +152,6 @@ async def _guarded(context: Context, access: Access) -> AsyncIterator[None]:
         access.check(context)
         yield
     except Error as error:
-        if isinstance(error, Unauthenticated):
-            _log.warning("access refused", peer=context.peer(), reason=str(error))
         await context.abort_with_status(to_status(error))
     except DecodeError:
         await context.abort_with_status(to_status(InvalidRequest("", "the message is not valid")))

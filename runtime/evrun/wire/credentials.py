@@ -1,5 +1,6 @@
 """Reads and checks the tokens and certificates of either end. No error repeats a secret."""
 
+import codecs
 import os
 import ssl
 from pathlib import Path
@@ -26,11 +27,15 @@ def checked_token(token: object, field: str) -> str:
 
 
 def read_token(path: PathLike, field: str) -> str:
-    return checked_token(read_file(path, field).decode("utf-8-sig", "replace"), field)
+    if not os.path.lexists(path):  # it may be the token itself, so it is not repeated
+        raise InvalidRequest(field, "names no file; it takes the path of a file with the token")
+    data = read_file(path, field)
+    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # PowerShell's `>`
+    return checked_token(data.decode("utf-16" if is_utf16 else "utf-8-sig", "replace"), field)
 
 
 def read_authorities(path: PathLike, field: str) -> bytes:
-    pem = read_file(path, field)
+    pem = _read_pem(path, field)
     try:
         ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(path)
     except ssl.SSLError:
@@ -40,7 +45,7 @@ def read_authorities(path: PathLike, field: str) -> bytes:
 
 def read_identity(cert: PathLike, key: PathLike, fields: tuple[str, str]) -> tuple[bytes, bytes]:
     """The key and the certificate chain. gRPC would not say what is wrong with them."""
-    chain, secret = read_authorities(cert, fields[0]), read_file(key, fields[1])
+    chain, secret = read_authorities(cert, fields[0]), _read_pem(key, fields[1])
     try:
         ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(cert, key, password=b"")
     except ssl.SSLError:
@@ -49,6 +54,11 @@ def read_identity(cert: PathLike, key: PathLike, fields: tuple[str, str]) -> tup
             f"{os.fspath(key)!r} must be the unencrypted PEM key of {os.fspath(cert)!r}",
         ) from None
     return secret, chain
+
+
+def _read_pem(path: PathLike, field: str) -> bytes:
+    """Python's TLS library, which checks the file, skips a byte order mark. gRPC's does not."""
+    return read_file(path, field).removeprefix(codecs.BOM_UTF8)
 
 
 def read_file(path: PathLike, field: str) -> bytes:
