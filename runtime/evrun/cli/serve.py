@@ -24,7 +24,9 @@ def serve(
 ) -> None:
     """Run the daemon until SIGINT or SIGTERM.
 
-    A flag such as --log-level is also the variable EVRUN_LOG_LEVEL, and the TOML key log_level.
+    A flag such as --log-level is also the variable EVRUN_LOG_LEVEL and the TOML key log_level.
+
+    Flags win over variables, and variables over the file. A SIZE is like 512MiB.
     """
     if sys.platform != "linux":
         raise Unavailable("the daemon runs on Linux only")
@@ -32,13 +34,22 @@ def serve(
     from evrun.service import logs, private, server
 
     if owner_fd is not None:
-        logs.configure_logs("warning")
-        asyncio.run(private.serve_owner(lambda: load_private_settings(os.environ), owner_fd))
+
+        def private_settings() -> Settings:
+            settings = load_private_settings(os.environ)
+            logs.configure_logs(settings.log_level)
+            return settings
+
+        asyncio.run(private.serve_owner(private_settings, owner_fd))
         return
     given = {name: value for name, value in flags.items() if value not in (None, False, [])}
     settings = load_settings(given, config, os.environ)
     logs.configure_logs(settings.log_level)
     asyncio.run(server.serve(settings))
+
+
+def _size(nbytes: int) -> str:
+    return f"{nbytes >> 20}MiB" if nbytes % (1 << 30) else f"{nbytes >> 30}GiB"
 
 
 def _parameter(name: str, setting: Setting, panel: str) -> inspect.Parameter:
@@ -47,11 +58,11 @@ def _parameter(name: str, setting: Setting, panel: str) -> inspect.Parameter:
     )
     default = getattr(Limits() if name in LIMITS else Settings(workers=1), name, None)
     if default and "Default" not in setting.help:
-        shown = f"{default >> 20}MiB" if setting.kind.metavar == "SIZE" else default
+        shown = _size(default) if setting.kind.metavar == "SIZE" else default
         setting = setting._replace(help=f"{setting.help} Default: {shown}.")
     option = typer.Option(
         flag_of(name),
-        metavar=setting.kind.metavar or None,
+        metavar=setting.kind.metavar,
         help=setting.help,
         show_default=False,
         rich_help_panel=panel,

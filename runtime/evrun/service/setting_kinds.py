@@ -7,8 +7,12 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any, NamedTuple
 
-_UNITS = {"": 1, "b": 1, "kib": 2**10, "mib": 2**20, "gib": 2**30}
-_UNITS |= {"kb": 10**3, "mb": 10**6, "gb": 10**9}
+_UNITS = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9}
+_UNITS |= {
+    letter + ending: 1024**power
+    for power, letter in enumerate("kmg", 1)
+    for ending in ("", "i", "ib")
+}
 _SWITCHES = dict.fromkeys(("1", "true", "yes", "on"), True)
 _SWITCHES |= dict.fromkeys(("0", "false", "no", "off"), False)
 _LEAST_BYTES = 4096
@@ -19,7 +23,7 @@ class Kind(NamedTuple):
     metavar: str
     rule: str
     parse: Callable[[Any], Any]  # None for a value that breaks the rule
-    toml_types: tuple[type, ...] = (str,)
+    toml_types: tuple[type, ...] = ()  # besides text
 
 
 def count(most: int) -> Kind:
@@ -40,20 +44,21 @@ def size(most: int) -> Kind:
         nbytes = int(Fraction(match[1]) * _UNITS[match[2]])
         return nbytes if _LEAST_BYTES <= nbytes <= most else None
 
-    return Kind("SIZE", f"a size from 4KiB to {most >> 30}GiB, such as 512MiB", parse, (int, str))
+    return Kind("SIZE", f"a size from 4KiB to {most >> 30}GiB, such as 512MiB", parse, (int,))
 
 
 def choice(*names: str) -> Kind:
     def parse(value: str) -> str | None:
-        return value.lower() if value.lower() in names else None
+        name = value.strip().lower()
+        return name if name in names else None
 
     return Kind("NAME", f"one of {', '.join(names)}", parse)
 
 
 def _seconds(value: Any) -> float | None:
-    with contextlib.suppress(ValueError, OverflowError):
-        if 0 < float(value) <= _LONGEST_SECONDS:
-            return float(value)
+    with contextlib.suppress(ValueError):
+        if 0 < (seconds := float(str(value).strip().removesuffix("s"))) <= _LONGEST_SECONDS:
+            return seconds
     return None
 
 
@@ -69,8 +74,8 @@ def _file(value: str) -> Path | None:
     return None
 
 
-SECONDS = Kind("SECONDS", f"a number above 0, up to {_LONGEST_SECONDS}", _seconds, (int, float))
-SWITCH = Kind("", "true or false", lambda value: _SWITCHES.get(str(value).lower()), (bool,))
+SECONDS = Kind("SECONDS", f"seconds above 0, up to {_LONGEST_SECONDS}", _seconds, (int, float))
+SWITCH = Kind("", "true or false", lambda value: _SWITCHES.get(str(value).strip().lower()), (bool,))
 FILE = Kind("FILE", "a file's path", _file)
 ADDRESS = Kind("ADDRESS", "HOST:PORT", lambda value: value if ":" in value else None)
-ADDRESSES = Kind("ADDRESS", "unix:PATH or HOST:PORT", _addresses, (str, list))
+ADDRESSES = Kind("ADDRESS", "unix:PATH or HOST:PORT", _addresses, (list,))

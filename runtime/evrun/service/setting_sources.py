@@ -1,10 +1,12 @@
 """Reads settings from one TOML file, then `EVRUN_*` variables, then flags. The later wins."""
 
 import difflib
+import re
 import tomllib
+import unicodedata
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from evkernels.errors import shown
 from evrun.errors import InvalidRequest
@@ -17,6 +19,13 @@ _FROM_KUBERNETES = ("EVRUN_PORT", "EVRUN_SERVICE_")  # if there is a Service nam
 _MOST_SESSION_BYTES = 3 << 30
 
 
+class _TokenFile(NamedTuple):
+    """It is read last, because one that a later source replaces need not exist."""
+
+    path: Path
+    field: str
+
+
 def flag_of(name: str) -> str:
     return "--" + name.replace("_", "-")
 
@@ -25,8 +34,10 @@ def load_settings(
     flags: Mapping[str, Any], config: str | None, environment: Mapping[str, str]
 ) -> Settings:
     _require_known_variables(environment)
-    config_field = "--config" if config else "EVRUN_CONFIG"
-    config = config or environment.get("EVRUN_CONFIG")
+    config_field = "EVRUN_CONFIG" if config is None else "--config"
+    config = environment.get("EVRUN_CONFIG") if config is None else config
+    if config == "":  # the file that went missing may be the one that restricts access
+        raise InvalidRequest(config_field, "must be a file's path; got ''")
     from_environment = _from_environment(environment, SETTINGS)
     if "EVRUN_TOKEN" in environment:  # an empty one is a secret that went missing, so it is refused
         if "token" in from_environment:
@@ -41,7 +52,7 @@ def load_settings(
 
 def load_private_settings(environment: Mapping[str, str]) -> Settings:
     """Its environment is its owner's, so it overlooks variables that it has no use for."""
-    return _assemble(_from_environment(environment, OPERATION | LIMITS))
+    return _assemble({"log_level": "warning"} | _from_environment(environment, OPERATION | LIMITS))
 
 
 def _from_environment(environment: Mapping[str, str], names: Collection[str]) -> dict[str, Any]:
@@ -53,22 +64,38 @@ def _from_environment(environment: Mapping[str, str], names: Collection[str]) ->
     return values
 
 
-def _from_file(path: Path, field: str) -> dict[str, Any]:
+def _read_toml(path: Path, field: str) -> dict[str, Any]:
     try:
-        table = tomllib.loads(read_file(path, field).decode("utf-8-sig"))
+        text = read_file(path, field).decode("utf-8-sig")
+        return tomllib.loads(text)
     except UnicodeDecodeError:
         raise InvalidRequest(field, f"{str(path)!r} must be saved as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
-        raise InvalidRequest(field, f"{str(path)!r} is not valid TOML: {error}") from None
+        hint = _syntax_hint(text, str(error))
+        raise InvalidRequest(field, f"{str(path)!r} is not valid TOML: {error}{hint}") from None
+
+
+def _syntax_hint(text: str, error: str) -> str:
+    """The parser gives a place, where the cause may be invisible."""
+    place = re.search(r"at line (\d+), column (\d+)", error)
+    line = text.split("\n")[int(place[1]) - 1] if place else text.rpartition("\n")[2]
+    if place and not (char := line[int(place[2]) - 1 :][:1]).isascii():
+        return f"; it has a {unicodedata.name(char, 'control code').lower()} there"
+    if error.startswith(("Invalid value", "Expected newline")) and '"' not in line:
+        return '; text and sizes go in quotes, as in "512MiB"'
+    return ""
+
+
+def _from_file(path: Path, field: str) -> dict[str, Any]:
     values: dict[str, Any] = {}
-    for name, value in table.items():
+    for name, value in _read_toml(path, field).items():
         where = f"{path}: {name}"
         if name not in SETTINGS:
             if isinstance(value, dict):
                 raise InvalidRequest(where, "settings go at the top level, not in a table")
             raise InvalidRequest(where, _unknown(name, SETTINGS))
         kind = SETTINGS[name].kind
-        if type(value) not in kind.toml_types:
+        if type(value) not in (str, *kind.toml_types):
             raise InvalidRequest(where, f"must be {kind.rule}; got {shown(value)}")
         values |= _parsed(name, value, where, path.parent)
     return values
@@ -81,7 +108,7 @@ def _parsed(name: str, value: Any, where: str, folder: Path = Path()) -> dict[st
         raise InvalidRequest(where, f"must be {kind.rule}; got {shown(value)}")
     if isinstance(parsed, Path):
         parsed = folder / parsed
-    return {"token": read_token(parsed, where)} if name == "token_file" else {name: parsed}
+    return {"token": _TokenFile(parsed, where)} if name == "token_file" else {name: parsed}
 
 
 def _require_known_variables(environment: Mapping[str, str]) -> None:
@@ -91,12 +118,14 @@ def _require_known_variables(environment: Mapping[str, str]) -> None:
         if variable.startswith("EVRUN_") and not (
             variable in known or variable.startswith(injected)
         ):
-            raise InvalidRequest(variable, _unknown(variable, known))
+            raise InvalidRequest(variable, _unknown(variable, known, "EVRUN_"))
 
 
-def _unknown(name: str, known: Collection[str]) -> str:
-    for nearest in difflib.get_close_matches(name, known, 1):
-        return f"is not a setting; did you mean {nearest}?"
+def _unknown(name: str, known: Collection[str], prefix: str = "") -> str:
+    """The prefix is left out of the comparison, as it would make any two names look alike."""
+    stems = {other.removeprefix(prefix).lower(): other for other in known}
+    for nearest in difflib.get_close_matches(name.removeprefix(prefix).lower(), stems, 1):
+        return f"is not a setting; did you mean {stems[nearest]}?"
     return "is not a setting; 'evrun serve --help' lists them"
 
 
@@ -108,6 +137,8 @@ def _assemble(values: dict[str, Any]) -> Settings:
     ):
         if given in values and needed not in values:
             raise InvalidRequest(flag_of(given), f"needs {flag_of(needed)} too")
+    if isinstance(values.get("token"), _TokenFile):
+        values["token"] = read_token(*values["token"])
     limits = {name: values.pop(name) for name in LIMITS if name in values}
     memory = limits.get("memory_bytes", Limits().memory_bytes)
     share = limits.setdefault("session_memory_bytes", min(memory // 2, _MOST_SESSION_BYTES))

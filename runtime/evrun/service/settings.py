@@ -57,19 +57,24 @@ OPERATION = {
     "workers": Setting(
         kinds.count(MAX_WORKERS), "Threads that share one job. Default: one a core, up to 4."
     ),
-    "isa": Setting(kinds.choice(*ISA_NAMES), "The kernels' tier. Default: the CPU's best."),
+    "isa": Setting(
+        kinds.choice(*ISA_NAMES),
+        f"The kernels' tier: {', '.join(ISA_NAMES)}. Default: the CPU's best.",
+    ),
     "log_level": Setting(
-        kinds.choice("debug", "info", "warning", "error"), "The least that is logged."
+        kinds.choice("debug", "info", "warning", "error"), "debug, info, warning or error."
     ),
     "keepalive_seconds": Setting(kinds.SECONDS, "Drop a client that is silent for this long."),
     "drain_seconds": Setting(kinds.SECONDS, "How long accepted jobs get after SIGTERM."),
 }
 
 LIMITS = {
-    "memory_bytes": Setting(kinds.size(1024 * _GIB), "All device memory, such as 512MiB."),
+    "memory_bytes": Setting(kinds.size(1024 * _GIB), "All device memory."),
     # One job's buffers must fit in the device's 32-bit address space.
-    "session_memory_bytes": Setting(kinds.size(3 * _GIB), "A session's share. Default: half."),
-    "session_jobs": Setting(kinds.count(4096), "Commands that a session may have in flight."),
+    "session_memory_bytes": Setting(
+        kinds.size(3 * _GIB), "A session's share of it. Default: half, up to 3GiB."
+    ),
+    "session_jobs": Setting(kinds.count(4096), "A session's commands in flight."),
     "session_buffers": Setting(kinds.count(Limits().buffers), "Buffers in a session."),
     "session_plans": Setting(kinds.count(65536), "Plans in a session."),
     "sessions": Setting(kinds.count(4096), "Open sessions."),
