@@ -1,6 +1,9 @@
 import dataclasses
+import re
+from importlib import import_module
 
-from evrun import Status
+from evrun import Status, sync
+from evrun.wire.status import PoolStatus, SessionStatus
 
 
 def test_json(connected):
@@ -17,3 +20,40 @@ def test_tables(connected):
     assert stdout.isascii()
     for expected in ("ev74", "on host CPU", "histogram", "preproc", "Leased", "512 MiB"):
         assert expected in stdout
+
+
+def test_sessions_and_pools(connected, daemon):
+    with sync.connect(daemon.address, shared_memory=False) as client:
+        client.alloc(5 << 20).free()
+        kept = client.alloc(5 << 20)
+        report, stdout = client.status(), connected("status").stdout
+        kept.free()
+    (pool,) = (pool for pool in report.pools if pool.block_bytes == 5 << 20)
+    assert re.search(rf"^{report.sessions[-1].id} +inline +1 +0 +0 +5 MiB +0.000 s", stdout, re.M)
+    assert re.search(rf"^5 MiB +{pool.idle_blocks} +{pool.hits} +{pool.misses} *$", stdout, re.M)
+
+
+def test_a_busy_daemon_fits_80_columns_without_breaking_a_word(evrun, daemon, monkeypatch):
+    with sync.connect(daemon.address) as client:
+        report = client.status()
+    operations = tuple(f"operation_{number}" for number in range(20))
+    device = dataclasses.replace(
+        report.devices[0], isa="avx512vbmi", busy=True, queued_jobs=16384, operations=operations
+    )
+    session = SessionStatus(
+        id="s12345678",
+        shared_memory=True,
+        buffers=1024,
+        plans=1024,
+        jobs_in_flight=256,
+        memory_bytes=123456789,
+        device_seconds=31536000,
+    )
+    pool = PoolStatus(block_bytes=4096, idle_blocks=512, hits=10**12, misses=10**9)
+    busy = dataclasses.replace(report, devices=(device,), sessions=(session,), pools=(pool,))
+    monkeypatch.setattr(import_module("evrun.cli.status"), "fetch_status", lambda *_: busy)
+    stdout = evrun("status").stdout
+    assert max(map(len, stdout.splitlines())) <= 80
+    assert re.search(r"^ev74 +soft +on host CPU +avx512vbmi +\d +\d+ +busy +16384", stdout, re.M)
+    assert re.search(r"^s12345678 +shared .* 117.7 MiB +31536000.000 s", stdout, re.M)
+    assert set(operations) <= set(re.findall(r"\w+", stdout))

@@ -41,8 +41,8 @@ def status(
 
 
 def _tables(report: Status) -> list["Table"]:
-    devices = ("Target", "Device", "Emulated", "ISA", "Workers", "Restarts", "State", "Operations")
-    sessions = ("Session", "Bytes travel", "Buffers", "Plans", "Jobs", "Memory", "Device time")
+    devices = ("Target", "Device", "Emulated", "ISA", "Workers", "Restarts", "State", "Queued")
+    sessions = ("Session", "Transport", "Buffers", "Plans", "Jobs", "Memory", "Device time")
     in_use = {
         "Allocated": _bytes(report.allocated_bytes),
         "Staging": _bytes(report.staging_bytes),
@@ -51,6 +51,7 @@ def _tables(report: Status) -> list["Table"]:
         "Quarantined": _bytes(report.quarantined_bytes),
         "Jobs in flight": report.jobs_in_flight,
     }
+    operations = [(d.target, ", ".join(d.operations) or "none") for d in report.devices]
     pools = [(_bytes(p.block_bytes), p.idle_blocks, p.hits, p.misses) for p in report.pools]
     limits = [
         (name, _bytes(value) if name.endswith("_bytes") else f"{value:g}")
@@ -58,6 +59,7 @@ def _tables(report: Status) -> list["Table"]:
     ]
     return [
         _table(devices, map(_device_row, report.devices)),
+        _table(("Target", "Operations"), operations),
         _table(sessions, [*map(_session_row, report.sessions)] or [("none",)]),
         _table(("Pool", "Idle", "Hits", "Misses"), pools or [("none",)]),
         _table(("Memory and jobs", "Now"), in_use.items()),
@@ -78,7 +80,6 @@ def _session_row(session: SessionStatus) -> Sequence[object]:
 
 
 def _device_row(device: DeviceStatus) -> Sequence[object]:
-    state = "busy" if device.busy else "idle"
     return (
         device.target,
         device.name,
@@ -86,8 +87,8 @@ def _device_row(device: DeviceStatus) -> Sequence[object]:
         device.isa,
         device.workers,
         device.restarts,
-        f"{state}, {device.queued_jobs} queued" if device.queued_jobs else state,
-        ", ".join(device.operations) or "none",
+        "busy" if device.busy else "idle",
+        device.queued_jobs,
     )
 
 
