@@ -1,4 +1,4 @@
-"""The manual's Python examples run, and its links lead somewhere."""
+"""The manual's Python examples run, its links lead somewhere, and its settings are the code's."""
 
 import re
 import subprocess
@@ -6,6 +6,9 @@ import sys
 from pathlib import Path
 
 import pytest
+
+from evrun.service.setting_sources import load_settings
+from evrun.service.settings import LIMITS, SETTINGS, Settings
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -30,3 +33,25 @@ def test_links(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+def defaults_under(heading):
+    section = (ROOT / "docs/daemon.md").read_text().split(f"## {heading}\n")[1].split("\n## ")[0]
+    return dict(re.findall(r"^\| `(\w+)` \| (.*?) \|", section, re.M))
+
+
+def test_the_tables_of_settings_and_limits():
+    settings, limits = defaults_under("Settings"), defaults_under("Limits")
+    assert ([*settings, *limits], list(limits)) == (list(SETTINGS), list(LIMITS))
+    in_words = {"listen", "insecure", "workers", "isa", "session_memory_bytes"}
+    for name, default in (settings | limits).items():
+        if default == "none":
+            assert getattr(Settings(), name.removesuffix("_file")) is None
+        elif name not in in_words:
+            assert load_settings({name: default.strip("`")}, None, {}) == Settings(), name
+
+
+def test_the_example_of_a_settings_file(tmp_path):
+    (example,) = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/daemon.md").read_text(), re.S)
+    (tmp_path / "evrun.toml").write_text(example)
+    assert load_settings({}, str(tmp_path / "evrun.toml"), {}).limits.memory_bytes == 2 << 30
