@@ -98,7 +98,7 @@ async def test_three_faults_close_their_session_and_no_other(daemon, near):
         with pytest.raises(DeviceFault, match="3 of this session's jobs"):
             await queued
         await eventually(lambda: any(e["expelled"] for e in daemon.events("session closed")))
-        with pytest.raises(evrun.Error, match="3 of this session's jobs"):
+        with pytest.raises(evrun.Unavailable, match="3 of this session's jobs"):
             await client.alloc(1)
     assert level_counted((await (await bystander.plan.submit([flat(2)])))[0]) == 2
 

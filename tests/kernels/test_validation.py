@@ -117,7 +117,7 @@ def test_bad_addresses_are_refused(rig, device):
             ([image._replace(offset=image.offset + 1), counts, workspace], DeviceFault, "mapped"),
             ([image._replace(slot=ctypes.sizeof(HistogramDesc) - 7)], DeviceFault, "malformed"),
             ([image] * 65, DeviceFault, "malformed"),
-            ([image._replace(offset=image.block.size)], ResourceExhausted, "address space"),
+            ([image._replace(offset=image.block.size)], ResourceExhausted, "could not map"),
         ]:
             with pytest.raises(error, match=named):
                 rig.wait(ports.run(device, relocations=relocations))

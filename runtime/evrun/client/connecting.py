@@ -13,7 +13,7 @@ from evrun.client.forks import require_not_forked
 from evrun.client.private_daemon import private_daemon
 from evrun.client.session import Session
 from evrun.client.side_socket import attach
-from evrun.errors import Unavailable
+from evrun.errors import Error, Unavailable
 from evrun.v1.session_pb2 import Welcome
 
 _WELCOME_SECONDS = 10
@@ -49,8 +49,7 @@ class Connecting:
             address = await resources.enter_async_context(self._find())
             channel = Channel(address, self._credentials)
             resources.push_async_callback(channel.aclose)
-            call = channel.start_session()
-            welcome = await _welcome(call, channel)
+            call, welcome = await _start_session(channel)
             side = await attach(welcome.side_socket, address) if self._shared_memory else None
             session = Session(call, welcome, address, side)
             resources.push_async_callback(session.close)
@@ -75,16 +74,18 @@ def local() -> Connecting:
     return Connecting(private_daemon, Credentials())
 
 
-async def _welcome(call: Any, channel: Channel) -> Welcome:
+async def _start_session(channel: Channel) -> tuple[Any, Welcome]:
     failure = f"no session could be opened with a daemon at {channel.address}"
+    call = channel.start_session()
     try:
         async with asyncio.timeout(_WELCOME_SECONDS):
             first = await call.read()
+        if first is not grpc.aio.EOF:
+            return call, first.welcome
+        refusal: Error = Unavailable(f"{failure}: it ended the stream")
     except grpc.aio.AioRpcError as error:
-        raise channel.explain(error, failure) from None
+        refusal = channel.explain(error, failure)
     except TimeoutError:
-        raise Unavailable(f"{failure}: no answer within {_WELCOME_SECONDS} s") from None
-    if first is grpc.aio.EOF:
-        raise Unavailable(f"{failure}: it ended the stream")
-    welcome: Welcome = first.welcome
-    return welcome
+        refusal = Unavailable(f"{failure}: no answer within {_WELCOME_SECONDS} s")
+    del call  # gRPC goes on reconnecting while anything, such as a traceback, refers to it
+    raise refusal

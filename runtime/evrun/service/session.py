@@ -4,7 +4,14 @@ import asyncio
 import functools
 from dataclasses import dataclass, field
 
-from evrun.errors import DeadlineExceeded, DeviceFault, Error, InvalidRequest, ResourceExhausted
+from evrun.errors import (
+    DeadlineExceeded,
+    DeviceFault,
+    Error,
+    InvalidRequest,
+    ResourceExhausted,
+    Unavailable,
+)
 from evrun.executor.job import Job, Tenant
 from evrun.memory.allocator import Account
 from evrun.service.accepted import Accepted
@@ -154,8 +161,10 @@ class Session:
         command, payload = ticket.command, ticket.payload
         ticket.payload = []
         try:
-            if refusal := ticket.refusal or self.expelled:
-                raise refusal.with_traceback(None)
+            if self.expelled:
+                raise Unavailable(str(self.expelled))
+            if ticket.refusal:
+                raise ticket.refusal
             if command.HasField("cancel"):
                 started: pb.Reply | Accepted = self._cancel(command.cancel.command)
             else:
