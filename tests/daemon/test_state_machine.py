@@ -43,6 +43,7 @@ MUST_REACH = {
     "cancel of a blocked job",
     "cancel of a queued job",
     "cancel too late",
+    "dropped frame that was staged",
     "disconnect during a job",
     "disconnect with queued jobs",
     "free of a leased buffer",
@@ -121,6 +122,7 @@ class Lifetimes(RuleBasedStateMachine):
         weighted = [
             (self.read, 3, has_room),  # first, as the cheapest: the simplest example has only this
             (self.submit_job, 16, has_room and self.submitters()),
+            (self.drop_frame, 3, has_room and not model.running),
             (self.finish_job, 6, model.running),
             (self.write, 5, has_room),
             (self.enter_map, 4, has_room),
@@ -227,8 +229,7 @@ class Lifetimes(RuleBasedStateMachine):
 
     def submit_job(self):
         session = self.pick(self.submitters())
-        # No two jobs have the same size, which is how the gate tells them apart.
-        pixels = COUNTS.nbytes - next(self.job_serials)
+        pixels = self.unique_pixels()
         outputs = [job.target for job in self.model.jobs if job.session is session and job.target]
         job = Work("job", session)
         match self.pick(["device"] * 3 + ["host"] * 3 + ["chained"] * 2 + ["foreign"]):
@@ -249,6 +250,18 @@ class Lifetimes(RuleBasedStateMachine):
             if job.target.touches(job.reads):  # a second try, or too many would be refused
                 job.target = self.span(session, COUNTS.nbytes)
         self.do(self.driver.submit, job, self.pick([False, True]))
+
+    def drop_frame(self):
+        """The next array is staged while the device has yet to read that of a cancelled job."""
+        session = self.session()
+        counts = self.span(session, COUNTS.nbytes)
+        dropped = Work("job", session, None, counts, self.noise(self.unique_pixels()))
+        self.do(self.driver.submit, dropped, self.pick([False, True]))
+        if dropped is self.model.running:
+            self.do(self.driver.cancel, dropped)
+            self.do(self.driver.submit, Work("job", session, data=self.noise(self.unique_pixels())))
+            self.finish_job()
+            self.model.reached["dropped frame that was staged"] += session.shared_memory
 
     def cancel(self):
         calls = list(self.driver.calls)
@@ -287,6 +300,10 @@ class Lifetimes(RuleBasedStateMachine):
         buffer = self.buffer(session)
         start = self.pick([offset for offset in OFFSETS if offset + size <= buffer.size])
         return Span(buffer, start, start + size)
+
+    def unique_pixels(self):
+        """Its size is how a job is recognised at the gate."""
+        return COUNTS.nbytes - next(self.job_serials)
 
     def noise(self, size):
         return np.random.default_rng(next(self.serials)).integers(1, 256, size, np.uint8)
