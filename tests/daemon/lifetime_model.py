@@ -226,17 +226,20 @@ class Model:
         self._advance()
 
     def kill_firmware(self):
-        job, self.running = self.running, None
+        job = self.running
         self.kills += 1
         if not job:
             return
         self._note("kill with jobs queued", self.ready)
-        self._retire(job, KILLED)
-        self._advance()
         job.session.faults += 1
-        if job.session.faults == FAULTS_ALLOWED and job.session.is_open:
+        is_expelled = job.session.faults == FAULTS_ALLOWED and job.session.is_open
+        if is_expelled:
             self._note("three faults")
             self._doom_jobs(job.session, EXPELLED)
+        self.running = None
+        self._retire(job, KILLED)
+        self._advance()
+        if is_expelled:
             self._end(job.session)
 
     @property
