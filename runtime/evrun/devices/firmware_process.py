@@ -13,6 +13,7 @@ from pathlib import Path
 from evrun.errors import Unavailable
 
 _MAX_REPLY = 4096
+_REPLIES_PER_TURN = 4
 _FIRST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.001, 0.1
 
 
@@ -103,13 +104,15 @@ class FirmwareProcess:
             self._loop.remove_writer(self._socket)
 
     def _receive(self) -> None:
-        try:
-            message = self._socket.recv(_MAX_REPLY)
-        except BlockingIOError:
-            return
-        except OSError:
-            message = b""
-        if message:
+        """A small job can finish while the last one is answered, which saves a turn of the loop."""
+        for _ in range(_REPLIES_PER_TURN):
+            try:
+                message = self._socket.recv(_MAX_REPLY)
+            except BlockingIOError:
+                return
+            except OSError:
+                message = b""
+            if not message:
+                self.kill()
+                return
             self._on_message(message)
-        else:
-            self.kill()
