@@ -10,7 +10,7 @@ from evkernels.values import coercer
 from evrun.client.buffers import DeviceTensor, Owned
 from evrun.client.cargo import Cargo
 from evrun.client.ports import Input, Output, as_inputs, as_outputs, require_fit
-from evrun.client.result import Result, facts_in
+from evrun.client.result import Result
 from evrun.client.session import Sent, Session, checked
 from evrun.errors import DeadlineExceeded, InvalidRequest
 from evrun.v1 import session_pb2 as pb
@@ -80,8 +80,7 @@ class Job:
                 next(received) if isinstance(output, TensorSpec) else output
                 for output in self._outputs
             ]
-            facts = signature.facts or facts_in(completed)
-            self._result = Result(signature.output_ports, tensors, completed.report, facts)
+            self._result = Result(signature.output_ports, tensors, completed, signature.facts)
         return self._result
 
 

@@ -1,11 +1,11 @@
 """What a finished job gives back."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, overload
 
 from evkernels.ops import CONTRACTS
-from evrun.v1 import job_pb2, session_pb2
+from evrun.v1 import session_pb2
 from evrun.wire.convert import decode_case
 
 _FACTS = tuple(contract.facts for contract in CONTRACTS if contract.facts)
@@ -25,17 +25,42 @@ class Result(Sequence[Any]):
     Each is a `Tensor` that owns its bytes, or the device tensor that was given for that port.
     """
 
-    __slots__ = ("_ports", "_tensors", "device", "emulated", "facts", "timing")
+    __slots__ = ("_completed", "_facts", "_ports", "_tensors")
 
     def __init__(
-        self, ports: Sequence[str], tensors: Sequence[Any], report: job_pb2.JobReport, facts: Any
+        self,
+        ports: Sequence[str],
+        tensors: Sequence[Any],
+        completed: session_pb2.Completed,
+        facts: Any,
     ) -> None:
         self._ports = ports
         self._tensors = tuple(tensors)
-        self.device: str = report.device
-        self.emulated: bool = report.emulated
-        self.timing = Timing(report.queue_seconds, report.kernel_seconds)
-        self.facts = facts
+        self._completed = session_pb2.Completed()
+        self._completed.CopyFrom(completed)  # the original would keep its whole message alive
+        self._facts = facts
+
+    @property
+    def device(self) -> str:
+        return self._completed.report.device
+
+    @property
+    def emulated(self) -> bool:
+        return self._completed.report.emulated
+
+    @property
+    def timing(self) -> Timing:
+        report = self._completed.report
+        return Timing(report.queue_seconds, report.kernel_seconds)
+
+    @property
+    def facts(self) -> Any:
+        """What admission decided, or None if the operation publishes nothing."""
+        self._facts = self._facts or facts_in(self._completed)
+        return self._facts
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._tensors)
 
     @overload
     def __getitem__(self, key: int | str) -> Any: ...

@@ -12,6 +12,7 @@ from evrun.memory.block import Block
 MAX_RELOCATIONS = 64
 
 _HEADER_BYTES = ctypes.sizeof(Header)
+_STATUS = slice(Header.status.offset, Header.status.offset + Header.status.size)
 
 
 class Relocation(NamedTuple):
@@ -79,9 +80,9 @@ async def run(device: Device, descriptor: bytes, relocations: Sequence[Relocatio
 def refusal_in(reply: bytes) -> Error | None:
     if len(reply) < _HEADER_BYTES:
         return DeviceFault("the firmware's reply was cut short")
-    header = Header.from_buffer_copy(reply)
-    if not header.status:
+    if not any(reply[_STATUS]):
         return None
+    header = Header.from_buffer_copy(reply)
     reason = f"the firmware refused the job ({header.error.decode(errors='replace')})"
     if header.status == FirmwareStatus.UNSUPPORTED:
         return Unsupported("operation", reason)

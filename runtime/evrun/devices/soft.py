@@ -1,11 +1,9 @@
 """The soft device: our firmware on the host's CPU, in a child process."""
 
 import asyncio
-import ctypes
 import itertools
 from collections.abc import Coroutine, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import structlog
 
@@ -25,7 +23,7 @@ from evrun.memory.block import Block
 
 _CONFIRM_SECONDS = 2
 _FIRST_BACKOFF_SECONDS, _LONGEST_BACKOFF_SECONDS = 0.05, 2
-_COMPLETION_BYTES = ctypes.sizeof(wire.SoftCompletion)
+_COMPLETION_BYTES = wire.COMPLETION.size
 
 _log = structlog.get_logger()
 
@@ -94,14 +92,14 @@ class SoftDevice:
         process, job.request = self._process, next(self._requests)
         if not process:
             return False
-        parts: list[Any] = [wire.SoftSubmit(wire.SUBMIT, len(job.relocations), job.request)]
+        parts = [wire.SUBMISSION.pack(wire.SUBMIT, len(job.relocations), job.request)]
         for slot, block, offset in job.relocations:
             if block not in self._mapped:
                 message = wire.SoftMap(wire.MAP, block.size, block.id, block.writable)
                 process.send(bytes(message), block.fd)
                 self._mapped.add(block)
                 block.on_discard.add(self._unmap)
-            parts.append(wire.SoftRelocation(slot, offset, block.id))
+            parts.append(wire.RELOCATION.pack(slot, offset, block.id))
         parts.append(job.descriptor)
         process.send(b"".join(parts))
         if process.connected:
@@ -120,15 +118,17 @@ class SoftDevice:
 
     def _on_message(self, message: bytes) -> None:
         job, reply = self._held, message[_COMPLETION_BYTES:]
-        completion = wire.SoftCompletion.from_buffer_copy(message.ljust(_COMPLETION_BYTES))
-        if not job or completion.request != job.request:
+        request, kernel_ns, result, _ = wire.COMPLETION.unpack_from(
+            message.ljust(_COMPLETION_BYTES)
+        )
+        if not job or request != job.request:
             assert self._process
             self._process.kill()
             return
         self._held, self._backoff = None, 0
-        if completion.result == wire.RAN:
-            job.on_done(refusal_in(reply) or Completion(completion.kernel_ns / 1e9, reply))
-        elif completion.result != wire.NOT_MAPPED:
+        if result == wire.RAN:
+            job.on_done(refusal_in(reply) or Completion(kernel_ns / 1e9, reply))
+        elif result != wire.NOT_MAPPED:
             job.on_done(DeviceFault("the device refused a malformed submission"))
         else:
             for block in list(self._mapped):  # other jobs' buffers may have filled the window

@@ -1,5 +1,6 @@
 """Mirrors of the messages in firmware/ports/linux/protocol.h."""
 
+import struct
 from ctypes import c_uint32, c_uint64
 
 from evkernels.descriptor import Struct
@@ -36,3 +37,12 @@ class SoftCompletion(Struct):
         ("result", c_uint32),
         ("zero", c_uint32),
     )
+
+
+def _codec(mirror: type[Struct]) -> struct.Struct:
+    """For the messages of every job: it is several times as fast as ctypes."""
+    codes = {c_uint32: "I", c_uint64: "Q"}
+    return struct.Struct("<" + "".join(codes[field[1]] for field in mirror._fields_))  # type: ignore[index]
+
+
+SUBMISSION, RELOCATION, COMPLETION = map(_codec, (SoftSubmit, SoftRelocation, SoftCompletion))
