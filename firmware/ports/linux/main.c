@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <time.h>
 #include <unistd.h>
@@ -13,7 +14,7 @@
 #include "port.h"
 #include "protocol.h"
 
-enum { DAEMON = STDIN_FILENO };
+enum { DAEMON = STDIN_FILENO, NICENESS = 5 };
 
 union message {
     uint32_t kind;
@@ -127,6 +128,8 @@ int main(int argc, char **argv) {
     signal(SIGTERM, SIG_IGN);
     /* A hung job would never see the socket close. */
     prctl(PR_SET_PDEATHSIG, SIGKILL);
+    /* A flooded device is never idle, and the daemon must not wait behind it for a core. */
+    setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + NICENESS);
 
     if (!window_reserve() || !workers_start((uint32_t)workers)) {
         fputs("evrun-firmware: cannot reserve 4 GiB of addresses or start its workers\n", stderr);
