@@ -5,6 +5,9 @@ from collections import OrderedDict
 from evkernels.plan import Target
 from evrun.executor.job import Job, Tenant
 
+# A run of small jobs from one tenant lets their completions share a message.
+_TURN_SECONDS = 0.001
+
 
 class FairQueue:
     """Start-time fair queueing. A tenant that was idle has saved up no claim."""
@@ -12,8 +15,10 @@ class FairQueue:
     def __init__(self, target: Target) -> None:
         self._target = target
         self._waiting: dict[Tenant, OrderedDict[Job, None]] = {}
-        self._now = 0.0  # the virtual time at which the last job started
+        self._now = 0.0  # the virtual time at which the last turn started
         self._count = 0
+        self._holder: Tenant | None = None
+        self._turn_ends = 0.0
 
     def __len__(self) -> int:
         return self._count
@@ -24,15 +29,17 @@ class FairQueue:
             self._waiting[tenant] = OrderedDict()
             own = tenant.virtual_seconds.get(self._target, 0)
             tenant.virtual_seconds[self._target] = max(own, self._now)
+            if tenant is not self._holder:
+                self._holder = None  # a newcomer waits for one job, never for a turn
         self._waiting[tenant][job] = None
         self._count += 1
 
     def pop(self) -> Job:
-        waiting = self._waiting
-        tenant = (
-            min(waiting, key=self._virtual_seconds) if len(waiting) > 1 else next(iter(waiting))
-        )
-        self._now = tenant.virtual_seconds[self._target]
+        waiting, tenant = self._waiting, self._holder
+        if not tenant or tenant not in waiting or self._virtual_seconds(tenant) >= self._turn_ends:
+            tenant = self._holder = min(waiting, key=self._virtual_seconds)
+            self._now = self._virtual_seconds(tenant)
+            self._turn_ends = self._now + _TURN_SECONDS
         job, _ = waiting[tenant].popitem(last=False)
         if not waiting[tenant]:
             del waiting[tenant]
