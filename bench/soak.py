@@ -47,6 +47,8 @@ while True:
     jobs = [plan.submit([random.choice([tensor, np.ones(spec.shape, np.uint8)])]) for _ in range(8)]
     jobs[5].cancel()
     jobs[3].result()
+    large = client.empty(evrun.TensorSpec((20 << 20,), "uint8"))
+    large.write(large.read())
 """
 
 

@@ -137,3 +137,13 @@ def test_an_import_without_its_descriptor_is_refused(daemon):
         session.side.send(b"not a descriptor")
         assert session.ask(adopt={}).error.field == "fd"
         assert session.allocate(1)
+
+
+async def test_a_frame_that_has_grown_is_not_taken_for_the_old_one(near):
+    with memfd(b"", 4096) as fd:
+        first = await near.import_fd(fd)
+        os.ftruncate(fd, 8192)
+        with pytest.raises(InvalidRequest, match="as 4096 writable bytes, got 8192"):
+            await near.import_fd(fd)
+        await first.free()
+        assert (await near.import_fd(fd)).nbytes == 8192

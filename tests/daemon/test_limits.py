@@ -8,7 +8,11 @@ import numpy as np
 import pytest
 
 import evrun
+from evkernels.plan import Target
 from evrun import ResourceExhausted, TensorSpec, ops
+from evrun.executor.fairness import FairQueue
+from evrun.executor.job import Tenant
+from evrun.memory.allocator import Account
 from tests.daemon.test_execute import histogram
 from tests.support.cases import counts_of, noise
 from tests.support.daemon import EVRUN, Daemon
@@ -18,6 +22,11 @@ from tests.support.processes import full_descriptor_table
 from tests.support.waiting import eventually, eventually_sync
 
 MIB = 1 << 20
+
+
+class SimpleJob:
+    def __init__(self, tenant):
+        self.tenant = tenant
 
 
 @pytest.fixture(scope="module")
@@ -178,3 +187,34 @@ async def test_turns_are_shared_by_device_time(daemon, near):
         assert waits[1][-1] < waits[0][10]
         used = sorted(session.device_seconds for session in (await near.status()).sessions)
         assert used[-1] > used[-2] > 0
+
+
+async def test_a_dropped_buffer_is_freed_before_the_next_is_allocated(clients):
+    for _ in range(3):
+        assert (await clients[0].alloc(7 * MIB)).nbytes == 7 * MIB
+
+
+def test_new_sessions_do_not_starve_an_old_one():
+    def job():
+        return SimpleJob(Tenant("new", Account(0)))
+
+    queue, old = FairQueue(Target.EV74), job()
+    queue.push(old)
+    queue.charge(queue.pop().tenant, 0.1)
+    for waiting in (job(), job(), old):
+        queue.push(waiting)
+    overtaken = 0
+    while (chosen := queue.pop()) is not old:
+        overtaken += 1
+        assert overtaken < 100
+        queue.charge(chosen.tenant, 0.01)
+        queue.push(job())
+
+
+async def test_a_long_roi_list_is_admitted_like_a_short_one(near):
+    rois = [(0, n % 8, 0, 8, 8) for n in range(1000)]
+    op = ops.Preproc(destination=(0, 0, 8, 8), source_rois=rois)
+    image = noise((8, 16, 3))
+    result = await near.run(op, image, outputs=[TensorSpec((2, 8, 8, 3), "uint8")])
+    assert np.array_equal(result[0], [image[:, :8], image[:, 1:9]])
+    assert result.facts.dropped_overflow == 998

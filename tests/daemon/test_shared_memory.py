@@ -1,6 +1,7 @@
 """map(), staging and the side socket."""
 
 import asyncio
+import contextlib
 import fcntl
 import mmap
 import os
@@ -224,3 +225,43 @@ def test_the_blocking_sdk_maps(daemon):
         with image.map() as array:
             array[...] = 3
         assert level_counted(client.run(ops.Histogram(), image)[0]) == 3
+
+
+async def test_a_job_that_waits_for_credit_never_sees_a_map_half_ended(daemon, jobs):
+    (image, counts), (other, spare) = await jobs.ports(0), await jobs.ports(1)
+
+    async def fill_and_submit():
+        async with image.map() as array:
+            array[...] = 5
+            for _ in range(256):
+                await jobs.submit(other, spare)
+            submitting = asyncio.create_task(jobs.submit(image, counts))
+            await asyncio.sleep(0)  # lets it join the wait for credits
+        return await submitting
+
+    with daemon.device_paused():
+        filling = asyncio.create_task(fill_and_submit())
+        await daemon.holds_jobs(256)
+    (outcome,) = await asyncio.gather(await filling, return_exceptions=True)
+    assert isinstance(outcome, InvalidRequest) or level_counted(await counts.read()) == 5
+    assert np.array_equal(await image.read(), flat(5))
+
+
+async def test_a_refused_strided_write_spares_the_tensor_in_its_holes(client):
+    buffer, half = await client.alloc(64), TensorSpec((8, 4), "uint8", Strided((8, 1)))
+    left, right = buffer.tensor(half), buffer.tensor(half, 4)
+    await right.write(np.full((8, 4), 9, np.uint8))
+    async with buffer.tensor(TensorSpec((4,), "uint8")).map():
+        with pytest.raises(InvalidRequest, match="inside map"):
+            await left.write(np.ones((8, 4), np.uint8))
+    await left.write(np.ones((8, 4), np.uint8))
+    assert (np.asarray(await right.read()) == 9).all()
+
+
+async def test_the_maps_in_one_buffer_are_bounded(near):
+    buffer, byte = await near.alloc(65), TensorSpec((1,), "uint8")
+    async with contextlib.AsyncExitStack() as maps:
+        for offset in range(64):
+            await maps.enter_async_context(buffer.tensor(byte, offset).map())
+        with pytest.raises(evrun.ResourceExhausted, match="64 maps"):
+            await maps.enter_async_context(buffer.tensor(byte, 64).map())

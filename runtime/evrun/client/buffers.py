@@ -97,9 +97,12 @@ class DeviceTensor:
 
     async def write(self, data: Any) -> None:
         """Stores an array's values or a Tensor's bytes. A strided tensor's holes are left alone."""
+        await self._write(data, pb.Write(view=self._view))
+
+    async def _write(self, data: Any, message: pb.Write) -> None:
         spec, host = self._spec, as_host_data(data, "data")
         require_match(host, spec, "data")
-        command = pb.Command(write=pb.Write(view=self._view))
+        command = pb.Command(write=message)
         if isinstance(spec.layout, Strided):
             encode(spec, command.write.strided)
             spec, host = TensorSpec(spec.shape, spec.dtype), np.asarray(host)
@@ -167,9 +170,15 @@ class DeviceTensor:
             finally:
                 changed = None if np.array_equal(storage, original) else storage
         finally:
-            session.tell(pb.Command(unmap=pb.Unmap(command=sent.id)))
-            if changed is not None and self._buffer._finalizer.alive:
-                await self.write(Tensor(self._spec, changed))
+            unmap = pb.Unmap(command=sent.id)
+            try:
+                if changed is not None and self._buffer._finalizer.alive:
+                    # The write ends the map, so that no job can come between them.
+                    await self._write(
+                        Tensor(self._spec, changed), pb.Write(view=self._view, unmap=unmap)
+                    )
+            finally:
+                session.tell(pb.Command(unmap=unmap))
         session.require_open()
 
     async def free(self) -> None:

@@ -49,6 +49,7 @@ class Session:
         )
         self._waiting: deque[asyncio.Event] = deque()
         self._frees_behind: dict[asyncio.Event, list[int]] = {}
+        self._dropped: deque[int] = deque()
         self._unanswered: dict[int, Sent] = {}
         self._ids = itertools.count(1)
         self._ended: Error | None = None
@@ -63,6 +64,8 @@ class Session:
         on_success: OnSuccess | None = None,
     ) -> Sent:
         """Waits for a credit and for staging, and only then copies the cargo."""
+        if self._dropped:  # this command may need their memory
+            self._free_dropped()
         nbytes = cargo.nbytes if cargo else 0
         to_stage = cargo.staged_bytes if cargo and self.side else 0
         ready = self._credits.allow(nbytes) and not self._waiting
@@ -102,8 +105,9 @@ class Session:
 
     def free_soon(self, handle: int) -> None:
         """For finalisers, which run on any thread and at any moment."""
+        self._dropped.append(handle)
         with contextlib.suppress(RuntimeError):  # the loop has closed
-            self.loop.call_soon_threadsafe(self._free_now, handle)
+            self.loop.call_soon_threadsafe(self._free_dropped)
 
     def cancel(self, sent: Sent) -> None:
         if sent.id in self._unanswered:
@@ -128,6 +132,10 @@ class Session:
     def _free_now(self, handle: int) -> None:
         self.tell(pb.Command(free=pb.Free(handle=handle)))
 
+    def _free_dropped(self) -> None:
+        while self._dropped:
+            self._free_now(self._dropped.popleft())
+
     async def _wait_for_turn(self, nbytes: int, to_stage: int) -> Span | None:
         """First come, first served: commands must leave in the order that they were given."""
         turn, waiting = asyncio.Event(), self._waiting
@@ -146,7 +154,7 @@ class Session:
                 if place:
                     self._frees_behind.setdefault(waiting[place - 1], []).append(handle)
                 else:
-                    self.free_soon(handle)
+                    self.loop.call_soon(self._free_now, handle)  # once our own command has left
             self._wake_next()
 
     async def _grow_staging(self, size: int) -> Span | None:

@@ -15,7 +15,9 @@ class FairQueue:
     def __init__(self, target: Target) -> None:
         self._target = target
         self._waiting: dict[Tenant, OrderedDict[Job, None]] = {}
-        self._now = 0.0  # the virtual time at which the last turn started
+        self._now = (
+            0.0  # where a tenant with an equal share would be, and so where a new one starts
+        )
         self._count = 0
         self._holder: Tenant | None = None
         self._turn_ends = 0.0
@@ -38,8 +40,8 @@ class FairQueue:
         waiting, tenant = self._waiting, self._holder
         if not tenant or tenant not in waiting or self._virtual_seconds(tenant) >= self._turn_ends:
             tenant = self._holder = min(waiting, key=self._virtual_seconds)
-            self._now = self._virtual_seconds(tenant)
-            self._turn_ends = self._now + _TURN_SECONDS
+            self._now = max(self._now, self._virtual_seconds(tenant))
+            self._turn_ends = self._virtual_seconds(tenant) + _TURN_SECONDS
         job, _ = waiting[tenant].popitem(last=False)
         if not waiting[tenant]:
             del waiting[tenant]
@@ -60,6 +62,8 @@ class FairQueue:
     def charge(self, tenant: Tenant, seconds: float) -> None:
         tenant.device_seconds += seconds
         tenant.virtual_seconds[self._target] += seconds
+        # Otherwise a stream of new sessions would hold time still, and starve an older one.
+        self._now += seconds / (len(self._waiting) + (tenant not in self._waiting))
 
     def _virtual_seconds(self, tenant: Tenant) -> float:
         return tenant.virtual_seconds[self._target]

@@ -1,6 +1,6 @@
 """Buffers, their leases and views of them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -94,11 +94,22 @@ class View(NamedTuple):
             max(self.offset, offset) < min(self.offset + self.size, offset + size)
         )
 
-    def without(self, other: "View") -> list["View"]:
-        if not self.overlaps(other):
-            return [self]
-        ends = ((self.offset, other.offset), (other.end, self.end))
-        return [View(self.buffer, start, end - start) for start, end in ends if start < end]
-
     def cpu_bytes(self) -> Bytes:
         return self.buffer.block.cpu_bytes(self.offset, self.size)
+
+
+def subtract(views: Sequence[View], others: Sequence[View]) -> list[View]:
+    """The bytes that are in `views` and not in `others`, as spans that do not overlap."""
+    edges: dict[Buffer, list[tuple[int, int, int]]] = {}
+    for group, inside, outside in ((views, 1, 0), (others, 0, 1)):
+        for buffer, offset, size in group:
+            ends = (offset, inside, outside), (offset + size, -inside, -outside)
+            edges.setdefault(buffer, []).extend(ends)
+    parts = []
+    for buffer, changes in edges.items():
+        start = wanted = spared = 0
+        for position, more_wanted, more_spared in sorted(changes):
+            if wanted and not spared and position > start:
+                parts.append(View(buffer, start, position - start))
+            start, wanted, spared = position, wanted + more_wanted, spared + more_spared
+    return parts

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-_MAX_SPANS = 1024
+_MAX_SPANS = 256
 
 
 class InvalidSpan(NamedTuple):
@@ -38,7 +38,7 @@ class Validity:
             self._bound()
 
     def overwritten(self, start: int, end: int) -> None:
-        if self._invalid and start < end:
+        if self._invalid and any(span.start < end and start < span.end for span in self._invalid):
             self._invalid = [*self.invalid_within(0, start), *self.invalid_within(end, 2**64)]
             self._bound()
 

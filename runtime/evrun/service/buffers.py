@@ -9,11 +9,13 @@ from evrun.errors import InvalidRequest, ResourceExhausted
 from evrun.executor.binding import checked_view
 from evrun.memory.allocator import Account, Allocator
 from evrun.memory.buffer import Buffer, Leases, View
-from evrun.memory.foreign import Inode, inode_of, inspect
+from evrun.memory.foreign import Foreign, Inode, inode_of, inspect
 from evrun.service.handles import Handles
 from evrun.service.side_socket import SideChannel
 from evrun.v1 import session_pb2 as pb
 from evrun.wire.descriptors import close_unknown
+
+_MAX_MAPS_IN_A_BUFFER = 64
 
 
 class SessionBuffers:
@@ -57,6 +59,7 @@ class SessionBuffers:
         try:
             self._handles.require_room()
             if buffer := self._by_inode.get(foreign.inode):
+                _require_unchanged(foreign, buffer)
                 buffer.retain()  # one Buffer, so that overlaps between the two are seen
             else:
                 self._allocator.require_room()
@@ -104,6 +107,8 @@ class SessionBuffers:
             raise InvalidRequest("id", f"{command_id} already belongs to an open map")
         if len(self._maps) >= self._limit:
             raise ResourceExhausted(f"session_buffers: {self._limit} maps are already open")
+        if len(self.mapped_in(view.buffer)) >= _MAX_MAPS_IN_A_BUFFER:
+            raise ResourceExhausted(f"a buffer may have {_MAX_MAPS_IN_A_BUFFER} maps open at once")
         self._maps[command_id] = view, Leases([view.buffer])
         self._mapped.setdefault(view.buffer, []).append(view)
 
@@ -138,3 +143,12 @@ class SessionBuffers:
         if inode not in self._by_inode:
             self._by_inode[inode] = buffer
             buffer.block.on_discard.add(lambda _: self._by_inode.__delitem__(inode))
+
+
+def _require_unchanged(foreign: Foreign, buffer: Buffer) -> None:
+    then, now = (
+        f"{memory.size} {'writable' if memory.writable else 'read-only'} bytes"
+        for memory in (buffer.block, foreign)
+    )
+    if then != now:
+        raise InvalidRequest("fd", f"is already imported as {then}, got {now}; free that first")

@@ -4,7 +4,7 @@ from evrun.devices.device import MAX_RELOCATIONS
 from evrun.errors import Error, ResourceExhausted, Unsupported
 from evrun.executor.job import Tenant
 from evrun.executor.timeline import Work
-from evrun.memory.buffer import View
+from evrun.memory.buffer import View, subtract
 from evrun.service.accepted import Accepted, ReserveReply
 from evrun.service.buffers import SessionBuffers
 from evrun.service.handles import Handles
@@ -45,7 +45,7 @@ class Commands:
             case "submit":
                 return await self._submissions.start(command, payload, reserve_reply)
             case "write":
-                return self._transfers.write(command, payload)
+                return self._transfers.write(command, payload, reserve_reply)
             case "read":
                 return self._transfers.read(command.read, reserve_reply)
             case "map":
@@ -58,7 +58,7 @@ class Commands:
             case "adopt":
                 return pb.Reply(allocated=await self.buffers.adopt(command.id))
             case "prepare":
-                return self._prepare(command.prepare)
+                return await self._prepare(command.prepare)
             case "free":
                 if not self.plans.items.pop(command.free.handle, None):
                     self.buffers.free(command.free.handle)
@@ -73,32 +73,28 @@ class Commands:
             operation = admitted.plan.operation if admitted else operation_in(message.request)
             self._runtime.journal.refused(self._tenant, operation, error)
         reads = buffers.known_spans(port.view for port in message.inputs[:MAX_RELOCATIONS])
-        writes = buffers.known_spans(
-            [command.write.view, *(port.view for port in message.outputs[:MAX_RELOCATIONS])]
-        )
-        lost = []
-        for view in writes:
-            parts = [view] if view.buffer.block.writable else []
-            # A refusal must not cost the caller its input, or what it is writing in a map.
-            for kept in (*reads, *buffers.mapped_in(view.buffer)):
-                parts = [part for whole in parts for part in whole.without(kept)]
-            lost += parts
-        if lost:
-            self._invalidate(lost, error)
+        targets = [port.view for port in message.outputs[:MAX_RELOCATIONS]]
+        if not command.write.HasField("strided"):  # the holes of one may be another tensor
+            targets.append(command.write.view)
+        writes = [view for view in buffers.known_spans(targets) if view.buffer.block.writable]
+        # A refusal must not cost the caller its input, or what it is writing in a map.
+        maps = [kept for buffer in {v.buffer for v in writes} for kept in buffers.mapped_in(buffer)]
+        if lost := subtract(writes, [*reads, *maps]):
+            self._invalidate(lost, Error(str(error)))  # a copy, without the command's frames
 
     def _invalidate(self, views: list[View], error: Error) -> None:
         # A refusal holds no credit, yet its mark waits for the work before it.
         if len(self._pending_refusals) >= _MAX_PENDING_REFUSALS:
             raise ResourceExhausted(
-                f"over {_MAX_PENDING_REFUSALS} refused commands wait behind this session's jobs"
+                f"session_jobs: over {_MAX_PENDING_REFUSALS} refused commands wait behind others"
             )
         marked = self._runtime.executor.invalidate(views, error)
         self._pending_refusals.add(marked)
         marked.when_retired(lambda: self._pending_refusals.remove(marked))
 
-    def _prepare(self, message: pb.Prepare) -> pb.Reply:
+    async def _prepare(self, message: pb.Prepare) -> pb.Reply:
         self.plans.require_room()
-        admitted = self._runtime.plans.admit(message.request)
+        admitted = await self._runtime.plans.admit(message.request)
         plan = admitted.plan
         prepared = pb.Prepared(
             handle=self.plans.add(admitted),

@@ -1,7 +1,6 @@
 """The stateless call: a request and bytes in, bytes out."""
 
 import asyncio
-from collections.abc import Sequence
 
 from evkernels.plan import Plan
 from evkernels.spec import require_storage
@@ -9,17 +8,19 @@ from evrun.errors import Error, InvalidRequest, ResourceExhausted
 from evrun.executor.binding import require_port_count
 from evrun.executor.job import Tenant
 from evrun.service.launch import Launched, launch
+from evrun.service.parsing import Inputs
 from evrun.service.plans import Admitted, operation_in
 from evrun.service.runtime import Runtime
 from evrun.v1.job_pb2 import JobReport
 from evrun.v1.runtime_pb2 import ExecuteRequest, ExecuteResponse
 from evrun.wire.convert import encode
-from evrun.wire.payload import Payload
 
 
-async def execute(runtime: Runtime, tenant: Tenant, message: ExecuteRequest) -> ExecuteResponse:
+async def execute(
+    runtime: Runtime, tenant: Tenant, message: ExecuteRequest, inputs: Inputs
+) -> ExecuteResponse:
     try:
-        admitted, launched = await _start(runtime, tenant, message)
+        admitted, launched = await _start(runtime, tenant, message, inputs)
     except Error as error:
         runtime.journal.refused(tenant, operation_in(message.request), error)
         raise
@@ -38,12 +39,12 @@ async def execute(runtime: Runtime, tenant: Tenant, message: ExecuteRequest) -> 
 
 
 async def _start(
-    runtime: Runtime, tenant: Tenant, message: ExecuteRequest
+    runtime: Runtime, tenant: Tenant, message: ExecuteRequest, inputs: Inputs
 ) -> tuple[Admitted, Launched]:
     runtime.require_serving()
     if not message.HasField("request"):
         raise InvalidRequest("request", "is required")
-    admitted = runtime.plans.admit(message.request)
+    admitted = await runtime.plans.admit(message.request)
     plan = admitted.plan
     output_bytes, limit = (
         sum(need.size for need in plan.outputs),
@@ -60,12 +61,12 @@ async def _start(
         plan,
         [None] * len(plan.inputs),
         [None] * len(plan.outputs),
-        _payload(plan, message.inputs),
+        _payload(plan, inputs),
         lambda outputs: [output.tobytes() for output in outputs],
     )
 
 
-def _payload(plan: Plan, inputs: Sequence[bytes]) -> Payload:
+def _payload(plan: Plan, inputs: Inputs) -> Inputs:
     require_port_count("inputs", plan.inputs, len(inputs))
     payload = []
     for index, (spec, data) in enumerate(zip(plan.input_specs, inputs, strict=True)):

@@ -41,7 +41,7 @@ async def launch(
     plan: Plan,
     inputs: Bindings,
     outputs: Bindings,
-    payload: Payload,
+    payload: Sequence[bytes | memoryview],
     collect: Callable[[list[Bytes]], Payload],
 ) -> Launched:
     """`payload` holds the inline inputs, and `collect` copies the inline outputs."""

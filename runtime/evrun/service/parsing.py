@@ -1,5 +1,7 @@
 """Parses requests only once they are known not to expand: two bytes can become a whole object."""
 
+from collections.abc import Sequence
+
 from google.protobuf.message import DecodeError
 
 from evrun.devices.device import MAX_RELOCATIONS
@@ -7,6 +9,8 @@ from evrun.errors import InvalidRequest, ResourceExhausted
 from evrun.v1.runtime_pb2 import ExecuteRequest
 from evrun.v1.session_pb2 import SessionRequest
 from evrun.wire.payload import PIECE_BYTES
+
+Inputs = Sequence[bytes | memoryview]
 
 MAX_SESSION_MESSAGE = 2 * PIECE_BYTES
 
@@ -24,20 +28,26 @@ def parse_session_request(data: bytes) -> SessionRequest:
     return SessionRequest.FromString(data)
 
 
-def parse_execute_request(data: bytes) -> ExecuteRequest:
-    position = inputs = input_bytes = 0
-    while len(data) - input_bytes > _MAX_REQUEST_BYTES:
-        if position >= len(data) or position - input_bytes > _MAX_REQUEST_BYTES:
-            raise InvalidRequest("request", f"must be at most {_MAX_REQUEST_BYTES} bytes")
-        if (inputs := inputs + 1) > MAX_RELOCATIONS:
-            raise InvalidRequest("inputs", f"must have fewer than {MAX_RELOCATIONS} entries")
-        tag, position = _varint(data, position)
+def parse_execute_request(data: bytes) -> tuple[ExecuteRequest, Inputs]:
+    """A large message's inputs are not copied, which would stall the event loop."""
+    if len(data) <= _MAX_REQUEST_BYTES:
+        message = ExecuteRequest.FromString(data)
+        return message, message.inputs
+    whole, rest, inputs, end = memoryview(data), bytearray(), list[memoryview](), 0
+    for _ in range(MAX_RELOCATIONS):
+        tag, position = _varint(data, start := end)
         size, position = _varint(data, position)
-        if tag & 7 != _LENGTH_DELIMITED or position + size > len(data):
+        if tag & 7 != _LENGTH_DELIMITED or (end := position + size) > len(data):
             raise DecodeError
-        position += size
-        input_bytes += size if tag >> 3 == _INPUTS_FIELD else 0
-    return ExecuteRequest.FromString(data)
+        if tag >> 3 == _INPUTS_FIELD:
+            inputs.append(whole[position:end])
+        elif len(rest) + size > _MAX_REQUEST_BYTES:
+            raise InvalidRequest("request", f"must be at most {_MAX_REQUEST_BYTES} bytes")
+        else:
+            rest += whole[start:end]
+        if end == len(data):
+            return ExecuteRequest.FromString(bytes(rest)), inputs
+    raise InvalidRequest("inputs", f"must have fewer than {MAX_RELOCATIONS} entries")
 
 
 def _varint(data: bytes, position: int) -> tuple[int, int]:

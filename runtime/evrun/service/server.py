@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import gc
 import signal
+import sys
 from collections.abc import AsyncIterator
 from typing import Any
 
@@ -26,6 +27,7 @@ from evrun.service.side_socket import SideSocket
 from evrun.wire.transport import is_loopback, server_options
 
 _LAST_REPLY_SECONDS = 2
+_GIL_SECONDS = 0.0005  # the longest that the event loop waits for a busy thread
 
 _log = structlog.get_logger()
 
@@ -67,6 +69,7 @@ async def serving(settings: Settings) -> AsyncIterator[list[str]]:
     access = Access(settings)
     require_safe_addresses(settings, access)
     host.keep_freed_memory()
+    sys.setswitchinterval(_GIL_SECONDS)
 
     checks, side_socket = Health(), SideSocket()
     runtime = Runtime(settings, checks.changed)

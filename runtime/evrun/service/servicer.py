@@ -82,9 +82,8 @@ class Servicer:
                 data = await context.read()
             if data is grpc.aio.EOF:
                 raise InvalidRequest("request", "is required")
-            message = parse_execute_request(data)
-            del data
-            response = await execute(self._runtime, self._execute_tenant, message)
+            message, inputs = parse_execute_request(data)
+            response = await execute(self._runtime, self._execute_tenant, message, inputs)
             async with self._transferring("response"):
                 await context.write(response)
 

@@ -20,7 +20,7 @@ from evrun.service.runtime import Runtime
 from evrun.service.side_socket import SideChannel
 from evrun.v1 import session_pb2 as pb
 from evrun.wire.credits import Credits
-from evrun.wire.errors import encode_error
+from evrun.wire.errors import decode_error, encode_error
 from evrun.wire.outbox import Outbox
 from evrun.wire.payload import Payload
 from evrun.wire.status import SessionStatus
@@ -35,14 +35,22 @@ _NEEDS_NO_CREDIT = ("free", "cancel", "unmap")
 
 
 @dataclass(slots=True, eq=False)
-class _Ticket:
-    """A command, from its first frame until its reply has left."""
+class _Arrival:
+    """A command whose payload may still be coming. It keeps its whole message alive."""
 
     command: pb.Command
+    ticket: "_Ticket"
     missing: int
     payload: Payload = field(default_factory=list)
+    refusal: pb.Error | None = None
+
+
+@dataclass(slots=True, eq=False)
+class _Ticket:
+    """What is kept of a command until its reply has left."""
+
+    id: int
     credited_bytes: int | None = None  # None: it holds no credit
-    refusal: Error | None = None
     job: Job | None = None
     deadline: asyncio.TimerHandle | None = None
 
@@ -58,7 +66,7 @@ class Session:
         self._commands = Commands(runtime, self._tenant, side)
         quota = limits.session_memory_bytes
         self._credits = Credits(limits.session_jobs, min(_BYTE_CREDITS, quota // 4), quota)
-        self._receiving: _Ticket | None = None
+        self._receiving: _Arrival | None = None
         self._accepted: dict[_Ticket, None] = {}
         self._jobs: dict[int, Job] = {}
         self._faults = 0
@@ -86,19 +94,21 @@ class Session:
 
     async def receive(self, frame: pb.Command) -> None:
         """Raises only when the stream cannot go on."""
-        ticket, piece = self._receiving, frame.payload
-        if ticket is None:
-            ticket = self._open(frame)
+        arrival, piece = self._receiving, frame.payload
+        if arrival is None:
+            arrival = self._open(frame)
         elif frame.WhichOneof("kind"):
-            raise InvalidRequest("payload", f"a command came {ticket.missing} bytes too early")
-        if len(piece) > ticket.missing:
-            raise InvalidRequest("payload", f"goes past payload_size {ticket.command.payload_size}")
-        ticket.missing -= len(piece)
-        if piece and not ticket.refusal:
-            ticket.payload.append(piece)
-        self._receiving = ticket if ticket.missing else None
-        if not ticket.missing:
-            await self._start(ticket)
+            raise InvalidRequest("payload", f"a command came {arrival.missing} bytes too early")
+        if len(piece) > arrival.missing:
+            raise InvalidRequest(
+                "payload", f"goes past payload_size {arrival.command.payload_size}"
+            )
+        arrival.missing -= len(piece)
+        if piece and not arrival.refusal:
+            arrival.payload.append(piece)
+        self._receiving = arrival if arrival.missing else None
+        if not arrival.missing:
+            await self._start(arrival)
 
     def finish(self) -> None:
         """Ends the stream once every accepted command has been answered."""
@@ -108,6 +118,9 @@ class Session:
 
     def close(self) -> None:
         self._side.close()  # first: a client inside map() learns by it that its memory has gone
+        # The session is in reference cycles, so nothing large may wait for the collector.
+        self._receiving = None
+        self.outbox.discard()
         self._cancel_all(None)
         we_ended_it = self._runtime.draining or self.expelled
         self._commands.buffers.close(_LAST_RESULTS_SECONDS if we_ended_it else 0)
@@ -127,16 +140,18 @@ class Session:
             if ticket.job:
                 self._runtime.executor.cancel(ticket.job, cause)
 
-    def _open(self, command: pb.Command) -> _Ticket:
+    def _open(self, command: pb.Command) -> _Arrival:
         if len(self.outbox) > _MAX_UNREAD_FRAMES:
-            raise ResourceExhausted(f"the client has left over {_MAX_UNREAD_FRAMES} replies unread")
-        ticket = _Ticket(command, command.payload_size)
+            raise ResourceExhausted(
+                f"session_jobs: the client has left over {_MAX_UNREAD_FRAMES} replies unread"
+            )
+        arrival = _Arrival(command, _Ticket(command.id), command.payload_size)
         if command.payload_size or command.WhichOneof("kind") not in _NEEDS_NO_CREDIT:
             try:
-                self._charge(ticket, command.payload_size)
+                self._charge(arrival.ticket, command.payload_size)
             except Error as error:
-                ticket.refusal = error
-        return ticket
+                arrival.refusal = encode_error(error)  # an exception would hold our frames
+        return arrival
 
     def _charge(self, ticket: _Ticket, more_bytes: int) -> None:
         nbytes = (ticket.credited_bytes or 0) + more_bytes
@@ -157,14 +172,13 @@ class Session:
             self._credits.give_back(ticket.credited_bytes)
             ticket.credited_bytes = None
 
-    async def _start(self, ticket: _Ticket) -> None:
-        command, payload = ticket.command, ticket.payload
-        ticket.payload = []
+    async def _start(self, arrival: _Arrival) -> None:
+        command, ticket, payload = arrival.command, arrival.ticket, arrival.payload
         try:
             if self.expelled:
                 raise Unavailable(str(self.expelled))
-            if ticket.refusal:
-                raise ticket.refusal
+            if arrival.refusal:
+                raise decode_error(arrival.refusal)
             if command.HasField("cancel"):
                 started: pb.Reply | Accepted = self._cancel(command.cancel.command)
             else:
@@ -196,7 +210,7 @@ class Session:
 
     def _answer(self, ticket: _Ticket, accepted: Accepted) -> None:
         del self._accepted[ticket]
-        self._jobs.pop(ticket.command.id, None)
+        self._jobs.pop(ticket.id, None)
         if ticket.deadline:
             ticket.deadline.cancel()
         try:
@@ -207,7 +221,7 @@ class Session:
             self.finish()
 
     def _reply(self, ticket: _Ticket, reply: pb.Reply, payload: Payload) -> None:
-        reply.id = ticket.command.id
+        reply.id = ticket.id
         if reply.id:
             # While more jobs are queued than replies wait, a short delay costs nothing.
             may_linger = ticket.job is not None and len(self._jobs) > len(self.outbox) + 1

@@ -45,7 +45,7 @@ class Submissions:
             return self._submit(*known)
 
         if message.HasField("request"):
-            admitted = runtime.plans.admit(message.request)
+            admitted = await runtime.plans.admit(message.request)
             plan, facts = admitted.plan, admitted.facts
         else:
             plan, facts = self._plans.get(message.plan, "plan").plan, None

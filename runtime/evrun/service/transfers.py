@@ -24,14 +24,17 @@ class Transfers:
         self._executor = executor
         self._buffers = buffers
 
-    def write(self, command: pb.Command, payload: Payload) -> Accepted:
+    def write(self, command: pb.Command, payload: Payload, reserve_reply: ReserveReply) -> Accepted:
         message = command.write
+        if message.HasField("unmap"):
+            self._buffers.end_map(message.unmap.command)
         view = self._buffers.view(message.view, "view", written=True)
         spec = _strided_spec(message, view)
         size = math.prod(spec.shape) * spec.dtype.itemsize if spec else view.size
         sources = []
         if message.HasField("source"):
             sources.append(self._counterpart(message.source, "source", view, size))
+            reserve_reply(size)  # credits bound the copying that one session can queue
         require_payload(command, 0 if sources else size)
 
         def store() -> None:
@@ -45,8 +48,8 @@ class Transfers:
 
     def read(self, message: pb.Read, reserve_reply: ReserveReply) -> Accepted:
         view = self._buffers.view(message.view, "view")
+        reserve_reply(view.size)
         if not message.HasField("destination"):
-            reserve_reply(view.size)
             return _copying(self._executor.copy([view], (), lambda: gather([view.cpu_bytes()])))
         to = self._counterpart(message.destination, "destination", view, view.size)
         return _copying(
@@ -56,23 +59,29 @@ class Transfers:
     def map(self, command: pb.Command, reserve_reply: ReserveReply) -> Accepted:
         message, buffers = command.map, self._buffers
         view = buffers.view(message.view, "view")
-        if message.send_bytes:
+        # Plain values, so that the waiting map does not keep its whole message alive.
+        command_id, send_bytes, send_descriptor = (
+            command.id,
+            message.send_bytes,
+            message.send_descriptor,
+        )
+        if send_bytes:
             reserve_reply(view.size)
-        buffers.begin_map(command.id, view)
+        buffers.begin_map(command_id, view)
         # It reads, so invalid bytes fail it; and it waits for earlier readers, as a write does.
         turn = self._executor.copy(
-            [view], [view], lambda: gather([view.cpu_bytes()] if message.send_bytes else [])
+            [view], [view], lambda: gather([view.cpu_bytes()] if send_bytes else [])
         )
 
         def answer() -> Answer:
-            if not buffers.is_mapped(command.id, view):  # so the buffer may be someone else's
+            if not buffers.is_mapped(command_id, view):  # so the buffer may be someone else's
                 raise Cancelled("the map was ended before it began")
             try:
                 payload = turn.result()
-                if message.send_descriptor:
-                    buffers.share(command.id, view.buffer)
+                if send_descriptor:
+                    buffers.share(command_id, view.buffer)
             except Error:
-                buffers.end_map(command.id)
+                buffers.end_map(command_id)
                 raise
             return pb.Reply(mapped=pb.Mapped(writable=view.buffer.block.writable)), payload
 

@@ -339,17 +339,22 @@ class Write(google.protobuf.message.Message):
     VIEW_FIELD_NUMBER: builtins.int
     STRIDED_FIELD_NUMBER: builtins.int
     SOURCE_FIELD_NUMBER: builtins.int
+    UNMAP_FIELD_NUMBER: builtins.int
     @property
     def view(self) -> global___View: ...
     @property
     def strided(self) -> evrun.v1.tensor_pb2.TensorSpec:
         """With a strided spec, the payload is the values in row-major order, and the bytes between them
-        are left alone.
+        are left alone; but those that are invalid become zeros.
         """
 
     @property
     def source(self) -> global___View:
-        """Holds the payload, in place of the command."""
+        """Holds the payload, in place of the command. It needs the same credits."""
+
+    @property
+    def unmap(self) -> global___Unmap:
+        """Ends a Map first, with no other command in between."""
 
     def __init__(
         self,
@@ -357,13 +362,16 @@ class Write(google.protobuf.message.Message):
         view: global___View | None = ...,
         strided: evrun.v1.tensor_pb2.TensorSpec | None = ...,
         source: global___View | None = ...,
+        unmap: global___Unmap | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_source", b"_source", "_strided", b"_strided", "source", b"source", "strided", b"strided", "view", b"view"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_source", b"_source", "_strided", b"_strided", "source", b"source", "strided", b"strided", "view", b"view"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_source", b"_source", "_strided", b"_strided", "_unmap", b"_unmap", "source", b"source", "strided", b"strided", "unmap", b"unmap", "view", b"view"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_source", b"_source", "_strided", b"_strided", "_unmap", b"_unmap", "source", b"source", "strided", b"strided", "unmap", b"unmap", "view", b"view"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_source", b"_source"]) -> typing.Literal["source"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_strided", b"_strided"]) -> typing.Literal["strided"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_unmap", b"_unmap"]) -> typing.Literal["unmap"] | None: ...
 
 global___Write = Write
 
@@ -379,7 +387,7 @@ class Read(google.protobuf.message.Message):
     def view(self) -> global___View: ...
     @property
     def destination(self) -> global___View:
-        """Takes the payload, in place of the reply."""
+        """Takes the payload, in place of the reply. It needs the same credits."""
 
     def __init__(
         self,

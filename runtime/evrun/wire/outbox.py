@@ -29,6 +29,7 @@ class Outbox(Generic[FrameT]):
         self._entries: deque[tuple[FrameT | None, bytes, Callable[[], None] | None]] = deque()
         self._wakeup = asyncio.Event()
         self._closed = False
+        self._discarding = False
         self._lingering: asyncio.TimerHandle | None = None
 
     def __len__(self) -> int:
@@ -42,6 +43,8 @@ class Outbox(Generic[FrameT]):
         may_linger: bool = False,
     ) -> None:
         """A frame that `may_linger` waits up to a millisecond for others to share its message."""
+        if self._discarding:
+            return
         if payload:
             frame.payload_size = sum(map(len, payload))
         pieces = payload or (b"",)
@@ -59,6 +62,11 @@ class Outbox(Generic[FrameT]):
         """Ends `wait` once everything has been taken."""
         self._closed = True
         self._wakeup.set()
+
+    def discard(self) -> None:
+        """Drops what is here and whatever comes, once there is no stream to take it."""
+        self._discarding = True
+        self._entries.clear()
 
     async def wait(self) -> bool:
         """Whether there is something to take."""

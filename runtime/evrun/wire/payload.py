@@ -20,7 +20,7 @@ def gather(sources: Iterable[Bytes]) -> Payload:
     ]
 
 
-def scatter(payload: Iterable[bytes | Bytes], destinations: Sequence[Bytes]) -> None:
+def scatter(payload: Iterable[bytes | memoryview | Bytes], destinations: Sequence[Bytes]) -> None:
     """Fills the destinations in turn. Together they are as long as the payload."""
     remaining = iter(destinations)
     room = np.empty(0, np.uint8)
