@@ -31,7 +31,7 @@ _ALLOWED_GROWTH_BYTES = 4 << 20
 _IN_FLIGHT = 128
 _LEVELS = [flat(level) for level in range(251)]
 _STALL_SECONDS = 60
-_SECONDS_BETWEEN_VICTIMS = 3  # starting Python is dear, and would starve the jobs
+_SECONDS_BETWEEN_VICTIMS = 4  # starting Python is dear, and would starve the jobs
 
 _VICTIM = """
 import random, sys, numpy as np, evrun
@@ -129,7 +129,8 @@ async def _footprint(client: evrun.Client, daemon: psutil.Process) -> Footprint:
     async with asyncio.timeout(_STALL_SECONDS):
         while len((status := await client.status()).sessions) > 1 or status.allocated_bytes:  # noqa: ASYNC110
             await asyncio.sleep(0.01)
-    await asyncio.sleep(0.2)  # gRPC closes a dead connection on a thread of its own
+    await asyncio.sleep(1.5)  # gRPC closes dead connections, and the daemon trims its heap
+    status = await client.status()
 
     def private_bytes(process: psutil.Process) -> int:
         """Device memory is shared, and has a budget of its own."""
@@ -175,7 +176,7 @@ def main(jobs: Annotated[int, typer.Option(min=1000, max=10**8)] = 1_000_000) ->
     half = len(footprints) // 2
     grown = []
     for name, values in zip(Footprint._fields, zip(*footprints, strict=True), strict=True):
-        # The allocator keeps up to 64 MiB that is free, so single readings jump; a leak lifts all.
+        # Single readings jump, but a leak lifts them all.
         if min(values[half:]) > max(values[:half]) + (
             _ALLOWED_GROWTH_BYTES if "bytes" in name else 0
         ):

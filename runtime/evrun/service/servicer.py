@@ -17,6 +17,7 @@ from evrun.memory.allocator import Account
 from evrun.service.access import Access, Context, is_local
 from evrun.service.conversation import converse
 from evrun.service.execute import execute
+from evrun.service.host import HeapTrimmer
 from evrun.service.parsing import parse_execute_request
 from evrun.service.report import report
 from evrun.service.runtime import Runtime
@@ -47,6 +48,7 @@ class Servicer:
         account = Account(runtime.limits.session_memory_bytes)
         self._execute_tenant = Tenant("execute", account, is_one_client=False)
         self._sessions: dict[Session, None] = {}
+        self._heap = HeapTrimmer()
         self._session_numbers = itertools.count(1)
 
     def handler(self) -> grpc.GenericRpcHandler:
@@ -125,6 +127,7 @@ class Servicer:
                 finally:
                     del self._sessions[session]
                     session.close()
+                    self._heap.trim_soon()
                     _log.info("session closed", session=name, expelled=bool(session.expelled))
             if session.expelled:
                 raise session.expelled
