@@ -35,7 +35,7 @@ class _Ledger:
 
     def __init__(self, client):
         self.owed = Counter()
-        stream = client._session._stream
+        stream = client._link.latest.session._stream
         put, deliver = stream.outbox.put, stream._deliver
 
         def count_command(command, *rest):
@@ -255,11 +255,8 @@ class Driver:
             else:
                 await _expect(call, work.outcome, work)
 
-        async def is_gone():
-            await client.status()  # it raises once the end of the stream has arrived
-
-        with pytest.raises(evrun.Unavailable, match="3 of this session's jobs"):
-            await eventually(is_gone, f"{session} to be closed")
+        lost = client._link.latest.session
+        assert "3 of this session's jobs" in str(await eventually(lambda: lost.ended))
         await self._clients.pop(session).close()
         await self._leave_lost_maps(session)
 

@@ -13,8 +13,9 @@ import pytest
 import evrun
 from evrun import DeviceFault, TensorSpec, ops
 from tests.support.daemon import Daemon
-from tests.support.histograms import COUNTS, PAGE, HistogramJobs, flat, level_counted
+from tests.support.histograms import PAGE, HistogramJobs, flat, level_counted
 from tests.support.processes import has_ended, memfds_of, other_program
+from tests.support.raw_session import RawSession
 from tests.support.waiting import eventually
 
 BUSY_CLIENT = """
@@ -98,8 +99,10 @@ async def test_three_faults_close_their_session_and_no_other(daemon, near):
         with pytest.raises(DeviceFault, match="3 of this session's jobs"):
             await queued
         await eventually(lambda: any(e["expelled"] for e in daemon.events("session closed")))
-        with pytest.raises(evrun.Unavailable, match="3 of this session's jobs"):
-            await client.alloc(1)
+        await eventually(lambda: client._link.latest.session.is_lost)
+        with pytest.raises(evrun.Unavailable, match=r"lost session.*3 of this session's jobs"):
+            await jobs.plan.submit([flat(1)])
+        assert level_counted((await client.run(ops.Histogram(), flat(3)))[0]) == 3
     assert level_counted((await (await bystander.plan.submit([flat(2)])))[0]) == 2
 
 
@@ -197,8 +200,8 @@ async def test_a_killed_daemon_ends_every_wait_and_is_no_obstacle_to_the_next(st
     successor = start_daemon(listen=[daemon.address, daemon.tcp_address])
     async with evrun.connect(daemon.tcp_address) as client:  # at once: no backoff is remembered
         assert client.shared_memory
-        with pytest.raises(evrun.InvalidRequest, match="no buffer"):
-            await client.run(ops.Histogram(), image, outputs=[COUNTS])
+    with RawSession(successor.stub) as session:
+        assert "no buffer" in session.ask(free={"handle": image.buffer._handle}).error.message
     successor.close()
     assert [file.name for file in daemon.folder.iterdir()] == ["log"]
 

@@ -34,6 +34,12 @@ class Owned:
         if self._finalizer.detach():
             await self._session.free(self._handle)
 
+    def _require_not_lost(self, name: str) -> None:
+        if self._session.is_lost:
+            raise Unavailable(
+                f"{name} belonged to a lost session, and must be made again ({self._session.ended})"
+            )
+
 
 class Buffer(Owned):
     """Device memory, from `client.alloc` or `client.import_fd`."""
@@ -41,11 +47,6 @@ class Buffer(Owned):
     def __init__(self, session: Session, handle: int, nbytes: int) -> None:
         super().__init__(session, handle)
         self._nbytes = nbytes
-        self._memory: Bytes | None = None  # once it has been mapped
-
-    async def free(self) -> None:
-        self._memory = None
-        await super().free()
 
     @property
     def nbytes(self) -> int:
@@ -108,12 +109,12 @@ class DeviceTensor:
             spec, host = TensorSpec(spec.shape, spec.dtype), np.asarray(host)
         cargo = Cargo()
         cargo.send(command.write.source, spec, host)
-        await self._buffer._session.ask(command, cargo)
+        await self._session().ask(command, cargo)
 
     async def read(self) -> Tensor:
         command, cargo = pb.Command(read=pb.Read(view=self._view)), Cargo()
         cargo.receive(command.read.destination, self._spec)
-        await self._buffer._session.ask(command, cargo)
+        await self._session().ask(command, cargo)
         return cargo.received[0]
 
     @contextlib.asynccontextmanager
@@ -123,7 +124,7 @@ class DeviceTensor:
         The MLA layouts give their physical bytes. Until the block ends, any other use of the tensor
         is refused. Without `client.shared_memory`, the array is a copy that is written back.
         """
-        is_shared = self._buffer._session.side is not None
+        is_shared = self._session().side is not None
         async with self._map_shared() if is_shared else self._map_copy() as storage:
             array = unpack(self._spec, storage) if is_viewable(self._spec) else storage.view()
             try:
@@ -134,14 +135,15 @@ class DeviceTensor:
     @contextlib.asynccontextmanager
     async def _map_shared(self) -> AsyncIterator[Bytes]:
         buffer, session = self._buffer, self._buffer._session
-        memory, side = buffer._memory, session.side
+        memory, side = session.mappings.get(buffer._handle), session.side
         assert side
 
         def receive(reply: pb.Reply) -> None:
             nonlocal memory
             if memory is None:
                 memory = side.receive_memory(reply.id, buffer.nbytes, reply.mapped.writable)
-                buffer._memory = memory if buffer._finalizer.alive else None
+                if buffer._finalizer.alive:
+                    session.mappings[buffer._handle] = memory
 
         command = pb.Command(map=pb.Map(view=self._view, send_descriptor=memory is None))
         sent = await session.send(command, on_success=receive)
@@ -184,6 +186,10 @@ class DeviceTensor:
     async def free(self) -> None:
         """Frees the buffer, and with it every other tensor in it."""
         await self._buffer.free()
+
+    def _session(self) -> Session:
+        self._buffer._require_not_lost("the tensor")
+        return self._buffer._session
 
     def __array__(self, *_: object, **__: object) -> NoReturn:
         raise TypeError("a device tensor's values are on the device; use its read() method")

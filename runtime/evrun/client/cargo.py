@@ -61,10 +61,9 @@ class Cargo:
         return []
 
     def unload(self, span: Span | None, payload: Payload) -> None:
-        staged, self._staged = self._staged, []
         if span:
-            storages = [room.copy() for room in staged]
-            if staged and not span.arena.is_intact:
+            storages = [room.copy() for room in self._staged]
+            if storages and not span.arena.is_intact:
                 raise Unavailable("the session ended before the result could be read")
         else:
             storages = [np.empty(spec.nbytes, np.uint8) for _, spec in self._incoming]
@@ -72,6 +71,10 @@ class Cargo:
             payload.clear()
         specs = (spec for _, spec in self._incoming)
         self.received = list(map(Tensor, specs, storages))
+
+    def leave_staging(self) -> None:
+        """A job that the caller keeps must not keep the arena mapped."""
+        self._staged = []
 
     def _count(self, spec: TensorSpec) -> None:
         self.nbytes += spec.nbytes

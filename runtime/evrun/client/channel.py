@@ -1,5 +1,6 @@
 """Opens a gRPC channel to a daemon, with the caller's credentials."""
 
+import asyncio
 import os
 import re
 from dataclasses import dataclass
@@ -67,6 +68,7 @@ class Channel:
     def __init__(self, address: str, credentials: Credentials) -> None:
         self.address = address
         self._credentials = credentials
+        self._is_closed = False
         if credentials.tls:
             self._channel = grpc.aio.secure_channel(address, credentials.tls, credentials.options)
         else:
@@ -78,13 +80,21 @@ class Channel:
 
     async def status(self) -> Status:
         request, metadata = runtime_pb2.GetStatusRequest(), self._credentials.metadata
+        failure = f"no status came from a daemon at {self.address}"
         try:
             response = await self._stub.GetStatus(
                 request, metadata=metadata, timeout=_ANSWER_SECONDS
             )
         except grpc.aio.AioRpcError as error:
-            raise self.explain(error, f"no status came from a daemon at {self.address}") from None
-        return decode(Status, response, strict=False)
+            refusal = self.explain(error, failure)
+        except asyncio.CancelledError:
+            caller = asyncio.current_task()
+            if not self._is_closed or (caller and caller.cancelling()):
+                raise
+            refusal = Unavailable(f"{failure}: the session ended")  # closing cancels gRPC's calls
+        else:
+            return decode(Status, response, strict=False)
+        raise refusal  # with no context, which would keep the call, and so its connection, alive
 
     def explain(self, error: grpc.aio.AioRpcError, what_happened: str) -> Error:
         """A failed handshake has no status of its own; there is only gRPC's text."""
@@ -111,6 +121,7 @@ class Channel:
         return TlsMismatch(f"{what_happened}: {reason}")
 
     async def aclose(self) -> None:
+        self._is_closed = True
         await self._channel.close()
 
 

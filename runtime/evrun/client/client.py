@@ -1,5 +1,6 @@
 """A connection to a daemon."""
 
+import asyncio
 import contextlib
 import os
 from collections.abc import Sequence
@@ -10,9 +11,10 @@ from evkernels.ops import contract_of
 from evkernels.spec import TensorSpec
 from evkernels.values import coercer
 from evrun.client.buffers import Buffer, DeviceTensor
-from evrun.client.channel import Channel
-from evrun.client.jobs import Plan, Signature, submit
+from evrun.client.jobs import Deadline, Plan, Signature, submit
+from evrun.client.link import Link
 from evrun.client.ports import as_inputs, as_outputs, in_port_order
+from evrun.client.renewal import RenewingLink
 from evrun.client.requests import Requests, request_of
 from evrun.client.result import Result, facts_in
 from evrun.client.session import Session
@@ -24,28 +26,26 @@ from evrun.wire.status import Status
 
 
 class Client:
-    """One session with a daemon, from `evrun.local()` or `evrun.connect()`.
+    """A connection to a daemon, from `evrun.local()` or `evrun.connect()`.
 
-    Any number of tasks on its event loop may use it at once.
+    Any number of tasks on its event loop may use it at once. If its session is lost, the next call
+    opens another; the old one's plans and buffers are gone.
     """
 
-    def __init__(
-        self, channel: Channel, session: Session, resources: contextlib.AsyncExitStack
-    ) -> None:
-        self._channel = channel
+    def __init__(self, link: RenewingLink, resources: contextlib.AsyncExitStack) -> None:
+        self._link = link
         self._requests = Requests()
-        self._session = session
         self._resources = resources
 
     @property
     def address(self) -> str:
         """Where other programs can reach the same daemon."""
-        return self._session.address
+        return self._link.latest.session.address
 
     @property
     def shared_memory(self) -> bool:
         """Whether pixels bypass gRPC, as they do on the daemon's host."""
-        return self._session.side is not None
+        return self._link.latest.session.side is not None
 
     async def run(
         self,
@@ -65,7 +65,9 @@ class Client:
         command = pb.Command()
         command.submit.request.CopyFrom(message)
         results = targets or signature.outputs
-        return await (await submit(self._session, command, signature, sources, results, timeout))
+        deadline = None if timeout is None else Deadline.after(timeout)
+        link = self._link.ready() or await self._renewed_by(deadline)
+        return await (await submit(link.session, command, signature, sources, results, deadline))
 
     async def prepare(
         self,
@@ -80,51 +82,61 @@ class Client:
         request = request_of(op, inputs, () if outputs is None else outputs, target)
         message, _ = self._requests.admit(request)
         command = pb.Command(prepare=pb.Prepare(request=message))
-        prepared = (await self._session.ask(command)).prepared
+        session = (self._link.ready() or await self._link.renewed()).session
+        prepared = (await session.ask(command)).prepared
         output_specs = tuple(decode(TensorSpec, spec, strict=False) for spec in prepared.outputs)
         signature = Signature(
             request.inputs, request.outputs or output_specs, ports, facts_in(prepared)
         )
-        return Plan(self._session, prepared, signature)
+        return Plan(session, prepared, signature)
 
     async def alloc(self, nbytes: int) -> Buffer:
         """Device memory, filled with zeros."""
         nbytes = coercer(int)(nbytes, "nbytes")
         if nbytes < 0:
             raise InvalidRequest("nbytes", f"must not be negative, got {nbytes}")
-        return await self._new_buffer(pb.Command(allocate=pb.Allocate(size=nbytes)))
+        session = (self._link.ready() or await self._link.renewed()).session
+        return await _new_buffer(session, pb.Command(allocate=pb.Allocate(size=nbytes)))
 
     async def import_fd(self, fd: int) -> Buffer:
         """Your own dma-buf, or memfd sealed with F_SEAL_SHRINK, as a buffer. Nothing is copied,
         and `fd` stays yours to close."""
         fd = coercer(int)(fd, "fd")
-        if not self.shared_memory:
+        session = (self._link.ready() or await self._link.renewed()).session
+        if not session.side:
             raise Unsupported("fd", "only a client that shares memory with the daemon can pass one")
         try:
             os.get_inheritable(fd)
         except (OSError, OverflowError):
             raise InvalidRequest("fd", f"must be an open file descriptor, got {fd}") from None
-        return await self._new_buffer(pb.Command(adopt=pb.Adopt()), fd)
+        return await _new_buffer(session, pb.Command(adopt=pb.Adopt()), fd)
 
     async def empty(self, spec: TensorSpec) -> DeviceTensor:
         """A device tensor in a buffer of its own."""
         return (await self.alloc(require_spec(spec, "spec").nbytes)).tensor(spec)
 
     async def status(self) -> Status:
-        self._session.require_open()
-        return await self._channel.status()
+        return await (self._link.ready() or await self._link.renewed()).channel.status()
 
     async def close(self) -> None:
         """Ends the session: its memory is freed, and its jobs that have not started never do."""
         await self._resources.aclose()
 
-    async def _new_buffer(self, command: pb.Command, fd: int | None = None) -> Buffer:
+    async def _renewed_by(self, deadline: Deadline | None) -> Link:
+        if deadline is None:
+            return await self._link.renewed()
         try:
-            reply = await self._session.ask(command, fd=fd)
-        except ResourceExhausted:
-            if (
-                not self._session.staging.trim()
-            ):  # our own idle staging may be all that is in the way
-                raise
-            reply = await self._session.ask(command, fd=fd)
-        return Buffer(self._session, reply.allocated.handle, reply.allocated.size)
+            async with asyncio.timeout_at(deadline.at):
+                return await self._link.renewed()
+        except TimeoutError:
+            raise deadline.unsent_error() from None
+
+
+async def _new_buffer(session: Session, command: pb.Command, fd: int | None = None) -> Buffer:
+    try:
+        reply = await session.ask(command, fd=fd)
+    except ResourceExhausted:
+        if not session.staging.trim():  # our own idle staging may be all that is in the way
+            raise
+        reply = await session.ask(command, fd=fd)
+    return Buffer(session, reply.allocated.handle, reply.allocated.size)

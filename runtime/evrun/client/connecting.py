@@ -1,22 +1,22 @@
 """The two ways to get a client."""
 
-import asyncio
 import contextlib
 from collections.abc import Callable, Generator
-from typing import Any
+from typing import Any, NamedTuple
 
-import grpc
-
-from evrun.client.channel import Channel, Credentials, TlsChoice, require_address
+from evrun.client.channel import Credentials, TlsChoice, require_address
 from evrun.client.client import Client
 from evrun.client.forks import require_not_forked
-from evrun.client.private_daemon import private_daemon
-from evrun.client.session import Session
-from evrun.client.side_socket import attach
-from evrun.errors import Error, Unavailable
-from evrun.v1.session_pb2 import Welcome
+from evrun.client.link import Link, open_link
+from evrun.client.private_daemon import PrivateDaemon, private_daemon
+from evrun.client.renewal import RenewingLink
 
-_WELCOME_SECONDS = 10
+
+class _OutsideDaemon(NamedTuple):
+    address: str
+
+    def require_running(self) -> None:
+        """Only connecting can tell."""
 
 
 class Connecting:
@@ -24,7 +24,7 @@ class Connecting:
 
     def __init__(
         self,
-        find: Callable[[], contextlib.AbstractAsyncContextManager[str]],
+        find: Callable[[], contextlib.AbstractAsyncContextManager[PrivateDaemon | _OutsideDaemon]],
         credentials: Credentials,
         shared_memory: bool = True,
     ) -> None:
@@ -46,14 +46,15 @@ class Connecting:
     async def _open(self) -> Client:
         require_not_forked()
         async with contextlib.AsyncExitStack() as resources:
-            address = await resources.enter_async_context(self._find())
-            channel = Channel(address, self._credentials)
-            resources.push_async_callback(channel.aclose)
-            call, welcome = await _start_session(channel)
-            side = await attach(welcome.side_socket, address) if self._shared_memory else None
-            session = Session(call, welcome, address, side)
-            resources.push_async_callback(session.close)
-            return Client(channel, session, resources.pop_all())
+            daemon = await resources.enter_async_context(self._find())
+
+            async def open_next() -> Link:
+                daemon.require_running()
+                return await open_link(daemon.address, self._credentials, self._shared_memory)
+
+            link = RenewingLink(await open_next(), open_next)
+            resources.push_async_callback(link.close)
+            return Client(link, resources.pop_all())
 
 
 def connect(
@@ -65,27 +66,10 @@ def connect(
     bytes travel inside gRPC even on the daemon's own host.
     """
     require_address(address)
-    credentials = Credentials(token, tls)
-    return Connecting(lambda: contextlib.nullcontext(address), credentials, shared_memory)
+    daemon, credentials = _OutsideDaemon(address), Credentials(token, tls)
+    return Connecting(lambda: contextlib.nullcontext(daemon), credentials, shared_memory)
 
 
 def local() -> Connecting:
     """Starts a private daemon, which ends with the client or with this process."""
     return Connecting(private_daemon, Credentials())
-
-
-async def _start_session(channel: Channel) -> tuple[Any, Welcome]:
-    failure = f"no session could be opened with a daemon at {channel.address}"
-    call = channel.start_session()
-    try:
-        async with asyncio.timeout(_WELCOME_SECONDS):
-            first = await call.read()
-        if first is not grpc.aio.EOF:
-            return call, first.welcome
-        refusal: Error = Unavailable(f"{failure}: it ended the stream")
-    except grpc.aio.AioRpcError as error:
-        refusal = channel.explain(error, failure)
-    except TimeoutError:
-        refusal = Unavailable(f"{failure}: no answer within {_WELCOME_SECONDS} s")
-    del call  # gRPC goes on reconnecting while anything, such as a traceback, refers to it
-    raise refusal

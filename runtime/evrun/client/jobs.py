@@ -26,6 +26,25 @@ class Signature:
     facts: Any = None
 
 
+@dataclass(frozen=True, slots=True)
+class Deadline:
+    at: float
+    timeout: float
+
+    @classmethod
+    def after(cls, timeout: float) -> "Deadline":
+        seconds = coercer(float)(timeout, "timeout")
+        if not seconds >= 0:
+            raise InvalidRequest("timeout", f"must be zero or more seconds, got {timeout}")
+        return cls(asyncio.get_running_loop().time() + seconds, seconds)
+
+    def error(self) -> DeadlineExceeded:
+        return DeadlineExceeded(f"the job did not finish within {self.timeout:g} s; it still may")
+
+    def unsent_error(self) -> DeadlineExceeded:
+        return DeadlineExceeded(f"the job could not be sent within {self.timeout:g} s")
+
+
 class Job:
     """A submitted job. Awaiting it gives its `Result`, or raises its error."""
 
@@ -35,14 +54,14 @@ class Job:
         sent: Sent,
         signature: Signature,
         outputs: Sequence[Output],
-        deadline: "_Deadline | None",
+        deadline: Deadline | None,
     ) -> None:
         self._session = session
         self._sent = sent
         self._signature = signature
         self._outputs = outputs
         self._result: Result | None = None
-        self._expired: _Deadline | None = None
+        self._expired: Deadline | None = None
         if deadline:
             timer = session.loop.call_at(deadline.at, self._expire, deadline)
             sent.reply.add_done_callback(lambda _: timer.cancel())
@@ -59,7 +78,7 @@ class Job:
     def __await__(self) -> Generator[Any, None, Result]:
         return self._wait().__await__()
 
-    def _expire(self, deadline: "_Deadline") -> None:
+    def _expire(self, deadline: Deadline) -> None:
         if not self.done():
             self._expired = deadline
             self.cancel()
@@ -127,16 +146,9 @@ class Plan(Owned):
         require_fit(sources, signature.inputs, "inputs")
         require_fit(targets, signature.outputs, "outputs")
         command.submit.plan = self._handle
-        return await submit(self._session, command, signature, sources, targets, timeout)
-
-
-@dataclass(frozen=True, slots=True)
-class _Deadline:
-    at: float
-    timeout: float
-
-    def error(self) -> DeadlineExceeded:
-        return DeadlineExceeded(f"the job did not finish within {self.timeout:g} s; it still may")
+        deadline = None if timeout is None else Deadline.after(timeout)
+        self._require_not_lost("the plan")
+        return await submit(self._session, command, signature, sources, targets, deadline)
 
 
 async def submit(
@@ -145,21 +157,24 @@ async def submit(
     signature: Signature,
     inputs: Sequence[Input],
     outputs: Sequence[Output],
-    timeout: float | None,
+    deadline: Deadline | None,
 ) -> Job:
     cargo, message = Cargo(), command.submit
     for source, spec in zip(inputs, signature.inputs, strict=True):
         if isinstance(source, DeviceTensor):
+            if source._buffer._session is not session:
+                source._buffer._require_not_lost(f"inputs[{len(message.inputs)}]")
             message.inputs.append(source._binding)
         else:
             cargo.send(message.inputs.add().view, spec, source)
     for target in outputs:
         if isinstance(target, DeviceTensor):
+            if target._buffer._session is not session:
+                target._buffer._require_not_lost(f"outputs[{len(message.outputs)}]")
             message.outputs.append(target._binding)
         else:
             cargo.receive(message.outputs.add().view, target)
 
-    deadline = None if timeout is None else _deadline(session, timeout)
     sending = session.send(command, None if cargo.is_empty else cargo)
     if deadline is None:
         return Job(session, await sending, signature, outputs, None)
@@ -168,11 +183,4 @@ async def submit(
         async with asyncio.timeout_at(deadline.at):
             return Job(session, await sending, signature, outputs, deadline)
     except TimeoutError:
-        raise DeadlineExceeded(f"the job could not be sent within {timeout:g} s") from None
-
-
-def _deadline(session: Session, timeout: float) -> _Deadline:
-    seconds = coercer(float)(timeout, "timeout")
-    if not seconds >= 0:
-        raise InvalidRequest("timeout", f"must be zero or more seconds, got {timeout}")
-    return _Deadline(session.loop.time() + seconds, seconds)
+        raise deadline.unsent_error() from None

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from collections.abc import AsyncIterator
 from pathlib import Path
+from typing import NamedTuple
 
 from evrun.errors import Unavailable
 
@@ -15,10 +16,22 @@ _START_SECONDS = 60
 _EXIT_SECONDS = 20
 
 
+class PrivateDaemon(NamedTuple):
+    address: str
+    process: "subprocess.Popen[bytes]"
+
+    def require_running(self) -> None:
+        """Once it has gone, whatever answers at its address is somebody else's."""
+        if (status := self.process.poll()) is not None:
+            raise Unavailable(
+                f"the private daemon has exited with status {status}; evrun.local() starts another"
+            )
+
+
 @contextlib.asynccontextmanager
-async def private_daemon() -> AsyncIterator[str]:
-    """Gives the daemon's address. The daemon exits when our end of a socket pair closes, so it
-    cannot outlive us, however we end."""
+async def private_daemon() -> AsyncIterator[PrivateDaemon]:
+    """The daemon exits when our end of a socket pair closes, so it cannot outlive us, however we
+    end."""
     if sys.platform != "linux":
         raise Unavailable("the daemon runs on Linux only; use evrun.connect() to reach one")
     ours, theirs = socket.socketpair()
@@ -36,7 +49,7 @@ async def private_daemon() -> AsyncIterator[str]:
         if not line.startswith("unix:"):
             raise Unavailable(f"the private daemon did not start: {line or 'it gave no reason'}")
         address = line
-        yield address
+        yield PrivateDaemon(address, daemon)
     finally:
         with ours, contextlib.suppress(OSError):
             ours.shutdown(socket.SHUT_RDWR)  # a forked child may hold a copy

@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from evkernels.packing import Bytes
 from evrun.client.cargo import Cargo
 from evrun.client.side_socket import SideSocket
 from evrun.client.staging import Arena, Span, Staging
@@ -44,6 +45,9 @@ class Session:
         self.address = address
         self.side = side
         self.staging = Staging(welcome.largest_command, self._free_now)
+        self.mappings: dict[int, Bytes] = {}  # by handle; here, so that they end with the session
+        self.ended: Error | None = None
+        self.is_lost = False  # it ended, and not by `close`
         self._credits = Credits(
             welcome.command_credits, welcome.byte_credits, welcome.largest_command
         )
@@ -52,8 +56,7 @@ class Session:
         self._dropped: deque[int] = deque()
         self._unanswered: dict[int, Sent] = {}
         self._ids = itertools.count(1)
-        self._ended: Error | None = None
-        self._stream = Stream(call, address, self._deliver, self._end)
+        self._stream = Stream(call, address, self._deliver, self._lose)
 
     async def send(
         self,
@@ -79,7 +82,7 @@ class Session:
             if fd is not None and self.side:
                 self.side.send(command.id, fd)
         except BaseException:
-            if span and not self._ended:
+            if span and not self.ended:
                 self.staging.give_back(span.arena)
             raise
         sent = Sent(command.id, self.loop.create_future(), nbytes, cargo, span, on_success)
@@ -92,14 +95,15 @@ class Session:
 
     def tell(self, command: pb.Command) -> None:
         """For commands that need no credit and no reply."""
-        if not self._ended:
+        if not self.ended:
             self._stream.outbox.put(command)
 
     async def free(self, handle: int) -> None:
         """It needs no credit, and does not wait behind the commands that do."""
+        self.mappings.pop(handle, None)
         if self._waiting:  # they may use the handle, so it follows them
             self._frees_behind.setdefault(self._waiting[-1], []).append(handle)
-        elif not self._ended:  # otherwise everything is free already
+        elif not self.ended:  # otherwise everything is free already
             command = pb.Command(id=next(self._ids), free=pb.Free(handle=handle))
             await self._put(command, [], Sent(command.id, self.loop.create_future())).reply
 
@@ -114,8 +118,8 @@ class Session:
             self.tell(pb.Command(cancel=pb.Cancel(command=sent.id)))
 
     def require_open(self) -> None:
-        if self._ended:
-            raise decode_error(encode_error(self._ended))  # a new one, with its own traceback
+        if self.ended:
+            raise decode_error(encode_error(self.ended))  # a new one, with its own traceback
 
     async def close(self) -> None:
         self.tell(pb.Command(close=pb.Close()))
@@ -130,6 +134,7 @@ class Session:
         return sent
 
     def _free_now(self, handle: int) -> None:
+        self.mappings.pop(handle, None)
         self.tell(pb.Command(free=pb.Free(handle=handle)))
 
     def _free_dropped(self) -> None:
@@ -141,10 +146,10 @@ class Session:
         turn, waiting = asyncio.Event(), self._waiting
         waiting.append(turn)
         try:
-            while not self._ended and not (waiting[0] is turn and self._credits.allow(nbytes)):
+            while not self.ended and not (waiting[0] is turn and self._credits.allow(nbytes)):
                 turn.clear()
                 await turn.wait()
-            if self._ended or not to_stage:
+            if self.ended or not to_stage:
                 return None
             return self.staging.take(to_stage) or await self._grow_staging(to_stage)
         finally:
@@ -198,6 +203,8 @@ class Session:
         elif sent.span and isinstance(decode_error(reply.error), DeviceFault):
             sent.span.arena.is_retired = True  # the daemon may have quarantined the span
         if sent.span:
+            assert sent.cargo
+            sent.cargo.leave_staging()
             self.staging.give_back(sent.span.arena)
         if is_wanted:
             sent.reply.set_result(reply)
@@ -208,14 +215,21 @@ class Session:
         if handle := reply.allocated.handle or reply.prepared.handle:
             self._free_now(handle)
 
+    def _lose(self, cause: Error) -> None:
+        if not self.ended:
+            self.is_lost = True
+            self._stream.outbox.discard()
+            self._end(cause)
+
     def _end(self, cause: Error) -> None:
-        if self._ended:
+        if self.ended:
             return
-        self._ended = cause
+        self.ended = cause
         self._stream.outbox.close()
         for command_id in list(self._unanswered):
             self._deliver(pb.Reply(id=command_id, error=encode_error(cause)), [])
         self.staging.close()
+        self.mappings.clear()
         if self.side:
             self.side.close()
         self._wake_next()

@@ -5,6 +5,8 @@ import bisect
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+
 from evkernels.packing import Bytes
 
 ALIGNMENT = 64
@@ -30,6 +32,10 @@ class Arena:
     def is_intact(self) -> bool:
         """When the daemon punches the buffer out, this byte is the first to become zero."""
         return bool(self.memory[0])
+
+    def unmap(self) -> None:
+        """Finished jobs may still refer to the arena."""
+        self.memory = np.empty(0, np.uint8)
 
 
 class Span(NamedTuple):
@@ -82,13 +88,15 @@ class Staging:
         return bool(idle)
 
     def close(self) -> None:
-        self._arenas.clear()
+        while self._arenas:
+            self._arenas.pop().unmap()
         if self._sweep:
             self._sweep.cancel()
 
     def _drop(self, arena: Arena) -> None:
         self._arenas.remove(arena)
         self._idle_bytes -= len(arena.memory)
+        arena.unmap()
         self._free(arena.handle)
 
     def _sweep_later(self) -> None:

@@ -1,0 +1,65 @@
+"""One session, and the channel that was opened for it alone."""
+
+import asyncio
+import traceback
+from typing import Any, NamedTuple, cast
+
+import grpc
+
+from evrun.client.channel import Channel, Credentials
+from evrun.client.session import Session
+from evrun.client.side_socket import attach
+from evrun.errors import Error, Unavailable
+from evrun.v1.session_pb2 import Welcome
+
+_WELCOME_SECONDS = 10
+
+
+class Link(NamedTuple):
+    channel: Channel
+    session: Session
+
+    async def close(self) -> None:
+        """It may be repeated, which finishes a close that was cancelled."""
+        try:
+            await self.session.close()
+        finally:
+            await self.channel.aclose()
+
+
+async def open_link(address: str, credentials: Credentials, shared_memory: bool) -> Link:
+    # A new one each time: a channel that has found no daemon then waits out a backoff.
+    channel = Channel(address, credentials)
+    try:
+        return Link(channel, await _open_session(channel, shared_memory))
+    except BaseException as error:
+        # gRPC stays connected, or goes on connecting, while even a traceback refers to the call.
+        traceback.clear_frames(error.__traceback__)
+        await channel.aclose()
+        raise
+
+
+async def _open_session(channel: Channel, shared_memory: bool) -> Session:
+    call = channel.start_session()
+    try:
+        welcome = await _welcome(call, channel)
+        side = await attach(welcome.side_socket, channel.address) if shared_memory else None
+    except BaseException:
+        call.cancel()
+        raise
+    return Session(call, welcome, channel.address, side)
+
+
+async def _welcome(call: Any, channel: Channel) -> Welcome:
+    failure = f"no session could be opened with a daemon at {channel.address}"
+    try:
+        async with asyncio.timeout(_WELCOME_SECONDS):
+            first = await call.read()
+        if first is not grpc.aio.EOF:
+            return cast(Welcome, first.welcome)
+        refusal: Error = Unavailable(f"{failure}: it ended the stream")
+    except grpc.aio.AioRpcError as error:
+        refusal = channel.explain(error, failure)
+    except TimeoutError:
+        refusal = Unavailable(f"{failure}: no answer within {_WELCOME_SECONDS} s")
+    raise refusal  # out here, so that gRPC's error and its frames are not its context
