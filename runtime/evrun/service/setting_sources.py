@@ -10,13 +10,12 @@ from typing import Any, NamedTuple
 
 from evkernels.errors import shown
 from evrun.errors import InvalidRequest
-from evrun.service.settings import LIMITS, OPERATION, SETTINGS, Settings
+from evrun.service.settings import LIMITS, MOST_SESSION_BYTES, OPERATION, SETTINGS, Settings
 from evrun.wire.credentials import checked_token, read_file, read_token
 from evrun.wire.status import Limits
 
 _OTHER_VARIABLES = ("EVRUN_CONFIG", "EVRUN_TOKEN", "EVRUN_FIRMWARE", "EVRUN_CLIENT_ONLY")
 _FROM_KUBERNETES = ("EVRUN_PORT", "EVRUN_SERVICE_")  # if there is a Service named evrun
-_MOST_SESSION_BYTES = 3 << 30
 
 
 class _TokenFile(NamedTuple):
@@ -141,7 +140,7 @@ def _assemble(values: dict[str, Any]) -> Settings:
         values["token"] = read_token(*values["token"])
     limits = {name: values.pop(name) for name in LIMITS if name in values}
     memory = limits.get("memory_bytes", Limits().memory_bytes)
-    share = limits.setdefault("session_memory_bytes", min(memory // 2, _MOST_SESSION_BYTES))
+    share = limits.setdefault("session_memory_bytes", min(memory // 2, MOST_SESSION_BYTES))
     if share > memory:
         raise InvalidRequest(
             flag_of("session_memory_bytes"), f"must not exceed memory_bytes, {memory}; got {share}"

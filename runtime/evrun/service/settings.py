@@ -11,6 +11,7 @@ from evrun.wire.status import Limits
 from evrun.wire.transport import DEFAULT_ADDRESS, KEEPALIVE_SECONDS
 
 _GIB = 1 << 30
+MOST_SESSION_BYTES = 3 * _GIB  # one job's buffers must fit in the device's 32-bit address space
 
 
 def _one_worker_a_core() -> int:
@@ -70,9 +71,9 @@ OPERATION = {
 
 LIMITS = {
     "memory_bytes": Setting(kinds.size(1024 * _GIB), "All device memory."),
-    # One job's buffers must fit in the device's 32-bit address space.
     "session_memory_bytes": Setting(
-        kinds.size(3 * _GIB), "A session's share of it. Default: half, up to 3GiB."
+        kinds.size(MOST_SESSION_BYTES),
+        f"A session's share of it. Default: half, up to {MOST_SESSION_BYTES // _GIB}GiB.",
     ),
     "session_jobs": Setting(kinds.count(4096), "A session's commands in flight."),
     "session_buffers": Setting(kinds.count(Limits().buffers), "Buffers in a session."),
