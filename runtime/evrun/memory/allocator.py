@@ -71,13 +71,13 @@ class Allocator:
         return buffer
 
     def mark_staging(self, buffer: Buffer) -> None:
+        """For a buffer that has been exposed, and so will be discarded, not pooled."""
         buffer.is_staging = True
         self.usage.staging_bytes += buffer.block.size
 
         def unmark(block: Block) -> None:
             self.usage.staging_bytes -= block.size
 
-        buffer.block.is_reusable = False
         buffer.block.on_discard.add(unmark)
 
     def _take(
