@@ -32,14 +32,10 @@ class Requests:
 
     def __init__(self) -> None:
         self._recent: OrderedDict[Hashable, tuple[job_pb2.Request, Signature]] = OrderedDict()
-        self._last_op: Operation | None = None
-        self._last_text = ""
 
     def admit(self, request: Request) -> tuple[job_pb2.Request, Signature]:
         # By its text, because operations that differ only in 0.0 and -0.0 are equal.
-        if request.operation is not self._last_op:
-            self._last_op, self._last_text = request.operation, repr(request.operation)
-        key = self._last_text, request.inputs, request.outputs, request.target
+        key = repr(request.operation), request.inputs, request.outputs, request.target
         if not (known := self._recent.pop(key, None)):
             plan, ports = admit(request), contract_of(request.operation).output_ports
             signature = Signature(plan.input_specs, plan.output_specs, ports)
