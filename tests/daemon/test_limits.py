@@ -110,6 +110,21 @@ async def test_the_sdk_waits_for_credits_and_never_overruns_its_quota(small, cli
     assert all(np.array_equal(r[0], counts_of(i)) for r, i in zip(results, images, strict=True))
 
 
+async def test_a_free_returns_at_once_and_follows_the_commands_that_wait(small, clients):
+    jobs = await HistogramJobs.prepare(clients[0])
+    image = await clients[0].empty(IMAGE)
+    with small.device_paused():
+        for _ in range(4):
+            await jobs.plan.submit([flat(1)])
+        kept, cancelled = (asyncio.create_task(jobs.plan.submit([image])) for _ in range(2))
+        await small.holds_jobs(4)
+        await asyncio.sleep(0)  # lets them join the wait for credits
+        await image.free()
+        cancelled.cancel()
+    assert level_counted((await (await kept))[0]) == 0
+    await eventually(lambda: not small.status().allocated_bytes)
+
+
 def test_execute_is_admitted_before_it_is_read(small):
     small.stub.Execute(histogram())
     garbage = small.channel.unary_unary("/evrun.v1.RuntimeService/Execute").future

@@ -25,10 +25,10 @@ OnSuccess = Callable[[pb.Reply], None]  # runs as the reply arrives, even if nob
 class Sent(NamedTuple):
     id: int
     reply: asyncio.Future[pb.Reply]  # an error is a reply too, so nobody has to collect it
-    credited_bytes: int | None = None
-    cargo: Cargo | None = None
-    span: Span | None = None
-    on_success: OnSuccess | None = None
+    credited_bytes: int | None
+    cargo: Cargo | None
+    span: Span | None
+    on_success: OnSuccess | None
 
 
 def checked(reply: pb.Reply) -> pb.Reply:
@@ -51,8 +51,7 @@ class Session:
         self._credits = Credits(
             welcome.command_credits, welcome.byte_credits, welcome.largest_command
         )
-        self._waiting: deque[asyncio.Event] = deque()
-        self._frees_behind: dict[asyncio.Event, list[int]] = {}
+        self._waiting: deque[asyncio.Event | int] = deque()  # a command's turn, or a handle to free
         self._dropped: deque[int] = deque()
         self._unanswered: dict[int, Sent] = {}
         self._ids = itertools.count(1)
@@ -73,20 +72,21 @@ class Session:
         to_stage = cargo.staged_bytes if cargo and self.side else 0
         ready = self._credits.allow(nbytes) and not self._waiting
         span = self.staging.take(to_stage) if ready and to_stage else None
-        if not ready or (to_stage and not span):
-            span = await self._wait_for_turn(nbytes, to_stage)
-        command.id = next(self._ids)
+        turn = None
         try:
+            if not ready or (to_stage and not span):
+                self._waiting.append(turn := asyncio.Event())
+                span = await self._wait_for_turn(turn, nbytes, to_stage)
             self.require_open()
-            payload = cargo.load(span) if cargo else []
-            if fd is not None and self.side:
-                self.side.send(command.id, fd)
+            return self._put(command, nbytes, cargo, span, fd, on_success)
         except BaseException:
             if span and not self.ended:
                 self.staging.give_back(span.arena)
             raise
-        sent = Sent(command.id, self.loop.create_future(), nbytes, cargo, span, on_success)
-        return self._put(command, payload, sent)
+        finally:
+            if turn:
+                self._waiting.remove(turn)
+                self._wake_next()
 
     async def ask(
         self, command: pb.Command, cargo: Cargo | None = None, *, fd: int | None = None
@@ -102,10 +102,9 @@ class Session:
         """It needs no credit, and does not wait behind the commands that do."""
         self.mappings.pop(handle, None)
         if self._waiting:  # they may use the handle, so it follows them
-            self._frees_behind.setdefault(self._waiting[-1], []).append(handle)
+            self._waiting.append(handle)
         elif not self.ended:  # otherwise everything is free already
-            command = pb.Command(id=next(self._ids), free=pb.Free(handle=handle))
-            await self._put(command, [], Sent(command.id, self.loop.create_future())).reply
+            await self._put(pb.Command(free=pb.Free(handle=handle))).reply
 
     def free_soon(self, handle: int) -> None:
         """For finalisers, which run on any thread and at any moment."""
@@ -126,9 +125,22 @@ class Session:
         self._end(Unavailable("the client is closed"))
         await self._stream.wait_closed()
 
-    def _put(self, command: pb.Command, payload: Payload, sent: Sent) -> Sent:
-        if sent.credited_bytes is not None:
-            self._credits.take(sent.credited_bytes)
+    def _put(
+        self,
+        command: pb.Command,
+        credited_bytes: int | None = None,
+        cargo: Cargo | None = None,
+        span: Span | None = None,
+        fd: int | None = None,
+        on_success: OnSuccess | None = None,
+    ) -> Sent:
+        command.id = next(self._ids)
+        payload = cargo.load(span) if cargo else []
+        if fd is not None and self.side:
+            self.side.send(command.id, fd)
+        if credited_bytes is not None:  # only now, when nothing more can fail
+            self._credits.take(credited_bytes)
+        sent = Sent(command.id, self.loop.create_future(), credited_bytes, cargo, span, on_success)
         self._unanswered[sent.id] = sent
         self._stream.outbox.put(command, payload)
         return sent
@@ -141,26 +153,14 @@ class Session:
         while self._dropped:
             self._free_now(self._dropped.popleft())
 
-    async def _wait_for_turn(self, nbytes: int, to_stage: int) -> Span | None:
+    async def _wait_for_turn(self, turn: asyncio.Event, nbytes: int, to_stage: int) -> Span | None:
         """First come, first served: commands must leave in the order that they were given."""
-        turn, waiting = asyncio.Event(), self._waiting
-        waiting.append(turn)
-        try:
-            while not self.ended and not (waiting[0] is turn and self._credits.allow(nbytes)):
-                turn.clear()
-                await turn.wait()
-            if self.ended or not to_stage:
-                return None
-            return self.staging.take(to_stage) or await self._grow_staging(to_stage)
-        finally:
-            place = waiting.index(turn)
-            del waiting[place]
-            for handle in self._frees_behind.pop(turn, ()):
-                if place:
-                    self._frees_behind.setdefault(waiting[place - 1], []).append(handle)
-                else:
-                    self.loop.call_soon(self._free_now, handle)  # once our own command has left
-            self._wake_next()
+        while not self.ended and not (self._waiting[0] is turn and self._credits.allow(nbytes)):
+            turn.clear()
+            await turn.wait()
+        if self.ended or not to_stage:
+            return None
+        return self.staging.take(to_stage) or await self._grow_staging(to_stage)
 
     async def _grow_staging(self, size: int) -> Span | None:
         """None if there is no memory for it. The bytes then go inline, or are refused by name."""
@@ -171,17 +171,18 @@ class Session:
             self.staging.add(Arena(reply.allocated.handle, memory))
 
         allocate = pb.Allocate(size=self.staging.arena_size(size), staging=True)
-        command = pb.Command(id=next(self._ids), allocate=allocate)
-        sent = self._put(
-            command, [], Sent(command.id, self.loop.create_future(), 0, on_success=add)
-        )
+        sent = self._put(pb.Command(allocate=allocate), credited_bytes=0, on_success=add)
         if (await asyncio.shield(sent.reply)).HasField("error"):
             self.staging.trim()
         return self.staging.take(size)
 
     def _wake_next(self) -> None:
-        if self._waiting:
-            self._waiting[0].set()
+        while self._waiting:
+            if isinstance(first := self._waiting[0], asyncio.Event):
+                first.set()
+                return
+            self._waiting.popleft()
+            self._free_now(first)
 
     def _deliver(self, reply: pb.Reply, payload: Payload) -> None:
         sent = self._unanswered.pop(reply.id, None)
