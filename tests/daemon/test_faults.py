@@ -14,9 +14,10 @@ import evrun
 from evrun import DeviceFault, TensorSpec, ops
 from tests.support.daemon import Daemon
 from tests.support.histograms import PAGE, HistogramJobs, flat, level_counted
+from tests.support.ports import reserved_address
 from tests.support.processes import has_ended, memfds_of, other_program
 from tests.support.raw_session import RawSession
-from tests.support.waiting import eventually
+from tests.support.waiting import AMPLE_SECONDS, eventually
 
 BUSY_CLIENT = """
 import sys, numpy as np, evrun
@@ -34,11 +35,16 @@ with mapped.map() as array:
 
 
 @pytest.fixture(scope="module")
-def daemon(tmp_path_factory):
-    """One of this module's own, whose firmware it may kill."""
+def expendable(tmp_path_factory):
     with Daemon(tmp_path_factory.mktemp("faults")) as running:
         yield running
-        running.wait_until_empty()
+
+
+@pytest.fixture
+def daemon(expendable):
+    """One of this module's own, whose firmware it may kill."""
+    yield expendable
+    expendable.wait_until_empty()
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSEGV])
@@ -52,7 +58,8 @@ async def test_a_crash_fails_only_the_running_job(daemon, jobs, number):
             await daemon.holds_jobs(2)
             bystander = await others.plan.submit([flat(6)])
             await daemon.holds_jobs(3)
-            firmware.send_signal(number)
+            # To the thread that takes jobs, which could otherwise finish one while another dies.
+            assert ctypes.CDLL(None).tgkill(firmware.pid, firmware.pid, number) == 0
         with pytest.raises(DeviceFault, match=f"firmware died.*{signal.strsignal(number)}"):
             await running
         assert level_counted((await bystander)[0]) == 6
@@ -128,19 +135,21 @@ async def test_a_killed_client_leaves_nothing(daemon, near, transport):
 
 
 async def test_a_hang_is_ended_by_the_watchdog_which_starts_at_dispatch(start_daemon):
-    daemon = start_daemon("--watchdog-seconds", "1")
+    daemon = start_daemon(f"--watchdog-seconds={AMPLE_SECONDS}")
     async with evrun.connect(daemon.address) as client:
         jobs = await HistogramJobs.prepare(client)
         with daemon.device_paused() as firmware:
             hung, queued = [await jobs.plan.submit([flat(level)]) for level in (1, 2)]
-            with pytest.raises(DeviceFault, match="hung: watchdog_seconds is 1"):
+            with pytest.raises(DeviceFault, match=f"hung: watchdog_seconds is {AMPLE_SECONDS}"):
                 await hung
             assert has_ended(firmware)
         result = await queued
         assert level_counted(result[0]) == 2
-        assert result.timing.queue > 0.5
-        with pytest.raises(evrun.ResourceExhausted, match=r"^watchdog_seconds.*limit is 1;"):
-            await client.prepare(ops.Histogram(), [TensorSpec((20_000, 20_000, 1), "uint8")])
+        assert result.timing.queue > AMPLE_SECONDS / 2
+        with pytest.raises(
+            evrun.ResourceExhausted, match=f"^watchdog_seconds.*is {AMPLE_SECONDS};"
+        ):
+            await client.prepare(ops.Histogram(), [TensorSpec((46_000, 46_000, 1), "uint8")])
         assert daemon.is_healthy()
 
 
@@ -179,8 +188,16 @@ async def test_an_unconfirmed_stop_quarantines_the_jobs_buffers(daemon, near):
     assert daemon.status().quarantined_bytes == daemon.status().allocated_bytes == 0
 
 
-async def test_a_killed_daemon_ends_every_wait_and_is_no_obstacle_to_the_next(start_daemon):
-    daemon = start_daemon()
+@pytest.fixture
+def addresses(tmp_path_factory):
+    with reserved_address() as tcp_address:
+        yield [f"unix:{tmp_path_factory.mktemp('socket')}/s", tcp_address]
+
+
+async def test_a_killed_daemon_ends_every_wait_and_is_no_obstacle_to_the_next(
+    start_daemon, addresses
+):
+    daemon = start_daemon(listen=addresses)
     children = psutil.Process(daemon.process.pid).children()
     async with evrun.connect(daemon.address) as client:
         jobs = await HistogramJobs.prepare(client)
@@ -191,23 +208,24 @@ async def test_a_killed_daemon_ends_every_wait_and_is_no_obstacle_to_the_next(st
             waits += [asyncio.create_task(client.run(ops.Histogram(), image)) for _ in range(300)]
             await daemon.holds_jobs(255)  # and the rest wait for credits
             daemon.process.kill()
+            daemon.process.wait()  # until then, it may still hold its addresses
             outcomes = await asyncio.gather(*waits, return_exceptions=True)
             assert {type(outcome) for outcome in outcomes} == {evrun.Unavailable}
             await eventually(lambda: all(map(has_ended, children)), "even stopped firmware to end")
     with pytest.raises(evrun.Unavailable):
         await evrun.connect(daemon.tcp_address)
 
-    successor = start_daemon(listen=[daemon.address, daemon.tcp_address])
+    successor = start_daemon(listen=addresses)
     async with evrun.connect(daemon.tcp_address) as client:  # at once: no backoff is remembered
         assert client.shared_memory
     with RawSession(successor.stub) as session:
         assert "no buffer" in session.ask(free={"handle": image.buffer._handle}).error.message
     successor.close()
-    assert [file.name for file in daemon.folder.iterdir()] == ["log"]
+    assert not os.listdir(os.path.dirname(daemon.address.removeprefix("unix:")))
 
 
 async def test_a_silent_client_is_dropped(start_daemon):
-    daemon = start_daemon("--keepalive-seconds", "1")
+    daemon = start_daemon(f"--keepalive-seconds={AMPLE_SECONDS}")
     with other_program(BUSY_CLIENT, daemon.tcp_address, "inline") as program:
         assert daemon.status().allocated_bytes
         program.send_signal(signal.SIGSTOP)  # like an unplugged cable, it closes nothing

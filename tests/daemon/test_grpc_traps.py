@@ -15,7 +15,7 @@ from tests.daemon.test_session_stream import INLINE_JOB
 from tests.support.cases import counts_of, noise
 from tests.support.histograms import PAGE, flat, level_counted
 from tests.support.raw_session import RawSession
-from tests.support.waiting import eventually_sync
+from tests.support.waiting import AMPLE_SECONDS, eventually_sync
 
 EXECUTE = "/evrun.v1.RuntimeService/Execute"
 DEADLINE_EXCEEDED = 4
@@ -76,7 +76,8 @@ async def test_an_exception_from_the_callers_data_is_raised_as_it_is(client):
 def test_a_call_past_its_deadline_keeps_its_buffers(daemon):
     daemon.stub.Execute(histogram())
     with daemon.device_paused():
-        call = daemon.stub.Execute.future(histogram(), timeout=1)
+        call = daemon.stub.Execute.future(histogram(), timeout=AMPLE_SECONDS)
+        eventually_sync(lambda: daemon.status().devices[0].busy)
         assert call.code() == grpc.StatusCode.DEADLINE_EXCEEDED
         assert daemon.status().leased_bytes == 2 * PAGE
 
@@ -141,18 +142,22 @@ def test_an_oversized_session_message_ends_only_its_session(daemon):
 def test_a_client_that_never_reads_delays_nobody(daemon):
     with RawSession(daemon.stub) as deaf, RawSession(daemon.stub) as other:
         view = {"buffer": deaf.allocate(1 << 20), "size": 1 << 20}
+        marker = deaf.allocate(1)
         for _ in range(300):
             deaf.send(read={"view": view})
+        last = deaf.send(free={"handle": marker})  # it needs no credit, and shows in the status
+        eventually_sync(lambda: sum(session.buffers for session in daemon.status().sessions) == 1)
         assert other.ask(submit=INLINE_JOB, payload=flat(3).tobytes()).HasField("completed")
         assert daemon.is_healthy()
-        codes = {deaf.reply().error.code for _ in range(300)}
+        replies = (deaf.reply() for _ in range(301))
+        codes = {reply.error.code for reply in replies if reply.id != last}
         assert codes == {0, grpc.StatusCode.RESOURCE_EXHAUSTED.value[0]}, (
             "credits bound the replies"
         )
 
 
 def test_stalled_execute_calls_lose_their_slots(start_daemon):
-    daemon, never = start_daemon("--keepalive-seconds", "1"), threading.Event()
+    daemon, never = start_daemon(f"--keepalive-seconds={AMPLE_SECONDS}"), threading.Event()
     stalled = [
         daemon.channel.stream_unary(EXECUTE).future(iter(never.wait, True)) for _ in range(4)
     ]

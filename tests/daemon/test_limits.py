@@ -1,6 +1,8 @@
 """Quotas, limits and fairness."""
 
 import asyncio
+import contextlib
+import ctypes
 import sys
 
 import grpc
@@ -8,6 +10,7 @@ import numpy as np
 import pytest
 
 import evrun
+from evkernels.ops.histogram import HistogramDesc
 from evkernels.plan import Target
 from evrun import ResourceExhausted, TensorSpec, ops
 from evrun.executor.fairness import FairQueue
@@ -16,12 +19,14 @@ from evrun.memory.allocator import Account
 from tests.daemon.test_execute import histogram
 from tests.support.cases import counts_of, noise
 from tests.support.daemon import EVRUN, Daemon
+from tests.support.gate import Gate
 from tests.support.histograms import IMAGE, HistogramJobs, flat, level_counted
 from tests.support.memfds import memfd
 from tests.support.processes import full_descriptor_table
 from tests.support.waiting import eventually, eventually_sync
 
 MIB = 1 << 20
+TURN_SECONDS = 0.001
 
 
 class SimpleJob:
@@ -183,25 +188,34 @@ async def test_a_client_with_a_full_descriptor_table_still_runs_jobs(near):
     assert (await near.status()).staging_bytes == 0
 
 
-async def test_turns_are_shared_by_device_time(daemon, near):
-    """One heavy job costs many light ones, so the light client's all go before the next."""
-    light, image = await HistogramJobs.prepare(near), flat(1)
-    async with evrun.connect(daemon.address) as other:
-        source = await other.empty(TensorSpec((16, 16, 3), "uint8"))
-        canvas = TensorSpec((1024, 1024, 3), "uint8")
-        op = ops.Preproc(destination=(0, 0, 1024, 1024), interpolation="bicubic")
-        heavy = await other.prepare(op, [source], [canvas])
-        outputs = [await other.empty(canvas) for _ in range(20)]
-        with daemon.device_paused():
-            flood = [await heavy.submit([source], [output]) for output in outputs]
-            await daemon.holds_jobs(20)
-            late = [await light.plan.submit([image]) for _ in range(20)]
-            await daemon.holds_jobs(40)
-        waits = [[(await job).timing.queue for job in jobs] for jobs in (flood, late)]
-        # Taking turns by count, the last light job would wait for all the heavy ones.
-        assert waits[1][-1] < waits[0][10]
-        used = sorted(session.device_seconds for session in (await near.status()).sessions)
-        assert used[-1] > used[-2] > 0
+@pytest.fixture
+async def gated(start_daemon, tmp_path_factory):
+    with contextlib.closing(Gate(tmp_path_factory.mktemp("gate"))) as gate:
+        daemon = await asyncio.to_thread(start_daemon, "--watchdog-seconds=3600", env=gate.env)
+        yield daemon, gate
+        daemon.process.kill()  # a drain would wait for any job that the gate holds
+
+
+async def test_turns_are_shared_by_device_time(gated):
+    """Whatever the jobs turn out to cost, the next goes to the client that has had less."""
+    daemon, gate = gated
+    op = ops.Preproc(destination=(0, 0, 1024, 1024), interpolation="bicubic")
+    source, canvas = noise((16, 16, 3)), TensorSpec((1024, 1024, 3), "uint8")
+    async with evrun.connect(daemon.address) as heavy, evrun.connect(daemon.address) as light:
+        runs = [asyncio.create_task(heavy.run(op, source, outputs=[canvas])) for _ in range(10)]
+        await daemon.holds_jobs(10)
+        runs += [asyncio.create_task(light.run(ops.Histogram(), flat(1))) for _ in range(20)]
+        await daemon.holds_jobs(30)
+        for _ in runs:
+            (descriptor,) = await eventually(lambda: gate.held)
+            chosen, other = daemon.status().sessions
+            if len(descriptor) == ctypes.sizeof(HistogramDesc):
+                chosen, other = other, chosen
+            if other.jobs_in_flight:
+                assert chosen.device_seconds <= other.device_seconds + TURN_SECONDS
+            await gate.finish_job()
+        await asyncio.gather(*runs)
+        assert all(session.device_seconds > 0 for session in daemon.status().sessions)
 
 
 async def test_a_dropped_buffer_is_freed_before_the_next_is_allocated(clients):

@@ -25,7 +25,7 @@ from tests.support.histograms import COUNTS
 IS_LONG = not settings().derandomize
 EXAMPLES = int(os.environ.get("LIFETIME_EXAMPLES", 300)) if IS_LONG else 10
 STEPS = 100
-STEP_SECONDS = 40  # only turns a hang into a failure
+STEP_SECONDS = 100  # only turns a hang into a failure
 
 BUFFER_SIZES = (3072, 3072, 5120)
 OFFSETS = (0, 1024, 2048, 512, 1536, 1008)

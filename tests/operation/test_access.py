@@ -1,6 +1,7 @@
 """Tokens and certificates, against real daemons."""
 
 import json
+import time
 from pathlib import Path
 
 import grpc
@@ -132,12 +133,12 @@ def test_only_health_needs_no_credentials(daemon, token_daemon, certificate_daem
 
 
 async def test_refusals_are_logged_without_the_token(token_daemon):
-    before = len(token_daemon.events("access refused"))
+    before, started = len(token_daemon.events("access refused")), time.monotonic()
     await assert_served(token_daemon.address, token=TOKEN)
     for _ in range(5):
         await assert_refused(evrun.Unauthenticated, "token", token_daemon.address, token=TOKEN * 2)
     levels = [event["level"] for event in token_daemon.events("access refused")]
     assert (levels[0], len(levels)) == ("warning", before + 5)
-    assert levels[before:].count("warning") <= 1
+    assert levels[before:].count("warning") <= 1 + (time.monotonic() - started) // 10
     assert token_daemon.events("job finished")
     assert TOKEN[:-1] not in token_daemon.log() + metrics_text(token_daemon)

@@ -91,6 +91,7 @@ class Daemon:
                 or status.leased_bytes
                 or status.staging_bytes
                 or status.jobs_in_flight
+                or len(status.sessions) > 1  # the fixture that warms the process keeps one
             )
 
         eventually_sync(empty, "the daemon to hold nothing")

@@ -4,7 +4,10 @@ import asyncio
 import inspect
 import time
 
-_LIMIT_SECONDS = 15
+# For a limit that a test must let run out, and that healthy steps must beat on a loaded machine.
+AMPLE_SECONDS = 5
+
+_LIMIT_SECONDS = 45
 _POLL_SECONDS = 0.002
 
 
