@@ -31,9 +31,12 @@ add_library(evfw STATIC
   ops/preproc/columns.c
   ops/preproc/convert.c
   ops/preproc/decode.c
+  ops/preproc/filter.c
   ops/preproc/gather.c
   ops/preproc/preproc.c
-  ops/preproc/sampler.c)
+  ops/preproc/resampler.c
+  ops/preproc/sampler.c
+  ops/preproc/source.c)
 
 # Compiles the portable kernels again for one instruction set, with that set's overrides.
 function(add_tier name)
@@ -49,7 +52,7 @@ add_tier(scalar)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   # ports/linux/cpu.c checks for the same features.
   set(AVX2 -mavx2 -mfma -mf16c -mbmi2 -mpopcnt)
-  set(ROWS ops/preproc/rows_vector.c ops/preproc/rows_avx2.c)
+  set(ROWS ops/preproc/rows_vector.c ops/preproc/rows_avx2.c ops/preproc/rows_filter_avx2.c)
   add_tier(avx2 FLAGS ${AVX2} SOURCES ${ROWS})
   set(AVX512 ${AVX2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mprefer-vector-width=512)
   add_tier(avx512 FLAGS ${AVX512} SOURCES ${ROWS} ops/preproc/rows_avx512.c)

@@ -70,7 +70,7 @@ def _preproc(
     after: _Size,
     frames: int,
 ) -> Request:
-    """Leaves the output, the margins and whether it is an ROI list to chance."""
+    """Leaves the output, the margins, clipping and whether it is an ROI list to chance."""
     margin = choose.choice([0, 1])
     gray = source is InputFormat.GRAY and choose.random() < 0.5
     op = Preproc(
@@ -85,6 +85,9 @@ def _preproc(
         rois = [Roi(0, -3, -1, *before), Roi(frames - 1, 2, 1, *before)]
         op, slots = replace(op, source_rois=rois), len(rois) + 1
     canvas = (after[0] + 2 * margin, after[1] + margin)
+    if choose.random() < 0.3:
+        op = replace(op, destination=Rect(-1, -margin, *after), clip_destination=True)
+        canvas = (max(after[0] - 2, 1), after[1])
     output = _output(choose, slots, canvas, 1 if gray else 3)
     if output.dtype != "uint8" and choose.random() < 0.7:
         op = replace(op, offset=(124, 116, 104), multiplier=(0.017, 0.018, 0.019))
@@ -104,10 +107,13 @@ def _preprocs() -> Iterator[Request]:
         yield _preproc(choose, source, interpolation, before, resized, choose.randint(1, 2))
     for source in (InputFormat.RGB, InputFormat.I420):
         yield _preproc(choose, source, Interpolation.BICUBIC, (4096, 2), (2000, 1), 1)
+        for before, after in (((4096, 2), (2000, 1)), ((900, 70), (40, 2)), ((6, 900), (9, 3))):
+            yield _preproc(choose, source, Interpolation.BICUBIC_ANTIALIAS, before, after, 1)
     large = {InputFormat.GRAY: 1000, InputFormat.RGB: 340, InputFormat.NV12: 1000}
     for (source, width), frames in itertools.product(large.items(), (1, 2, 17)):
         size = (width, 272 // frames)
-        yield _preproc(choose, source, Interpolation.BILINEAR, size, (21, 5), frames)
+        for interpolation in (Interpolation.BILINEAR, Interpolation.BILINEAR_ANTIALIAS):
+            yield _preproc(choose, source, interpolation, size, (21, 5), frames)
 
 
 SAMPLES: tuple[Callable[[], Iterator[Request]], ...] = (_histograms, _preprocs)

@@ -42,6 +42,10 @@ def preproc(*inputs, output=CANVAS, target=None, **params):
     return Request(op, inputs or (RGB,), (output,) if output else (), target)
 
 
+def clipped(destination=(0, 0, 16, 16), **params):
+    return preproc(destination=destination, clip_destination=True, **params)
+
+
 def yuv(input_format, size):
     shapes = plane_shapes(input_format, size)
     return preproc(*(u8(*shape) for shape in shapes), input_format=input_format)
@@ -154,6 +158,8 @@ INVALID = [
     ),
     (preproc(output=FP32, offset=(0, math.nan, 0)), "offset[1]", "finite.*nan"),
     (preproc(output=FP32, multiplier=(1e39, 1, 1)), "multiplier[0]", r"finite.*1e\+39"),
+    (preproc(destination=(-1, 0, 16, 16)), "destination", "16x16 canvas.*set clip_destination"),
+    (clipped((0, 0, 16, 0)), "destination", "positive size, got 16x0"),
     (preproc(padding=(0, 256, 0)), "padding[1]", "0..255, got 256"),
     (preproc(padding=(-1, 0, 0)), "padding[0]", "got -1"),
     (preproc(output=INT8), "quantization", "required"),
@@ -178,12 +184,23 @@ UNSUPPORTED = [
     (preproc(output=u8(4097, 16, 3)), "outputs[0].shape", "16x4097"),
     (strided((2, 4, 4, 3), (2**32, 12, 3, 1)), "inputs[0]", "32-bit"),
     (preproc(u8(99, 1, 1, 3), output=u8(99, 4096, 4096, 3)), "outputs[0]", "32-bit"),
-    (preproc(u8(16, 129, 3), interpolation="box_average"), "interpolation", "9x1.*bilinear"),
+    (
+        preproc(u8(16, 129, 3), interpolation="box_average"),
+        "interpolation",
+        "9x1.*use bilinear_antialias",
+    ),
     (preproc(u8(127, 16, 3), interpolation="box_average"), "interpolation", "1x9"),
     (
         preproc(source_rois=[(0, 0, 0, 200, 16)], interpolation="box_average"),
         "source_rois[0]",
         "13x1",
+    ),
+    (clipped((0, 0, 2**21 + 1, 16)), "destination", "at most 2097152.*2097153x16"),
+    (clipped((0, -(2**21) - 1, 16, 16)), "destination", "origin within 2097152.*-2097153"),
+    (
+        clipped(source_rois=[(0, 0, 0, 0, 0), (0, 0, 0, 8, 8, (0, 0, 1, 2**40))]),
+        "source_rois[1].destination",
+        "at most 2097152",
     ),
 ]
 
@@ -225,6 +242,8 @@ async def test_refusal(client, daemon, error, code, call, field, said):
         preproc(u8(4096, 4096, 3), output=u8(4096, 4096, 3)),
         preproc(u8(128, 128, 3), interpolation="box_average"),
         preproc(source_rois=[ROI] * 4096, output=u8(50, 16, 16, 3)),
+        preproc(u8(4096, 4096, 3), interpolation="bicubic_antialias"),
+        clipped((-(2**21), 2**21, 2**21, 2**21), interpolation="box_average"),
         preproc(offset=(-0.0, 0, 0)),
         strided((2, 4, 4, 3), (60, 16, 3, 1)),
         strided((1, 2, 1, 4, 3), (0, 12, 12, 3, 1)),
@@ -249,6 +268,7 @@ async def test_the_limits_themselves_are_admitted(client, call):
         ({"offset": 0.5}, "offset", "3 values, got 0.5"),
         ({"multiplier": (1, 1, "1")}, "multiplier[2]", "number"),
         ({"padding": (True, 0, 0)}, "padding[0]", "integer"),
+        ({"clip_destination": 1}, "clip_destination", "bool, got 1"),
         ({"quantization": 255}, "quantization", "Quantization"),
         ({"source_rois": [(0, 0.5, 0, 1, 1)]}, "source_rois[0].x", "integer"),
     ],

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from tests.models.preproc import box_footprint
 from tests.support.cases import FORMATS, IMAGENET, Case, noise_planes
 
-INTERPOLATIONS = ["bilinear", "nearest", "bicubic", "box_average", "identity"]
+ANTIALIASED = ["bilinear_antialias", "bicubic_antialias"]
+INTERPOLATIONS = ["bilinear", "nearest", "bicubic", "box_average", "identity", *ANTIALIASED]
 MATRICES = ["bt601_full", "bt709_full", "bt601_limited", "bt709_limited"]
 DTYPES = ["uint8", "int8", "bfloat16", "float16", "float32"]
 
@@ -87,6 +88,20 @@ def _placed(draw, size, container):
 
 
 @st.composite
+def _overhanging(draw, size, canvas):
+    """Anywhere from just off one side of the canvas to just off the other."""
+    x, y = (draw(st.integers(-inner, outer)) for inner, outer in zip(size, canvas, strict=True))
+    return (x, y, *size)
+
+
+@st.composite
+def _canvas(draw, size, clips):
+    if clips:
+        size = [draw(st.integers(1, side)) for side in size]
+    return draw(_with_margins(size))
+
+
+@st.composite
 def _with_margins(draw, size):
     return tuple(side + draw(st.sampled_from([0, 0, 1, 5, 20])) for side in size)
 
@@ -106,6 +121,8 @@ def cases(draw, roi_list):
     interpolation = draw(st.sampled_from(INTERPOLATIONS))
     dtype = draw(st.sampled_from(DTYPES))
     outer = tuple(draw(st.lists(st.integers(1, 2), max_size=3)))
+    clips = draw(st.sampled_from([False, False, True]))
+    place = _overhanging if clips else _placed
 
     before, after = draw(_resize(interpolation))
     rows, columns, _ = FORMATS[input_format][-1]
@@ -115,6 +132,7 @@ def cases(draw, roi_list):
         "input_format": input_format,
         "output_format": output_format,
         "interpolation": interpolation,
+        "clip_destination": clips,
         "color_matrix": draw(st.sampled_from(MATRICES)),
         "padding": draw(triples(st.integers(0, 255))),
         **draw(coefficients(dtype)),
@@ -124,19 +142,19 @@ def cases(draw, roi_list):
         slots = tuple(draw(st.lists(st.integers(1, 3), max_size=2)))
         resizes = draw(st.lists(st.one_of(st.none(), _resize(interpolation)), max_size=5))
         sizes = [after, *(resize[1] for resize in resizes if resize)]
-        canvas = draw(_with_margins(tuple(map(max, zip(*sizes, strict=True)))))
+        canvas = draw(_canvas(tuple(map(max, zip(*sizes, strict=True))), clips))
         params["source_rois"] = []
         for resize in resizes:
             crop = resize[0] if resize else before
             x, y = (draw(st.integers(-c - 2, s + 2)) for c, s in zip(crop, size, strict=True))
             frame = draw(st.sampled_from([*range(math.prod(outer))] * 5 + [math.prod(outer)]))
-            own = draw(_placed(resize[1], canvas)) if resize else None
+            own = draw(place(resize[1], canvas)) if resize else None
             params["source_rois"].append((frame, x, y, *crop, own))
     else:
-        slots, canvas = outer, draw(_with_margins(after))
+        slots, canvas = outer, draw(_canvas(after, clips))
         if size != before:
             params["source_roi"] = draw(_placed(before, size))
-    params["destination"] = draw(_placed(after, canvas))
+    params["destination"] = draw(place(after, canvas))
 
     shape = (*slots, canvas[1], canvas[0], 1 if output_format == "gray" else 3)
     planes = draw(_pixels(input_format, size, outer))

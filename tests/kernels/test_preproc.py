@@ -11,6 +11,7 @@ from tests.models.vectors import VECTORS, pattern_planes
 from tests.support.cases import FORMATS, IMAGENET, Case, noise, noise_planes, packed, pitched
 
 EXAMPLES = int(os.environ.get("PREPROC_EXAMPLES", 500))
+RESIZING = [name for name in strategies.INTERPOLATIONS if name != "identity"]
 INT8 = {**IMAGENET, "quantization": (48.0, -14)}
 
 
@@ -48,7 +49,7 @@ def test_roi_lists_equal_the_model(rig, case, gaps):
     check(rig, case, gaps)
 
 
-@pytest.mark.parametrize("interpolation", ["nearest", "bilinear", "bicubic", "box_average"])
+@pytest.mark.parametrize("interpolation", RESIZING)
 @pytest.mark.parametrize("input_format", FORMATS)
 def test_every_format_with_every_interpolation(rig, input_format, interpolation):
     planes = noise_planes(input_format, (420, 36))
@@ -142,7 +143,7 @@ def test_whole_ratios_from_even_and_odd_origins(rig, input_format):
         check(rig, stretch(planes, (33, 5), "uint8", input_format=input_format, source_roi=roi))
 
 
-@pytest.mark.parametrize("interpolation", ["nearest", "bilinear", "bicubic", "box_average"])
+@pytest.mark.parametrize("interpolation", RESIZING)
 @pytest.mark.parametrize("input_format", ["gray", "rgb", "i420", "nv12"])
 def test_the_widest_rows_fit_in_scratch(rig, input_format, interpolation):
     planes = noise_planes(input_format, (4096, 2))
@@ -175,3 +176,32 @@ def test_fifty_crops_and_an_empty_list(rig):
     empty = Case(planes, (3, 44, 32, 3), "int8", layout, {**params, "source_rois": []})
     assert not any(empty.expected())
     check(rig, empty)
+
+
+@pytest.mark.parametrize("interpolation", RESIZING)
+def test_clipping_is_a_crop_of_the_whole_resize(rig, interpolation):
+    planes = noise_planes("nv12", (90, 50))
+    params = {"input_format": "nv12", "interpolation": interpolation}
+    whole = stretch(planes, (45, 25), "uint8", **params).expected()
+    crop = np.frombuffer(whole, np.uint8).reshape(25, 45, 3)[3:23, 7:37]
+    params |= {"destination": (-7, -3, 45, 25), "clip_destination": True}
+    case = Case(planes, crop.shape, "uint8", "contiguous", params)
+    rig.check(case.op, [packed(plane) for plane in planes], [case.output], crop.tobytes())
+
+
+@pytest.mark.parametrize("interpolation", RESIZING)
+@pytest.mark.parametrize("input_format", ["rgb", "i420"])
+def test_the_largest_destination_at_its_ends_and_off_the_canvas(rig, input_format, interpolation):
+    most = 2**21
+    origins = [(3, 2), (-most // 2, -most // 3), (30 - most, 3 - most), (-most, 0), (0, most)]
+    params = {
+        "input_format": input_format,
+        "interpolation": interpolation,
+        "source_rois": [(0, 0, 0, 4094, 6, (x, y, most, most)) for x, y in origins],
+        "destination": (0, 0, 1, 1),
+        "clip_destination": True,
+        "padding": (9, 8, 7),
+    }
+    check(
+        rig, Case(noise_planes(input_format, (4094, 6)), (5, 5, 40, 3), "float32", "planar", params)
+    )

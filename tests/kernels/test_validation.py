@@ -28,6 +28,18 @@ ROI_LIST = Case(
     "planar",
     {"destination": (0, 0, 9, 9), "source_rois": [(0, -3, 2, 30, 30)], "interpolation": "bicubic"},
 )
+CLIPPED = Case(
+    [noise((24, 40, 3))],
+    (2, 9, 9, 3),
+    "uint8",
+    "contiguous",
+    {
+        "destination": (-3, -1, 15, 11),
+        "source_rois": [(0, -3, 2, 30, 30)],
+        "interpolation": "bicubic_antialias",
+        "clip_destination": True,
+    },
+)
 
 
 def bound(op, arrays, outputs=()):
@@ -39,6 +51,7 @@ JOBS = {
     "histogram": (HistogramDesc, lambda: bound(ops.Histogram(), [noise((2, 30, 40, 1))])),
     "preproc": (PreprocDesc, lambda: bound(PREPROC.op, PREPROC.planes, (PREPROC.output,))),
     "roi list": (PreprocDesc, lambda: bound(ROI_LIST.op, ROI_LIST.planes, (ROI_LIST.output,))),
+    "clipped": (PreprocDesc, lambda: bound(CLIPPED.op, CLIPPED.planes, (CLIPPED.output,))),
 }
 
 
@@ -81,6 +94,13 @@ def test_the_capability_query_lists_every_operation(rig):
         ("preproc", "crops[0].destination.y = 9", "crop.destination"),
         ("preproc", "crops[0].source.x = -1", "crop.source"),
         ("preproc", "interpolation = 0", "identity"),
+        ("preproc", "interpolation = 7", "enumerated"),
+        ("preproc", "clip_destination = 2", "enumerated"),
+        ("clipped", "clip_destination = 0", "inside the canvas"),
+        ("clipped", "crops[0].destination.width = 2**21 + 1", "crop.destination"),
+        ("clipped", "crops[0].destination.height = 0", "crop.destination"),
+        ("clipped", "crops[0].destination.x = -(2**21) - 1", "crop.destination"),
+        ("clipped", "crops[0].destination.y = 2**21 + 1", "crop.destination"),
         ("roi list", "crop_count = 4", "crop_count"),
         ("roi list", "crops[0].frame = 1", "crop.source"),
         ("roi list", "crops[0].source.y = -8193", "crop.source"),

@@ -5,6 +5,7 @@ literals do not widen it. Channels stay in R, G, B order until they are stored.
 Sizes are (width, height) and rectangles are (x, y, width, height).
 """
 
+import functools
 import math
 
 import numpy as np
@@ -41,6 +42,7 @@ def preproc(
     multiplier=(1.0, 1.0, 1.0),
     quantization=None,
     padding=(0, 0, 0),
+    clip_destination=False,
 ):
     """The physical output bytes. `layout` is "contiguous", "planar" or (tile, channels)."""
     frames = _full_resolution_frames(planes, input_format)
@@ -51,7 +53,9 @@ def preproc(
         roi = source_roi or (0, 0, frames.shape[2], frames.shape[1])
         crops = [(frame, roi, destination) for frame in frames]
     else:
-        facts = filter_rois(source_rois, len(frames), slots, (width, height), destination)
+        facts = filter_rois(
+            source_rois, len(frames), slots, (width, height), destination, clip_destination
+        )
         crops = [
             (frames[source_rois[i][0]], source_rois[i][1:5], placed)
             for i, placed in facts["accepted_rois"]
@@ -61,11 +65,16 @@ def preproc(
     canvas = np.empty((slots, height, width, 3), F32)
     canvas[:] = padding
     for slot, (frame, roi, (x, y, w, h)) in enumerate(crops):
+        rows = np.arange(max(y, 0), min(y + h, height))
+        columns = np.arange(max(x, 0), min(x + w, width))
+        if not (rows.size and columns.size):
+            continue
+        axes = (roi[3], h, rows - y), (roi[2], w, columns - x)
         if input_format in YUV_FORMATS:
-            pixels = _resize_yuv(frame, roi, (w, h), interpolation, padding, color_matrix)
+            pixels = _resize_yuv(frame, roi, axes, interpolation, padding, color_matrix)
         else:
-            pixels = _resize(frame, roi, (w, h), interpolation, padding)
-        canvas[slot, y : y + h, x : x + w] = pixels
+            pixels = _resize(frame, roi, axes, interpolation, padding)
+        canvas[slot, rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1] = pixels
 
     values = _convert(canvas, dtype, np.array(offset, F32), np.array(multiplier, F32), quantization)
     values[len(crops) :] = 0  # after conversion: an unused slot is zero bits, not padding
@@ -78,7 +87,7 @@ def preproc(
     return mla_tiled_bytes(values, *layout)
 
 
-def filter_rois(source_rois, frames, capacity, canvas_size, destination):
+def filter_rois(source_rois, frames, capacity, canvas_size, destination, clip_destination=False):
     """The facts published for an ROI list. `frames` counts the source images."""
     valid = []
     for index, (source_index, x, y, width, height, *own) in enumerate(source_rois):
@@ -87,7 +96,7 @@ def filter_rois(source_rois, frames, capacity, canvas_size, destination):
             0 <= source_index < frames
             and all(1 <= extent <= 4096 for extent in (width, height))
             and all(-8192 <= origin <= 8192 for origin in (x, y))
-            and _is_inside(placed, canvas_size)
+            and (min(placed[2:]) > 0 if clip_destination else _is_inside(placed, canvas_size))
         ):
             valid.append((index, tuple(placed)))
     return {
@@ -100,7 +109,7 @@ def filter_rois(source_rois, frames, capacity, canvas_size, destination):
 
 def box_footprint(roi_extent, destination_extent):
     """The most BoxAverage taps that any destination index takes on one axis."""
-    _, count = _box_taps(roi_extent, destination_extent)
+    _, count = _box_taps(roi_extent, destination_extent, np.arange(destination_extent))
     return int(count.max())
 
 
@@ -129,13 +138,13 @@ def _full_resolution_frames(planes, input_format):
     return first[..., {"gray": [0, 0, 0], "rgb": [0, 1, 2], "bgr": [2, 1, 0]}[input_format]]
 
 
-def _positions(roi_extent, destination_extent):
-    """s for every destination index, and the ratio r."""
+def _positions(roi_extent, destination_extent, indices):
+    """s for each destination index, and the ratio r."""
     r = F32(roi_extent) / F32(destination_extent)
-    return (np.arange(destination_extent, dtype=F32) + 0.5) * r - 0.5, r
+    return (indices.astype(F32) + 0.5) * r - 0.5, r
 
 
-def _resize(frame, roi, size, interpolation, outside):
+def _resize(frame, roi, axes, interpolation, outside):
     """Sampled values [h, w, 3]. Taps off the frame read `outside`, or the edge if it is None."""
     roi_x, roi_y, roi_w, roi_h = roi
     frame_h, frame_w, _ = frame.shape
@@ -149,24 +158,24 @@ def _resize(frame, roi, size, interpolation, outside):
             pixels[:, (x < 0) | (x >= frame_w)] = outside
         return pixels
 
-    return _SAMPLERS[interpolation](read, (roi_h, size[1]), (roi_w, size[0]))
+    return _SAMPLERS[interpolation](read, *axes)
 
 
-def _resize_yuv(frame, roi, size, interpolation, padding, color_matrix):
-    pixels = _yuv_to_rgb(_resize(frame, roi, size, interpolation, None), color_matrix)
-    roi_x, roi_y, roi_w, roi_h = roi
-    y = _floor(_positions(roi_h, size[1])[0] + 0.5) + roi_y
-    x = _floor(_positions(roi_w, size[0])[0] + 0.5) + roi_x
+def _resize_yuv(frame, roi, axes, interpolation, padding, color_matrix):
+    pixels = _yuv_to_rgb(_resize(frame, roi, axes, interpolation, None), color_matrix)
+    y = _floor(_positions(*axes[0])[0] + 0.5) + roi[1]
+    x = _floor(_positions(*axes[1])[0] + 0.5) + roi[0]
     pixels[(y < 0) | (y >= frame.shape[0])] = padding
     pixels[:, (x < 0) | (x >= frame.shape[1])] = padding
     return pixels
 
 
-# A sampler takes `read(rows, columns)` and a (ROI extent, destination extent) pair per axis.
+# A sampler takes `read(rows, columns)` and, for each axis, the ROI's extent, the destination's,
+# and the destination indices that are on the canvas.
 
 
 def _identity(read, y_axis, x_axis):
-    return read(np.arange(y_axis[1]), np.arange(x_axis[1]))
+    return read(y_axis[2], x_axis[2])
 
 
 def _nearest(read, y_axis, x_axis):
@@ -187,8 +196,8 @@ def _bilinear(read, y_axis, x_axis):
     return _lerp(top, bottom, fy)
 
 
-def _cubic_taps(roi_extent, destination_extent):
-    s, _ = _positions(roi_extent, destination_extent)
+def _cubic_taps(*axis):
+    s, _ = _positions(*axis)
     for k in (-1, 0, 1, 2):
         tap = _floor(s) + k
         t = np.abs(s - tap.astype(F32))
@@ -198,16 +207,16 @@ def _cubic_taps(roi_extent, destination_extent):
 
 
 def _bicubic(read, y_axis, x_axis):
-    total = np.zeros((y_axis[1], x_axis[1], 3), F32)
+    total = np.zeros((len(y_axis[2]), len(x_axis[2]), 3), F32)
     for y, wy in _cubic_taps(*y_axis):
         for x, wx in _cubic_taps(*x_axis):
             total += read(y, x) * (wx[None, :, None] * wy[:, None, None])
     return _h(np.clip(total, 0, 255))
 
 
-def _box_taps(roi_extent, destination_extent):
+def _box_taps(*axis):
     """The first tap and the tap count of every destination index, before clamping."""
-    s, r = _positions(roi_extent, destination_extent)
+    s, r = _positions(*axis)
     first = _floor((s + 0.5) - r / F32(2))
     end = np.ceil((s + 0.5) + r / F32(2)).astype(np.int64)
     return first, end - first
@@ -222,12 +231,58 @@ def _box_average(read, y_axis, x_axis):
     return _h(total / np.outer(rows, columns).astype(F32)[..., None])
 
 
+def _triangle(t):
+    return np.maximum(1 - t, 0)
+
+
+def _catmull_rom(t):
+    near, far = (1.5 * t - 2.5) * t * t + 1, (((t - 5) * t + 8) * t - 4) * -0.5
+    return np.where(t < 1, near, np.where(t < 2, far, 0))
+
+
+def _filter_taps(curve, radius, roi_extent, destination_extent, indices):
+    """Each sample's taps, and their weights in 22-bit fixed point. This alone is float64."""
+    r = roi_extent / destination_extent
+    widening = max(r, 1.0)
+    centres = ((indices + 0.5) * r)[:, None]
+    first = np.maximum(np.trunc(centres - radius * widening + 0.5), 0).astype(np.int64)
+    end = np.minimum(np.trunc(centres + radius * widening + 0.5), roi_extent).astype(np.int64)
+    taps = first + np.arange((end - first).max())
+    heights = curve(np.abs((taps - centres + 0.5) * (1 / widening))) * (taps < end)
+    shares = heights / heights.cumsum(axis=1)[:, -1:] * 2**22  # cumsum adds in order; sum does not
+    return np.minimum(taps, end - 1), np.trunc(shares + np.copysign(0.5, shares)).astype(np.int32)
+
+
+def _filter_pass(pixels, taps, weights):
+    """Along the first axis."""
+    total = np.einsum("it,it...->i...", weights, pixels[taps], dtype=np.int32)
+    return np.clip((total + 2**21) >> 22, 0, 255).astype(np.uint8)
+
+
+def _antialias(curve, radius, read, y_axis, x_axis):
+    (y, wy), (x, wx) = (_filter_taps(curve, radius, *axis) for axis in (y_axis, x_axis))
+    top, left = y.min(), x.min()
+    pixels = read(np.arange(top, y.max() + 1), np.arange(left, x.max() + 1)).astype(np.uint8)
+
+    def down(pixels):
+        return _filter_pass(pixels, y - top, wy)
+
+    def across(pixels):
+        return _filter_pass(pixels.swapaxes(0, 1), x - left, wx).swapaxes(0, 1)
+
+    if y_axis[0] - y_axis[1] > max(0, 2 * (x_axis[0] - x_axis[1])):
+        return across(down(pixels)).astype(F32)
+    return down(across(pixels)).astype(F32)
+
+
 _SAMPLERS = {
     "identity": _identity,
     "nearest": _nearest,
     "bilinear": _bilinear,
     "bicubic": _bicubic,
     "box_average": _box_average,
+    "bilinear_antialias": functools.partial(_antialias, _triangle, 1),
+    "bicubic_antialias": functools.partial(_antialias, _catmull_rom, 2),
 }
 
 

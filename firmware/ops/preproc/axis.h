@@ -13,10 +13,11 @@ enum { OUTSIDE = -1 };
 
 struct axis {
     int32_t origin, extent; /* of the ROI */
-    int32_t frame_extent;
+    int32_t frame_extent, resized_extent;
     bool clamps_to_frame;
     float ratio;
-    int32_t first, count; /* the destination indices that are sampled; the rest are padding */
+    int32_t first,
+        count; /* the destination indices that are sampled; the rest are padding or cut */
 };
 
 struct taps {
@@ -39,20 +40,34 @@ static inline float axis_position(const struct axis *axis, int32_t index) {
     return ((float)index + 0.5f) * axis->ratio - 0.5f;
 }
 
-static inline struct axis axis_make(int32_t origin, int32_t extent, int32_t frame_extent,
-                                    int32_t destination_extent, bool clamps_to_frame) {
-    float ratio = (float)extent / (float)destination_extent;
-    struct axis axis = {origin, extent, frame_extent,      clamps_to_frame,
-                        ratio,  0,      destination_extent};
-    if (clamps_to_frame) {
-        int32_t end = destination_extent;
-        while (end && origin + floor_to_int(axis_position(&axis, end - 1) + 0.5f) >= frame_extent)
-            end--;
-        while (axis.first < end &&
-               origin + floor_to_int(axis_position(&axis, axis.first) + 0.5f) < 0)
-            axis.first++;
-        axis.count = end - axis.first;
-    }
+/* The frame coordinate that is closest to a sample. */
+static inline int32_t axis_nearest(const struct axis *axis, int32_t index) {
+    return axis->origin + floor_to_int(axis_position(axis, index) + 0.5f);
+}
+
+/* The ROI's place in its frame, or the destination's on its canvas. */
+struct placement {
+    int32_t origin, extent, container_extent;
+};
+
+static inline struct axis axis_make(struct placement from, struct placement to,
+                                    bool clamps_to_frame) {
+    struct axis axis = {
+        .origin = from.origin,
+        .extent = from.extent,
+        .frame_extent = from.container_extent,
+        .resized_extent = to.extent,
+        .clamps_to_frame = clamps_to_frame,
+        .ratio = (float)from.extent / (float)to.extent,
+    };
+    int32_t first = to.origin < 0 ? -to.origin : 0, end = to.container_extent - to.origin;
+    end = end < to.extent ? end : to.extent;
+    while (clamps_to_frame && first < end && axis_nearest(&axis, end - 1) >= axis.frame_extent)
+        end--;
+    while (clamps_to_frame && first < end && axis_nearest(&axis, first) < 0)
+        first++;
+    axis.first = first;
+    axis.count = first < end ? end - first : 0;
     return axis;
 }
 

@@ -28,6 +28,12 @@ static bool is_inside(struct evfw_preproc_rect rect, int64_t width, int64_t heig
            within(rect.y, 0, height - rect.height);
 }
 
+static bool is_clippable(struct evfw_preproc_rect rect) {
+    const int64_t most = PREPROC_MAX_CLIPPED;
+    return within(rect.width, 1, most) && within(rect.height, 1, most) &&
+           within(rect.x, -most, most) && within(rect.y, -most, most);
+}
+
 static bool fits_half(float x) {
     return x == 0 || (fabsf(x) >= 0x1p-24f && fabsf(x) <= 65504);
 }
@@ -35,7 +41,8 @@ static bool fits_half(float x) {
 static evfw_refusal check_choices(const struct evfw_preproc_desc *desc) {
     if (desc->input_format >= FORMAT_COUNT || desc->interpolation >= INTERPOLATION_COUNT ||
         desc->color_matrix >= MATRIX_COUNT || desc->dtype >= DTYPE_COUNT ||
-        desc->layout >= LAYOUT_COUNT || desc->output_format > BGR || desc->is_roi_list > 1)
+        desc->layout >= LAYOUT_COUNT || desc->output_format > BGR || desc->is_roi_list > 1 ||
+        desc->clip_destination > 1)
         return "an enumerated field: unknown value";
     if (desc->output_format == GRAY && desc->input_format != GRAY)
         return "output_format: gray needs gray input";
@@ -69,14 +76,20 @@ static evfw_refusal check_coefficients(const struct evfw_preproc_desc *desc) {
 }
 
 static bool box_fits(int32_t source_extent, int32_t destination_extent) {
-    struct axis axis = axis_make(0, source_extent, source_extent, destination_extent, false);
+    if (destination_extent > source_extent)
+        return true;
+    struct axis axis =
+        axis_make((struct placement){0, source_extent, source_extent},
+                  (struct placement){0, destination_extent, destination_extent}, false);
     return axis_box_footprint(&axis) <= PREPROC_MAX_BOX_TAPS;
 }
 
 static evfw_refusal check_crop(const struct evfw_preproc_desc *desc,
                                const struct evfw_preproc_crop *crop) {
     struct evfw_preproc_rect from = crop->source, to = crop->destination;
-    if (!is_inside(to, desc->canvas_width, desc->canvas_height))
+    if (desc->clip_destination && !is_clippable(to))
+        return "crop.destination: size or origin out of range";
+    if (!desc->clip_destination && !is_inside(to, desc->canvas_width, desc->canvas_height))
         return "crop.destination: must be inside the canvas";
     if (!desc->is_roi_list && !is_inside(from, desc->source_width, desc->source_height))
         return "crop.source: must be inside the frame";

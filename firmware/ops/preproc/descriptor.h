@@ -5,6 +5,7 @@
 enum {
     PREPROC_MAX_SIDE = 4096,
     PREPROC_MAX_ORIGIN = 8192,
+    PREPROC_MAX_CLIPPED = 1 << 21, /* a clipped destination's sides and origin; FP32 has room */
     PREPROC_MAX_CROPS = 50,
     PREPROC_MAX_BOX_TAPS = 8,
 };
@@ -16,6 +17,8 @@ enum preproc_interpolation {
     BILINEAR,
     BICUBIC,
     BOX_AVERAGE,
+    BILINEAR_ANTIALIAS,
+    BICUBIC_ANTIALIAS,
     INTERPOLATION_COUNT
 };
 enum preproc_matrix { BT601_FULL, BT709_FULL, BT601_LIMITED, BT709_LIMITED, MATRIX_COUNT };
@@ -57,7 +60,8 @@ struct evfw_preproc_desc {
     int32_t zero_point;
     uint8_t padding[3];
     uint8_t is_roi_list; /* if not, frame n goes to slot n through the one crop */
-    uint32_t crop_count;
+    uint16_t crop_count;
+    uint16_t clip_destination;
     struct evfw_preproc_crop crops[PREPROC_MAX_CROPS];
 };
 

@@ -110,6 +110,71 @@ static void box_divide(const int32_t *restrict sums, const float *restrict colum
         out[i] = split_half((float)sums[i] / (column_taps[i] * row_taps));
 }
 
+static inline int32_t whole_weight(const struct weight_pair *pairs, size_t tap) {
+    return pairs[tap / 2].high[tap % 2] * 0x10000 + pairs[tap / 2].low[tap % 2];
+}
+
+/* A column's bytes from every row are put side by side, so that the compiler can vectorise. */
+static inline void filter_pixels(const struct filter_program *program,
+                                 const uint8_t *const rows[FILTER_BATCH], uint8_t *restrict out,
+                                 size_t channels) {
+    const size_t lanes = channels * FILTER_BATCH, pitch = program->channel_pitch;
+    const struct pair_range *ranges = program->ranges;
+    const struct weight_pair *weights = program->weights;
+    uint8_t *restrict transposed = program->transposed;
+    for (size_t strip = 0, end; strip < program->count; strip = end) {
+        end = strip + FILTER_STRIP < program->count ? strip + FILTER_STRIP : program->count;
+        const size_t first = ranges[strip].first;
+        for (size_t byte = 0; byte < 2 * channels * (ranges[end - 1].end - first); byte++)
+            for (size_t row = 0; row < FILTER_BATCH; row++)
+                transposed[byte * FILTER_BATCH + row] = rows[row][2 * channels * first + byte];
+        for (size_t i = strip; i < end; i++) {
+            const uint8_t *pixels = transposed + 2 * (ranges[i].first - first) * lanes;
+            int32_t sums[3 * FILTER_BATCH];
+            for (size_t lane = 0; lane < lanes; lane++)
+                sums[lane] = WEIGHT_HALF;
+            for (size_t pair = ranges[i].first; pair < ranges[i].end; pair++) {
+                int32_t left = whole_weight(weights, 0), right = whole_weight(weights, 1);
+#pragma GCC unroll 1
+                for (size_t lane = 0; lane < lanes; lane++)
+                    sums[lane] += pixels[lane] * left + pixels[lanes + lane] * right;
+                weights++;
+                pixels += 2 * lanes;
+            }
+            for (size_t channel = 0; channel < channels; channel++)
+                for (size_t row = 0; row < FILTER_BATCH; row++)
+                    out[(row * channels + channel) * pitch + i] =
+                        saturate_u8(sums[channel * FILTER_BATCH + row] >> WEIGHT_BITS);
+        }
+    }
+}
+
+static void filter_across(const struct filter_program *program,
+                          const uint8_t *const rows[FILTER_BATCH], size_t ahead, uint8_t *out) {
+    (void)ahead;
+    if (program->channels == 1)
+        filter_pixels(program, rows, out, 1);
+    else if (program->channels == 2)
+        filter_pixels(program, rows, out, 2);
+    else
+        filter_pixels(program, rows, out, 3);
+}
+
+static void filter_down(const struct row_blend *blend, int32_t *restrict sums,
+                        uint8_t *restrict out, size_t count) {
+    for (size_t i = 0; !blend->resumes && i < count; i++)
+        sums[i] = WEIGHT_HALF;
+    for (size_t tap = 0; tap < 2 * blend->pairs; tap += 2) {
+        const uint8_t *upper = blend->rows[tap], *lower = blend->rows[tap + 1];
+        int32_t above = whole_weight(blend->weights, tap);
+        int32_t below = whole_weight(blend->weights, tap + 1);
+        for (size_t i = 0; i < count; i++)
+            sums[i] += upper[i] * above + lower[i] * below;
+    }
+    for (size_t i = 0; blend->finishes && i < count; i++)
+        out[i] = saturate_u8(sums[i] >> WEIGHT_BITS);
+}
+
 static void to_bytes(const float *restrict values, bool rounds, uint8_t *restrict out,
                      size_t count) {
     for (size_t i = 0; i < count; i++)
@@ -225,6 +290,8 @@ void EVFW_TIERED(preproc_rows)(struct row_kernels *kernels) {
         .cubic = cubic,
         .box_add = box_add,
         .box_divide = box_divide,
+        .filter_across = filter_across,
+        .filter_down = filter_down,
         .to_bytes = to_bytes,
         .to_floats = to_floats,
         .yuv_to_rgb = yuv_to_rgb,
@@ -240,6 +307,7 @@ void EVFW_TIERED(preproc_rows)(struct row_kernels *kernels) {
 #if defined(__AVX2__)
     EVFW_TIERED(preproc_override_arithmetic)(kernels);
     EVFW_TIERED(preproc_override_shuffles)(kernels);
+    EVFW_TIERED(preproc_override_filters)(kernels);
 #endif
 #if defined(__AVX512F__)
     EVFW_TIERED(preproc_override_permutes)(kernels);

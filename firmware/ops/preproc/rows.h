@@ -2,7 +2,8 @@
  *
  * A kernel may work on up to ROW_SLACK elements past `count`, so none has a tail to handle. Only
  * `gather` reads the caller's memory, and `copy_runs` writes it; both stay exactly inside it.
- * `interleave` writes whole blocks, so it is given the output only where they fit. */
+ * `interleave` writes whole blocks, so it is given the output only where they fit. Likewise the
+ * filters are given a source row only where its slack is still in the frame. */
 #pragma once
 
 #include <stdbool.h>
@@ -33,6 +34,38 @@ struct gather_shape {
     unsigned window, alignment; /* of the bytes that a step reads */
     unsigned indices;           /* the most in one step */
     bool indexes_bytes;         /* an index for each byte of a pixel, and not only for its first */
+};
+
+/* The antialiasing filters. A sample is (WEIGHT_HALF + sum of pixel * weight) >> WEIGHT_BITS,
+ * saturated. The pass across takes FILTER_BATCH rows, so that each can have a vector lane, and
+ * FILTER_STRIP samples at a time, so that their taps stay in the first cache. */
+enum { WEIGHT_BITS = 22, WEIGHT_HALF = 1 << (WEIGHT_BITS - 1) };
+enum { FILTER_BATCH = 8, FILTER_STRIP = 32, BLEND_ROWS = 16 };
+
+/* For two neighbouring taps. Each weight is high * 65536 + low. */
+struct weight_pair {
+    int16_t low[2], high[2];
+};
+
+/* The pairs of pixels that one sample reads. Neither end falls from one sample to the next. */
+struct pair_range {
+    uint16_t first, end;
+};
+
+struct filter_program {
+    const struct pair_range *ranges;
+    const struct weight_pair *weights; /* for every pair of every range, in order */
+    size_t count, channels;
+    size_t channel_pitch; /* of the results: whole strips */
+    void *transposed;     /* room for 16 bits of each byte that one strip of a batch reads */
+};
+
+/* Some of a sample's rows. If it has more, the sums are carried from one blend to the next. */
+struct row_blend {
+    const uint8_t *rows[BLEND_ROWS];
+    const struct weight_pair *weights;
+    size_t pairs;
+    bool resumes, finishes;
 };
 
 struct affine {
@@ -83,6 +116,12 @@ struct row_kernels {
     void (*box_divide)(const int32_t *sums, const float *column_taps, float row_taps, float *out,
                        size_t count);
 
+    /* Reads whole pixels. In `out`, a row's channels follow one another, and then the next row's.
+     */
+    void (*filter_across)(const struct filter_program *program,
+                          const uint8_t *const rows[FILTER_BATCH], size_t ahead, uint8_t *out);
+    void (*filter_down)(const struct row_blend *blend, int32_t *sums, uint8_t *out, size_t count);
+
     void (*to_bytes)(const float *values, bool rounds, uint8_t *out, size_t count);
     void (*to_floats)(const uint8_t *bytes, float *out, size_t count);
     void (*yuv_to_rgb)(const uint8_t *const yuv[3], const struct color_matrix *matrix,
@@ -107,5 +146,6 @@ EVFW_DECLARE_TIERS(row_kernels_fn, preproc_rows);
 #if defined(EVFW_TIER)
 row_kernels_fn EVFW_TIERED(preproc_override_arithmetic); /* rows_vector.c */
 row_kernels_fn EVFW_TIERED(preproc_override_shuffles);   /* rows_avx2.c */
+row_kernels_fn EVFW_TIERED(preproc_override_filters);    /* rows_filter_avx2.c */
 row_kernels_fn EVFW_TIERED(preproc_override_permutes);   /* rows_avx512.c */
 #endif

@@ -25,31 +25,31 @@ _sym_db = _symbol_database.Default()
 from evrun.v1 import tensor_pb2 as evrun_dot_v1_dot_tensor__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16\x65vrun/v1/preproc.proto\x12\x08\x65vrun.v1\x1a\x15\x65vrun/v1/tensor.proto\"\x9b\x05\n\x07Preproc\x12#\n\x0b\x64\x65stination\x18\x01 \x01(\x0b\x32\x0e.evrun.v1.Rect\x12\x30\n\x0cinput_format\x18\x02 \x01(\x0e\x32\x15.evrun.v1.InputFormatH\x00\x88\x01\x01\x12\x32\n\routput_format\x18\x03 \x01(\x0e\x32\x16.evrun.v1.OutputFormatH\x01\x88\x01\x01\x12\'\n\nsource_roi\x18\x04 \x01(\x0b\x32\x0e.evrun.v1.RectH\x02\x88\x01\x01\x12(\n\x0bsource_rois\x18\x05 \x01(\x0b\x32\x0e.evrun.v1.RoisH\x03\x88\x01\x01\x12\x33\n\rinterpolation\x18\x06 \x01(\x0e\x32\x17.evrun.v1.InterpolationH\x04\x88\x01\x01\x12\x30\n\x0c\x63olor_matrix\x18\x07 \x01(\x0e\x32\x15.evrun.v1.ColorMatrixH\x05\x88\x01\x01\x12&\n\x06offset\x18\x08 \x01(\x0b\x32\x11.evrun.v1.DoublesH\x06\x88\x01\x01\x12*\n\nmultiplier\x18\t \x01(\x0b\x32\x11.evrun.v1.DoublesH\x07\x88\x01\x01\x12\x31\n\x0cquantization\x18\n \x01(\x0b\x32\x16.evrun.v1.QuantizationH\x08\x88\x01\x01\x12(\n\x07padding\x18\x0b \x01(\x0b\x32\x12.evrun.v1.IntegersH\t\x88\x01\x01\x42\x0f\n\r_input_formatB\x10\n\x0e_output_formatB\r\n\x0b_source_roiB\x0e\n\x0c_source_roisB\x10\n\x0e_interpolationB\x0f\n\r_color_matrixB\t\n\x07_offsetB\r\n\x0b_multiplierB\x0f\n\r_quantizationB\n\n\x08_padding\"J\n\x0cQuantization\x12\x12\n\nmultiplier\x18\x01 \x01(\x01\x12\x17\n\nzero_point\x18\x02 \x01(\x12H\x00\x88\x01\x01\x42\r\n\x0b_zero_point\"\x8a\x01\n\x03Roi\x12\x14\n\x0csource_index\x18\x01 \x01(\x03\x12\t\n\x01x\x18\x02 \x01(\x12\x12\t\n\x01y\x18\x03 \x01(\x12\x12\r\n\x05width\x18\x04 \x01(\x03\x12\x0e\n\x06height\x18\x05 \x01(\x03\x12(\n\x0b\x64\x65stination\x18\x06 \x01(\x0b\x32\x0e.evrun.v1.RectH\x00\x88\x01\x01\x42\x0e\n\x0c_destination\"%\n\x04Rois\x12\x1d\n\x06values\x18\x01 \x03(\x0b\x32\r.evrun.v1.Roi\"\x83\x01\n\x08RoiFacts\x12,\n\raccepted_rois\x18\x01 \x03(\x0b\x32\x15.evrun.v1.AcceptedRoi\x12\x16\n\x0erequested_rois\x18\x02 \x01(\r\x12\x17\n\x0f\x64ropped_invalid\x18\x03 \x01(\r\x12\x18\n\x10\x64ropped_overflow\x18\x04 \x01(\r\"A\n\x0b\x41\x63\x63\x65ptedRoi\x12\r\n\x05index\x18\x01 \x01(\r\x12#\n\x0b\x64\x65stination\x18\x02 \x01(\x0b\x32\x0e.evrun.v1.Rect*\xb3\x01\n\x0bInputFormat\x12\x1c\n\x18INPUT_FORMAT_UNSPECIFIED\x10\x00\x12\x15\n\x11INPUT_FORMAT_GRAY\x10\x01\x12\x14\n\x10INPUT_FORMAT_RGB\x10\x02\x12\x14\n\x10INPUT_FORMAT_BGR\x10\x03\x12\x15\n\x11INPUT_FORMAT_NV12\x10\x04\x12\x15\n\x11INPUT_FORMAT_I420\x10\x05\x12\x15\n\x11INPUT_FORMAT_NV16\x10\x06*s\n\x0cOutputFormat\x12\x1d\n\x19OUTPUT_FORMAT_UNSPECIFIED\x10\x00\x12\x16\n\x12OUTPUT_FORMAT_GRAY\x10\x01\x12\x15\n\x11OUTPUT_FORMAT_RGB\x10\x02\x12\x15\n\x11OUTPUT_FORMAT_BGR\x10\x03*\xbb\x01\n\rInterpolation\x12\x1d\n\x19INTERPOLATION_UNSPECIFIED\x10\x00\x12\x1a\n\x16INTERPOLATION_IDENTITY\x10\x01\x12\x19\n\x15INTERPOLATION_NEAREST\x10\x02\x12\x1a\n\x16INTERPOLATION_BILINEAR\x10\x03\x12\x19\n\x15INTERPOLATION_BICUBIC\x10\x04\x12\x1d\n\x19INTERPOLATION_BOX_AVERAGE\x10\x05*\xa5\x01\n\x0b\x43olorMatrix\x12\x1c\n\x18\x43OLOR_MATRIX_UNSPECIFIED\x10\x00\x12\x1b\n\x17\x43OLOR_MATRIX_BT601_FULL\x10\x01\x12\x1b\n\x17\x43OLOR_MATRIX_BT709_FULL\x10\x02\x12\x1e\n\x1a\x43OLOR_MATRIX_BT601_LIMITED\x10\x03\x12\x1e\n\x1a\x43OLOR_MATRIX_BT709_LIMITED\x10\x04\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16\x65vrun/v1/preproc.proto\x12\x08\x65vrun.v1\x1a\x15\x65vrun/v1/tensor.proto\"\xcf\x05\n\x07Preproc\x12#\n\x0b\x64\x65stination\x18\x01 \x01(\x0b\x32\x0e.evrun.v1.Rect\x12\x30\n\x0cinput_format\x18\x02 \x01(\x0e\x32\x15.evrun.v1.InputFormatH\x00\x88\x01\x01\x12\x32\n\routput_format\x18\x03 \x01(\x0e\x32\x16.evrun.v1.OutputFormatH\x01\x88\x01\x01\x12\'\n\nsource_roi\x18\x04 \x01(\x0b\x32\x0e.evrun.v1.RectH\x02\x88\x01\x01\x12(\n\x0bsource_rois\x18\x05 \x01(\x0b\x32\x0e.evrun.v1.RoisH\x03\x88\x01\x01\x12\x33\n\rinterpolation\x18\x06 \x01(\x0e\x32\x17.evrun.v1.InterpolationH\x04\x88\x01\x01\x12\x30\n\x0c\x63olor_matrix\x18\x07 \x01(\x0e\x32\x15.evrun.v1.ColorMatrixH\x05\x88\x01\x01\x12&\n\x06offset\x18\x08 \x01(\x0b\x32\x11.evrun.v1.DoublesH\x06\x88\x01\x01\x12*\n\nmultiplier\x18\t \x01(\x0b\x32\x11.evrun.v1.DoublesH\x07\x88\x01\x01\x12\x31\n\x0cquantization\x18\n \x01(\x0b\x32\x16.evrun.v1.QuantizationH\x08\x88\x01\x01\x12(\n\x07padding\x18\x0b \x01(\x0b\x32\x12.evrun.v1.IntegersH\t\x88\x01\x01\x12\x1d\n\x10\x63lip_destination\x18\x0c \x01(\x08H\n\x88\x01\x01\x42\x0f\n\r_input_formatB\x10\n\x0e_output_formatB\r\n\x0b_source_roiB\x0e\n\x0c_source_roisB\x10\n\x0e_interpolationB\x0f\n\r_color_matrixB\t\n\x07_offsetB\r\n\x0b_multiplierB\x0f\n\r_quantizationB\n\n\x08_paddingB\x13\n\x11_clip_destination\"J\n\x0cQuantization\x12\x12\n\nmultiplier\x18\x01 \x01(\x01\x12\x17\n\nzero_point\x18\x02 \x01(\x12H\x00\x88\x01\x01\x42\r\n\x0b_zero_point\"\x8a\x01\n\x03Roi\x12\x14\n\x0csource_index\x18\x01 \x01(\x03\x12\t\n\x01x\x18\x02 \x01(\x12\x12\t\n\x01y\x18\x03 \x01(\x12\x12\r\n\x05width\x18\x04 \x01(\x03\x12\x0e\n\x06height\x18\x05 \x01(\x03\x12(\n\x0b\x64\x65stination\x18\x06 \x01(\x0b\x32\x0e.evrun.v1.RectH\x00\x88\x01\x01\x42\x0e\n\x0c_destination\"%\n\x04Rois\x12\x1d\n\x06values\x18\x01 \x03(\x0b\x32\r.evrun.v1.Roi\"\x83\x01\n\x08RoiFacts\x12,\n\raccepted_rois\x18\x01 \x03(\x0b\x32\x15.evrun.v1.AcceptedRoi\x12\x16\n\x0erequested_rois\x18\x02 \x01(\r\x12\x17\n\x0f\x64ropped_invalid\x18\x03 \x01(\r\x12\x18\n\x10\x64ropped_overflow\x18\x04 \x01(\r\"A\n\x0b\x41\x63\x63\x65ptedRoi\x12\r\n\x05index\x18\x01 \x01(\r\x12#\n\x0b\x64\x65stination\x18\x02 \x01(\x0b\x32\x0e.evrun.v1.Rect*\xb3\x01\n\x0bInputFormat\x12\x1c\n\x18INPUT_FORMAT_UNSPECIFIED\x10\x00\x12\x15\n\x11INPUT_FORMAT_GRAY\x10\x01\x12\x14\n\x10INPUT_FORMAT_RGB\x10\x02\x12\x14\n\x10INPUT_FORMAT_BGR\x10\x03\x12\x15\n\x11INPUT_FORMAT_NV12\x10\x04\x12\x15\n\x11INPUT_FORMAT_I420\x10\x05\x12\x15\n\x11INPUT_FORMAT_NV16\x10\x06*s\n\x0cOutputFormat\x12\x1d\n\x19OUTPUT_FORMAT_UNSPECIFIED\x10\x00\x12\x16\n\x12OUTPUT_FORMAT_GRAY\x10\x01\x12\x15\n\x11OUTPUT_FORMAT_RGB\x10\x02\x12\x15\n\x11OUTPUT_FORMAT_BGR\x10\x03*\x86\x02\n\rInterpolation\x12\x1d\n\x19INTERPOLATION_UNSPECIFIED\x10\x00\x12\x1a\n\x16INTERPOLATION_IDENTITY\x10\x01\x12\x19\n\x15INTERPOLATION_NEAREST\x10\x02\x12\x1a\n\x16INTERPOLATION_BILINEAR\x10\x03\x12\x19\n\x15INTERPOLATION_BICUBIC\x10\x04\x12\x1d\n\x19INTERPOLATION_BOX_AVERAGE\x10\x05\x12$\n INTERPOLATION_BILINEAR_ANTIALIAS\x10\x06\x12#\n\x1fINTERPOLATION_BICUBIC_ANTIALIAS\x10\x07*\xa5\x01\n\x0b\x43olorMatrix\x12\x1c\n\x18\x43OLOR_MATRIX_UNSPECIFIED\x10\x00\x12\x1b\n\x17\x43OLOR_MATRIX_BT601_FULL\x10\x01\x12\x1b\n\x17\x43OLOR_MATRIX_BT709_FULL\x10\x02\x12\x1e\n\x1a\x43OLOR_MATRIX_BT601_LIMITED\x10\x03\x12\x1e\n\x1a\x43OLOR_MATRIX_BT709_LIMITED\x10\x04\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'evrun.v1.preproc_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_INPUTFORMAT']._serialized_start=1187
-  _globals['_INPUTFORMAT']._serialized_end=1366
-  _globals['_OUTPUTFORMAT']._serialized_start=1368
-  _globals['_OUTPUTFORMAT']._serialized_end=1483
-  _globals['_INTERPOLATION']._serialized_start=1486
-  _globals['_INTERPOLATION']._serialized_end=1673
-  _globals['_COLORMATRIX']._serialized_start=1676
-  _globals['_COLORMATRIX']._serialized_end=1841
+  _globals['_INPUTFORMAT']._serialized_start=1239
+  _globals['_INPUTFORMAT']._serialized_end=1418
+  _globals['_OUTPUTFORMAT']._serialized_start=1420
+  _globals['_OUTPUTFORMAT']._serialized_end=1535
+  _globals['_INTERPOLATION']._serialized_start=1538
+  _globals['_INTERPOLATION']._serialized_end=1800
+  _globals['_COLORMATRIX']._serialized_start=1803
+  _globals['_COLORMATRIX']._serialized_end=1968
   _globals['_PREPROC']._serialized_start=60
-  _globals['_PREPROC']._serialized_end=727
-  _globals['_QUANTIZATION']._serialized_start=729
-  _globals['_QUANTIZATION']._serialized_end=803
-  _globals['_ROI']._serialized_start=806
-  _globals['_ROI']._serialized_end=944
-  _globals['_ROIS']._serialized_start=946
-  _globals['_ROIS']._serialized_end=983
-  _globals['_ROIFACTS']._serialized_start=986
-  _globals['_ROIFACTS']._serialized_end=1117
-  _globals['_ACCEPTEDROI']._serialized_start=1119
-  _globals['_ACCEPTEDROI']._serialized_end=1184
+  _globals['_PREPROC']._serialized_end=779
+  _globals['_QUANTIZATION']._serialized_start=781
+  _globals['_QUANTIZATION']._serialized_end=855
+  _globals['_ROI']._serialized_start=858
+  _globals['_ROI']._serialized_end=996
+  _globals['_ROIS']._serialized_start=998
+  _globals['_ROIS']._serialized_end=1035
+  _globals['_ROIFACTS']._serialized_start=1038
+  _globals['_ROIFACTS']._serialized_end=1169
+  _globals['_ACCEPTEDROI']._serialized_start=1171
+  _globals['_ACCEPTEDROI']._serialized_end=1236
 # @@protoc_insertion_point(module_scope)

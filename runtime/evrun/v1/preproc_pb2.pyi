@@ -76,6 +76,8 @@ class _InterpolationEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._
     INTERPOLATION_BILINEAR: _Interpolation.ValueType  # 3
     INTERPOLATION_BICUBIC: _Interpolation.ValueType  # 4
     INTERPOLATION_BOX_AVERAGE: _Interpolation.ValueType  # 5
+    INTERPOLATION_BILINEAR_ANTIALIAS: _Interpolation.ValueType  # 6
+    INTERPOLATION_BICUBIC_ANTIALIAS: _Interpolation.ValueType  # 7
 
 class Interpolation(_Interpolation, metaclass=_InterpolationEnumTypeWrapper): ...
 
@@ -85,6 +87,8 @@ INTERPOLATION_NEAREST: Interpolation.ValueType  # 2
 INTERPOLATION_BILINEAR: Interpolation.ValueType  # 3
 INTERPOLATION_BICUBIC: Interpolation.ValueType  # 4
 INTERPOLATION_BOX_AVERAGE: Interpolation.ValueType  # 5
+INTERPOLATION_BILINEAR_ANTIALIAS: Interpolation.ValueType  # 6
+INTERPOLATION_BICUBIC_ANTIALIAS: Interpolation.ValueType  # 7
 global___Interpolation = Interpolation
 
 class _ColorMatrix:
@@ -125,6 +129,7 @@ class Preproc(google.protobuf.message.Message):
     MULTIPLIER_FIELD_NUMBER: builtins.int
     QUANTIZATION_FIELD_NUMBER: builtins.int
     PADDING_FIELD_NUMBER: builtins.int
+    CLIP_DESTINATION_FIELD_NUMBER: builtins.int
     input_format: global___InputFormat.ValueType
     """Default: RGB."""
     output_format: global___OutputFormat.ValueType
@@ -133,6 +138,8 @@ class Preproc(google.protobuf.message.Message):
     """Default: bilinear."""
     color_matrix: global___ColorMatrix.ValueType
     """Default: BT.601, full range."""
+    clip_destination: builtins.bool
+    """Lets destinations reach outside the canvas, and cuts them to it. Default: false."""
     @property
     def destination(self) -> evrun.v1.tensor_pb2.Rect:
         """Where the image goes on the canvas. Required."""
@@ -175,9 +182,12 @@ class Preproc(google.protobuf.message.Message):
         multiplier: evrun.v1.tensor_pb2.Doubles | None = ...,
         quantization: global___Quantization | None = ...,
         padding: evrun.v1.tensor_pb2.Integers | None = ...,
+        clip_destination: builtins.bool | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_color_matrix", b"_color_matrix", "_input_format", b"_input_format", "_interpolation", b"_interpolation", "_multiplier", b"_multiplier", "_offset", b"_offset", "_output_format", b"_output_format", "_padding", b"_padding", "_quantization", b"_quantization", "_source_roi", b"_source_roi", "_source_rois", b"_source_rois", "color_matrix", b"color_matrix", "destination", b"destination", "input_format", b"input_format", "interpolation", b"interpolation", "multiplier", b"multiplier", "offset", b"offset", "output_format", b"output_format", "padding", b"padding", "quantization", b"quantization", "source_roi", b"source_roi", "source_rois", b"source_rois"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_color_matrix", b"_color_matrix", "_input_format", b"_input_format", "_interpolation", b"_interpolation", "_multiplier", b"_multiplier", "_offset", b"_offset", "_output_format", b"_output_format", "_padding", b"_padding", "_quantization", b"_quantization", "_source_roi", b"_source_roi", "_source_rois", b"_source_rois", "color_matrix", b"color_matrix", "destination", b"destination", "input_format", b"input_format", "interpolation", b"interpolation", "multiplier", b"multiplier", "offset", b"offset", "output_format", b"output_format", "padding", b"padding", "quantization", b"quantization", "source_roi", b"source_roi", "source_rois", b"source_rois"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_clip_destination", b"_clip_destination", "_color_matrix", b"_color_matrix", "_input_format", b"_input_format", "_interpolation", b"_interpolation", "_multiplier", b"_multiplier", "_offset", b"_offset", "_output_format", b"_output_format", "_padding", b"_padding", "_quantization", b"_quantization", "_source_roi", b"_source_roi", "_source_rois", b"_source_rois", "clip_destination", b"clip_destination", "color_matrix", b"color_matrix", "destination", b"destination", "input_format", b"input_format", "interpolation", b"interpolation", "multiplier", b"multiplier", "offset", b"offset", "output_format", b"output_format", "padding", b"padding", "quantization", b"quantization", "source_roi", b"source_roi", "source_rois", b"source_rois"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_clip_destination", b"_clip_destination", "_color_matrix", b"_color_matrix", "_input_format", b"_input_format", "_interpolation", b"_interpolation", "_multiplier", b"_multiplier", "_offset", b"_offset", "_output_format", b"_output_format", "_padding", b"_padding", "_quantization", b"_quantization", "_source_roi", b"_source_roi", "_source_rois", b"_source_rois", "clip_destination", b"clip_destination", "color_matrix", b"color_matrix", "destination", b"destination", "input_format", b"input_format", "interpolation", b"interpolation", "multiplier", b"multiplier", "offset", b"offset", "output_format", b"output_format", "padding", b"padding", "quantization", b"quantization", "source_roi", b"source_roi", "source_rois", b"source_rois"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_clip_destination", b"_clip_destination"]) -> typing.Literal["clip_destination"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_color_matrix", b"_color_matrix"]) -> typing.Literal["color_matrix"] | None: ...
     @typing.overload

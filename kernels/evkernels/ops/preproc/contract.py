@@ -11,7 +11,7 @@ from evkernels.ops.preproc.canvas import admit_canvas
 from evkernels.ops.preproc.coefficients import admit_coefficients
 from evkernels.ops.preproc.cost import worst_seconds
 from evkernels.ops.preproc.crops import admit_crops
-from evkernels.ops.preproc.parameters import ColorMatrix, Preproc, RoiFacts
+from evkernels.ops.preproc.parameters import ColorMatrix, Interpolation, Preproc, RoiFacts
 from evkernels.ops.preproc.planes import PLANES, admit_planes, is_yuv
 from evkernels.plan import Target
 from evkernels.spec import TensorSpec
@@ -22,7 +22,7 @@ _LIMITED_RANGE = (ColorMatrix.BT601_LIMITED, ColorMatrix.BT709_LIMITED)
 class PreprocContract(Contract[Preproc]):
     name = "preproc"
     opcode = 2
-    abi_version = 1
+    abi_version = 2
     targets = (Target.EV74,)
     output_ports = ("image",)
     facts = RoiFacts
@@ -67,6 +67,7 @@ class PreprocContract(Contract[Preproc]):
             padding=op.padding,
             is_roi_list=facts is not None,
             crop_count=len(crops),
+            clip_destination=op.clip_destination,
         )
         desc.source_width, desc.source_height = source.size
         desc.canvas_width, desc.canvas_height = canvas.size
@@ -92,5 +93,8 @@ def _extensions(op: Preproc, output: TensorSpec) -> tuple[str, ...]:
         "yuv_roi_list": yuv and op.source_rois is not None,
         "float32_output": output.dtype is DType.FLOAT32,
         "planar_output": isinstance(output.layout, Planar),
+        "bilinear_antialias": op.interpolation == Interpolation.BILINEAR_ANTIALIAS,
+        "bicubic_antialias": op.interpolation == Interpolation.BICUBIC_ANTIALIAS,
+        "clip_destination": op.clip_destination,
     }
     return tuple(name for name, is_used in used.items() if is_used)

@@ -8,7 +8,7 @@ import numpy as np
 from evkernels.errors import InvalidRequest, Unsupported
 from evkernels.geometry import Rect, is_inside
 from evkernels.ops.preproc.canvas import Canvas
-from evkernels.ops.preproc.descriptor import MAX_BOX_TAPS, MAX_CROPS, MAX_SIDE
+from evkernels.ops.preproc.descriptor import MAX_BOX_TAPS, MAX_CLIPPED, MAX_CROPS, MAX_SIDE
 from evkernels.ops.preproc.parameters import AcceptedRoi, Interpolation, Preproc, Roi, RoiFacts
 from evkernels.ops.preproc.planes import Source
 
@@ -24,7 +24,7 @@ class Crop(NamedTuple):
 
 def admit_crops(op: Preproc, source: Source, canvas: Canvas) -> tuple[list[Crop], RoiFacts | None]:
     """Without an ROI list there is one crop, which every frame shares."""
-    _require_inside(op.destination, canvas.size, "destination", "canvas")
+    _admit_destination(op, canvas)
     if op.source_rois is not None:
         return _filter_list(op, list(op.source_rois), source, canvas)
     if canvas.outer != source.outer:
@@ -33,9 +33,20 @@ def admit_crops(op: Preproc, source: Source, canvas: Canvas) -> tuple[list[Crop]
             f"the leading axes must be the inputs' {list(source.outer)}, got {list(canvas.outer)}",
         )
     crop = Crop(0, op.source_roi or Rect(0, 0, *source.size), op.destination)
-    _require_inside(crop.source, source.size, "source_roi", "source")
+    if not is_inside(crop.source, source.size):
+        raise InvalidRequest("source_roi", _must_lie_in(source.size, "source", crop.source))
     _require_servable(op.interpolation, crop, "interpolation")
     return [crop], None
+
+
+def _admit_destination(op: Preproc, canvas: Canvas) -> None:
+    rect = op.destination
+    if not _has_pixels(rect):
+        raise InvalidRequest("destination", f"must have a positive size, got {rect}")
+    if not op.clip_destination and not is_inside(rect, canvas.size):
+        rule = _must_lie_in(canvas.size, "canvas", rect)
+        raise InvalidRequest("destination", f"{rule}; set clip_destination to cut it to the canvas")
+    _require_clippable(rect, "destination")
 
 
 def _filter_list(
@@ -56,10 +67,11 @@ def _filter_list(
     for index, roi in enumerate(records):
         area = Rect(roi.x, roi.y, roi.width, roi.height)
         crop = Crop(roi.source_index, area, roi.destination or op.destination)
-        if _is_valid(crop, source, canvas):
+        if _is_valid(crop, source, canvas, op.clip_destination):
             valid.append((index, crop))
     accepted = valid[:capacity]
     for index, crop in accepted:
+        _require_clippable(crop.destination, f"source_rois[{index}].destination")
         _require_servable(op.interpolation, crop, f"source_rois[{index}]")
     return [crop for _, crop in accepted], RoiFacts(
         accepted_rois=tuple(AcceptedRoi(index, crop.destination) for index, crop in accepted),
@@ -69,21 +81,30 @@ def _filter_list(
     )
 
 
-def _is_valid(crop: Crop, source: Source, canvas: Canvas) -> bool:
+def _is_valid(crop: Crop, source: Source, canvas: Canvas, clips: bool) -> bool:
     x, y, width, height = crop.source
     return (
         0 <= crop.frame < source.frames
         and all(1 <= side <= MAX_SIDE for side in (width, height))
         and max(abs(x), abs(y)) <= _MAX_ORIGIN
-        and is_inside(crop.destination, canvas.size)
+        and (_has_pixels(crop.destination) if clips else is_inside(crop.destination, canvas.size))
     )
 
 
-def _require_inside(rect: Rect, size: tuple[int, int], field: str, what: str) -> None:
-    if not is_inside(rect, size):
-        raise InvalidRequest(
+def _has_pixels(rect: Rect) -> bool:
+    return rect.width > 0 and rect.height > 0
+
+
+def _must_lie_in(size: tuple[int, int], what: str, rect: Rect) -> str:
+    return f"must have a positive size and lie in the {size[0]}x{size[1]} {what}, got {rect}"
+
+
+def _require_clippable(rect: Rect, field: str) -> None:
+    if max(map(abs, rect)) > MAX_CLIPPED:
+        raise Unsupported(
             field,
-            f"must have a positive size and lie in the {size[0]}x{size[1]} {what}, got {rect}",
+            f"a clipped destination has sides of at most {MAX_CLIPPED} and an origin within "
+            f"{MAX_CLIPPED} of the canvas's, got {rect}",
         )
 
 
@@ -99,12 +120,14 @@ def _require_servable(interpolation: str, crop: Crop, field: str) -> None:
             raise Unsupported(
                 field,
                 f"box_average takes at most {MAX_BOX_TAPS} pixels on each axis, but {resize} has a "
-                f"footprint of {across}x{down}; use bilinear, or reduce in two steps",
+                f"footprint of {across}x{down}; use bilinear_antialias, which has no such limit",
             )
 
 
 def _box_footprint(source_extent: int, destination_extent: int) -> int:
     """The most taps of any destination index, with the firmware's own FP32 roundings."""
+    if destination_extent > MAX_SIDE:
+        return 2  # an enlargement, with too many indices to try
     half = np.float32(0.5)
     ratio = np.float32(source_extent) / np.float32(destination_extent)
     centres = ((np.arange(destination_extent, dtype=np.float32) + half) * ratio - half) + half

@@ -1,6 +1,6 @@
 """Mirrors of the structures in firmware/ops/preproc/descriptor.h."""
 
-from ctypes import c_float, c_int32, c_uint8, c_uint32
+from ctypes import c_float, c_int32, c_uint8, c_uint16, c_uint32
 from enum import Enum, IntEnum
 
 from evkernels.descriptor import Header, Span, Struct
@@ -8,6 +8,7 @@ from evkernels.dtypes import DType
 from evkernels.errors import Unsupported
 
 MAX_SIDE = 4096
+MAX_CLIPPED = 2**21
 MAX_CROPS = 50
 MAX_BOX_TAPS = 8
 
@@ -58,7 +59,8 @@ class PreprocDesc(Struct):
         ("zero_point", c_int32),
         ("padding", c_uint8 * 3),
         ("is_roi_list", c_uint8),
-        ("crop_count", c_uint32),
+        ("crop_count", c_uint16),
+        ("clip_destination", c_uint16),
         ("crops", PreprocCrop * MAX_CROPS),
     )
 

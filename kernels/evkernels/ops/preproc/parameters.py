@@ -30,6 +30,8 @@ class Interpolation(StrEnum):
     BILINEAR = "bilinear"
     BICUBIC = "bicubic"
     BOX_AVERAGE = "box_average"
+    BILINEAR_ANTIALIAS = "bilinear_antialias"
+    BICUBIC_ANTIALIAS = "bicubic_antialias"
 
 
 class ColorMatrix(StrEnum):
@@ -83,6 +85,8 @@ class Preproc(Operation):
     """Required for int8 output, and refused for any other."""
     padding: tuple[int, int, int] = (0, 0, 0)
     """The R, G, B pixel outside the destination. It is normalised like any other."""
+    clip_destination: bool = False
+    """Lets destinations reach outside the canvas, and cuts them to it: a resize, then a crop."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,6 +94,7 @@ class AcceptedRoi(Value):
     index: int
     """Its place in `source_rois`."""
     destination: Rect
+    """As it was asked for, before any clipping."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -1,0 +1,28 @@
+/* One crop's rows, as R, G and B samples. */
+#pragma once
+
+#include "preproc/resampler.h"
+#include "preproc/sampler.h"
+
+struct source {
+    const struct preproc_job *job;
+    bool antialiases;
+    struct crop_geometry geometry, chroma;
+    union {
+        struct sampler samplers[3];
+        struct resampler resamplers[3];
+    };
+    uint8_t *converted[3];
+};
+
+/* `rows` are the destination indices that will be asked for. */
+void source_start(struct source *source, const struct preproc_job *job, uint32_t frame,
+                  const struct axis *across, const struct axis *down, struct window rows,
+                  struct arena *arena);
+
+static inline bool source_gives_bytes(const struct source *source) {
+    return source->antialiases || sampler_gives_bytes(&source->samplers[0]);
+}
+
+/* The samples last until the next call. */
+void source_row(struct source *source, int32_t index, const void *rgb[3]);
