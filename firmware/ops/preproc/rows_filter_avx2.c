@@ -8,6 +8,9 @@
 
 _Static_assert(FILTER_BATCH == 8 && FILTER_STRIP % 16 == 0, "a row to each 32-bit lane");
 
+/* Sums wrap round. In an __m256i, GCC would copy each one on every turn of a loop. */
+typedef uint32_t sum_vector __attribute__((vector_size(32)));
+
 static inline __m256i broadcast_pair(const int16_t pair[2]) {
     int32_t both;
     memcpy(&both, pair, sizeof both);
@@ -25,12 +28,15 @@ ALWAYS_INLINE void transpose(__m256i v[4]) {
 }
 
 /* Makes a vector for each channel of each pair of pixels, with a row's two values in each lane. */
-ALWAYS_INLINE void load_pairs(const uint8_t *const rows[FILTER_BATCH], size_t start, size_t end,
+ALWAYS_INLINE void load_pairs(const uint8_t *const batch[FILTER_BATCH], size_t start, size_t end,
                               size_t channels, __m256i *out) {
     /* Every four bytes then hold one pair in their even places, and the next in their odd ones. */
     const __m256i order = _mm256_broadcastsi128_si256(
         channels == 3 ? _mm_setr_epi8(0, 1, 3, 4, 2, 6, 5, 9, 7, 8, 10, 11, 0, 0, 0, 0)
                       : _mm_setr_epi8(0, 2, 1, 3, 4, 6, 5, 7, 8, 10, 9, 11, 12, 14, 13, 15));
+    const uint8_t *rows[FILTER_BATCH]; /* a copy, which the stores cannot alias */
+    for (size_t n = 0; n < FILTER_BATCH; n++)
+        rows[n] = batch[n];
     const size_t quads = channels == 3 ? 3 : 4;
     for (size_t at = start; at < end; at += 4 * quads) {
         __m256i v[4];
@@ -63,13 +69,34 @@ ALWAYS_INLINE void store_rows(const __m256i columns[16], uint8_t *out, size_t pi
         _mm256_storeu2_m128i((void *)(out + (n + 4) * pitch), (void *)(out + n * pitch), v[n]);
 }
 
+ALWAYS_INLINE void weigh_pairs(const __m256i *pairs, const struct weight_pair *weights,
+                               size_t count, size_t channels, __m256i *out) {
+    sum_vector low[3], high[3];
+    for (size_t c = 0; c < channels; c++) {
+        low[c] = (sum_vector)_mm256_set1_epi32(WEIGHT_HALF);
+        high[c] = (sum_vector)_mm256_setzero_si256();
+    }
+    do {
+        __m256i lows = broadcast_pair(weights->low), highs = broadcast_pair(weights->high);
+        for (size_t c = 0; c < channels; c++) {
+            /* A plain load would be folded into both products, and so be done twice. */
+            __m256i pixels = _mm256_lddqu_si256(pairs++);
+            low[c] += (sum_vector)_mm256_madd_epi16(pixels, lows);
+            high[c] += (sum_vector)_mm256_madd_epi16(pixels, highs);
+        }
+        weights++;
+    } while (--count);
+    for (size_t c = 0; c < channels; c++)
+        out[c * FILTER_STRIP] = _mm256_srai_epi32((__m256i)(low[c] + (high[c] << 16)), WEIGHT_BITS);
+}
+
 ALWAYS_INLINE void filter_pixels(const struct filter_program *program,
                                  const uint8_t *const rows[FILTER_BATCH], size_t ahead,
                                  uint8_t *out, size_t channels) {
     const struct weight_pair *weights = program->weights;
     const size_t pitch = program->channel_pitch;
     __m256i *const transposed = program->transposed;
-    __m256i samples[3][FILTER_STRIP];
+    __m256i samples[3 * FILTER_STRIP];
     for (size_t strip = 0; strip < program->count; strip += FILTER_STRIP) {
         const struct pair_range *ranges = program->ranges + strip;
         const size_t rest = program->count - strip, first = ranges[0].first;
@@ -77,33 +104,20 @@ ALWAYS_INLINE void filter_pixels(const struct filter_program *program,
         load_pairs(rows, 2 * channels * first, 2 * channels * ranges[count - 1].end, channels,
                    transposed);
         for (size_t i = 0; i < count; i++) {
-            const struct pair_range range = ranges[i];
-            const __m256i *pairs = transposed + (range.first - first) * channels;
-            const struct weight_pair *end = weights + (range.end - range.first);
-            __m256i low[3], high[3];
-            for (size_t c = 0; c < channels; c++) {
-                low[c] = _mm256_set1_epi32(WEIGHT_HALF);
-                high[c] = _mm256_setzero_si256();
-            }
-            for (size_t n = 0; n < channels; n++)
-                prefetch(rows[(channels * i + n) % FILTER_BATCH],
-                         ahead + 2 * channels * range.first);
-            do {
-                __m256i lows = broadcast_pair(weights->low), highs = broadcast_pair(weights->high);
-                for (size_t c = 0; c < channels; c++, pairs++) {
-                    low[c] = _mm256_add_epi32(low[c], _mm256_madd_epi16(*pairs, lows));
-                    high[c] = _mm256_add_epi32(high[c], _mm256_madd_epi16(*pairs, highs));
-                }
-            } while (++weights < end);
-            for (size_t c = 0; c < channels; c++)
-                samples[c][i] = _mm256_srai_epi32(
-                    _mm256_add_epi32(low[c], _mm256_slli_epi32(high[c], 16)), WEIGHT_BITS);
+            const size_t start = ranges[i].first, pairs = ranges[i].end - start;
+            const uint8_t *row = rows[i % FILTER_BATCH];
+            for (size_t n = 0; n < (channels + 1) / 2; n++)
+                prefetch(row, ahead + 2 * channels * start + 64 * n);
+            weigh_pairs(transposed + (start - first) * channels, weights, pairs, channels,
+                        samples + i);
+            weights += pairs;
         }
         for (size_t c = 0; c < channels; c++) {
             for (size_t i = count; i % 16; i++)
-                samples[c][i] = _mm256_setzero_si256();
+                samples[c * FILTER_STRIP + i] = _mm256_setzero_si256();
             for (size_t i = 0; i < count; i += 16)
-                store_rows(samples[c] + i, out + c * pitch + strip + i, channels * pitch);
+                store_rows(samples + c * FILTER_STRIP + i, out + c * pitch + strip + i,
+                           channels * pitch);
         }
     }
 }
