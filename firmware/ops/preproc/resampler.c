@@ -25,6 +25,15 @@ static bool goes_down_first(const struct axis *across, const struct axis *down) 
     return rows_lost > 0 && rows_lost > 2 * (across->extent - across->resized_extent);
 }
 
+struct resize resize_make(const struct axis *across, const struct axis *down, struct window rows,
+                          bool cubic, struct arena *arena) {
+    size_t taps = (size_t)(across->extent > down->extent ? across->extent : down->extent);
+    struct resize resize = {.across = across, .down = down, .rows = rows, .cubic = cubic};
+    resize.scratch.heights = arena_take(arena, taps * sizeof(double));
+    resize.scratch.weights = arena_take(arena, taps * sizeof(int32_t));
+    return resize;
+}
+
 static void plan_across(struct resampler *resampler, const struct filter *filter,
                         struct arena *arena) {
     const int32_t first = filter->axis->first, left = resampler->columns.first;
@@ -85,12 +94,11 @@ static void take_rows(struct resampler *resampler, struct arena *arena) {
 }
 
 void resampler_start(struct resampler *resampler, const struct preproc_job *job, size_t plane,
-                     uint32_t frame, const struct axis *across, const struct axis *down,
-                     struct window rows, struct arena *arena) {
+                     uint32_t frame, const struct resize *resize, struct arena *arena) {
     const struct source_plane *source = &job->planes[plane];
-    const bool cubic = job->desc.interpolation == BICUBIC_ANTIALIAS;
+    const struct axis *across = resize->across, *down = resize->down;
     const bool reads_padding = axis_reads_padding(across) || axis_reads_padding(down);
-    const struct filter filter = filter_make(across, cubic, source->x_shift);
+    const struct filter filter = filter_make(across, resize->cubic, source->x_shift);
     *resampler = (struct resampler){
         .kernels = &job->kernels,
         .plane = source,
@@ -100,18 +108,17 @@ void resampler_start(struct resampler *resampler, const struct preproc_job *job,
         /* Gray that blends with the padding is no longer the same in every output channel. */
         .channels = reads_padding ? job->channels : source->pixel_bytes,
         .down_first = goes_down_first(across, down),
-        .down = filter_make(down, cubic, source->y_shift),
+        .down = filter_make(down, resize->cubic, source->y_shift),
+        .scratch = resize->scratch,
         .columns = all_taps(&filter, (struct window){across->first, across->first + across->count}),
     };
-    resampler->lines = resampler->down_first ? rows : all_taps(&resampler->down, rows);
+    resampler->lines =
+        resampler->down_first ? resize->rows : all_taps(&resampler->down, resize->rows);
     for (size_t channel = 0; channel < resampler->channels; channel++)
         resampler->padding[channel] =
             job->desc.padding[job->desc.input_format == BGR ? 2 - channel : channel];
 
-    size_t row_taps = filter_most_taps(&resampler->down), taps = filter_most_taps(&filter);
-    taps = taps > row_taps ? taps : row_taps;
-    resampler->scratch.heights = arena_take(arena, taps * sizeof(double));
-    resampler->scratch.weights = arena_take(arena, taps * sizeof(int32_t));
+    size_t row_taps = filter_most_taps(&resampler->down);
     resampler->row_weights = arena_take(arena, (row_taps + 1) / 2 * sizeof(struct weight_pair));
     plan_across(resampler, &filter, arena);
     take_rows(resampler, arena);

@@ -12,6 +12,17 @@
 /* The ring's limit, for each channel. Lines that a sample needs beyond it are made again. */
 enum { RING_BYTES = 3 * FILTER_BATCH * PREPROC_MAX_SIDE, MAX_RING_BATCHES = 64 };
 
+/* What a crop's planes share. The axes must outlast the resamplers. */
+struct resize {
+    const struct axis *across, *down;
+    struct window rows; /* the destination indices that will be asked for */
+    bool cubic;
+    struct filter_scratch scratch;
+};
+
+struct resize resize_make(const struct axis *across, const struct axis *down, struct window rows,
+                          bool cubic, struct arena *arena);
+
 struct resampler {
     const struct row_kernels *kernels;
     const struct source_plane *plane;
@@ -38,10 +49,8 @@ struct resampler {
     uint8_t *result;
 };
 
-/* `rows` are the destination indices that will be asked for. The axes must outlast it. */
 void resampler_start(struct resampler *resampler, const struct preproc_job *job, size_t plane,
-                     uint32_t frame, const struct axis *across, const struct axis *down,
-                     struct window rows, struct arena *arena);
+                     uint32_t frame, const struct resize *resize, struct arena *arena);
 
 /* Points `out` at each channel's bytes, in the plane's own order. They last until the next call. */
 void resampler_row(struct resampler *resampler, int32_t index, const void **out);

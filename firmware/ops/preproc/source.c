@@ -50,6 +50,15 @@ static void start_samplers(struct source *source, uint32_t frame, struct arena *
         sampler_start(&source->samplers[plane], job, plane, frame, geometry, arena);
 }
 
+static void start_resamplers(struct source *source, uint32_t frame, struct window rows,
+                             struct arena *arena) {
+    const struct preproc_job *job = source->job;
+    const struct resize resize = resize_make(&source->geometry.across, &source->geometry.down, rows,
+                                             job->desc.interpolation == BICUBIC_ANTIALIAS, arena);
+    for (size_t plane = 0; plane < job->plane_count; plane++)
+        resampler_start(&source->resamplers[plane], job, plane, frame, &resize, arena);
+}
+
 /* At its own size, a filter gives each pixel back, and picking them is faster. */
 static bool needs_filter(uint32_t interpolation, const struct axis *across,
                          const struct axis *down) {
@@ -64,9 +73,7 @@ void source_start(struct source *source, const struct preproc_job *job, uint32_t
     source->antialiases = needs_filter(job->desc.interpolation, across, down);
     source->geometry = (struct crop_geometry){.across = *across, .down = *down};
     if (source->antialiases)
-        for (size_t plane = 0; plane < job->plane_count; plane++)
-            resampler_start(&source->resamplers[plane], job, plane, frame, &source->geometry.across,
-                            &source->geometry.down, rows, arena);
+        start_resamplers(source, frame, rows, arena);
     else
         start_samplers(source, frame, arena);
     for (size_t channel = 0; is_yuv(job) && channel < 3; channel++)
