@@ -199,6 +199,16 @@ async def test_an_empty_roi_list_is_not_the_whole_image(client):
     assert (result.facts.accepted_rois, result.facts.requested_rois) == ((), 0)
 
 
+async def test_a_clipped_record_is_reported_whole_and_an_empty_one_is_dropped(client):
+    rois = [ops.Roi(0, 0, 0, 8, 8, place) for place in (Rect(0, 0, 0, 5), Rect(-9, 3, 99, 50))]
+    op = ops.Preproc(destination=Rect(0, 0, 1, 1), source_rois=rois, clip_destination=True)
+    facts = (await client.run(op, noise((30, 40, 3)), outputs=[SMALL])).facts
+    assert [(roi.index, roi.destination) for roi in facts.accepted_rois] == [
+        (1, rois[1].destination)
+    ]
+    assert facts.dropped_invalid == 1
+
+
 async def test_a_plan_describes_itself(client):
     plan = await client.prepare(ops.Histogram(), [TensorSpec((2, 3, 7, 13, 1), "uint8")])
     assert plan.outputs == (TensorSpec((2, 3, 256), "int32"),)
