@@ -76,7 +76,7 @@ def main(
     if not rows:
         raise typer.BadParameter(f"no row's name contains {only!r}", param_hint="--only")
     if json_path:
-        packages = ("evrun", "opencv-python-headless", "ihist", "numpy", "grpcio")
+        packages = ("evrun", "opencv-python-headless", "ihist", "numpy", "pillow", "grpcio")
         report = {
             "threads": threads,
             "versions": {package: metadata.version(package) for package in packages},

@@ -1,6 +1,8 @@
 """Checks each plan's worst-case time, which the watchdog relies on, against the scalar tier."""
 
+import itertools
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -32,6 +34,31 @@ def _hard_requests() -> Iterator[tuple[str, Request]]:
                 output = TensorSpec((batch, height, width, 3), dtype, *tiles)
                 name = f"{interpolation} to {output}"
                 yield name, Request(op, (TensorSpec(source, "uint8"),), (output,))
+    yield from _steep_filters()
+
+
+def _steep_filters() -> Iterator[tuple[str, Request]]:
+    """Many taps, in either order of the passes, with and without room in the ring."""
+    resizes = [
+        ((1, 2048, 2048), (224, 224)),
+        ((1, 2048, 2048), (1, 1)),
+        ((1, 1024, 4096), (3000, 8)),
+        ((1, 2048, 1024), (1024, 8)),
+        ((1, 16, 16), (1024, 1024)),
+        ((50, 4096, 1), (1, 1)),
+        ((50, 1, 4096), (1, 1)),
+    ]
+    filters = ("bilinear_antialias", "bicubic_antialias")
+    for interpolation, (source, (width, height)) in itertools.product(filters, resizes):
+        batch, rows, columns = source
+        output = TensorSpec((batch, height, width, 3), "float16")
+        op = ops.Preproc(destination=evrun.Rect(0, 0, width, height), interpolation=interpolation)
+        name = f"{interpolation}, {columns}x{rows} to {output}"
+        yield name, Request(op, (TensorSpec((*source, 3), "uint8"),), (output,))
+        if rows > 1 and columns > 1:
+            chroma = TensorSpec((batch, rows // 2, columns // 2, 1), "uint8")
+            planes = (TensorSpec((*source, 1), "uint8"), chroma, chroma)
+            yield f"I420 {name}", Request(replace(op, input_format="i420"), planes, (output,))
 
 
 def measure_worst_case() -> Row:
