@@ -14,6 +14,8 @@ endif()
 # The contracts spell out every rounding, so a multiply and an add must never be fused.
 # Nothing reads errno or the floating-point flags.
 add_compile_options(-ffp-contract=off -fno-math-errno -fno-trapping-math -Wall -Wextra -Wshadow -Wvla)
+# A short loop that straddles two cache lines is slower, and any edit could move one there.
+add_compile_options(-falign-loops=32)
 if(EVFW_WERROR)
   add_compile_options(-Werror)
 endif()
