@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 import evrun
 from tests.support.daemon import Daemon
 from tests.support.processes import open_descriptors
+from tests.support.rtsp import MEDIAMTX, MISSING, RtspServer
 from tests.support.waiting import eventually
 
 settings.register_profile(
@@ -65,6 +66,15 @@ def start_daemon(tmp_path_factory):
         running.close()
 
 
+@pytest.fixture
+def rtsp(tmp_path_factory):
+    """A real RTSP server."""
+    if not MEDIAMTX:
+        pytest.skip(MISSING)
+    with RtspServer(tmp_path_factory.mktemp("rtsp")) as server:
+        yield server
+
+
 @pytest.fixture(scope="session")
 def _warm_process(shared_daemon):
     """gRPC and the blocking SDK open a few descriptors on first use, and share them after that."""
@@ -78,11 +88,11 @@ async def _nothing_left_behind(_warm_process):
     process = psutil.Process()
     children, descriptors = set(process.children()), open_descriptors()
     yield
-    await eventually(lambda: set(process.children()) <= children, "child processes to end", 5)
+    await eventually(lambda: set(process.children()) <= children, "child processes to end")
 
     def descriptors_closed():
         if open_descriptors() - descriptors:
             gc.collect()  # a caught exception keeps its frames' mappings alive
         return not open_descriptors() - descriptors
 
-    await eventually(descriptors_closed, f"{open_descriptors() - descriptors} to close", 5)
+    await eventually(descriptors_closed, f"{open_descriptors() - descriptors} to close")

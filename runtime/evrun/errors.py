@@ -4,6 +4,7 @@ from evkernels.errors import Error, FieldError, InvalidRequest, Unsupported
 
 __all__ = [
     "Cancelled",
+    "ClientClosed",
     "DeadlineExceeded",
     "DeviceFault",
     "Error",
@@ -34,6 +35,10 @@ class Unauthenticated(Error):
 
 class Unavailable(Error):
     """There is no daemon, it is draining, or the session was lost."""
+
+
+class ClientClosed(Unavailable):
+    """Trying again cannot help: the client was closed, or its private daemon has died."""
 
 
 class Cancelled(Error):

@@ -8,10 +8,6 @@ from evrun import InvalidRequest, Rect, media
 sizes = st.tuples(st.integers(1, 5000), st.integers(1, 5000))
 
 
-def test_exports():
-    assert media.__all__ == ["letterbox", "load_image"]
-
-
 @pytest.mark.parametrize(
     ("source", "canvas", "expected"),
     [

@@ -14,7 +14,7 @@ import pytest
 from tests.operation.credentials import TOKEN
 
 pytestmark = pytest.mark.skipif(
-    not shutil.which("grpcurl"), reason="grpcurl is not on PATH; see .ci/install-grpcurl"
+    not shutil.which("grpcurl"), reason="grpcurl is not on PATH; see .ci/install-conda-program"
 )
 
 ROOT = Path(__file__).parents[2]

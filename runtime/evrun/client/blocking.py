@@ -30,7 +30,7 @@ def _start_loop() -> asyncio.AbstractEventLoop:
     return loop
 
 
-def _block(awaitable: Awaitable[T]) -> T:
+def block(awaitable: Awaitable[T]) -> T:
     async def wait() -> T:
         return await awaitable
 
@@ -63,22 +63,22 @@ class DeviceTensor:
         return self._inner.offset
 
     def write(self, data: Any) -> None:
-        _block(self._inner.write(data))
+        block(self._inner.write(data))
 
     def read(self) -> Tensor:
-        return _block(self._inner.read())
+        return block(self._inner.read())
 
     @contextlib.contextmanager
     def map(self) -> Iterator[NDArray[Any]]:
         mapping = self._inner.map()
-        array = _block(mapping.__aenter__())
+        array = block(mapping.__aenter__())
         try:
             yield array
         finally:
-            _block(mapping.__aexit__(None, None, None))
+            block(mapping.__aexit__(None, None, None))
 
     def free(self) -> None:
-        _block(self._inner.free())
+        block(self._inner.free())
 
     def __array__(self, *_: object, **__: object) -> NoReturn:
         self._inner.__array__()
@@ -101,7 +101,7 @@ class Buffer:
         return DeviceTensor(self._inner.tensor(spec, offset))
 
     def free(self) -> None:
-        _block(self._inner.free())
+        block(self._inner.free())
 
 
 class Job:
@@ -120,11 +120,11 @@ class Job:
         async def cancel() -> None:
             self._inner.cancel()
 
-        _block(cancel())
+        block(cancel())
 
     def result(self) -> Result:
         """Waits for the job."""
-        return _with_own_outputs(_block(self._inner), self._outputs)
+        return _with_own_outputs(block(self._inner), self._outputs)
 
 
 class Plan:
@@ -156,11 +156,11 @@ class Plan:
         *,
         timeout: float | None = None,
     ) -> Job:
-        job = _block(self._inner.submit(_unwrap(inputs), _unwrap(outputs), timeout=timeout))
+        job = block(self._inner.submit(unwrap(inputs), unwrap(outputs), timeout=timeout))
         return Job(job, outputs)
 
     def free(self) -> None:
-        _block(self._inner.free())
+        block(self._inner.free())
 
 
 class Client:
@@ -187,11 +187,11 @@ class Client:
         timeout: float | None = None,
         **ports: Any,
     ) -> Result:
-        named = {port: _unwrap(value) for port, value in ports.items()}
+        named = {port: unwrap(value) for port, value in ports.items()}
         running = self._inner.run(
-            op, *_unwrap(inputs), outputs=_unwrap(outputs), target=target, timeout=timeout, **named
+            op, *unwrap(inputs), outputs=unwrap(outputs), target=target, timeout=timeout, **named
         )
-        return _with_own_outputs(_block(running), outputs)
+        return _with_own_outputs(block(running), outputs)
 
     def prepare(
         self,
@@ -201,22 +201,22 @@ class Client:
         outputs: Sequence[Any] | None = None,
         target: str | None = None,
     ) -> Plan:
-        return Plan(_block(self._inner.prepare(op, _unwrap(inputs), _unwrap(outputs), target)))
+        return Plan(block(self._inner.prepare(op, unwrap(inputs), unwrap(outputs), target)))
 
     def alloc(self, nbytes: int) -> Buffer:
-        return Buffer(_block(self._inner.alloc(nbytes)))
+        return Buffer(block(self._inner.alloc(nbytes)))
 
     def import_fd(self, fd: int) -> Buffer:
-        return Buffer(_block(self._inner.import_fd(fd)))
+        return Buffer(block(self._inner.import_fd(fd)))
 
     def empty(self, spec: TensorSpec) -> DeviceTensor:
-        return DeviceTensor(_block(self._inner.empty(spec)))
+        return DeviceTensor(block(self._inner.empty(spec)))
 
     def status(self) -> Status:
-        return _block(self._inner.status())
+        return block(self._inner.status())
 
     def close(self) -> None:
-        _block(self._inner.close())
+        block(self._inner.close())
 
     def __enter__(self) -> Self:
         return self
@@ -230,18 +230,18 @@ def connect(
 ) -> Client:
     """See `evrun.connect`."""
     return Client(
-        _block(connecting.connect(address, token=token, tls=tls, shared_memory=shared_memory))
+        block(connecting.connect(address, token=token, tls=tls, shared_memory=shared_memory))
     )
 
 
 def local() -> Client:
     """Starts a private daemon, which ends with the client or with this process."""
-    return Client(_block(connecting.local()))
+    return Client(block(connecting.local()))
 
 
-def _unwrap(value: Any) -> Any:
+def unwrap(value: Any) -> Any:
     if isinstance(value, list | tuple):
-        return [_unwrap(item) for item in value]
+        return [unwrap(item) for item in value]
     return value._inner if isinstance(value, DeviceTensor) else value
 
 

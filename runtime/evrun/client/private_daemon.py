@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import NamedTuple
 
-from evrun.errors import Unavailable
+from evrun.errors import ClientClosed, Unavailable
 
 _START_SECONDS = 60
 _EXIT_SECONDS = 20
@@ -23,7 +23,7 @@ class PrivateDaemon(NamedTuple):
     def require_running(self) -> None:
         """Once it has gone, whatever answers at its address is somebody else's."""
         if (status := self.process.poll()) is not None:
-            raise Unavailable(
+            raise ClientClosed(
                 f"the private daemon has exited with status {status}; evrun.local() starts another"
             )
 

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 
 from evrun.client.link import Link
-from evrun.errors import Error, Unauthenticated, Unavailable
+from evrun.errors import ClientClosed, Error, Unauthenticated, Unavailable
 
 
 class RenewingLink:
@@ -62,9 +62,11 @@ class RenewingLink:
 
     def _require_not_closed(self) -> None:
         if self._is_closed:
-            raise Unavailable("the client is closed")
+            raise ClientClosed("the client is closed")
 
 
 def _as_refusal(error: Error) -> Error:
     """A new error, whose traceback keeps nothing of the attempt or of another caller alive."""
-    return (Unauthenticated if isinstance(error, Unauthenticated) else Unavailable)(str(error))
+    return (type(error) if isinstance(error, ClientClosed | Unauthenticated) else Unavailable)(
+        str(error)
+    )

@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from evkernels.dtypes import DType
 from evkernels.errors import field_path, shown
-from evkernels.layouts import Contiguous
+from evkernels.layouts import Contiguous, Planar
 from evkernels.packing import Bytes, is_viewable, pack, unpack
 from evkernels.spec import TensorSpec, require_storage
 from evrun.errors import InvalidRequest
@@ -122,6 +122,12 @@ def require_same_spec(given: TensorSpec, spec: TensorSpec, field: str) -> None:
         raise InvalidRequest(
             f"{field}.{part}", f"must be {getattr(spec, part)}, got {getattr(given, part)}"
         )
+
+
+def in_stored_order(tensor: Tensor) -> NDArray[Any]:
+    """Its values, with the channels first if that is how it keeps them."""
+    values = np.asarray(tensor)
+    return np.moveaxis(values, -1, -3) if isinstance(tensor.spec.layout, Planar) else values
 
 
 def storage_of(data: HostData, spec: TensorSpec) -> Bytes:

@@ -13,7 +13,7 @@ from evkernels.ops.preproc.parameters import AcceptedRoi, Interpolation, Preproc
 from evkernels.ops.preproc.planes import Source
 
 _MAX_RECORDS = 4096
-_MAX_ORIGIN = 8192
+MAX_ORIGIN = 8192
 
 
 class Crop(NamedTuple):
@@ -86,7 +86,7 @@ def _is_valid(crop: Crop, source: Source, canvas: Canvas, clips: bool) -> bool:
     return (
         0 <= crop.frame < source.frames
         and all(1 <= side <= MAX_SIDE for side in (width, height))
-        and max(abs(x), abs(y)) <= _MAX_ORIGIN
+        and max(abs(x), abs(y)) <= MAX_ORIGIN
         and (_has_pixels(crop.destination) if clips else is_inside(crop.destination, canvas.size))
     )
 

@@ -1,0 +1,127 @@
+"""Cuts any number of crops from one image, in their order, however few a job takes."""
+
+import contextlib
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from evkernels.geometry import Rect
+from evkernels.ops.preproc.crops import MAX_ORIGIN
+from evkernels.ops.preproc.descriptor import MAX_CROPS, MAX_SIDE
+from evkernels.spec import TensorSpec
+from evkernels.values import coercer
+from evrun.client.buffers import DeviceTensor
+from evrun.client.client import Client
+from evrun.client.ports import Input, specs_of
+from evrun.client.tensor import Tensor
+from evrun.errors import FieldError, InvalidRequest
+from evrun.media.placement import Geometry, as_numbers
+from evrun.ops import Preproc, Roi
+
+_MOST_JOB_BYTES = 16 << 20  # so that a long list stays within the session's quota
+
+
+def regions_of(rois: Any, boxes: ArrayLike | None) -> Sequence[Rect]:
+    """Preproc would drop an invalid one, and every later crop would then belong to another box."""
+    if boxes is None:
+        field, regions = "rois", _rects(rois)
+    elif rois is None:
+        field, regions = "boxes", _around(boxes)
+    else:
+        raise InvalidRequest("boxes", "cannot go with rois; give one or the other")
+    for index, region in enumerate(regions):
+        x, y, *sides = region
+        if not (all(1 <= side <= MAX_SIDE for side in sides) and max(abs(x), abs(y)) <= MAX_ORIGIN):
+            raise InvalidRequest(
+                f"{field}[{index}]",
+                f"each side must be in 1..{MAX_SIDE} and the origin within {MAX_ORIGIN} of 0, "
+                f"got {region}",
+            )
+    return regions
+
+
+async def cut(
+    client: Client,
+    op: Preproc,
+    planes: Sequence[Input],
+    geometries: Sequence[Geometry],
+    each: TensorSpec,
+    timeout: float | None,
+) -> Tensor:
+    """`each` is one crop's spec."""
+    per_job = max(1, min(MAX_CROPS, _MOST_JOB_BYTES // each.nbytes))
+
+    async def run(inputs: Sequence[Input], first: int) -> Tensor:
+        part = geometries[first : first + per_job]
+        rois = [Roi(0, *g.source_roi, destination=g.destination) for g in part]  # type: ignore[misc]
+        job, outputs = replace(op, source_rois=rois), [_stacked(each, len(part))]
+        try:
+            result = await client.run(job, *inputs, outputs=outputs, timeout=timeout)
+        except FieldError as error:
+            name, _, index = error.field.partition("[")
+            if name != "source_rois":
+                raise
+            field = f"rois[{first + int(index.partition(']')[0])}]"
+            raise type(error)(field, error.reason) from None
+        tensor: Tensor = result[0]
+        return tensor
+
+    if 0 < len(geometries) <= per_job:
+        return await run(planes, 0)
+    storage = np.empty((len(geometries), each.nbytes), np.uint8)
+    async with _uploaded(client, planes if geometries else ()) as inputs:
+        for first in range(0, len(geometries), per_job):
+            crops = (await run(inputs, first))._storage
+            storage[first : first + per_job] = crops.reshape(-1, each.nbytes)
+    return Tensor(_stacked(each, len(geometries)), storage)
+
+
+def _stacked(each: TensorSpec, count: int) -> TensorSpec:
+    return replace(each, shape=(count, *each.shape))
+
+
+@contextlib.asynccontextmanager
+async def _uploaded(client: Client, planes: Sequence[Input]) -> AsyncIterator[Sequence[Input]]:
+    """So that the image travels once, not once a job."""
+    async with contextlib.AsyncExitStack() as tensors:
+
+        async def upload(plane: Input, spec: TensorSpec) -> Input:
+            if isinstance(plane, DeviceTensor):
+                return plane
+            tensor = await client.empty(TensorSpec(spec.shape, spec.dtype))
+            tensors.push_async_callback(tensor.free)
+            await tensor.write(np.asarray(plane))
+            return tensor
+
+        yield [await upload(*pair) for pair in zip(planes, specs_of(planes, "image"), strict=True)]
+
+
+def _rects(rois: Any) -> Sequence[Rect]:
+    try:
+        regions: Sequence[Rect] = coercer(Sequence[Rect])(rois, "rois")
+    except InvalidRequest as error:
+        hint = "each is x, y, width, height in whole pixels; for corners, use boxes="
+        raise InvalidRequest(error.field, f"{error.reason} ({hint})") from None
+    return regions
+
+
+def _around(boxes: ArrayLike) -> Sequence[Rect]:
+    """The least rectangles that cover them. A box of no size still covers a pixel."""
+    corners = as_numbers(boxes, "boxes")
+    if corners.shape != (0,) and corners.shape[1:] != (4,):
+        raise InvalidRequest(
+            "boxes", f"must be [N, 4] as x1, y1, x2, y2, got {list(corners.shape)}"
+        )
+    regions = []
+    for index, box in enumerate(corners):
+        if not (np.all(np.abs(box) < 2**31) and np.all(box[:2] <= box[2:])):
+            raise InvalidRequest(
+                f"boxes[{index}]", f"must be finite, with x1 <= x2 and y1 <= y2, got {box.tolist()}"
+            )
+        origin = np.floor(box[:2])
+        sides = np.maximum(np.ceil(box[2:]) - origin, 1)
+        regions.append(Rect(*map(int, (*origin, *sides))))
+    return regions

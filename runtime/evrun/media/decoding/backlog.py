@@ -1,0 +1,68 @@
+"""The packets of a live source that wait for its decoder."""
+
+import threading
+import time
+from collections import deque
+from typing import Any, NamedTuple
+
+import av
+
+_LONGEST_LAG_SECONDS = 0.5
+_MOST_PACKETS = 600
+_MOST_PACKETS_BEFORE_KEY = 300  # some cameras flag no key frames
+
+
+class Arrival(NamedTuple):
+    packet: "av.Packet[Any]"
+    moment: float
+    skipped: int  # packets that were dropped just before it
+
+
+class Backlog:
+    """A decoder that falls behind skips to the newest key frame. Left in the socket, the lag would
+    grow unseen."""
+
+    def __init__(self) -> None:
+        self._arrivals: deque[Arrival] = deque()
+        self._changed = threading.Condition()
+        self._skipped = 0
+        self._wait_for_key = _MOST_PACKETS_BEFORE_KEY
+        self._has_started = False
+        self._last_put = time.monotonic()
+        self._end: BaseException | None = None
+
+    @property
+    def has_ended(self) -> bool:
+        return self._end is not None
+
+    def put(self, packet: "av.Packet[Any]") -> None:
+        with self._changed:
+            self._last_put = now = time.monotonic()
+            is_behind = self._arrivals and now - self._arrivals[0].moment > _LONGEST_LAG_SECONDS
+            if (is_behind and packet.is_keyframe) or len(self._arrivals) >= _MOST_PACKETS:
+                self._skipped += sum(1 + arrival.skipped for arrival in self._arrivals)
+                self._arrivals.clear()
+                self._wait_for_key = _MOST_PACKETS_BEFORE_KEY
+            if self._wait_for_key and not packet.is_keyframe:
+                self._wait_for_key -= 1
+                self._skipped += self._has_started
+                return
+            self._arrivals.append(Arrival(packet, now, self._skipped))
+            self._skipped, self._wait_for_key, self._has_started = 0, 0, True
+            self._changed.notify()
+
+    def end(self, cause: BaseException) -> None:
+        with self._changed:
+            self._end = self._end or cause
+            self._changed.notify()
+
+    def take(self, timeout: float) -> Arrival | None:
+        """None once nothing has been put for `timeout` seconds. At the end, raises its cause."""
+        with self._changed:
+            while not self._arrivals:
+                if self._end:
+                    raise self._end
+                if (left := self._last_put + timeout - time.monotonic()) <= 0:
+                    return None
+                self._changed.wait(left)
+            return self._arrivals.popleft()

@@ -1,0 +1,49 @@
+"""Decodes one video stream's packets."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import av
+from av.container import InputContainer
+from av.stream import Disposition
+
+from evrun.media.decoding.pictures import Pictures
+from evrun.media.decoding.reader import Picture
+from evrun.media.source import Source
+from evrun.media.stats import Loss
+
+
+def video_stream(container: InputContainer, source: Source) -> av.VideoStream:
+    # Cover art is not video, and FFmpeg would render a text file as some.
+    streams = [s for s in container.streams.video if not s.disposition & Disposition.attached_pic]
+    if not streams or container.format.name == "tty":
+        raise source.refusal("has no video in it")
+    if not streams[0].codec_context:
+        raise source.refusal("has video in a codec that this FFmpeg cannot decode; convert it")
+    return streams[0]
+
+
+class Decoder:
+    """It outlives the stream's container."""
+
+    def __init__(self, stream: av.VideoStream, source: Source) -> None:
+        self._codec = stream.codec_context
+        # Threads that each take a frame are the fastest, but each holds a frame back.
+        self._codec.thread_type = "SLICE" if source.is_live else "AUTO"
+        self._pictures = Pictures(source)
+
+    def decode(self, packet: "av.Packet[Any] | None", arrived: float) -> Iterator[Picture | Loss]:
+        """None ends the stream, and brings out the frames that were held back."""
+        try:
+            frames = self._codec.decode(packet)
+        except EOFError:
+            return
+        except av.FFmpegError:
+            yield "failed"
+            return
+        for frame in frames:
+            picture: Picture | Loss = "failed"
+            with contextlib.suppress(av.FFmpegError):
+                picture = self._pictures.of(frame, arrived)
+            yield picture

@@ -1,0 +1,51 @@
+"""Sorts out what a caller gives a model as its image."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+from numpy.typing import NDArray
+
+from evkernels.layouts import Strided
+from evkernels.ops.images import require_pixels
+from evkernels.ops.preproc.descriptor import require_representable
+from evkernels.spec import TensorSpec
+from evrun.client.buffers import DeviceTensor
+from evrun.client.ports import Input
+from evrun.client.tensor import Tensor, as_host_data, spec_of
+from evrun.media.frame import Frame
+from evrun.media.placement import Size
+from evrun.ops import ColorMatrix, InputFormat
+
+
+class ImageInput(NamedTuple):
+    planes: tuple[Input, ...]
+    format: InputFormat
+    color_matrix: ColorMatrix
+    size: Size
+    batch: tuple[int, ...] = ()
+
+
+def image_input(image: Any) -> ImageInput:
+    if isinstance(image, Frame):
+        require_representable(image.size, "image")
+        planes = tuple(map(_with_its_pitch, image.planes))
+        return ImageInput(planes, image.format, image.color_matrix, image.size)
+    data = image if isinstance(image, DeviceTensor) else as_host_data(image, "image")
+    spec = data.spec if isinstance(data, DeviceTensor) else spec_of(data, "image")
+    is_gray = len(spec.shape) == 2 or spec.shape[-1:] == (1,)
+    input_format = InputFormat.GRAY if is_gray else InputFormat.RGB
+    require_pixels(spec, "image", f"{input_format} pixels", 1 if is_gray else 3)
+    *batch, height, width, _ = spec.shape
+    require_representable((width, height), "image")
+    return ImageInput((data,), input_format, ColorMatrix.BT601_FULL, (width, height), tuple(batch))
+
+
+def _with_its_pitch(plane: NDArray[np.uint8]) -> Input:
+    """A decoder's plane travels as the one run of bytes that it is, without being repacked."""
+    row_bytes = plane[0].nbytes
+    is_packed = plane.dtype == np.uint8 and plane.strides[1:] == (plane.shape[-1], 1)
+    if not (is_packed and row_bytes < plane.strides[0] <= 2 * row_bytes):
+        return plane
+    spec = TensorSpec(plane.shape, "uint8", Strided(plane.strides))
+    return Tensor(spec, as_strided(plane, (spec.nbytes,), (1,), writeable=False))

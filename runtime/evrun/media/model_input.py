@@ -1,0 +1,233 @@
+"""What a model expects of its input."""
+
+from collections.abc import Awaitable, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
+from enum import StrEnum
+from typing import Any, Generic, Self, TypeVar, cast, overload
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from evkernels.dtypes import DType
+from evkernels.errors import shown
+from evkernels.geometry import Rect
+from evkernels.layouts import Contiguous, Layout, Planar
+from evkernels.ops.preproc.canvas import admit_canvas
+from evkernels.ops.preproc.descriptor import MAX_SIDE
+from evkernels.spec import TensorSpec
+from evkernels.values import coercer
+from evrun.client import blocking
+from evrun.client.client import Client
+from evrun.client.tensor import Tensor, in_stored_order
+from evrun.errors import InvalidRequest
+from evrun.media.crops import cut, regions_of
+from evrun.media.image_input import image_input
+from evrun.media.model_values import NO_MEAN, NO_STD, Rgb, refusal, with_values
+from evrun.media.placement import CropOrigin, Geometry, Size, center_crop, letterbox, positive_size
+from evrun.ops import ColorMatrix, InputFormat, Interpolation, OutputFormat, Preproc
+
+G = TypeVar("G", Geometry, tuple[Geometry, ...])
+Rois = Sequence[Rect | Sequence[int]] | NDArray[np.integer[Any]]
+
+_LAYOUTS: dict[str, Layout] = {"hwc": Contiguous(), "chw": Planar()}
+_LEAST_CROP_FRACTION = 0.05
+
+
+class Resize(StrEnum):
+    LETTERBOX = "letterbox"
+    STRETCH = "stretch"
+    CENTER_CROP = "center_crop"
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Ready(Generic[G]):
+    """A model's input. For crops, it has a leading axis, and a `geometry` for each."""
+
+    tensor: Tensor
+    geometry: G
+
+    @property
+    def array(self) -> NDArray[Any]:
+        """The values in the model's axis order. Only MLA tiles need a copy."""
+        return in_stored_order(self.tensor)
+
+
+@dataclass(frozen=True, slots=True)
+class ModelInput:
+    """Each value is (pixel / 255 - mean) / std. uint8 is the pixel itself, and int8 is
+    round(value / scale) + zero_point, as in ONNX."""
+
+    size: Size
+    resize: Resize | str = Resize.LETTERBOX
+    _: KW_ONLY
+    crop_fraction: float = 1.0
+    """How much of the resized image's short side a centre crop keeps."""
+    crop_origin: CropOrigin | str = CropOrigin.NEAREST_EVEN
+    mean: Rgb | float = NO_MEAN
+    """In 0..1 units and R, G, B order, as `std` is. One number stands for all three."""
+    std: Rgb | float = NO_STD
+    padding: tuple[int, int, int] | int = (0, 0, 0)
+    """The pixel, in 0..255, around a letterbox and wherever a crop leaves the image."""
+    interpolation: Interpolation | str = Interpolation.BILINEAR
+    output_format: OutputFormat | str = OutputFormat.RGB
+    dtype: DType | DTypeLike = DType.FLOAT32
+    layout: Layout | str = "hwc"
+    """Or "chw", or an `MlaTiled`."""
+    scale: float | None = None
+    zero_point: int = 0
+    spec: TensorSpec = field(init=False, repr=False, compare=False)
+    """One image's tensor."""
+    _op: Preproc = field(init=False, repr=False, compare=False)
+
+    @classmethod
+    def ultralytics(cls, size: Size = (640, 640), **changes: Any) -> Self:
+        """YOLO's input: a grey letterbox, in 0..1 and CHW."""
+        return cls(size, **{"padding": 114, "layout": "chw", **changes})
+
+    @classmethod
+    def imagenet(cls, size: Size = (224, 224), **changes: Any) -> Self:
+        """torchvision's classic recipe: Resize(256), CenterCrop(224) and Normalize, in CHW."""
+        preset: dict[str, Any] = {
+            "resize": Resize.CENTER_CROP,
+            "interpolation": Interpolation.BILINEAR_ANTIALIAS,
+            "layout": "chw",
+        }
+        if changes.get("resize", Resize.CENTER_CROP) == Resize.CENTER_CROP:
+            preset["crop_fraction"] = 0.875
+        if coercer(DType)(changes.get("dtype", DType.FLOAT32), "dtype") is not DType.UINT8:
+            preset |= {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+        return cls(size, **{**preset, **changes})
+
+    def __post_init__(self) -> None:
+        def store(name: str, value: Any) -> Any:
+            object.__setattr__(self, name, value)
+            return value
+
+        def coerce(name: str, hint: Any) -> Any:
+            return store(name, coercer(hint)(getattr(self, name), name))
+
+        def per_channel(name: str, kind: Any) -> Any:
+            if np.isscalar(value := getattr(self, name)):
+                store(name, (coercer(kind)(value, name),) * 3)
+            return coerce(name, tuple[kind, kind, kind])
+
+        size = store("size", positive_size(self.size, "size", MAX_SIDE))
+        crops = coerce("resize", Resize) is Resize.CENTER_CROP
+        coerce("crop_origin", CropOrigin)
+        if not _LEAST_CROP_FRACTION <= (fraction := coerce("crop_fraction", float)) <= 1:
+            raise refusal("crop_fraction", fraction, f"must be from {_LEAST_CROP_FRACTION} to 1")
+        if fraction != 1 and not crops:
+            raise refusal("crop_fraction", fraction, f"is for center_crop, not {self.resize}")
+        op = Preproc(
+            destination=Rect(0, 0, *size),
+            clip_destination=crops,
+            interpolation=coerce("interpolation", Interpolation),
+            output_format=coerce("output_format", OutputFormat),
+            padding=per_channel("padding", int),
+        )
+        dtype, layout = coerce("dtype", DType), store("layout", _layout(self.layout))
+        store("spec", _spec(op, dtype, layout))
+        mean, std = per_channel("mean", float), per_channel("std", float)
+        scale, zero_point = coerce("scale", float | None), coerce("zero_point", int)
+        store("_op", with_values(op, dtype, mean, std, scale, zero_point))
+
+    def geometry(self, source_size: Size, roi: Rect | None = None) -> Geometry:
+        """Where an image of this size, or this part of it, lands."""
+        source_size = positive_size(source_size, "source_size")
+        roi = coercer(Rect | None)(roi, "roi") or Rect(0, 0, *source_size)
+        sides = positive_size((roi.width, roi.height), "roi")
+        if self.resize == Resize.LETTERBOX:
+            destination = letterbox(sides, self.size)
+        elif self.resize == Resize.CENTER_CROP:
+            destination = center_crop(sides, self.size, self.crop_fraction, self.crop_origin)
+        else:
+            destination = Rect(0, 0, *self.size)
+        return Geometry(
+            source_size=source_size, source_roi=roi, canvas_size=self.size, destination=destination
+        )
+
+    def operation(
+        self,
+        source_size: Size,
+        input_format: InputFormat | str = InputFormat.RGB,
+        color_matrix: ColorMatrix | str = ColorMatrix.BT601_FULL,
+    ) -> Preproc:
+        """What `preprocess` runs on such an image, for plans and device tensors of your own."""
+        destination = self.geometry(source_size).destination
+        return replace(
+            self._op, destination=destination, input_format=input_format, color_matrix=color_matrix
+        )
+
+    @overload
+    async def preprocess(
+        self, client: Client, image: Any, *, timeout: float | None = None
+    ) -> Ready[Geometry]: ...
+
+    @overload
+    async def preprocess(
+        self, client: Client, image: Any, *, rois: Rois, timeout: float | None = None
+    ) -> Ready[tuple[Geometry, ...]]: ...
+
+    @overload
+    async def preprocess(
+        self, client: Client, image: Any, *, boxes: ArrayLike, timeout: float | None = None
+    ) -> Ready[tuple[Geometry, ...]]: ...
+
+    async def preprocess(
+        self,
+        client: Client,
+        image: Any,
+        *,
+        rois: Rois | None = None,
+        boxes: ArrayLike | None = None,
+        timeout: float | None = None,
+    ) -> Ready[Any]:
+        """Takes a `Frame`, or uint8 RGB or gray pixels [..., H, W, C].
+
+        `rois` (x, y, width, height) or `boxes` (x1, y1, x2, y2) ask for one crop each instead.
+        """
+        if not isinstance(client, Client):
+            raise InvalidRequest(
+                "client",
+                "must come from evrun.local() or evrun.connect(); with one from evrun.sync, call "
+                f"preprocess_sync(); got {shown(client)}",
+            )
+        source = image_input(image)
+        if rois is None and boxes is None:
+            op = self.operation(source.size, source.format, source.color_matrix)
+            outputs = [replace(self.spec, shape=(*source.batch, *self.spec.shape))]
+            (tensor,) = await client.run(op, *source.planes, outputs=outputs, timeout=timeout)
+            return Ready(tensor, self.geometry(source.size))
+        if source.batch:
+            raise InvalidRequest(
+                "image.shape", f"crops come from one image, got a batch of {list(source.batch)}"
+            )
+        geometries = tuple(self.geometry(source.size, roi) for roi in regions_of(rois, boxes))
+        op = replace(self._op, input_format=source.format, color_matrix=source.color_matrix)
+        return Ready(
+            await cut(client, op, source.planes, geometries, self.spec, timeout), geometries
+        )
+
+    def preprocess_sync(self, client: blocking.Client, image: Any, **options: Any) -> Ready[Any]:
+        """`preprocess`, for a client from `evrun.sync`."""
+        if not isinstance(client, blocking.Client):
+            raise InvalidRequest("client", f"must come from evrun.sync, got {shown(client)}")
+        work = self.preprocess(client._inner, blocking.unwrap(image), **options)
+        return blocking.block(cast(Awaitable[Ready[Any]], work))
+
+
+def _layout(layout: object) -> Layout:
+    chosen = _LAYOUTS.get(layout.lower()) if isinstance(layout, str) else layout
+    if not isinstance(chosen, Layout):
+        raise refusal("layout", shown(layout), 'must be "hwc", "chw" or an MlaTiled')
+    return chosen
+
+
+def _spec(op: Preproc, dtype: DType, layout: Layout) -> TensorSpec:
+    channels = 1 if op.output_format == OutputFormat.GRAY else 3
+    spec = TensorSpec((op.destination.height, op.destination.width, channels), dtype, layout)
+    try:
+        admit_canvas(replace(op, input_format="gray"), spec)
+    except InvalidRequest as error:
+        raise InvalidRequest(error.field.removeprefix("outputs[0]."), error.reason) from None
+    return spec

@@ -1,0 +1,157 @@
+"""What a caller can name as a source of frames."""
+
+import os
+import re
+from dataclasses import KW_ONLY, dataclass, field, replace
+from enum import Enum, StrEnum, auto
+from pathlib import Path
+
+from evkernels.errors import shown
+from evkernels.values import coercer
+from evrun.errors import InvalidRequest
+from evrun.media.passwords import without_password
+from evrun.media.placement import positive_size
+from evrun.ops import ColorMatrix
+
+_SCHEME = re.compile(r"([a-z][a-z0-9+.-]*)://", re.IGNORECASE)
+_LARGEST_SIDE = 16384
+
+
+class Kind(Enum):
+    FILE = auto()
+    RAW = auto()
+    RTSP = auto()
+    HTTP = auto()
+    V4L2 = auto()
+
+
+class SourceFormat(StrEnum):
+    NV12 = "nv12"
+    I420 = "i420"
+    YUYV = "yuyv"
+    MJPEG = "mjpeg"
+    H264 = "h264"
+
+
+_KIND_OF_SCHEME = {"rtsp": Kind.RTSP, "rtsps": Kind.RTSP, "http": Kind.HTTP, "https": Kind.HTTP}
+_RAW_EXTENSIONS = {
+    ".nv12": SourceFormat.NV12,
+    ".i420": SourceFormat.I420,
+    ".yuv": SourceFormat.I420,
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """A file, a URL or a V4L2 device, with what it cannot say about itself."""
+
+    location: str | os.PathLike[str] = field(repr=False)
+    _: KW_ONLY
+    name: str = ""
+    """What frames, statistics and messages call it. Default: its location, less any password."""
+    size: tuple[int, int] | None = None
+    """A raw file's width and height, or those to ask of a V4L2 camera."""
+    format: SourceFormat | str | None = None
+    """A raw file's, if its extension does not say, or the one to ask of a V4L2 camera."""
+    fps: float | None = None
+    """The rate that a raw file's `pts` follows (default 25), or the one to ask of a V4L2 camera."""
+    color_matrix: ColorMatrix | str | None = None
+    """Takes the place of the stream's own tags."""
+    kind: Kind = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        def store(name: str, value: object) -> None:
+            object.__setattr__(self, name, value)
+
+        location = _location(self.location)
+        store("location", location)
+        store("name", coercer(str)(self.name, "name") or _name_of(location))
+        store("format", coercer(SourceFormat | None)(self.format, "format"))
+        store("fps", coercer(float | None)(self.fps, "fps"))
+        store("color_matrix", coercer(ColorMatrix | None)(self.color_matrix, "color_matrix"))
+        if self.size is not None:
+            store("size", positive_size(self.size, "size", _LARGEST_SIDE))
+        if self.fps is not None and not 0.001 <= self.fps <= 10_000:
+            raise InvalidRequest("fps", f"must be from 0.001 to 10000, got {self.fps}")
+        store("kind", self._kind(location))
+        if self.kind is Kind.RAW:
+            store("format", self._raw_format(location))
+        elif self.kind is not Kind.V4L2:
+            self._require_no_mode()
+
+    @property
+    def is_live(self) -> bool:
+        return self.kind not in (Kind.FILE, Kind.RAW)
+
+    def refusal(self, problem: str) -> InvalidRequest:
+        return InvalidRequest("source", f"{self.name!r} {problem}")
+
+    def _kind(self, location: str) -> Kind:
+        if scheme := _SCHEME.match(location):
+            if kind := _KIND_OF_SCHEME.get(scheme[1].lower()):
+                return kind
+            raise self.refusal(f"must be a path, or a URL of {', '.join(_KIND_OF_SCHEME)}")
+        if is_device(location):
+            return Kind.V4L2
+        return Kind.RAW if self.format or is_raw(location) else Kind.FILE
+
+    def _raw_format(self, location: str) -> SourceFormat | str:
+        chosen = self.format or _RAW_EXTENSIONS[Path(location).suffix.lower()]
+        if chosen not in _RAW_EXTENSIONS.values():
+            raise InvalidRequest("format", f"a raw file's must be nv12 or i420, got {chosen}")
+        if self.size is None:
+            raise InvalidRequest("size", f"is needed, because {self.name!r} is raw {chosen}")
+        return chosen
+
+    def _require_no_mode(self) -> None:
+        for name in ("size", "format", "fps"):
+            if (value := getattr(self, name)) is not None:
+                raise InvalidRequest(
+                    name,
+                    f"is for V4L2 cameras and raw files ({', '.join(_RAW_EXTENSIONS)}, or with a "
+                    f"format), but {self.name!r} is neither; got {value}",
+                )
+
+
+SourceLike = Source | str | os.PathLike[str]
+
+
+def as_source(source: SourceLike, color_matrix: ColorMatrix | str | None) -> Source:
+    """A source's own `color_matrix` comes before the one given here."""
+    matrix = coercer(ColorMatrix | None)(color_matrix, "color_matrix")
+    if not isinstance(source, Source):
+        return Source(source, color_matrix=matrix)
+    return replace(source, color_matrix=source.color_matrix or matrix)
+
+
+def is_url(location: str) -> bool:
+    return bool(_SCHEME.match(location))
+
+
+def is_device(location: str) -> bool:
+    """By name too, because a camera that is unplugged has no device file."""
+    if location.startswith(("/dev/video", "/dev/v4l/")):
+        return True
+    return os.path.exists(location) and Path(location).is_char_device()
+
+
+def is_raw(location: str) -> bool:
+    return not is_url(location) and Path(location).suffix.lower() in _RAW_EXTENSIONS
+
+
+def _location(value: object) -> str:
+    location = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if not isinstance(location, str):
+        # Only a number is echoed: anything else could hold a password.
+        given = shown(value) if isinstance(value, int) else f"a {type(value).__name__}"
+        raise InvalidRequest(
+            "source", f"must be a path, a URL or a device such as '/dev/video0', got {given}"
+        )
+    if not location or "\0" in location:
+        raise InvalidRequest("source", f"{without_password(location)!r} is not a path or a URL")
+    return location.strip() if is_url(location.strip()) else location
+
+
+def _name_of(location: str) -> str:
+    # A mistyped URL is taken for a missing file, and its password is still secret.
+    return location if os.path.exists(location) else without_password(location)

@@ -1,0 +1,122 @@
+"""Colour tags, pixel formats and rotation."""
+
+import av
+import numpy as np
+import pytest
+
+from evrun import media
+from tests.media.videos import as_av_frame, clip, frames_of, i420, same_planes, write
+from tests.support.cases import noise
+
+LUMA_WEIGHTS = {1: (0.2126, 0.0722), 6: (0.299, 0.114), 9: (0.2627, 0.0593)}  # of red and blue
+COLOURS = np.array([(0, 0, 0), (255, 255, 255), (200, 40, 30), (20, 180, 60), (50, 60, 220)])
+
+
+def yuv_of(rgb, colorspace, is_full, bits=8):
+    """From the standards' definitions."""
+    red, blue = LUMA_WEIGHTS[colorspace]
+    r, g, b = rgb / 255
+    y = red * r + (1 - red - blue) * g + blue * b
+    u, v = (b - y) / (2 - 2 * blue), (r - y) / (2 - 2 * red)
+    levels = (255 * y, 255 * u + 128, 255 * v + 128)
+    if not is_full:
+        levels = (219 * y + 16, 224 * u + 128, 224 * v + 128)
+    return [round(level * 2 ** (bits - 8)) for level in levels]
+
+
+def flat_frame(pixel_format, size, yuv):
+    frame = av.VideoFrame(*size, pixel_format)
+    y, u, v = yuv
+    patterns = {"yuyv422": [[y, u, y, v]], "nv12": [[y], [u, v]]}.get(pixel_format, [[y], [u], [v]])
+    for plane, pattern in zip(frame.planes, patterns, strict=True):
+        samples = np.frombuffer(plane, "<u2" if "10" in pixel_format else np.uint8)
+        samples[:] = np.resize(pattern, len(samples))
+    return frame
+
+
+async def pixels_of(client, frame):
+    model = media.ModelInput(frame.size, interpolation="identity", dtype="uint8")
+    return (await model.preprocess(client, frame)).array.astype(int)
+
+
+@pytest.mark.parametrize("is_full", [False, True], ids=["limited", "full"])
+@pytest.mark.parametrize("colorspace", LUMA_WEIGHTS)
+@pytest.mark.parametrize(
+    ("pixel_format", "size", "codec", "as_it_is"),
+    [
+        ("yuv420p", (32, 18), "libx264", "i420"),
+        ("nv12", (32, 18), "rawvideo", "nv12"),
+        ("yuv420p", (33, 17), "ffv1", None),
+        ("yuyv422", (32, 18), "rawvideo", None),
+        ("yuv422p", (32, 18), "libx264", None),
+        ("yuv444p", (33, 17), "libx264", None),
+        ("yuv420p10le", (32, 18), "ffv1", None),
+    ],
+)
+async def test_colours_come_back(
+    near, tmp_path, caplog, pixel_format, size, codec, as_it_is, colorspace, is_full
+):
+    bits = 10 if "10" in pixel_format else 8
+    stored = [flat_frame(pixel_format, size, yuv_of(c, colorspace, is_full, bits)) for c in COLOURS]
+    tags = {"colorspace": colorspace, "color_range": 2 if is_full else 1}
+    frames = await frames_of(write(tmp_path / "a.mkv", stored, codec, tags))
+    for frame, colour in zip(frames, COLOURS, strict=True):
+        assert (frame.size, frame.format) == (size, (colorspace != 9 and as_it_is) or "rgb")
+        assert np.abs(await pixels_of(near, frame) - colour).max() <= 2
+    assert not caplog.messages
+
+
+async def test_limited_range_black_and_white_are_exact(near, tmp_path):
+    stored = [flat_frame("yuv420p", (16, 16), (level, 128, 128)) for level in (16, 235)]
+    black, white = await frames_of(write(tmp_path / "a.mp4", stored))
+    assert set((await pixels_of(near, black)).flat) == {0}
+    assert set((await pixels_of(near, white)).flat) == {255}
+
+
+async def test_an_untagged_source_is_logged_once_and_can_be_overridden(tmp_path, caplog):
+    path = clip(tmp_path / "a.mp4", tags={})
+    assert {frame.color_matrix for frame in await frames_of(path)} == {"bt601_limited"}
+    (said,) = caplog.messages
+    assert "bt601_limited is assumed" in said
+    frames = await frames_of(path, color_matrix="bt709_full")
+    assert {frame.color_matrix for frame in frames} == {"bt709_full"}
+    own = await frames_of(media.Source(path, color_matrix="bt601_full"), color_matrix="bt709_full")
+    assert own[0].color_matrix == "bt601_full"
+    assert caplog.messages == [said]
+
+
+async def test_an_override_reaches_the_conversion(tmp_path):
+    stored = [flat_frame("yuv444p", (16, 16), yuv_of(COLOURS[2], 1, is_full=True))]
+    path = write(tmp_path / "a.mkv", stored, tags={"colorspace": 6, "color_range": 1})
+    (frame,) = await frames_of(path, color_matrix="bt709_full")
+    assert np.abs(frame.planes[0] - COLOURS[2]).max() <= 1
+
+
+@pytest.mark.parametrize(("pixel_format", "channels"), [("rgb24", 3), ("bgr24", 3), ("gray", 1)])
+async def test_rgb_and_gray_go_as_they_are(tmp_path, pixel_format, channels):
+    pixels = noise((17, 33, channels))
+    stored = av.VideoFrame.from_ndarray(pixels.squeeze(), pixel_format)
+    (frame,) = await frames_of(write(tmp_path / "a.nut", [stored], "rawvideo", {}))
+    assert frame.format == pixel_format.removesuffix("24")
+    assert same_planes(frame, [pixels])
+
+
+async def test_limited_range_gray_is_expanded(tmp_path):
+    stored = av.VideoFrame.from_ndarray(np.repeat(np.uint8([[16, 235]]), 8, axis=0), "gray")
+    (frame,) = await frames_of(write(tmp_path / "a.mkv", [stored], "ffv1", {"color_range": 1}))
+    assert frame.planes[0][0].tolist() == [[0], [255]]
+
+
+@pytest.mark.parametrize("hflip", [False, True])
+@pytest.mark.parametrize("degrees", [0, 90, 180, -90])
+@pytest.mark.parametrize("pixel_format", ["yuv420p", "yuv444p"])
+async def test_a_phones_rotation(tmp_path, pixel_format, degrees, hflip):
+    def stored():
+        return [as_av_frame(i420(number)).reformat(format=pixel_format) for number in range(3)]
+
+    plain = await frames_of(write(tmp_path / "plain.mp4", stored()))
+    display = {"degrees": degrees, "hflip": hflip}
+    turned = await frames_of(write(tmp_path / "turned.mp4", stored(), display=display))
+    for before, after in zip(plain, turned, strict=True):
+        upright = [np.rot90(plane, degrees // 90) for plane in before.planes]
+        assert same_planes(after, [plane[:, ::-1] if hflip else plane for plane in upright])

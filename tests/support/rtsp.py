@@ -1,0 +1,121 @@
+"""A real RTSP server on loopback, and cameras that publish to it."""
+
+import contextlib
+import io
+import itertools
+import json
+import shutil
+import subprocess
+import threading
+import time
+from fractions import Fraction
+from pathlib import Path
+
+import av
+
+from tests.support.ports import reserved_address
+from tests.support.waiting import eventually_sync
+
+MEDIAMTX = shutil.which("mediamtx") or shutil.which(
+    "mediamtx", path=Path(__file__).parents[2] / "build/mediamtx/bin"
+)
+MISSING = (
+    "mediamtx, the RTSP server, is not on PATH; .ci/install-conda-program mediamtx installs it"
+)
+USER, PASSWORD = "viewer", "hunter2"
+
+
+class RtspServer:
+    """Anybody may publish. Paths under private/ need USER and PASSWORD to be read."""
+
+    def __init__(self, folder):
+        self._folder = folder
+        self._resources = contextlib.ExitStack()
+        self.address = self._resources.enter_context(reserved_address())
+        self._paths = itertools.count()
+        anybody = [{"action": "publish"}, {"action": "read", "path": "~^open/"}]
+        settings = {
+            **dict.fromkeys(("rtmp", "hls", "webrtc", "srt", "api", "metrics"), False),
+            "rtspAddress": self.address,
+            "rtspTransports": ["tcp"],
+            "readTimeout": "300s",
+            "writeQueueSize": 8192,
+            "authInternalUsers": [
+                {"user": "any", "permissions": anybody},
+                {"user": USER, "pass": PASSWORD, "permissions": [{"action": "read"}]},
+            ],
+            "paths": {"all_others": None},
+        }
+        (folder / "mediamtx.yml").write_text(json.dumps(settings))
+        self.start()
+
+    def start(self):
+        with (self._folder / "log").open("w") as log:
+            self.process = subprocess.Popen(
+                [MEDIAMTX, "mediamtx.yml"], cwd=self._folder, stdout=log, stderr=log
+            )
+        eventually_sync(lambda: "listener opened" in self.log() or self.process.poll() is not None)
+        assert self.process.poll() is None, self.log()
+
+    def log(self):
+        return (self._folder / "log").read_text()
+
+    def new_url(self, folder="open"):
+        return f"rtsp://{self.address}/{folder}/{next(self._paths)}"
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+        self._resources.close()
+
+
+class Publisher:
+    """A camera that sends its H.264 packets round and round, while `sending` is set."""
+
+    def __init__(self, url, packets, fps=30):
+        self.url = url
+        self.sending = threading.Event()
+        self.sending.set()
+        self._is_done = False
+        self._output = av.open(url, "w", "rtsp", {"rtsp_transport": "tcp"})
+        with av.open(io.BytesIO(packets[0][0]), format="h264") as sample:
+            self._stream = self._output.add_stream_from_template(sample.streams.video[0])
+        self._output.start_encoding()
+        self._thread = threading.Thread(target=self._send, args=(packets, fps))
+        self._thread.start()
+
+    def _send(self, packets, fps):
+        due = time.monotonic()
+        for number, (data, is_key) in enumerate(itertools.cycle(packets)):
+            self.sending.wait()
+            if self._is_done:
+                return
+            packet = av.Packet(data)
+            packet.stream, packet.time_base = self._stream, Fraction(1, fps)
+            packet.pts = packet.dts = number
+            packet.is_keyframe = is_key
+            try:
+                self._output.mux(packet)
+            except av.FFmpegError:
+                return  # the test has killed the server
+            due = max(due + 1 / fps, time.monotonic())
+            time.sleep(max(0, due - time.monotonic()))  # a camera's pace
+
+    def close(self):
+        self._is_done = True
+        self.sending.set()
+        self._thread.join()
+        with contextlib.suppress(av.FFmpegError):
+            self._output.close()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.close()
