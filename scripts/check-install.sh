@@ -5,7 +5,7 @@ checkout=$(cd "$(dirname "$0")/.." && pwd)
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
-cp "$checkout/examples/coffee.jpg" .
+cp "$checkout"/examples/coffee.{jpg,mp4} .
 
 install() {
     "${PYTHON:-python3}" -m venv "$1"
@@ -31,11 +31,13 @@ from-git/bin/python -m pip wheel --quiet --no-deps --wheel-dir wheels "git+file:
 from-git/bin/python - "$checkout/pyproject.toml" > oldest.txt <<'PYTHON'
 import pathlib, sys, tomllib
 project = tomllib.loads(pathlib.Path(sys.argv[1]).read_text())["project"]
-print("\n".join(project["dependencies"]).replace(">=", "=="))
+print("\n".join(project["dependencies"] + project["optional-dependencies"]["camera"]).replace(">=", "=="))
 PYTHON
-install from-wheel wheels/evrun-*.whl --constraint oldest.txt
+install from-wheel "$(echo wheels/evrun-*.whl)[camera]" --constraint oldest.txt
 check_daemon from-wheel
 cmp from-git.npy from-wheel.npy
+from-wheel/bin/evrun stream coffee.mp4 --preset imagenet --tensors tensors
+test -s tensors/0-coffee/00000044.npy
 
 echo "The SDK alone, with no compiler"
 EVRUN_CLIENT_ONLY=1 CC=false install sdk-only "git+file://$checkout"

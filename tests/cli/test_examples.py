@@ -29,7 +29,7 @@ def test_the_manual(evrun, connected, line):
     line = re.sub(r" --connect \S+| +#.*", "", line)
     outcome = evrun(line) if line.startswith("--") else connected(line)
     assert (outcome.status, bool(outcome.stdout)) == (0, True), outcome.stderr
-    for output in re.findall(r" -o (\S+)", line):
+    for output in re.findall(r" (?:-o|--tensors|--previews|--histograms) (\S+)", line):
         assert Path(output).stat().st_size
 
 
@@ -42,3 +42,12 @@ def test_the_demo():
     placed = {"destination": (0, 106, 640, 427), "padding": (114, 114, 114)}
     with Image.open("new/folder/letterbox.png") as picture:
         assert picture.tobytes() == preproc([photo], (640, 640, 3), "uint8", **placed)
+
+
+def test_the_exposure_meter():
+    command = [sys.executable, ROOT / "examples/exposure.py"]
+    shown = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    stops = [float(figure) for figure in re.findall(r"frame \d+: (\S+) stops", shown)]
+    assert len(stops) == 45
+    assert abs(stops[0]) < 0.5
+    assert -3.7 < stops[22] < -3, "the clip's levels fall to 35% there: 3.3 stops"

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
+from evrun import sync
+from evrun.media import ModelInput
 from tests.models.preproc import preproc
 from tests.support.cases import noise
 
@@ -137,3 +139,38 @@ def test_a_replaced_file_keeps_its_link_and_permissions(connected, photo):
     connected(f"{COMMAND} -o link.bin")
     assert Path("real.bin").read_bytes() == modelled(photo)
     assert stat.S_IMODE(os.stat("real.bin").st_mode) == 0o600
+
+
+@pytest.mark.parametrize(
+    ("flags", "model"),
+    [
+        ("--preset imagenet", ModelInput.imagenet()),
+        (
+            "--preset imagenet --dtype uint8 --layout hwc",
+            ModelInput.imagenet(dtype="uint8", layout="hwc"),
+        ),
+        (
+            "--preset imagenet --resize stretch --size 9x7",
+            ModelInput.imagenet((9, 7), resize="stretch"),
+        ),
+        ("--preset ultralytics", ModelInput.ultralytics()),
+        ("--preset ultralytics --scale 0.01", ModelInput.ultralytics(dtype="int8", scale=0.01)),
+        (
+            "--size 8x8 --resize center_crop --crop-fraction 8/10",
+            ModelInput((8, 8), "center_crop", crop_fraction=0.8, dtype="uint8"),
+        ),
+    ],
+)
+def test_presets(connected, daemon, photo, flags, model):
+    assert connected(f"preproc photo.png {flags} -o out.npy").status == 0
+    with sync.connect(daemon.address) as client:
+        expected = model.preprocess_sync(client, photo).array
+    assert (np.load("out.npy").dtype, np.load("out.npy").shape) == (expected.dtype, expected.shape)
+    assert np.array_equal(np.load("out.npy"), expected)
+
+
+def test_a_presets_picture(connected, photo):
+    assert connected("preproc photo.png --preset imagenet -o out.png").status == 0
+    expected = Image.fromarray(photo).resize((384, 256), Image.BILINEAR).crop((80, 16, 304, 240))
+    with Image.open("out.png") as picture:
+        assert picture.tobytes() == expected.tobytes()

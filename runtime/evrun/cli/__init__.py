@@ -15,9 +15,10 @@ from evrun.cli.histogram import histogram
 from evrun.cli.preproc import preproc
 from evrun.cli.serve import serve
 from evrun.cli.status import status
+from evrun.cli.stream import stream
 
 _app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
-for _command in (histogram, preproc, serve, status):
+for _command in (histogram, preproc, stream, serve, status):
     _app.command()(_command)
 
 

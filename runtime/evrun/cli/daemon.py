@@ -3,12 +3,17 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import AsyncIterator, Iterator
+from dataclasses import dataclass
+from typing import Annotated
 
+from evrun import sync
+from evrun.cli.options import in_panel
+from evrun.client.blocking import block
 from evrun.client.channel import Channel, Credentials, Tls, TlsMismatch, require_address
+from evrun.client.client import Client
+from evrun.client.connecting import connect, local
 from evrun.errors import InvalidRequest, Unauthenticated, Unavailable
-from evrun.sync import Client, connect, local
 from evrun.wire.credentials import checked_token, read_token
 from evrun.wire.grpc_log import quieten_grpc
 from evrun.wire.status import Status
@@ -19,25 +24,48 @@ _FLAGS = {
     "tls.cert": "--tls-cert",
     "tls.key": "--tls-key",
 }
+_PANEL = "Access to the daemon"
 
 
-class AccessFlags(NamedTuple):
-    token_file: str | None
-    tls: bool
-    tls_ca: str | None
-    tls_cert: str | None
-    tls_key: str | None
+@dataclass(frozen=True, slots=True)
+class AccessFlags:
+    token_file: Annotated[
+        str | None, in_panel(_PANEL, "Its bearer token. Or set EVRUN_TOKEN.", "FILE")
+    ] = None
+    tls: Annotated[
+        bool, in_panel(_PANEL, "Use TLS, and trust public authorities.", name="--tls")
+    ] = False
+    tls_ca: Annotated[
+        str | None, in_panel(_PANEL, "Use TLS, and trust this PEM certificate.", "FILE")
+    ] = None
+    tls_cert: Annotated[
+        str | None, in_panel(_PANEL, "Use TLS, with this client certificate.", "FILE")
+    ] = None
+    tls_key: Annotated[str | None, in_panel(_PANEL, "The client certificate's key.", "FILE")] = None
 
 
-def open_client(address: str | None, flags: AccessFlags) -> Client:
+def open_client(address: str | None, flags: AccessFlags) -> sync.Client:
     """Without an address, the daemon is a private one."""
+    return sync.Client(block(_connect(address, flags)))
+
+
+@contextlib.asynccontextmanager
+async def open_async_client(address: str | None, flags: AccessFlags) -> AsyncIterator[Client]:
+    client = await _connect(address, flags)
+    try:
+        yield client
+    finally:
+        await client.close()
+
+
+async def _connect(address: str | None, flags: AccessFlags) -> Client:
     if address is None:
-        if any(flags):
+        if flags != AccessFlags():
             raise InvalidRequest("--connect", "is needed with a token file or TLS")
-        return local()
+        return await local()
     quieten_grpc()
     with _in_terms_of_flags():
-        return connect(address, token=_token(flags), tls=_tls(flags))
+        return await connect(address, token=_token(flags), tls=_tls(flags))
 
 
 def fetch_status(address: str, flags: AccessFlags) -> Status:

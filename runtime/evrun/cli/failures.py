@@ -56,5 +56,7 @@ def _fail_on_os_error(error: OSError) -> NoReturn:
 
 
 def _fail(message: str, status: int = 1) -> NoReturn:
-    note(message)
+    from evrun.media.passwords import without_passwords
+
+    note(without_passwords(message))  # a camera's URL may have been taken for a flag's value
     sys.exit(status)

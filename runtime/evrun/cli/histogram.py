@@ -4,28 +4,27 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evrun import ops
-from evrun.cli import options, terminal
+from evrun.cli import terminal
 from evrun.cli.daemon import AccessFlags, open_client
-from evrun.cli.input_file import read_gray_or_rgb
+from evrun.cli.flag_groups import with_flag_groups
+from evrun.cli.input_file import luma, read_gray_or_rgb
 from evrun.cli.options import AsJson, Connect, ImageFile
 
 
+@with_flag_groups
 def histogram(
     file: ImageFile,
     connect: Connect = None,
     as_json: AsJson = False,
-    token_file: options.TokenFile = None,
-    tls: options.UseTls = False,
-    tls_ca: options.TlsCa = None,
-    tls_cert: options.TlsCert = None,
-    tls_key: options.TlsKey = None,
+    *,
+    access: AccessFlags,
 ) -> None:
     """Chart an image's 256 grey levels. A colour image is converted to grey first."""
     pixels = read_gray_or_rgb(file)
     height, width, channels = pixels.shape
     has_color = channels == 3
-    gray = _luma(pixels) if has_color else pixels
-    with open_client(connect, AccessFlags(token_file, tls, tls_ca, tls_cert, tls_key)) as client:
+    gray = luma(pixels) if has_color else pixels
+    with open_client(connect, access) as client:
         result = client.run(ops.Histogram(), gray)
     counts = np.asarray(result["counts"])
 
@@ -43,12 +42,6 @@ def histogram(
         console.print(terminal.describe_run(result), style="dim")
     if has_color:  # last, so that a failure is still the only line on stderr
         terminal.note(f"{str(file)!r} is in colour; it was converted to grey (BT.601 luma)")
-
-
-def _luma(rgb: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    from PIL import Image
-
-    return np.asarray(Image.fromarray(rgb).convert("L"))[..., None]
 
 
 def _statistics(counts: NDArray[np.int32]) -> str:

@@ -23,6 +23,13 @@ def read_gray_or_rgb(file: Path) -> NDArray[np.uint8]:
         raise InvalidRequest("", error.reason) from None
 
 
+def luma(rgb: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """BT.601's, as [H, W, 1]."""
+    from PIL import Image
+
+    return np.asarray(Image.fromarray(rgb).convert("L"))[..., None]
+
+
 @contextlib.contextmanager
 def _decoders_silenced() -> Iterator[None]:
     """libtiff writes its own complaints straight to the descriptor."""

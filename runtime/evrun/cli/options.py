@@ -21,19 +21,9 @@ Connect = Annotated[
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object instead.")]
 
 
-def _access_option(help: str) -> Any:
-    return typer.Option(metavar="FILE", help=help, rich_help_panel="Access to the daemon")
-
-
-TokenFile = Annotated[str | None, _access_option("Its bearer token. Or set EVRUN_TOKEN.")]
-TlsCa = Annotated[str | None, _access_option("Use TLS, and trust this PEM certificate.")]
-TlsCert = Annotated[str | None, _access_option("Use TLS, with this client certificate.")]
-TlsKey = Annotated[str | None, _access_option("The client certificate's key.")]
-UseTls = Annotated[
-    bool,
-    typer.Option(
-        "--tls",
-        help="Use TLS, and trust public authorities.",
-        rich_help_panel="Access to the daemon",
-    ),
-]
+def in_panel(
+    panel: str, text: str, metavar: str | None = None, *, name: str = "", **settings: Any
+) -> Any:
+    """An option under a heading of --help. A `name` keeps a switch from getting a --no- twin."""
+    names = [name] if name else []
+    return typer.Option(*names, help=text, metavar=metavar, rich_help_panel=panel, **settings)

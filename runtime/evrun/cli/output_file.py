@@ -13,29 +13,31 @@ from evrun.errors import InvalidRequest
 
 def require_writable(output: Path, source: Path) -> None:
     """Finds out before any work is done."""
-    with _os_errors_refused(output):
+    with os_errors_refused(output):
         target = _behind_links(output)
         if target.is_dir():
-            raise _refusal(output, "is a folder; name a file in it")
+            raise output_refusal(output, "is a folder; name a file in it")
         if not target.parent.is_dir():
-            raise _refusal(output, f"needs the folder {str(target.parent)!r}; create it first")
+            raise output_refusal(
+                output, f"needs the folder {str(target.parent)!r}; create it first"
+            )
         if target.exists():
             if not target.is_file():
-                raise _refusal(output, "is not a regular file; choose another name")
+                raise output_refusal(output, "is not a regular file; choose another name")
             if os.path.exists(source) and target.samefile(source):
-                raise _refusal(output, "is the input file; choose another name")
+                raise output_refusal(output, "is the input file; choose another name")
             if not os.access(target, os.W_OK):
-                raise _refusal(output, "is read-only; choose another name")
+                raise output_refusal(output, "is read-only; choose another name")
         tempfile.TemporaryFile(dir=target.parent).close()
 
 
 @contextlib.contextmanager
-def replacing(output: Path) -> Iterator[BinaryIO]:
+def replacing(output: Path, flag: str) -> Iterator[BinaryIO]:
     """A file that takes the place of `output` if the block succeeds."""
     target = _behind_links(output)
     # Not from tempfile, whose files only their owner may read.
     draft = target.with_name(f".evrun-{os.urandom(8).hex()}.tmp")
-    with _os_errors_refused(output):
+    with os_errors_refused(output, flag):
         try:
             with draft.open("xb") as file:
                 with contextlib.suppress(OSError):  # a new file, or a file system without modes
@@ -51,13 +53,13 @@ def _behind_links(path: Path) -> Path:
 
 
 @contextlib.contextmanager
-def _os_errors_refused(output: Path) -> Iterator[None]:
+def os_errors_refused(output: Path, flag: str = "-o") -> Iterator[None]:
     try:
         yield
     except OSError as error:
         problem = f"cannot be written ({error.strerror or error}); choose another place"
-        raise _refusal(output, problem) from None
+        raise output_refusal(output, problem, flag) from None
 
 
-def _refusal(output: Path, problem: str) -> InvalidRequest:
-    return InvalidRequest("-o", f"{str(output)!r} {problem}")
+def output_refusal(output: Path, problem: str, flag: str = "-o") -> InvalidRequest:
+    return InvalidRequest(flag, f"{str(output)!r} {problem}")

@@ -2,32 +2,36 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Annotated, Any, BinaryIO
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 import typer
+from numpy.typing import NDArray
 
+from evkernels.admission import Request, admit
 from evkernels.dtypes import DType
-from evkernels.layouts import Channels, MlaTiled, Planar
+from evkernels.layouts import MlaTiled, Planar
+from evkernels.ops.preproc.descriptor import MAX_SIDE
 from evkernels.spec import TensorSpec
-from evrun.cli import options, terminal
+from evrun.cli import terminal
 from evrun.cli.daemon import AccessFlags, open_client
+from evrun.cli.flag_groups import with_flag_groups
+from evrun.cli.flag_values import refusal
 from evrun.cli.input_file import read_gray_or_rgb
+from evrun.cli.model_flags import ModelFlags
 from evrun.cli.options import AsJson, Connect, ImageFile
-from evrun.cli.output_file import replacing, require_writable
-from evrun.cli.preproc_flags import AxisOrder, ChannelOrder, Flags, OutputDType, Resize
-from evrun.cli.preproc_request import build_request
-from evrun.client.tensor import Tensor
-from evrun.ops import Interpolation
+from evrun.cli.output_file import require_writable
+from evrun.cli.tensor_files import write_tensor
+from evrun.errors import FieldError, InvalidRequest
+from evrun.ops import Preproc
+
+if TYPE_CHECKING:
+    from evrun.media import ModelInput
 
 
-def _option(panel: str, text: str, **settings: Any) -> Any:
-    return typer.Option(help=text, rich_help_panel=panel, **settings)
-
-
+@with_flag_groups
 def preproc(
     file: ImageFile,
-    size: Annotated[str, typer.Option(metavar="WxH", help="The output's width and height.")],
     output: Annotated[
         Path,
         typer.Option(
@@ -38,82 +42,20 @@ def preproc(
             help=".png to look at; .npy (values) or .bin (stored bytes) for a model.",
         ),
     ],
-    resize: Annotated[
-        Resize, _option("Geometry", "Keep the proportions and pad, or fill the output.")
-    ] = Resize.LETTERBOX,
-    interpolation: Annotated[
-        Interpolation,
-        _option("Geometry", f"One of {', '.join(Interpolation)}.", metavar="MODE"),
-    ] = Interpolation.BILINEAR,
-    padding: Annotated[
-        str, _option("Geometry", "The letterbox's colour, in 0..255.", metavar="R,G,B")
-    ] = "114",
-    dtype: Annotated[
-        OutputDType | None,
-        _option(
-            "Values",
-            f"One of {', '.join(OutputDType)}. All but uint8 hold (pixel / 255 - mean) / std.",
-            metavar="DTYPE",
-            show_default="int8 with --scale, float32 with --mean or --std, else uint8",
-        ),
-    ] = None,
-    mean: Annotated[
-        str | None, _option("Values", "In 0..1 units.", metavar="R,G,B", show_default="0")
-    ] = None,
-    std: Annotated[
-        str | None, _option("Values", "In 0..1 units.", metavar="R,G,B", show_default="1")
-    ] = None,
-    scale: Annotated[
-        str | None,
-        _option("Values", "int8 is round(value / scale) + zero point.", metavar="NUMBER"),
-    ] = None,
-    zero_point: Annotated[
-        int | None, _option("Values", "In -128..127.", metavar="INTEGER", show_default="0")
-    ] = None,
-    channel_order: Annotated[
-        ChannelOrder, _option("Storage", "The order in which channels are stored.")
-    ] = ChannelOrder.RGB,
-    layout: Annotated[AxisOrder, _option("Storage", "The order of the axes.")] = AxisOrder.HWC,
-    tile: Annotated[
-        str | None, _option("Storage", "Store MLA tiles of this size, in a .bin.", metavar="WxH")
-    ] = None,
-    tile_channels: Annotated[
-        Channels | None,
-        _option("Storage", "Store 3 or 16 channels a pixel.", show_default="compact"),
-    ] = None,
+    flags: ModelFlags,
     connect: Connect = None,
     as_json: AsJson = False,
-    token_file: options.TokenFile = None,
-    tls: options.UseTls = False,
-    tls_ca: options.TlsCa = None,
-    tls_cert: options.TlsCert = None,
-    tls_key: options.TlsKey = None,
+    *,
+    access: AccessFlags,
 ) -> None:
     """Resize an image into a picture to look at, or into a model's input."""
-    flags = Flags(
-        size=size,
-        output=output,
-        resize=resize,
-        interpolation=interpolation,
-        padding=padding,
-        dtype=dtype,
-        mean=mean,
-        std=std,
-        scale=scale,
-        zero_point=zero_point,
-        channel_order=channel_order,
-        layout=layout,
-        tile=tile,
-        tile_channels=tile_channels,
-    )
     require_writable(output, file)
-    spec = flags.output_spec()
+    model = _model_for(output, flags)
     pixels = read_gray_or_rgb(file)
-    op = build_request(flags, spec, file, pixels)
-    with open_client(connect, AccessFlags(token_file, tls, tls_ca, tls_cert, tls_key)) as client:
+    op, spec = _admitted(model, file, pixels), model.spec
+    with open_client(connect, access) as client:
         result = client.run(op, pixels, outputs=[spec])
-    with replacing(output) as draft:
-        _WRITERS[flags.extension](draft, result["image"])
+    write_tensor(output, result["image"])
 
     height, width, _ = pixels.shape
     if as_json:
@@ -129,30 +71,43 @@ def preproc(
             }
         )
         return
-    print(terminal.printable(f"Wrote {output}: {_describe(spec, flags.extension)}"))
+    print(terminal.printable(f"Wrote {output}: {_describe(spec, output.suffix.lower())}"))
     print(f"The {width}x{height} image became {op.destination}")
     print(terminal.describe_run(result))
 
 
-def _write_png(file: BinaryIO, tensor: Tensor) -> None:
-    from PIL import Image
-
-    Image.fromarray(np.asarray(tensor)).save(file, "PNG")
-
-
-def _write_npy(file: BinaryIO, tensor: Tensor) -> None:
-    # The format has no bfloat16, and float32 holds every one exactly.
-    values = np.asarray(tensor, np.float32 if tensor.spec.dtype is DType.BFLOAT16 else None)
-    if isinstance(tensor.spec.layout, Planar):
-        values = np.moveaxis(values, -1, 0)
-    np.save(file, np.ascontiguousarray(values))
-
-
-def _write_bin(file: BinaryIO, tensor: Tensor) -> None:
-    file.write(tensor.tobytes())
+def _model_for(output: Path, flags: ModelFlags) -> "ModelInput":
+    extension = output.suffix.lower()
+    if extension not in (".png", ".npy", ".bin"):
+        raise refusal("-o", output.name, "must end in .png, .npy or .bin")
+    if extension != ".bin":
+        flags.forbid("only a .bin holds tiles, so write one of those", "tile")
+    if extension != ".png":
+        return flags.model()
+    flags.forbid("needs --tile", "tile_channels")
+    flags.require_plain_pixels("a .png holds plain RGB pixels, so write a .npy or .bin for a model")
+    return flags.picture()
 
 
-_WRITERS = {".png": _write_png, ".npy": _write_npy, ".bin": _write_bin}
+def _admitted(model: "ModelInput", file: Path, pixels: NDArray[np.uint8]) -> Preproc:
+    """Whatever would be refused is refused before any daemon starts."""
+    from evrun.media import letterbox
+
+    height, width, channels = pixels.shape
+    if max(width, height) > MAX_SIDE:
+        fits = letterbox((width, height), (MAX_SIDE, MAX_SIDE))
+        raise InvalidRequest(
+            "",
+            f"{str(file)!r} is {width}x{height}, and Preproc takes at most {MAX_SIDE} pixels a "
+            f"side; crop it, or reduce it to {fits.width}x{fits.height} first",
+        )
+    op = model.operation((width, height), "gray" if channels == 1 else "rgb")
+    try:
+        admit(Request(op, (TensorSpec(pixels.shape, pixels.dtype),), (model.spec,)))
+    except FieldError as error:
+        flag = "--interpolation" if error.field == "interpolation" else "--resize"
+        raise InvalidRequest(flag, error.reason) from None
+    return op
 
 
 def _describe(spec: TensorSpec, extension: str) -> str:

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from evrun.cli import options
 from evrun.cli.daemon import AccessFlags, fetch_status
+from evrun.cli.flag_groups import with_flag_groups
 from evrun.cli.options import AsJson
 from evrun.cli.terminal import plain_console, print_json, printable
 from evrun.wire.status import DeviceStatus, SessionStatus, Status
@@ -17,19 +17,17 @@ if TYPE_CHECKING:
     from rich.table import Table
 
 
+@with_flag_groups
 def status(
     connect: Annotated[
         str, typer.Option(metavar="ADDRESS", help="The daemon's unix:PATH or HOST:PORT.")
     ] = DEFAULT_ADDRESS,
     as_json: AsJson = False,
-    token_file: options.TokenFile = None,
-    tls: options.UseTls = False,
-    tls_ca: options.TlsCa = None,
-    tls_cert: options.TlsCert = None,
-    tls_key: options.TlsKey = None,
+    *,
+    access: AccessFlags,
 ) -> None:
     """Show a running daemon's devices, sessions, pools and limits."""
-    report = fetch_status(connect, AccessFlags(token_file, tls, tls_ca, tls_cert, tls_key))
+    report = fetch_status(connect, access)
     if as_json:
         print_json({"address": connect, **dataclasses.asdict(report)})
         return

@@ -33,11 +33,11 @@ def print_json(report: dict[str, Any]) -> None:
     print(json.dumps(report), flush=True)
 
 
-def plain_console() -> "Console":
+def plain_console(stderr: bool = False) -> "Console":
     """A console that never reads text as markup."""
     from rich.console import Console
 
-    return Console(markup=False, emoji=False, highlight=False)
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
 
 
 def describe_run(result: Result) -> str:
