@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 FIRMWARE := $(shell find firmware -type f -not -name '*.pyc')
 
-.PHONY: demo test bench soak lint format stubs firmware sanitize seeds fuzz races clean
+.PHONY: demo test bench soak parity lint format stubs firmware sanitize seeds fuzz races clean
 
 demo: .venv/.evrun
 	$(BIN)/python examples/demo.py
@@ -15,6 +15,11 @@ bench: .venv/.evrun .venv/.bench
 
 soak: .venv/.evrun .venv/.bench
 	$(BIN)/python -m bench.soak $(ARGS)
+
+# torch is no dependency of ours, so it gets an environment of its own.
+TORCH ?= torch
+parity: build/parity/.ready
+	HF_HUB_DISABLE_TELEMETRY=1 build/parity/bin/python -m parity.resnet
 
 lint: .venv/.lint .venv/.bench
 	$(BIN)/ruff check .
@@ -92,6 +97,11 @@ $(BIN)/python:
 
 .venv/.test .venv/.bench .venv/.lint: .venv/.%: pyproject.toml | .venv/.evrun
 	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	@touch $@
+
+build/parity/.ready: pyproject.toml $(filter-out firmware/fuzz/%,$(FIRMWARE))
+	$(PYTHON) -m venv build/parity
+	build/parity/bin/python -m pip install --quiet --editable '.[camera]' '$(TORCH)' 'transformers>=5.27' scikit-image
 	@touch $@
 
 build/generator/.ready:

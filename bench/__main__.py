@@ -12,10 +12,11 @@ import typer
 from rich.console import Console
 from rich.table import Table
 
-from bench import worst_case
+from bench import live_cameras, video_file, worst_case
 from bench.kernels import AVX2_ONLY, measure_tier
 from bench.measure import Row
 from bench.service import measure_service
+from tests.support import rtsp
 
 
 def _table(rows: list[Row], title: str) -> Table:
@@ -57,9 +58,42 @@ def _service(console: Console, only: str, threads: int, seconds: float) -> list[
     return rows
 
 
+def _video(console: Console, only: str, threads: int, seconds: float) -> list[Row]:
+    if only.lower() not in video_file.CASE.lower():
+        return []
+    rows = asyncio.run(video_file.measure_video_file(seconds))
+    console.print(_table(rows, "Time a frame, on all cores"))
+    return rows
+
+
+def _crowds(console: Console, only: str) -> list[live_cameras.Crowd]:
+    if only.lower() not in live_cameras.CASE.lower():
+        return []
+    if not rtsp.MEDIAMTX:
+        console.print(f"Skipped {live_cameras.CASE!r}: {rtsp.MISSING}")
+        return []
+    crowds = [live_cameras.measure_crowd(size) for size in ((1280, 720), (1920, 1080))]
+    headings = (
+        "Age, ms: median",
+        "oldest",
+        "Peak MiB: first half",
+        "second",
+        "Done: least",
+        "most",
+    )
+    table = Table("Case", *headings, "", title="A consumer that is too slow", box=None)
+    for crowd in crowds:
+        figures = (crowd.median_age * 1e3, crowd.oldest_age * 1e3, *crowd.mebibytes, *crowd.done)
+        verdict = "" if crowd.passes else "[red]MISSED"
+        table.add_row(crowd.case, *(f"{figure:.0f}" for figure in figures), verdict)
+    console.print(table)
+    return crowds
+
+
 class Suite(StrEnum):
     KERNELS = "kernels"
     SERVICE = "service"
+    CAMERAS = "cameras"
 
 
 def main(
@@ -70,20 +104,26 @@ def main(
     json_path: Annotated[Path | None, typer.Option("--json", help="Also write JSON here.")] = None,
 ) -> None:
     console, rows = Console(width=150), []
-    for name, measure in ((Suite.KERNELS, _kernels), (Suite.SERVICE, _service)):
+    for name, measure in (
+        (Suite.KERNELS, _kernels),
+        (Suite.SERVICE, _service),
+        (Suite.CAMERAS, _video),
+    ):
         if suite in (None, name):
             rows += measure(console, only, threads, seconds)
-    if not rows:
+    crowds = _crowds(console, only) if suite in (None, Suite.CAMERAS) else []
+    if not (rows or crowds):
         raise typer.BadParameter(f"no row's name contains {only!r}", param_hint="--only")
     if json_path:
-        packages = ("evrun", "opencv-python-headless", "ihist", "numpy", "pillow", "grpcio")
+        packages = ("evrun", "opencv-python-headless", "ihist", "numpy", "pillow", "grpcio", "av")
         report = {
             "threads": threads,
             "versions": {package: metadata.version(package) for package in packages},
             "rows": [dataclasses.asdict(row) | {"ratio": row.ratio} for row in rows],
+            "live_cameras": [dataclasses.asdict(crowd) for crowd in crowds],
         }
         json_path.write_text(json.dumps(report, indent=2) + "\n")
-    raise typer.Exit(0 if all(row.passes for row in rows) else 1)
+    raise typer.Exit(0 if all(row.passes for row in rows) and all(c.passes for c in crowds) else 1)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,104 @@
+"""Feeds ResNet-50 from evrun and from its own preprocessing, and compares. Exits with 1 if they
+differ by more than they should."""
+
+import asyncio
+import sys
+from collections.abc import Iterable
+from importlib import resources
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import av
+import numpy as np
+from av.video.reformatter import Interpolation
+from numpy.typing import NDArray
+from PIL import Image
+
+import evrun
+from evrun import media
+from examples.classify import PHOTO, Classifier
+
+CLIP = PHOTO.with_suffix(".mp4")
+# The photographs that come with scikit-image, in colour and in grey.
+PHOTOGRAPHS = (
+    *("astronaut.png", "chelsea.png", "coffee.png", "hubble_deep_field.jpg", "ihc.png"),
+    *("motorcycle_left.png", "motorcycle_right.png", "retina.jpg", "rocket.jpg"),
+    *("brick.png", "camera.png", "clock_motion.png", "coins.png", "grass.png", "moon.png"),
+)
+
+
+class Case(NamedTuple):
+    ours: Any  # what evrun is given
+    theirs: Image.Image
+
+
+class Agreement(NamedTuple):
+    cases: int
+    same_top_1: int
+    input_error: float  # the largest, in levels of 255
+    mean_input_error: float
+    logit_error: float
+
+    def __str__(self) -> str:
+        return (
+            f"top-1 agrees on {self.same_top_1} of {self.cases}; inputs differ by at most "
+            f"{self.input_error:.2g} levels (mean {self.mean_input_error:.2g}), and logits by at "
+            f"most {self.logit_error:.2g}"
+        )
+
+
+async def compare(
+    client: evrun.Client, classifier: Classifier, model: media.ModelInput, cases: Iterable[Case]
+) -> Agreement:
+    levels = 255 * np.array(classifier.processor.image_std)[:, None, None]
+    same, input_errors, logit_errors = [], [], []
+    for case in cases:
+        ours = (await model.preprocess(client, case.ours)).array
+        theirs: NDArray[Any] = classifier.processor(case.theirs)["pixel_values"][0]
+        our_logits, their_logits = classifier.logits(ours), classifier.logits(theirs)
+        same.append(bool(our_logits.argmax() == their_logits.argmax()))
+        input_errors.append(np.abs(ours - theirs) * levels)
+        logit_errors.append(float((our_logits - their_logits).abs().max()))
+    errors = np.stack(input_errors)
+    return Agreement(len(same), sum(same), errors.max(), errors.mean(), max(logit_errors))
+
+
+def photographs() -> list[Case]:
+    folder = Path(str(resources.files("skimage") / "data"))
+    paths = [PHOTO, *(folder / name for name in PHOTOGRAPHS)]
+    return [Case(media.load_image(path), Image.open(path).convert("RGB")) for path in paths]
+
+
+async def video_frames() -> list[Case]:
+    """They get each frame as RGB from FFmpeg, and we get its YUV planes."""
+    exactly = Interpolation.BICUBIC | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
+    with av.open(CLIP) as container:
+        pictures = [
+            Image.fromarray(frame.to_ndarray(format="rgb24", interpolation=exactly))
+            for frame in container.decode(video=0)
+        ]
+    async with media.open_camera(CLIP) as camera:
+        return [Case(*pair) for pair in zip([f async for f in camera], pictures, strict=True)]
+
+
+async def main() -> bool:
+    classifier = Classifier()
+    model, plain = classifier.input, media.ModelInput.imagenet(interpolation="bilinear")
+    async with evrun.local() as client:
+        photos = await compare(client, classifier, model, photographs())
+        video = await compare(client, classifier, model, await video_frames())
+        unlike = await compare(client, classifier, plain, photographs())
+    print(f"Photographs, {model.interpolation}: {photos}")
+    print(f"Video frames, {model.interpolation}: {video}")
+    print(f"Photographs, plain bilinear, for contrast: {unlike}")
+    return (
+        photos.same_top_1 == photos.cases
+        and photos.input_error < 0.001
+        and photos.logit_error < 0.001
+        and video.mean_input_error < 1
+        and unlike.logit_error > 0.001  # or the comparison could not tell anything apart
+    )
+
+
+if __name__ == "__main__":
+    sys.exit(0 if asyncio.run(main()) else "evrun and the model's own preprocessing disagree")
