@@ -76,6 +76,7 @@ def _crowds(console: Console, only: str) -> list[live_cameras.Crowd]:
     headings = (
         "Age, ms: median",
         "oldest",
+        "longest wait",
         "Peak MiB: first half",
         "second",
         "Done: least",
@@ -83,7 +84,13 @@ def _crowds(console: Console, only: str) -> list[live_cameras.Crowd]:
     )
     table = Table("Case", *headings, "", title="A consumer that is too slow", box=None)
     for crowd in crowds:
-        figures = (crowd.median_age * 1e3, crowd.oldest_age * 1e3, *crowd.mebibytes, *crowd.done)
+        figures = (
+            crowd.median_age * 1e3,
+            crowd.oldest_age * 1e3,
+            crowd.longest_wait * 1e3,
+            *crowd.mebibytes,
+            *crowd.done,
+        )
         verdict = "" if crowd.passes else "[red]MISSED"
         table.add_row(crowd.case, *(f"{figure:.0f}" for figure in figures), verdict)
     console.print(table)

@@ -34,13 +34,15 @@ class Crowd:
     case: str
     median_age: float
     oldest_age: float
+    longest_wait: float  # the age less the time in the function, which is what max_age limits
     mebibytes: tuple[float, float]  # the most that was resident in each half of the run
     done: tuple[int, int]  # by the least and the most served camera
 
     @property
     def passes(self) -> bool:
         return (
-            self.oldest_age < 2 * _MAX_AGE
+            self.longest_wait < 1.25 * _MAX_AGE
+            and self.oldest_age < 1
             and self.mebibytes[1] < 1.15 * self.mebibytes[0]
             and self.done[0] > 0.5 * self.done[1]
         )
@@ -52,7 +54,7 @@ def _publish(urls: list[str], size: Size) -> None:
     encoder.width, encoder.height, encoder.pix_fmt = *size, "yuv420p"
     encoder.time_base, encoder.gop_size = Fraction(1, _FPS), _FPS
     encoder.colorspace, encoder.color_range = 6, 1
-    encoder.options = {"preset": "veryfast", "tune": "zerolatency", "b": "8M"}
+    encoder.options = {"preset": "veryfast", "tune": "zerolatency", "b": str(4 * size[0] * size[1])}
     packets = [
         (bytes(packet), packet.is_keyframe)
         for frame in panning_frames(size, 2 * _FPS)
@@ -68,16 +70,20 @@ def _publish(urls: list[str], size: Size) -> None:
 
 async def _consume(urls: list[str], case: str) -> Crowd:
     model, process = media.ModelInput.ultralytics(), psutil.Process()
-    async with (
-        evrun.local() as client,
-        media.process(urls, lambda f: model.preprocess(client, f), max_age=_MAX_AGE) as results,
-    ):
 
-        async def take_for(seconds: float) -> list[tuple[str, float, int]]:
+    async def prepare(frame: media.Frame) -> tuple[object, float]:
+        started = time.monotonic()
+        return await model.preprocess(client, frame), time.monotonic() - started
+
+    async with evrun.local() as client, media.process(urls, prepare, max_age=_MAX_AGE) as results:
+
+        async def take_for(seconds: float) -> list[tuple[str, float, float, int]]:
             taken, end = [], time.monotonic() + seconds
             while time.monotonic() < end:
-                frame, _ = await anext(results)
-                taken.append((frame.source, frame.age, process.memory_info().rss))
+                frame, (_, worked) = await anext(results)
+                taken.append(
+                    (frame.source, frame.age, frame.age - worked, process.memory_info().rss)
+                )
                 await asyncio.sleep(_CONSUMER_SECONDS)
             return taken
 
@@ -86,13 +92,14 @@ async def _consume(urls: list[str], case: str) -> Crowd:
     for stats in results.stats.values():
         if stats.failed or stats.sent != stats.done + stats.dropped:
             raise AssertionError(f"{case}: frames are unaccounted for in {stats}")
-    sources, ages, _ = zip(*first, *second, strict=True)
+    sources, ages, waits, _ = zip(*first, *second, strict=True)
     done = [sources.count(url) for url in urls]
-    before, after = (max(rss for _, _, rss in half) / 2**20 for half in (first, second))
+    before, after = (max(rss for *_, rss in half) / 2**20 for half in (first, second))
     return Crowd(
         case=case,
         median_age=statistics.median(ages),
         oldest_age=max(ages),
+        longest_wait=max(waits),
         mebibytes=(before, after),
         done=(min(done), max(done)),
     )

@@ -1,5 +1,6 @@
 """A 1080p H.264 file to 640x640 INT8, against OpenCV's loop and against decoding alone."""
 
+import functools
 import queue
 import tempfile
 import threading
@@ -16,6 +17,7 @@ import evrun
 from bench.measure import Row, awaited_medians
 from bench.photos import FULL_HD, Pixels, Size, rgb_photo
 from evrun import media
+from evrun.media.decoding.decoder import FILE_THREADS
 
 CASE = "A 1080p H.264 file to 640x640 INT8"
 
@@ -56,16 +58,20 @@ class _Letterbox:
         cv2.LUT(self._small, _TO_INT8, self.canvas[140:500])
 
 
-def _opencv_loop(path: Path) -> NDArray[Any]:
-    capture, letterbox = cv2.VideoCapture(str(path)), _Letterbox()
+def _capture(path: Path, threads: int) -> cv2.VideoCapture:
+    return cv2.VideoCapture(str(path), cv2.CAP_FFMPEG, [cv2.CAP_PROP_N_THREADS, threads])
+
+
+def _opencv_loop(path: Path, threads: int) -> NDArray[Any]:
+    capture, letterbox = _capture(path, threads), _Letterbox()
     bgr = np.empty((1080, 1920, 3), np.uint8)
     while capture.read(bgr)[0]:
         letterbox(bgr)
     return letterbox.canvas
 
 
-def _opencv_with_a_reader_thread(path: Path) -> NDArray[Any]:
-    capture, letterbox = cv2.VideoCapture(str(path)), _Letterbox()
+def _opencv_with_a_reader_thread(path: Path, threads: int) -> NDArray[Any]:
+    capture, letterbox = _capture(path, threads), _Letterbox()
     empty, full = queue.SimpleQueue[Pixels](), queue.SimpleQueue[Pixels | None]()
     for _ in range(3):
         empty.put(np.empty((1080, 1920, 3), np.uint8))
@@ -85,6 +91,7 @@ def _opencv_with_a_reader_thread(path: Path) -> NDArray[Any]:
 def _decode_alone(path: Path) -> int:
     with av.open(path) as container:
         container.streams.video[0].thread_type = "AUTO"
+        container.streams.video[0].thread_count = FILE_THREADS
         return sum(1 for _ in container.decode(video=0))
 
 
@@ -106,7 +113,11 @@ def _side(work: Callable[[Path], object], path: Path) -> Callable[[], Awaitable[
 
 async def measure_video_file(seconds: float) -> list[Row]:
     """Each side has every core, and its time includes opening the file."""
-    peers = {"a plain loop": _opencv_loop, "with a reader thread": _opencv_with_a_reader_thread}
+    peers = {
+        "as it comes": functools.partial(_opencv_loop, threads=0),
+        "with our decoder threads": functools.partial(_opencv_loop, threads=FILE_THREADS),
+        "with a reader too": functools.partial(_opencv_with_a_reader_thread, threads=FILE_THREADS),
+    }
     with tempfile.TemporaryDirectory() as folder:
         _record(path := Path(folder) / "clip.mp4")
         async with evrun.local() as client:
@@ -131,6 +142,7 @@ async def measure_video_file(seconds: float) -> list[Row]:
         )
         for case, peer, peer_seconds, required, goal in (
             (CASE, f"cv2.VideoCapture, {fastest}", times[fastest], 1.2, goal),
+            (f"{CASE}, against the default", "cv2.VideoCapture", times["as it comes"], 1.2, goal),
             (f"{CASE}, against decoding alone", "PyAV", times["decoding"], 0, 0.9),
         )
     ]

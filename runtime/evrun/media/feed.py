@@ -27,12 +27,13 @@ _LONGEST_SECONDS = 86_400
 class Feed:
     """Its owner reports a failed first attempt, since it may want to raise that instead."""
 
-    def __init__(self, source: Source, timeout: float) -> None:
+    def __init__(self, source: Source, timeout: float, max_age: float | None = None) -> None:
         self._loop = asyncio.get_running_loop()
         self.source = source
         self.tally = Tally(source.is_live)
         self.frames = Mailbox(self.tally, source.is_live)
         self.error: BaseException | None = None  # what ended it, once `frames` has ended
+        self.max_age = max_age if source.is_live else None
         self._timeout = timeout
         self._reader: Reader | None = None
         self._first_attempt: asyncio.Future[BaseException | None] = self._loop.create_future()
@@ -102,7 +103,7 @@ class Feed:
 
     def _read(self) -> None:
         """One connection, or the whole of a file."""
-        with contextlib.closing(_reader_for(self.source, self._timeout)) as reader:
+        with contextlib.closing(_reader_for(self.source, self._timeout, self.max_age)) as reader:
             self._reader = reader
             try:
                 if not self._stopping.is_set():
@@ -171,7 +172,7 @@ def positive_seconds(value: object, field: str) -> float:
     return seconds
 
 
-def _reader_for(source: Source, timeout: float) -> "Reader":
+def _reader_for(source: Source, timeout: float, max_age: float | None) -> "Reader":
     """Imports PyAV here, off the event loop, since loading FFmpeg takes a while."""
     try:
         from evrun.media.decoding.live import LiveReader
@@ -183,4 +184,4 @@ def _reader_for(source: Source, timeout: float) -> "Reader":
             "",
             "cameras and videos need PyAV: install evrun's 'camera' extra, or run 'pip install av'",
         ) from None
-    return LiveReader(source, timeout) if source.is_live else RecordingReader(source)
+    return LiveReader(source, timeout, max_age) if source.is_live else RecordingReader(source)

@@ -1,5 +1,6 @@
 """Sorts out what a caller gives a model as its image."""
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,9 +44,14 @@ def image_input(image: Any) -> ImageInput:
 
 def _with_its_pitch(plane: NDArray[np.uint8]) -> Input:
     """A decoder's plane travels as the one run of bytes that it is, without being repacked."""
-    row_bytes = plane[0].nbytes
+    row_bytes = plane.nbytes // len(plane)
     is_packed = plane.dtype == np.uint8 and plane.strides[1:] == (plane.shape[-1], 1)
     if not (is_packed and row_bytes < plane.strides[0] <= 2 * row_bytes):
         return plane
-    spec = TensorSpec(plane.shape, "uint8", Strided(plane.strides))
+    spec = _pitched(plane.shape, plane.strides)
     return Tensor(spec, as_strided(plane, (spec.nbytes,), (1,), writeable=False))
+
+
+@functools.lru_cache(maxsize=256)
+def _pitched(shape: tuple[int, ...], strides: tuple[int, ...]) -> TensorSpec:
+    return TensorSpec(shape, "uint8", Strided(strides))

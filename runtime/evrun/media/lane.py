@@ -43,13 +43,12 @@ class Lane(Generic[T]):
         feed: Feed,
         function: FrameFunction[T],
         in_flight: int,
-        max_age: float | None,
         changed: asyncio.Event,
     ) -> None:
         self.feed = feed
         self.fatal: BaseException | None = None
         self._function = function
-        self._max_age = max_age if feed.source.is_live else None
+        self._max_age = feed.max_age
         self._changed = changed
         self._places = asyncio.Semaphore(in_flight)
         self._running: deque[_Flight[T]] = deque()

@@ -1,5 +1,6 @@
 """What a model expects of its input."""
 
+import functools
 from collections.abc import Awaitable, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from enum import StrEnum
@@ -194,10 +195,11 @@ class ModelInput:
             )
         source = image_input(image)
         if rois is None and boxes is None:
-            op = self.operation(source.size, source.format, source.color_matrix)
-            outputs = [replace(self.spec, shape=(*source.batch, *self.spec.shape))]
-            (tensor,) = await client.run(op, *source.planes, outputs=outputs, timeout=timeout)
-            return Ready(tensor, self.geometry(source.size))
+            op, spec, geometry = _request(
+                self, source.size, source.format, source.color_matrix, source.batch
+            )
+            (tensor,) = await client.run(op, *source.planes, outputs=[spec], timeout=timeout)
+            return Ready(tensor, geometry)
         if source.batch:
             raise InvalidRequest(
                 "image.shape", f"crops come from one image, got a batch of {list(source.batch)}"
@@ -214,6 +216,15 @@ class ModelInput:
             raise InvalidRequest("client", f"must come from evrun.sync, got {shown(client)}")
         work = self.preprocess(client._inner, blocking.unwrap(image), **options)
         return blocking.block(cast(Awaitable[Ready[Any]], work))
+
+
+@functools.lru_cache(maxsize=256)
+def _request(
+    model: ModelInput, size: Size, input_format: str, color_matrix: str, batch: tuple[int, ...]
+) -> tuple[Preproc, TensorSpec, Geometry]:
+    """A camera asks the same for every frame, and building it costs more than the kernel does."""
+    spec = replace(model.spec, shape=(*batch, *model.spec.shape))
+    return model.operation(size, input_format, color_matrix), spec, model.geometry(size)
 
 
 def _layout(layout: object) -> Layout:

@@ -123,16 +123,14 @@ async def process(
     timeout = positive_seconds(timeout, "timeout")
 
     async with contextlib.AsyncExitStack() as on_failure:
-        feeds = [Feed(source, timeout) for source in named]
+        feeds = [Feed(source, timeout, max_age) for source in named]
         on_failure.push_async_callback(_close_all, feeds)
         for feed in feeds:
             if not feed.source.is_live and (failure := await feed.first_failure()):
                 raise failure
         on_failure.pop_all()
     changed = asyncio.Event()
-    results = Results(
-        [Lane(feed, function, in_flight, max_age, changed) for feed in feeds], changed, wait
-    )
+    results = Results([Lane(feed, function, in_flight, changed) for feed in feeds], changed, wait)
     try:
         yield results
     finally:

@@ -1,5 +1,6 @@
 """The packets of a live source that wait for its decoder."""
 
+import math
 import threading
 import time
 from collections import deque
@@ -22,7 +23,8 @@ class Backlog:
     """A decoder that falls behind skips to the newest key frame. Left in the socket, the lag would
     grow unseen."""
 
-    def __init__(self) -> None:
+    def __init__(self, max_age: float | None) -> None:
+        self._longest_lag = min(max_age or math.inf, _LONGEST_LAG_SECONDS)
         self._arrivals: deque[Arrival] = deque()
         self._changed = threading.Condition()
         self._skipped = 0
@@ -38,7 +40,7 @@ class Backlog:
     def put(self, packet: "av.Packet[Any]") -> None:
         with self._changed:
             self._last_put = now = time.monotonic()
-            is_behind = self._arrivals and now - self._arrivals[0].moment > _LONGEST_LAG_SECONDS
+            is_behind = self._arrivals and now - self._arrivals[0].moment > self._longest_lag
             if (is_behind and packet.is_keyframe) or len(self._arrivals) >= _MOST_PACKETS:
                 self._skipped += sum(1 + arrival.skipped for arrival in self._arrivals)
                 self._arrivals.clear()

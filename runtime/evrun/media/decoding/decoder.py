@@ -1,6 +1,7 @@
 """Decodes one video stream's packets."""
 
 import contextlib
+import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,6 +13,9 @@ from evrun.media.decoding.pictures import Pictures
 from evrun.media.decoding.reader import Picture
 from evrun.media.source import Source
 from evrun.media.stats import Loss
+
+# With only one to a core, as FFmpeg would choose, cores idle while frames wait for their references.
+FILE_THREADS = min((os.cpu_count() or 1) + 4, 16)
 
 
 def video_stream(container: InputContainer, source: Source) -> av.VideoStream:
@@ -31,6 +35,7 @@ class Decoder:
         self._codec = stream.codec_context
         # Threads that each take a frame are the fastest, but each holds a frame back.
         self._codec.thread_type = "SLICE" if source.is_live else "AUTO"
+        self._codec.thread_count = 0 if source.is_live else FILE_THREADS
         self._pictures = Pictures(source)
 
     def decode(self, packet: "av.Packet[Any] | None", arrived: float) -> Iterator[Picture | Loss]:

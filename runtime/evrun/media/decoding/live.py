@@ -23,11 +23,11 @@ class LiveReader:
     to wait for a read that PyAV cannot interrupt. That read ends by itself: within `timeout`, or
     when a V4L2 driver gives up."""
 
-    def __init__(self, source: Source, timeout: float) -> None:
+    def __init__(self, source: Source, timeout: float, max_age: float | None) -> None:
         self.total_frames: int | None = None
         self._source = source
         self._timeout = timeout
-        self._backlog = Backlog()
+        self._backlog = Backlog(max_age)
         self._decoder: Decoder | None = None
         name = f"evrun {source.name} receiver"
         self._receiver = threading.Thread(target=self._receive, name=name, daemon=True)
