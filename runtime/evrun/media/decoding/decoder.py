@@ -14,7 +14,7 @@ from evrun.media.decoding.reader import Picture
 from evrun.media.source import Source
 from evrun.media.stats import Loss
 
-# With only one to a core, as FFmpeg would choose, cores idle while frames wait for their references.
+# With about one a core, as FFmpeg would choose, cores idle while frames wait for their references.
 FILE_THREADS = min((os.cpu_count() or 1) + 4, 16)
 
 
