@@ -129,7 +129,7 @@ def test_cameras_that_cannot_be_opened(refused, daemon, rtsp):
     assert said == f"evrun: 'rtsp://{USER}:***@{nobody}/1' cannot be reached (Connection refused)"
     with Publisher(rtsp.new_url("private"), PACKETS) as camera:
         url = camera.url.replace("//", f"//{USER}:mistyped@")
-        said = refused(f"stream {url} --connect {daemon.address}")
+        said = refused(f"stream {url} --timeout 60 --connect {daemon.address}")
     assert "refused the user name or password" in said
     assert "mistyped" not in said
 
@@ -184,6 +184,15 @@ def test_ctrl_c_behind_a_reader_that_has_stopped(daemon):
         process.send_signal(signal.SIGINT)
         assert process.wait() == 130
         assert "frames in" in process.stderr.read()
+
+
+def test_ctrl_c_before_the_first_frame():
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        words = ("a.mp4", "--connect", f"127.0.0.1:{silent.getsockname()[1]}")
+        with streaming(*words, stderr=subprocess.PIPE) as process, silent.accept()[0]:
+            process.send_signal(signal.SIGINT)
+            assert process.communicate()[1] == "evrun: interrupted before the first frame\n"
+    assert process.returncode == 130
 
 
 def test_a_reader_that_goes_away(daemon):

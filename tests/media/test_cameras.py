@@ -9,6 +9,7 @@ import threading
 import time
 import traceback
 
+import av
 import numpy as np
 import pytest
 
@@ -218,7 +219,7 @@ async def test_no_source_starves_under_a_slow_consumer(rtsp):
     assert served == urls * 4
 
 
-async def test_a_decoder_that_falls_behind_skips_to_a_key_frame(rtsp, monkeypatch):
+async def test_a_decoder_that_falls_behind_skips_to_a_key_frame(rtsp, monkeypatch, caplog):
     go, decode, put = threading.Event(), Decoder.decode, []
     monkeypatch.setattr(Decoder, "decode", lambda *args: go.wait() and decode(*args))
     monkeypatch.setattr(Backlog, "put", lambda *a, real=Backlog.put: (real(*a), put.append(1)))
@@ -230,6 +231,7 @@ async def test_a_decoder_that_falls_behind_skips_to_a_key_frame(rtsp, monkeypatc
                 go.set()
             frames = [(await anext(results))[0] for _ in range(4)]
     assert frames[1].id > 15
+    assert caplog.text.count("sends more than can be decoded") == 1
     assert all(same_planes(frame, i420(number_of(frame))) for frame in frames)
     assert len({(number_of(frame) - frame.id) % 20 for frame in frames}) == 1
 
@@ -264,7 +266,7 @@ async def test_passwords_are_used_and_never_shown(rtsp, caplog):
     shown = [repr(media.Source(right))]
     with Publisher(url, PACKETS):
         with pytest.raises(Unauthenticated, match="refused the user name or password") as refusal:
-            async with media.open_camera(wrong, wait=True):
+            async with media.open_camera(wrong, wait=True, timeout=60):
                 pass
         assert refusal.value.__context__ is None
         shown += traceback.format_exception(refusal.value)
@@ -291,11 +293,23 @@ async def test_passwords_are_used_and_never_shown(rtsp, caplog):
         ("admin:secret@host/1", "admin:***@host/1"),
         ("rtsp://host/user=a&password=s&channel=1", "rtsp://host/user=a&password=***&channel=1"),
         ("http://host/cgi?usr=a&pwd=s", "http://host/cgi?usr=a&pwd=***"),
+        ("rtsp://host:554/x?password=sec@ret", "rtsp://host:554/x?password=***"),
+        ("rtsp://admin:a_pw=b@host/1", "rtsp://admin:***@host/1"),
         ("rtsp://admin@host:554/1", "rtsp://admin@host:554/1"),
     ],
 )
 def test_what_is_hidden(url, shown):
     assert without_password(url) == shown
+
+
+@pytest.mark.parametrize("codec", ["libvpx-vp9", "libvpx", "libx265"])
+async def test_other_codecs_start_at_their_first_key_frame(rtsp, tmp_path, codec):
+    with av.open(clip(tmp_path / "a.mkv", 10, codec=codec, options={"g": "5", "bf": "0"})) as file:
+        packets = [(bytes(packet), packet.is_keyframe) for packet in file.demux() if packet.size]
+        with Publisher(rtsp.new_url(), packets, template=file.streams.video[0]) as publisher:
+            async with media.open_camera(publisher.url, timeout=3600) as camera:
+                await anext(camera)
+    assert (camera.stats.failed, publisher.sent < 300) == (0, True), "300 is the longest wait"
 
 
 async def test_a_camera_that_was_never_there_is_an_error(rtsp, caplog):

@@ -1,6 +1,7 @@
 """Pipelines: order, places in flight, failures, and a daemon that goes away."""
 
 import asyncio
+import os
 import signal
 
 import numpy as np
@@ -111,9 +112,18 @@ async def test_a_truncated_file_spoils_no_other(video, tmp_path, caplog):
     assert [stats.state for stats in results.stats.values()] == ["failed", "ended"]
 
 
+async def test_a_file_that_will_not_open_holds_up_no_other(video, tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    try:
+        async with media.process([pipe, video], numbered, timeout=0.1) as results:
+            assert [(await anext(results))[1] for _ in range(30)] == list(range(30))
+    finally:
+        await asyncio.to_thread(pipe.write_bytes, b"")
+
+
 async def test_a_missing_file_is_refused_before_any_work(video):
     with pytest.raises(InvalidRequest, match=r"'missing\.mp4' does not exist"):
-        async with media.process([video, "missing.mp4"], pytest.fail):
+        async with media.process([video, "missing.mp4"], pytest.fail, timeout=3600):
             pytest.fail("it started")
 
 

@@ -104,6 +104,8 @@ CUTTABLE = {
     "unfinished.mkv": {"live": "1", "cluster_size_limit": "9000"},
     "a.avi": {},
     "a.ts": {},
+    "a.flv": {},
+    "a.y4m": {"codec": "wrapped_avframe"},
 }
 
 
@@ -136,6 +138,28 @@ async def test_a_frame_that_cannot_be_decoded_is_counted_and_marked(tmp_path):
         marks = {frame.id: frame.discontinuity async for frame in camera}
     assert marks == {number: number == 5 for number in range(10) if number != 4}
     assert (camera.stats.sent, camera.stats.done, camera.stats.failed) == (10, 9, 1)
+
+
+@pytest.mark.parametrize("bad", range(22, 30))
+async def test_damage_near_the_end_is_never_silent(tmp_path, bad):
+    path = clip(tmp_path / "a.mp4", 30, options={"g": "1"})
+    with av.open(path) as container:
+        position = list(container.demux())[bad].pos
+    with path.open("r+b") as file:
+        file.seek(position)
+        file.write(b"\xff" * 16)
+    async with media.open_camera(path) as camera:
+        ids = [frame.id async for frame in camera]
+    assert ids[:bad] == list(range(bad))
+    assert (camera.stats.sent, camera.stats.failed) == (30, 30 - len(ids))
+    assert camera.stats.failed
+
+
+@pytest.mark.parametrize(("name", "codec"), [("a.mp4", "libx265"), ("a.webm", "libvpx-vp9")])
+async def test_other_codecs(tmp_path, name, codec):
+    async with media.open_camera(clip(tmp_path / name, codec=codec)) as camera:
+        assert [frame.format async for frame in camera] == ["i420"] * 10
+    assert camera.stats.sent == 10
 
 
 def sound_only(path):

@@ -78,14 +78,21 @@ class RtspServer:
 class Publisher:
     """A camera that sends its H.264 packets round and round, while `sending` is set."""
 
-    def __init__(self, url, packets, fps=30):
+    def __init__(self, url, packets, fps=30, template=None):
+        """For another codec, `template` is a stream of it."""
         self.url = url
+        self.sent = 0
         self.sending = threading.Event()
         self.sending.set()
         self._is_done = False
-        self._output = av.open(url, "w", "rtsp", {"rtsp_transport": "tcp"})
-        with av.open(io.BytesIO(packets[0][0]), format="h264") as sample:
-            self._stream = self._output.add_stream_from_template(sample.streams.video[0])
+        self._output = av.open(
+            url, "w", "rtsp", {"rtsp_transport": "tcp", "strict": "experimental"}
+        )
+        with contextlib.ExitStack() as stack:
+            if not template:
+                sample = stack.enter_context(av.open(io.BytesIO(packets[0][0]), format="h264"))
+                template = sample.streams.video[0]
+            self._stream = self._output.add_stream_from_template(template)
         self._output.start_encoding()
         self._thread = threading.Thread(target=self._send, args=(packets, fps))
         self._thread.start()
@@ -104,6 +111,7 @@ class Publisher:
                 self._output.mux(packet)
             except av.FFmpegError:
                 return  # the test has killed the server
+            self.sent += 1
             due = max(due + 1 / fps, time.monotonic())
             time.sleep(max(0, due - time.monotonic()))  # a camera's pace
 

@@ -24,6 +24,7 @@ from evrun.media.pipeline import distinctly_named
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _LAST_WRITE_SECONDS = 0.2
+_GOODBYE_SECONDS = 0.5
 
 
 class StreamRun:
@@ -58,6 +59,8 @@ class StreamRun:
         if error:
             raise error
         if self._signal:
+            if not stats:
+                terminal.note("interrupted before the first frame")
             sys.exit(128 + self._signal)
         if failed := sum(source.failed for source in stats.values()):
             raise Error(f"{failed} frame{'' if failed == 1 else 's'} failed")
@@ -66,6 +69,8 @@ class StreamRun:
         if not self._signal:
             self._signal = number
             work.cancel()
+            # A daemon that has gone silent would not answer our goodbye.
+            work.get_loop().call_later(_GOODBYE_SECONDS, work.cancel)
 
     async def _run(self, address: str | None, access: AccessFlags) -> None:
         async with open_async_client(address, access) as client:

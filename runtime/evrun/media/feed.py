@@ -22,6 +22,7 @@ _LONGEST_BACKOFF_SECONDS = 5
 _STEADY_SECONDS = 10  # a connection that lasts this long earns a quick retry
 _CLOSE_SECONDS = 0.25
 _LONGEST_SECONDS = 86_400
+_TOO_FAST = "sends more than can be decoded, so frames are skipped; lower its size or its rate"
 
 
 class Feed:
@@ -120,10 +121,11 @@ class Feed:
             if isinstance(picture, str):
                 self.frames.put_lost(picture)
                 self._is_after_gap |= picture == "failed"
+                if picture == "dropped":
+                    self._say_once(_TOO_FAST)
                 continue
-            if picture.assumption and picture.assumption not in self._said:
-                self._said.add(picture.assumption)
-                log.warning("%r %s", self.source.name, picture.assumption)
+            if picture.assumption:
+                self._say_once(picture.assumption)
             self.frames.put(
                 functools.partial(
                     Frame,
@@ -137,6 +139,11 @@ class Feed:
                 )
             )
             self._is_after_gap = False
+
+    def _say_once(self, remark: str) -> None:
+        if remark not in self._said:
+            self._said.add(remark)
+            log.warning("%r %s", self.source.name, remark)
 
     def _begin(self, reader: "Reader") -> None:
         if self.tally.state is State.RETRYING:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import dataclasses
+import time
 from collections import deque
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from typing import Generic, Self, TypeVar
@@ -19,6 +20,8 @@ from evrun.ops import ColorMatrix
 T = TypeVar("T")
 
 _MOST_IN_FLIGHT = 256
+_BREATH_SHARE = 0.15
+_LEAST_BREATH_SECONDS, _LONGEST_BREATH_SECONDS = 0.002, 0.1
 
 
 class Results(Generic[T]):
@@ -30,6 +33,7 @@ class Results(Generic[T]):
         self._changed = changed
         self._fatal: BaseException | None = None
         self._first_error: BaseException | None = None
+        self._blocked_since: float | None = None
         self._watcher = asyncio.create_task(self._watch_first_attempts(wait))
 
     @property
@@ -41,7 +45,7 @@ class Results(Generic[T]):
         return self
 
     async def __anext__(self) -> tuple[Frame, T]:
-        await asyncio.sleep(0)  # results may always be ready, and must not keep the loop
+        await asyncio.sleep(self._breath())  # even of 0: results may always be ready
         while self._turns:
             self._changed.clear()
             for lane in list(self._turns):
@@ -50,6 +54,7 @@ class Results(Generic[T]):
                 if result := lane.take():
                     self._turns.remove(lane)
                     self._turns.append(lane)
+                    self._watch_for_blocking()
                     return result
                 if lane.has_ended:
                     self._retire(lane)
@@ -58,6 +63,17 @@ class Results(Generic[T]):
         if self._first_error:
             raise self._first_error
         raise StopAsyncIteration
+
+    def _watch_for_blocking(self) -> None:
+        self._blocked_since = time.monotonic()
+        asyncio.get_running_loop().call_soon(setattr, self, "_blocked_since", None)
+
+    def _breath(self) -> float:
+        """A consumer that blocks the loop would leave live frames to grow old in mid-flight."""
+        if self._blocked_since is None or not any(lane.feed.max_age for lane in self._turns):
+            return 0
+        seconds = _BREATH_SHARE * (time.monotonic() - self._blocked_since)
+        return min(seconds, _LONGEST_BREATH_SECONDS) if seconds > _LEAST_BREATH_SECONDS else 0
 
     def _retire(self, lane: Lane[T]) -> None:
         self._turns.remove(lane)
@@ -125,9 +141,11 @@ async def process(
     async with contextlib.AsyncExitStack() as on_failure:
         feeds = [Feed(source, timeout, max_age) for source in named]
         on_failure.push_async_callback(_close_all, feeds)
-        for feed in feeds:
-            if not feed.source.is_live and (failure := await feed.first_failure()):
-                raise failure
+        with contextlib.suppress(TimeoutError):  # a pipe or a hung disk must not hold up the rest
+            async with asyncio.timeout(timeout):
+                for feed in feeds:
+                    if not feed.source.is_live and (failure := await feed.first_failure()):
+                        raise failure
         on_failure.pop_all()
     changed = asyncio.Event()
     results = Results([Lane(feed, function, in_flight, changed) for feed in feeds], changed, wait)

@@ -56,4 +56,5 @@ def from_rpc_error(error: grpc.aio.AioRpcError, what_happened: str) -> errors.Er
     if code in (grpc.StatusCode.RESOURCE_EXHAUSTED, grpc.StatusCode.UNAUTHENTICATED):
         return _CLASSES[code.value[0]](details)
     cause = details.rpartition(": ")[2]  # gRPC wraps it in layers that repeat the address
+    cause = cause.replace("Internal error from Core", "the connection broke")  # a failed write
     return errors.Unavailable(f"{what_happened}: {cause}")

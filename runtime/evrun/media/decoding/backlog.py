@@ -37,15 +37,15 @@ class Backlog:
     def has_ended(self) -> bool:
         return self._end is not None
 
-    def put(self, packet: "av.Packet[Any]") -> None:
+    def put(self, packet: "av.Packet[Any]", is_key: bool) -> None:
         with self._changed:
             self._last_put = now = time.monotonic()
             is_behind = self._arrivals and now - self._arrivals[0].moment > self._longest_lag
-            if (is_behind and packet.is_keyframe) or len(self._arrivals) >= _MOST_PACKETS:
+            if (is_behind and is_key) or len(self._arrivals) >= _MOST_PACKETS:
                 self._skipped += sum(1 + arrival.skipped for arrival in self._arrivals)
                 self._arrivals.clear()
                 self._wait_for_key = _MOST_PACKETS_BEFORE_KEY
-            if self._wait_for_key and not packet.is_keyframe:
+            if self._wait_for_key and not is_key:
                 self._wait_for_key -= 1
                 self._skipped += self._has_started
                 return

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,6 +17,7 @@ from evrun.media.stats import Loss
 
 # With about one a core, as FFmpeg would choose, cores idle while frames wait for their references.
 FILE_THREADS = min((os.cpu_count() or 1) + 4, 16)
+_MOST_HELD_BACK = 32
 
 
 def video_stream(container: InputContainer, source: Source) -> av.VideoStream:
@@ -37,17 +39,37 @@ class Decoder:
         self._codec.thread_type = "SLICE" if source.is_live else "AUTO"
         self._codec.thread_count = 0 if source.is_live else FILE_THREADS
         self._pictures = Pictures(source)
+        self._recent_times: deque[int] = deque(maxlen=_MOST_HELD_BACK)
+        self._shown_until: int | None = None
+        self._failures_in_a_row = 0
 
-    def decode(self, packet: "av.Packet[Any] | None", arrived: float) -> Iterator[Picture | Loss]:
-        """None ends the stream, and brings out the frames that were held back."""
+    def decode(self, packet: "av.Packet[Any]", arrived: float) -> Iterator[Picture | Loss]:
+        if packet.pts is not None and not packet.is_discard:
+            self._recent_times.append(packet.pts)
+        return self._decode(packet, arrived)
+
+    def finish(self, arrived: float) -> Iterator[Picture | Loss]:
+        """The frames that were held back. PyAV gives up at a bad one, and says nothing."""
+        yield from self._decode(None, arrived)
+        if self._shown_until is not None:
+            missing = sum(time >= self._shown_until for time in self._recent_times)
+            for _ in range(missing - self._failures_in_a_row):
+                yield "failed"
+
+    def _decode(self, packet: "av.Packet[Any] | None", arrived: float) -> Iterator[Picture | Loss]:
         try:
             frames = self._codec.decode(packet)
         except EOFError:
             return
         except av.FFmpegError:
+            self._failures_in_a_row += 1
             yield "failed"
             return
         for frame in frames:
+            self._failures_in_a_row = 0
+            if frame.pts is not None:
+                end = frame.pts + max(frame.duration or 0, 1)
+                self._shown_until = max(end, self._shown_until or end)
             picture: Picture | Loss = "failed"
             with contextlib.suppress(av.FFmpegError):
                 picture = self._pictures.of(frame, arrived)

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterator
+from typing import Any
 
 import av
 from av.container import InputContainer
@@ -74,9 +75,17 @@ class LiveReader:
                 if self._backlog.has_ended:
                     break
                 if packet.size and packet.stream_index == stream.index:
-                    self._backlog.put(packet)
+                    self._backlog.put(packet, _is_key(packet, stream.codec_context.name))
         except av.ExitError:
             return stall(source, self._timeout)
         except av.FFmpegError as error:
             return Unavailable(f"{source.name!r} dropped the connection ({error.strerror})")
         return Unavailable(f"{source.name!r} dropped the connection")
+
+
+def _is_key(packet: "av.Packet[Any]", codec: str) -> bool:
+    if codec != "vp9":
+        return packet.is_keyframe
+    # FFmpeg flags none of these over RTP. After the profile come "show an old frame" and "not key".
+    first = memoryview(packet)[0]
+    return not first & (0b0110 if first & 0x30 == 0x30 else 0b1100)

@@ -1,6 +1,5 @@
 """Reads a video file, or a raw one, to its end."""
 
-import itertools
 import os
 import time
 from collections.abc import Iterator
@@ -30,10 +29,9 @@ class RecordingReader:
         stream = video_stream(self._container, source)
         self.total_frames = _frames_declared(self._container, stream)
         decoder, count = Decoder(stream, source), 0
-        for packet in itertools.chain(self._whole_packets(stream), [None]):
-            for picture in decoder.decode(packet, time.monotonic()):
-                count += not isinstance(picture, str)
-                yield picture
+        for picture in self._decoded(decoder, stream):
+            count += not isinstance(picture, str)
+            yield picture
         frames = f"{count} frame{'' if count == 1 else 's'}"
         if self._is_cut_short:
             raise source.refusal(f"was cut short after {frames}{_doubt_about_size(source)}")
@@ -48,6 +46,11 @@ class RecordingReader:
     def close(self) -> None:
         self._container.close()
 
+    def _decoded(self, decoder: Decoder, stream: av.VideoStream) -> Iterator[Picture | Loss]:
+        for packet in self._whole_packets(stream):
+            yield from decoder.decode(packet, time.monotonic())
+        yield from decoder.finish(time.monotonic())
+
     def _whole_packets(self, stream: av.VideoStream) -> Iterator["av.Packet[Any]"]:
         """Stays one packet behind, so as to leave out the one that a truncated file ends in."""
         last = None
@@ -61,6 +64,8 @@ class RecordingReader:
             self._damage = error.strerror
         container_format = self._container.format.name
         self._is_cut_short = is_cut_short(self._source.location, container_format)
+        if last and container_format == "yuv4mpegpipe":  # nothing follows its last frame
+            self._is_cut_short = (last.pos or 0) + last.size < (self._container.size or 0)
         # A transport stream gives no lengths, so FFmpeg cannot mark a part of a picture there.
         if last and (last.is_corrupt or (self._is_cut_short and container_format == "mpegts")):
             self._is_cut_short = True

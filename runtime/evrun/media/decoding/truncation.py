@@ -70,6 +70,15 @@ def _avi(file: BinaryIO, size: int) -> bool:
     return position > size
 
 
+def _flv(file: BinaryIO, size: int) -> bool:
+    """A whole file ends with the length of its last tag, which that tag's own header repeats."""
+    file.seek(max(size - 4, 0))
+    if not 11 <= (length := int.from_bytes(file.read(4))) <= size - 4:
+        return True
+    file.seek(size - 4 - length)
+    return int.from_bytes(file.read(4)[1:]) + 11 != length
+
+
 def _transport_stream(_: BinaryIO, size: int) -> bool:
     return all(size % packet_size for packet_size in _TS_PACKET_SIZES)
 
@@ -78,5 +87,6 @@ _CHECKS: dict[str, Callable[[BinaryIO, int], bool]] = {
     "mov": _mp4,
     "matroska": _matroska,
     "avi": _avi,
+    "flv": _flv,
     "mpegts": _transport_stream,
 }
