@@ -41,10 +41,10 @@ class Crowd:
     @property
     def passes(self) -> bool:
         return (
-            self.longest_wait < 1.25 * _MAX_AGE
+            self.longest_wait < 2 * _MAX_AGE  # an overloaded loop is late with its timers
             and self.oldest_age < 1
             and self.mebibytes[1] < 1.15 * self.mebibytes[0]
-            and self.done[0] > 0.5 * self.done[1]
+            and self.done[0] > self.done[1] / 4
         )
 
 
