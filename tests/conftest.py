@@ -6,10 +6,14 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import evrun
+from tests.fake_board import syscalls
 from tests.support.daemon import Daemon
+from tests.support.devices import DEVICES, BoardDaemon, daemon_class
 from tests.support.processes import open_descriptors
 from tests.support.rtsp import MEDIAMTX, MISSING, RtspServer
 from tests.support.waiting import eventually
+
+syscalls.install()
 
 settings.register_profile(
     "seeded",
@@ -28,11 +32,35 @@ def shared_daemon(tmp_path_factory):
         yield running
 
 
+@pytest.fixture(scope="session")
+def shared_board_daemon(tmp_path_factory):
+    with BoardDaemon(tmp_path_factory.mktemp("board")) as running:
+        yield running
+
+
+def pytest_generate_tests(metafunc):
+    if metafunc.definition.get_closest_marker("every_device"):
+        metafunc.parametrize("device_name", DEVICES)
+
+
 @pytest.fixture
-def daemon(shared_daemon):
+def device_name():
+    """What serves ev74 in the test's daemons. The mark `every_device` makes it each in turn."""
+    return "soft"
+
+
+@pytest.fixture
+def _shared(request, device_name):
+    return request.getfixturevalue(
+        "shared_board_daemon" if device_name == "cvu" else "shared_daemon"
+    )
+
+
+@pytest.fixture
+def daemon(_shared):
     """A daemon that other tests use too. Each must leave it holding nothing."""
-    yield shared_daemon
-    shared_daemon.wait_until_empty()
+    yield _shared
+    _shared.wait_until_empty()
 
 
 @pytest.fixture(params=["shared", "inline"])
@@ -53,12 +81,13 @@ async def near(daemon):
 
 
 @pytest.fixture
-def start_daemon(tmp_path_factory):
+def start_daemon(tmp_path_factory, device_name):
     """Starts daemons of the test's own, with the given flags."""
     started = []
 
     def start(*flags, **options):
-        started.append(Daemon(tmp_path_factory.mktemp("daemon"), *flags, **options))
+        folder = tmp_path_factory.mktemp("daemon")
+        started.append(daemon_class(device_name)(folder, *flags, **options))
         return started[-1]
 
     yield start
@@ -84,7 +113,7 @@ def _warm_process(shared_daemon):
 
 
 @pytest.fixture(autouse=True)
-async def _nothing_left_behind(_warm_process):
+async def _nothing_left_behind(_warm_process, _shared):
     process = psutil.Process()
     children, descriptors = set(process.children()), open_descriptors()
     yield

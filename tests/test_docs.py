@@ -43,7 +43,15 @@ def defaults_under(heading):
 def test_the_tables_of_settings_and_limits():
     settings, limits = defaults_under("Settings"), defaults_under("Limits")
     assert ([*settings, *limits], list(limits)) == (list(SETTINGS), list(LIMITS))
-    in_words = {"listen", "insecure", "workers", "isa", "session_memory_bytes"}
+    in_words = {
+        "listen",
+        "insecure",
+        "workers",
+        "isa",
+        "ev74",
+        "cvu_allow_reset",
+        "session_memory_bytes",
+    }
     for name, default in (settings | limits).items():
         if default == "none":
             assert getattr(Settings(), name.removesuffix("_file")) is None

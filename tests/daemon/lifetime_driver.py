@@ -54,7 +54,8 @@ class _Ledger:
 
 
 class Driver:
-    def __init__(self, daemon, gate):
+    def __init__(self, daemon, gate, maps_in_place):
+        self._maps_in_place = maps_in_place
         self.model = Model()
         self.calls = {}  # work that a caller waits for, and the task that does
         self.entered = {}  # maps, and their arrays
@@ -143,7 +144,7 @@ class Driver:
         job = self.model.running
         if job and after_writing:
             await self._gate.compute()
-        await self._gate.kill_firmware()
+        await self._gate.kill_firmware(self._daemon.notice_fault)
         self.model.kill_firmware()
         if job and not job.session.is_open and job.session in self._clients:
             await self._check_expulsion(job.session)
@@ -225,7 +226,7 @@ class Driver:
             result = await _expect(self.calls.pop(work), work.outcome, work)
             if work in self.model.maps:
                 self.entered[work] = result
-                if work.session.shared_memory:
+                if work.session.shared_memory and self._maps_in_place:
                     self._kept_mappings.append((work.target, result))
 
     async def _check_contents(self):

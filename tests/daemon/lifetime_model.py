@@ -91,7 +91,7 @@ class Failure(NamedTuple):
 
 CANCELLED = Failure("Cancelled", "cancelled before it ran")
 CLOSED = Failure("Unavailable", "client is closed")
-KILLED = Failure("DeviceFault", "firmware died")
+KILLED = Failure("DeviceFault", "firmware (died|hung)")
 # Whether such a job names the expulsion or an input that it spoiled is left open.
 EXPELLED = Failure("DeviceFault", ".")
 

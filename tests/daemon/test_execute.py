@@ -11,6 +11,8 @@ from evrun.v1.runtime_pb2 import ExecuteRequest
 from tests.support.cases import Case, counts_of, noise
 from tests.support.waiting import eventually_sync
 
+pytestmark = pytest.mark.every_device
+
 INVALID = grpc.StatusCode.INVALID_ARGUMENT
 
 
@@ -34,13 +36,16 @@ def shrink(image=None, **params):
     return call(operation, noise((9, 9, 3)) if image is None else image, outputs=[u8(6, 8, 3)])
 
 
-def test_histogram(daemon):
+def test_histogram(daemon, device_name):
     image = noise((2, 30, 40, 1))
     response = daemon.stub.Execute(histogram(image))
     (output,) = response.outputs
     assert (output.port, list(output.spec.shape)) == ("counts", [2, 256])
     assert output.data == counts_of(image).tobytes()
-    assert (response.report.device, response.report.emulated) == ("soft", True)
+    assert (response.report.device, response.report.emulated) == (
+        device_name,
+        device_name == "soft",
+    )
     assert daemon.status().allocated_bytes == 0
 
 

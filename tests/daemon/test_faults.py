@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import ctypes
+import functools
 import os
 import signal
 
@@ -12,7 +13,7 @@ import pytest
 
 import evrun
 from evrun import DeviceFault, TensorSpec, ops
-from tests.support.daemon import Daemon
+from tests.support.devices import daemon_class
 from tests.support.histograms import PAGE, HistogramJobs, flat, level_counted
 from tests.support.ports import reserved_address
 from tests.support.processes import has_ended, memfds_of, other_program
@@ -21,6 +22,8 @@ from tests.support.waiting import AMPLE_SECONDS, eventually
 
 BUSY_CLIENT = """
 import sys, numpy as np, evrun
+import tests.fake_board.syscalls
+tests.fake_board.syscalls.install()
 client = evrun.sync.connect(sys.argv[1], shared_memory=sys.argv[2] == "shared")
 spec = evrun.TensorSpec((256, 256, 1), "uint8")
 written, mapped = client.empty(spec), client.empty(spec)
@@ -36,19 +39,21 @@ with mapped.map() as array:
 
 @pytest.fixture(scope="module")
 def expendable(tmp_path_factory):
-    with Daemon(tmp_path_factory.mktemp("faults")) as running:
-        yield running
+    with contextlib.ExitStack() as daemons:
+        yield functools.cache(
+            lambda name: daemons.enter_context(daemon_class(name)(tmp_path_factory.mktemp(name)))
+        )
 
 
 @pytest.fixture
-def daemon(expendable):
+def _shared(expendable, device_name):
     """One of this module's own, whose firmware it may kill."""
-    yield expendable
-    expendable.wait_until_empty()
+    return expendable(device_name)
 
 
+@pytest.mark.every_device
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSEGV])
-async def test_a_crash_fails_only_the_running_job(daemon, jobs, number):
+async def test_a_crash_fails_only_the_running_job(daemon, jobs, number, device_name):
     (image, lost), (_, kept) = await jobs.ports(5), await jobs.ports(0)
     restarts = daemon.status().devices[0].restarts
     async with evrun.connect(daemon.address) as other:
@@ -60,12 +65,14 @@ async def test_a_crash_fails_only_the_running_job(daemon, jobs, number):
             await daemon.holds_jobs(3)
             # To the thread that takes jobs, which could otherwise finish one while another dies.
             assert ctypes.CDLL(None).tgkill(firmware.pid, firmware.pid, number) == 0
-        with pytest.raises(DeviceFault, match=f"firmware died.*{signal.strsignal(number)}"):
+        daemon.notice_fault()
+        cause = {"soft": f"firmware died.*{signal.strsignal(number)}", "cvu": "firmware hung"}
+        with pytest.raises(DeviceFault, match=cause[device_name]):
             await running
         assert level_counted((await bystander)[0]) == 6
     await queued
     assert level_counted(await kept.read()) == 5
-    with pytest.raises(DeviceFault, match="firmware died"):
+    with pytest.raises(DeviceFault, match=cause[device_name]):
         await lost.read()
     status = daemon.status()
     assert (status.leased_bytes, status.devices[0].restarts) == (0, restarts + 1)
@@ -90,6 +97,7 @@ async def test_firmware_that_keeps_dying_is_restarted_ever_more_slowly(daemon, n
     assert level_counted(await counts.read()) == 5
 
 
+@pytest.mark.every_device
 async def test_three_faults_close_their_session_and_no_other(daemon, near):
     bystander = await HistogramJobs.prepare(near)
     async with evrun.connect(daemon.address) as client:
@@ -99,7 +107,8 @@ async def test_three_faults_close_their_session_and_no_other(daemon, near):
                 running, queued = [await jobs.plan.submit([flat(1)]) for _ in range(2)]
                 await daemon.holds_jobs(2)
                 firmware.kill()
-            with pytest.raises(DeviceFault, match="firmware died"):
+            daemon.notice_fault()
+            with pytest.raises(DeviceFault, match=r"firmware (died|hung)"):
                 await running
             if fault < 3:
                 await queued
@@ -113,8 +122,9 @@ async def test_three_faults_close_their_session_and_no_other(daemon, near):
     assert level_counted((await (await bystander.plan.submit([flat(2)])))[0]) == 2
 
 
+@pytest.mark.every_device
 @pytest.mark.parametrize("transport", ["shared", "inline"])
-async def test_a_killed_client_leaves_nothing(daemon, near, transport):
+async def test_a_killed_client_leaves_nothing(daemon, near, transport, device_name):
     jobs = await HistogramJobs.prepare(near)
     process = psutil.Process(daemon.process.pid)
     with daemon.device_paused():
@@ -131,7 +141,8 @@ async def test_a_killed_client_leaves_nothing(daemon, near, transport):
     daemon.wait_until_empty()
 
     idle = sum(pool.idle_blocks for pool in daemon.status().pools)
-    assert len(memfds_of(process.pid)) == idle
+    spare = 2 * (device_name == "cvu")  # the heap's own descriptor, and a lane's if one is open
+    await eventually(lambda: idle <= len(memfds_of(process.pid)) <= idle + spare)
 
 
 async def test_a_hang_is_ended_by_the_watchdog_which_starts_at_dispatch(start_daemon):
@@ -194,6 +205,7 @@ def addresses(tmp_path_factory):
         yield [f"unix:{tmp_path_factory.mktemp('socket')}/s", tcp_address]
 
 
+@pytest.mark.every_device
 async def test_a_killed_daemon_ends_every_wait_and_is_no_obstacle_to_the_next(
     start_daemon, addresses
 ):

@@ -10,6 +10,8 @@ from evrun import DeviceFault, InvalidRequest, Strided, TensorSpec
 from tests.support.histograms import COUNTS, IMAGE, PAGE, HistogramJobs, flat, level_counted
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.every_device
+
 
 async def cancel_waiting_task(job):
     task = asyncio.ensure_future(job)
@@ -20,7 +22,7 @@ async def cancel_waiting_task(job):
 
 
 @pytest.mark.parametrize("ending", ["free", "cancel", "deadline", "disconnect"])
-async def test_only_completion_ends_a_lease(daemon, client, jobs, ending):
+async def test_only_completion_ends_a_lease(daemon, client, jobs, ending, device_name):
     image, counts = await jobs.ports(7)
     async with evrun.connect(daemon.address) as other:
         with daemon.device_paused():
@@ -44,7 +46,7 @@ async def test_only_completion_ends_a_lease(daemon, client, jobs, ending):
         for tensor in bystanders:
             assert not np.asarray(await tensor.read()).any()
     if ending == "free":
-        assert (await job).device == "soft"
+        assert (await job).device == device_name
     if ending == "disconnect":
         with pytest.raises(evrun.Unavailable):
             await job

@@ -57,12 +57,21 @@ MUST_REACH = {
     "kill with jobs queued",
     "three faults",
 }
+MUST_REACH_ON_CVU = {
+    "read after write",
+    "write after read",
+    "job waits",
+    "free of a leased buffer",
+    "job of invalid bytes",
+    "kill with jobs queued",
+}
 
 
 class Rig:
     """A daemon behind a gate. Examples share it, and so its pool, until one of them fails."""
 
-    def __init__(self, start_daemon, tmp_path_factory):
+    def __init__(self, start_daemon, tmp_path_factory, device_name):
+        self.is_cvu = device_name == "cvu"
         self.reached = Counter()
         self.failure = None
         self._loop = asyncio.get_running_loop()
@@ -80,7 +89,7 @@ class Rig:
             self._daemon = await asyncio.to_thread(
                 self._start_daemon, "--watchdog-seconds", "3600", env=self._gate.env
             )
-        return Driver(self._daemon, self._gate)
+        return Driver(self._daemon, self._gate, maps_in_place=not self.is_cvu)
 
     def stop(self):
         if self._daemon:
@@ -116,7 +125,8 @@ class Lifetimes(RuleBasedStateMachine):
     def step(self):
         model, driver = self.model, self.driver
         has_room = model.sessions and len(model.pending) < MOST_PENDING
-        may_kill = self.kills_in_a_row < MOST_KILLS_IN_A_ROW
+        is_noticed = model.running or not self.rig.is_cvu  # an idle EV74's crash is not
+        may_kill = self.kills_in_a_row < MOST_KILLS_IN_A_ROW and is_noticed
         # A session that has had one fault is steered towards its third.
         kill_weight = 2 + 8 * model.running.session.faults if model.running else 1
         weighted = [
@@ -298,7 +308,9 @@ class Lifetimes(RuleBasedStateMachine):
 
     def span(self, session, size):
         buffer = self.buffer(session)
-        start = self.pick([offset for offset in OFFSETS if offset + size <= buffer.size])
+        # The model does not know that, in a dma-buf, spans on one cache line wait for each other.
+        offsets = [offset for offset in OFFSETS if not (self.rig.is_cvu and offset % 64)]
+        start = self.pick([offset for offset in offsets if offset + size <= buffer.size])
         return Span(buffer, start, start + size)
 
     def unique_pixels(self):
@@ -313,16 +325,17 @@ class Lifetimes(RuleBasedStateMachine):
 
 
 @pytest.fixture
-async def rig(start_daemon, tmp_path_factory):
-    started = Rig(start_daemon, tmp_path_factory)
+async def rig(start_daemon, tmp_path_factory, device_name):
+    started = Rig(start_daemon, tmp_path_factory, device_name)
     yield started
     started.stop()
 
 
+@pytest.mark.every_device
 @pytest.mark.timeout(0 if IS_LONG else 300)
 def test_every_history_keeps_the_lifetime_rules(rig):
     options = settings(
-        max_examples=EXAMPLES,
+        max_examples=EXAMPLES // 2 if rig.is_cvu else EXAMPLES,
         stateful_step_count=STEPS,
         # Many failures are a wait that runs out, so shrinking takes minutes.
         phases=[Phase.generate, Phase.shrink] if IS_LONG else [Phase.generate],
@@ -333,5 +346,5 @@ def test_every_history_keeps_the_lifetime_rules(rig):
         run_state_machine_as_test(lambda: Lifetimes(rig), settings=options)
     except Flaky as flaky:  # it would hide what went wrong in a race
         raise rig.failure or flaky from None
-    missed = MUST_REACH - set(+rig.reached)
+    missed = (MUST_REACH_ON_CVU if rig.is_cvu else MUST_REACH) - set(+rig.reached)
     assert not missed, f"no history got to {sorted(missed)}"

@@ -1,10 +1,14 @@
+import os
+
 import pytest
 
 from tests.kernels.rig import Rig
 
 
 @pytest.fixture(scope="session")
-def rig():
+def rig(tmp_path_factory):
     running = Rig()
+    if "EVRUN_FIRMWARE" not in os.environ:  # sanitized and emulated builds are slow enough already
+        running.add_cvu(tmp_path_factory.mktemp("board"))
     yield running
     running.close()

@@ -1,6 +1,7 @@
 """Runs plans on real firmware processes, in dirty and guarded memory."""
 
 import asyncio
+import contextlib
 import mmap
 
 import numpy as np
@@ -9,9 +10,14 @@ from evkernels.admission import Request, admit
 from evkernels.descriptor import ISA_NAMES, MAX_WORKERS
 from evkernels.tiles import round_up
 from evrun.devices.capabilities import query_capabilities
+from evrun.devices.cvu import CvuDevice
 from evrun.devices.device import Relocation, run
 from evrun.devices.soft import SoftDevice
 from evrun.memory.block import Block
+from evrun.memory.cpu_access import cpu_access
+from evrun.memory.dma_heap import DmaHeap
+from tests.fake_board import dma_bufs, syscalls
+from tests.fake_board.board import GRAPH_ID, Board
 
 DIRT = 0xA5
 
@@ -21,6 +27,7 @@ class Rig:
 
     def __init__(self):
         self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
+        self._cvu, self._plug = None, contextlib.ExitStack()
         self.devices = {}
         for isa in ISA_NAMES:
             for workers in range(1, MAX_WORKERS + 1):
@@ -30,12 +37,23 @@ class Rig:
                 else:
                     self.wait(device.stop())
 
+    def add_cvu(self, folder):
+        """`check` then runs on that too, over a fake board."""
+        self._board = Board.create(folder)
+        self._plug.enter_context(syscalls.plugged_in(self._board))
+        self._heap = DmaHeap()
+        self._cvu = CvuDevice(GRAPH_ID, self._heap, timeout=60)
+
     def wait(self, coroutine):
         return self._runner.run(coroutine)
 
     def close(self):
         for device in self.devices.values():
             self.wait(device.stop())
+        if self._cvu:
+            self.wait(self._cvu.stop())
+            self._heap.close()
+            self._plug.close()
         self._runner.close()
 
     def check(self, op, inputs, outputs, expected, devices=None):
@@ -48,39 +66,49 @@ class Rig:
                     if key in self.devices and (at_end or key[1] == 1):
                         actual = self.wait(bound.run(self.devices[key]))
                         assert_same_bytes(actual, expected, f"{key[0]} with {key[1]} workers")
+        if self._cvu:
+            with Bound(plan, inputs, new_block=self._heap.new_block) as bound:
+                assert_same_bytes(self.wait(bound.run(self._cvu)), expected, "cvu")
+            assert not self._cvu.is_ready, "its lane would keep the freed blocks"
+            self._board.require_no_violations()
+            dma_bufs.sweep(self._board)
 
 
 class Bound:
     """A plan's ports, each in a block of its own and against one end of it."""
 
-    def __init__(self, plan, inputs, at_end=True):
+    def __init__(self, plan, inputs, at_end=True, new_block=Block):
         self.plan = plan
         self._inputs = [np.frombuffer(tensor.tobytes(), np.uint8) for tensor in inputs]
         self._needs = [*plan.inputs, *plan.outputs, *filter(None, [plan.workspace])]
         self.relocations = []
         for need in self._needs:
-            block = Block(round_up(need.size + 64, mmap.PAGESIZE))
+            block = new_block(round_up(need.size + 64, mmap.PAGESIZE))
+            block.commit()
             last = (block.size - need.size) // need.alignment * need.alignment
             self.relocations.append(Relocation(need.slot, block, last if at_end else 0))
 
     async def run(self, device, descriptor=None, relocations=None):
-        ports = []
-        for need, (_, block, offset) in zip(self._needs, self.relocations, strict=True):
-            memory = block.cpu_bytes(0, block.size)
-            memory.fill(DIRT)
-            ports.append(np.split(memory, [offset, offset + need.size]))
-        for data, (_, port, _) in zip(self._inputs, ports, strict=False):
-            port[:] = data
+        blocks = [block for _, block, _ in self.relocations]
+        async with cpu_access(dict.fromkeys(blocks, True)):
+            ports = []
+            for need, (_, block, offset) in zip(self._needs, self.relocations, strict=True):
+                memory = block.cpu_bytes(0, block.size)
+                memory.fill(DIRT)
+                ports.append(np.split(memory, [offset, offset + need.size]))
+            for data, (_, port, _) in zip(self._inputs, ports, strict=False):
+                port[:] = data
 
         await run(device, descriptor or self.plan.descriptor, relocations or self.relocations)
 
-        for need, (before, _, after) in zip(self._needs, ports, strict=True):
-            assert (before == DIRT).all(), f"wrote before {need.name}"
-            assert (after == DIRT).all(), f"wrote after {need.name}"
-        for data, (_, port, _) in zip(self._inputs, ports, strict=False):
-            assert np.array_equal(port, data), "wrote to an input"
-        outputs = ports[len(self._inputs) :][: len(self.plan.outputs)]
-        return b"".join(port.tobytes() for _, port, _ in outputs)
+        async with cpu_access(dict.fromkeys(blocks, False)):
+            for need, (before, _, after) in zip(self._needs, ports, strict=True):
+                assert (before == DIRT).all(), f"wrote before {need.name}"
+                assert (after == DIRT).all(), f"wrote after {need.name}"
+            for data, (_, port, _) in zip(self._inputs, ports, strict=False):
+                assert np.array_equal(port, data), "wrote to an input"
+            outputs = ports[len(self._inputs) :][: len(self.plan.outputs)]
+            return b"".join(port.tobytes() for _, port, _ in outputs)
 
     def __enter__(self):
         return self

@@ -7,6 +7,8 @@ from evrun import DeviceFault, InvalidRequest, MlaTiled, ResourceExhausted, Stri
 from tests.support.cases import Case, counts_of, noise, noise_planes
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.every_device
+
 COUNTS = TensorSpec((256,), "int32")
 
 

@@ -11,6 +11,8 @@ from tests.models.preproc import filter_rois
 from tests.models.vectors import VECTORS, pattern_planes
 from tests.support.cases import Case, counts_of, noise, noise_planes, packed, pitched
 
+pytestmark = pytest.mark.every_device
+
 SHRINK = ops.Preproc(destination=Rect(0, 0, 16, 12))
 SMALL = TensorSpec((12, 16, 3), "uint8")
 
@@ -23,12 +25,17 @@ async def test_known_outputs_come_back_whole(client, vector):
     assert hashlib.sha256(tensor.tobytes()).hexdigest() == vector["sha256"]
 
 
-async def test_a_result_describes_its_job(daemon):
+async def test_a_result_describes_its_job(daemon, device_name):
     images = noise((2, 3, 7, 13, 1))
     async with evrun.connect(daemon.tcp_address) as client:
         result = await client.run(ops.Histogram(), image=images)
     assert result["counts"] is result[0]
-    assert (len(result), result.device, result.emulated, result.facts) == (1, "soft", True, None)
+    assert (len(result), result.device, result.emulated, result.facts) == (
+        1,
+        device_name,
+        device_name == "soft",
+        None,
+    )
     assert result.timing.kernel > 0
     assert result.timing.queue > 0
     counts = np.asarray(result[0])
@@ -252,16 +259,18 @@ async def test_4k_rgb_fits_our_defaults(daemon):
     assert np.array_equal(tensor, image)
 
 
-async def test_more_jobs_than_credits_from_many_tasks(client):
-    images = [noise((1, 1 + n % 50, 1), seed=n) for n in range(700)]
+async def test_more_jobs_than_credits_from_many_tasks(client, device_name):
+    images = [
+        noise((1, 1 + n % 50, 1), seed=n) for n in range(300 if device_name == "cvu" else 700)
+    ]
     results = await asyncio.gather(*(client.run(ops.Histogram(), image) for image in images))
     for image, (counts,) in zip(images, results, strict=True):
         assert np.array_equal(counts, counts_of(image))
 
 
-async def test_status(client):
+async def test_status(client, device_name):
     status = await client.status()
     assert status.capabilities == {"ev74": ("histogram", "preproc"), "a65": ()}
-    assert [device.name for device in status.devices] == ["soft", "soft"]
+    assert [device.name for device in status.devices] == [device_name, "soft"]
     assert (status.limits.memory_bytes, status.limits.session_jobs) == (2**30, 256)
     assert (status.leased_bytes, status.allocated_bytes, status.jobs_in_flight) == (0, 0, 0)

@@ -74,6 +74,9 @@ class Daemon:
             with contextlib.suppress(psutil.NoSuchProcess):
                 firmware.resume()
 
+    def notice_fault(self):
+        """A soft device sees its firmware die by itself."""
+
     async def holds_jobs(self, count):
         """Waits until one job is on the device and `count` are accepted in all."""
 

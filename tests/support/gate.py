@@ -12,6 +12,7 @@ import signal
 import socket
 import sys
 
+from evkernels.descriptor import CAPABILITIES_OPCODE, Header
 from evrun.devices import soft_protocol as wire
 from evrun.devices.firmware_process import firmware_path
 from tests.support import gated_firmware
@@ -51,10 +52,11 @@ class Gate:
         """The firmware writes the job's outputs, and the daemon is not yet told."""
         await self._ev74.compute()
 
-    async def kill_firmware(self):
+    async def kill_firmware(self, notice_fault):
         """Returns once the daemon has started another."""
         killed = self._ev74
         os.kill(killed.pid, signal.SIGKILL)
+        notice_fault()
         await eventually(lambda: self._ev74 is not killed, "the firmware to restart")
 
     def close(self):
@@ -129,11 +131,13 @@ class _Relay:
 
 
 def _is_job(message):
-    """The query for capabilities is the one submission that has no buffers."""
-    if len(message) < _SUBMIT_BYTES:
+    """Any submission but the query for capabilities."""
+    if (
+        len(message) < _SUBMIT_BYTES
+        or wire.SoftSubmit.from_buffer_copy(message).kind != wire.SUBMIT
+    ):
         return False
-    header = wire.SoftSubmit.from_buffer_copy(message)
-    return header.kind == wire.SUBMIT and header.relocations > 0
+    return Header.from_buffer_copy(_descriptor(message)).opcode != CAPABILITIES_OPCODE
 
 
 def _descriptor(message):

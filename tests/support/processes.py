@@ -40,7 +40,8 @@ def full_descriptor_table(pid=0):
 def other_program(code, *arguments):
     """Runs until it has printed a line, and is killed when the block ends."""
     command = [sys.executable, "-c", code, *arguments]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as program:
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(command, cwd=Path(__file__).parents[2], **pipes) as program:
         try:
             assert program.stdout.readline()
             yield program

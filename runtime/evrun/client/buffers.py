@@ -44,9 +44,10 @@ class Owned:
 class Buffer(Owned):
     """Device memory, from `client.alloc` or `client.import_fd`."""
 
-    def __init__(self, session: Session, handle: int, nbytes: int) -> None:
+    def __init__(self, session: Session, handle: int, nbytes: int, needs_sync: bool) -> None:
         super().__init__(session, handle)
         self._nbytes = nbytes
+        self._needs_sync = needs_sync
 
     @property
     def nbytes(self) -> int:
@@ -122,9 +123,12 @@ class DeviceTensor:
         """The tensor's memory as an array, once earlier work on it has finished.
 
         The MLA layouts give their physical bytes. Until the block ends, any other use of the tensor
-        is refused. Without `client.shared_memory`, the array is a copy that is written back.
+        is refused. Without `client.shared_memory`, or for a part of a dma-buf, the array is a copy
+        that is written back.
         """
-        is_shared = self._session().side is not None
+        # Syncing part of a dma-buf would disturb whatever else is using the rest of it.
+        is_part = self._buffer._needs_sync and self._spec.nbytes < self._buffer.nbytes
+        is_shared = self._session().side is not None and not is_part
         async with self._map_shared() if is_shared else self._map_copy() as storage:
             array = unpack(self._spec, storage) if is_viewable(self._spec) else storage.view()
             try:
@@ -141,7 +145,9 @@ class DeviceTensor:
         def receive(reply: pb.Reply) -> None:
             nonlocal memory
             if memory is None:
-                memory = side.receive_memory(reply.id, buffer.nbytes, reply.mapped.writable)
+                memory = side.receive_memory(
+                    reply.id, buffer.nbytes, reply.mapped.writable, buffer._needs_sync
+                )
                 if buffer._finalizer.alive:
                     session.mappings[buffer._handle] = memory
 
@@ -150,7 +156,8 @@ class DeviceTensor:
         try:
             checked(await sent.reply)
             assert memory is not None
-            yield memory[self._offset : self._offset + self._spec.nbytes]
+            with memory.access(writes=memory.bytes.flags.writeable):
+                yield memory.bytes[self._offset : self._offset + self._spec.nbytes]
         finally:
             session.tell(pb.Command(unmap=pb.Unmap(command=sent.id)))
         session.require_open()
@@ -161,6 +168,7 @@ class DeviceTensor:
     async def _map_copy(self) -> AsyncIterator[Bytes]:
         session, cargo = self._buffer._session, Cargo()
         cargo.receive(pb.View(), self._spec)
+        cargo.staged_bytes = 0  # a map's bytes always come inline
         sent = await session.send(pb.Command(map=pb.Map(view=self._view, send_bytes=True)), cargo)
         changed = None
         try:

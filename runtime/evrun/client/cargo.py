@@ -51,20 +51,22 @@ class Cargo:
             start, offset = offset, offset + round_up(size, ALIGNMENT)
             return arena.memory[start : start + size]
 
-        for view, spec, data in outgoing:
-            room = place(view, spec.nbytes)
-            if isinstance(data, np.ndarray) and isinstance(spec.layout, Contiguous):
-                np.ndarray(data.shape, data.dtype, room)[...] = data  # one copy, for any strides
-            else:
-                room[:] = storage_of(data, spec)
+        with arena.access(writes=True):
+            for view, spec, data in outgoing:
+                room = place(view, spec.nbytes)
+                if isinstance(data, np.ndarray) and isinstance(spec.layout, Contiguous):
+                    np.ndarray(data.shape, data.dtype, room)[...] = data  # one copy, any strides
+                else:
+                    room[:] = storage_of(data, spec)
         self._staged = [place(view, spec.nbytes) for view, spec in self._incoming]
         return []
 
     def unload(self, span: Span | None, payload: Payload) -> None:
         if span:
-            storages = [room.copy() for room in self._staged]
-            if storages and not span.arena.is_intact:
-                raise Unavailable("the session ended before the result could be read")
+            with span.arena.access(writes=False):
+                storages = [room.copy() for room in self._staged]
+                if storages and not span.arena.is_intact:
+                    raise Unavailable("the session ended before the result could be read")
         else:
             storages = [np.empty(spec.nbytes, np.uint8) for _, spec in self._incoming]
             scatter(payload, storages)

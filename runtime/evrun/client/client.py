@@ -139,4 +139,4 @@ async def _new_buffer(session: Session, command: pb.Command, fd: int | None = No
         if not session.staging.trim():  # our own idle staging may be all that is in the way
             raise
         reply = await session.ask(command, fd=fd)
-    return Buffer(session, reply.allocated.handle, reply.allocated.size)
+    return Buffer(session, reply.allocated.handle, reply.allocated.size, reply.allocated.needs_sync)

@@ -8,8 +8,8 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from evkernels.packing import Bytes
 from evrun.client.cargo import Cargo
+from evrun.client.shared_memory import SharedMemory
 from evrun.client.side_socket import SideSocket
 from evrun.client.staging import Arena, Span, Staging
 from evrun.client.stream import Stream
@@ -45,7 +45,7 @@ class Session:
         self.address = address
         self.side = side
         self.staging = Staging(welcome.largest_command, self._free_now)
-        self.mappings: dict[int, Bytes] = {}  # by handle; here, so that they end with the session
+        self.mappings: dict[int, SharedMemory] = {}  # by handle; here, so that they end with us
         self.ended: Error | None = None
         self.is_lost = False  # it ended, and not by `close`
         self._credits = Credits(
@@ -167,7 +167,8 @@ class Session:
 
         def add(reply: pb.Reply) -> None:
             assert self.side
-            memory = self.side.receive_memory(reply.id, reply.allocated.size, writable=True)
+            size, needs_sync = reply.allocated.size, reply.allocated.needs_sync
+            memory = self.side.receive_memory(reply.id, size, True, needs_sync)
             self.staging.add(Arena(reply.allocated.handle, memory))
 
         allocate = pb.Allocate(size=self.staging.arena_size(size), staging=True)

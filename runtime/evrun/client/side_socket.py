@@ -1,21 +1,12 @@
-"""The client's end of the side socket, and the memory that comes over it."""
+"""The client's end of the side socket."""
 
 import asyncio
 import contextlib
-import ctypes
-import functools
-import mmap
-import os
 import select
 import socket
 import sys
-import weakref
-from typing import Any
 
-import numpy as np
-
-from evkernels.packing import Bytes
-from evrun.errors import ResourceExhausted
+from evrun.client.shared_memory import SharedMemory
 from evrun.v1 import session_pb2 as pb
 from evrun.wire.descriptors import beside, receive_descriptor, send_descriptor, socket_address
 from evrun.wire.transport import is_this_host, socket_path
@@ -30,12 +21,11 @@ class SideSocket:
     def send(self, command_id: int, fd: int) -> None:
         send_descriptor(self._connection, command_id, fd)
 
-    def receive_memory(self, command_id: int, size: int, writable: bool) -> Bytes:
+    def receive_memory(
+        self, command_id: int, size: int, writable: bool, needs_sync: bool
+    ) -> SharedMemory:
         fd = receive_descriptor(self._connection, command_id, "this process")
-        try:
-            return np.asarray(_Mapping(fd, size, writable))
-        finally:
-            os.close(fd)
+        return SharedMemory(fd, size, writable, needs_sync)
 
     def has_hung_up(self) -> bool:
         """The daemon hangs up before it releases a session's memory."""
@@ -66,32 +56,3 @@ async def attach(offer: pb.SideSocket, address: str) -> SideSocket | None:
                     on_failure.pop_all()
                     return SideSocket(connection)
     return None
-
-
-class _Mapping:
-    """Lasts as long as any array of it. Python's own mmap would hold a descriptor all that time,
-    and most programs may have only 1024."""
-
-    def __init__(self, fd: int, size: int, writable: bool) -> None:
-        protection, length = mmap.PROT_READ | (mmap.PROT_WRITE if writable else 0), max(size, 1)
-        address = _libc().mmap(None, length, protection, mmap.MAP_SHARED, fd, 0)
-        if address == ctypes.c_void_p(-1).value:
-            cause = os.strerror(ctypes.get_errno())
-            raise ResourceExhausted(f"this process could not map {size} bytes: {cause}")
-        weakref.finalize(self, _libc().munmap, address, length).atexit = False
-        self.__array_interface__ = {
-            "version": 3,
-            "shape": (size,),
-            "typestr": "|u1",
-            "data": (address, not writable),
-        }
-
-
-@functools.cache
-def _libc() -> Any:
-    libc = ctypes.CDLL(None, use_errno=True)
-    span = (ctypes.c_void_p, ctypes.c_size_t)
-    libc.mmap.argtypes = (*span, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long)
-    libc.mmap.restype = ctypes.c_void_p
-    libc.munmap.argtypes = span
-    return libc

@@ -2,12 +2,13 @@
 
 import asyncio
 import bisect
+import contextlib
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from evkernels.packing import Bytes
+from evrun.client.shared_memory import SharedMemory
 
 ALIGNMENT = 64
 
@@ -19,14 +20,21 @@ _IDLE_SECONDS = 5
 class Arena:
     """One buffer. It is handed out from the front, and starts again once all of it is back."""
 
-    def __init__(self, handle: int, memory: Bytes) -> None:
+    def __init__(self, handle: int, shared: SharedMemory) -> None:
         self.handle = handle
-        self.memory = memory
+        self.shared: SharedMemory | None = shared
+        self.memory = shared.bytes
         self.used = ALIGNMENT
         self.spans = 0
         self.was_used = True
         self.is_retired = False
-        memory[0] = 1
+        # Syncing a dma-buf covers all of it, so one of those holds a single span at a time.
+        self.is_divisible = not shared.needs_sync
+        with shared.access(writes=True):
+            self.memory[0] = 1
+
+    def access(self, writes: bool) -> contextlib.AbstractContextManager[None]:
+        return self.shared.access(writes) if self.shared else contextlib.nullcontext()
 
     @property
     def is_intact(self) -> bool:
@@ -35,7 +43,7 @@ class Arena:
 
     def unmap(self) -> None:
         """Finished jobs may still refer to the arena."""
-        self.memory = np.empty(0, np.uint8)
+        self.shared, self.memory = None, np.empty(0, np.uint8)
 
 
 class Span(NamedTuple):
@@ -62,7 +70,8 @@ class Staging:
 
     def take(self, size: int) -> Span | None:
         for arena in self._arenas:
-            if arena.used + size <= len(arena.memory) and not arena.is_retired:
+            is_open = (arena.is_divisible or not arena.spans) and not arena.is_retired
+            if is_open and arena.used + size <= len(arena.memory):
                 if not arena.spans:
                     self._idle_bytes -= len(arena.memory)
                 arena.used += size

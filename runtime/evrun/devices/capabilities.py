@@ -5,6 +5,12 @@ from dataclasses import dataclass
 from evkernels import descriptor
 from evrun.devices.device import Device, run
 
+QUERY = descriptor.seal(
+    descriptor.CapabilitiesDesc(),
+    descriptor.CAPABILITIES_OPCODE,
+    descriptor.CAPABILITIES_ABI_VERSION,
+)
+
 
 @dataclass(frozen=True, slots=True)
 class Capabilities:
@@ -14,12 +20,11 @@ class Capabilities:
 
 
 async def query_capabilities(device: Device) -> Capabilities:
-    query = descriptor.seal(
-        descriptor.CapabilitiesDesc(),
-        descriptor.CAPABILITIES_OPCODE,
-        descriptor.CAPABILITIES_ABI_VERSION,
-    )
-    reply = descriptor.CapabilitiesDesc.from_buffer_copy((await run(device, query, ())).reply)
+    return capabilities_in((await run(device, QUERY, ())).reply)
+
+
+def capabilities_in(answer: bytes) -> Capabilities:
+    reply = descriptor.CapabilitiesDesc.from_buffer_copy(answer)
     return Capabilities(
         isa=descriptor.ISA_NAMES[reply.isa],
         workers=reply.workers,

@@ -20,6 +20,7 @@ from evrun.devices.device import (
 from evrun.devices.firmware_process import FirmwareProcess, firmware_path
 from evrun.errors import DeviceFault, Error, ResourceExhausted, Unavailable
 from evrun.memory.block import Block
+from evrun.memory.cpu_access import cpu_access
 
 _CONFIRM_SECONDS = 2
 _FIRST_BACKOFF_SECONDS, _LONGEST_BACKOFF_SECONDS = 0.05, 2
@@ -49,6 +50,7 @@ class SoftDevice:
         self._held: _Submission | None = None  # what the process has been sent
         self._starting: asyncio.Task[OSError | None] | None = None
         self._recovering: asyncio.Task[None] | None = None
+        self._syncing: asyncio.Task[None] | None = None
         self._backoff = 0.0
         self._abort_reason: str | None = None
         self._stopped = False
@@ -70,8 +72,11 @@ class SoftDevice:
 
     def submit(self, descriptor: bytes, relocations: Sequence[Relocation], on_done: OnDone) -> None:
         job = _Submission(descriptor, relocations, on_done)
-        if not self._send(job):  # it died while idle, and never saw this job
-            self._recover(self._send_again(job))
+        for _, block, _ in relocations:
+            if block.needs_sync:
+                self._syncing = asyncio.create_task(self._run_in_sync(job))
+                return
+        self._begin(job)
 
     def abort(self, reason: str) -> None:
         if self._process and self._held:
@@ -87,6 +92,23 @@ class SoftDevice:
             self.abort("the daemon shut down during the job")
             self._process.kill()
             await asyncio.wait([self._process.death], timeout=_CONFIRM_SECONDS)
+
+    def _begin(self, job: _Submission) -> None:
+        if not self._send(job):  # it died while idle, and never saw this job
+            self._recover(self._send_again(job))
+
+    async def _run_in_sync(self, job: _Submission) -> None:
+        """To a dma-buf, this device is just the CPU."""
+        done: asyncio.Future[Completion | Error] = asyncio.get_running_loop().create_future()
+        on_done, job.on_done = job.on_done, done.set_result
+        try:
+            async with cpu_access({block: block.writable for _, block, _ in job.relocations}):
+                self._begin(job)
+                outcome = await done
+        except Error as error:
+            # The firmware's own failure comes first, since it may call for a quarantine.
+            outcome = done.result() if done.done() and isinstance(done.result(), Error) else error
+        on_done(outcome)
 
     def _send(self, job: _Submission) -> bool:
         process, job.request = self._process, next(self._requests)

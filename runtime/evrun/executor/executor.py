@@ -15,10 +15,11 @@ from evrun.executor.job import Job, Tenant
 from evrun.executor.quarantine import Quarantine
 from evrun.executor.queue import DeviceQueue
 from evrun.executor.timeline import Timeline, Work
-from evrun.executor.watchdog import Watchdog
+from evrun.executor.watchdog import TimeLimit, Watchdog
 from evrun.memory.allocator import Allocator
 from evrun.memory.block import LARGE
 from evrun.memory.buffer import View
+from evrun.memory.cpu_access import cpu_access
 
 T = TypeVar("T")
 
@@ -31,14 +32,13 @@ class Executor:
     def __init__(
         self,
         allocator: Allocator,
-        watchdog_seconds: float,
         on_finished: Callable[[Job], None],
         on_health_change: Callable[[], None],
     ) -> None:
         self.queues: dict[Target, DeviceQueue] = {}
         self.quarantine = Quarantine(allocator.usage, on_health_change)
         self._allocator = allocator
-        self._watchdog_seconds = watchdog_seconds
+        self._copies: set[asyncio.Task[None]] = set()
         self._on_finished = on_finished
         self._timeline = Timeline()
         self._jobs: dict[Job, None] = {}
@@ -47,8 +47,10 @@ class Executor:
     def jobs_in_flight(self) -> int:
         return len(self._jobs)
 
-    async def attach(self, target: Target, device: Device, emulated: bool) -> None:
-        watchdog = Watchdog(device, self._watchdog_seconds)
+    async def attach(
+        self, target: Target, device: Device, emulated: bool, limit: TimeLimit
+    ) -> None:
+        watchdog = Watchdog(device, limit)
         try:
             async with asyncio.timeout(_START_SECONDS):
                 capabilities = await query_capabilities(device)
@@ -75,10 +77,10 @@ class Executor:
                 "operation",
                 f"the {plan.target} firmware lacks {plan.operation} at ABI {plan.abi_version}",
             )
-        if plan.worst_seconds > self._watchdog_seconds:
+        if plan.worst_seconds > (limit := self.queues[plan.target].watchdog.limit).seconds:
             raise ResourceExhausted(
-                f"watchdog_seconds: this job could take {plan.worst_seconds:.3g} s on a slow core, "
-                f"and the limit is {self._watchdog_seconds:g}; split it into smaller jobs"
+                f"{limit.setting}: this job could take {plan.worst_seconds:.3g} s on a slow core, "
+                f"and the limit is {limit.seconds:g}; split it into smaller jobs"
             )
 
     def submit(self, bound: Bound, tenant: Tenant) -> Job:
@@ -114,8 +116,22 @@ class Executor:
                 _log.exception("copy failed unexpectedly")
                 return DeviceFault("the daemon failed while copying; see its log")
 
+        async def in_sync(is_small: bool) -> None:
+            blocks = {view.buffer.block: False for view in reads}
+            try:
+                async with cpu_access(blocks | {view.buffer.block: True for view in writes}):
+                    outcome = attempt() if is_small else await asyncio.to_thread(attempt)
+            except Error as error:
+                outcome = error
+            self._timeline.retire(work, outcome)
+
         def start(_: object) -> None:
-            if sum(view.size for view in (*reads, *writes)) <= LARGE:
+            views = (*reads, *writes)
+            is_small = sum(view.size for view in views) <= LARGE
+            if any(view.buffer.block.needs_sync for view in views):
+                self._copies.add(task := asyncio.create_task(in_sync(is_small)))
+                task.add_done_callback(self._copies.discard)
+            elif is_small:
                 self._timeline.retire(work, attempt())
             else:
                 running = asyncio.get_running_loop().run_in_executor(None, attempt)

@@ -39,7 +39,7 @@ class DeviceQueue:
         self.busy = False  # the device holds a job
         self._timeline = timeline
         self._allocator = allocator
-        self._watchdog = watchdog
+        self.watchdog = watchdog
         self._quarantine = quarantine
         self._occupied = False  # by a job's turn, or by a wait for the device
         self._turn_started = 0.0
@@ -101,7 +101,7 @@ class DeviceQueue:
 
         def on_done(outcome: Completion | Error) -> None:
             self.busy = False
-            self._watchdog.stop()
+            self.watchdog.stop()
             if isinstance(outcome, Error):
                 self._finish(job, outcome)
             else:
@@ -111,7 +111,7 @@ class DeviceQueue:
 
         self.busy = True
         self.device.submit(job.plan.descriptor, relocations, on_done)
-        self._watchdog.start()
+        self.watchdog.start()
 
     def _finish(self, job: Job, outcome: Report | Error) -> None:
         self.waiting.charge(job.tenant, time.monotonic() - self._turn_started)

@@ -154,8 +154,9 @@ class Timeline:
 
 
 def _conflicts(pending: _Pending, view: View, found: set[Work[Any]], supersede: bool) -> None:
+    conflicts = view.shares_a_line if view.buffer.block.needs_sync else view.overlaps
     for work, other in list(pending):
-        if view.overlaps(other):
+        if conflicts(other):
             found.add(work)
             # Whoever conflicts with a span that this write covers will wait for this write.
             if supersede and view.offset <= other.offset and other.end <= view.end:

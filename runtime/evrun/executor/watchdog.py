@@ -1,16 +1,23 @@
 """Aborts a job that holds the device for too long."""
 
 import asyncio
+from typing import NamedTuple
 
 from evrun.devices.device import Device
+
+
+class TimeLimit(NamedTuple):
+    seconds: float
+    setting: str = "watchdog_seconds"
 
 
 class Watchdog:
     """One timer serves many jobs."""
 
-    def __init__(self, device: Device, seconds: float) -> None:
+    def __init__(self, device: Device, limit: TimeLimit) -> None:
         self._device = device
-        self._seconds = seconds
+        self.limit = limit
+        self._seconds = limit.seconds
         self._loop = asyncio.get_running_loop()
         self._due: float | None = None
         self._armed = False
@@ -32,6 +39,6 @@ class Watchdog:
         if self._due is None:
             return
         if self._due <= now:
-            self._device.abort(f"the firmware hung: watchdog_seconds is {self._seconds:g}")
+            self._device.abort(f"the firmware hung: {self.limit.setting} is {self._seconds:g}")
             self._due = now + self._seconds  # a device that was restarting had no job to abort
         self._arm(self._due)

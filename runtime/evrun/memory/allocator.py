@@ -8,11 +8,16 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from evkernels.tiles import round_up
-from evrun.errors import ResourceExhausted
+from evrun.errors import ResourceExhausted, Unsupported
 from evrun.memory.block import LARGE, Block
 from evrun.memory.buffer import Buffer, Leases, Usage
-from evrun.memory.foreign import Foreign
+from evrun.memory.dma_heap import DmaHeap
+from evrun.memory.foreign import Foreign, ForeignBlock
 from evrun.memory.pool import Pool, discard
+
+
+class _HostRefused(ResourceExhausted):
+    """Idle blocks may be all that is in the way."""
 
 
 @dataclass(slots=True, eq=False)
@@ -30,7 +35,9 @@ def size_class(size: int) -> int:
 
 
 class Allocator:
-    def __init__(self, budget: int, max_buffers: int) -> None:
+    def __init__(self, budget: int, max_buffers: int, heap: DmaHeap | None = None) -> None:
+        """With a `heap`, all memory comes from it, for both targets."""
+        self._heap = heap
         self.usage = Usage()
         self.pool = Pool()
         self._budget = budget
@@ -47,8 +54,14 @@ class Allocator:
         if buffer := self.allocate_now(size, account, user):
             return buffer
         buffer, preparation = self._take(size, account, user)
-        if preparation:
-            await _prepare_in_a_thread(buffer, preparation)
+        try:
+            if preparation:
+                await _prepare_in_a_thread(buffer, preparation)
+        except _HostRefused:
+            if not self.pool:
+                raise
+            self.pool.evict_all()
+            return await self.allocate(size, account, user)
         return buffer
 
     def allocate_now(self, size: int, account: Account, user: object = None) -> Buffer | None:
@@ -56,15 +69,23 @@ class Allocator:
         if size > LARGE:
             return None
         buffer, preparation = self._take(size, account, user)
-        if preparation:
-            with _freed_on_failure(buffer):
-                preparation()
+        try:
+            if preparation:
+                with _freed_on_failure(buffer):
+                    preparation()
+        except _HostRefused:
+            if not self.pool:
+                raise
+            self.pool.evict_all()
+            return self.allocate_now(size, account, user)
         return buffer
 
     async def adopt(self, foreign: Foreign, account: Account) -> Buffer:
         size = foreign.size
+        if self._heap and foreign.is_memfd:
+            raise Unsupported("fd", "the cvu device reaches only a contiguous dma-buf, got a memfd")
         self._check_limits(size, size, account)
-        block = self._new_block(size, lambda: Block(size, foreign.fd, foreign.writable))
+        block = self._new_block(size, lambda: ForeignBlock(foreign))
         buffer = self._own(block, size, account)
         if foreign.is_memfd and foreign.writable:
             await _prepare_in_a_thread(buffer, block.commit)
@@ -89,7 +110,8 @@ class Allocator:
         if block := self.pool.take(block_size):
             preparation = None if user is not None and block.last_user is user else block.clear
         else:
-            block = self._new_block(block_size, lambda: Block(block_size))
+            make = self._heap.new_block if self._heap else Block
+            block = self._new_block(block_size, lambda: make(block_size))
             preparation = block.commit
         block.last_user = user
         return self._own(block, size, account), preparation
@@ -154,9 +176,7 @@ def _freed_on_failure(buffer: Buffer) -> Iterator[None]:
 
 
 def _host_refused(size: int, error: OSError) -> ResourceExhausted:
-    return ResourceExhausted(
-        f"the host could not supply a buffer of {size} bytes: {error.strerror}"
-    )
+    return _HostRefused(f"the host could not supply a buffer of {size} bytes: {error.strerror}")
 
 
 def _over(name: str, size: int, used: int, limit: int) -> ResourceExhausted:

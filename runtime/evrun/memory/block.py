@@ -1,5 +1,6 @@
 """One piece of memory that a device can map."""
 
+import asyncio
 import ctypes
 import fcntl
 import itertools
@@ -22,31 +23,26 @@ _ids = itertools.count(1)
 
 
 class Block:
-    """A sealed memfd of our own, or memory that a client gave us."""
+    """A sealed memfd of our own. Subclasses are the other kinds."""
 
-    def __init__(self, size: int, foreign_fd: int | None = None, writable: bool = True) -> None:
-        """A `foreign_fd` stays the caller's."""
+    is_foreign = False
+    writable = True
+    needs_sync = False  # a dma-buf does: see `cpu_access`
+
+    def __init__(self, size: int) -> None:
         self.id = next(_ids)
         self.size = size
-        self.writable = writable
-        self.is_foreign = foreign_fd is not None
+        self.fd = -1
         self.is_reusable = not self.is_foreign
-        self._is_exposed = False
         self.last_user: object = None
         self.on_discard: set[Callable[[Block], None]] = set()
-        if foreign_fd is None:
-            self.fd = os.memfd_create("evrun", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
-        else:
-            self.fd = os.dup(foreign_fd)
-        try:
-            if foreign_fd is None:
-                os.ftruncate(self.fd, size)
-                fcntl.fcntl(self.fd, fcntl.F_ADD_SEALS, _SEALS)
-            access = mmap.ACCESS_WRITE if writable else mmap.ACCESS_READ
-            self._bytes = np.frombuffer(mmap.mmap(self.fd, size, access=access), np.uint8)
-        except OSError:
-            os.close(self.fd)
-            raise
+        self.cpu_turn = asyncio.Lock()
+        self._is_exposed = False
+        self._create()
+
+    @property
+    def is_slow_to_close(self) -> bool:
+        return self.size > LARGE
 
     def cpu_bytes(self, offset: int, size: int) -> Bytes:
         """The one way for the daemon's CPU to reach this memory."""
@@ -65,9 +61,34 @@ class Block:
         self.cpu_bytes(0, self.size).fill(0)
 
     def close(self) -> None:
-        if self._is_exposed and not self.is_foreign:
-            # The client's mapping would keep the pages. mmap.madvise would hold the GIL.
-            span = ctypes.c_long(0), ctypes.c_long(self.size)
-            _libc.fallocate(self.fd, _PUNCH_HOLE_KEEP_SIZE, *span)
+        if self.fd < 0:
+            return
+        if self._is_exposed:
+            self._take_back()
         del self._bytes
         os.close(self.fd)
+
+    def _create(self) -> None:
+        fd = os.memfd_create("evrun", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+        try:
+            os.ftruncate(fd, self.size)
+            fcntl.fcntl(fd, fcntl.F_ADD_SEALS, _SEALS)
+        except OSError:
+            os.close(fd)
+            raise
+        self._map(fd)
+
+    def _map(self, fd: int) -> None:
+        """It takes `fd`, even if it fails."""
+        access = mmap.ACCESS_WRITE if self.writable else mmap.ACCESS_READ
+        try:
+            self._bytes = np.frombuffer(mmap.mmap(fd, self.size, access=access), np.uint8)
+        except OSError:
+            os.close(fd)
+            raise
+        self.fd = fd
+
+    def _take_back(self) -> None:
+        # The client's mapping would keep the pages. mmap.madvise would hold the GIL.
+        span = ctypes.c_long(0), ctypes.c_long(self.size)
+        _libc.fallocate(self.fd, _PUNCH_HOLE_KEEP_SIZE, *span)

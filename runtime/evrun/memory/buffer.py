@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from evkernels.packing import Bytes
 from evrun.memory.block import Block
+from evrun.memory.cpu_access import CACHE_LINE
 from evrun.memory.validity import Validity
 
 
@@ -93,6 +94,13 @@ class View(NamedTuple):
         return self.buffer is buffer and (
             max(self.offset, offset) < min(self.offset + self.size, offset + size)
         )
+
+    def shares_a_line(self, other: "View") -> bool:
+        """For spans of one dma-buf. The CPU's copy of a line would undo the device's part of it."""
+        if not (self.size and other.size):
+            return False
+        first, last = max(self.offset, other.offset), min(self.end, other.end) - 1
+        return first // CACHE_LINE <= last // CACHE_LINE
 
     def cpu_bytes(self) -> Bytes:
         return self.buffer.block.cpu_bytes(self.offset, self.size)

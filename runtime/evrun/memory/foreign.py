@@ -3,10 +3,10 @@
 import fcntl
 import functools
 import os
-from pathlib import Path
 from typing import NamedTuple
 
 from evrun.errors import InvalidRequest
+from evrun.memory.block import Block
 
 _F_SEAL_FUTURE_WRITE = 0x10
 
@@ -21,6 +21,23 @@ class Foreign(NamedTuple):
     is_memfd: bool
 
 
+class ForeignBlock(Block):
+    """Memory that a client gave us. Its descriptor stays the caller's."""
+
+    is_foreign = True
+
+    def __init__(self, foreign: Foreign) -> None:
+        self.writable, self.needs_sync = foreign.writable, not foreign.is_memfd
+        super().__init__(foreign.size)
+        self._map(os.dup(foreign.fd))
+
+    def _create(self) -> None:
+        pass
+
+    def _take_back(self) -> None:
+        pass
+
+
 def inode_of(fd: int) -> Inode:
     status = os.fstat(fd)
     return status.st_dev, status.st_ino
@@ -32,7 +49,7 @@ def inspect(fd: int) -> Foreign:
         seals: int | None = fcntl.fcntl(fd, fcntl.F_GET_SEALS)
     except OSError:
         seals = None
-    if seals is None and "\nexp_name:" not in Path(f"/proc/self/fdinfo/{fd}").read_text():
+    if seals is None and not _is_dma_buf(fd):
         raise InvalidRequest("fd", "must be a memfd or a dma-buf, got another kind of file")
     status = os.fstat(fd)
     if seals is not None:
@@ -50,6 +67,11 @@ def inspect(fd: int) -> Foreign:
     write_sealed = (seals or 0) & (fcntl.F_SEAL_WRITE | _F_SEAL_FUTURE_WRITE)
     writable = mode == os.O_RDWR and not write_sealed
     return Foreign(fd, (status.st_dev, status.st_ino), status.st_size, writable, seals is not None)
+
+
+def _is_dma_buf(fd: int) -> bool:
+    with open(os.open(f"/proc/self/fdinfo/{fd}", os.O_RDONLY), "rb") as info:
+        return b"\nexp_name:" in info.read()
 
 
 @functools.cache

@@ -3,7 +3,7 @@
 import asyncio
 from collections import Counter
 
-from evrun.memory.block import LARGE, Block
+from evrun.memory.block import Block
 
 _MAX_IDLE_BLOCKS = 512
 
@@ -52,7 +52,7 @@ class Pool:
 def discard(block: Block) -> None:
     for forget in block.on_discard:
         forget(block)
-    if block.size <= LARGE:
-        block.close()
-    else:
+    if block.is_slow_to_close:
         asyncio.get_running_loop().run_in_executor(None, block.close)
+    else:
+        block.close()

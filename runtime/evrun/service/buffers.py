@@ -137,7 +137,9 @@ class SessionBuffers:
         return checked_view(buffer, message.offset, message.size, field)
 
     def _own(self, buffer: Buffer) -> pb.Allocated:
-        return pb.Allocated(handle=self._handles.add(buffer), size=buffer.size)
+        return pb.Allocated(
+            handle=self._handles.add(buffer), size=buffer.size, needs_sync=buffer.block.needs_sync
+        )
 
     def _remember(self, inode: Inode, buffer: Buffer) -> None:
         if inode not in self._by_inode:

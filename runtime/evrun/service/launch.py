@@ -10,10 +10,9 @@ from evrun.executor.binding import bind
 from evrun.executor.job import Job, Report, Tenant
 from evrun.executor.timeline import Work
 from evrun.memory.buffer import View
+from evrun.memory.cpu_access import CACHE_LINE
 from evrun.service.runtime import Runtime
 from evrun.wire.payload import Payload, scatter
-
-_CACHE_LINE = 64
 
 Bindings = Sequence[View | None]  # None stands for an inline port
 
@@ -52,7 +51,7 @@ async def launch(
     for port, (need, view) in enumerate(zip(needs, bindings, strict=True)):
         if view is None:
             offsets[port] = size
-            size += round_up(need.size, _CACHE_LINE)
+            size += round_up(need.size, CACHE_LINE)
     runtime.allocator.require_room()
     staging = await runtime.allocator.allocate(size, tenant.account, tenant.memory_user)
     try:

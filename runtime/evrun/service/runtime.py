@@ -5,10 +5,15 @@ from collections.abc import Callable
 from importlib import metadata
 
 from evkernels.plan import Target
+from evrun.devices.cvu import CvuDevice
+from evrun.devices.remoteproc import Remoteproc
 from evrun.devices.soft import SoftDevice
 from evrun.errors import Unavailable
 from evrun.executor.executor import Executor
+from evrun.executor.watchdog import TimeLimit
 from evrun.memory.allocator import Allocator
+from evrun.memory.dma_heap import DmaHeap
+from evrun.service.ev74 import uses_cvu
 from evrun.service.journal import Journal
 from evrun.service.plans import PlanCache
 from evrun.service.settings import Settings
@@ -19,24 +24,30 @@ class Runtime:
         self.limits = limits = settings.limits
         self.version = metadata.version("evrun")
         self.journal = Journal(log_successes=settings.log_level == "debug")
-        self.allocator = Allocator(limits.memory_bytes, limits.buffers)
-        self.executor = Executor(
-            self.allocator, limits.watchdog_seconds, self.journal.finished, on_health_change
-        )
+        self._heap = DmaHeap() if uses_cvu(settings) else None
+        self._cvu: CvuDevice | None = None
+        self.allocator = Allocator(limits.memory_bytes, limits.buffers, self._heap)
+        self.executor = Executor(self.allocator, self.journal.finished, on_health_change)
         self.plans = PlanCache(self.executor)
         self.draining = False
         self._settings = settings
+        self._on_health_change = on_health_change
 
     @property
     def is_healthy(self) -> bool:
-        return not self.draining and not self.executor.quarantine.jobs
+        is_down = self._cvu and self._cvu.trouble
+        return not (self.draining or self.executor.quarantine.jobs or is_down)
 
     async def start(self) -> None:
         workers, isa = self._settings.workers, self._settings.isa
+        limit = TimeLimit(self.limits.watchdog_seconds)
         for target in Target:
+            if target is Target.EV74 and self._heap:
+                await self._attach_cvu(self._heap, limit)
+                continue
             device = SoftDevice(workers, isa) if isa else SoftDevice(workers)
             native = target is Target.A65 and platform.machine() == "aarch64"
-            await self.executor.attach(target, device, emulated=not native)
+            await self.executor.attach(target, device, not native, limit)
             best = self.executor.queues[target].capabilities.isa
             if isa and isa != best:
                 raise Unavailable(f"EVRUN_ISA: this CPU cannot run {isa}; its best is {best}")
@@ -44,7 +55,19 @@ class Runtime:
     async def stop(self) -> None:
         await self.executor.stop()
         self.allocator.pool.evict_all()
+        if self._heap:
+            self._heap.close()
 
     def require_serving(self) -> None:
         if self.draining:
             raise Unavailable("the daemon is shutting down and accepts no new work")
+
+    async def _attach_cvu(self, heap: DmaHeap, limit: TimeLimit) -> None:
+        settings, timeout = self._settings, self._settings.cvu_timeout_seconds
+        assert settings.cvu_graph_id is not None
+        remoteproc = Remoteproc() if settings.cvu_allow_reset else None
+        self._cvu = CvuDevice(
+            settings.cvu_graph_id, heap, timeout, remoteproc, self._on_health_change
+        )
+        limit = min(limit, TimeLimit(timeout, "cvu_timeout_seconds"))
+        await self.executor.attach(Target.EV74, self._cvu, False, limit)

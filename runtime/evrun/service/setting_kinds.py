@@ -26,12 +26,12 @@ class Kind(NamedTuple):
     toml_types: tuple[type, ...] = ()  # besides text
 
 
-def count(most: int) -> Kind:
+def count(most: int, least: int = 1) -> Kind:
     def parse(value: Any) -> int | None:
         is_whole = re.fullmatch(r"[0-9]{1,9}", str(value).strip())
-        return int(value) if is_whole and 1 <= int(value) <= most else None
+        return int(value) if is_whole and least <= int(value) <= most else None
 
-    return Kind("N", f"a whole number in 1..{most}", parse, (int,))
+    return Kind("N", f"a whole number in {least}..{most}", parse, (int,))
 
 
 def size(most: int) -> Kind:

@@ -29,6 +29,10 @@ class Settings:
     tls_client_ca: Path | None = None
     workers: int = field(default_factory=_one_worker_a_core)
     isa: str | None = None
+    ev74: str | None = None
+    cvu_graph_id: int | None = None
+    cvu_allow_reset: bool = False
+    cvu_timeout_seconds: float = 5
     log_level: str = "info"
     keepalive_seconds: float = KEEPALIVE_SECONDS
     drain_seconds: float = 30
@@ -62,6 +66,15 @@ OPERATION = {
         kinds.choice(*ISA_NAMES),
         f"The kernels' tier: {', '.join(ISA_NAMES)}. Default: the CPU's best.",
     ),
+    "ev74": Setting(
+        kinds.choice("soft", "cvu"),
+        "soft emulates the EV74; cvu uses a board's. Default: soft, unless /dev/cvu exists.",
+    ),
+    "cvu_graph_id": Setting(
+        kinds.count(255, least=0), "Where the platform's firmware links evrun's entry."
+    ),
+    "cvu_allow_reset": Setting(kinds.SWITCH, "Reset a hung EV74, ending its other users' jobs."),
+    "cvu_timeout_seconds": Setting(kinds.SECONDS, "When the board's driver gives up on a job."),
     "log_level": Setting(
         kinds.choice("debug", "info", "warning", "error"), "debug, info, warning or error."
     ),

@@ -301,15 +301,21 @@ class Allocated(google.protobuf.message.Message):
 
     HANDLE_FIELD_NUMBER: builtins.int
     SIZE_FIELD_NUMBER: builtins.int
+    NEEDS_SYNC_FIELD_NUMBER: builtins.int
     handle: builtins.int
     size: builtins.int
+    needs_sync: builtins.bool
+    """It is a dma-buf. A client that has its descriptor brackets each access with DMA_BUF_IOCTL_SYNC.
+    A bracket covers the whole buffer, so no command may use any of it while one is open.
+    """
     def __init__(
         self,
         *,
         handle: builtins.int = ...,
         size: builtins.int = ...,
+        needs_sync: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["handle", b"handle", "size", b"size"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["handle", b"handle", "needs_sync", b"needs_sync", "size", b"size"]) -> None: ...
 
 global___Allocated = Allocated
 

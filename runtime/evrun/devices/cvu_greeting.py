@@ -1,0 +1,61 @@
+"""Opens a lane and asks the firmware for its capabilities, or says why that cannot be done."""
+
+import asyncio
+import errno
+from collections.abc import Callable
+
+from evrun.devices.capabilities import QUERY, Capabilities, capabilities_in
+from evrun.devices.cvu_abi import CVU_PATH
+from evrun.devices.cvu_lane import Lane, NotOurFirmware
+from evrun.devices.device import Completion
+from evrun.errors import Error, Unavailable
+from evrun.memory.dma_heap import DmaHeap, why_unopened
+
+_POLL_SECONDS = 0.02
+_NO_FIRMWARE = "it is there only on a board whose EV74 firmware is running; start that"
+_WAY_OUT = "the platform's firmware must link evrun's entry under --cvu-graph-id (docs/porting.md)"
+
+
+async def greet(
+    graph_id: int, heap: DmaHeap, timeout: float, is_booting: bool, on_broken: Callable[[str], None]
+) -> tuple[Lane, Capabilities]:
+    answer: asyncio.Future[Completion | Error] = asyncio.get_running_loop().create_future()
+
+    def broken(reason: str) -> None:
+        if answer.done():
+            on_broken(reason)
+        else:
+            answer.set_result(Unavailable(reason))
+
+    lane = await _open(lambda: Lane(graph_id, heap, broken), timeout if is_booting else 0)
+    try:
+        lane.submit(QUERY, (), answer.set_result)
+        await asyncio.wait([answer], timeout=timeout)
+        if not answer.done():
+            silence = f"the EV74 did not answer at graph {graph_id} within {timeout:g} s"
+            raise Unavailable(f"{silence}: it is stuck, and needs a reset, or {_WAY_OUT}")
+        if isinstance(outcome := answer.result(), NotOurFirmware):
+            raise Unavailable(f"{outcome}: {_WAY_OUT}")
+        if isinstance(outcome, Error):
+            raise Unavailable(f"the EV74 gave no capabilities: {outcome}")
+        return lane, capabilities_in(outcome.reply)
+    except BaseException as error:
+        lane.close()
+        if isinstance(error, OSError):
+            raise Unavailable(f"{CVU_PATH} refused the first job: {error.strerror}") from None
+        raise
+
+
+async def _open(make: Callable[[], Lane], patience: float) -> Lane:
+    """After a start, the node takes a moment to return, and another to get its permissions."""
+    loop = asyncio.get_running_loop()
+    end = loop.time() + patience
+    while True:
+        try:
+            return make()
+        except OSError as error:
+            if error.errno == errno.ENOMEM:
+                raise Unavailable(error.strerror) from None
+            if loop.time() >= end:
+                raise Unavailable(why_unopened(CVU_PATH, error, _NO_FIRMWARE)) from None
+        await asyncio.sleep(_POLL_SECONDS)
