@@ -1,0 +1,6 @@
+"""Every operation's cases."""
+
+from evrun.qualify.case import Case
+from evrun.qualify.cases import histogram, preproc
+
+CASES: tuple[Case, ...] = (*histogram.cases(), *preproc.cases())

@@ -1,0 +1,55 @@
+"""Works out what `evrun qualify` must expect. `python -m tests.qualify.digests` writes it down."""
+
+import dataclasses
+import hashlib
+import json
+from pathlib import Path
+
+import numpy as np
+
+from evrun import MlaTiled, Planar, Strided, ops
+from evrun.qualify.cases import CASES
+from tests.models.preproc import preproc
+from tests.support.cases import counts_of
+
+DIGESTS_FILE = Path(__file__).parents[2] / "runtime/evrun/qualify/digests.json"
+
+
+def _histogram(op, inputs, outputs):
+    return [counts_of(*inputs).astype("<i4").tobytes()]
+
+
+def _preproc(op, inputs, outputs):
+    (output,) = outputs
+    names = [field.name for field in dataclasses.fields(op)]
+    parameters = dict(zip(names, dataclasses.astuple(op), strict=True))
+    if isinstance(output.layout, MlaTiled):
+        layout = output.layout.tile, output.layout.channels
+    else:
+        layout = "planar" if isinstance(output.layout, Planar) else "contiguous"
+    return [preproc(inputs, output.shape, output.dtype, layout, **parameters)]
+
+
+# Each takes the inputs' values and the outputs' specs, and gives the outputs' stored bytes.
+MODELS = {ops.Histogram: _histogram, ops.Preproc: _preproc}
+
+
+def _values(spec, data):
+    strides = spec.layout.byte_strides if isinstance(spec.layout, Strided) else None
+    return np.ndarray(spec.shape, spec.dtype.numpy, data, strides=strides)
+
+
+def _digests(step):
+    inputs = list(map(_values, step.inputs, step.input_bytes()))
+    results = MODELS[type(step.op)](step.op, inputs, step.outputs)
+    assert [len(result) for result in results] == [spec.nbytes for spec in step.outputs]
+    return [hashlib.sha256(result).hexdigest() for result in results]
+
+
+def modelled_digests():
+    return {case.name: [_digests(step) for step in case.steps] for case in CASES}
+
+
+if __name__ == "__main__":
+    lines = [f"{json.dumps(name)}: {json.dumps(row)}" for name, row in modelled_digests().items()]
+    DIGESTS_FILE.write_text("{\n" + ",\n".join(lines) + "\n}\n")
