@@ -13,12 +13,13 @@ import typer
 from evrun.cli.failures import one_line_failures
 from evrun.cli.histogram import histogram
 from evrun.cli.preproc import preproc
+from evrun.cli.qualify import qualify
 from evrun.cli.serve import serve
 from evrun.cli.status import status
 from evrun.cli.stream import stream
 
 _app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
-for _command in (histogram, preproc, stream, serve, status):
+for _command in (histogram, preproc, stream, serve, status, qualify):
     _app.command()(_command)
 
 
