@@ -47,5 +47,7 @@ preproc = ["sdk-only/bin/evrun", "preproc", "coffee.jpg", "--size", "64x64", "-o
 assert "SDK only" in subprocess.run(preproc, capture_output=True, text=True).stderr
 with evrun.sync.local() as client:
     subprocess.run([*preproc, "--connect", client.address], check=True)
+    qualify = ["sdk-only/bin/evrun", "qualify", "--correctness-only"]
+    subprocess.run([*qualify, "--connect", client.address], check=True)
 PYTHON
 cmp from-git.npy sdk-only.npy

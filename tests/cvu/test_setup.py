@@ -1,9 +1,11 @@
 """A board that is set up wrongly ends in one message with the way out, never in a fallback."""
 
+import json
 import subprocess
 
 import pytest
 
+from evrun.cli import main
 from tests.fake_board.board import GRAPH_ID, Board
 from tests.support.devices import BoardDaemon, command_on
 
@@ -44,3 +46,11 @@ def test_refusals(tmp_path, setup, flags, said):
 def test_a_board_may_still_emulate(tmp_path_factory):
     with BoardDaemon(tmp_path_factory.mktemp("board"), "--ev74", "soft") as daemon:
         assert (daemon.status().devices[0].name, daemon.board.events("job")) == ("soft", [])
+
+
+def test_qualification_passes_and_does_not_say_emulated(tmp_path_factory, capsys):
+    with BoardDaemon(tmp_path_factory.mktemp("board")) as daemon:
+        main(["qualify", "--connect", daemon.address, "--filter", "histogram/reuse", "--json"])
+    report = json.loads(capsys.readouterr().out)
+    assert (report["verdict"], report["emulated"]) == ("passed", False)
+    assert report["devices"][0]["name"] == "cvu"
