@@ -99,6 +99,28 @@ async def test_a_clients_own_dma_buf(start_daemon, ev74):
             assert level_counted(np.frombuffer(os.pread(frame.fileno(), 1024, 2048), np.int32)) == 9
 
 
-async def test_a_memfd_is_refused(near):
-    with memfd(bytes(PAGE)) as fd, pytest.raises(evrun.Unsupported, match="only a contiguous"):
-        await near.import_fd(fd)
+async def test_memory_that_may_not_be_contiguous_is_refused(start_daemon):
+    daemon = start_daemon(setup={"exporter": "udmabuf"})
+    async with evrun.connect(daemon.address) as client:
+        with memfd(bytes(PAGE)) as fd, pytest.raises(evrun.Unsupported, match="got a memfd"):
+            await client.import_fd(fd)
+        with (
+            io.FileIO(dma_bufs.allocate(daemon.board, PAGE), "r+") as frame,
+            pytest.raises(evrun.Unsupported, match=r"contiguous.*got one from 'udmabuf'"),
+        ):
+            await client.import_fd(frame.fileno())
+
+
+async def test_an_allocation_waits_for_what_a_running_jobs_lane_pins(start_daemon):
+    daemon = start_daemon(setup={"cma_bytes": 8 * MIB})
+    async with evrun.connect(daemon.address, shared_memory=False) as client:
+        jobs = await HistogramJobs.prepare(client)
+        ports, image = await jobs.ports(1), await client.empty(TensorSpec((5, MIB, 1), "uint8"))
+        await client.run(ops.Histogram(), image)
+        await image.free()
+        with daemon.device_paused():
+            await jobs.submit(*ports)
+            await daemon.holds_jobs(1)
+            large = asyncio.create_task(client.alloc(6 * MIB))
+            await eventually(lambda: not daemon.status().pooled_bytes, "the pool to be given up")
+        assert (await large).nbytes == 6 * MIB

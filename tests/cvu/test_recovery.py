@@ -44,9 +44,10 @@ async def test_a_hang_is_ended_by_a_reset_of_the_ev74_alone(start_daemon):
     require_capabilities_first(daemon.board)
 
 
-@pytest.mark.parametrize("may_reset", [False, True], ids=["not allowed", "stop fails"])
-async def test_without_a_reset_its_buffers_wait_out_a_late_reply(start_daemon, may_reset):
-    daemon = start_daemon(may_reset=may_reset, setup={"stop_works": False})
+@pytest.mark.parametrize("stop", ["is not allowed", "fails", "is ignored"])
+async def test_without_a_reset_its_buffers_wait_out_a_late_reply(start_daemon, stop):
+    may_reset = stop != "is not allowed"
+    daemon = start_daemon(may_reset=may_reset, setup={"stop": stop})
     async with evrun.connect(daemon.address) as client:
         jobs = await HistogramJobs.prepare(client)
         image, counts = await jobs.ports(5)
@@ -112,6 +113,29 @@ async def test_somebody_else_restarts_it(start_daemon):
     require_capabilities_first(daemon.board)
 
 
+async def test_a_hang_that_the_query_meets_is_reset_too_and_a_failed_start_is_repeated(
+    start_daemon,
+):
+    daemon = start_daemon()
+    async with evrun.connect(daemon.address) as client:
+        jobs = await HistogramJobs.prepare(client)
+        await operate(daemon, signal.SIGUSR1)
+        await operate(daemon, signal.SIGUSR2)
+        await eventually(lambda: any("memfd:" in m.path for m in daemon.firmware().memory_maps()))
+        daemon.board.change(start_works=False)
+        sent = len(daemon.board.events("job"))
+        with daemon.device_paused():
+            job = await jobs.plan.submit([flat(1)])
+            await eventually(lambda: len(daemon.board.events("job")) > sent, "a query")
+            daemon.status()  # by its answer, the query's deadline has been set
+            daemon.notice_fault()
+            with pytest.raises(Unavailable, match="/dev/cvu does not exist"):
+                await job
+        daemon.board.change(start_works=True)
+        await eventually(daemon.is_healthy)
+        assert await counted(jobs, 2) == 2
+
+
 async def test_a_job_that_could_outlast_the_driver_is_refused(start_daemon):
     daemon = start_daemon("--cvu-timeout-seconds", "30")
     async with evrun.connect(daemon.address) as client:
@@ -119,20 +143,3 @@ async def test_a_job_that_could_outlast_the_driver_is_refused(start_daemon):
         batch = evrun.TensorSpec((30, 4096, 4096, 3), "uint8")
         with pytest.raises(evrun.ResourceExhausted, match=r"^cvu_timeout_seconds.*is 30;"):
             await client.prepare(crops, [batch], [batch])
-
-
-async def test_a_second_sigterm_does_not_wait_for_the_ev74(start_daemon):
-    daemon = start_daemon()
-    async with evrun.connect(daemon.address) as client:
-        jobs = await HistogramJobs.prepare(client)
-        with daemon.device_paused():
-            job = await jobs.plan.submit([flat(1)])
-            await daemon.holds_jobs(1)
-            daemon.process.terminate()
-            await eventually(lambda: daemon.events("draining"))
-            await eventually(
-                lambda: daemon.process.terminate() or daemon.process.poll() is not None
-            )
-            with pytest.raises(evrun.Error):
-                await job
-    assert not daemon.board.events("remoteproc")

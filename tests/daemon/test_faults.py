@@ -140,9 +140,9 @@ async def test_a_killed_client_leaves_nothing(daemon, near, transport, device_na
     await near.close()
     daemon.wait_until_empty()
 
-    idle = sum(pool.idle_blocks for pool in daemon.status().pools)
-    spare = 2 * (device_name == "cvu")  # the heap's own descriptor, and a lane's if one is open
-    await eventually(lambda: idle <= len(memfds_of(process.pid)) <= idle + spare)
+    if device_name == "soft":  # a cvu's lane keeps freed buffers until the heap runs short
+        idle = sum(pool.idle_blocks for pool in daemon.status().pools)
+        assert len(memfds_of(process.pid)) == idle
 
 
 async def test_a_hang_is_ended_by_the_watchdog_which_starts_at_dispatch(start_daemon):

@@ -110,6 +110,7 @@ async def test_sigterm_under_load_answers_every_job(start_daemon):
     assert [file.name for file in daemon.folder.iterdir()] == ["log"]
 
 
+@pytest.mark.every_device
 async def test_a_second_signal_ends_the_drain(start_daemon):
     daemon = start_daemon()
     async with evrun.connect(daemon.address) as client:

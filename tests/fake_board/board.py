@@ -13,7 +13,9 @@ DEFAULTS = {
     "cma_bytes": None,
     "timeout": 3600,  # the driver's module parameter
     "stock": "silent",  # what any other graph does: or "succeeds", or "fails"
-    "stop_works": True,
+    "stop": "works",  # or "fails", or "is ignored"
+    "start_works": True,
+    "exporter": "linux,cma",  # what a client's dma-buf says that it came from
     "workers": 2,
 }
 

@@ -17,6 +17,7 @@ from tests.fake_board.board import Board
 
 POISON = 0xDD
 LINE = 64
+_STALE = 0x5A
 _WRITE, _END = 2, 4
 _PREFIX = "/memfd:dma-buf:"
 
@@ -42,6 +43,7 @@ def allocate(board, size):
     fd = os.memfd_create(f"dma-buf:{board.folder}")
     os.pwrite(fd, bytes([POISON]) * size, 0)
     with device_view(fd).open("wb") as file:
+        file.write(bytes([_STALE]) * size)  # the kernel's zeros never left the cache
         file.truncate(2 * size + LINE)
     return fd
 

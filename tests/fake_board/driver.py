@@ -144,10 +144,12 @@ class Driver:
         if name != "ev74" or word != (b"stop" if self.ev74 else b"start"):
             raise failure(errno.EINVAL)
         if word == b"start":
+            if not self.board["start_works"]:
+                raise failure(errno.EIO)
             self.ev74, self._boots_at = Ev74(self.board), time.monotonic() + _BOOT_SECONDS
-        elif self.board["stop_works"]:
+        elif self.board["stop"] == "works":
             self.stop()
-        else:
+        elif self.board["stop"] == "fails":
             raise failure(errno.EBUSY)
 
     def stop(self):

@@ -47,8 +47,9 @@ def _file_of(text):
 
 def _open(path, flags, *rest, **options):
     name = path if isinstance(path, str) else ""
-    if (info := re.fullmatch(r"/proc/self/fdinfo/(\d+)", name)) and dma_bufs.board_of(int(info[1])):
-        return _file_of("pos:\t0\nexp_name:\tlinux,cma\n")
+    info = re.fullmatch(r"/proc/self/fdinfo/(\d+)", name)
+    if info and (board := dma_bufs.board_of(int(info[1]))):
+        return _file_of(f"pos:\t0\nexp_name:\t{board['exporter']}\n")
     if not (_driver and name.startswith(("/dev/cvu", _HEAP, _REMOTEPROC))):
         return _real["open"](path, flags, *rest, **options)
     if name.endswith(tuple(_driver.board["denied"])):
@@ -61,8 +62,9 @@ def _open(path, flags, *rest, **options):
         _heaps.add(fd := _file_of(""))
         return fd
     *_, folder, attribute = name.split("/")
-    fd = _file_of(f"{_PROCESSORS[folder]}\n")
-    if attribute == "state":
+    state = "running" if _driver.ev74 else "offline"
+    fd = _file_of(f"{_PROCESSORS[folder] if attribute == 'name' else state}\n")
+    if flags & os.O_WRONLY:
         _states[fd] = _PROCESSORS[folder]
     return fd
 

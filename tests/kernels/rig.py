@@ -69,7 +69,7 @@ class Rig:
         if self._cvu:
             with Bound(plan, inputs, new_block=self._heap.new_block) as bound:
                 assert_same_bytes(self.wait(bound.run(self._cvu)), expected, "cvu")
-            assert not self._cvu.is_ready, "its lane would keep the freed blocks"
+            assert self.wait(self._cvu.unpin())
             self._board.require_no_violations()
             dma_bufs.sweep(self._board)
 

@@ -2,12 +2,14 @@
 
 import asyncio
 import errno
+import math
 from collections.abc import Callable, Coroutine, Sequence
+from typing import Literal
 
 import structlog
 
 from evrun.devices.capabilities import Capabilities
-from evrun.devices.cvu_greeting import greet
+from evrun.devices.cvu_greeting import HeapFull, Unanswered, greet, pause
 from evrun.devices.cvu_lane import Lane
 from evrun.devices.device import Completion, FirmwareLost, OnDone, Relocation, StopUnconfirmed
 from evrun.devices.remoteproc import Remoteproc
@@ -16,6 +18,8 @@ from evrun.memory.block import Block
 from evrun.memory.dma_heap import DmaHeap
 
 _FIRST_BACKOFF_SECONDS, _LONGEST_BACKOFF_SECONDS = 0.1, 30
+# Each takes one of the few buffers of the link to the EV74, and with none left a submit blocks.
+_MOST_UNANSWERED = 16
 
 _log = structlog.get_logger()
 
@@ -33,6 +37,7 @@ class CvuDevice:
         timeout: float,
         remoteproc: Remoteproc | None = None,
         on_health_change: Callable[[], None] = lambda: None,
+        make_room: Callable[[], None] = lambda: None,
     ) -> None:
         """Without a `remoteproc`, it never resets the EV74."""
         self.restarts = 0
@@ -42,15 +47,18 @@ class CvuDevice:
         self._timeout = timeout
         self._remoteproc = remoteproc
         self._on_health_change = on_health_change
+        self._make_room = make_room
         self._lane: Lane | None = None
         self._capabilities: Capabilities | None = None
         self._held: OnDone | None = None
         self._imported: set[Block] = set()  # what the lane's cache may be pinning
         self._pins_freed_memory = False
+        self._unpinned: asyncio.Event | None = None  # while somebody waits for that
+        self._owes_start = False
         self._unconfirmed: list[asyncio.Future[None]] = []
         self._attempted: asyncio.Event | None = None  # while there is no lane and one is sought
         self._tasks: set[asyncio.Task[None]] = set()
-        self._giving_up: asyncio.Task[bool] | None = None
+        self._resetting: asyncio.Task[bool] | None = None
         self._stopped = False
 
     @property
@@ -73,8 +81,19 @@ class CvuDevice:
     def abort(self, reason: str) -> None:
         if on_done := self._held:
             self._close_lane()
-            self._giving_up = asyncio.create_task(self._give_up(on_done, reason))
-            self._seek(self._giving_up)
+            self._resetting = asyncio.create_task(self._reset(reason, on_done))
+            self._seek(self._resetting)
+
+    async def unpin(self) -> bool:
+        """Only closing the lane makes the driver let go of freed buffers. Says if it had any."""
+        if not self._pins_freed_memory:
+            return False
+        if self._held:
+            self._unpinned = self._unpinned or asyncio.Event()
+            await self._unpinned.wait()
+        else:
+            self._close_lane()
+        return True
 
     async def stop(self) -> None:
         self._stopped = True
@@ -86,8 +105,8 @@ class CvuDevice:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
-        if self._giving_up:  # half a reset would leave the EV74 stopped for everybody
-            await self._giving_up
+        if self._resetting:  # half a reset would leave the EV74 stopped for everybody
+            await self._resetting
 
     def _send(
         self, descriptor: bytes, relocations: Sequence[Relocation], on_done: OnDone
@@ -128,40 +147,47 @@ class CvuDevice:
     def _complete(self, outcome: Completion | Error) -> None:
         on_done, self._held = self._held, None
         assert on_done
-        if self._pins_freed_memory:
+        if self._unpinned:
             self._close_lane()
         on_done(outcome)
 
     def _forget(self, block: Block) -> None:
-        """Only closing the lane makes the driver let go of a buffer that we have freed."""
-        if block in self._imported:
-            self._pins_freed_memory = True
-            if not self._held:
-                self._close_lane()
+        self._pins_freed_memory |= block in self._imported
+        self._imported.discard(block)
 
     def _close_lane(self) -> None:
         if self._lane:
             self._lane.close()
         self._lane, self._held, self._pins_freed_memory = None, None, False
         self._imported.clear()
+        if self._unpinned:
+            self._unpinned.set()
+            self._unpinned = None
 
-    async def _give_up(self, on_done: OnDone, reason: str) -> bool:
-        """Ends a job that did not answer. Says whether the EV74 is now booting."""
-        has_stopped = await self._command(b"stop")
+    async def _reset(self, reason: str, on_done: OnDone | None = None) -> bool:
+        """Ends a job that did not answer, if there is one. Says whether the EV74 is now booting."""
+        has_stopped = await self._step("stop")
         self.restarts += has_stopped
-        on_done(FirmwareLost(reason) if has_stopped else self._left_running(reason))
+        if on_done:
+            on_done(FirmwareLost(reason) if has_stopped else self._left_running(reason))
         if has_stopped:
             _log.warning("ev74 reset", cause=reason)
             self._confirm_stops()
-        return has_stopped and await self._command(b"start")
+            self._owes_start = True
+        return await self._start_if_owed()
 
-    async def _command(self, word: bytes) -> bool:
+    async def _start_if_owed(self) -> bool:
+        has_started = self._owes_start and await self._step("start")
+        self._owes_start &= not has_started
+        return has_started
+
+    async def _step(self, name: Literal["stop", "start"]) -> bool:
         if not self._remoteproc:
             return False
         try:
-            await asyncio.to_thread(self._remoteproc.command, word)
+            await asyncio.to_thread(getattr(self._remoteproc, name))
         except OSError as error:
-            _log.error("ev74 reset failed", step=word.decode(), cause=error.strerror)
+            _log.error("ev74 reset failed", step=name, cause=error.strerror)
             return False
         return True
 
@@ -180,35 +206,47 @@ class CvuDevice:
         return attempted
 
     async def _seek_lane(self, first: asyncio.Task[bool] | None, attempted: asyncio.Event) -> None:
-        backoff = _FIRST_BACKOFF_SECONDS
+        # One reset an outage: other firmware would stay silent, and its users lose every job.
+        may_reset = bool(self._remoteproc and self._capabilities and not first)
+        backoff, unanswered = _FIRST_BACKOFF_SECONDS, 0
         try:
             is_booting = await asyncio.shield(first) if first else False
-            while not await self._attempt(is_booting):
+            while error := await self._attempt(is_booting):
+                unanswered += isinstance(error, Unanswered)
+                if unanswered and may_reset:
+                    self._resetting = asyncio.create_task(self._reset("it did not answer a query"))
+                    may_reset, is_booting = False, await asyncio.shield(self._resetting)
+                    continue
+                self._note(str(error))
                 attempted.set()
-                await asyncio.sleep(backoff)
-                is_booting, backoff = False, min(2 * backoff, _LONGEST_BACKOFF_SECONDS)
+                if await pause(backoff if unanswered < _MOST_UNANSWERED else math.inf):
+                    backoff, unanswered = _FIRST_BACKOFF_SECONDS, 0
+                backoff = min(2 * backoff, _LONGEST_BACKOFF_SECONDS)
+                is_booting = await self._start_if_owed()
+            self._note(None)
         finally:
             attempted.set()
             self._attempted = None
 
-    async def _attempt(self, is_booting: bool) -> bool:
+    async def _attempt(self, is_booting: bool, has_made_room: bool = False) -> Error | None:
         try:
             lane, capabilities = await greet(
                 self._graph_id, self._heap, self._timeout, is_booting, self.abort
             )
         except Error as error:
-            self._note(str(error))
-            return False
+            if has_made_room or not isinstance(error, HeapFull):
+                return error
+            self._make_room()
+            return await self._attempt(is_booting, has_made_room=True)
+        self._owes_start = False
         # It runs jobs one after another, so whatever was sent before the query is over.
         self._confirm_stops()
         self._capabilities = self._capabilities or capabilities
         if capabilities != self._capabilities:
             lane.close()
-            self._note("the EV74 came back with other firmware; restart the daemon")
-            return False
+            return Unavailable("the EV74 came back with other firmware; restart the daemon")
         self._lane = lane
-        self._note(None)
-        return True
+        return None
 
     def _note(self, trouble: str | None) -> None:
         if trouble == self.trouble:
@@ -228,7 +266,4 @@ class CvuDevice:
 def _refusal(error: OSError) -> Error:
     if error.errno == errno.ENOMEM:
         return ResourceExhausted("the device could not map the job's buffers")
-    return DeviceFault(
-        f"the driver refused the job ({error.strerror}), as it does a dma-buf that the EV74 "
-        "cannot reach"
-    )
+    return DeviceFault(f"the driver refused the job ({error.strerror})")

@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import os
 from collections.abc import Callable
 
 from evrun.devices.capabilities import QUERY, Capabilities, capabilities_in
@@ -12,8 +13,17 @@ from evrun.errors import Error, Unavailable
 from evrun.memory.dma_heap import DmaHeap, why_unopened
 
 _POLL_SECONDS = 0.02
+_WATCH_SECONDS = 0.5
 _NO_FIRMWARE = "it is there only on a board whose EV74 firmware is running; start that"
 _WAY_OUT = "the platform's firmware must link evrun's entry under --cvu-graph-id (docs/porting.md)"
+
+
+class Unanswered(Unavailable):
+    """The driver took the query, and holds it for as long as the EV74 is silent."""
+
+
+class HeapFull(Unavailable):
+    """There is no page for the lane's descriptor."""
 
 
 async def greet(
@@ -33,7 +43,7 @@ async def greet(
         await asyncio.wait([answer], timeout=timeout)
         if not answer.done():
             silence = f"the EV74 did not answer at graph {graph_id} within {timeout:g} s"
-            raise Unavailable(f"{silence}: it is stuck, and needs a reset, or {_WAY_OUT}")
+            raise Unanswered(f"{silence}: it is stuck, and needs a reset, or {_WAY_OUT}")
         if isinstance(outcome := answer.result(), NotOurFirmware):
             raise Unavailable(f"{outcome}: {_WAY_OUT}")
         if isinstance(outcome, Error):
@@ -46,6 +56,25 @@ async def greet(
         raise
 
 
+async def pause(seconds: float) -> bool:
+    """Ends early, with True, if the node comes or goes: somebody has restarted the EV74."""
+    loop, node = asyncio.get_running_loop(), _node()
+    end = loop.time() + seconds
+    while (left := end - loop.time()) > 0:
+        await asyncio.sleep(min(left, _WATCH_SECONDS))
+        if _node() != node:
+            return True
+    return False
+
+
+def _node() -> tuple[int, int] | None:
+    try:
+        status = os.stat(CVU_PATH)
+    except OSError:
+        return None
+    return status.st_ino, status.st_ctime_ns
+
+
 async def _open(make: Callable[[], Lane], patience: float) -> Lane:
     """After a start, the node takes a moment to return, and another to get its permissions."""
     loop = asyncio.get_running_loop()
@@ -55,7 +84,7 @@ async def _open(make: Callable[[], Lane], patience: float) -> Lane:
             return make()
         except OSError as error:
             if error.errno == errno.ENOMEM:
-                raise Unavailable(error.strerror) from None
+                raise HeapFull(error.strerror) from None
             if loop.time() >= end:
                 raise Unavailable(why_unopened(CVU_PATH, error, _NO_FIRMWARE)) from None
         await asyncio.sleep(_POLL_SECONDS)

@@ -40,7 +40,8 @@ class Lane:
         self._fd = os.open(abi.CVU_PATH, os.O_RDWR | os.O_NONBLOCK | os.O_CLOEXEC)
         try:
             self._descriptor.commit()
-        except OSError:
+        except BaseException:
+            self._descriptor.close()
             os.close(self._fd)
             raise
 
@@ -62,9 +63,15 @@ class Lane:
             relocations=ctypes.addressof(entries) if relocations else 0,
             request=next(_requests),
         )
-        started = time.monotonic()
-        fcntl.ioctl(self._fd, abi.CVU_IOC_SUBMIT, bytearray(submission))
-        self._loop.add_reader(self._fd, self._receive, submission.request, started, on_done)
+        # First, so that nothing can fail once the EV74 has the job.
+        self._loop.add_reader(
+            self._fd, self._receive, submission.request, time.monotonic(), on_done
+        )
+        try:
+            fcntl.ioctl(self._fd, abi.CVU_IOC_SUBMIT, bytearray(submission))
+        except OSError:
+            self._loop.remove_reader(self._fd)
+            raise
 
     def close(self) -> None:
         """It neither waits for a job nor cancels it. The driver keeps that job's buffers."""

@@ -1,6 +1,7 @@
 """Stops and starts the EV74, which ends the jobs of all its users."""
 
 import contextlib
+import errno
 import os
 
 from evrun.errors import Unavailable
@@ -21,8 +22,17 @@ class Remoteproc:
                 "user write it, or leave the flag out"
             ) from None
 
-    def command(self, word: bytes) -> None:
-        """`stop` or `start`. It blocks until that is done."""
+    def stop(self) -> None:
+        """It blocks, as `start` does. If it returns, the EV74 is known to have stopped."""
+        self._write(b"stop")
+        # The write also succeeds when it has only counted off one of several who started it.
+        if (state := _read(self._state)) != b"offline":
+            raise OSError(errno.EBUSY, f"it is still {state.decode(errors='replace')}")
+
+    def start(self) -> None:
+        self._write(b"start")
+
+    def _write(self, word: bytes) -> None:
         fd = os.open(self._state, os.O_WRONLY)
         try:
             os.write(fd, word)
@@ -30,12 +40,16 @@ class Remoteproc:
             os.close(fd)
 
 
+def _read(path: str) -> bytes:
+    with open(os.open(path, os.O_RDONLY), "rb") as attribute:
+        return attribute.read().strip()
+
+
 def _find() -> str:
     with contextlib.suppress(FileNotFoundError):
         for entry in sorted(os.listdir(_FOLDER)):
-            with open(os.open(f"{_FOLDER}/{entry}/name", os.O_RDONLY), "rb") as name:
-                if name.read().strip() == _NAME:
-                    return f"{_FOLDER}/{entry}"
+            if _read(f"{_FOLDER}/{entry}/name") == _NAME:
+                return f"{_FOLDER}/{entry}"
     raise Unavailable(
         f"--cvu-allow-reset: nothing in {_FOLDER} is named {_NAME.decode()}; leave the flag out"
     )

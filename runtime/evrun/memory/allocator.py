@@ -4,14 +4,15 @@ import asyncio
 import contextlib
 import functools
 import mmap
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
 
+from evkernels.errors import shown
 from evkernels.tiles import round_up
 from evrun.errors import ResourceExhausted, Unsupported
 from evrun.memory.block import LARGE, Block
 from evrun.memory.buffer import Buffer, Leases, Usage
-from evrun.memory.dma_heap import DmaHeap
+from evrun.memory.dma_heap import CMA_HEAPS, DmaHeap
 from evrun.memory.foreign import Foreign, ForeignBlock
 from evrun.memory.pool import Pool, discard
 
@@ -38,6 +39,8 @@ class Allocator:
     def __init__(self, budget: int, max_buffers: int, heap: DmaHeap | None = None) -> None:
         """With a `heap`, all memory comes from it, for both targets."""
         self._heap = heap
+        # Makes a device let go of freed blocks, and says whether it had any.
+        self.unpin: Callable[[], Awaitable[bool]] | None = None
         self.usage = Usage()
         self.pool = Pool()
         self._budget = budget
@@ -58,15 +61,16 @@ class Allocator:
             if preparation:
                 await _prepare_in_a_thread(buffer, preparation)
         except _HostRefused:
-            if not self.pool:
-                raise
+            had_idle = bool(self.pool)
             self.pool.evict_all()
+            if not ((self.unpin and await self.unpin()) or had_idle):
+                raise
             return await self.allocate(size, account, user)
         return buffer
 
     def allocate_now(self, size: int, account: Account, user: object = None) -> Buffer | None:
         """The same without waiting, or None if that could block the event loop."""
-        if size > LARGE:
+        if size > LARGE or (self._heap and size_class(size) not in self.pool.by_size):
             return None
         buffer, preparation = self._take(size, account, user)
         try:
@@ -74,16 +78,19 @@ class Allocator:
                 with _freed_on_failure(buffer):
                     preparation()
         except _HostRefused:
-            if not self.pool:
-                raise
-            self.pool.evict_all()
-            return self.allocate_now(size, account, user)
+            return None  # `allocate` makes room
         return buffer
 
     async def adopt(self, foreign: Foreign, account: Account) -> Buffer:
         size = foreign.size
-        if self._heap and foreign.is_memfd:
-            raise Unsupported("fd", "the cvu device reaches only a contiguous dma-buf, got a memfd")
+        # The driver gives the EV74 the first page's address, and never checks where the rest are.
+        if self._heap and foreign.exporter not in CMA_HEAPS:
+            given = "a memfd" if foreign.is_memfd else f"one from {shown(foreign.exporter)}"
+            raise Unsupported(
+                "fd",
+                f"the cvu device needs a contiguous dma-buf, from /dev/dma_heap/{CMA_HEAPS[0]}; "
+                f"got {given}",
+            )
         self._check_limits(size, size, account)
         block = self._new_block(size, lambda: ForeignBlock(foreign))
         buffer = self._own(block, size, account)

@@ -10,7 +10,7 @@ from evrun.dma_buf import accessing
 from evrun.errors import DeviceFault, Unavailable
 from evrun.memory.block import Block
 
-HEAP_PATH = "/dev/dma_heap/linux,cma"
+CMA_HEAPS = ("linux,cma", "default_cma_region")  # one heap, by its older and its newer name
 DMA_HEAP_IOCTL_ALLOC = 0xC0184800
 ALLOCATION = struct.Struct("<QIIQ")  # length, the new descriptor, its flags, the heap's flags
 
@@ -22,12 +22,13 @@ _EXHAUSTED = (
 
 class DmaHeap:
     def __init__(self) -> None:
+        paths = [f"/dev/dma_heap/{name}" for name in CMA_HEAPS]
+        path = next(filter(os.path.exists, paths), paths[0])
         try:
-            self._fd = os.open(HEAP_PATH, os.O_RDONLY | os.O_CLOEXEC)
+            self._fd = os.open(path, os.O_RDONLY | os.O_CLOEXEC)
         except OSError as error:
-            raise Unavailable(
-                why_unopened(HEAP_PATH, error, "the kernel needs CONFIG_DMABUF_HEAPS_CMA")
-            ) from None
+            hint = "the kernel needs CONFIG_DMABUF_HEAPS_CMA, and a CMA region"
+            raise Unavailable(why_unopened(path, error, hint)) from None
 
     def new_block(self, size: int) -> Block:
         """It has no memory until `commit`, which may have to wait while the kernel makes room."""
@@ -63,7 +64,8 @@ class _HeapBlock(Block):
         return self._is_exposed and super().is_slow_to_close
 
     def commit(self) -> None:
-        self._map(self._heap.allocate(self.size))  # the kernel has cleared it
+        self._map(self._heap.allocate(self.size))
+        self.clear()  # the kernel's own zeros may be only in the cache, which a sync can discard
 
     def clear(self) -> None:
         with accessing(self.fd, writes=True):

@@ -3,6 +3,7 @@
 import fcntl
 import functools
 import os
+import re
 from typing import NamedTuple
 
 from evrun.errors import InvalidRequest
@@ -18,7 +19,11 @@ class Foreign(NamedTuple):
     inode: Inode
     size: int
     writable: bool
-    is_memfd: bool
+    exporter: str | None  # a dma-buf's
+
+    @property
+    def is_memfd(self) -> bool:
+        return self.exporter is None
 
 
 class ForeignBlock(Block):
@@ -49,7 +54,8 @@ def inspect(fd: int) -> Foreign:
         seals: int | None = fcntl.fcntl(fd, fcntl.F_GET_SEALS)
     except OSError:
         seals = None
-    if seals is None and not _is_dma_buf(fd):
+    exporter = _exporter_of(fd) if seals is None else None
+    if seals is None and exporter is None:
         raise InvalidRequest("fd", "must be a memfd or a dma-buf, got another kind of file")
     status = os.fstat(fd)
     if seals is not None:
@@ -66,12 +72,13 @@ def inspect(fd: int) -> Foreign:
         raise InvalidRequest("fd", "must hold at least one byte, got an empty file")
     write_sealed = (seals or 0) & (fcntl.F_SEAL_WRITE | _F_SEAL_FUTURE_WRITE)
     writable = mode == os.O_RDWR and not write_sealed
-    return Foreign(fd, (status.st_dev, status.st_ino), status.st_size, writable, seals is not None)
+    return Foreign(fd, (status.st_dev, status.st_ino), status.st_size, writable, exporter)
 
 
-def _is_dma_buf(fd: int) -> bool:
+def _exporter_of(fd: int) -> str | None:
     with open(os.open(f"/proc/self/fdinfo/{fd}", os.O_RDONLY), "rb") as info:
-        return b"\nexp_name:" in info.read()
+        found = re.search(rb"^exp_name:\s*(.*)", info.read(), re.MULTILINE)
+    return found[1].decode(errors="replace") if found else None
 
 
 @functools.cache

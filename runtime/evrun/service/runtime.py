@@ -67,7 +67,13 @@ class Runtime:
         assert settings.cvu_graph_id is not None
         remoteproc = Remoteproc() if settings.cvu_allow_reset else None
         self._cvu = CvuDevice(
-            settings.cvu_graph_id, heap, timeout, remoteproc, self._on_health_change
+            settings.cvu_graph_id,
+            heap,
+            timeout,
+            remoteproc,
+            self._on_health_change,
+            self.allocator.pool.evict_all,
         )
+        self.allocator.unpin = self._cvu.unpin
         limit = min(limit, TimeLimit(timeout, "cvu_timeout_seconds"))
         await self.executor.attach(Target.EV74, self._cvu, False, limit)
