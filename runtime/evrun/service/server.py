@@ -20,6 +20,7 @@ from evrun.service.access import Access
 from evrun.service.health import Health
 from evrun.service.listeners import default_addresses, host_and_port, listening, require_safe
 from evrun.service.parsing import MAX_SESSION_MESSAGE
+from evrun.service.readiness import ServiceManager
 from evrun.service.runtime import Runtime
 from evrun.service.servicer import SERVICE_NAME, Reflection, Servicer
 from evrun.service.settings import Settings
@@ -40,9 +41,11 @@ def stop_on_signals() -> asyncio.Event:
 
 
 async def serve(settings: Settings) -> None:
-    stop = stop_on_signals()
+    stop, manager = stop_on_signals(), ServiceManager()
     async with serving(settings):
+        manager.notify("READY=1")
         await stop.wait()
+        manager.notify("STOPPING=1")
 
 
 def require_safe_addresses(settings: Settings, access: Access) -> None:
@@ -115,14 +118,17 @@ async def serving(settings: Settings) -> AsyncIterator[list[str]]:
         checks.changed()
         servicer.finish_sessions()
         _log.info("draining", jobs=runtime.executor.jobs_in_flight)
-        await _drain(runtime, settings.drain_seconds)
+        await _drain(runtime, servicer, settings.drain_seconds)
 
 
-async def _drain(runtime: Runtime, seconds: float) -> None:
+async def _drain(runtime: Runtime, servicer: Servicer, seconds: float) -> None:
     """A second signal ends the wait."""
-    ends = [
-        asyncio.create_task(end) for end in (runtime.executor.drained(), stop_on_signals().wait())
-    ]
+
+    async def finished() -> None:
+        await servicer.execute_traffic.ended()
+        await runtime.executor.drained()
+
+    ends = [asyncio.create_task(end) for end in (finished(), stop_on_signals().wait())]
     await asyncio.wait(ends, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
     for end in ends:
         end.cancel()

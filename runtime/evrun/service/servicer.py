@@ -17,6 +17,7 @@ from evrun.memory.allocator import Account
 from evrun.service.access import Access, Context, is_local
 from evrun.service.conversation import converse
 from evrun.service.execute import execute
+from evrun.service.execute_traffic import ExecuteTraffic
 from evrun.service.host import HeapTrimmer
 from evrun.service.parsing import parse_execute_request
 from evrun.service.report import report
@@ -39,6 +40,7 @@ class Servicer:
     def __init__(
         self, runtime: Runtime, access: Access, side_socket: SideSocket, transfer_seconds: float
     ) -> None:
+        self.execute_traffic = ExecuteTraffic()
         self._runtime = runtime
         self._access = access
         self._side_socket = side_socket
@@ -85,12 +87,14 @@ class Servicer:
             if data is grpc.aio.EOF:
                 raise InvalidRequest("request", "is required")
             message, inputs = parse_execute_request(data)
-            response = await execute(self._runtime, self._execute_tenant, message, inputs)
-            async with self._transferring("response"):
-                await context.write(response)
+            with self.execute_traffic.answering():
+                response = await execute(self._runtime, self._execute_tenant, message, inputs)
+                async with self._transferring("response"):
+                    await context.write(response)
 
     @contextlib.asynccontextmanager
     async def _execute_slot(self) -> AsyncIterator[None]:
+        self.execute_traffic.note_arrival()
         self._runtime.require_serving()
         if self._execute_calls >= (limit := self._runtime.limits.execute_calls):
             raise ResourceExhausted(f"execute_calls: {limit} are already running or waiting")
