@@ -9,6 +9,7 @@ from typing import Any
 import grpc
 
 from evkernels.errors import shown
+from evrun.client.routes import Route
 from evrun.errors import Error, InvalidRequest, Unauthenticated, Unavailable
 from evrun.v1 import runtime_pb2
 from evrun.v1.runtime_pb2_grpc import RuntimeServiceStub
@@ -19,6 +20,7 @@ from evrun.wire.status import Status
 from evrun.wire.transport import CLIENT_OPTIONS
 
 _ANSWER_SECONDS = 10
+_SERVER_NAME = "grpc.ssl_target_name_override"
 _HUNG_UP = re.compile("Socket closed|reset by peer|Broken pipe|CERTIFICATE_REQUIRED|_ALERT_")
 _UNTRUSTED = re.compile("CERTIFICATE_VERIFY_FAILED(: [^:]+)?")
 _WRONG_NAME = re.compile("Hostname Verification|is not in peer certificate")
@@ -55,7 +57,7 @@ class Credentials:
         if isinstance(tls, Tls):
             self.tls = _read(tls)
             if tls.server_name:
-                self.options += (("grpc.ssl_target_name_override", tls.server_name),)
+                self.options += ((_SERVER_NAME, tls.server_name),)
         elif isinstance(tls, grpc.ChannelCredentials):
             self.tls = tls
         elif tls not in (None, False):
@@ -65,15 +67,23 @@ class Credentials:
 
 
 class Channel:
-    def __init__(self, address: str, credentials: Credentials) -> None:
+    def __init__(self, address: str, credentials: Credentials, route: Route | None = None) -> None:
         self.address = address
         self._credentials = credentials
         self._is_closed = False
+        target, authority = route or Route(address)
+        options = credentials.options
+        if authority and _SERVER_NAME not in dict(options):
+            options += (("grpc.default_authority", authority),)  # TLS checks this name
         if credentials.tls:
-            self._channel = grpc.aio.secure_channel(address, credentials.tls, credentials.options)
+            self._channel = grpc.aio.secure_channel(target, credentials.tls, options)
         else:
-            self._channel = grpc.aio.insecure_channel(address, credentials.options)
+            self._channel = grpc.aio.insecure_channel(target, options)
         self._stub: Any = RuntimeServiceStub(self._channel)  # type: ignore[no-untyped-call]
+
+    @property
+    def is_connected(self) -> bool:
+        return self._channel.get_state() is grpc.ChannelConnectivity.READY
 
     def start_session(self) -> Any:
         return self._stub.Session(metadata=self._credentials.metadata)

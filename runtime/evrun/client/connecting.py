@@ -60,7 +60,8 @@ class Connecting:
 def connect(
     address: str, *, token: str | None = None, tls: TlsChoice = None, shared_memory: bool = True
 ) -> Connecting:
-    """Opens a session with the daemon at `unix:PATH` or `HOST:PORT`.
+    """Opens a session with the daemon at `unix:PATH` or `HOST:PORT`. Of several, as in
+    `ipv4:A:PORT,B:PORT` or behind one DNS name, it takes the first that accepts.
 
     `tls` is True, the path of the CA's certificate, or an `evrun.Tls`. With `shared_memory=False`,
     bytes travel inside gRPC even on the daemon's own host.

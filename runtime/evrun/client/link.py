@@ -1,15 +1,17 @@
 """One session, and the channel that was opened for it alone."""
 
 import asyncio
+import contextlib
 import traceback
 from typing import Any, NamedTuple, cast
 
 import grpc
 
 from evrun.client.channel import Channel, Credentials
+from evrun.client.routes import other_routes
 from evrun.client.session import Session
 from evrun.client.side_socket import attach
-from evrun.errors import Error, Unavailable
+from evrun.errors import Error, Unauthenticated, Unavailable
 from evrun.v1.session_pb2 import Welcome
 
 _WELCOME_SECONDS = 10
@@ -29,13 +31,28 @@ class Link(NamedTuple):
 
 async def open_link(address: str, credentials: Credentials, shared_memory: bool) -> Link:
     # A new one each time: a channel that has found no daemon then waits out a backoff.
-    channel = Channel(address, credentials)
+    outcome = await _link_or_refusal(Channel(address, credentials), shared_memory)
+    if isinstance(outcome, Link):
+        return outcome
+    for route in await other_routes(address):
+        with contextlib.suppress(Error):  # the first refusal says more than a board that is down
+            other = await _link_or_refusal(Channel(address, credentials, route), shared_memory)
+            if isinstance(other, Link):
+                return other
+    raise outcome
+
+
+async def _link_or_refusal(channel: Channel, shared_memory: bool) -> Link | Error:
+    """Returns the refusal of a daemon that was reached, as another may accept. Raises the rest."""
     try:
         return Link(channel, await _open_session(channel, shared_memory))
     except BaseException as error:
+        was_reached = channel.is_connected
         # gRPC stays connected, or goes on connecting, while even a traceback refers to the call.
         traceback.clear_frames(error.__traceback__)
         await channel.aclose()
+        if was_reached and isinstance(error, Error) and not isinstance(error, Unauthenticated):
+            return error
         raise
 
 
