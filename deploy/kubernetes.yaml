@@ -1,0 +1,114 @@
+# One daemon on each node with the label evrun/board=true; see docs/deployment.md.
+# It needs a Secret named evrun with the key "token".
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: evrun
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: evrun
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: evrun
+    spec:
+      nodeSelector:
+        evrun/board: "true"
+      automountServiceAccountToken: false
+      # Or a Service named evrun-something would add variables that the daemon refuses.
+      enableServiceLinks: false
+      # Keep this 15 s above --drain-seconds.
+      terminationGracePeriodSeconds: 45
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 10074
+        runAsGroup: 10074
+        fsGroup: 10074
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+        - name: evrun
+          image: registry.example/evrun:0.1.0
+          args:
+            - serve
+            - --listen=0.0.0.0:50074
+            # The kubelet's gRPC probes cannot use TLS, so the token and the pixels cross the
+            # cluster's network in the clear. All but health still needs the token.
+            - --insecure
+            - --token-file=/etc/evrun/token
+            - --memory-bytes=512MiB
+            - --drain-seconds=30
+          ports:
+            - name: grpc
+              containerPort: 50074
+          startupProbe:
+            grpc:
+              port: 50074
+            periodSeconds: 2
+            timeoutSeconds: 2
+            failureThreshold: 30
+          readinessProbe:
+            grpc:
+              port: 50074
+            periodSeconds: 2
+            timeoutSeconds: 2
+            failureThreshold: 2
+          livenessProbe:
+            grpc:
+              port: 50074
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 6
+          resources:
+            requests:
+              cpu: "1"
+              memory: 1Gi
+            limits:
+              # Device memory counts, and so do messages on their way.
+              memory: 2Gi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+          volumeMounts:
+            - name: token
+              mountPath: /etc/evrun
+              readOnly: true
+      volumes:
+        - name: token
+          secret:
+            secretName: evrun
+            defaultMode: 0440
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: evrun
+spec:
+  # Headless: the name resolves to every ready board, and clients choose.
+  clusterIP: None
+  selector:
+    app.kubernetes.io/name: evrun
+  ports:
+    - name: grpc
+      port: 50074
+      appProtocol: grpc
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: evrun
+spec:
+  podSelector:
+    matchLabels:
+      app.kubernetes.io/name: evrun
+  policyTypes: [Ingress, Egress]
+  ingress:
+    - from:
+        - podSelector:
+            matchLabels:
+              evrun/client: "true"
+      ports:
+        - port: 50074

@@ -1,0 +1,111 @@
+"""The files in deploy/ agree with the daemon, and with each other."""
+
+import json
+import re
+import shlex
+import stat
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import grpc
+import pytest
+import yaml
+
+from evrun import cli
+from evrun.errors import InvalidRequest
+from evrun.service import logs, server
+from evrun.service.access import Access
+from evrun.service.server import require_safe_addresses
+from evrun.service.setting_sources import load_settings
+from evrun.service.settings import SETTINGS
+from evrun.wire.descriptors import beside
+from tests.deploy.files import DEPLOY, ROOT
+from tests.deploy.fleet import TOKEN
+from tests.support.daemon import EVRUN
+
+_STOP_MARGIN_SECONDS = 15
+
+UNIT = dict(re.findall(r"^(\w+)=(.*)", (DEPLOY / "evrun.service").read_text(), re.M))
+DAEMON_SET, SERVICE, POLICY = yaml.safe_load_all((DEPLOY / "kubernetes.yaml").read_text())
+POD = DAEMON_SET["spec"]["template"]["spec"]
+(CONTAINER,) = POD["containers"]
+
+
+def accepted(settings):
+    require_safe_addresses(settings, Access(settings))
+    return settings
+
+
+@pytest.fixture
+def settings_of(monkeypatch):
+    """Runs a command line as far as the point where it would serve."""
+
+    def parse(arguments):
+        seen = []
+
+        async def record(settings):
+            seen.append(settings)
+
+        monkeypatch.setattr(server, "serve", record)
+        monkeypatch.setattr(logs, "configure_logs", lambda _: None)
+        with ThreadPoolExecutor(1) as thread:  # asyncio.run would unset this thread's loop
+            thread.submit(cli.main, arguments).result()
+        return seen[0]
+
+    return parse
+
+
+def test_the_unit_runs_the_example_configuration(settings_of):
+    _, *arguments = shlex.split(UNIT["ExecStart"].replace("/etc/evrun", shlex.quote(str(DEPLOY))))
+    settings = accepted(settings_of(arguments))
+    assert settings.listen == (f"unix:/run/{UNIT['RuntimeDirectory']}/evrun.sock",)
+    assert int(UNIT["TimeoutStopSec"]) >= settings.drain_seconds + _STOP_MARGIN_SECONDS
+
+
+def test_the_examples_commented_lines(keys):
+    lines = re.findall(r"^# ((\w+) = .*)", (DEPLOY / "evrun.toml").read_text(), re.M)
+    text = "\n".join(line for line, name in lines if name in SETTINGS)
+    (path := keys.folder / "evrun.toml").write_text(text.replace("YOUR_ID", "100"))
+    (keys.folder / "token").write_text(TOKEN)
+    settings = accepted(load_settings({}, str(path), {}))
+    assert (settings.token, settings.insecure) == (TOKEN, False)
+    assert "0.0.0.0:50074" in settings.listen
+
+
+def test_the_units_umask_lets_its_group_connect_and_share_memory(start_daemon):
+    daemon = start_daemon(command=("sh", "-c", f'umask {UNIT["UMask"]}; exec "$@"', "sh", *EVRUN))
+    socket = Path(daemon.address.removeprefix("unix:"))
+    side = Path(beside(str(socket)))
+    modes = [stat.S_IMODE(path.stat().st_mode) for path in (socket, side.parent, side)]
+    assert modes == [0o770, 0o710, 0o770]
+
+
+def test_the_manifests_daemon_answers_its_probes_and_nobody_else(
+    settings_of, tmp_path, start_daemon
+):
+    (tmp_path / "token").write_text(TOKEN)
+    (mount,) = CONTAINER["volumeMounts"]
+    arguments = [part.replace(mount["mountPath"], str(tmp_path)) for part in CONTAINER["args"]]
+    settings = accepted(settings_of(arguments))
+
+    ports = {CONTAINER[f"{k}Probe"]["grpc"]["port"] for k in ("startup", "readiness", "liveness")}
+    ports |= {SERVICE["spec"]["ports"][0]["port"], POLICY["spec"]["ingress"][0]["ports"][0]["port"]}
+    assert settings.listen == tuple(f"0.0.0.0:{port}" for port in ports)
+    assert POD["terminationGracePeriodSeconds"] >= settings.drain_seconds + _STOP_MARGIN_SECONDS
+    labels = DAEMON_SET["spec"]["template"]["metadata"]["labels"]
+    assert SERVICE["spec"]["selector"] == POLICY["spec"]["podSelector"]["matchLabels"] == labels
+
+    flags = [flag for flag in arguments[1:] if not flag.startswith("--listen")]
+    daemon = start_daemon(*flags, listen=["127.0.0.1:0"])
+    assert daemon.is_healthy()  # as the kubelet asks: with no TLS and no token
+    with pytest.raises(grpc.RpcError, match="needs a bearer token"):
+        daemon.status()
+
+
+def test_the_image_serves_nobody_until_it_is_told_how(settings_of):
+    text = (DEPLOY / "Containerfile").read_text()
+    settings = settings_of(json.loads(re.search(r"^CMD (.*)", text, re.M)[1]))
+    with pytest.raises(InvalidRequest, match="needs TLS"):
+        accepted(settings)
+    for copied in re.findall(r"^COPY (?!--)(.*) \S+$", text, re.M):
+        assert all((ROOT / source).exists() for source in copied.split())
