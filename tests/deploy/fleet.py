@@ -17,7 +17,7 @@ SERVER_NAME = "evrun"
 
 
 class Keys:
-    """The authority that deploy/haproxy.cfg names, and the boards' certificate."""
+    """An authority, and the certificate that all boards share."""
 
     def __init__(self, folder, name=SERVER_NAME):
         self.folder, self.ca = folder, folder / "evrun-ca.pem"

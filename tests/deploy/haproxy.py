@@ -54,7 +54,8 @@ async def running_haproxy(keys, boards):
         (folder / "haproxy.cfg").write_text(text)
         (folder / "stats.cfg").write_text(f"global\n    stats socket {folder}/stats\n")
         command = [PROGRAM, "-db", "-f", folder / "stats.cfg", "-f", folder / "haproxy.cfg"]
-        with subprocess.Popen(command, pass_fds=fds) as process:  # noqa: ASYNC220
+        env = {**os.environ, "BOARDS_CA": str(keys.ca)}
+        with subprocess.Popen(command, pass_fds=fds, env=env) as process:  # noqa: ASYNC220
             try:
                 ports = [listener.getsockname()[1] for listener in listeners]
                 proxy = Haproxy([f"127.0.0.1:{port}" for port in ports], folder / "stats")
