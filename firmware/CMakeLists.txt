@@ -61,6 +61,17 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_tier(avx512vbmi
     FLAGS ${AVX512} -mavx512vbmi -mavx512vbmi2 -mavx512bitalg -mgfni
     SOURCES ${ROWS} ops/preproc/rows_avx512.c ops/histogram/count_avx512.c)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64" AND CMAKE_SIZEOF_VOID_P EQUAL 8)
+  # Every AArch64 compiler announces NEON, so the tiers that override with it need their own macro.
+  set(ROWS ops/preproc/rows_vector.c ops/preproc/rows_neon.c ops/preproc/rows_filter_neon.c)
+  add_tier(neon FLAGS -DEVFW_NEON SOURCES ${ROWS} ops/histogram/count_neon.c)
+  add_tier(neonfp16
+    FLAGS -DEVFW_NEON -DEVFW_NEONFP16 -march=armv8.2-a+fp16
+    SOURCES ${ROWS} ops/preproc/rows_neonfp16.c)
+endif()
+
+if(CMAKE_SYSTEM_NAME STREQUAL "Generic") # no operating system: the platform brings its own port
+  return()
 endif()
 
 find_package(Threads REQUIRED)

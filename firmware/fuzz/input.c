@@ -14,13 +14,20 @@ static void check_answer(const struct evfw_header *header, enum evfw_status stat
     require(!header->error[0] == (status == EVFW_OK), "only a refusal has an error text");
 }
 
+static enum evfw_isa tier(unsigned choice) {
+    static enum evfw_isa tiers[EVFW_ISA_COUNT]; /* CPUID is slow in a virtual machine */
+    static unsigned count;
+    if (!count)
+        for (unsigned isa = 0; isa < EVFW_ISA_COUNT; isa++)
+            if (cpu_runs(isa))
+                tiers[count++] = isa;
+    return tiers[choice % count];
+}
+
 struct outcome input_run(struct choices choices, const uint8_t *descriptor, size_t size,
                          parallel_for_fn *parallel_for) {
-    static unsigned tiers; /* CPUID is slow in a virtual machine */
-    if (!tiers)
-        tiers = best_isa() + 1;
     const struct evfw_port port = {
-        .isa = choices.tier % tiers,
+        .isa = tier(choices.tier),
         .workers = choices.workers % EVFW_MAX_WORKERS + 1,
         .translate = memory_translate,
         .parallel_for = parallel_for,

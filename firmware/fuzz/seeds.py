@@ -40,11 +40,11 @@ def write_seeds(folder: Path) -> None:
     folder.mkdir(parents=True)
     choose = random.Random(0)
     for number, (operation, body) in enumerate(_descriptors(choose)):
-        for tier, isa in enumerate(descriptor.ISA_NAMES):
+        for tier in range(max(map(len, descriptor.ISA_LADDERS))):
             workers, scratch_fill, noise_flip = choose.randbytes(3)
             noise_mask = choose.choice(_NOISE_MASKS)
             choices = _CHOICES.pack(tier, workers, False, scratch_fill, noise_mask, noise_flip)
-            (folder / f"{operation}-{number}-{isa}").write_bytes(choices + body)
+            (folder / f"{operation}-{number}-tier{tier}").write_bytes(choices + body)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,12 @@
 /* IEEE binary16 in portable C: ties to even, subnormals kept. NaN is not handled. */
 #pragma once
 
+#include <float.h>
 #include <math.h>
 #include <stdint.h>
 #include <string.h>
+
+_Static_assert(FLT_EVAL_METHOD == 0 || FLT_EVAL_METHOD == 16, "no float may have excess precision");
 
 #define HALF_LEAST_NORMAL 0x1p-14f
 #define HALF_OVERFLOW 65520.0f /* halfway from the greatest value to the next power of two */

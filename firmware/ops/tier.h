@@ -14,6 +14,9 @@
 #define EVFW_DECLARE_TIERS(type, name)                                                             \
     extern type name##_scalar, name##_avx2, name##_avx512, name##_avx512vbmi
 #define EVFW_TIER_TABLE(name) {name##_scalar, name##_avx2, name##_avx512, name##_avx512vbmi}
+#elif defined(__aarch64__)
+#define EVFW_DECLARE_TIERS(type, name) extern type name##_scalar, name##_neon, name##_neonfp16
+#define EVFW_TIER_TABLE(name) {name##_scalar, [EVFW_ISA_NEON] = name##_neon, name##_neonfp16}
 #else
 #define EVFW_DECLARE_TIERS(type, name) extern type name##_scalar
 #define EVFW_TIER_TABLE(name) {name##_scalar}

@@ -10,7 +10,9 @@ MAX_OPERATIONS = 64
 MAX_WORKERS = 4
 CAPABILITIES_OPCODE = 0
 CAPABILITIES_ABI_VERSION = 1
-ISA_NAMES = ("scalar", "avx2", "avx512", "avx512vbmi")
+ISA_NAMES = ("scalar", "avx2", "avx512", "avx512vbmi", "neon", "neonfp16")  # by wire value
+# Each architecture's tiers. A CPU that runs one runs all before it.
+ISA_LADDERS = (("scalar", "avx2", "avx512", "avx512vbmi"), ("scalar", "neon", "neonfp16"))
 
 
 class FirmwareStatus(IntEnum):

@@ -2,6 +2,7 @@
 
 import asyncio
 import mmap
+import os
 
 import numpy as np
 
@@ -14,6 +15,9 @@ from evrun.devices.soft import SoftDevice
 from evrun.memory.block import Block
 
 DIRT = 0xA5
+# Emulation is slow, so a run may choose its devices.
+ONLY_TIERS = os.environ.get("KERNEL_TIERS", "").split()  # the last must be the CPU's best
+ONLY_WORKERS = [int(count) for count in os.environ.get("KERNEL_WORKERS", "").split()]
 
 
 class Rig:
@@ -22,8 +26,8 @@ class Rig:
     def __init__(self):
         self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
         self.devices = {}
-        for isa in ISA_NAMES:
-            for workers in range(1, MAX_WORKERS + 1):
+        for isa in ONLY_TIERS or ISA_NAMES:
+            for workers in ONLY_WORKERS or range(1, MAX_WORKERS + 1):
                 device = SoftDevice(workers, isa)
                 if self.wait(query_capabilities(device)).isa == isa:
                     self.devices[isa, workers] = device

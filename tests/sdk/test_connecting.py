@@ -53,7 +53,8 @@ def test_a_private_daemon_ends_with_its_program(ending):
         (
             "EVRUN_ISA",
             "sse2",
-            "EVRUN_ISA: must be one of scalar, avx2, avx512, avx512vbmi; got 'sse2'",
+            "EVRUN_ISA: must be one of scalar, avx2, avx512, avx512vbmi, neon, neonfp16; "
+            "got 'sse2'",
         ),
         ("EVRUN_FIRMWARE", "missing", "EVRUN_FIRMWARE: there is no file at missing"),
         ("EVRUN_FIRMWARE", "/bin/false", "firmware died"),

@@ -24,6 +24,8 @@ enum evfw_isa {
     EVFW_ISA_AVX2 = 1,
     EVFW_ISA_AVX512 = 2,
     EVFW_ISA_AVX512VBMI = 3,
+    EVFW_ISA_NEON = 4,
+    EVFW_ISA_NEONFP16 = 5,
     EVFW_ISA_COUNT
 };
 
@@ -56,5 +58,6 @@ struct evfw_capabilities_desc {
     struct evfw_capability operations[EVFW_MAX_OPERATIONS];
 };
 
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "nothing swaps bytes");
 _Static_assert(sizeof(struct evfw_header) == 112, "spans that follow must be 8-byte aligned");
 _Static_assert(offsetof(struct evfw_span, address) == 0, "a relocation patches a span's start");

@@ -43,6 +43,9 @@ static void sum_pairs(pair_table table, uint32_t *counts) {
 static size_t count_in_pairs(const uint8_t *pixels, size_t count, uint32_t *counts, void *scratch) {
     uint8_t *table = memset(scratch, 0, sizeof(pair_table));
     size_t done = 0;
+#if defined(EVFW_NEON)
+    done = histogram_tally_pairs(pixels, count, counts, table);
+#endif
     for (; done + BLOCK <= count; done += BLOCK) {
         uint64_t words[BLOCK / 8];
         memcpy(words, pixels + done, BLOCK);

@@ -20,6 +20,16 @@ struct columns {
 void columns_plan(struct columns *columns, const struct axis *axis, enum method method,
                   struct arena *arena);
 
+/* For a tier that lerps_in_halves(). */
+static inline void columns_narrow_fractions(const struct columns *columns) {
+    const float *times_8192 = columns->weights[0];
+    uint16_t *halves = (uint16_t *)columns->weights[1];
+    for (size_t i = 0, count = columns->count; i < count; i++) {
+        uint16_t bits = half_bits(times_8192[i] / 8192);
+        memcpy(halves + i, &bits, sizeof bits);
+    }
+}
+
 /* An array for a row kernel. */
 static inline void *take_row(struct arena *arena, size_t count, size_t element_bytes) {
     return arena_take(arena, (count + ROW_SLACK) * element_bytes);

@@ -304,12 +304,15 @@ void EVFW_TIERED(preproc_rows)(struct row_kernels *kernels) {
         .interleave = interleave,
         .copy_runs = copy_runs,
     };
-#if defined(__AVX2__)
+#if defined(__AVX2__) || defined(EVFW_NEON)
     EVFW_TIERED(preproc_override_arithmetic)(kernels);
     EVFW_TIERED(preproc_override_shuffles)(kernels);
     EVFW_TIERED(preproc_override_filters)(kernels);
 #endif
 #if defined(__AVX512F__)
     EVFW_TIERED(preproc_override_permutes)(kernels);
+#endif
+#if defined(EVFW_NEONFP16)
+    EVFW_TIERED(preproc_override_halves)(kernels);
 #endif
 }

@@ -136,7 +136,21 @@ struct row_kernels {
     /* Cuts `source` into runs, and stores them `stride` bytes apart. */
     void (*copy_runs)(const uint8_t *source, size_t run_bytes, size_t runs, uint8_t *out,
                       size_t stride);
+#if defined(__aarch64__)
+    bool lerps_in_halves;
+#endif
 };
+
+/* If so, `fractions[1]` holds the fractions themselves in binary16, and so do the rows that
+ * `lerp_columns` makes: only `lerp_rows` and `lerp_rows_to_bytes` can read those. */
+static inline bool lerps_in_halves(const struct row_kernels *kernels) {
+#if defined(__aarch64__)
+    return kernels->lerps_in_halves;
+#else
+    (void)kernels;
+    return false;
+#endif
+}
 
 typedef void row_kernels_fn(struct row_kernels *kernels);
 
@@ -145,7 +159,8 @@ EVFW_DECLARE_TIERS(row_kernels_fn, preproc_rows);
 
 #if defined(EVFW_TIER)
 row_kernels_fn EVFW_TIERED(preproc_override_arithmetic); /* rows_vector.c */
-row_kernels_fn EVFW_TIERED(preproc_override_shuffles);   /* rows_avx2.c */
-row_kernels_fn EVFW_TIERED(preproc_override_filters);    /* rows_filter_avx2.c */
+row_kernels_fn EVFW_TIERED(preproc_override_shuffles);   /* rows_avx2.c, rows_neon.c */
+row_kernels_fn EVFW_TIERED(preproc_override_filters);    /* rows_filter_*.c */
 row_kernels_fn EVFW_TIERED(preproc_override_permutes);   /* rows_avx512.c */
+row_kernels_fn EVFW_TIERED(preproc_override_halves);     /* rows_neonfp16.c */
 #endif

@@ -124,7 +124,7 @@ static void lerp_row(struct sampler *sampler, const struct source_rows *rows, co
     float fraction = lerp_fraction(rows->taps);
     for (size_t channel = 0; channel < sampler->channels; channel++) {
         const float *upper = top->lerped[channel], *lower = bottom->lerped[channel];
-        if (top == bottom) {
+        if (top == bottom && !lerps_in_halves(sampler->kernels)) {
             out[channel] = in_form(sampler, channel, upper);
         } else if (sampler->form == WITH_FRACTION) {
             sampler->kernels->lerp_rows(upper, lower, fraction, sampler->floats[channel], count);

@@ -37,6 +37,8 @@ static void start_samplers(struct source *source, uint32_t frame, struct arena *
     struct crop_geometry *geometry = &source->geometry;
     geometry->method = choose_method(job->desc.interpolation, &geometry->across, &geometry->down);
     columns_plan(&geometry->columns, &geometry->across, geometry->method, arena);
+    if (lerps_in_halves(&job->kernels) && geometry->method == LERP)
+        columns_narrow_fractions(&geometry->columns);
     sampler_start(&source->samplers[0], job, 0, frame, geometry, arena);
     if (is_yuv(job) && geometry->method == MEAN &&
         taps_coincide(&geometry->across, job->planes[1].x_shift) &&

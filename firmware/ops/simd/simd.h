@@ -7,6 +7,8 @@
 
 #if defined(__AVX512F__)
 enum { LANES = 16 };
+#elif defined(EVFW_NEON)
+enum { LANES = 4 };
 #else
 enum { LANES = 8 };
 #endif
@@ -59,6 +61,8 @@ static inline void store_saturated_i8(void *destination, const i32v vectors[4]);
 
 #if defined(__AVX512F__)
 #include "simd/avx512.h"
+#elif defined(EVFW_NEON)
+#include "simd/neon.h"
 #else
 #include "simd/avx2.h"
 #endif

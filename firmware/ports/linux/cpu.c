@@ -1,4 +1,4 @@
-/* Finds the best tier that this CPU can run. */
+/* Finds the tiers that this CPU can run. */
 #include "port.h"
 
 #if defined(__x86_64__)
@@ -19,8 +19,22 @@ enum evfw_isa best_isa(void) {
         return EVFW_ISA_AVX512;
     return EVFW_ISA_AVX512VBMI;
 }
+#elif defined(__aarch64__)
+#include <sys/auxv.h>
+
+enum evfw_isa best_isa(void) {
+    const unsigned long features = getauxval(AT_HWCAP), halves = HWCAP_FPHP | HWCAP_ASIMDHP;
+    return (features & halves) == halves ? EVFW_ISA_NEONFP16 : EVFW_ISA_NEON;
+}
 #else
 enum evfw_isa best_isa(void) {
     return EVFW_ISA_SCALAR;
 }
 #endif
+
+/* An architecture's tiers are numbered together, and each includes those before it. */
+bool cpu_runs(unsigned isa) {
+    const unsigned best = best_isa();
+    const unsigned least = best >= EVFW_ISA_NEON ? EVFW_ISA_NEON : EVFW_ISA_AVX2;
+    return isa == EVFW_ISA_SCALAR || (least <= isa && isa <= best);
+}

@@ -118,8 +118,8 @@ static int serve(const struct evfw_port *port) {
 
 int main(int argc, char **argv) {
     int workers = argc == 3 ? atoi(argv[1]) : 0;
-    int highest_isa = argc == 3 ? atoi(argv[2]) : -1;
-    if (workers < 1 || workers > EVFW_MAX_WORKERS || highest_isa < 0) {
+    int wanted_isa = argc == 3 ? atoi(argv[2]) : -1;
+    if (workers < 1 || workers > EVFW_MAX_WORKERS || wanted_isa < 0) {
         fputs("evrun-firmware is started by the daemon; run `evrun serve`\n", stderr);
         return 2;
     }
@@ -136,7 +136,7 @@ int main(int argc, char **argv) {
         return EXIT_FAILURE;
     }
     const struct evfw_port port = {
-        .isa = (enum evfw_isa)evfw_min(best_isa(), (size_t)highest_isa),
+        .isa = cpu_runs((unsigned)wanted_isa) ? (enum evfw_isa)wanted_isa : best_isa(),
         .workers = (uint32_t)workers,
         .translate = window_translate,
         .parallel_for = workers_run,

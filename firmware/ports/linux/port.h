@@ -7,6 +7,7 @@
 
 /* cpu.c */
 enum evfw_isa best_isa(void);
+bool cpu_runs(unsigned isa);
 
 /* window.c: a 32-bit address space, with an unmapped page on both sides of every buffer. */
 bool window_reserve(void);

@@ -7,7 +7,8 @@
 #include "operation.h"
 #include "port.h"
 
-#define WINDOW_BYTES ((size_t)1 << 32)
+/* A 32-bit process has room for only part of the window. */
+#define WINDOW_BYTES ((size_t)1 << (sizeof(size_t) > 4 ? 32 : 30))
 enum { MAX_MAPPINGS = 16384 };
 
 struct mapping {

@@ -1,0 +1,180 @@
+/* The row kernels that move bytes or work in narrow integers, for NEON. */
+#include <arm_neon.h>
+
+#include "preproc/rows.h"
+
+/* Sixteen taps that are not sparse lie within two registers, if each is one byte. */
+static struct gather_shape gather_shape(unsigned pixel_bytes, bool sparse) {
+    return (struct gather_shape){
+        .window = sparse || pixel_bytes > 1 ? 64 : 32, .alignment = 1, .indices = 16};
+}
+
+static inline void gather_pixels(const struct gather_program *program, const uint8_t *row,
+                                 size_t ahead, uint8_t *const channels[3], size_t pixel_bytes,
+                                 bool wide) {
+    const uint8_t *indices = program->indices;
+    uint8_t *out[3];
+    for (size_t byte = 0; byte < pixel_bytes; byte++)
+        out[byte] = channels[byte];
+    const struct gather_step *step = program->steps, *end = step + program->step_count;
+    for (; step < end; step++) {
+        const uint8_t *window = row + step->window;
+        const size_t first = step->first;
+        const uint8x16_t select = vld1q_u8(indices + first);
+        prefetch(window, ahead);
+        if (!wide) {
+            vst1q_u8(out[0] + first, vqtbl2q_u8(vld1q_u8_x2(window), select));
+            continue;
+        }
+        const uint8x16x4_t bytes = vld1q_u8_x4(window);
+        for (size_t byte = 0; byte < pixel_bytes; byte++)
+            vst1q_u8(out[byte] + first, vqtbl4q_u8(bytes, select + (uint8_t)byte));
+    }
+}
+
+static void gather(const struct gather_program *program, const uint8_t *row, size_t ahead,
+                   uint8_t *const out[3]) {
+    if (program->window == 32)
+        gather_pixels(program, row, ahead, out, 1, false);
+    else if (program->pixel_bytes == 1)
+        gather_pixels(program, row, ahead, out, 1, true);
+    else if (program->pixel_bytes == 2)
+        gather_pixels(program, row, ahead, out, 2, true);
+    else
+        gather_pixels(program, row, ahead, out, 3, true);
+}
+
+static inline uint16x8_t sums_of_four(const uint8_t *top_pairs, const uint8_t *bottom_pairs) {
+    return vpadalq_u8(vpaddlq_u8(vld1q_u8(top_pairs)), vld1q_u8(bottom_pairs));
+}
+
+static void mean(const uint8_t *top, const uint8_t *bottom, float *out, size_t count) {
+    for (size_t i = 0; i < count; i += 8) {
+        uint16x8_t sums = sums_of_four(top + 2 * i, bottom + 2 * i);
+        vst1q_f32(out + i, vcvtq_n_f32_u32(vmovl_u16(vget_low_u16(sums)), 2));
+        vst1q_f32(out + i + 4, vcvtq_n_f32_u32(vmovl_high_u16(sums), 2));
+    }
+}
+
+static void mean_to_bytes(const uint8_t *top, const uint8_t *bottom, bool rounds, uint8_t *out,
+                          size_t count) {
+    for (size_t i = 0; i < count; i += 16) {
+        uint16x8_t sums[2];
+        for (size_t n = 0; n < 2; n++) {
+            sums[n] = sums_of_four(top + 2 * i + 16 * n, bottom + 2 * i + 16 * n);
+            if (rounds) /* ties go to even */
+                sums[n] += 1 + (sums[n] >> 2 & 1);
+        }
+        vst1q_u8(out + i, vshrn_high_n_u16(vshrn_n_u16(sums[0], 2), sums[1], 2));
+    }
+}
+
+static void to_floats(const uint8_t *bytes, float *out, size_t count) {
+    for (size_t i = 0; i < count; i += 8) {
+        uint16x8_t wide = vmovl_u8(vld1_u8(bytes + i));
+        vst1q_f32(out + i, vcvtq_f32_u32(vmovl_u16(vget_low_u16(wide))));
+        vst1q_f32(out + i + 4, vcvtq_f32_u32(vmovl_high_u16(wide)));
+    }
+}
+
+/* A 16.16 coefficient as whole * 65536 + fraction, so that no multiplier exceeds 16 bits. */
+struct coefficient {
+    int16x8_t whole, fraction;
+};
+
+struct color_sum {
+    int16x8_t whole;
+    int32x4_t fractions[2];
+};
+
+static inline struct coefficient split_coefficient(int32_t k) {
+    int32_t whole = (k + 0x8000) >> 16;
+    return (struct coefficient){vdupq_n_s16((int16_t)whole),
+                                vdupq_n_s16((int16_t)(k - whole * 0x10000))};
+}
+
+static inline struct color_sum product(int16x8_t x, struct coefficient k) {
+    return (struct color_sum){
+        x * k.whole,
+        {vmull_s16(vget_low_s16(x), vget_low_s16(k.fraction)), vmull_high_s16(x, k.fraction)}};
+}
+
+static inline struct color_sum add_product(struct color_sum sum, int16x8_t x,
+                                           struct coefficient k) {
+    return (struct color_sum){
+        sum.whole + x * k.whole,
+        {vmlal_s16(sum.fractions[0], vget_low_s16(x), vget_low_s16(k.fraction)),
+         vmlal_high_s16(sum.fractions[1], x, k.fraction)}};
+}
+
+static inline uint8x8_t rounded_level(struct color_sum luma, struct color_sum chroma) {
+    int16x8_t carried = vraddhn_high_s32(vraddhn_s32(luma.fractions[0], chroma.fractions[0]),
+                                         luma.fractions[1], chroma.fractions[1]);
+    return vqmovun_s16(luma.whole + chroma.whole + carried);
+}
+
+static inline int16x8_t load_less(const uint8_t *bytes, uint8x8_t zero_level) {
+    return (int16x8_t)vsubl_u8(vld1_u8(bytes), zero_level);
+}
+
+static void yuv_to_rgb(const uint8_t *const yuv[3], const struct color_matrix *matrix,
+                       uint8_t *const rgb[3], size_t count) {
+    const struct coefficient ky = split_coefficient(matrix->ky),
+                             r_kv = split_coefficient(matrix->r_kv),
+                             g_ku = split_coefficient(matrix->g_ku),
+                             g_kv = split_coefficient(matrix->g_kv),
+                             b_ku = split_coefficient(matrix->b_ku);
+    const uint8x8_t black = vdup_n_u8((uint8_t)matrix->y0), neutral = vdup_n_u8(128);
+    const uint8_t *y = yuv[0], *u = yuv[1], *v = yuv[2];
+    uint8_t *red = rgb[0], *green = rgb[1], *blue = rgb[2];
+    for (size_t i = 0; i < count; i += 8) {
+        struct color_sum luma = product(load_less(y + i, black), ky);
+        int16x8_t cb = load_less(u + i, neutral), cr = load_less(v + i, neutral);
+        vst1_u8(red + i, rounded_level(luma, product(cr, r_kv)));
+        vst1_u8(green + i, rounded_level(luma, add_product(product(cb, g_ku), cr, g_kv)));
+        vst1_u8(blue + i, rounded_level(luma, product(cb, b_ku)));
+    }
+}
+
+/* An index beyond a quarter of the table leaves its lane as it was. */
+static void look_up(const uint8_t *bytes, const uint8_t table[256], uint8_t *out, size_t count) {
+    const uint8x16x4_t first = vld1q_u8_x4(table), second = vld1q_u8_x4(table + 64),
+                       third = vld1q_u8_x4(table + 128), fourth = vld1q_u8_x4(table + 192);
+    for (size_t i = 0; i < count; i += 16) {
+        uint8x16_t index = vld1q_u8(bytes + i);
+        uint8x16_t found = vqtbx4q_u8(vqtbl4q_u8(first, index), second, index - 64);
+        found = vqtbx4q_u8(vqtbx4q_u8(found, third, index - 128), fourth, index - 192);
+        vst1q_u8(out + i, found);
+    }
+}
+
+static void interleave(const uint8_t *const channels[3], const interleave_order order, uint8_t *out,
+                       size_t channel_bytes) {
+    const uint8_t *first = channels[0], *second = channels[1], *third = channels[2];
+    const bool byte_by_byte = order[1] == 64;
+    uint8x16_t select[3]; /* the order, for channels that are 16 bytes apart */
+    for (size_t n = 0; n < 3; n++) {
+        uint8x16_t places = vld1q_u8(order + 16 * n);
+        select[n] = (places >> 6 << 4) | (places & 15);
+    }
+    for (size_t i = 0; i < channel_bytes; i += 16, out += 48) {
+        const uint8x16x3_t bytes = {
+            {vld1q_u8(first + i), vld1q_u8(second + i), vld1q_u8(third + i)}};
+        if (byte_by_byte)
+            vst3q_u8(out, bytes);
+        else
+            for (size_t n = 0; n < 3; n++)
+                vst1q_u8(out + 16 * n, vqtbl3q_u8(bytes, select[n]));
+    }
+}
+
+void EVFW_TIERED(preproc_override_shuffles)(struct row_kernels *kernels) {
+    kernels->gather_shape = gather_shape;
+    kernels->gather = gather;
+    kernels->mean = mean;
+    kernels->mean_to_bytes = mean_to_bytes;
+    kernels->to_floats = to_floats;
+    kernels->yuv_to_rgb = yuv_to_rgb;
+    kernels->look_up = look_up;
+    kernels->interleave = interleave;
+}
