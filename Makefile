@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 FIRMWARE := $(shell find firmware -type f -not -name '*.pyc')
+C_SOURCES := $(filter %.c %.h,$(FIRMWARE)) $(wildcard bench/*.c)
 
 .PHONY: demo test bench soak parity lint format stubs firmware sanitize seeds fuzz races clean
+.PHONY: arm arm-neon arm-neonfp16 arm32 instructions archive
 
 demo: .venv/.evrun
 	$(BIN)/python examples/demo.py
@@ -28,10 +30,10 @@ lint: .venv/.lint .venv/.bench
 	$(BIN)/mypy firmware/fuzz
 	$(BIN)/lint-imports
 	$(BIN)/buf lint proto
-	$(BIN)/clang-format --dry-run --Werror $(filter %.c %.h,$(FIRMWARE))
+	$(BIN)/clang-format --dry-run --Werror $(C_SOURCES)
 
 format: .venv/.lint
-	$(BIN)/clang-format -i $(filter %.c %.h,$(FIRMWARE))
+	$(BIN)/clang-format -i $(C_SOURCES)
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
@@ -82,6 +84,56 @@ races: seeds .venv/.lint
 	for workers in 2 3 4; do \
 		TSAN_OPTIONS=halt_on_error=1 timeout 120 $(NO_ASLR) build/races/evfw-races $$workers build/seeds/* || exit; \
 	done
+
+# These need what .ci/install-cross-tools installs. The argument names a file in firmware/toolchains.
+define cross_compile
+$(CMAKE) -S firmware -B build/$(1) -DCMAKE_TOOLCHAIN_FILE=toolchains/$(1).cmake -DEVFW_WERROR=ON
+$(CMAKE) --build build/$(1) --parallel -- --silent
+endef
+
+build/aarch64/emulated: QEMU := qemu-aarch64
+build/armhf/emulated: QEMU := qemu-arm
+build/aarch64/emulated build/armhf/emulated: build/%/emulated: $(FIRMWARE) .venv/.lint
+	$(call cross_compile,$*)
+	printf '#!/bin/sh\nexec $(QEMU) "$${0%%/*}/evrun-firmware" "$$@"\n' >$@
+	chmod +x $@
+
+EMULATED_TESTS = EVRUN_FIRMWARE=$< $(BIN)/python -m pytest --timeout=600 tests/kernels $(ARGS)
+
+arm: arm-neonfp16 arm-neon
+
+# QEMU has no Cortex-A65. The A76 has the same Armv8.2 with binary16, and the A53 has no binary16.
+arm-neonfp16: build/aarch64/emulated .venv/.test
+	QEMU_CPU=cortex-a76 KERNEL_TIERS=neonfp16 $(EMULATED_TESTS)
+
+ARMV8_0_TIERS ?= scalar neon
+arm-neon: build/aarch64/emulated .venv/.test
+	QEMU_CPU=cortex-a53 KERNEL_TIERS="$(ARMV8_0_TIERS)" $(EMULATED_TESTS)
+
+arm32: build/armhf/emulated .venv/.test
+	KERNEL_TIERS=scalar $(EMULATED_TESTS)
+
+instructions: build/aarch64/emulated .venv/.bench
+	$(CC) -O2 -shared -fPIC bench/count_instructions.c -o build/count_instructions.so
+	QEMU_CPU=cortex-a76 QEMU_PLUGIN=$(CURDIR)/build/count_instructions.so EVRUN_FIRMWARE=$< \
+		$(BIN)/python -m bench.instructions $(ARGS)
+
+# docs/porting.md promises both.
+ARCHIVE_NEEDS := __divdi3 __udivdi3 __umoddi3 memcpy memset
+ARCHIVE_STACK_BYTES := 8192
+
+# One object with one global name, so that none of ours can collide with the platform's.
+archive: .venv/.lint
+	$(call cross_compile,arc)
+	arc-linux-gnu-ld --relocatable --whole-archive build/arc/libevfw.a -o build/arc/evrun.o
+	arc-linux-gnu-objcopy --keep-global-symbol=evfw_run build/arc/evrun.o
+	arc-linux-gnu-ar rcs build/arc/libevrun.a build/arc/evrun.o
+	LC_ALL=C arc-linux-gnu-nm --undefined-only --just-symbols build/arc/evrun.o >build/arc/undefined
+	printf '%s\n' $(ARCHIVE_NEEDS) | diff - build/arc/undefined
+	$(BIN)/python scripts/stack_use.py build/arc $(ARCHIVE_STACK_BYTES)
+	sed -n '/^```c$$/,/^```$$/{/^```/!p}' docs/porting.md >build/arc/port.c
+	arc-linux-gnu-gcc -std=c11 -pedantic -Wall -Wextra -Werror -ffreestanding -Ifirmware/include \
+		-c build/arc/port.c -o build/arc/port.o
 
 clean:
 	rm -rf .venv build dist

@@ -35,10 +35,10 @@ class Comparison:
 
 
 def compare(client: evrun.sync.Client, case: str, comparison: Comparison, seconds: float) -> Row:
-    timers = {"ours": _kernel_timer(client, comparison.ours)}
+    timers = {"ours": kernel_timer(client, comparison.ours)}
     for name, peer in comparison.peers.items():
         if isinstance(peer, KernelJob):
-            timers[name] = _kernel_timer(client, peer)
+            timers[name] = kernel_timer(client, peer)
             continue
         expected = comparison.ours.values()
         error = np.abs(np.asarray(peer()).astype(np.float64).reshape(expected.shape) - expected)
@@ -59,7 +59,7 @@ def compare(client: evrun.sync.Client, case: str, comparison: Comparison, second
     )
 
 
-def _kernel_timer(client: evrun.sync.Client, job: KernelJob) -> Timer:
+def kernel_timer(client: evrun.sync.Client, job: KernelJob) -> Timer:
     inputs = [client.empty(evrun.TensorSpec(array.shape, array.dtype)) for array in job.inputs]
     for tensor, array in zip(inputs, job.inputs, strict=True):
         tensor.write(array)

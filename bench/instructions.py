@@ -1,0 +1,63 @@
+"""Counts the instructions that each Arm tier executes for the kernel benchmarks, under QEMU.
+`make instructions` builds the firmware and the plugin, and runs this. A count is not a time."""
+
+import argparse
+import contextlib
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+from rich.console import Console
+from rich.table import Table
+
+import evrun
+from bench import antialias, histogram, preproc
+from bench.comparison import KernelJob, kernel_timer
+from bench.daemon import running_daemon
+
+_TIERS = ("scalar", "neon", "neonfp16")
+_CASES = {
+    name.removesuffix(", planes first"): make
+    for name, make in (preproc.CASES | antialias.CASES | histogram.CASES).items()
+    if not name.endswith("colour first")  # the same job, against another peer
+}
+
+
+def _count(client: evrun.sync.Client, job: KernelJob, counter: Path) -> int:
+    run = kernel_timer(client, job)  # this maps the buffers, and checks the bytes
+    before = int.from_bytes(counter.read_bytes(), sys.byteorder)
+    run()
+    executed = int.from_bytes(counter.read_bytes(), sys.byteorder) - before
+    if not executed:
+        sys.exit("Nothing was counted. Run this through `make instructions`.")
+    return executed
+
+
+def _table(only: str, counter: Path) -> Table:
+    table = Table("Case", *_TIERS, title="Millions of instructions (the scalar tier's over these)")
+    with contextlib.ExitStack() as stack:
+        daemons = [stack.enter_context(running_daemon(1, "--isa", isa)) for isa in _TIERS]
+        clients = [stack.enter_context(evrun.sync.connect(daemon.unix)) for daemon in daemons]
+        for name, make in _CASES.items():
+            if only.lower() in name.lower():
+                job = make().ours
+                scalar, *others = (_count(client, job, counter) for client in clients)
+                cells = (f"{count / 1e6:.2f} ({scalar / count:.1f})" for count in others)
+                table.add_row(name, f"{scalar / 1e6:.2f}", *cells)
+    return table
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", default="", help="the cases whose names contain this")
+    only = parser.parse_args().only
+    with tempfile.TemporaryDirectory() as folder:
+        counter = Path(folder, "counter")
+        counter.write_bytes(bytes(8))
+        os.environ["INSTRUCTION_COUNTER"] = str(counter)
+        Console().print(_table(only, counter))
+
+
+if __name__ == "__main__":
+    main()
