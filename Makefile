@@ -108,10 +108,10 @@ arm-neonfp16: build/aarch64/emulated .venv/.test
 
 ARMV8_0_TIERS ?= scalar neon
 arm-neon: build/aarch64/emulated .venv/.test
-	QEMU_CPU=cortex-a53 KERNEL_TIERS="$(ARMV8_0_TIERS)" $(EMULATED_TESTS)
+	QEMU_CPU=cortex-a53 KERNEL_TIERS="$(ARMV8_0_TIERS)" $(EMULATED_TESTS) $(OTHER_CPU_ARGS)
 
 arm32: build/armhf/emulated .venv/.test
-	KERNEL_TIERS=scalar $(EMULATED_TESTS)
+	KERNEL_TIERS=scalar $(EMULATED_TESTS) $(OTHER_CPU_ARGS)
 
 instructions: build/aarch64/emulated .venv/.bench
 	$(CC) -O2 -shared -fPIC bench/count_instructions.c -o build/count_instructions.so
