@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import mmap
+import os
 
 import numpy as np
 
@@ -20,6 +21,9 @@ from tests.fake_board import dma_bufs, syscalls
 from tests.fake_board.board import GRAPH_ID, Board
 
 DIRT = 0xA5
+# Emulation is slow, so a run may choose its devices.
+ONLY_TIERS = os.environ.get("KERNEL_TIERS", "").split()  # the last must be the CPU's best
+ONLY_WORKERS = [int(count) for count in os.environ.get("KERNEL_WORKERS", "").split()]
 
 
 class Rig:
@@ -29,8 +33,8 @@ class Rig:
         self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
         self._cvu, self._plug = None, contextlib.ExitStack()
         self.devices = {}
-        for isa in ISA_NAMES:
-            for workers in range(1, MAX_WORKERS + 1):
+        for isa in ONLY_TIERS or ISA_NAMES:
+            for workers in ONLY_WORKERS or range(1, MAX_WORKERS + 1):
                 device = SoftDevice(workers, isa)
                 if self.wait(query_capabilities(device)).isa == isa:
                     self.devices[isa, workers] = device
