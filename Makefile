@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Tests start hundreds of processes, and each would compile evrun again.
+unexport PYTHONDONTWRITEBYTECODE
 FIRMWARE := $(shell find firmware -type f -not -name '*.pyc')
 C_SOURCES := $(filter %.c %.h,$(FIRMWARE)) $(wildcard bench/*.c)
 
@@ -10,7 +12,7 @@ demo: .venv/.evrun
 	$(BIN)/python examples/demo.py
 
 test: .venv/.evrun .venv/.test
-	$(BIN)/python -m pytest -n 2 $(ARGS)
+	$(BIN)/python -m pytest -n 3 $(ARGS)
 
 bench: .venv/.evrun .venv/.bench
 	$(BIN)/python -m bench $(ARGS)
@@ -150,6 +152,12 @@ $(BIN)/python:
 .venv/.test .venv/.bench .venv/.lint: .venv/.%: pyproject.toml | .venv/.evrun
 	$(BIN)/python -m pip install --quiet --editable '.[$*]'
 	@touch $@
+
+# All three in one install, which builds the firmware once.
+.PHONY: extras
+extras: | .venv/.evrun
+	$(BIN)/python -m pip install --quiet --editable '.[test,bench,lint]'
+	@touch .venv/.test .venv/.bench .venv/.lint
 
 build/parity/.ready: pyproject.toml $(filter-out firmware/fuzz/%,$(FIRMWARE))
 	$(PYTHON) -m venv build/parity

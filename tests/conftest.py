@@ -14,6 +14,7 @@ from tests.support.rtsp import MEDIAMTX, MISSING, RtspServer
 from tests.support.waiting import eventually
 
 syscalls.install()
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # its threads spin as each daemon imports NumPy
 
 settings.register_profile(
     "seeded",
@@ -36,6 +37,10 @@ def shared_daemon(tmp_path_factory):
 def shared_board_daemon(tmp_path_factory):
     with BoardDaemon(tmp_path_factory.mktemp("board")) as running:
         yield running
+
+
+def pytest_collection_finish():
+    gc.freeze()  # so that the leak check's collections need not visit every module
 
 
 def pytest_generate_tests(metafunc):

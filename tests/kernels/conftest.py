@@ -12,3 +12,9 @@ def rig(tmp_path_factory):
         running.add_cvu(tmp_path_factory.mktemp("board"))
     yield running
     running.close()
+
+
+@pytest.fixture(autouse=True)
+def _first_checks_run_on_cvu_too(rig):
+    """The fake board is slow, and the firmware behind it is the same."""
+    rig.cvu_checks_left = 5

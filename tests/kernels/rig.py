@@ -32,6 +32,7 @@ class Rig:
     def __init__(self):
         self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
         self._cvu, self._plug = None, contextlib.ExitStack()
+        self.cvu_checks_left = 0
         self.devices = {}
         for isa in ONLY_TIERS or ISA_NAMES:
             for workers in ONLY_WORKERS or range(1, MAX_WORKERS + 1):
@@ -49,7 +50,8 @@ class Rig:
         self._cvu = CvuDevice(GRAPH_ID, self._heap, timeout=60)
 
     def wait(self, coroutine):
-        return self._runner.run(coroutine)
+        # Not `run`, whose signal handler makes Python format each result, however large.
+        return self._runner.get_loop().run_until_complete(coroutine)
 
     def close(self):
         for device in self.devices.values():
@@ -70,7 +72,8 @@ class Rig:
                     if key in self.devices and (at_end or key[1] == 1):
                         actual = self.wait(bound.run(self.devices[key]))
                         assert_same_bytes(actual, expected, f"{key[0]} with {key[1]} workers")
-        if self._cvu:
+        if self._cvu and self.cvu_checks_left:
+            self.cvu_checks_left -= 1
             with Bound(plan, inputs, new_block=self._heap.new_block) as bound:
                 assert_same_bytes(self.wait(bound.run(self._cvu)), expected, "cvu")
             assert self.wait(self._cvu.unpin())

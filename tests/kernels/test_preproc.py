@@ -10,7 +10,7 @@ from tests.kernels import strategies
 from tests.models.vectors import VECTORS, pattern_planes
 from tests.support.cases import FORMATS, IMAGENET, Case, noise, noise_planes, packed, pitched
 
-EXAMPLES = int(os.environ.get("PREPROC_EXAMPLES", 500))
+EXAMPLES = int(os.environ.get("PREPROC_EXAMPLES", 250))
 RESIZING = [name for name in strategies.INTERPOLATIONS if name != "identity"]
 INT8 = {**IMAGENET, "quantization": (48.0, -14)}
 

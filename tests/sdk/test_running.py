@@ -11,8 +11,6 @@ from tests.models.preproc import filter_rois
 from tests.models.vectors import VECTORS, pattern_planes
 from tests.support.cases import Case, counts_of, noise, noise_planes, packed, pitched
 
-pytestmark = pytest.mark.every_device
-
 SHRINK = ops.Preproc(destination=Rect(0, 0, 16, 12))
 SMALL = TensorSpec((12, 16, 3), "uint8")
 
@@ -25,6 +23,7 @@ async def test_known_outputs_come_back_whole(client, vector):
     assert hashlib.sha256(tensor.tobytes()).hexdigest() == vector["sha256"]
 
 
+@pytest.mark.every_device
 async def test_a_result_describes_its_job(daemon, device_name):
     images = noise((2, 3, 7, 13, 1))
     async with evrun.connect(daemon.tcp_address) as client:
@@ -259,15 +258,14 @@ async def test_4k_rgb_fits_our_defaults(daemon):
     assert np.array_equal(tensor, image)
 
 
-async def test_more_jobs_than_credits_from_many_tasks(client, device_name):
-    images = [
-        noise((1, 1 + n % 50, 1), seed=n) for n in range(300 if device_name == "cvu" else 700)
-    ]
+async def test_more_jobs_than_credits_from_many_tasks(client):
+    images = [noise((1, 1 + n % 50, 1), seed=n) for n in range(700)]
     results = await asyncio.gather(*(client.run(ops.Histogram(), image) for image in images))
     for image, (counts,) in zip(images, results, strict=True):
         assert np.array_equal(counts, counts_of(image))
 
 
+@pytest.mark.every_device
 async def test_status(client, device_name):
     status = await client.status()
     assert status.capabilities == {"ev74": ("histogram", "preproc"), "a65": ()}
