@@ -54,8 +54,9 @@ spec:
             periodSeconds: 2
             timeoutSeconds: 2
             failureThreshold: 2
+          # Not health: a restart cannot mend a failed device, and the daemon waits for it.
           livenessProbe:
-            grpc:
+            tcpSocket:
               port: 50074
             periodSeconds: 10
             timeoutSeconds: 5

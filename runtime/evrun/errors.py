@@ -14,6 +14,7 @@ __all__ = [
     "Unauthenticated",
     "Unavailable",
     "Unsupported",
+    "WrongFirmware",
 ]
 
 
@@ -39,6 +40,10 @@ class Unavailable(Error):
 
 class ClientClosed(Unavailable):
     """Trying again cannot help: the client was closed, or its private daemon has died."""
+
+
+class WrongFirmware(Unavailable):
+    """The EV74 did not answer as our entry does. Asking again and again could do it harm."""
 
 
 class Cancelled(Error):

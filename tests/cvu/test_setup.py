@@ -38,7 +38,7 @@ def test_refusals(tmp_path, setup, flags, said):
     command = [*command_on(board), "serve", "--listen", "127.0.0.1:0", *flags.split()]
     ended = subprocess.run(command, capture_output=True, text=True)
     (line,) = ended.stderr.splitlines()
-    assert (ended.returncode, said in line) == (1, True), line
+    assert (ended.returncode, said in line) == (69 if flags.startswith(STOCK) else 1, True), line
     assert {job["opcode"] for job in board.events("job")} <= {0}, "only the capability query"
     assert not board.events("remoteproc")
 

@@ -88,7 +88,8 @@ def test_the_manifests_daemon_answers_its_probes_and_nobody_else(
     arguments = [part.replace(mount["mountPath"], str(tmp_path)) for part in CONTAINER["args"]]
     settings = accepted(settings_of(arguments))
 
-    ports = {CONTAINER[f"{k}Probe"]["grpc"]["port"] for k in ("startup", "readiness", "liveness")}
+    ports = {CONTAINER[f"{k}Probe"]["grpc"]["port"] for k in ("startup", "readiness")}
+    ports |= {CONTAINER["livenessProbe"]["tcpSocket"]["port"]}
     ports |= {SERVICE["spec"]["ports"][0]["port"], POLICY["spec"]["ingress"][0]["ports"][0]["port"]}
     assert settings.listen == tuple(f"0.0.0.0:{port}" for port in ports)
     assert POD["terminationGracePeriodSeconds"] >= settings.drain_seconds + _STOP_MARGIN_SECONDS

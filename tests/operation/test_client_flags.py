@@ -27,6 +27,7 @@ def run(credentials, monkeypatch, capsys):
 def test_a_token(run, token_daemon, tmp_path):
     flags = f"--connect {token_daemon.tcp_address} --tls-ca ca.pem --token-file token"
     assert run(f"status {flags}")["devices"]
+    assert run(f"status {flags} --tls-server-name board.test")["devices"]
     assert any(run(f"histogram {flags}", PHOTO)["counts"])
     assert run(f"preproc {flags} --size 8x8", PHOTO, "-o", tmp_path / "out.bin")["bytes"] == 192
 
@@ -48,6 +49,7 @@ def test_mistakes_name_a_flag(run, token_daemon, capsys):
     status = f"status --connect {token_daemon.tcp_address}"
     for words, said in [
         ([status], "needs TLS; check --connect and --tls-ca"),
+        ([f"{status} --tls-ca ca.pem --tls-server-name other.test"], "for another host name"),
         ([f"{status} --tls"], "not trusted"),
         ([f"{status} --tls-ca ca.pem"], "has none; credentials come from --token-file"),
         ([f"{status} --tls-ca token"], "--tls-ca: 'token' holds no PEM certificate"),

@@ -42,6 +42,9 @@ class AccessFlags:
         str | None, in_panel(_PANEL, "Use TLS, with this client certificate.", "FILE")
     ] = None
     tls_key: Annotated[str | None, in_panel(_PANEL, "The client certificate's key.", "FILE")] = None
+    tls_server_name: Annotated[
+        str | None, in_panel(_PANEL, "Use TLS, and expect this name in its certificate.", "NAME")
+    ] = None
 
 
 def open_client(address: str | None, flags: AccessFlags) -> sync.Client:
@@ -92,7 +95,9 @@ def _token(flags: AccessFlags) -> str | None:
 
 
 def _tls(flags: AccessFlags) -> Tls | None:
-    tls = Tls(ca=flags.tls_ca, cert=flags.tls_cert, key=flags.tls_key)
+    tls = Tls(
+        ca=flags.tls_ca, cert=flags.tls_cert, key=flags.tls_key, server_name=flags.tls_server_name
+    )
     return tls if flags.tls or tls != Tls() else None
 
 

@@ -9,11 +9,12 @@ from typing import NoReturn
 import typer
 
 from evrun.cli.terminal import note
-from evrun.errors import Error
+from evrun.errors import Error, WrongFirmware
 
 # A shell's statuses for SIGINT and SIGPIPE.
 _INTERRUPTED = 130
 _PIPE_CLOSED = 141
+_DO_NOT_RESTART = 69  # deploy/evrun.service knows it
 
 
 @contextlib.contextmanager
@@ -24,7 +25,7 @@ def one_line_failures() -> Iterator[None]:
         if sys.stdout:
             sys.stdout.flush()
     except Error as error:
-        _fail(str(error))
+        _fail(str(error), _DO_NOT_RESTART if isinstance(error, WrongFirmware) else 1)
     except KeyboardInterrupt:
         _fail("interrupted", _INTERRUPTED)
     except MemoryError:

@@ -13,7 +13,7 @@ from evrun.devices.cvu_greeting import HeapFull, Unanswered, greet, pause
 from evrun.devices.cvu_lane import Lane
 from evrun.devices.device import Completion, FirmwareLost, OnDone, Relocation, StopUnconfirmed
 from evrun.devices.remoteproc import Remoteproc
-from evrun.errors import DeviceFault, Error, ResourceExhausted, Unavailable
+from evrun.errors import DeviceFault, Error, ResourceExhausted, Unavailable, WrongFirmware
 from evrun.memory.block import Block
 from evrun.memory.dma_heap import DmaHeap
 
@@ -42,6 +42,7 @@ class CvuDevice:
         """Without a `remoteproc`, it never resets the EV74."""
         self.restarts = 0
         self.trouble: str | None = None  # why the last attempt to reach it failed
+        self._is_wrong_firmware = False
         self._graph_id = graph_id
         self._heap = heap
         self._timeout = timeout
@@ -72,7 +73,7 @@ class CvuDevice:
         if self._stopped:
             raise Unavailable("the daemon shut down before the job ran")
         if self.trouble:
-            raise Unavailable(self.trouble)
+            raise (WrongFirmware if self._is_wrong_firmware else Unavailable)(self.trouble)
 
     def submit(self, descriptor: bytes, relocations: Sequence[Relocation], on_done: OnDone) -> None:
         if error := self._send(descriptor, relocations, on_done):
@@ -217,6 +218,7 @@ class CvuDevice:
                     self._resetting = asyncio.create_task(self._reset("it did not answer a query"))
                     may_reset, is_booting = False, await asyncio.shield(self._resetting)
                     continue
+                self._is_wrong_firmware = isinstance(error, WrongFirmware)
                 self._note(str(error))
                 attempted.set()
                 if await pause(backoff if unanswered < _MOST_UNANSWERED else math.inf):

@@ -9,7 +9,7 @@ from evrun.devices.capabilities import QUERY, Capabilities, capabilities_in
 from evrun.devices.cvu_abi import CVU_PATH
 from evrun.devices.cvu_lane import Lane, NotOurFirmware
 from evrun.devices.device import Completion
-from evrun.errors import Error, Unavailable
+from evrun.errors import Error, Unavailable, WrongFirmware
 from evrun.memory.dma_heap import DmaHeap, why_unopened
 
 _POLL_SECONDS = 0.02
@@ -18,7 +18,7 @@ _NO_FIRMWARE = "it is there only on a board whose EV74 firmware is running; star
 _WAY_OUT = "the platform's firmware must link evrun's entry under --cvu-graph-id (docs/porting.md)"
 
 
-class Unanswered(Unavailable):
+class Unanswered(WrongFirmware):
     """The driver took the query, and holds it for as long as the EV74 is silent."""
 
 
@@ -45,7 +45,7 @@ async def greet(
             silence = f"the EV74 did not answer at graph {graph_id} within {timeout:g} s"
             raise Unanswered(f"{silence}: it is stuck, and needs a reset, or {_WAY_OUT}")
         if isinstance(outcome := answer.result(), NotOurFirmware):
-            raise Unavailable(f"{outcome}: {_WAY_OUT}")
+            raise WrongFirmware(f"{outcome}: {_WAY_OUT}")
         if isinstance(outcome, Error):
             raise Unavailable(f"the EV74 gave no capabilities: {outcome}")
         return lane, capabilities_in(outcome.reply)
