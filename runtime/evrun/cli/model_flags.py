@@ -14,6 +14,7 @@ from evrun.cli.flag_values import parse_number, parse_rgb, parse_size, refusal
 from evrun.cli.options import in_panel
 from evrun.errors import InvalidRequest
 from evrun.ops import Interpolation
+from evrun.service.setting_sources import flag_of
 
 if TYPE_CHECKING:
     from evrun.media import ModelInput
@@ -130,7 +131,7 @@ class ModelFlags:
     def forbid(self, rule: str, *names: str, unless: object = None) -> None:
         for name in names:
             if (typed := getattr(self, name)) not in (None, unless):
-                raise refusal(_flag(name), typed, rule)
+                raise refusal(flag_of(name), typed, rule)
 
     def _build(self, fields: dict[str, Any]) -> "ModelInput":
         from evrun.media import ModelInput
@@ -197,7 +198,7 @@ class ModelFlags:
 
     def _parsed(self, parse: Any, name: str) -> Any:
         typed = getattr(self, name)
-        return None if typed is None else parse(_flag(name), typed)
+        return None if typed is None else parse(flag_of(name), typed)
 
     @contextlib.contextmanager
     def _in_terms_of_flags(self) -> Iterator[None]:
@@ -205,8 +206,4 @@ class ModelFlags:
             yield
         except InvalidRequest as error:
             rule = error.reason.partition("; got ")[0]
-            raise refusal(_flag(error.field), getattr(self, error.field), rule) from None
-
-
-def _flag(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
+            raise refusal(flag_of(error.field), getattr(self, error.field), rule) from None

@@ -7,12 +7,12 @@ from evrun.cli.flag_values import parse_size
 from evrun.cli.options import in_panel
 from evrun.errors import InvalidRequest
 from evrun.ops import ColorMatrix
+from evrun.service.setting_sources import flag_of
 
 if TYPE_CHECKING:
     from evrun.media import Source
 
 _PANEL = "Sources"
-_LARGEST_SIZE = (16384, 16384)
 _MODE_FLAGS = {"size": "source_size", "format": "source_format", "fps": "source_fps"}
 
 
@@ -45,11 +45,11 @@ class SourceFlags:
 
     def sources(self, locations: list[str]) -> list["Source"]:
         """The --source-* flags go to the sources that can use them."""
-        from evrun.media.source import Source, is_device, is_raw, is_url
+        from evrun.media.source import LARGEST_SIDE, Source, is_device, is_raw, is_url
 
         mode: dict[str, Any] = {field: getattr(self, flag) for field, flag in _MODE_FLAGS.items()}
         if self.source_size is not None:
-            mode["size"] = parse_size("--source-size", self.source_size, _LARGEST_SIZE)
+            mode["size"] = parse_size("--source-size", self.source_size, (LARGEST_SIDE,) * 2)
         takers = [location for location in locations if is_raw(location) or is_device(location)]
         if not takers:  # raw files by other names, or else a mistake that `Source` explains
             takers = [location for location in locations if not is_url(location)] or locations
@@ -64,5 +64,5 @@ class SourceFlags:
         if name == "source":
             return InvalidRequest("", error.reason)
         if name in self.__slots__:
-            return InvalidRequest(f"--{name.replace('_', '-')}", error.reason)
+            return InvalidRequest(flag_of(name), error.reason)
         return error

@@ -17,13 +17,12 @@ class Watchdog:
     def __init__(self, device: Device, limit: TimeLimit) -> None:
         self._device = device
         self.limit = limit
-        self._seconds = limit.seconds
         self._loop = asyncio.get_running_loop()
         self._due: float | None = None
         self._armed = False
 
     def start(self) -> None:
-        self._due = self._loop.time() + self._seconds
+        self._due = self._loop.time() + self.limit.seconds
         if not self._armed:
             self._arm(self._due)
 
@@ -39,6 +38,6 @@ class Watchdog:
         if self._due is None:
             return
         if self._due <= now:
-            self._device.abort(f"the firmware hung: {self.limit.setting} is {self._seconds:g}")
-            self._due = now + self._seconds  # a device that was restarting had no job to abort
+            self._device.abort(f"the firmware hung: {self.limit.setting} is {self.limit.seconds:g}")
+            self._due = now + self.limit.seconds  # a device that was restarting had no job to abort
         self._arm(self._due)

@@ -48,7 +48,6 @@ class Lane(Generic[T]):
         self.feed = feed
         self.fatal: BaseException | None = None
         self._function = function
-        self._max_age = feed.max_age
         self._changed = changed
         self._places = asyncio.Semaphore(in_flight)
         self._running: deque[_Flight[T]] = deque()
@@ -89,7 +88,7 @@ class Lane(Generic[T]):
 
     async def _start_frames(self) -> None:
         while await self._places.acquire():
-            if not (frame := await self.feed.frames.take(self._max_age)):
+            if not (frame := await self.feed.frames.take(self.feed.max_age)):
                 return
             task = asyncio.create_task(self._call(frame))
             self._running.append(_Flight(frame, frame.age, task))
@@ -134,8 +133,8 @@ class Lane(Generic[T]):
     def _offer(self, flight: _Flight[T]) -> None:
         flight.frame = self._failed_marks.keep(flight.frame)
         self._ready.append(flight)
-        if self._max_age:
-            seconds = max(self._max_age - flight.waited, _LEAST_WAIT_SECONDS)
+        if self.feed.max_age:
+            seconds = max(self.feed.max_age - flight.waited, _LEAST_WAIT_SECONDS)
             flight.expires = time.monotonic() + seconds
             flight.timer = asyncio.get_running_loop().call_later(seconds, self._expire, flight)
 

@@ -14,7 +14,7 @@ from evrun.media.placement import positive_size
 from evrun.ops import ColorMatrix
 
 _SCHEME = re.compile(r"([a-z][a-z0-9+.-]*)://", re.IGNORECASE)
-_LARGEST_SIDE = 16384
+LARGEST_SIDE = 16384
 
 
 class Kind(Enum):
@@ -70,7 +70,7 @@ class Source:
         store("fps", coercer(float | None)(self.fps, "fps"))
         store("color_matrix", coercer(ColorMatrix | None)(self.color_matrix, "color_matrix"))
         if self.size is not None:
-            store("size", positive_size(self.size, "size", _LARGEST_SIDE))
+            store("size", positive_size(self.size, "size", LARGEST_SIDE))
         if self.fps is not None and not 0.001 <= self.fps <= 10_000:
             raise InvalidRequest("fps", f"must be from 0.001 to 10000, got {self.fps}")
         store("kind", self._kind(location))
