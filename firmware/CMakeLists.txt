@@ -38,12 +38,20 @@ add_library(evfw STATIC
   ops/preproc/preproc.c
   ops/preproc/resampler.c
   ops/preproc/sampler.c
-  ops/preproc/source.c)
+  ops/preproc/source.c
+  ops/tensor/tensor.c
+  ops/transform/block.c
+  ops/transform/transform.c
+  ops/transform/walk.c)
 
 # Compiles the portable kernels again for one instruction set, with that set's overrides.
 function(add_tier name)
   cmake_parse_arguments(TIER "" "" "FLAGS;SOURCES" ${ARGN})
-  add_library(tier_${name} OBJECT ops/histogram/count.c ops/preproc/rows.c ${TIER_SOURCES})
+  add_library(tier_${name} OBJECT
+    ops/histogram/count.c
+    ops/preproc/rows.c
+    ops/transform/kernels.c
+    ${TIER_SOURCES})
   target_compile_definitions(tier_${name} PRIVATE EVFW_TIER=${name})
   target_compile_options(tier_${name} PRIVATE ${TIER_FLAGS})
   target_sources(evfw PRIVATE $<TARGET_OBJECTS:tier_${name}>)
@@ -51,10 +59,12 @@ function(add_tier name)
 endfunction()
 
 add_tier(scalar)
+# Written once over simd/, for every instruction set that has vectors.
+set(VECTOR ops/preproc/rows_vector.c ops/transform/narrow.c)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   # ports/linux/cpu.c checks for the same features.
   set(AVX2 -mavx2 -mfma -mf16c -mbmi2 -mpopcnt)
-  set(ROWS ops/preproc/rows_vector.c ops/preproc/rows_avx2.c ops/preproc/rows_filter_avx2.c)
+  set(ROWS ${VECTOR} ops/preproc/rows_avx2.c ops/preproc/rows_filter_avx2.c)
   add_tier(avx2 FLAGS ${AVX2} SOURCES ${ROWS})
   set(AVX512 ${AVX2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mprefer-vector-width=512)
   add_tier(avx512 FLAGS ${AVX512} SOURCES ${ROWS} ops/preproc/rows_avx512.c)
@@ -63,7 +73,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     SOURCES ${ROWS} ops/preproc/rows_avx512.c ops/histogram/count_avx512.c)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64" AND CMAKE_SIZEOF_VOID_P EQUAL 8)
   # Every AArch64 compiler announces NEON, so the tiers that override with it need their own macro.
-  set(ROWS ops/preproc/rows_vector.c ops/preproc/rows_neon.c ops/preproc/rows_filter_neon.c)
+  set(ROWS ${VECTOR} ops/preproc/rows_neon.c ops/preproc/rows_filter_neon.c)
   add_tier(neon FLAGS -DEVFW_NEON SOURCES ${ROWS} ops/histogram/count_neon.c)
   add_tier(neonfp16
     FLAGS -DEVFW_NEON -DEVFW_NEONFP16 -march=armv8.2-a+fp16

@@ -17,6 +17,8 @@ struct evfw_operation {
 };
 
 extern const struct evfw_operation evfw_histogram, evfw_preproc;
+extern const struct evfw_operation evfw_cast, evfw_quant, evfw_dequant, evfw_tess, evfw_detess,
+    evfw_cast_tess, evfw_quant_tess, evfw_detess_cast, evfw_detess_dequant;
 
 /* One port of a job. `size` is what the operation derived for itself. */
 struct evfw_binding {
@@ -27,7 +29,8 @@ struct evfw_binding {
     uint8_t *memory; /* out */
 };
 
-/* Checks sizes, addresses, alignment and overlap, then translates each span. */
+/* Checks sizes, addresses, alignment and overlap, then translates each span. An empty span needs no
+ * address, and gets no memory. */
 evfw_refusal evfw_bind(const struct evfw_port *port, struct evfw_binding *bindings, size_t count);
 
 /* Where part `index` of `parts` equal parts of 0..total starts. */

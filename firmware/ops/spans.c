@@ -2,7 +2,7 @@
 #include "operation.h"
 
 static bool overlap(const struct evfw_span *a, const struct evfw_span *b) {
-    return a->address < b->address + b->size && b->address < a->address + a->size;
+    return b->size && a->address < b->address + b->size && b->address < a->address + a->size;
 }
 
 evfw_refusal evfw_bind(const struct evfw_port *port, struct evfw_binding *bindings, size_t count) {
@@ -11,6 +11,9 @@ evfw_refusal evfw_bind(const struct evfw_port *port, struct evfw_binding *bindin
         const struct evfw_span *span = &binding->span;
         if (span->size != binding->size)
             return "span.size: differs from what the geometry needs";
+        binding->memory = NULL;
+        if (!span->size)
+            continue;
         if (!span->address || span->address > UINT32_MAX ||
             span->size > (uint64_t)UINT32_MAX + 1 - span->address)
             return "span.address: not a nonzero range of 32-bit addresses";

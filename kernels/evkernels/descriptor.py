@@ -2,7 +2,7 @@
 
 import ctypes
 from ctypes import c_char, c_uint16, c_uint32, c_uint64
-from enum import IntEnum
+from enum import Enum, IntEnum
 
 MAGIC = 0x44525645
 MAX_SPAN = 2**32 - 1
@@ -52,6 +52,12 @@ class CapabilitiesDesc(Struct):
         ("count", c_uint32),
         ("operations", Capability * MAX_OPERATIONS),
     )
+
+
+def wire_code(member: Enum | str) -> int:
+    """An enum travels as its member's position, so new members go last."""
+    assert isinstance(member, Enum)
+    return list(type(member)).index(member)
 
 
 def seal(descriptor: Struct, opcode: int, abi_version: int) -> bytes:

@@ -66,6 +66,14 @@ def alignment(spec: TensorSpec) -> int:
     return MLA_ALIGNMENT if mla else spec.dtype.itemsize
 
 
+def byte_strides(spec: TensorSpec) -> tuple[int, ...]:
+    """For a Contiguous or Strided spec."""
+    if isinstance(spec.layout, Strided):
+        return spec.layout.byte_strides
+    rank = len(spec.shape)
+    return tuple(spec.dtype.itemsize * math.prod(spec.shape[axis + 1 :]) for axis in range(rank))
+
+
 def require_storage(spec: TensorSpec, nbytes: int, field: str) -> None:
     """Only strided storage may go on after its last element: a frame often ends in padding."""
     strided = isinstance(spec.layout, Strided)

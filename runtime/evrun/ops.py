@@ -11,15 +11,37 @@ from evkernels.ops.preproc.parameters import (
     Roi,
     RoiFacts,
 )
+from evkernels.ops.transforms.parameters import (
+    Cast,
+    CastTess,
+    Dequant,
+    Detess,
+    DetessCast,
+    DetessDequant,
+    Quant,
+    QuantTess,
+    Rounding,
+    Tess,
+)
 
 __all__ = [
+    "Cast",
+    "CastTess",
     "ColorMatrix",
+    "Dequant",
+    "Detess",
+    "DetessCast",
+    "DetessDequant",
     "Histogram",
     "InputFormat",
     "Interpolation",
     "OutputFormat",
     "Preproc",
+    "Quant",
+    "QuantTess",
     "Quantization",
     "Roi",
     "RoiFacts",
+    "Rounding",
+    "Tess",
 ]

@@ -12,7 +12,7 @@ from typing import get_args
 from evkernels import descriptor
 from evkernels.admission import Request
 from evkernels.contract import Operation
-from evkernels.ops import CONTRACTS
+from evkernels.ops import CONTRACTS, tensors
 from evkernels.ops.preproc import descriptor as preproc
 from evkernels.values import alternatives, field_types, is_list_type
 from evrun import Status, ops
@@ -40,9 +40,12 @@ def python_view():
             expected[f"offsetof({name}, {field})"] = getattr(struct, field).offset
             expected[f"sizeof((({name} *)0)->{field})"] = getattr(struct, field).size
     for enum in (ops.InputFormat, ops.OutputFormat, ops.Interpolation, ops.ColorMatrix):
-        expected |= {f"({m.name}) /* {enum.__name__} */": preproc.wire_code(m) for m in enum}
+        expected |= {f"({m.name}) /* {enum.__name__} */": descriptor.wire_code(m) for m in enum}
     expected |= {dtype.name: code for code, dtype in enumerate(preproc.DTYPES)}
     expected |= {layout.name: layout for layout in preproc.WireLayout}
+    expected |= {f"TENSOR_{dtype.name}": code for code, dtype in enumerate(tensors.TYPES)}
+    expected |= {f"TENSOR_{storage.name}": storage for storage in tensors.Storage}
+    expected |= {f"ROUND_{mode.name}": descriptor.wire_code(mode) for mode in ops.Rounding}
     for limit in ("MAX_SIDE", "MAX_CROPS", "MAX_BOX_TAPS"):
         expected[f"PREPROC_{limit}"] = getattr(preproc, limit)
     for name in ("MAP", "UNMAP", "SUBMIT", "RAN", "BAD_SUBMISSION", "NOT_MAPPED"):
@@ -64,7 +67,11 @@ def test_ctypes_mirrors_match_the_compiler(tmp_path):
     lines += [f'printf("%ld\\n", (long)({expression}));' for expression in expected]
     (tmp_path / "probe.c").write_text("\n".join([*lines, "}"]))
     compiler = os.environ.get("CC", "cc").split()
-    subprocess.run([*compiler, "-I", FIRMWARE / "include", "probe.c"], cwd=tmp_path, check=True)
+    subprocess.run(
+        [*compiler, "-I", FIRMWARE / "include", "-I", FIRMWARE / "ops", "probe.c"],
+        cwd=tmp_path,
+        check=True,
+    )
     printed = subprocess.check_output(tmp_path / "a.out").split()
     assert dict(zip(expected, map(int, printed), strict=True)) == expected
 

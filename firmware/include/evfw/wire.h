@@ -11,6 +11,15 @@ enum evfw_opcode {
     EVFW_OP_CAPABILITIES = 0,
     EVFW_OP_HISTOGRAM = 1,
     EVFW_OP_PREPROC = 2,
+    EVFW_OP_CAST = 3,
+    EVFW_OP_QUANT = 4,
+    EVFW_OP_DEQUANT = 5,
+    EVFW_OP_TESS = 6,
+    EVFW_OP_DETESS = 7,
+    EVFW_OP_CAST_TESS = 8,
+    EVFW_OP_QUANT_TESS = 9,
+    EVFW_OP_DETESS_CAST = 10,
+    EVFW_OP_DETESS_DEQUANT = 11,
 };
 
 enum evfw_status {

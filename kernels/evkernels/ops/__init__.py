@@ -6,8 +6,9 @@ from evkernels.contract import Contract
 from evkernels.errors import InvalidRequest, shown
 from evkernels.ops.histogram import HistogramContract
 from evkernels.ops.preproc.contract import PreprocContract
+from evkernels.ops.transforms.contracts import TRANSFORMS
 
-CONTRACTS: tuple[Contract[Any], ...] = (HistogramContract(), PreprocContract())
+CONTRACTS: tuple[Contract[Any], ...] = (HistogramContract(), PreprocContract(), *TRANSFORMS)
 
 _BY_PARAMETERS = {contract.parameters: contract for contract in CONTRACTS}
 

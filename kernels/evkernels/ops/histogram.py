@@ -10,6 +10,7 @@ from evkernels.dtypes import DType
 from evkernels.errors import InvalidRequest
 from evkernels.layouts import Contiguous
 from evkernels.ops.images import require_pixels
+from evkernels.ops.rules import require_spec
 from evkernels.plan import Target
 from evkernels.spec import TensorSpec, layout_name
 
@@ -52,12 +53,7 @@ class HistogramContract(Contract[Histogram]):
     def encode(self, op: Histogram, inputs: Specs, outputs: Specs) -> Encoding:
         (image,), (counts,) = inputs, outputs
         _check_image(image)
-        (expected,) = self.infer_outputs(op, inputs)
-        for part in ("dtype", "shape", "layout"):
-            if getattr(counts, part) != getattr(expected, part):
-                raise InvalidRequest(
-                    f"outputs[0].{part}", f"counts must be contiguous {expected}, got {counts}"
-                )
+        require_spec(counts, "outputs[0]", "counts", self.infer_outputs(op, inputs)[0])
         desc = HistogramDesc(images=math.prod(image.shape[:-3]), pixels=math.prod(image.shape[-3:]))
         desc.workspace.size = _PARTIALS_PER_IMAGE * counts.nbytes
         worst_ns = desc.images * (_WORST_NS_PER_IMAGE + desc.pixels * _WORST_NS_PER_PIXEL)

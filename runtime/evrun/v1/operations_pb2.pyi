@@ -5,6 +5,7 @@ isort:skip_file
 
 import builtins
 import evrun.v1.preproc_pb2
+import evrun.v1.transforms_pb2
 import google.protobuf.descriptor
 import google.protobuf.message
 import typing
@@ -19,19 +20,55 @@ class Operation(google.protobuf.message.Message):
 
     HISTOGRAM_FIELD_NUMBER: builtins.int
     PREPROC_FIELD_NUMBER: builtins.int
+    CAST_FIELD_NUMBER: builtins.int
+    QUANT_FIELD_NUMBER: builtins.int
+    DEQUANT_FIELD_NUMBER: builtins.int
+    TESS_FIELD_NUMBER: builtins.int
+    DETESS_FIELD_NUMBER: builtins.int
+    CAST_TESS_FIELD_NUMBER: builtins.int
+    QUANT_TESS_FIELD_NUMBER: builtins.int
+    DETESS_CAST_FIELD_NUMBER: builtins.int
+    DETESS_DEQUANT_FIELD_NUMBER: builtins.int
     @property
     def histogram(self) -> global___Histogram: ...
     @property
     def preproc(self) -> evrun.v1.preproc_pb2.Preproc: ...
+    @property
+    def cast(self) -> evrun.v1.transforms_pb2.Cast: ...
+    @property
+    def quant(self) -> evrun.v1.transforms_pb2.Quant: ...
+    @property
+    def dequant(self) -> evrun.v1.transforms_pb2.Dequant: ...
+    @property
+    def tess(self) -> evrun.v1.transforms_pb2.Tess: ...
+    @property
+    def detess(self) -> evrun.v1.transforms_pb2.Detess: ...
+    @property
+    def cast_tess(self) -> evrun.v1.transforms_pb2.CastTess: ...
+    @property
+    def quant_tess(self) -> evrun.v1.transforms_pb2.QuantTess: ...
+    @property
+    def detess_cast(self) -> evrun.v1.transforms_pb2.DetessCast: ...
+    @property
+    def detess_dequant(self) -> evrun.v1.transforms_pb2.DetessDequant: ...
     def __init__(
         self,
         *,
         histogram: global___Histogram | None = ...,
         preproc: evrun.v1.preproc_pb2.Preproc | None = ...,
+        cast: evrun.v1.transforms_pb2.Cast | None = ...,
+        quant: evrun.v1.transforms_pb2.Quant | None = ...,
+        dequant: evrun.v1.transforms_pb2.Dequant | None = ...,
+        tess: evrun.v1.transforms_pb2.Tess | None = ...,
+        detess: evrun.v1.transforms_pb2.Detess | None = ...,
+        cast_tess: evrun.v1.transforms_pb2.CastTess | None = ...,
+        quant_tess: evrun.v1.transforms_pb2.QuantTess | None = ...,
+        detess_cast: evrun.v1.transforms_pb2.DetessCast | None = ...,
+        detess_dequant: evrun.v1.transforms_pb2.DetessDequant | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["histogram", b"histogram", "kind", b"kind", "preproc", b"preproc"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["histogram", b"histogram", "kind", b"kind", "preproc", b"preproc"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["histogram", "preproc"] | None: ...
+    def HasField(self, field_name: typing.Literal["cast", b"cast", "cast_tess", b"cast_tess", "dequant", b"dequant", "detess", b"detess", "detess_cast", b"detess_cast", "detess_dequant", b"detess_dequant", "histogram", b"histogram", "kind", b"kind", "preproc", b"preproc", "quant", b"quant", "quant_tess", b"quant_tess", "tess", b"tess"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["cast", b"cast", "cast_tess", b"cast_tess", "dequant", b"dequant", "detess", b"detess", "detess_cast", b"detess_cast", "detess_dequant", b"detess_dequant", "histogram", b"histogram", "kind", b"kind", "preproc", b"preproc", "quant", b"quant", "quant_tess", b"quant_tess", "tess", b"tess"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["histogram", "preproc", "cast", "quant", "dequant", "tess", "detess", "cast_tess", "quant_tess", "detess_cast", "detess_dequant"] | None: ...
 
 global___Operation = Operation
 

@@ -1,11 +1,9 @@
 """Admits the numbers that turn a pixel into an output value."""
 
-import math
-from ctypes import c_float
-
 from evkernels.dtypes import DType
 from evkernels.errors import InvalidRequest
 from evkernels.ops.preproc.parameters import Preproc
+from evkernels.ops.rules import finite_float32, require_range
 
 _LEAST_HALF = 2.0**-24
 _GREATEST_HALF = 65504.0
@@ -16,7 +14,7 @@ def admit_coefficients(op: Preproc, dtype: DType) -> None:
     for name, identity in (("offset", 0), ("multiplier", 1)):
         for index, value in enumerate(getattr(op, name)):
             field = f"{name}[{index}]"
-            rounded = _as_float32(value, field)
+            rounded = finite_float32(value, field)
             if dtype is DType.UINT8 and rounded != identity:
                 raise InvalidRequest(
                     field, f"uint8 output is raw pixels, so this must be {identity}; got {value}"
@@ -42,18 +40,8 @@ def _admit_quantization(op: Preproc, dtype: DType) -> None:
     if dtype is not DType.INT8:
         raise InvalidRequest("quantization", f"is for int8 output only, but the output is {dtype}")
     field, value = "quantization.multiplier", quantization.multiplier
-    _require_half(max(_as_float32(value, field), 0), value, field, "positive, in")
-    if not -128 <= quantization.zero_point <= 127:
-        raise InvalidRequest(
-            "quantization.zero_point", f"must be in -128..127, got {quantization.zero_point}"
-        )
-
-
-def _as_float32(value: float, field: str) -> float:
-    rounded = c_float(value).value
-    if not math.isfinite(rounded):
-        raise InvalidRequest(field, f"must be finite as a float32, got {value}")
-    return rounded
+    _require_half(max(finite_float32(value, field), 0), value, field, "positive, in")
+    require_range(quantization.zero_point, "quantization.zero_point", -128, 127)
 
 
 def _require_half(rounded: float, value: float, field: str, rule: str) -> None:

@@ -3,6 +3,7 @@
 import math
 
 from evkernels.contract import Contract, Encoding, Specs
+from evkernels.descriptor import wire_code
 from evkernels.dtypes import DType
 from evkernels.errors import InvalidRequest
 from evkernels.layouts import Planar
@@ -54,10 +55,10 @@ class PreprocContract(Contract[Preproc]):
 
         # A count or pitch too wide for its field means a span that admission goes on to refuse.
         desc = wire.PreprocDesc(
-            input_format=wire.wire_code(op.input_format),
-            output_format=wire.wire_code(op.output_format),
-            interpolation=wire.wire_code(op.interpolation),
-            color_matrix=wire.wire_code(op.color_matrix),
+            input_format=wire_code(op.input_format),
+            output_format=wire_code(op.output_format),
+            interpolation=wire_code(op.interpolation),
+            color_matrix=wire_code(op.color_matrix),
             dtype=wire.DTYPES.index(output.dtype),
             layout=canvas.layout,
             frames=source.frames,

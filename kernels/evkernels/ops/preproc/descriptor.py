@@ -1,7 +1,7 @@
 """Mirrors of the structures in firmware/ops/preproc/descriptor.h."""
 
 from ctypes import c_float, c_int32, c_uint8, c_uint16, c_uint32
-from enum import Enum, IntEnum
+from enum import IntEnum
 
 from evkernels.descriptor import Header, Span, Struct
 from evkernels.dtypes import DType
@@ -63,12 +63,6 @@ class PreprocDesc(Struct):
         ("clip_destination", c_uint16),
         ("crops", PreprocCrop * MAX_CROPS),
     )
-
-
-def wire_code(member: Enum | str) -> int:
-    """An enum travels as its member's position, so new members go last."""
-    assert isinstance(member, Enum)
-    return list(type(member)).index(member)
 
 
 def require_representable(size: tuple[int, int], field: str) -> None:

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "transform/kernels.h"
+
+enum { BLOCK_ELEMENTS = 4096 };
+
+struct transform_job {
+    struct tensor input, output;
+    const struct transform_kernels *kernels;
+    struct coefficients coefficients;
+    uint8_t fill;
+};
+
+/* One worker's room for a block of each side. */
+struct staging {
+    uint8_t *input, *output;
+};
+
+/* Divides the tensors among the workers, and each share into blocks. */
+void transform_walk(const struct evfw_port *port, const struct transform_job *job);
+
+/* Converts at most BLOCK_ELEMENTS, and writes the padding that follows them. Their first channel is
+ * a multiple of 16 within its tile. */
+void transform_block(const struct transform_job *job, const struct patch *from,
+                     const struct patch *to, struct extent extent, struct staging staging);

@@ -1,0 +1,99 @@
+#include "arena.h"
+#include "transform/job.h"
+
+enum { LINE_ELEMENTS = 64 }; /* that fill at least a cache line */
+
+struct walk {
+    const struct transform_job *job;
+    struct extent block;
+    uint32_t split_axis, split_unit, parts;
+};
+
+static uint32_t least(uint32_t a, uint32_t b, uint32_t c, uint32_t d) {
+    return evfw_min(evfw_min(a, b), evfw_min(c, d));
+}
+
+static void walk_slice(const struct walk *walk, uint32_t *at, const uint32_t *first,
+                       const uint32_t *end, struct staging staging) {
+    struct extent n = {0};
+    for (at[AXIS_H] = first[AXIS_H]; at[AXIS_H] < end[AXIS_H]; at[AXIS_H] += n.rows)
+        for (at[AXIS_W] = first[AXIS_W]; at[AXIS_W] < end[AXIS_W]; at[AXIS_W] += n.pixels)
+            for (at[AXIS_C] = first[AXIS_C]; at[AXIS_C] < end[AXIS_C]; at[AXIS_C] += n.channels) {
+                struct patch from, to;
+                tensor_patch(&walk->job->input, at, &from);
+                tensor_patch(&walk->job->output, at, &to);
+                n.rows =
+                    least(walk->block.rows, from.left.rows, to.left.rows, end[AXIS_H] - at[AXIS_H]);
+                n.pixels = least(walk->block.pixels, from.left.pixels, to.left.pixels,
+                                 end[AXIS_W] - at[AXIS_W]);
+                n.channels = least(walk->block.channels, from.left.channels, to.left.channels,
+                                   end[AXIS_C] - at[AXIS_C]);
+                transform_block(walk->job, &from, &to, n, staging);
+            }
+}
+
+static bool next_slice(uint32_t *at, const uint32_t *first, const uint32_t *end) {
+    for (int axis = AXIS_D; axis >= 0; axis--) {
+        if (++at[axis] < end[axis])
+            return true;
+        at[axis] = first[axis];
+    }
+    return false;
+}
+
+static void walk_part(const void *argument, uint32_t part, void *scratch) {
+    const struct walk *walk = argument;
+    const uint32_t *shape = walk->job->input.shape, axis = walk->split_axis;
+    uint32_t first[TENSOR_AXES] = {0}, at[TENSOR_AXES] = {0}, end[TENSOR_AXES];
+    for (size_t i = 0; i < TENSOR_AXES; i++)
+        end[i] = shape[i];
+    uint32_t units = shape[axis] / walk->split_unit;
+    at[axis] = first[axis] = evfw_split(units, part, walk->parts) * walk->split_unit;
+    if (part + 1 < walk->parts)
+        end[axis] = evfw_split(units, part + 1, walk->parts) * walk->split_unit;
+
+    struct arena arena = arena_open(scratch);
+    const size_t room = BLOCK_ELEMENTS * sizeof(float) + NARROW_OVERRUN;
+    struct staging staging;
+    staging.input = arena_take(&arena, room);
+    staging.output = arena_take(&arena, room);
+    do
+        walk_slice(walk, at, first, end, staging);
+    while (next_slice(at, first, end));
+    arena_close(&arena);
+}
+
+static bool channels_apart(const struct tensor *tensor) {
+    return tensor->storage == TENSOR_LINEAR && tensor->strides[AXIS_C] != tensor->itemsize;
+}
+
+static struct extent block_extent(const struct transform_job *job, const uint32_t *tile) {
+    uint32_t channels = tile[AXIS_C - AXIS_D], pixels = tile[AXIS_W - AXIS_D];
+    /* A transposition takes whole cache lines from both sides only if its blocks are square. */
+    bool square = (channels_apart(&job->input) || channels_apart(&job->output)) && pixels > 1;
+    channels = evfw_min(channels, square ? LINE_ELEMENTS : BLOCK_ELEMENTS);
+    uint32_t in_patch =
+        job->input.storage == TENSOR_BLOCKED ? evfw_min(channels, MLA_LANES) : channels;
+    pixels = evfw_min(pixels, BLOCK_ELEMENTS / in_patch);
+    return (struct extent){BLOCK_ELEMENTS / in_patch / pixels, pixels, channels};
+}
+
+void transform_walk(const struct evfw_port *port, const struct transform_job *job) {
+    const struct tensor *tiled = job->input.storage != TENSOR_LINEAR ? &job->input : &job->output;
+    const bool linear = tiled->storage == TENSOR_LINEAR;
+    const uint32_t *shape = tiled->shape, *tile = linear ? shape + AXIS_D : tiled->tile;
+    struct walk walk = {.job = job, .block = block_extent(job, tile)};
+
+    /* The outermost axis that divides about evenly, or else the one that divides best. */
+    uint32_t most_units = 0;
+    for (uint32_t axis = 0; axis < TENSOR_AXES && most_units < 8 * port->workers; axis++) {
+        uint32_t unit = axis < AXIS_C ? 1 : linear ? LINE_ELEMENTS : tile[AXIS_C - AXIS_D];
+        if (shape[axis] / unit > most_units) {
+            most_units = shape[axis] / unit;
+            walk.split_axis = axis;
+            walk.split_unit = unit;
+        }
+    }
+    walk.parts = evfw_min(port->workers, most_units);
+    port->parallel_for(walk_part, &walk, walk.parts, (uint64_t)job->input.size + job->output.size);
+}
