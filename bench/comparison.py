@@ -17,7 +17,7 @@ Recipe = Callable[[], Any]  # returns its preallocated output
 @dataclass(frozen=True)
 class KernelJob:
     op: Operation
-    inputs: Sequence[NDArray[Any]]
+    inputs: Sequence[NDArray[Any] | evrun.Tensor]
     output: evrun.TensorSpec
     expected: bytes  # from the tests' models
 
@@ -59,10 +59,17 @@ def compare(client: evrun.sync.Client, case: str, comparison: Comparison, second
     )
 
 
+def _upload(
+    client: evrun.sync.Client, data: NDArray[Any] | evrun.Tensor
+) -> evrun.sync.DeviceTensor:
+    is_tensor = isinstance(data, evrun.Tensor)
+    tensor = client.empty(data.spec if is_tensor else evrun.TensorSpec(data.shape, data.dtype))
+    tensor.write(data)
+    return tensor
+
+
 def kernel_timer(client: evrun.sync.Client, job: KernelJob) -> Timer:
-    inputs = [client.empty(evrun.TensorSpec(array.shape, array.dtype)) for array in job.inputs]
-    for tensor, array in zip(inputs, job.inputs, strict=True):
-        tensor.write(array)
+    inputs = [_upload(client, data) for data in job.inputs]
     output = client.empty(job.output)
     plan = client.prepare(job.op, inputs, [output])
 

@@ -12,14 +12,14 @@ from rich.console import Console
 from rich.table import Table
 
 import evrun
-from bench import antialias, histogram, preproc
+from bench.cases import CASES
 from bench.comparison import KernelJob, kernel_timer
 from bench.daemon import running_daemon
 
 _TIERS = ("scalar", "neon", "neonfp16")
 _CASES = {
     name.removesuffix(", planes first"): make
-    for name, make in (preproc.CASES | antialias.CASES | histogram.CASES).items()
+    for name, make in CASES.items()
     if not name.endswith("colour first")  # the same job, against another peer
 }
 

@@ -8,7 +8,7 @@ from unittest import mock
 import cv2
 
 import evrun
-from bench import antialias, histogram, preproc
+from bench.cases import CASES
 from bench.comparison import compare
 from bench.daemon import running_daemon
 from bench.measure import Row
@@ -34,7 +34,7 @@ def _measure(only: str, threads: int, seconds: float) -> list[Row]:
     cv2.setNumThreads(threads)
     rows = []
     with running_daemon(threads) as daemon:
-        for case, make in (preproc.CASES | antialias.CASES | histogram.CASES).items():
+        for case, make in CASES.items():
             if only.lower() in case.lower():
                 with evrun.sync.connect(daemon.unix) as client:
                     rows.append(compare(client, case, make(), seconds))

@@ -1,0 +1,9 @@
+"""Every row of the kernel table, in order."""
+
+from bench import antialias, histogram, preproc
+
+CASES = {
+    **preproc.CASES,
+    **antialias.CASES,
+    **histogram.CASES,
+}
