@@ -122,7 +122,17 @@ def main(
     if not (rows or crowds):
         raise typer.BadParameter(f"no row's name contains {only!r}", param_hint="--only")
     if json_path:
-        packages = ("evrun", "opencv-python-headless", "ihist", "numpy", "pillow", "grpcio", "av")
+        packages = (
+            "evrun",
+            "opencv-python-headless",
+            "ihist",
+            "numpy",
+            "pillow",
+            "grpcio",
+            "av",
+            "onnxruntime",
+            "ml_dtypes",
+        )
         report = {
             "threads": threads,
             "versions": {package: metadata.version(package) for package in packages},

@@ -29,7 +29,9 @@ class KernelJob:
 class Comparison:
     ours: KernelJob
     peers: Mapping[str, Recipe | KernelJob]  # the fastest counts
-    tolerance: float = 0  # of a peer's mean error: other libraries round and sample differently
+    # Of a peer's mean error: other libraries round and sample differently. None if the peer is
+    # only a yardstick, and computes something else.
+    tolerance: float | None = 0
     required: float
     goal: float
 
@@ -40,10 +42,11 @@ def compare(client: evrun.sync.Client, case: str, comparison: Comparison, second
         if isinstance(peer, KernelJob):
             timers[name] = kernel_timer(client, peer)
             continue
-        expected = comparison.ours.values()
-        error = np.abs(np.asarray(peer()).astype(np.float64).reshape(expected.shape) - expected)
-        if not error.mean() <= comparison.tolerance:
-            raise AssertionError(f"{case}: {name} is off by {error.mean():.3f} on average")
+        if comparison.tolerance is not None:
+            expected = comparison.ours.values()
+            error = np.abs(np.asarray(peer()).astype(np.float64).reshape(expected.shape) - expected)
+            if not error.mean() <= comparison.tolerance:
+                raise AssertionError(f"{case}: {name} is off by {error.mean():.3f} on average")
         timers[name] = wall_clock(peer)
     times = medians(timers, seconds)
     ours = times.pop("ours")

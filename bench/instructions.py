@@ -18,9 +18,11 @@ from bench.daemon import running_daemon
 
 _TIERS = ("scalar", "neon", "neonfp16")
 _CASES = {
-    name.removesuffix(", planes first"): make
+    name.removesuffix(", planes first").removesuffix(", against memcpy"): make
     for name, make in CASES.items()
-    if not name.endswith("colour first")  # the same job, against another peer
+    if not name.endswith(
+        ("colour first", "against libraries")
+    )  # the same job, against another peer
 }
 
 

@@ -3,6 +3,8 @@
 
 #include "transform/job.h"
 
+enum { CACHE_LINE = 64 };
+
 static enum format format_of(const struct tensor *tensor, const struct grid *grid) {
     static const enum format formats[TENSOR_TYPES] = {AS_INT8, AS_INT8, AS_BFLOAT16, AS_FLOAT16,
                                                       AS_FLOAT32};
@@ -49,16 +51,15 @@ static inline void copy_strided(const uint8_t *from, size_t from_step, uint8_t *
         memcpy(to + i * to_step, from + i * from_step, size);
 }
 
-/* Copies one row's pixels from `first` on, with the longer of its two axes innermost. */
+/* The longer of the row's two axes goes innermost. */
 static void copy_row(const struct grid *from, const struct grid *to, struct extent n, size_t row,
-                     size_t first, size_t itemsize) {
-    const size_t pixels = n.pixels - first;
-    const bool across = pixels > n.channels;
-    const size_t lines = across ? n.channels : pixels, count = across ? pixels : n.channels;
+                     size_t itemsize) {
+    const bool across = n.pixels > n.channels;
+    const size_t lines = across ? n.channels : n.pixels, count = across ? n.pixels : n.channels;
     const size_t from_step = across ? from->pixel_step : from->channel_step;
     const size_t to_step = across ? to->pixel_step : to->channel_step;
     for (size_t line = 0; line < lines; line++) {
-        size_t pixel = first + (across ? 0 : line), channel = across ? line : 0;
+        size_t pixel = across ? 0 : line, channel = across ? line : 0;
         const uint8_t *source = grid_at(from, row, pixel, channel);
         uint8_t *destination = grid_at(to, row, pixel, channel);
         if (from->plane || to->plane) {
@@ -78,26 +79,25 @@ static void copy_row(const struct grid *from, const struct grid *to, struct exte
 static void copy_block(const struct grid *from, const struct grid *to, struct extent n,
                        size_t itemsize, narrow_fn *narrow, uint8_t fill) {
     join_rows(from, to, &n);
-    for (size_t row = 0; row < n.rows; row++) {
-        size_t moved = 0;
-        if (narrow)
-            moved = narrow(grid_at(from, row, 0, 0), grid_at(to, row, 0, 0), n.pixels, n.channels,
-                           fill);
-        copy_row(from, to, n, row, moved, itemsize);
-    }
+    if (narrow)
+        narrow(*from, *to, n, fill);
+    else
+        for (size_t row = 0; row < n.rows; row++)
+            copy_row(from, to, n, row, itemsize);
 }
 
 /* The kernel for whole, narrow pixels of an MLA tile, if this is such a block. */
-static narrow_fn *narrow_kernel(const struct transform_job *job, const struct patch *patch,
-                                struct extent n, const struct tensor *tensor) {
+static narrow_fn *narrow_kernel(const struct transform_job *job, const struct tensor *tensor,
+                                const struct grid *grid, struct extent n) {
     const struct narrow_kernels *narrow = job->kernels->narrow;
     const bool written = tensor == &job->output;
     const size_t itemsize = tensor->itemsize;
-    if (!narrow || tensor->storage == TENSOR_LINEAR)
+    if (!narrow || tensor->storage == TENSOR_LINEAR || n.channels >= LEAST_RUN)
         return NULL;
-    if (tensor->storage != TENSOR_COMPACT && patch->grid.pixel_step == MLA_LANES * itemsize)
+    if (tensor->storage != TENSOR_COMPACT && grid->pixel_step == MLA_LANES * itemsize)
         return written ? narrow->pad[itemsize - 1] : narrow->unpad[itemsize - 1];
-    if (tensor->storage == TENSOR_COMPACT && patch->grid.plane == n.channels)
+    if (grid->plane == n.channels && grid->pixel_step <= LEAST_RUN &&
+        n.pixels * grid->pixel_step >= LEAST_RUN)
         return written ? narrow->split : narrow->join;
     return NULL;
 }
@@ -114,34 +114,65 @@ static void fill_unused_lanes(const struct patch *to, struct extent n, uint8_t f
         }
 }
 
+static struct prefetch prefetch_for(const struct grid *linear, const struct grid *next_linear,
+                                    const struct grid *tile, struct extent n) {
+    return (struct prefetch){
+        .linear_ahead = (uintptr_t)next_linear->memory - (uintptr_t)linear->memory,
+        .sweep = (uintptr_t)tile->memory,
+        .sweep_step = evfw_min(LEAST_RUN * tile->pixel_step / n.channels, CACHE_LINE),
+    };
+}
+
 static void convert(const struct transform_job *job, struct grid in, struct grid out,
-                    struct extent n) {
+                    struct extent n, const struct prefetch *prefetch) {
     join_pixels(&in, &out, &n);
     if (n.channels < LEAST_RUN) /* then both sides are staged, and have the room */
         n.channels = LEAST_RUN;
     job->kernels->convert[format_of(&job->input, &in)][format_of(&job->output, &out)](
-        &in, &out, &n, &job->coefficients);
+        &in, &out, &n, &job->coefficients, prefetch);
 }
 
-void transform_block(const struct transform_job *job, const struct patch *from,
-                     const struct patch *to, struct extent n, struct staging staging) {
+static void move_elements(const struct transform_job *job, const struct block *block,
+                          const struct block *next, struct staging staging, narrow_fn *unpack,
+                          narrow_fn *pack) {
+    const struct grid *from = &block->from.grid, *to = &block->to.grid;
+    const struct extent n = block->extent;
     const size_t in_size = job->input.itemsize, out_size = job->output.itemsize;
-    struct grid in = from->grid, out = to->grid;
-    if (!has_runs(&in, n, in_size)) {
-        in = dense_grid(staging.input, n, in_size);
-        copy_block(&from->grid, &in, n, in_size, narrow_kernel(job, from, n, &job->input), 0);
+    const bool stage_in = !has_runs(from, n, in_size), stage_out = !has_runs(to, n, out_size);
+    const bool compact =
+        job->input.storage == TENSOR_COMPACT || job->output.storage == TENSOR_COMPACT;
+    if (job->input.type == job->output.type && compact && (unpack || pack) &&
+        stage_in != stage_out) {
+        copy_block(from, to, n, in_size, unpack ? unpack : pack, 0); /* nothing to convert */
+        return;
     }
 
-    const bool staged = !has_runs(&out, n, out_size), ends_pixels = n.channels == to->left.channels;
-    narrow_fn *narrow = staged ? narrow_kernel(job, to, n, &job->output) : NULL;
-    if (to->unused_lanes && ends_pixels && !narrow)
-        fill_unused_lanes(to, n, job->fill);
-    if (staged)
-        out = dense_grid(staging.output, n, out_size);
-    convert(job, in, out, n);
-    if (staged)
-        copy_block(&out, &to->grid, n, out_size, narrow, job->fill);
+    struct prefetch prefetch = {0};
+    if (unpack) {
+        prefetch = prefetch_for(to, &next->to.grid, &next->from.grid, n);
+        prefetch.linear_output = true;
+    } else if (pack) {
+        prefetch = prefetch_for(from, &next->from.grid, to, n);
+    }
+    const struct grid in = stage_in ? dense_grid(staging.input, n, in_size) : *from;
+    const struct grid out = stage_out ? dense_grid(staging.output, n, out_size) : *to;
+    if (stage_in)
+        copy_block(from, &in, n, in_size, unpack, 0);
+    convert(job, in, out, n, &prefetch);
+    if (stage_out)
+        copy_block(&out, to, n, out_size, pack, job->fill);
+}
 
+void transform_block(const struct transform_job *job, const struct block *block,
+                     const struct block *next, struct staging staging) {
+    const struct patch *to = &block->to;
+    const struct extent n = block->extent;
+    narrow_fn *unpack = narrow_kernel(job, &job->input, &block->from.grid, n);
+    narrow_fn *pack = narrow_kernel(job, &job->output, &to->grid, n);
+    const bool ends_pixels = n.channels == to->left.channels;
+    if (to->unused_lanes && ends_pixels && !pack)
+        fill_unused_lanes(to, n, job->fill);
+    move_elements(job, block, next, staging, unpack, pack);
     if (to->tail_bytes && ends_pixels && n.pixels == to->left.pixels && n.rows == to->left.rows)
         memset(to->tail, 0, to->tail_bytes);
 }

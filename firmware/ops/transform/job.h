@@ -2,7 +2,7 @@
 
 #include "transform/kernels.h"
 
-enum { BLOCK_ELEMENTS = 4096 };
+enum { BLOCK_ELEMENTS = 8192 };
 
 struct transform_job {
     struct tensor input, output;
@@ -19,7 +19,12 @@ struct staging {
 /* Divides the tensors among the workers, and each share into blocks. */
 void transform_walk(const struct evfw_port *port, const struct transform_job *job);
 
-/* Converts at most BLOCK_ELEMENTS, and writes the padding that follows them. Their first channel is
- * a multiple of 16 within its tile. */
-void transform_block(const struct transform_job *job, const struct patch *from,
-                     const struct patch *to, struct extent extent, struct staging staging);
+/* At most BLOCK_ELEMENTS. Their first channel is a multiple of 16 within its tile. */
+struct block {
+    struct patch from, to;
+    struct extent extent;
+};
+
+/* Converts a block, and writes the padding that follows it. `next` is only prefetched. */
+void transform_block(const struct transform_job *job, const struct block *block,
+                     const struct block *next, struct staging staging);

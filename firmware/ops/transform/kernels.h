@@ -19,18 +19,25 @@ struct coefficients {
     enum rounding rounding;
 };
 
+/* While a block is converted to or from staging, memory would be idle. So the conversion fetches
+ * the next block's linear side, and sweeps the part of the tile that is moved next. */
+struct prefetch {
+    bool linear_output;
+    uintptr_t linear_ahead;
+    uintptr_t sweep, sweep_step; /* for each LEAST_RUN elements; 0 for no prefetching at all */
+};
+
 /* Each grid's channels are adjacent, and there are at least LEAST_RUN of them. */
 typedef void convert_fn(const struct grid *from, const struct grid *to, const struct extent *extent,
-                        const struct coefficients *coefficients);
+                        const struct coefficients *coefficients, const struct prefetch *prefetch);
 
-/* Moves pixels of fewer than LEAST_RUN channels between a dense run and a row of an MLA tile.
- * Returns how many it moved; the caller moves the rest. */
-typedef size_t narrow_fn(const uint8_t *from, uint8_t *to, size_t pixels, size_t channels,
-                         uint8_t fill);
+/* Moves pixels of fewer than LEAST_RUN channels between dense rows and an MLA tile. */
+typedef void narrow_fn(struct grid from, struct grid to, struct extent extent, uint8_t fill);
 
-struct narrow_kernels { /* the arrays are for int8, then bfloat16 */
-    narrow_fn *pad[2], *unpad[2];
-    narrow_fn *split, *join; /* compact bfloat16 */
+struct narrow_kernels {           /* the arrays are for int8, then bfloat16 */
+    narrow_fn *pad[2], *unpad[2]; /* these overrun the dense side */
+    narrow_fn *split,
+        *join; /* compact bfloat16: a pixel fits in LEAST_RUN bytes, and a row fills them */
 };
 
 struct transform_kernels {

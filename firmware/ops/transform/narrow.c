@@ -7,48 +7,49 @@ static bytes16 lanes_below(size_t channels) {
     return (bytes16)(lanes < (uint8_t)channels);
 }
 
-static size_t pad_bytes(const uint8_t *from, uint8_t *to, size_t pixels, size_t channels,
-                        uint8_t fill) {
-    const bytes16 used = lanes_below(channels), padding = ~used & fill;
+static void pad_bytes(struct grid from, struct grid to, struct extent n, uint8_t fill) {
+    const bytes16 used = lanes_below(n.channels), padding = ~used & fill;
+    for (size_t row = 0; row < n.rows; row++) {
+        const uint8_t *source = grid_at(&from, row, 0, 0);
+        uint8_t *destination = grid_at(&to, row, 0, 0);
 #pragma GCC unroll 4
-    for (size_t i = 0; i < pixels; i++)
-        store_bytes16(to + i * GROUP, (load_bytes16(from + i * channels) & used) | padding);
-    return pixels;
+        for (size_t i = 0; i < n.pixels; i++)
+            store_bytes16(destination + i * GROUP,
+                          (load_bytes16(source + i * n.channels) & used) | padding);
+    }
 }
 
-static size_t pad_planes(const uint8_t *from, uint8_t *to, size_t pixels, size_t channels,
-                         uint8_t fill) {
-    const bytes16 used = lanes_below(channels), padding = ~used & fill;
-#pragma GCC unroll 2
-    for (size_t i = 0; i < pixels; i++) {
-        bytes16 low, high;
-        split_planes(load_halves16(from + 2 * i * channels), &low, &high);
-        store_bytes16(to + 2 * i * GROUP, (low & used) | padding);
-        store_bytes16(to + (2 * i + 1) * GROUP, (high & used) | padding);
-    }
-    return pixels;
+static void pad_planes(struct grid from, struct grid to, struct extent n, uint8_t fill) {
+    const bytes16 used = lanes_below(n.channels), padding = ~used & fill;
+    for (size_t row = 0; row < n.rows; row++)
+        for (size_t i = 0; i < n.pixels; i++) {
+            bytes16 low, high;
+            split_planes(load_halves16(grid_at(&from, row, i, 0)), &low, &high);
+            store_bytes16(grid_at(&to, row, i, 0), (low & used) | padding);
+            store_bytes16(grid_at(&to, row, i, 0) + GROUP, (high & used) | padding);
+        }
 }
 
 /* Each pixel's store runs on into the next pixel's place, which is written later. */
-static size_t unpad_bytes(const uint8_t *from, uint8_t *to, size_t pixels, size_t channels,
-                          uint8_t fill) {
+static void unpad_bytes(struct grid from, struct grid to, struct extent n, uint8_t fill) {
     (void)fill;
+    for (size_t row = 0; row < n.rows; row++) {
+        const uint8_t *source = grid_at(&from, row, 0, 0);
+        uint8_t *destination = grid_at(&to, row, 0, 0);
 #pragma GCC unroll 4
-    for (size_t i = 0; i < pixels; i++)
-        store_bytes16(to + i * channels, load_bytes16(from + i * GROUP));
-    return pixels;
+        for (size_t i = 0; i < n.pixels; i++)
+            store_bytes16(destination + i * n.channels, load_bytes16(source + i * GROUP));
+    }
 }
 
-static size_t unpad_planes(const uint8_t *from, uint8_t *to, size_t pixels, size_t channels,
-                           uint8_t fill) {
+static void unpad_planes(struct grid from, struct grid to, struct extent n, uint8_t fill) {
     (void)fill;
-#pragma GCC unroll 2
-    for (size_t i = 0; i < pixels; i++) {
-        const uint8_t *low = from + 2 * i * GROUP;
-        store_halves16(to + 2 * i * channels,
-                       join_planes(load_bytes16(low), load_bytes16(low + GROUP)));
-    }
-    return pixels;
+    for (size_t row = 0; row < n.rows; row++)
+        for (size_t i = 0; i < n.pixels; i++) {
+            const uint8_t *low = grid_at(&from, row, i, 0);
+            store_halves16(grid_at(&to, row, i, 0),
+                           join_planes(load_bytes16(low), load_bytes16(low + GROUP)));
+        }
 }
 
 /* For each byte of a vector of whole pixels, where it comes from. */
@@ -61,32 +62,44 @@ static size_t unpad_planes(const uint8_t *from, uint8_t *to, size_t pixels, size
     {ORDER(F, 1), ORDER(F, 2), ORDER(F, 3), ORDER(F, 4),                                           \
      ORDER(F, 5), ORDER(F, 6), ORDER(F, 7), ORDER(F, 8)}
 
-/* Stops while a whole vector is still inside the run: the tile's side has no room to spare. */
-static size_t reorder(const uint8_t *from, uint8_t *to, size_t pixels, size_t channels,
-                      const bytes16 orders[GROUP / 2]) {
-    const size_t pixel_bytes = 2 * channels, bytes = pixels * pixel_bytes;
-    if (pixel_bytes > GROUP || bytes < GROUP)
-        return 0;
-    const bytes16 order = orders[channels - 1];
-    const size_t at_once = GROUP / pixel_bytes, step = at_once * pixel_bytes;
-    const size_t vectors = (bytes - GROUP) / step + 1;
+static inline void reorder_rows(struct grid from, struct grid to, struct extent n, bytes16 order,
+                                size_t step) {
+    const size_t last = 2 * n.channels * n.pixels - GROUP, vectors = last / step + 1;
+    const uint8_t partial = GROUP - step;
+    const bytes16 last_order = (order + partial) % GROUP;
+    for (size_t row = 0; row < n.rows; row++) {
+        const uint8_t *source = grid_at(&from, row, 0, 0);
+        uint8_t *destination = grid_at(&to, row, 0, 0);
 #pragma GCC unroll 4
-    for (size_t i = 0; i < vectors; i++)
-        store_bytes16(to + i * step, shuffle_bytes16(load_bytes16(from + i * step), order));
-    return vectors * at_once;
+        for (size_t i = 0; i < vectors; i++)
+            store_bytes16(destination + i * step,
+                          shuffle_bytes16(load_bytes16(source + i * step), order));
+
+        /* Neither side has room to spare, so the last pixels go in stores that end with the row. */
+        uint8_t tail[GROUP];
+        store_bytes16(tail, shuffle_bytes16(load_bytes16(source + last), last_order));
+        memcpy(destination + last + partial, tail, GROUP / 2);
+        memcpy(destination + last + GROUP / 2, tail + step - GROUP / 2, GROUP / 2);
+    }
 }
 
-static size_t split(const uint8_t *from, uint8_t *to, size_t pixels, size_t channels,
-                    uint8_t fill) {
+static void reorder(struct grid from, struct grid to, struct extent n, bytes16 order) {
+    if (n.channels == 3) /* images are worth a copy of the loop with a constant step */
+        reorder_rows(from, to, n, order, 12);
+    else
+        reorder_rows(from, to, n, order, GROUP - GROUP % (2 * n.channels));
+}
+
+static void split(struct grid from, struct grid to, struct extent n, uint8_t fill) {
     (void)fill;
     static const bytes16 orders[] = ORDERS(SPLIT);
-    return reorder(from, to, pixels, channels, orders);
+    reorder(from, to, n, orders[n.channels - 1]);
 }
 
-static size_t join(const uint8_t *from, uint8_t *to, size_t pixels, size_t channels, uint8_t fill) {
+static void join(struct grid from, struct grid to, struct extent n, uint8_t fill) {
     (void)fill;
     static const bytes16 orders[] = ORDERS(JOIN);
-    return reorder(from, to, pixels, channels, orders);
+    reorder(from, to, n, orders[n.channels - 1]);
 }
 
 const struct narrow_kernels EVFW_TIERED(narrow_kernels) = {

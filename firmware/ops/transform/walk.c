@@ -1,3 +1,5 @@
+#include <string.h>
+
 #include "arena.h"
 #include "transform/job.h"
 
@@ -13,53 +15,63 @@ static uint32_t least(uint32_t a, uint32_t b, uint32_t c, uint32_t d) {
     return evfw_min(evfw_min(a, b), evfw_min(c, d));
 }
 
-static void walk_slice(const struct walk *walk, uint32_t *at, const uint32_t *first,
-                       const uint32_t *end, struct staging staging) {
-    struct extent n = {0};
-    for (at[AXIS_H] = first[AXIS_H]; at[AXIS_H] < end[AXIS_H]; at[AXIS_H] += n.rows)
-        for (at[AXIS_W] = first[AXIS_W]; at[AXIS_W] < end[AXIS_W]; at[AXIS_W] += n.pixels)
-            for (at[AXIS_C] = first[AXIS_C]; at[AXIS_C] < end[AXIS_C]; at[AXIS_C] += n.channels) {
-                struct patch from, to;
-                tensor_patch(&walk->job->input, at, &from);
-                tensor_patch(&walk->job->output, at, &to);
-                n.rows =
-                    least(walk->block.rows, from.left.rows, to.left.rows, end[AXIS_H] - at[AXIS_H]);
-                n.pixels = least(walk->block.pixels, from.left.pixels, to.left.pixels,
-                                 end[AXIS_W] - at[AXIS_W]);
-                n.channels = least(walk->block.channels, from.left.channels, to.left.channels,
-                                   end[AXIS_C] - at[AXIS_C]);
-                transform_block(walk->job, &from, &to, n, staging);
-            }
+/* A worker's share of the tensors, and its place there. */
+struct share {
+    uint32_t first[TENSOR_AXES], end[TENSOR_AXES], at[TENSOR_AXES];
+};
+
+static void find_block(const struct walk *walk, const struct share *share, struct block *block) {
+    const uint32_t *at = share->at, *end = share->end;
+    tensor_patch(&walk->job->input, at, &block->from);
+    tensor_patch(&walk->job->output, at, &block->to);
+    const struct extent *most = &walk->block, *from = &block->from.left, *to = &block->to.left;
+    block->extent = (struct extent){
+        least(most->rows, from->rows, to->rows, end[AXIS_H] - at[AXIS_H]),
+        least(most->pixels, from->pixels, to->pixels, end[AXIS_W] - at[AXIS_W]),
+        least(most->channels, from->channels, to->channels, end[AXIS_C] - at[AXIS_C]),
+    };
 }
 
-static bool next_slice(uint32_t *at, const uint32_t *first, const uint32_t *end) {
-    for (int axis = AXIS_D; axis >= 0; axis--) {
-        if (++at[axis] < end[axis])
+static bool step_over(struct share *share, const struct extent *extent) {
+    for (int axis = AXIS_C; axis >= 0; axis--) {
+        share->at[axis] += axis == AXIS_C   ? extent->channels
+                           : axis == AXIS_W ? extent->pixels
+                           : axis == AXIS_H ? extent->rows
+                                            : 1;
+        if (share->at[axis] < share->end[axis])
             return true;
-        at[axis] = first[axis];
+        share->at[axis] = share->first[axis];
     }
     return false;
+}
+
+static void walk_share(const struct walk *walk, struct share *share, struct staging staging) {
+    struct block blocks[2];
+    find_block(walk, share, &blocks[0]);
+    for (bool more = true, turn = 0; more; turn = !turn) {
+        struct block *block = &blocks[turn], *next = &blocks[!turn];
+        if ((more = step_over(share, &block->extent)))
+            find_block(walk, share, next);
+        transform_block(walk->job, block, more ? next : block, staging);
+    }
 }
 
 static void walk_part(const void *argument, uint32_t part, void *scratch) {
     const struct walk *walk = argument;
     const uint32_t *shape = walk->job->input.shape, axis = walk->split_axis;
-    uint32_t first[TENSOR_AXES] = {0}, at[TENSOR_AXES] = {0}, end[TENSOR_AXES];
-    for (size_t i = 0; i < TENSOR_AXES; i++)
-        end[i] = shape[i];
+    struct share share = {0};
+    memcpy(share.end, shape, sizeof share.end);
     uint32_t units = shape[axis] / walk->split_unit;
-    at[axis] = first[axis] = evfw_split(units, part, walk->parts) * walk->split_unit;
+    share.at[axis] = share.first[axis] = evfw_split(units, part, walk->parts) * walk->split_unit;
     if (part + 1 < walk->parts)
-        end[axis] = evfw_split(units, part + 1, walk->parts) * walk->split_unit;
+        share.end[axis] = evfw_split(units, part + 1, walk->parts) * walk->split_unit;
 
     struct arena arena = arena_open(scratch);
     const size_t room = BLOCK_ELEMENTS * sizeof(float) + NARROW_OVERRUN;
     struct staging staging;
     staging.input = arena_take(&arena, room);
     staging.output = arena_take(&arena, room);
-    do
-        walk_slice(walk, at, first, end, staging);
-    while (next_slice(at, first, end));
+    walk_share(walk, &share, staging);
     arena_close(&arena);
 }
 
