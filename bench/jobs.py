@@ -10,8 +10,10 @@ import evrun
 from bench.photos import FULL_HD
 from bench.preproc import letterbox_case
 from evkernels.contract import Operation
-from evrun import TensorSpec, ops
+from evrun import MlaTiled, TensorSpec, ops
 from tests.support.cases import counts_of, noise
+from tests.support.tensors import random_values
+from tests.support.transforms import Transform
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,15 @@ class HostJob:
     def letterbox(cls) -> Self:
         case = letterbox_case(FULL_HD, 640)
         return cls(case.op, case.planes, case.output, case.expected())
+
+    @classmethod
+    def quant_tess(cls, images: int) -> Self:
+        tiles = MlaTiled((32, 32, 3), "compact")
+        one = Transform(
+            "QuantTess", random_values((640, 640, 3), "float16"), "int8", output_layout=tiles
+        )
+        batch = np.repeat(one.values[None], images, axis=0)
+        return cls(one.op, [batch], TensorSpec(batch.shape, "int8", tiles), one.expected() * images)
 
     async def run(self, client: evrun.Client) -> evrun.Result:
         return await client.run(self.op, *self.inputs, outputs=[self.output])

@@ -208,6 +208,12 @@ async def ten_times_the_batch(bench: Bench) -> Row:
     return await _tenfold(bench, large.run, small.run)
 
 
+async def ten_times_the_elements(bench: Bench) -> Row:
+    """Both are too large for a cache, so that neither has one to its advantage."""
+    large, small = [await DeviceJob.prepare(bench.client, HostJob.quant_tess(n)) for n in (150, 15)]
+    return await _tenfold(bench, large.run, small.run)
+
+
 async def ten_times_the_jobs(bench: Bench) -> Row:
     job = await DeviceJob.prepare(bench.client, HostJob.histogram())
     return await _tenfold(bench, lambda: job.pipeline(3000), lambda: job.pipeline(300))
@@ -241,6 +247,7 @@ CASES = {
     "1080p frame over TCP, bytes inline": frame_over_tcp,
     "A light client's p99 beside a flood": light_client_beside_a_flood,
     "Ten times the batch": ten_times_the_batch,
+    "Ten times the elements": ten_times_the_elements,
     "Ten times the jobs": ten_times_the_jobs,
     "Ten times the sessions": ten_times_the_sessions,
 }

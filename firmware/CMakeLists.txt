@@ -41,6 +41,7 @@ add_library(evfw STATIC
   ops/preproc/source.c
   ops/tensor/tensor.c
   ops/transform/block.c
+  ops/transform/copy.c
   ops/transform/transform.c
   ops/transform/walk.c)
 

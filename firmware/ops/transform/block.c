@@ -1,6 +1,7 @@
 /* A conversion needs runs of adjacent elements. A side that has none passes through staging. */
 #include <string.h>
 
+#include "transform/copy.h"
 #include "transform/job.h"
 
 enum { CACHE_LINE = 64 };
@@ -16,10 +17,6 @@ static struct grid dense_grid(uint8_t *memory, struct extent n, size_t itemsize)
     return (struct grid){memory, n.pixels * pixel_step, pixel_step, itemsize, 0};
 }
 
-static bool rows_adjoin(const struct grid *grid, struct extent n) {
-    return n.rows == 1 || grid->row_step == (uint64_t)n.pixels * grid->pixel_step;
-}
-
 static bool pixels_adjoin(const struct grid *grid, struct extent n) {
     return !grid->plane && (n.pixels == 1 || grid->pixel_step == n.channels * grid->channel_step);
 }
@@ -31,11 +28,6 @@ static bool has_runs(const struct grid *grid, struct extent n, size_t itemsize) 
            (pixels_adjoin(grid, n) && n.pixels * n.channels >= LEAST_RUN);
 }
 
-static void join_rows(const struct grid *a, const struct grid *b, struct extent *n) {
-    if (rows_adjoin(a, *n) && rows_adjoin(b, *n))
-        *n = (struct extent){1, n->rows * n->pixels, n->channels};
-}
-
 /* Makes each row one wide pixel, and then all of them one, as far as both grids allow. */
 static void join_pixels(struct grid *a, struct grid *b, struct extent *n) {
     for (int i = 0; i < 2 && pixels_adjoin(a, *n) && pixels_adjoin(b, *n); i++) {
@@ -43,47 +35,6 @@ static void join_pixels(struct grid *a, struct grid *b, struct extent *n) {
         a->pixel_step = a->row_step;
         b->pixel_step = b->row_step;
     }
-}
-
-static inline void copy_strided(const uint8_t *from, size_t from_step, uint8_t *to, size_t to_step,
-                                size_t count, size_t size) {
-    for (size_t i = 0; i < count; i++)
-        memcpy(to + i * to_step, from + i * from_step, size);
-}
-
-/* The longer of the row's two axes goes innermost. */
-static void copy_row(const struct grid *from, const struct grid *to, struct extent n, size_t row,
-                     size_t itemsize) {
-    const bool across = n.pixels > n.channels;
-    const size_t lines = across ? n.channels : n.pixels, count = across ? n.pixels : n.channels;
-    const size_t from_step = across ? from->pixel_step : from->channel_step;
-    const size_t to_step = across ? to->pixel_step : to->channel_step;
-    for (size_t line = 0; line < lines; line++) {
-        size_t pixel = across ? 0 : line, channel = across ? line : 0;
-        const uint8_t *source = grid_at(from, row, pixel, channel);
-        uint8_t *destination = grid_at(to, row, pixel, channel);
-        if (from->plane || to->plane) {
-            copy_strided(source, from_step, destination, to_step, count, 1);
-            copy_strided(source + (from->plane ? from->plane : 1), from_step,
-                         destination + (to->plane ? to->plane : 1), to_step, count, 1);
-        } else if (itemsize == 1) {
-            copy_strided(source, from_step, destination, to_step, count, 1);
-        } else if (itemsize == 2) {
-            copy_strided(source, from_step, destination, to_step, count, 2);
-        } else {
-            copy_strided(source, from_step, destination, to_step, count, 4);
-        }
-    }
-}
-
-static void copy_block(const struct grid *from, const struct grid *to, struct extent n,
-                       size_t itemsize, narrow_fn *narrow, uint8_t fill) {
-    join_rows(from, to, &n);
-    if (narrow)
-        narrow(*from, *to, n, fill);
-    else
-        for (size_t row = 0; row < n.rows; row++)
-            copy_row(from, to, n, row, itemsize);
 }
 
 /* The kernel for whole, narrow pixels of an MLA tile, if this is such a block. */
@@ -143,7 +94,7 @@ static void move_elements(const struct transform_job *job, const struct block *b
         job->input.storage == TENSOR_COMPACT || job->output.storage == TENSOR_COMPACT;
     if (job->input.type == job->output.type && compact && (unpack || pack) &&
         stage_in != stage_out) {
-        copy_block(from, to, n, in_size, unpack ? unpack : pack, 0); /* nothing to convert */
+        transform_copy(from, to, n, in_size, unpack ? unpack : pack, 0); /* nothing to convert */
         return;
     }
 
@@ -157,10 +108,10 @@ static void move_elements(const struct transform_job *job, const struct block *b
     const struct grid in = stage_in ? dense_grid(staging.input, n, in_size) : *from;
     const struct grid out = stage_out ? dense_grid(staging.output, n, out_size) : *to;
     if (stage_in)
-        copy_block(from, &in, n, in_size, unpack, 0);
+        transform_copy(from, &in, n, in_size, unpack, 0);
     convert(job, in, out, n, &prefetch);
     if (stage_out)
-        copy_block(&out, to, n, out_size, pack, job->fill);
+        transform_copy(&out, to, n, out_size, pack, job->fill);
 }
 
 void transform_block(const struct transform_job *job, const struct block *block,
