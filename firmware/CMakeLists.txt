@@ -28,6 +28,8 @@ include_directories(include ops)
 add_library(evfw STATIC
   ops/entry.c
   ops/spans.c
+  ops/argmax/argmax.c
+  ops/argmax/walk.c
   ops/histogram/histogram.c
   ops/preproc/canvas.c
   ops/preproc/columns.c
@@ -48,6 +50,7 @@ add_library(evfw STATIC
 function(add_tier name)
   cmake_parse_arguments(TIER "" "" "FLAGS;SOURCES" ${ARGN})
   add_library(tier_${name} OBJECT
+    ops/argmax/kernels.c
     ops/histogram/count.c
     ops/preproc/rows.c
     ops/transform/kernels.c

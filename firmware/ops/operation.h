@@ -16,7 +16,7 @@ struct evfw_operation {
     evfw_refusal (*run)(const struct evfw_port *port, void *descriptor);
 };
 
-extern const struct evfw_operation evfw_histogram, evfw_preproc;
+extern const struct evfw_operation evfw_histogram, evfw_preproc, evfw_argmax;
 extern const struct evfw_operation evfw_cast, evfw_quant, evfw_dequant, evfw_tess, evfw_detess,
     evfw_cast_tess, evfw_quant_tess, evfw_detess_cast, evfw_detess_dequant;
 

@@ -1,5 +1,6 @@
 """The operations, as frozen dataclasses. An enum field also takes its member's string."""
 
+from evkernels.ops.argmax import Argmax
 from evkernels.ops.histogram import Histogram
 from evkernels.ops.preproc.parameters import (
     ColorMatrix,
@@ -25,6 +26,7 @@ from evkernels.ops.transforms.parameters import (
 )
 
 __all__ = [
+    "Argmax",
     "Cast",
     "CastTess",
     "ColorMatrix",

@@ -20,6 +20,7 @@ enum evfw_opcode {
     EVFW_OP_QUANT_TESS = 9,
     EVFW_OP_DETESS_CAST = 10,
     EVFW_OP_DETESS_DEQUANT = 11,
+    EVFW_OP_ARGMAX = 12,
 };
 
 enum evfw_status {

@@ -4,11 +4,17 @@ from typing import Any
 
 from evkernels.contract import Contract
 from evkernels.errors import InvalidRequest, shown
+from evkernels.ops.argmax import ArgmaxContract
 from evkernels.ops.histogram import HistogramContract
 from evkernels.ops.preproc.contract import PreprocContract
 from evkernels.ops.transforms.contracts import TRANSFORMS
 
-CONTRACTS: tuple[Contract[Any], ...] = (HistogramContract(), PreprocContract(), *TRANSFORMS)
+CONTRACTS: tuple[Contract[Any], ...] = (
+    HistogramContract(),
+    PreprocContract(),
+    *TRANSFORMS,
+    ArgmaxContract(),
+)
 
 _BY_PARAMETERS = {contract.parameters: contract for contract in CONTRACTS}
 

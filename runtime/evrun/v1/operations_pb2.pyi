@@ -4,6 +4,7 @@ isort:skip_file
 """
 
 import builtins
+import evrun.v1.argmax_pb2
 import evrun.v1.preproc_pb2
 import evrun.v1.transforms_pb2
 import google.protobuf.descriptor
@@ -29,6 +30,7 @@ class Operation(google.protobuf.message.Message):
     QUANT_TESS_FIELD_NUMBER: builtins.int
     DETESS_CAST_FIELD_NUMBER: builtins.int
     DETESS_DEQUANT_FIELD_NUMBER: builtins.int
+    ARGMAX_FIELD_NUMBER: builtins.int
     @property
     def histogram(self) -> global___Histogram: ...
     @property
@@ -51,6 +53,8 @@ class Operation(google.protobuf.message.Message):
     def detess_cast(self) -> evrun.v1.transforms_pb2.DetessCast: ...
     @property
     def detess_dequant(self) -> evrun.v1.transforms_pb2.DetessDequant: ...
+    @property
+    def argmax(self) -> evrun.v1.argmax_pb2.Argmax: ...
     def __init__(
         self,
         *,
@@ -65,10 +69,11 @@ class Operation(google.protobuf.message.Message):
         quant_tess: evrun.v1.transforms_pb2.QuantTess | None = ...,
         detess_cast: evrun.v1.transforms_pb2.DetessCast | None = ...,
         detess_dequant: evrun.v1.transforms_pb2.DetessDequant | None = ...,
+        argmax: evrun.v1.argmax_pb2.Argmax | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["cast", b"cast", "cast_tess", b"cast_tess", "dequant", b"dequant", "detess", b"detess", "detess_cast", b"detess_cast", "detess_dequant", b"detess_dequant", "histogram", b"histogram", "kind", b"kind", "preproc", b"preproc", "quant", b"quant", "quant_tess", b"quant_tess", "tess", b"tess"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["cast", b"cast", "cast_tess", b"cast_tess", "dequant", b"dequant", "detess", b"detess", "detess_cast", b"detess_cast", "detess_dequant", b"detess_dequant", "histogram", b"histogram", "kind", b"kind", "preproc", b"preproc", "quant", b"quant", "quant_tess", b"quant_tess", "tess", b"tess"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["histogram", "preproc", "cast", "quant", "dequant", "tess", "detess", "cast_tess", "quant_tess", "detess_cast", "detess_dequant"] | None: ...
+    def HasField(self, field_name: typing.Literal["argmax", b"argmax", "cast", b"cast", "cast_tess", b"cast_tess", "dequant", b"dequant", "detess", b"detess", "detess_cast", b"detess_cast", "detess_dequant", b"detess_dequant", "histogram", b"histogram", "kind", b"kind", "preproc", b"preproc", "quant", b"quant", "quant_tess", b"quant_tess", "tess", b"tess"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["argmax", b"argmax", "cast", b"cast", "cast_tess", b"cast_tess", "dequant", b"dequant", "detess", b"detess", "detess_cast", b"detess_cast", "detess_dequant", b"detess_dequant", "histogram", b"histogram", "kind", b"kind", "preproc", b"preproc", "quant", b"quant", "quant_tess", b"quant_tess", "tess", b"tess"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["histogram", "preproc", "cast", "quant", "dequant", "tess", "detess", "cast_tess", "quant_tess", "detess_cast", "detess_dequant", "argmax"] | None: ...
 
 global___Operation = Operation
 

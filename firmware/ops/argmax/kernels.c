@@ -1,0 +1,80 @@
+/* The two loops over a stretch, compiled for each kind of element. */
+#include "argmax/keys.h"
+
+#if defined(__AVX2__) || defined(EVFW_NEON)
+#include "argmax/search_vector.h"
+#else
+#define search_adjacent search_elements
+#endif
+
+SPECIALISED void along_pixels(enum element element, bool adjacent, struct stretch stretch,
+                              int32_t *keys, int32_t *indices) {
+    for (size_t row = 0; row < stretch.outputs.rows; row++)
+        for (size_t pixel = 0; pixel < stretch.outputs.pixels; pixel++, keys++, indices++) {
+            const uint8_t *source = grid_at(&stretch.grid, row, pixel, 0);
+            const struct winner best = adjacent ? search_adjacent(element, source, &stretch)
+                                                : search_elements(element, source, &stretch);
+            const bool wins = best.key > *keys;
+            *indices = wins ? (int32_t)(stretch.first + best.position) : *indices;
+            *keys = wins ? best.key : *keys;
+        }
+}
+
+SPECIALISED void along(enum element element, const struct stretch *stretch, int32_t *keys,
+                       int32_t *indices) {
+    if (stretch->grid.channel_step == adjacent_step(element))
+        along_pixels(element, true, *stretch, keys, indices);
+    else
+        along_pixels(element, false, *stretch, keys, indices);
+}
+
+/* Free of branches, so that the compiler vectorises it. */
+SPECIALISED void challenge_lanes(enum element element, const uint8_t *restrict source,
+                                 size_t lane_step, size_t plane, size_t lanes, int32_t index,
+                                 int32_t *restrict keys, int32_t *restrict indices) {
+    for (size_t lane = 0; lane < lanes; lane++) {
+        const int32_t key = key_at(element, source + lane * lane_step, plane);
+        const int32_t wins = -(key > keys[lane]);
+        indices[lane] = (index & wins) | (indices[lane] & ~wins);
+        keys[lane] = key > keys[lane] ? key : keys[lane];
+    }
+}
+
+SPECIALISED void across_lanes(enum element element, size_t lane_step, struct stretch stretch,
+                              int32_t *keys, int32_t *indices) {
+    const struct extent n = stretch.outputs;
+    for (size_t row = 0; row < n.rows; row++)
+        for (uint32_t position = 0; position < stretch.count; position++)
+            for (size_t pixel = 0; pixel < n.pixels; pixel++) {
+                const size_t output = (row * n.pixels + pixel) * n.channels;
+                challenge_lanes(
+                    element, grid_at(&stretch.grid, row, pixel, 0) + position * stretch.step,
+                    lane_step, stretch.grid.plane, n.channels, (int32_t)(stretch.first + position),
+                    keys + output, indices + output);
+            }
+}
+
+SPECIALISED void across(enum element element, const struct stretch *stretch, int32_t *keys,
+                        int32_t *indices) {
+    if (stretch->grid.channel_step == adjacent_step(element))
+        across_lanes(element, adjacent_step(element), *stretch, keys, indices);
+    else
+        across_lanes(element, stretch->grid.channel_step, *stretch, keys, indices);
+}
+
+#define EVERY_ELEMENT(X) X(UINT8) X(INT8) X(BFLOAT16) X(PLANES) X(FLOAT32)
+#define DEFINE(NAME)                                                                               \
+    static void along_##NAME(const struct stretch *stretch, int32_t *keys, int32_t *indices) {     \
+        along(OF_##NAME, stretch, keys, indices);                                                  \
+    }                                                                                              \
+    static void across_##NAME(const struct stretch *stretch, int32_t *keys, int32_t *indices) {    \
+        across(OF_##NAME, stretch, keys, indices);                                                 \
+    }
+#define LIST(NAME) [OF_##NAME] = {along_##NAME, across_##NAME},
+
+EVERY_ELEMENT(DEFINE)
+
+const struct argmax_kernels *EVFW_TIERED(argmax_kernels)(enum element element) {
+    static const struct argmax_kernels kernels[ELEMENTS] = {EVERY_ELEMENT(LIST)};
+    return &kernels[element];
+}
