@@ -10,7 +10,7 @@ import evrun
 from bench.daemon import running_daemon
 from bench.measure import Row
 from evkernels.admission import Request, admit
-from evrun import MlaTiled, Tensor, TensorSpec, ops
+from evrun import MlaCBlocked, MlaTiled, Strided, Tensor, TensorSpec, ops
 from tests.support.cases import noise
 
 CASE = "The job that comes closest to its plan's worst case"
@@ -35,6 +35,23 @@ def _hard_requests() -> Iterator[tuple[str, Request]]:
                 name = f"{interpolation} to {output}"
                 yield name, Request(op, (TensorSpec(source, "uint8"),), (output,))
     yield from _steep_filters()
+    yield from _argmaxes()
+
+
+def _argmaxes() -> Iterator[tuple[str, Request]]:
+    """Tiny patches, short axes, and strides that miss the caches on either side."""
+    for spec in (
+        TensorSpec((500_000, 2), "float32"),
+        TensorSpec((1000, 1000, 1), "float32", Strided((4, 4096, 4))),
+        TensorSpec((1024, 1024, 2), "uint8", Strided((2, 2048, 1))),
+        TensorSpec((500, 500), "float32", Strided((32_064, 64))),
+        TensorSpec((5000, 2, 2, 2, 2, 2), "bfloat16", Strided((2000, 500, 120, 30, 8, 2))),
+        TensorSpec((200, 200, 3), "bfloat16", MlaTiled((1, 1, 1), "pad_to_16")),
+        TensorSpec((50_000, 2, 1, 1), "bfloat16", MlaTiled((1,))),
+        TensorSpec((100, 100, 17), "bfloat16", MlaCBlocked((1, 1, 17))),
+    ):
+        for axis in (0, -1):
+            yield f"Argmax over axis {axis} of {spec}", Request(ops.Argmax(axis=axis), (spec,))
 
 
 def _steep_filters() -> Iterator[tuple[str, Request]]:
@@ -65,7 +82,7 @@ def measure_worst_case() -> Row:
     rows = []
     with running_daemon(1, "--isa", "scalar") as daemon, evrun.sync.connect(daemon.unix) as client:
         for name, request in _hard_requests():
-            inputs = [Tensor(spec, noise(spec.shape)) for spec in request.inputs]
+            inputs = [Tensor(spec, noise(spec.nbytes)) for spec in request.inputs]
             runs = (client.run(request.operation, *inputs, outputs=request.outputs) for _ in "123")
             seconds = float(np.median([result.timing.kernel for result in runs]))
             worst = admit(request).worst_seconds

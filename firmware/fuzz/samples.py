@@ -10,7 +10,8 @@ from dataclasses import replace
 
 from evkernels.admission import Request
 from evkernels.geometry import Rect
-from evkernels.layouts import Contiguous, Layout, MlaTiled, Planar, Strided
+from evkernels.layouts import Contiguous, Layout, MlaCBlocked, MlaTiled, Planar, Strided
+from evkernels.ops.argmax import Argmax
 from evkernels.ops.histogram import Histogram
 from evkernels.ops.preproc.parameters import (
     ColorMatrix,
@@ -116,4 +117,17 @@ def _preprocs() -> Iterator[Request]:
             yield _preproc(choose, source, interpolation, size, (21, 5), frames)
 
 
-SAMPLES: tuple[Callable[[], Iterator[Request]], ...] = (_histograms, _preprocs)
+def _argmaxes() -> Iterator[Request]:
+    shape = (2, 3, 5, 37)
+    specs = [TensorSpec((270, 300), "float32"), TensorSpec((9, 30_001), "uint8")]
+    specs += [TensorSpec((5, 19), "float32", Strided((8, 44))), TensorSpec((3, 0, 2), "int8")]
+    layouts: list[Layout] = [Contiguous(), MlaCBlocked((2, 4, 35)), MlaTiled((2, 3, 20))]
+    layouts += [MlaTiled((1, 9, 2, 2), "pad_to_16", axes=(0, 3, 1, 2))]
+    specs += [TensorSpec(shape, dtype, one) for dtype in ("int8", "bfloat16") for one in layouts]
+    for spec in specs:
+        for axis, extent in enumerate(spec.shape):
+            if extent:
+                yield Request(Argmax(axis=axis), (spec,))
+
+
+SAMPLES: tuple[Callable[[], Iterator[Request]], ...] = (_histograms, _preprocs, _argmaxes)

@@ -9,10 +9,9 @@ static const struct evfw_operation capabilities = {
     EVFW_OP_CAPABILITIES, 1, sizeof(struct evfw_capabilities_desc), report_capabilities};
 
 static const struct evfw_operation *const registry[] = {
-    &capabilities,   &evfw_histogram,  &evfw_preproc,     &evfw_cast,
-    &evfw_quant,     &evfw_dequant,    &evfw_tess,        &evfw_detess,
-    &evfw_cast_tess, &evfw_quant_tess, &evfw_detess_cast, &evfw_detess_dequant,
-    &evfw_argmax,
+    &capabilities,     &evfw_histogram,      &evfw_preproc, &evfw_cast,      &evfw_quant,
+    &evfw_dequant,     &evfw_tess,           &evfw_detess,  &evfw_cast_tess, &evfw_quant_tess,
+    &evfw_detess_cast, &evfw_detess_dequant, &evfw_argmax,
 };
 
 enum { REGISTERED = sizeof registry / sizeof *registry };

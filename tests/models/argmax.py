@@ -6,6 +6,6 @@ from tests.models.transforms import to_float32
 
 
 def argmax(values, axis=-1, keepdims=False):
-    """bfloat16 values travel as uint16 bit patterns."""
-    numbers = to_float32(values) if values.dtype == np.uint16 else values
+    """Any 16-bit element is taken as the bits of a bfloat16."""
+    numbers = to_float32(values.view(np.uint16)) if values.itemsize == 2 else values
     return np.asarray(np.argmax(numbers, axis, keepdims=keepdims), "<i4")

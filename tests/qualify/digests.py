@@ -9,6 +9,7 @@ import numpy as np
 
 from evrun import MlaTiled, Planar, Strided, ops
 from evrun.qualify.cases import CASES
+from tests.models.argmax import argmax
 from tests.models.preproc import preproc
 from tests.support.cases import counts_of
 
@@ -30,8 +31,12 @@ def _preproc(op, inputs, outputs):
     return [preproc(inputs, output.shape, output.dtype, layout, **parameters)]
 
 
+def _argmax(op, inputs, outputs):
+    return [argmax(*inputs, op.axis).tobytes()]
+
+
 # Each takes the inputs' values and the outputs' specs, and gives the outputs' stored bytes.
-MODELS = {ops.Histogram: _histogram, ops.Preproc: _preproc}
+MODELS = {ops.Histogram: _histogram, ops.Preproc: _preproc, ops.Argmax: _argmax}
 
 
 def _values(spec, data):

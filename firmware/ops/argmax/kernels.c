@@ -7,6 +7,8 @@
 #define search_adjacent search_elements
 #endif
 
+enum { POSITIONS_PER_PASS = 4 }; /* between loading a lane's key and storing it */
+
 SPECIALISED void along_pixels(enum element element, bool adjacent, struct stretch stretch,
                               int32_t *keys, int32_t *indices) {
     for (size_t row = 0; row < stretch.outputs.rows; row++)
@@ -28,30 +30,47 @@ SPECIALISED void along(enum element element, const struct stretch *stretch, int3
         along_pixels(element, false, *stretch, keys, indices);
 }
 
-/* Free of branches, so that the compiler vectorises it. */
+/* Free of branches, so that the compiler vectorises it. `depth` is a constant. */
 SPECIALISED void challenge_lanes(enum element element, const uint8_t *restrict source,
-                                 size_t lane_step, size_t plane, size_t lanes, int32_t index,
-                                 int32_t *restrict keys, int32_t *restrict indices) {
+                                 size_t lane_step, const struct stretch *stretch, int32_t first,
+                                 int32_t depth, int32_t *restrict keys, int32_t *restrict indices) {
+    const size_t lanes = stretch->outputs.channels;
     for (size_t lane = 0; lane < lanes; lane++) {
-        const int32_t key = key_at(element, source + lane * lane_step, plane);
-        const int32_t wins = -(key > keys[lane]);
-        indices[lane] = (index & wins) | (indices[lane] & ~wins);
-        keys[lane] = key > keys[lane] ? key : keys[lane];
+        int32_t best = keys[lane], index = indices[lane];
+        for (int32_t i = 0; i < depth; i++) {
+            const int32_t key =
+                key_at(element, source + i * stretch->step + lane * lane_step, stretch->grid.plane);
+            const int32_t challenger = (first + i) & -(key > best);
+            index = challenger > index ? challenger : index; /* positions only grow */
+            best = key > best ? key : best;
+        }
+        keys[lane] = best;
+        indices[lane] = index;
+    }
+}
+
+SPECIALISED void challenge_row(enum element element, size_t lane_step,
+                               const struct stretch *stretch, size_t row, uint32_t position,
+                               int32_t depth, int32_t *keys, int32_t *indices) {
+    const struct extent n = stretch->outputs;
+    for (size_t pixel = 0; pixel < n.pixels; pixel++) {
+        const size_t output = (row * n.pixels + pixel) * n.channels;
+        challenge_lanes(element, grid_at(&stretch->grid, row, pixel, 0) + position * stretch->step,
+                        lane_step, stretch, (int32_t)(stretch->first + position), depth,
+                        keys + output, indices + output);
     }
 }
 
 SPECIALISED void across_lanes(enum element element, size_t lane_step, struct stretch stretch,
                               int32_t *keys, int32_t *indices) {
-    const struct extent n = stretch.outputs;
-    for (size_t row = 0; row < n.rows; row++)
-        for (uint32_t position = 0; position < stretch.count; position++)
-            for (size_t pixel = 0; pixel < n.pixels; pixel++) {
-                const size_t output = (row * n.pixels + pixel) * n.channels;
-                challenge_lanes(
-                    element, grid_at(&stretch.grid, row, pixel, 0) + position * stretch.step,
-                    lane_step, stretch.grid.plane, n.channels, (int32_t)(stretch.first + position),
-                    keys + output, indices + output);
-            }
+    for (size_t row = 0; row < stretch.outputs.rows; row++) {
+        uint32_t position = 0;
+        for (; position + POSITIONS_PER_PASS <= stretch.count; position += POSITIONS_PER_PASS)
+            challenge_row(element, lane_step, &stretch, row, position, POSITIONS_PER_PASS, keys,
+                          indices);
+        for (; position < stretch.count; position++)
+            challenge_row(element, lane_step, &stretch, row, position, 1, keys, indices);
+    }
 }
 
 SPECIALISED void across(enum element element, const struct stretch *stretch, int32_t *keys,

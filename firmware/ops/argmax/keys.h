@@ -33,12 +33,12 @@ SPECIALISED int32_t key_at(enum element element, const uint8_t *source, size_t p
     uint32_t bits;
     switch (element) {
     case OF_BFLOAT16:
-        memcpy(&half, __builtin_assume_aligned(source, sizeof half), sizeof half);
+        memcpy(&half, source, sizeof half);
         return float_key((uint32_t)half << 16);
     case OF_PLANES:
         return float_key((uint32_t)source[plane] << 24 | (uint32_t)source[0] << 16);
     case OF_FLOAT32:
-        memcpy(&bits, __builtin_assume_aligned(source, sizeof bits), sizeof bits);
+        memcpy(&bits, source, sizeof bits);
         return float_key(bits);
     default:
         return *source ^ sign_flip(element);
