@@ -1,10 +1,11 @@
 """Every row of the kernel table, in order."""
 
-from bench import antialias, histogram, preproc, transforms
+from bench import antialias, argmax, histogram, preproc, transforms
 
 CASES = {
     **preproc.CASES,
     **antialias.CASES,
     **histogram.CASES,
     **transforms.CASES,
+    **argmax.CASES,
 }
