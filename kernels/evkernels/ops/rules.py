@@ -1,7 +1,7 @@
 """Refusals that several operations share. `field` is the port or the parameter."""
 
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from ctypes import c_float
 
 from evkernels.dtypes import DType
@@ -16,10 +16,18 @@ def require_dtype(spec: TensorSpec, field: str, what: str, dtypes: Collection[DT
         )
 
 
-def require_layout(spec: TensorSpec, field: str, what: str, layouts: tuple[type, ...]) -> None:
+def require_layout(
+    spec: TensorSpec,
+    field: str,
+    what: str,
+    layouts: tuple[type, ...],
+    advice: Callable[[TensorSpec], str] = lambda spec: "",
+) -> None:
     if not isinstance(spec.layout, layouts):
         names = _either(layout.__name__ for layout in layouts)
-        raise InvalidRequest(f"{field}.layout", f"{what} must be {names}, got {layout_name(spec)}")
+        raise InvalidRequest(
+            f"{field}.layout", f"{what} must be {names}, got {layout_name(spec)}{advice(spec)}"
+        )
 
 
 def require_spec(spec: TensorSpec, field: str, what: str, expected: TensorSpec) -> None:
@@ -46,7 +54,8 @@ def finite_float32(value: float, field: str) -> float:
 def positive_float32(value: float, field: str) -> float:
     rounded = c_float(value).value
     if not 0 < rounded < math.inf:
-        raise InvalidRequest(field, f"must be positive and finite as a float32, got {value}")
+        lost = f", which rounds to {rounded}" if 0 < value < math.inf else ""
+        raise InvalidRequest(field, f"must be positive and finite as a float32, got {value}{lost}")
     return rounded
 
 

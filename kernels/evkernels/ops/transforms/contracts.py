@@ -44,7 +44,7 @@ class _Transform(Contract[Operation]):
         if Contiguous not in self.output_layouts:
             raise InvalidRequest(
                 "outputs",
-                f"{self.parameters.__name__} needs the tile, but got no outputs; pass "
+                f"{self.parameters.__name__} takes its tile from the output's spec, got none; pass "
                 f'outputs=[TensorSpec({source.shape}, "{dtype}", MlaTiled(tile=...))]',
             )
         return [TensorSpec(source.shape, dtype)]
@@ -60,13 +60,13 @@ class _Transform(Contract[Operation]):
     def _admit_input(self, source: TensorSpec) -> None:
         what = f"{self.parameters.__name__}'s input"
         require_dtype(source, "inputs[0]", what, self.dtypes)
-        require_layout(source, "inputs[0]", what, self.input_layouts)
+        require_layout(source, "inputs[0]", what, self.input_layouts, _advice_on_input)
         require_distinct_elements(source, "inputs[0]")
 
     def _admit_output(self, source: TensorSpec, result: TensorSpec) -> None:
         what = f"{self.parameters.__name__}'s output"
         require_dtype(result, "outputs[0]", f"{what} for {source.dtype}", self.dtypes[source.dtype])
-        require_layout(result, "outputs[0]", what, self.output_layouts)
+        require_layout(result, "outputs[0]", what, self.output_layouts, _advice_on_output)
         if result.shape != source.shape:
             raise InvalidRequest(
                 "outputs[0].shape",
@@ -74,6 +74,22 @@ class _Transform(Contract[Operation]):
                 f"got {list(result.shape)}",
             )
         require_distinct_elements(result, "outputs[0]")
+
+
+def _advice_on_input(source: TensorSpec) -> str:
+    if isinstance(source.layout, _LINEAR):
+        return "; an array is taken as values, so pass stored tiles as Tensor(spec, data)"
+    readers = [
+        other.parameters.__name__
+        for other in TRANSFORMS
+        if isinstance(source.layout, other.input_layouts) and source.dtype in other.dtypes
+    ]
+    return f"; {' or '.join(readers)} can read it" if readers else ""
+
+
+def _advice_on_output(result: TensorSpec) -> str:
+    tiled = isinstance(result.layout, MlaTiled)
+    return "; Tess, CastTess and QuantTess write tiles" if tiled else ""
 
 
 def _admit_parameters(op: Operation, result: TensorSpec, desc: TransformDesc) -> None:
