@@ -9,6 +9,7 @@ import pytest
 
 from evrun.service.setting_sources import load_settings
 from evrun.service.settings import LIMITS, SETTINGS, Settings
+from scripts.draw_layouts import FIGURES, draw
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -33,6 +34,13 @@ def test_links(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+def test_the_pictures_of_layouts_are_current():
+    """If not, run `python scripts/draw_layouts.py docs/images`."""
+    drawn = {f"images/{name}.svg": draw(spec) for name, spec in FIGURES.items()}
+    shown = re.findall(r"\]\((images/.*?)\)", (ROOT / "docs/tensors.md").read_text())
+    assert {path: (ROOT / "docs" / path).read_text() for path in shown} == drawn
 
 
 def defaults_under(heading):
