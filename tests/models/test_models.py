@@ -5,78 +5,22 @@ import hashlib
 import numpy as np
 import pytest
 
+from .known_layouts import BLOCKED, TILED
 from .layouts import mla_cblocked_bytes, mla_tiled_bytes
 from .preproc import box_footprint, filter_rois, preproc
 from .vectors import VECTORS, pattern_planes
 
 pytestmark = pytest.mark.filterwarnings("error")
 
-INT8, BF16 = np.int8, np.uint16
-
-
-def locate(pack, shape, dtype, index, *layout):
-    """Where one element lands: its offset, or (low, high) for BF16. All else must be zero."""
-    values = np.zeros(shape, dtype)
-    values[index] = 0x0201 if dtype is BF16 else 1
-    stored = pack(values, *layout)
-    assert len(stored) - stored.count(0) == values.itemsize
-    return (stored.index(1), stored.index(2)) if dtype is BF16 else stored.index(1)
-
-
-def offsets(pack, shape, dtype, indices, *layout):
-    return [locate(pack, shape, dtype, index, *layout) for index in indices]
-
-
-def low_bytes(found):
-    return [offset[0] if isinstance(offset, tuple) else offset for offset in found]
-
 
 def gray(rows):
     return [np.array(rows, np.uint8)[..., None]]
 
 
-@pytest.mark.parametrize(
-    ("dtype", "channels", "bases", "size", "expected"),
-    [
-        (INT8, "compact", [0, 16, 32, 48], 64, [3, 8, 20, 35, 50]),
-        (BF16, "compact", [0, 32, 48, 64], 80, [(6, 9), (14, 17), (39, 42), (54, 57), (66, 69)]),
-        (INT8, "pad_to_16", [0, 64, 96, 128], 144, [16, 34, 81, 112, 130]),
-        (
-            BF16,
-            "pad_to_16",
-            [0, 128, 192, 256],
-            288,
-            [(32, 48), (66, 82), (161, 177), (224, 240), (258, 274)],
-        ),
-    ],
-)
-def test_tiled_offsets(dtype, channels, bases, size, expected):
-    shape, layout = (3, 3, 3), ((2, 2, 3), channels)
-    corners = [(0, 0, 0), (0, 2, 0), (2, 0, 0), (2, 2, 0)]
-    probes = [(0, 1, 0), (1, 0, 2), (1, 2, 1), (2, 1, 0), (2, 2, 2)]
-    assert len(mla_tiled_bytes(np.zeros(shape, dtype), *layout)) == size
-    assert low_bytes(offsets(mla_tiled_bytes, shape, dtype, corners, *layout)) == bases
-    assert offsets(mla_tiled_bytes, shape, dtype, probes, *layout) == expected
-
-
-@pytest.mark.parametrize(
-    ("dtype", "shape", "tile", "channels", "size"),
-    [
-        (INT8, (601, 601), (67, 601), "pad_to_16", 365408),
-        (INT8, (213,), (64,), "pad_to_16", 224),
-        (BF16, (213,), (213,), "pad_to_16", 448),
-        (BF16, (213,), (1000,), "pad_to_16", 448),
-        (INT8, (2, 3, 3, 3), (1, 2, 2, 2), "compact", 256),
-    ],
-)
-def test_tiled_sizes(dtype, shape, tile, channels, size):
-    assert len(mla_tiled_bytes(np.zeros(shape, dtype), tile, channels)) == size
-
-
-def test_channel_tiles_are_slower_than_depth_tiles():
-    probes = [(1, 0, 0, 0), (0, 0, 0, 2)]
-    found = offsets(mla_tiled_bytes, (2, 3, 3, 3), INT8, probes, (1, 2, 2, 2), "compact")
-    assert found == [64, 128]
+@pytest.mark.parametrize("known", TILED, ids=str)
+def test_tiled_offsets(known):
+    for values, storage in known.probes():
+        assert mla_tiled_bytes(values, known.tile, known.channels) == storage
 
 
 def test_axes_assign_roles_and_the_rest_are_outer():
@@ -86,24 +30,10 @@ def test_axes_assign_roles_and_the_rest_are_outer():
     assert mla_tiled_bytes(values, (3, 2), "compact", axes=(2, 0)) == expected
 
 
-@pytest.mark.parametrize(
-    ("dtype", "size", "expected"),
-    [
-        (INT8, 288, [0, 16, 96, 164, 272]),
-        (BF16, 576, [(0, 16), (32, 48), (192, 208), (324, 340), (544, 560)]),
-    ],
-)
-def test_cblocked_offsets(dtype, size, expected):
-    shape = (2, 3, 33)
-    probes = [(0, 0, 0), (0, 1, 0), (0, 0, 16), (1, 1, 20), (1, 2, 32)]
-    assert len(mla_cblocked_bytes(np.zeros(shape, dtype), shape)) == size
-    assert offsets(mla_cblocked_bytes, shape, dtype, probes, shape) == expected
-
-
-def test_cblocked_blocks_restart_in_each_tile():
-    probes = [(0, 0, 0), (0, 2, 0), (0, 0, 20), (0, 2, 20), (1, 2, 32)]
-    found = offsets(mla_cblocked_bytes, (2, 3, 33), INT8, probes, (2, 2, 20))
-    assert found == [0, 128, 192, 256, 284]
+@pytest.mark.parametrize("known", BLOCKED, ids=str)
+def test_cblocked_offsets(known):
+    for values, storage in known.probes():
+        assert mla_cblocked_bytes(values, known.tile) == storage
 
 
 @pytest.mark.parametrize("vector", VECTORS, ids=lambda v: v["sha256"][:8])
