@@ -65,8 +65,8 @@ def compare(client: evrun.sync.Client, case: str, comparison: Comparison, second
 def _upload(
     client: evrun.sync.Client, data: NDArray[Any] | evrun.Tensor
 ) -> evrun.sync.DeviceTensor:
-    is_tensor = isinstance(data, evrun.Tensor)
-    tensor = client.empty(data.spec if is_tensor else evrun.TensorSpec(data.shape, data.dtype))
+    spec = data.spec if isinstance(data, evrun.Tensor) else evrun.TensorSpec(data.shape, data.dtype)
+    tensor = client.empty(spec)
     tensor.write(data)
     return tensor
 

@@ -105,7 +105,8 @@ def _quantization_peers(values: NDArray[Any], output: NDArray[Any]) -> dict[str,
 
     def dequantize() -> NDArray[Any]:
         np.subtract(values, np.float32(_ZERO_POINT), out=output, dtype=np.float32)
-        return np.multiply(output, _SCALE, out=output)
+        np.multiply(output, _SCALE, out=output)
+        return output
 
     quantizes = output.dtype == np.int8
     name = "QuantizeLinear" if quantizes else "DequantizeLinear"
