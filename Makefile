@@ -153,10 +153,14 @@ $(BIN)/python:
 	$(BIN)/python -m pip install --quiet --editable '.[$*]'
 	@touch $@
 
-# All three in one install, which builds the firmware once.
+# All three in one install. It names what they need, as naming evrun would build the firmware again.
 .PHONY: extras
 extras: | .venv/.evrun
-	$(BIN)/python -m pip install --quiet --editable '.[test,bench,lint]'
+	$(BIN)/python -c 'import tomllib; \
+		extras = tomllib.load(open("pyproject.toml", "rb"))["project"]["optional-dependencies"]; \
+		print(*(n for needs in extras.values() for n in needs if not n.startswith("evrun[")), sep="\n")' \
+		>.venv/extras.txt
+	$(BIN)/python -m pip install --quiet --requirement .venv/extras.txt
 	@touch .venv/.test .venv/.bench .venv/.lint
 
 build/parity/.ready: pyproject.toml $(filter-out firmware/fuzz/%,$(FIRMWARE))

@@ -9,7 +9,7 @@ cp "$checkout"/examples/coffee.{jpg,mp4} .
 
 install() {
     "${PYTHON:-python3}" -m venv "$1"
-    "$1/bin/python" -m pip install --quiet "${@:2}"
+    "$1/bin/python" -m pip install --quiet --no-compile "${@:2}"
 }
 
 check_daemon() {
@@ -47,7 +47,7 @@ preproc = ["sdk-only/bin/evrun", "preproc", "coffee.jpg", "--size", "64x64", "-o
 assert "SDK only" in subprocess.run(preproc, capture_output=True, text=True).stderr
 with evrun.sync.local() as client:
     subprocess.run([*preproc, "--connect", client.address], check=True)
-    qualify = ["sdk-only/bin/evrun", "qualify", "--correctness-only"]
+    qualify = ["sdk-only/bin/evrun", "qualify", "--filter", "histogram/ranks", "--filter", "preproc/ranks"]
     subprocess.run([*qualify, "--connect", client.address], check=True)
 PYTHON
 cmp from-git.npy sdk-only.npy
