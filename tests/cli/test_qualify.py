@@ -8,8 +8,11 @@ import pytest
 from evrun import Client
 from evrun.qualify.cases import CASES
 
+TINY = "histogram/workloads/1x1"
+
 
 def test_every_case_passes_and_the_report_says_on_what(connected, daemon, monkeypatch):
+    """The one test that runs them all. Others filter by an operation's name, so as not to grow."""
     monkeypatch.setattr("evrun.qualify.runner._DIRT_PATTERNS", 1)  # to keep the suite short
     report = connected("qualify --json --samples 3").json
     assert (report["verdict"], report["emulated"], report["unchecked"]) == ("passed", True, [])
@@ -39,14 +42,16 @@ def test_samples_are_in_the_order_taken(connected, monkeypatch):
         process_time = iter([1, 7]).__next__
 
     monkeypatch.setattr("evrun.qualify.latency.time", Clock)
-    (case,) = connected("qualify --json --latency-only --filter 1x1 --samples 3").json["cases"]
+    flags = f"--json --latency-only --filter {TINY} --samples 3"
+    (case,) = connected(f"qualify {flags}").json["cases"]
     assert case["latency"]["samples_seconds"] == [5, 1, 3]
     assert case["latency"]["median_seconds"] == 3
     assert case["latency"]["client_cpu_seconds_per_job"] == 2
 
 
 def test_the_tables(connected):
-    status, stdout, stderr = connected("qualify --filter 1x1 --filter preproc/ranks --samples 1")
+    flags = f"--filter {TINY} --filter preproc/ranks --samples 1"
+    status, stdout, stderr = connected(f"qualify {flags}")
     assert (status, stderr) == (0, "")
     assert re.search(r"^preproc/ranks +ev74 +4 of 4$", stdout, re.M)
     assert re.search(r"^histogram 1x1 +ev74( +\d+\.\d{3}){4}$", stdout, re.M)
@@ -73,7 +78,7 @@ def test_a_run_that_checked_nothing_is_not_a_pass(connected, monkeypatch):
 def test_listing_needs_no_daemon(evrun, monkeypatch):
     monkeypatch.setattr("evrun.cli.daemon.local", lambda: pytest.fail("a daemon was started"))
     assert evrun("qualify --list-cases").stdout.split() == [case.name for case in CASES]
-    assert evrun("qualify --list-cases --latency-only --filter 'hist*flat' --json").json == {
+    assert evrun("qualify --list-cases --latency-only --filter 'histogram/*flat' --json").json == {
         "cases": [{"name": "histogram/workloads/1080p-flat", "targets": ["ev74"], "timed": True}]
     }
 

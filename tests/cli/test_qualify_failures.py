@@ -10,6 +10,7 @@ from tests.qualify.saboteur import Crash, Saboteur
 from tests.support.daemon import Daemon
 
 IMAGE, COUNTS = 0, 1  # Histogram's ports
+TINY = "histogram/workloads/1x1"
 
 
 @pytest.fixture(scope="module")
@@ -52,7 +53,7 @@ def failed_cases(outcome):
 )
 def test_the_jobs_of_each_mode(spoiled, mode, jobs):
     seen = []
-    outcome = spoiled(lambda number, _: seen.append(number), f"{mode} --filter 1x1 --samples 4")
+    outcome = spoiled(lambda number, _: seen.append(number), f"{mode} --filter {TINY} --samples 4")
     assert (outcome.status, len(seen)) == (0, jobs)
 
 
@@ -101,7 +102,9 @@ def test_a_small_job_must_spare_the_rest_of_a_large_result(spoiled):
 
 def test_a_wrong_result_has_no_latency(spoiled):
     last_sample = on_job(3 + 2, lambda ports: ports[COUNTS].flip(0))
-    (case,) = failed_cases(spoiled(last_sample, "--json --latency-only --filter 1x1 --samples 2"))
+    (case,) = failed_cases(
+        spoiled(last_sample, f"--json --latency-only --filter {TINY} --samples 2")
+    )
     assert (case["outcome"], case["latency"]) == ("wrong", None)
 
 
@@ -116,7 +119,7 @@ def test_cases_go_on_after_faults_have_closed_the_session(spoiled):
 
 def test_a_case_that_cannot_get_its_memory_is_an_error(connected, monkeypatch):
     monkeypatch.setattr("evrun.qualify.rig.guarded_size", lambda *_: 1 << 31)
-    (case,) = failed_cases(connected("qualify --json --filter 1x1"))
+    (case,) = failed_cases(connected(f"qualify --json --filter {TINY}"))
     assert (case["outcome"], case["problem"].split(":")[0]) == ("error", "ResourceExhausted")
 
 
