@@ -18,6 +18,7 @@ from tests.fake_board.board import Board
 POISON = 0xDD
 LINE = 64
 _STALE = 0x5A
+_POISON_WORD = np.uint64(int.from_bytes(bytes([POISON]) * 8))  # words compare faster than bytes
 _WRITE, _END = 2, 4
 _PREFIX = "/memfd:dma-buf:"
 
@@ -65,13 +66,13 @@ def sync(fd, flags):
             cpu[:] = fetched[:] = device  # like an invalidate, it loses another bracket's writes
             brackets += 1
             return
-        dirty = (cpu != fetched).any(axis=1)
-        if not brackets[0] or (brackets[0] == 1 and dirty.any() and not flags & _WRITE):
+        dirty = np.flatnonzero((cpu != fetched).view(np.uint64))  # a line's eight answers as one
+        if not brackets[0] or (brackets[0] == 1 and dirty.size and not flags & _WRITE):
             board_of(fd).note("violation", what="a bracket ended that was not open for this")
         device[dirty] = fetched[dirty] = cpu[dirty]
         brackets -= 1
         if not brackets[0]:
-            cpu[:] = POISON
+            cpu[:] = _POISON_WORD
 
 
 def check(fd):
@@ -80,21 +81,24 @@ def check(fd):
 
 
 def _require_untouched(fd, cpu, brackets):
-    if not brackets[0] and (cpu != POISON).any():
+    if not brackets[0] and (cpu != _POISON_WORD).any():
         board_of(fd).note("violation", what="the CPU wrote outside a bracket")
 
 
 @contextlib.contextmanager
 def _views(fd):
-    size = os.fstat(fd).st_size
     with device_view(fd).open("r+b") as file, open(f"/proc/self/fd/{fd}", "r+b") as own:
         fcntl.flock(file, fcntl.LOCK_EX)
         try:
-            cpu, rest = (np.frombuffer(mmap.mmap(f.fileno(), 0), np.uint8) for f in (own, file))
-            device, fetched = rest[: 2 * size].reshape(2, -1, LINE)
-            yield cpu.reshape(-1, LINE), device, fetched, rest[2 * size :][:8].view(np.int64)
+            cpu, rest = _lines(own), _lines(file)
+            yield cpu, rest[: len(cpu)], rest[len(cpu) : -1], rest[-1, :1].view(np.int64)
         finally:
             fcntl.flock(file, fcntl.LOCK_UN)  # the mapping has a copy of the descriptor
+
+
+def _lines(file):
+    memory = mmap.mmap(file.fileno(), 0, mmap.MAP_SHARED | mmap.MAP_POPULATE)
+    return np.frombuffer(memory, np.uint64).reshape(-1, LINE // 8)
 
 
 def _live(board):
