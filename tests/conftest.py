@@ -1,19 +1,22 @@
 import gc
 import os
 
-import psutil
 import pytest
 from hypothesis import HealthCheck, settings
 
 import evrun
+from evrun.service import host
 from tests.fake_board import syscalls
+from tests.support import forks
 from tests.support.daemon import Daemon
 from tests.support.devices import DEVICES, BoardDaemon, daemon_class
-from tests.support.processes import open_descriptors
+from tests.support.processes import new_children, open_descriptors, process_ids
 from tests.support.rtsp import MEDIAMTX, MISSING, RtspServer
 from tests.support.waiting import eventually
 
 syscalls.install()
+host.keep_freed_memory()  # or the models' temporary arrays would each fault in new pages
+gc.set_threshold(20_000)  # the default of 700 spends a third of each import on collections
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # its threads spin as each daemon imports NumPy
 
 settings.register_profile(
@@ -27,9 +30,16 @@ settings.register_profile("long", settings.get_profile("seeded"), derandomize=Fa
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _fork_server():
+    with forks.serving():
+        yield
+
+
 @pytest.fixture(scope="session")
 def shared_daemon(tmp_path_factory):
-    with Daemon(tmp_path_factory.mktemp("daemon")) as running:
+    """Started as a user starts one. The others are forked."""
+    with Daemon(tmp_path_factory.mktemp("daemon"), may_fork=False) as running:
         yield running
 
 
@@ -119,10 +129,9 @@ def _warm_process(shared_daemon):
 
 @pytest.fixture(autouse=True)
 async def _nothing_left_behind(_warm_process, _shared):
-    process = psutil.Process()
-    children, descriptors = set(process.children()), open_descriptors()
+    processes, descriptors = process_ids(), open_descriptors()
     yield
-    await eventually(lambda: set(process.children()) <= children, "child processes to end")
+    await eventually(lambda: not new_children(processes), "child processes to end")
 
     def descriptors_closed():
         if open_descriptors() - descriptors:

@@ -1,7 +1,6 @@
 """The manual's Python examples run, its links lead somewhere, and its settings are the code's."""
 
 import re
-import subprocess
 import sys
 from pathlib import Path
 
@@ -9,6 +8,7 @@ import pytest
 
 from evrun.service.setting_sources import load_settings
 from evrun.service.settings import LIMITS, SETTINGS, Settings
+from tests.support import forks
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -21,7 +21,7 @@ EXAMPLES = [
 
 @pytest.mark.parametrize("code", EXAMPLES)
 def test_example(code):
-    ended = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
+    ended = forks.run([sys.executable, "-c", code], cwd=ROOT)
     assert (ended.returncode, ended.stderr) == (0, "")
 
 

@@ -1,12 +1,12 @@
 """A board that is set up wrongly ends in one message with the way out, never in a fallback."""
 
 import json
-import subprocess
 
 import pytest
 
 from evrun.cli import main
 from tests.fake_board.board import GRAPH_ID, Board
+from tests.support import forks
 from tests.support.devices import BoardDaemon, command_on
 
 CVU = f"--ev74 cvu --cvu-graph-id {GRAPH_ID}"
@@ -36,7 +36,7 @@ STOCK = "--ev74 cvu --cvu-graph-id 0"
 def test_refusals(tmp_path, setup, flags, said):
     board = Board.create(tmp_path, **setup)
     command = [*command_on(board), "serve", "--listen", "127.0.0.1:0", *flags.split()]
-    ended = subprocess.run(command, capture_output=True, text=True)
+    ended = forks.run(command)
     (line,) = ended.stderr.splitlines()
     assert (ended.returncode, said in line) == (69 if flags.startswith(STOCK) else 1, True), line
     assert {job["opcode"] for job in board.events("job")} <= {0}, "only the capability query"

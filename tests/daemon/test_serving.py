@@ -2,12 +2,12 @@
 
 import asyncio
 import signal
-import subprocess
 
 import psutil
 import pytest
 
 import evrun
+from tests.support import forks
 from tests.support.daemon import EVRUN
 from tests.support.histograms import HistogramJobs, flat, level_counted
 from tests.support.processes import has_ended
@@ -15,7 +15,7 @@ from tests.support.waiting import eventually
 
 
 def refusal_to_serve(*flags):
-    ended = subprocess.run([*EVRUN, "serve", *flags], capture_output=True, text=True, timeout=60)
+    ended = forks.run([*EVRUN, "serve", *flags])
     assert ended.returncode != 0
     (line,) = ended.stderr.splitlines()
     return line

@@ -4,13 +4,13 @@ import contextlib
 import os
 import secrets
 import socket
-import subprocess
 
 import pytest
 
 import evrun
 from evrun.service.readiness import ServiceManager
 from evrun.wire.descriptors import socket_address
+from tests.support import forks
 from tests.support.daemon import EVRUN
 from tests.support.histograms import HistogramJobs, flat
 from tests.support.waiting import eventually
@@ -53,12 +53,11 @@ async def test_ready_when_serving_and_stopping_before_the_drain_ends(start_daemo
 
 def test_a_daemon_that_cannot_listen_is_never_ready(daemon, path):
     with manager_at(path) as heard:
-        ended = subprocess.run(
+        ended = forks.run(
             [*EVRUN, "serve", f"--listen={daemon.address}"],
             env={**os.environ, "NOTIFY_SOCKET": path},
-            capture_output=True,
         )
-        assert b"another daemon" in ended.stderr
+        assert "another daemon" in ended.stderr
         assert heard() is None
 
 

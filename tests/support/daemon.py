@@ -11,6 +11,7 @@ import psutil
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from evrun.v1 import runtime_pb2, runtime_pb2_grpc
+from tests.support import forks
 from tests.support.processes import has_ended
 from tests.support.waiting import eventually, eventually_sync
 
@@ -18,13 +19,14 @@ EVRUN = (sys.executable, "-m", "evrun")
 
 
 class Daemon:
-    def __init__(self, folder, *flags, env=None, command=EVRUN, listen=None):
+    def __init__(self, folder, *flags, env=None, command=EVRUN, listen=None, may_fork=True):
         self.folder = folder
         self._log_path = folder / "log"
         addresses = listen or [f"unix:{folder}/s", "127.0.0.1:0"]
         listen = [f"--listen={address}" for address in addresses]
+        start = forks.Process if may_fork and forks.can_fork(command) else subprocess.Popen
         with self._log_path.open("a") as log:
-            self.process = subprocess.Popen(
+            self.process = start(
                 [*command, "serve", *listen, *flags], stderr=log, env={**os.environ, **(env or {})}
             )
         eventually_sync(lambda: self.events("serving") or self.process.poll() is not None)

@@ -1,11 +1,13 @@
 import contextlib
 import os
 import resource
-import subprocess
+import socket
 import sys
 from pathlib import Path
 
 import psutil
+
+from tests.support import forks
 
 
 def open_descriptors():
@@ -15,6 +17,20 @@ def open_descriptors():
         with contextlib.suppress(FileNotFoundError):
             targets.add(os.readlink(f"/proc/self/fd/{fd}"))
     return targets
+
+
+def process_ids():
+    return {int(name) for name in os.listdir("/proc") if name.isdigit()}
+
+
+def new_children(earlier_ids):
+    """Those that this process has started or had forked since, and has not waited for."""
+    children = forks.unreaped() - earlier_ids
+    for pid in process_ids() - earlier_ids:  # psutil's `children` reads a file of every process
+        with contextlib.suppress(psutil.NoSuchProcess, psutil.AccessDenied):
+            if psutil.Process(pid).ppid() == os.getpid():
+                children.add(pid)
+    return children
 
 
 def has_ended(process):
@@ -40,13 +56,17 @@ def full_descriptor_table(pid=0):
 def other_program(code, *arguments):
     """Runs until it has printed a line, and is killed when the block ends."""
     command = [sys.executable, "-c", code, *arguments]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen(command, cwd=Path(__file__).parents[2], **pipes) as program:
+    ours, theirs = socket.socketpair()
+    with ours, ours.makefile() as output:
+        with theirs:
+            root = Path(__file__).parents[2]
+            program = forks.Process(command, stdin=theirs, stdout=theirs, cwd=root)
         try:
-            assert program.stdout.readline()
+            assert output.readline()
             yield program
         finally:
             program.kill()
+            program.wait()
 
 
 def memfds_of(pid):

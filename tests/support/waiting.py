@@ -8,22 +8,28 @@ import time
 AMPLE_SECONDS = 5
 
 _LIMIT_SECONDS = 45
-_POLL_SECONDS = 0.002
+
+
+def pause_after(waited):
+    """Polls slow down as a wait grows, and leave the CPU to whatever is awaited."""
+    return min(max(0.002, waited / 5), 0.025)
 
 
 def eventually_sync(condition, what="a condition"):
-    deadline = time.monotonic() + _LIMIT_SECONDS
+    started = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(_POLL_SECONDS)
+        waited = time.monotonic() - started
+        assert waited < _LIMIT_SECONDS, f"gave up waiting for {what}"
+        time.sleep(pause_after(waited))
     return value
 
 
 async def eventually(condition, what="a condition", limit=_LIMIT_SECONDS):
-    deadline = time.monotonic() + limit
+    started = time.monotonic()
     while True:
         value = condition()
         if value := await value if inspect.isawaitable(value) else value:
             return value
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        await asyncio.sleep(_POLL_SECONDS)
+        waited = time.monotonic() - started
+        assert waited < limit, f"gave up waiting for {what}"
+        await asyncio.sleep(pause_after(waited))
