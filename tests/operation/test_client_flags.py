@@ -1,13 +1,13 @@
 """The commands' credentials."""
 
 import json
-import subprocess
 from pathlib import Path
 
 import pytest
 
 from evrun.cli import main
 from tests.operation.credentials import TOKEN
+from tests.support import forks
 from tests.support.daemon import EVRUN
 
 PHOTO = Path(__file__).parents[2] / "examples/coffee.jpg"
@@ -67,6 +67,6 @@ def test_mistakes_name_a_flag(run, token_daemon, capsys):
 
 def test_a_failed_handshake_is_one_line(token_daemon, credentials):
     flags = ["--connect", token_daemon.tcp_address, "--tls-ca", credentials["other-ca.pem"]]
-    ended = subprocess.run([*EVRUN, "status", *flags], capture_output=True, text=True)
+    ended = forks.run([*EVRUN, "status", *flags])
     (line,) = ended.stderr.splitlines()
     assert "certificate is not trusted" in line
