@@ -6,6 +6,7 @@ import pytest
 from ml_dtypes import bfloat16
 
 import evrun
+from evkernels.ops import CONTRACTS
 from evrun import InvalidRequest, MlaTiled, Planar, Rect, Tensor, TensorSpec, ops
 from tests.models.preproc import filter_rois
 from tests.models.vectors import VECTORS, pattern_planes
@@ -268,7 +269,10 @@ async def test_more_jobs_than_credits_from_many_tasks(client):
 @pytest.mark.every_device
 async def test_status(client, device_name):
     status = await client.status()
-    assert status.capabilities == {"ev74": ("histogram", "preproc"), "a65": ()}
+    assert status.capabilities == {
+        target: tuple(c.name for c in CONTRACTS if target in c.targets)
+        for target in ("ev74", "a65")
+    }
     assert [device.name for device in status.devices] == [device_name, "soft"]
     assert (status.limits.memory_bytes, status.limits.session_jobs) == (2**30, 256)
     assert (status.leased_bytes, status.allocated_bytes, status.jobs_in_flight) == (0, 0, 0)

@@ -36,6 +36,7 @@ class Daemon:
         )
         self.stub = runtime_pb2_grpc.RuntimeServiceStub(self.channel)
         assert self.is_healthy()
+        self._a65 = sorted(self._children(), key=lambda c: (c.create_time(), c.pid))[1:]
 
     def log(self):
         return self._log_path.read_text()
@@ -57,10 +58,11 @@ class Daemon:
         return response.status == response.SERVING
 
     def firmware(self):
-        """The ev74 firmware's process. The a65's is the one that has never mapped a buffer."""
-        children = [c for c in psutil.Process(self.process.pid).children() if not has_ended(c)]
-        mapped = [c for c in children if any("memfd:" in m.path for m in c.memory_maps())]
-        return (mapped or children)[0]
+        """The ev74 firmware's process. The a65's starts second, and nothing makes it restart."""
+        return next(child for child in self._children() if child not in self._a65)
+
+    def _children(self):
+        return [c for c in psutil.Process(self.process.pid).children() if not has_ended(c)]
 
     @contextlib.contextmanager
     def device_paused(self):
