@@ -156,7 +156,8 @@ async def test_a_refused_job_leaves_no_old_result(client, jobs):
     await counts.buffer.tensor(TensorSpec((2,), "int32", Strided((1020,)))).write(
         np.ones(2, np.int32)
     )
-    assert np.asarray(await counts.read()).sum() == 2
+    with pytest.raises(DeviceFault, match="no buffer"):
+        await counts.read()
 
 
 async def test_handles_mean_nothing_in_another_session(daemon, jobs):

@@ -114,6 +114,7 @@ class DeviceTensor:
 
     async def read(self) -> Tensor:
         command, cargo = pb.Command(read=pb.Read(view=self._view)), Cargo()
+        self._name_holes(command.read)
         cargo.receive(command.read.destination, self._spec)
         await self._session().ask(command, cargo)
         return cargo.received[0]
@@ -152,6 +153,7 @@ class DeviceTensor:
                     session.mappings[buffer._handle] = memory
 
         command = pb.Command(map=pb.Map(view=self._view, send_descriptor=memory is None))
+        self._name_holes(command.map)
         sent = await session.send(command, on_success=receive)
         try:
             checked(await sent.reply)
@@ -169,7 +171,9 @@ class DeviceTensor:
         session, cargo = self._buffer._session, Cargo()
         cargo.receive(pb.View(), self._spec)
         cargo.staged_bytes = 0  # a map's bytes always come inline
-        sent = await session.send(pb.Command(map=pb.Map(view=self._view, send_bytes=True)), cargo)
+        command = pb.Command(map=pb.Map(view=self._view, send_bytes=True))
+        self._name_holes(command.map)
+        sent = await session.send(command, cargo)
         changed = None
         try:
             checked(await sent.reply)
@@ -194,6 +198,11 @@ class DeviceTensor:
     async def free(self) -> None:
         """Frees the buffer, and with it every other tensor in it."""
         await self._buffer.free()
+
+    def _name_holes(self, message: pb.Read | pb.Map) -> None:
+        """So that a failed job's output in them does not make this tensor unreadable."""
+        if self._spec.has_holes:
+            encode(self._spec, message.strided)
 
     def _session(self) -> Session:
         self._buffer._require_not_lost("the tensor")

@@ -58,7 +58,10 @@ class Cargo:
                     np.ndarray(data.shape, data.dtype, room)[...] = data  # one copy, any strides
                 else:
                     room[:] = storage_of(data, spec)
-        self._staged = [place(view, spec.nbytes) for view, spec in self._incoming]
+            self._staged = [place(view, spec.nbytes) for view, spec in self._incoming]
+            for room, (_, spec) in zip(self._staged, self._incoming, strict=True):
+                if spec.has_holes:  # a job leaves them as the span's last use did
+                    room.fill(0)
         return []
 
     def unload(self, span: Span | None, payload: Payload) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from evkernels.plan import Plan, PortNeed
+from evkernels.spec import TensorSpec
 from evrun.devices.device import Relocation
 from evrun.errors import InvalidRequest
 from evrun.memory.buffer import Buffer, View
@@ -33,16 +34,17 @@ def require_port_count(field: str, needs: Sequence[PortNeed], given: int) -> Non
 
 
 def bind(plan: Plan, inputs: Sequence[View], outputs: Sequence[View]) -> Bound:
-    reads = _fit("inputs", plan.inputs, inputs)
-    writes = _fit("outputs", plan.outputs, outputs)
+    reads = _fit("inputs", plan.inputs, plan.input_specs, inputs)
+    writes = _fit("outputs", plan.outputs, plan.output_specs, outputs)
     for index, output in enumerate(writes):
         for field, others in (("inputs", reads), ("outputs", writes[:index])):
             for other_index, other in enumerate(others):
                 if output.overlaps(other):
+                    holes = ", and a span includes its holes" if output.only or other.only else ""
                     raise InvalidRequest(
                         f"outputs[{index}]",
                         f"bytes {output.offset}..{output.end} overlap {field}[{other_index}] at "
-                        f"{other.offset}..{other.end}; an output needs bytes of its own",
+                        f"{other.offset}..{other.end}; an output needs bytes of its own{holes}",
                     )
     ports = zip((*plan.inputs, *plan.outputs), (*reads, *writes), strict=True)
     relocations = [
@@ -51,10 +53,12 @@ def bind(plan: Plan, inputs: Sequence[View], outputs: Sequence[View]) -> Bound:
     return Bound(plan, tuple(reads), tuple(writes), tuple(relocations))
 
 
-def _fit(field: str, needs: Sequence[PortNeed], views: Sequence[View]) -> list[View]:
+def _fit(
+    field: str, needs: Sequence[PortNeed], specs: Sequence[TensorSpec], views: Sequence[View]
+) -> list[View]:
     require_port_count(field, needs, len(views))
     fitted = []
-    for index, (need, view) in enumerate(zip(needs, views, strict=True)):
+    for index, (need, spec, view) in enumerate(zip(needs, specs, views, strict=True)):
         if view.size < need.size:
             raise InvalidRequest(
                 f"{field}[{index}].size", f"{need.name} needs {need.size} bytes, got {view.size}"
@@ -64,5 +68,5 @@ def _fit(field: str, needs: Sequence[PortNeed], views: Sequence[View]) -> list[V
                 f"{field}[{index}].offset",
                 f"{need.name} must be aligned to {need.alignment} bytes, got offset {view.offset}",
             )
-        fitted.append(View(view.buffer, view.offset, need.size))
+        fitted.append(view.holding(spec))
     return fitted

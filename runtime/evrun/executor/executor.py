@@ -104,7 +104,11 @@ class Executor:
         return work
 
     def copy(
-        self, reads: Sequence[View], writes: Sequence[View], action: Callable[[], T]
+        self,
+        reads: Sequence[View],
+        writes: Sequence[View],
+        action: Callable[[], T],
+        after: Job | None = None,
     ) -> Work[T]:
         """Runs `action` on the CPU when its turn comes. It may touch those views only."""
         work = Work[T](reads, writes)
@@ -137,7 +141,7 @@ class Executor:
                 running = asyncio.get_running_loop().run_in_executor(None, attempt)
                 running.add_done_callback(lambda _: self._timeline.retire(work, running.result()))
 
-        self._timeline.accept(work, start)
+        self._timeline.accept(work, start, after)
         return work
 
     async def drained(self) -> None:

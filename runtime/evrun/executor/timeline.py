@@ -73,10 +73,14 @@ class Timeline:
         self._unretired = 0
         self._idle: asyncio.Event | None = None
 
-    def accept(self, work: WorkT, start: Callable[[WorkT], None]) -> None:
-        """`start` must lead to one call of `retire`."""
+    def accept(
+        self, work: WorkT, start: Callable[[WorkT], None], after: Work[Any] | None = None
+    ) -> None:
+        """`start` must lead to one call of `retire`. It waits for `after` even with no conflict."""
         self._unretired += 1
         reads, writes, blockers = self._reads, self._writes, set[Work[Any]]()
+        if after and after.listeners is not None:
+            blockers.add(after)
         for view in work.reads:
             if view.buffer in writes:
                 _conflicts(writes[view.buffer], view, blockers, supersede=False)
@@ -101,12 +105,12 @@ class Timeline:
     def retire(self, work: Work[T], outcome: T | Error) -> None:
         """The one place that ends leases. Nothing may still be touching the work's memory."""
         for view in work.writes:
-            buffer, offset, size = view
+            buffer, offset, size, only = view
             if not isinstance(outcome, Error):
-                buffer.validity.overwritten(offset, offset + size)
+                buffer.validity.overwritten(offset, offset + size, only)
             elif not buffer.is_staging and view not in work.reads:  # a map only waits like a write
                 cause = outcome.cause if isinstance(outcome, _InvalidInput) else str(outcome)
-                buffer.validity.invalidate(offset, offset + size, cause)
+                buffer.validity.invalidate(offset, offset + size, only, cause)
         for accesses, views in ((self._reads, work.reads), (self._writes, work.writes)):
             for view in views:
                 if (pending := accesses.get(view.buffer)) is not None:
@@ -164,10 +168,10 @@ def _conflicts(pending: _Pending, view: View, found: set[Work[Any]], supersede: 
 
 
 def _unusable_bytes(work: Work[Any]) -> Error | None:
-    for buffer, offset, size in work.reads:
-        for span in buffer.validity.invalid_within(offset, offset + size):
-            return _InvalidInput(span.cause)
-    for buffer, offset, size in (*work.reads, *work.writes):
+    for buffer, offset, size, only in work.reads:
+        if (cause := buffer.validity.why_invalid(offset, offset + size, only)) is not None:
+            return _InvalidInput(cause)
+    for buffer, offset, size, _ in (*work.reads, *work.writes):
         if buffer.validity.quarantined and buffer.validity.is_quarantined(offset, offset + size):
             return DeviceFault(
                 "these bytes are quarantined: a stuck device may still write to them"

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from evkernels.packing import Bytes
+from evkernels.spec import TensorSpec
 from evrun.memory.block import Block
 from evrun.memory.cpu_access import CACHE_LINE
-from evrun.memory.validity import Validity
+from evrun.memory.validity import Elements, Validity
 
 
 @dataclass(slots=True)
@@ -84,13 +85,19 @@ class View(NamedTuple):
     buffer: Buffer
     offset: int
     size: int
+    only: Elements | None = None  # if the rest of the span is holes
 
     @property
     def end(self) -> int:
         return self.offset + self.size
 
+    def holding(self, spec: TensorSpec) -> "View":
+        """The tensor that starts where this does. It must fit."""
+        only = Elements(self.offset, spec) if spec.has_holes else None
+        return View(self.buffer, self.offset, spec.nbytes, only)
+
     def overlaps(self, other: "View") -> bool:
-        buffer, offset, size = other
+        buffer, offset, size, _ = other
         return self.buffer is buffer and (
             max(self.offset, offset) < min(self.offset + self.size, offset + size)
         )
@@ -110,7 +117,7 @@ def subtract(views: Sequence[View], others: Sequence[View]) -> list[View]:
     """The bytes that are in `views` and not in `others`, as spans that do not overlap."""
     edges: dict[Buffer, list[tuple[int, int, int]]] = {}
     for group, inside, outside in ((views, 1, 0), (others, 0, 1)):
-        for buffer, offset, size in group:
+        for buffer, offset, size, _ in group:
             ends = (offset, inside, outside), (offset + size, -inside, -outside)
             edges.setdefault(buffer, []).extend(ends)
     parts = []

@@ -1,17 +1,35 @@
-"""Which bytes of a buffer were meant to hold a result that never came."""
+"""Which bytes of a buffer were meant to hold a result that never came.
+
+Calling valid bytes invalid is safe; the reverse is not. So tensors with holes are told apart only
+by being the same tensor, and are otherwise taken to share bytes wherever their spans do.
+"""
 
 from typing import NamedTuple
 
+from evkernels.spec import TensorSpec
+
 _MAX_SPANS = 256
+_MAX_REWRITTEN = 64
+
+
+class Elements(NamedTuple):
+    """The bytes of a tensor that has holes."""
+
+    offset: int
+    spec: TensorSpec
 
 
 class InvalidSpan(NamedTuple):
     start: int
     end: int
     cause: str
+    lost: Elements | None = None  # if only these were to be written
+    rewritten: tuple[Elements, ...] = ()  # valid again, though their holes are not
 
 
 class Validity:
+    """Each method's `only` narrows its span to one tensor's elements."""
+
     __slots__ = ("_invalid", "quarantined")
 
     def __init__(self) -> None:
@@ -22,30 +40,51 @@ class Validity:
     def is_quarantined(self, start: int, end: int) -> bool:
         return any(max(span.start, start) < min(span.stop, end) for span in self.quarantined)
 
-    def invalid_within(self, start: int, end: int) -> list[InvalidSpan]:
-        if not self._invalid:
-            return []
+    def why_invalid(self, start: int, end: int, only: Elements | None) -> str | None:
+        for span in self._invalid:
+            if _meets(span, start, end) and only not in span.rewritten:
+                return span.cause
+        return None
+
+    def invalidate(self, start: int, end: int, only: Elements | None, cause: str) -> None:
+        if start < end:
+            self._forget(start, end, only)
+            self._invalid.append(InvalidSpan(start, end, cause, only))
+            self._bound()
+
+    def overwritten(self, start: int, end: int, only: Elements | None) -> None:
+        if not (self._invalid and any(_meets(span, start, end) for span in self._invalid)):
+            return
+        self._forget(start, end, only)
+        for index, span in enumerate(self._invalid):
+            if only and _meets(span, start, end) and only not in span.rewritten:
+                rewritten = (*span.rewritten, only)[-_MAX_REWRITTEN:]
+                self._invalid[index] = span._replace(rewritten=rewritten)
+        self._bound()
+
+    def _forget(self, start: int, end: int, only: Elements | None) -> None:
+        """Drops what a write of these bytes is sure to cover."""
+        if only:
+            self._invalid = [span for span in self._invalid if span.lost != only]
+        else:
+            self._invalid = [*self._within(0, start), *self._within(end, 2**64)]
+
+    def _within(self, start: int, end: int) -> list[InvalidSpan]:
         return [
-            InvalidSpan(max(span.start, start), min(span.end, end), span.cause)
+            span._replace(start=max(span.start, start), end=min(span.end, end))
             for span in self._invalid
-            if max(span.start, start) < min(span.end, end)
+            if _meets(span, start, end)
         ]
 
-    def invalidate(self, start: int, end: int, cause: str) -> None:
-        self.overwritten(start, end)
-        if start < end:
-            self._invalid.append(InvalidSpan(start, end, cause))
-            self._bound()
-
-    def overwritten(self, start: int, end: int) -> None:
-        if self._invalid and any(span.start < end and start < span.end for span in self._invalid):
-            self._invalid = [*self.invalid_within(0, start), *self.invalid_within(end, 2**64)]
-            self._bound()
-
     def _bound(self) -> None:
-        """Joins the two closest spans. Calling valid bytes invalid is safe; the reverse is not."""
+        """Joins the closest spans."""
         spans = self._invalid
-        if len(spans) > _MAX_SPANS:
-            spans.sort()
+        while len(spans) > _MAX_SPANS:
+            spans.sort(key=lambda span: span.start)
             at = min(range(len(spans) - 1), key=lambda n: spans[n + 1].start - spans[n].end)
-            spans[at : at + 2] = [spans[at]._replace(end=spans[at + 1].end)]
+            first, second = spans[at : at + 2]
+            spans[at : at + 2] = [InvalidSpan(first.start, max(first.end, second.end), first.cause)]
+
+
+def _meets(span: InvalidSpan, start: int, end: int) -> bool:
+    return max(span.start, start) < min(span.end, end)

@@ -52,8 +52,14 @@ async def launch(
         if view is None:
             offsets[port] = size
             size += round_up(need.size, CACHE_LINE)
+    # No job writes its holes, so they would show even this tenant its earlier bytes.
+    sends_holes = any(
+        spec.has_holes and view is None
+        for spec, view in zip(plan.output_specs, outputs, strict=True)
+    )
+    user = None if sends_holes else tenant.memory_user
     runtime.allocator.require_room()
-    staging = await runtime.allocator.allocate(size, tenant.account, tenant.memory_user)
+    staging = await runtime.allocator.allocate(size, tenant.account, user)
     try:
         views = [
             view or View(staging, offsets[port], needs[port].size)
@@ -66,8 +72,10 @@ async def launch(
         job = executor.submit(bind(plan, views[:split], views[split:]), tenant)
         if not wanted:
             return Launched(job)
-        return Launched(
-            job, executor.copy(wanted, (), lambda: collect([view.cpu_bytes() for view in wanted]))
+        # Empty outputs conflict with nothing, so their bytes alone would not wait for the job.
+        download = executor.copy(
+            wanted, (), lambda: collect([view.cpu_bytes() for view in wanted]), after=job
         )
+        return Launched(job, download)
     finally:
         staging.free()  # the work above has leased it

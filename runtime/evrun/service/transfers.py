@@ -28,8 +28,9 @@ class Transfers:
         message = command.write
         if message.HasField("unmap"):
             self._buffers.end_map(message.unmap.command)
-        view = self._buffers.view(message.view, "view", written=True)
-        spec = _strided_spec(message, view)
+        view, spec = self._tensor(message, written=True)
+        if spec:
+            require_distinct_elements(spec, "strided")
         size = math.prod(spec.shape) * spec.dtype.itemsize if spec else view.size
         sources = []
         if message.HasField("source"):
@@ -39,7 +40,7 @@ class Transfers:
 
         def store() -> None:
             pieces: list[bytes | Bytes] = [*payload, *map(View.cpu_bytes, sources)]
-            if spec:
+            if spec and size:
                 _write_values(view, spec, pieces)
             else:
                 scatter(pieces, [view.cpu_bytes()])
@@ -47,7 +48,7 @@ class Transfers:
         return _copying(self._executor.copy(sources, [view], store))
 
     def read(self, message: pb.Read, reserve_reply: ReserveReply) -> Accepted:
-        view = self._buffers.view(message.view, "view")
+        view, _ = self._tensor(message)
         reserve_reply(view.size)
         if not message.HasField("destination"):
             return _copying(self._executor.copy([view], (), lambda: gather([view.cpu_bytes()])))
@@ -58,7 +59,7 @@ class Transfers:
 
     def map(self, command: pb.Command, reserve_reply: ReserveReply) -> Accepted:
         message, buffers = command.map, self._buffers
-        view = buffers.view(message.view, "view")
+        view, _ = self._tensor(message)
         # Plain values, so that the waiting map does not keep its whole message alive.
         command_id, send_bytes, send_descriptor = (
             command.id,
@@ -87,6 +88,20 @@ class Transfers:
 
         return Accepted(turn, answer)
 
+    def _tensor(
+        self, message: pb.Write | pb.Read | pb.Map, written: bool = False
+    ) -> tuple[View, TensorSpec | None]:
+        """The command's view, and its strided spec if it has one."""
+        view = self._buffers.view(message.view, "view", written)
+        if not message.HasField("strided"):
+            return view, None
+        spec = decode(TensorSpec, message.strided, "strided")
+        if not isinstance(spec.layout, Strided) or spec.nbytes != view.size:
+            raise InvalidRequest(
+                "strided", f"must be Strided and span {view.size} bytes, got {spec}"
+            )
+        return view.holding(spec), spec
+
     def _counterpart(self, message: pb.View, field: str, view: View, size: int) -> View:
         other = self._buffers.view(message, field)
         if not other.buffer.is_staging or other.buffer is view.buffer:
@@ -96,24 +111,11 @@ class Transfers:
         return other
 
 
-def _strided_spec(message: pb.Write, view: View) -> TensorSpec | None:
-    if not message.HasField("strided"):
-        return None
-    spec = decode(TensorSpec, message.strided, "strided")
-    if not isinstance(spec.layout, Strided) or spec.nbytes != view.size:
-        raise InvalidRequest("strided", f"must be Strided and span {view.size} bytes, got {spec}")
-    require_distinct_elements(spec, "strided")
-    return spec
-
-
 def _copying(copy: Work[Any]) -> Accepted:
     return Accepted(copy, lambda: (pb.Reply(), copy.result() or []))
 
 
 def _write_values(view: View, spec: TensorSpec, pieces: list[bytes | Bytes]) -> None:
-    # The whole span becomes valid, so a failed job's leftovers must not survive in the holes.
-    for start, end, _ in view.buffer.validity.invalid_within(view.offset, view.end):
-        View(view.buffer, start, end - start).cpu_bytes().fill(0)
     # Only an element's size matters, and BF16 would load a slow library.
     bits = TensorSpec(spec.shape, f"uint{8 * spec.dtype.itemsize}", spec.layout)
     values = np.empty(spec.shape, bits.dtype.numpy)

@@ -351,7 +351,7 @@ class Write(google.protobuf.message.Message):
     @property
     def strided(self) -> evrun.v1.tensor_pb2.TensorSpec:
         """With a strided spec, the payload is the values in row-major order, and the bytes between them
-        are left alone; but those that are invalid become zeros.
+        are left alone, valid or not.
         """
 
     @property
@@ -389,21 +389,30 @@ class Read(google.protobuf.message.Message):
 
     VIEW_FIELD_NUMBER: builtins.int
     DESTINATION_FIELD_NUMBER: builtins.int
+    STRIDED_FIELD_NUMBER: builtins.int
     @property
     def view(self) -> global___View: ...
     @property
     def destination(self) -> global___View:
         """Takes the payload, in place of the reply. It needs the same credits."""
 
+    @property
+    def strided(self) -> evrun.v1.tensor_pb2.TensorSpec:
+        """With a strided spec, only its elements need be valid. The payload is still the whole span."""
+
     def __init__(
         self,
         *,
         view: global___View | None = ...,
         destination: global___View | None = ...,
+        strided: evrun.v1.tensor_pb2.TensorSpec | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_destination", b"_destination", "destination", b"destination", "view", b"view"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_destination", b"_destination", "destination", b"destination", "view", b"view"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_destination", b"_destination", "_strided", b"_strided", "destination", b"destination", "strided", b"strided", "view", b"view"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_destination", b"_destination", "_strided", b"_strided", "destination", b"destination", "strided", b"strided", "view", b"view"]) -> None: ...
+    @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_destination", b"_destination"]) -> typing.Literal["destination"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_strided", b"_strided"]) -> typing.Literal["strided"] | None: ...
 
 global___Read = Read
 
@@ -418,21 +427,28 @@ class Map(google.protobuf.message.Message):
     VIEW_FIELD_NUMBER: builtins.int
     SEND_DESCRIPTOR_FIELD_NUMBER: builtins.int
     SEND_BYTES_FIELD_NUMBER: builtins.int
+    STRIDED_FIELD_NUMBER: builtins.int
     send_descriptor: builtins.bool
     """Sends the whole buffer's descriptor on the side socket."""
     send_bytes: builtins.bool
     """Makes the view's bytes the reply's payload."""
     @property
     def view(self) -> global___View: ...
+    @property
+    def strided(self) -> evrun.v1.tensor_pb2.TensorSpec:
+        """As in Read."""
+
     def __init__(
         self,
         *,
         view: global___View | None = ...,
         send_descriptor: builtins.bool = ...,
         send_bytes: builtins.bool = ...,
+        strided: evrun.v1.tensor_pb2.TensorSpec | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["view", b"view"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["send_bytes", b"send_bytes", "send_descriptor", b"send_descriptor", "view", b"view"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_strided", b"_strided", "strided", b"strided", "view", b"view"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_strided", b"_strided", "send_bytes", b"send_bytes", "send_descriptor", b"send_descriptor", "strided", b"strided", "view", b"view"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_strided", b"_strided"]) -> typing.Literal["strided"] | None: ...
 
 global___Map = Map
 
