@@ -8,6 +8,8 @@ import random
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from transform_samples import transforms
+
 from evkernels.admission import Request
 from evkernels.geometry import Rect
 from evkernels.layouts import Contiguous, Layout, MlaTiled, Planar, Strided
@@ -116,4 +118,4 @@ def _preprocs() -> Iterator[Request]:
             yield _preproc(choose, source, interpolation, size, (21, 5), frames)
 
 
-SAMPLES: tuple[Callable[[], Iterator[Request]], ...] = (_histograms, _preprocs)
+SAMPLES: tuple[Callable[[], Iterator[Request]], ...] = (_histograms, _preprocs, transforms)

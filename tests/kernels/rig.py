@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import mmap
 import os
 
@@ -72,7 +73,8 @@ class Rig:
                     if key in self.devices and (at_end or key[1] == 1):
                         actual = self.wait(bound.run(self.devices[key]))
                         assert_same_bytes(actual, expected, f"{key[0]} with {key[1]} workers")
-        if self._cvu and self.cvu_checks_left:
+        # Only freed memory closes the lane, so a job that has none would leave it open.
+        if self._cvu and self.cvu_checks_left and bound.relocations:
             self.cvu_checks_left -= 1
             with Bound(plan, inputs, new_block=self._heap.new_block) as bound:
                 assert_same_bytes(self.wait(bound.run(self._cvu)), expected, "cvu")
@@ -88,18 +90,20 @@ class Bound:
         self.plan = plan
         self._inputs = [np.frombuffer(tensor.tobytes(), np.uint8) for tensor in inputs]
         self._needs = [*plan.inputs, *plan.outputs, *filter(None, [plan.workspace])]
-        self.relocations = []
+        self._places = []
         for need in self._needs:
             block = new_block(round_up(need.size + 64, mmap.PAGESIZE))
             block.commit()
             last = (block.size - need.size) // need.alignment * need.alignment
-            self.relocations.append(Relocation(need.slot, block, last if at_end else 0))
+            self._places.append(Relocation(need.slot, block, last if at_end else 0))
+        # As in the daemon, an empty port gets no address.
+        self.relocations = list(itertools.compress(self._places, (n.size for n in self._needs)))
 
     async def run(self, device, descriptor=None, relocations=None):
-        blocks = [block for _, block, _ in self.relocations]
+        blocks = [block for _, block, _ in self._places]
         async with cpu_access(dict.fromkeys(blocks, True)):
             ports = []
-            for need, (_, block, offset) in zip(self._needs, self.relocations, strict=True):
+            for need, (_, block, offset) in zip(self._needs, self._places, strict=True):
                 memory = block.cpu_bytes(0, block.size)
                 memory.fill(DIRT)
                 ports.append(np.split(memory, [offset, offset + need.size]))
@@ -121,7 +125,7 @@ class Bound:
         return self
 
     def __exit__(self, *_):
-        for _, block, _ in self.relocations:
+        for _, block, _ in self._places:
             for forget in block.on_discard:
                 forget(block)
             block.close()

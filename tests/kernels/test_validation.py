@@ -9,10 +9,13 @@ from evkernels.admission import Request, admit
 from evkernels.ops import CONTRACTS
 from evkernels.ops.histogram import HistogramDesc
 from evkernels.ops.preproc.descriptor import PreprocDesc
-from evrun import DeviceFault, ResourceExhausted, Unsupported, ops
+from evkernels.ops.transforms.descriptor import TransformDesc
+from evrun import DeviceFault, MlaCBlocked, MlaTiled, ResourceExhausted, Strided, Unsupported, ops
 from evrun.devices.capabilities import query_capabilities
 from tests.kernels.rig import Bound
 from tests.support.cases import IMAGENET, Case, noise, noise_planes, packed
+from tests.support.tensors import random_values
+from tests.support.transforms import Transform
 
 PREPROC = Case(
     noise_planes("nv12", (40, 24), outer=(2,)),
@@ -47,11 +50,25 @@ def bound(op, arrays, outputs=()):
     return Bound(admit(Request(op, tuple(tensor.spec for tensor in inputs), outputs)), inputs)
 
 
+def transform(name, before, after, **layouts):
+    case = Transform(name, random_values((5, 7, 19), before), after, **layouts)
+    request = Request(case.op, (case.input.spec,), (case.output,))
+    return TransformDesc, lambda: Bound(admit(request), [case.input])
+
+
 JOBS = {
     "histogram": (HistogramDesc, lambda: bound(ops.Histogram(), [noise((2, 30, 40, 1))])),
     "preproc": (PreprocDesc, lambda: bound(PREPROC.op, PREPROC.planes, (PREPROC.output,))),
     "roi list": (PreprocDesc, lambda: bound(ROI_LIST.op, ROI_LIST.planes, (ROI_LIST.output,))),
     "clipped": (PreprocDesc, lambda: bound(CLIPPED.op, CLIPPED.planes, (CLIPPED.output,))),
+    "tiling": transform("QuantTess", "float32", "int8", output_layout=MlaTiled((2, 4, 17))),
+    "untiling": transform(
+        "DetessDequant",
+        "int8",
+        "float32",
+        input_layout=MlaCBlocked((2, 4, 17)),
+        output_layout=Strided((600, 80, 4)),
+    ),
 }
 
 
@@ -105,6 +122,26 @@ def test_the_capability_query_lists_every_operation(rig):
         ("roi list", "crops[0].frame = 1", "crop.source"),
         ("roi list", "crops[0].source.y = -8193", "crop.source"),
         ("roi list", "interpolation = 4; desc.crops[0].source.width = 73", "eight taps"),
+        ("tiling", "input.type = 5", "tensor.type: unknown"),
+        ("tiling", "input.type = 1", "not a conversion"),
+        ("tiling", "output.type = 4", "MLA layouts hold"),
+        ("tiling", "output.storage = 4", "tensor.storage: unknown"),
+        ("tiling", "output.storage = 3", "not a layout"),
+        ("tiling", "output.storage = 2", "span.size"),
+        ("tiling", "output.tile[3] = 0", "tensor.tile"),
+        ("tiling", "output.tile[1] = 6", "tensor.tile"),
+        ("tiling", "shape[6] = 2**32 - 1", "4 GiB"),
+        ("tiling", "shape[0] = 0", "span.size"),
+        ("tiling", "factor = float('nan')", "factor"),
+        ("tiling", "zero_point = 128", "zero_point"),
+        ("tiling", "rounding = 4", "rounding"),
+        ("tiling", "fill = -129", "fill"),
+        ("untiling", "factor = 0", "factor"),
+        ("untiling", "header.opcode = 7", "not a conversion"),
+        ("untiling", "input.span.size -= 16", "span.size"),
+        ("untiling", "output.strides[7] = 82", "multiple of the element"),
+        ("untiling", "output.strides[7] = 72", "elements overlap"),
+        ("untiling", "output.strides[6] += 4", "span.size"),
     ],
 )
 def test_a_damaged_field_is_refused_by_name(rig, device, job, damage, named):
