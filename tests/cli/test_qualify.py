@@ -14,7 +14,7 @@ def test_every_case_passes_and_the_report_says_on_what(connected, daemon, monkey
     report = connected("qualify --json --samples 3").json
     assert (report["verdict"], report["emulated"], report["unchecked"]) == ("passed", True, [])
     assert [(c["name"], c["outcome"], bool(c["latency"])) for c in report["cases"]] == [
-        (case.name, "passed", case.is_timed) for case in CASES
+        (case.name, "passed", case.is_timed) for case in CASES for _ in case.targets
     ]
     assert report["client"]["version"] == report["daemon"]["version"] == version("evrun")
     assert report["daemon"]["address"] == daemon.address

@@ -99,6 +99,13 @@ def test_a_small_job_must_spare_the_rest_of_a_large_result(spoiled):
     assert re.match(r"job 2 of 4: outputs\[0\]: .* 2047, but byte 4000 went", case["problem"])
 
 
+def test_a_store_into_a_hole_is_found(spoiled):
+    hole = on_job(1, lambda ports: ports[1].flip(37))
+    on_ev74, on_a65 = failed_cases(spoiled(hole, "--json --filter detess/layouts/strided"))
+    assert re.search(r"only the elements in .* but byte 37 went", on_ev74["problem"])
+    assert on_a65["outcome"] == "passed"
+
+
 def test_a_wrong_result_has_no_latency(spoiled):
     last_sample = on_job(3 + 2, lambda ports: ports[COUNTS].flip(0))
     (case,) = failed_cases(spoiled(last_sample, "--json --latency-only --filter 1x1 --samples 2"))

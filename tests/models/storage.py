@@ -27,6 +27,22 @@ def stored_bytes(values, layout, holes=0, channel_padding=0):
     raise TypeError(f"no model of {layout}")
 
 
+def stored_values(data, shape, carrier, layout):
+    """The reverse of `stored_bytes`."""
+    if not type(layout).__name__.startswith("Mla") or not all(shape):
+        strides = getattr(layout, "byte_strides", None) if all(shape) else None
+        return np.ndarray(shape, carrier, data, strides=strides)
+    # Storing each byte's own number, a digit at a time, shows where the layout puts it.
+    values = np.zeros(shape, carrier)
+    flat = values.reshape(-1).view(np.uint8)
+    numbers, found = np.arange(1, flat.size + 1), np.zeros(len(data), np.int64)
+    for shift in range(0, flat.size.bit_length(), 8):
+        digits = (numbers >> shift).astype(np.uint8).view(carrier).reshape(shape)
+        found |= np.frombuffer(stored_bytes(digits, layout), np.uint8).astype(np.int64) << shift
+    flat[found[found > 0] - 1] = np.frombuffer(data, np.uint8)[found > 0]
+    return values
+
+
 def _filled(model, values, fields, fill):
     storage = np.frombuffer(model(values, *fields), np.uint8)
     if fill:

@@ -5,12 +5,13 @@ import hashlib
 import json
 from pathlib import Path
 
-import numpy as np
-
-from evrun import MlaTiled, Planar, Strided, ops
+from evrun import MlaTiled, Planar, ops
 from evrun.qualify.cases import CASES
 from tests.models.preproc import preproc
+from tests.models.storage import stored_values
+from tests.models.transforms import CARRIERS
 from tests.support.cases import counts_of
+from tests.support.transforms import DTYPE_PAIRS, Transform
 
 DIGESTS_FILE = Path(__file__).parents[2] / "runtime/evrun/qualify/digests.json"
 
@@ -30,13 +31,22 @@ def _preproc(op, inputs, outputs):
     return [preproc(inputs, output.shape, output.dtype, layout, **parameters)]
 
 
+def _transform(op, inputs, outputs):
+    (values,), (output,) = inputs, outputs
+    parameters = {k: v for k, v in dataclasses.asdict(op).items() if v is not None}
+    dtype, name = str(output.dtype), type(op).__name__
+    return [
+        Transform(name, values, dtype, output_layout=output.layout, params=parameters).expected()
+    ]
+
+
 # Each takes the inputs' values and the outputs' specs, and gives the outputs' stored bytes.
 MODELS = {ops.Histogram: _histogram, ops.Preproc: _preproc}
+MODELS |= {getattr(ops, name): _transform for name in DTYPE_PAIRS}
 
 
 def _values(spec, data):
-    strides = spec.layout.byte_strides if isinstance(spec.layout, Strided) else None
-    return np.ndarray(spec.shape, spec.dtype.numpy, data, strides=strides)
+    return stored_values(data, spec.shape, CARRIERS[spec.dtype], spec.layout)
 
 
 def _digests(step):

@@ -52,7 +52,9 @@ def offering(status, **operations):
 
 async def test_what_cannot_be_checked_is_named(near):
     status = offering(await near.status(), ev74=("histogram", "novelty"), a65=("histogram",))
-    selection = select(matching_cases(["ranks/3"], only_timed=False), status)
+    selection = select(
+        matching_cases(["histogram/ranks/3", "preproc/ranks/3"], only_timed=False), status
+    )
     assert [(case.name, target) for case, target in selection.runs] == [
         ("histogram/ranks/3", "ev74")
     ]

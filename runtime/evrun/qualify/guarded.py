@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from evkernels.packing import unpack
 from evkernels.spec import TensorSpec
 from evrun.client.buffers import Buffer, DeviceTensor
 from evrun.client.tensor import Tensor
@@ -44,11 +45,15 @@ class GuardedBuffer:
 
     async def require_result(self, spec: TensorSpec, expected: str) -> None:
         found = (await self._whole.read()).tobytes()
-        result = found[self._start : self._start + spec.nbytes]
+        span = slice(self._start, self._start + spec.nbytes)
+        # A digest is of the span with zero in its holes, which must keep whatever they had.
+        result = _with_elements(bytes(spec.nbytes), spec, found[span])
         if digest(result) != expected:
             raise WrongBytes(f"{self._name}: SHA-256 must be {expected}, got {digest(result)}")
-        self._remember(result)
-        self._require_known(found, f"a job must write only bytes 0 to {spec.nbytes - 1}")
+        self._remember(_with_elements(self._known[span], spec, result))
+        own = "the elements in bytes" if spec.has_holes else "bytes"
+        rule = f"write only {own} 0 to {spec.nbytes - 1}" if spec.nbytes else "not write to it"
+        self._require_known(found, f"a job must {rule}")
 
     def _remember(self, span: bytes) -> None:
         self._known = self._known[: self._start] + span + self._known[self._start + len(span) :]
@@ -63,3 +68,13 @@ class GuardedBuffer:
             f"{self._name}: {rule}, but byte {first - self._start} went from "
             f"{before[first]:#04x} to {after[first]:#04x} ({len(changed)} changed in all)"
         )
+
+
+def _with_elements(holes: bytes, spec: TensorSpec, elements: bytes) -> bytes:
+    """One span, from the holes of the first and the elements of the second."""
+    if not spec.has_holes:
+        return elements
+    bits = TensorSpec(spec.shape, f"uint{8 * spec.dtype.itemsize}", spec.layout)
+    merged = np.frombuffer(holes, np.uint8).copy()
+    unpack(bits, merged)[...] = unpack(bits, np.frombuffer(elements, np.uint8))
+    return merged.tobytes()

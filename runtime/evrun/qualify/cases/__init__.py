@@ -1,6 +1,6 @@
 """Every operation's cases."""
 
 from evrun.qualify.case import Case
-from evrun.qualify.cases import histogram, preproc
+from evrun.qualify.cases import histogram, preproc, transforms
 
-CASES: tuple[Case, ...] = (*histogram.cases(), *preproc.cases())
+CASES: tuple[Case, ...] = (*histogram.cases(), *preproc.cases(), *transforms.cases())
