@@ -1,9 +1,11 @@
 """Every row of the kernel table, in order."""
 
-from bench import antialias, histogram, preproc
+from bench import antialias, argmax, histogram, preproc, transforms
 
 CASES = {
     **preproc.CASES,
     **antialias.CASES,
     **histogram.CASES,
+    **transforms.CASES,
+    **argmax.CASES,
 }

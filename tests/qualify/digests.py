@@ -7,6 +7,7 @@ from pathlib import Path
 
 from evrun import MlaTiled, Planar, ops
 from evrun.qualify.cases import CASES
+from tests.models.argmax import argmax
 from tests.models.preproc import preproc
 from tests.models.storage import stored_values
 from tests.models.transforms import CARRIERS
@@ -40,13 +41,18 @@ def _transform(op, inputs, outputs):
     ]
 
 
+def _argmax(op, inputs, outputs):
+    return [argmax(*inputs, op.axis).tobytes()]
+
+
 # Each takes the inputs' values and the outputs' specs, and gives the outputs' stored bytes.
-MODELS = {ops.Histogram: _histogram, ops.Preproc: _preproc}
+MODELS = {ops.Histogram: _histogram, ops.Preproc: _preproc, ops.Argmax: _argmax}
 MODELS |= {getattr(ops, name): _transform for name in DTYPE_PAIRS}
 
 
 def _values(spec, data):
-    return stored_values(data, spec.shape, CARRIERS[spec.dtype], spec.layout)
+    carrier = CARRIERS.get(spec.dtype) or spec.dtype.numpy
+    return stored_values(data, spec.shape, carrier, spec.layout)
 
 
 def _digests(step):
