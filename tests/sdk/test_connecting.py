@@ -8,6 +8,7 @@ import psutil
 import pytest
 
 import evrun
+from evkernels.ops import CONTRACTS
 from evrun import ops
 from tests.support.cases import counts_of, noise
 from tests.support.processes import has_ended
@@ -133,9 +134,10 @@ def test_the_public_names():
         "Strided Tensor TensorSpec Tls Unauthenticated Unavailable Unsupported connect local ops "
         "sync"
     )
-    assert " ".join(ops.__all__) == (
-        "ColorMatrix Histogram InputFormat Interpolation OutputFormat Preproc Quantization Roi "
-        "RoiFacts"
+    operations = {contract.parameters.__name__ for contract in CONTRACTS}
+    assert operations <= set(ops.__all__)
+    assert " ".join(name for name in ops.__all__ if name not in operations) == (
+        "ColorMatrix InputFormat Interpolation OutputFormat Quantization Roi RoiFacts Rounding"
     )
     assert issubclass(evrun.DeadlineExceeded, TimeoutError)
 
