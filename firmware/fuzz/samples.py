@@ -8,6 +8,8 @@ import random
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from transform_samples import transforms
+
 from evkernels.admission import Request
 from evkernels.geometry import Rect
 from evkernels.layouts import Contiguous, Layout, MlaCBlocked, MlaTiled, Planar, Strided
@@ -130,4 +132,9 @@ def _argmaxes() -> Iterator[Request]:
                 yield Request(Argmax(axis=axis), (spec,))
 
 
-SAMPLES: tuple[Callable[[], Iterator[Request]], ...] = (_histograms, _preprocs, _argmaxes)
+SAMPLES: tuple[Callable[[], Iterator[Request]], ...] = (
+    _histograms,
+    _preprocs,
+    transforms,
+    _argmaxes,
+)
