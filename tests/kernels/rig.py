@@ -35,6 +35,7 @@ class Rig:
         self._cvu, self._plug = None, contextlib.ExitStack()
         self.cvu_checks_left = 0
         self.devices = {}
+        self._turn = 0
         for isa in ONLY_TIERS or ISA_NAMES:
             for workers in ONLY_WORKERS or range(1, MAX_WORKERS + 1):
                 device = SoftDevice(workers, isa)
@@ -63,13 +64,24 @@ class Rig:
             self._plug.close()
         self._runner.close()
 
+    def _next_devices(self):
+        """Work is divided before a tier sees it, so the tiers take turns at each worker count."""
+        tiers = list(dict.fromkeys(isa for isa, _ in self.devices))
+        self._turn += 1
+        return [
+            (isa, workers)
+            for isa, workers in self.devices
+            if workers == 1 or isa == tiers[(self._turn + workers) % len(tiers)]
+        ]
+
     def check(self, op, inputs, outputs, expected, devices=None):
         """Every device gives `expected`, and touches nothing outside its ports."""
         plan = admit(Request(op, tuple(tensor.spec for tensor in inputs), tuple(outputs)))
+        devices = devices or self._next_devices()
         # A stray read faults only where a port touches an unmapped page, so try both ends.
         for at_end in (True, False):
             with Bound(plan, inputs, at_end) as bound:
-                for key in devices or self.devices:
+                for key in devices:
                     if key in self.devices and (at_end or key[1] == 1):
                         actual = self.wait(bound.run(self.devices[key]))
                         assert_same_bytes(actual, expected, f"{key[0]} with {key[1]} workers")

@@ -1,6 +1,7 @@
 """Fits the daemon's process to its host."""
 
 import asyncio
+import contextlib
 import ctypes
 import dataclasses
 import resource
@@ -48,4 +49,5 @@ class HeapTrimmer:
 
     def _start(self, trim: Callable[[int], int]) -> None:
         self._is_due = False
-        asyncio.get_running_loop().run_in_executor(None, trim, 0)
+        with contextlib.suppress(RuntimeError):  # the daemon is exiting, and its threads have gone
+            asyncio.get_running_loop().run_in_executor(None, trim, 0)
