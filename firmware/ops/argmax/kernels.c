@@ -7,19 +7,24 @@
 #define search_adjacent search_elements
 #endif
 
-enum { POSITIONS_PER_PASS = 4 }; /* between loading a lane's key and storing it */
+enum {
+    STREAMS = 4,            /* memory serves several runs of pixels faster than it serves one */
+    POSITIONS_PER_PASS = 4, /* between loading a lane's key and storing it */
+};
 
 SPECIALISED void along_pixels(enum element element, bool adjacent, struct stretch stretch,
                               int32_t *keys, int32_t *indices) {
-    for (size_t row = 0; row < stretch.outputs.rows; row++)
-        for (size_t pixel = 0; pixel < stretch.outputs.pixels; pixel++, keys++, indices++) {
-            const uint8_t *source = grid_at(&stretch.grid, row, pixel, 0);
-            const struct winner best = adjacent ? search_adjacent(element, source, &stretch)
-                                                : search_elements(element, source, &stretch);
-            const bool wins = best.key > *keys;
-            *indices = wins ? (int32_t)(stretch.first + best.position) : *indices;
-            *keys = wins ? best.key : *keys;
-        }
+    const size_t pixels = stretch.outputs.pixels, apart = (pixels + STREAMS - 1) / STREAMS;
+    for (size_t row = 0; row < stretch.outputs.rows; row++, keys += pixels, indices += pixels)
+        for (size_t start = 0; start < apart; start++)
+            for (size_t pixel = start; pixel < pixels; pixel += apart) {
+                const uint8_t *source = grid_at(&stretch.grid, row, pixel, 0);
+                const struct winner best = adjacent ? search_adjacent(element, source, &stretch)
+                                                    : search_elements(element, source, &stretch);
+                const bool wins = best.key > keys[pixel];
+                indices[pixel] = wins ? (int32_t)(stretch.first + best.position) : indices[pixel];
+                keys[pixel] = wins ? best.key : keys[pixel];
+            }
 }
 
 SPECIALISED void along(enum element element, const struct stretch *stretch, int32_t *keys,
