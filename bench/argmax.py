@@ -32,13 +32,14 @@ def _argmax(dtype: str, shape: tuple[int, ...], axis: int, layout: Layout) -> Co
     )
 
 
+_ROWS: list[tuple[str, str, tuple[int, ...], int, Layout]] = [
+    ("int8", "160x160x144, last axis", _HWC, -1, Contiguous()),
+    ("float32", "160x160x144, last axis", _HWC, -1, Contiguous()),
+    ("int8", "144x160x160, first axis", _CHW, 0, Contiguous()),
+    ("float32", "144x160x160, first axis", _CHW, 0, Contiguous()),
+    ("int8", "160x160x144 MlaCBlocked, channels", _HWC, -1, MlaCBlocked(_HWC)),
+]
 CASES: dict[str, Callable[[], Comparison]] = {
     f"Argmax, {dtype} {name}": functools.partial(_argmax, dtype, shape, axis, layout)
-    for dtype, name, shape, axis, layout in [
-        ("int8", "160x160x144, last axis", _HWC, -1, Contiguous()),
-        ("float32", "160x160x144, last axis", _HWC, -1, Contiguous()),
-        ("int8", "144x160x160, first axis", _CHW, 0, Contiguous()),
-        ("float32", "144x160x160, first axis", _CHW, 0, Contiguous()),
-        ("int8", "160x160x144 MlaCBlocked, channels", _HWC, -1, MlaCBlocked(_HWC)),
-    ]
+    for dtype, name, shape, axis, layout in _ROWS
 }

@@ -29,7 +29,7 @@ _MAX_EXTENT = 2**31 - 1
 _AXIS_H, _AXIS_C = AXES - 3, AXES - 1
 
 # A stride can make every element, and every index, miss the caches.
-_WORST_NS_PER_ELEMENT, _WORST_NS_PER_INDEX, _WORST_NS_PER_PATCH = 40, 40, 500
+_WORST_NS_PER_ELEMENT, _WORST_NS_PER_INDEX, _WORST_NS_PER_PATCH = 60, 60, 500
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
