@@ -35,7 +35,27 @@ def _hard_requests() -> Iterator[tuple[str, Request]]:
                 name = f"{interpolation} to {output}"
                 yield name, Request(op, (TensorSpec(source, "uint8"),), (output,))
     yield from _steep_filters()
+    yield from _transforms()
     yield from _argmaxes()
+
+
+def _transforms() -> Iterator[tuple[str, Request]]:
+    """Subnormal products, a block for each element or two, and strides that miss the caches."""
+    quant = ops.QuantTess(multiplier=1e-38, rounding="toward_negative")
+    dequant = ops.DetessDequant(scale=1e-42)
+    for shape, tiles in (
+        ((200, 200, 3), MlaTiled((1, 1, 1), "pad_to_16")),
+        ((20_000, 2, 1, 1), MlaTiled((1,))),
+        ((1024, 1024), MlaTiled((1024, 1024), axes=(1, 0))),
+    ):
+        linear, tiled = TensorSpec(shape, "float32"), TensorSpec(shape, "int8", tiles)
+        yield f"QuantTess to {tiled}", Request(quant, (linear,), (tiled,))
+        yield f"DetessDequant of {tiled}", Request(dequant, (tiled,), (linear,))
+    for spec in (
+        TensorSpec((500, 500), "float32", Strided((32_064, 64))),
+        TensorSpec((5000, 2, 2, 2, 2, 2), "bfloat16", Strided((2000, 500, 120, 30, 8, 2))),
+    ):
+        yield f"Cast of {spec}", Request(ops.Cast(), (spec,))
 
 
 def _argmaxes() -> Iterator[tuple[str, Request]]:

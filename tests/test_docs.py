@@ -1,7 +1,6 @@
 """The manual's Python examples run, its links lead somewhere, and its settings are the code's."""
 
 import re
-import subprocess
 import sys
 from pathlib import Path
 
@@ -9,6 +8,8 @@ import pytest
 
 from evrun.service.setting_sources import load_settings
 from evrun.service.settings import LIMITS, SETTINGS, Settings
+from scripts.draw_layouts import FIGURES, draw
+from tests.support import forks
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -21,7 +22,7 @@ EXAMPLES = [
 
 @pytest.mark.parametrize("code", EXAMPLES)
 def test_example(code):
-    ended = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
+    ended = forks.run([sys.executable, "-c", code], cwd=ROOT)
     assert (ended.returncode, ended.stderr) == (0, "")
 
 
@@ -33,6 +34,13 @@ def test_links(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+def test_the_pictures_of_layouts_are_current():
+    """If not, run `python scripts/draw_layouts.py docs/images`."""
+    drawn = {f"images/{name}.svg": draw(spec) for name, spec in FIGURES.items()}
+    shown = re.findall(r"\]\((images/.*?)\)", (ROOT / "docs/tensors.md").read_text())
+    assert {path: (ROOT / "docs" / path).read_text() for path in shown} == drawn
 
 
 def defaults_under(heading):

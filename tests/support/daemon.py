@@ -11,6 +11,7 @@ import psutil
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from evrun.v1 import runtime_pb2, runtime_pb2_grpc
+from tests.support import forks
 from tests.support.processes import has_ended
 from tests.support.waiting import eventually, eventually_sync
 
@@ -18,13 +19,14 @@ EVRUN = (sys.executable, "-m", "evrun")
 
 
 class Daemon:
-    def __init__(self, folder, *flags, env=None, command=EVRUN, listen=None):
+    def __init__(self, folder, *flags, env=None, command=EVRUN, listen=None, may_fork=True):
         self.folder = folder
         self._log_path = folder / "log"
         addresses = listen or [f"unix:{folder}/s", "127.0.0.1:0"]
         listen = [f"--listen={address}" for address in addresses]
+        start = forks.Process if may_fork and forks.can_fork(command) else subprocess.Popen
         with self._log_path.open("a") as log:
-            self.process = subprocess.Popen(
+            self.process = start(
                 [*command, "serve", *listen, *flags], stderr=log, env={**os.environ, **(env or {})}
             )
         eventually_sync(lambda: self.events("serving") or self.process.poll() is not None)
@@ -36,6 +38,7 @@ class Daemon:
         )
         self.stub = runtime_pb2_grpc.RuntimeServiceStub(self.channel)
         assert self.is_healthy()
+        self._a65 = sorted(self._children(), key=lambda c: (c.create_time(), c.pid))[1:]
 
     def log(self):
         return self._log_path.read_text()
@@ -57,10 +60,11 @@ class Daemon:
         return response.status == response.SERVING
 
     def firmware(self):
-        """The ev74 firmware's process. The a65's is the one that has never mapped a buffer."""
-        children = [c for c in psutil.Process(self.process.pid).children() if not has_ended(c)]
-        mapped = [c for c in children if any("memfd:" in m.path for m in c.memory_maps())]
-        return (mapped or children)[0]
+        """The ev74 firmware's process. The a65's starts second, and nothing makes it restart."""
+        return next(child for child in self._children() if child not in self._a65)
+
+    def _children(self):
+        return [c for c in psutil.Process(self.process.pid).children() if not has_ended(c)]
 
     @contextlib.contextmanager
     def device_paused(self):
