@@ -149,6 +149,11 @@ def test_an_index_beyond_16_bits(rig, dtype):
     check(rig, values)
 
 
+@pytest.mark.parametrize("layout", [None, MlaTiled((2, 2))])
+def test_another_axis_may_be_empty(rig, layout):
+    check(rig, np.zeros((0, 3), np.int8), layout=layout)
+
+
 @pytest.mark.parametrize(
     ("damage", "named"),
     [
