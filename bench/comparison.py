@@ -36,11 +36,11 @@ class Comparison:
     goal: float
 
 
-def compare(client: evrun.sync.Client, case: str, comparison: Comparison, seconds: float) -> Row:
-    timers = {"ours": kernel_timer(client, comparison.ours)}
+async def compare(client: evrun.Client, case: str, comparison: Comparison, seconds: float) -> Row:
+    timers = {"ours": await kernel_timer(client, comparison.ours)}
     for name, peer in comparison.peers.items():
         if isinstance(peer, KernelJob):
-            timers[name] = kernel_timer(client, peer)
+            timers[name] = await kernel_timer(client, peer)
             continue
         if comparison.tolerance is not None:
             expected = comparison.ours.values()
@@ -48,12 +48,12 @@ def compare(client: evrun.sync.Client, case: str, comparison: Comparison, second
             if not error.mean() <= comparison.tolerance:
                 raise AssertionError(f"{case}: {name} is off by {error.mean():.3f} on average")
         timers[name] = wall_clock(peer)
-    times = medians(timers, seconds)
+    times = await medians(timers, seconds)
     ours = times.pop("ours")
     fastest = min(times, key=times.__getitem__)
     return Row(
         case=case,
-        isa=client.status().devices[0].isa,
+        isa=(await client.status()).devices[0].isa,
         ours_seconds=ours,
         peer=fastest,
         peer_seconds=times[fastest],
@@ -62,24 +62,24 @@ def compare(client: evrun.sync.Client, case: str, comparison: Comparison, second
     )
 
 
-def _upload(
-    client: evrun.sync.Client, data: NDArray[Any] | evrun.Tensor
-) -> evrun.sync.DeviceTensor:
+async def _upload(client: evrun.Client, data: NDArray[Any] | evrun.Tensor) -> evrun.DeviceTensor:
     spec = data.spec if isinstance(data, evrun.Tensor) else evrun.TensorSpec(data.shape, data.dtype)
-    tensor = client.empty(spec)
-    tensor.write(data)
+    tensor = await client.empty(spec)
+    await tensor.write(data)
     return tensor
 
 
-def kernel_timer(client: evrun.sync.Client, job: KernelJob) -> Timer:
-    inputs = [_upload(client, data) for data in job.inputs]
-    output = client.empty(job.output)
-    plan = client.prepare(job.op, inputs, [output])
+async def kernel_timer(client: evrun.Client, job: KernelJob) -> Timer:
+    inputs = [await _upload(client, data) for data in job.inputs]
+    output = await client.empty(job.output)
+    plan = await client.prepare(job.op, inputs, [output])
 
-    def timer() -> float:
-        return plan.submit(inputs, [output]).result().timing.kernel
+    async def timer(count: int) -> list[float]:
+        """Queued together: on a shared host, a round trip's pause is enough to lose the cache."""
+        jobs = [await plan.submit(inputs, [output]) for _ in range(count)]
+        return [(await job).timing.kernel for job in jobs]
 
-    timer()
-    if output.read().tobytes() != job.expected:
+    await timer(1)
+    if (await output.read()).tobytes() != job.expected:
         raise AssertionError(f"{job.op} differs from its model")
     return timer

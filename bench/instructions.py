@@ -2,6 +2,7 @@
 `make instructions` builds the firmware and the plugin, and runs this. A count is not a time."""
 
 import argparse
+import asyncio
 import contextlib
 import os
 import sys
@@ -26,11 +27,12 @@ _CASES = {
 }
 
 
-def _count(client: evrun.sync.Client, job: KernelJob, counter: Path) -> int:
-    run = kernel_timer(client, job)  # this maps the buffers, and checks the bytes
-    before = int.from_bytes(counter.read_bytes(), sys.byteorder)
-    run()
-    executed = int.from_bytes(counter.read_bytes(), sys.byteorder) - before
+async def _count(address: str, job: KernelJob, counter: Path) -> int:
+    async with evrun.connect(address) as client:
+        run = await kernel_timer(client, job)  # this maps the buffers, and checks the bytes
+        before = int.from_bytes(counter.read_bytes(), sys.byteorder)
+        await run(1)
+        executed = int.from_bytes(counter.read_bytes(), sys.byteorder) - before
     if not executed:
         sys.exit("Nothing was counted. Run this through `make instructions`.")
     return executed
@@ -40,11 +42,10 @@ def _table(only: str, counter: Path) -> Table:
     table = Table("Case", *_TIERS, title="Millions of instructions (the scalar tier's over these)")
     with contextlib.ExitStack() as stack:
         daemons = [stack.enter_context(running_daemon(1, "--isa", isa)) for isa in _TIERS]
-        clients = [stack.enter_context(evrun.sync.connect(daemon.unix)) for daemon in daemons]
         for name, make in _CASES.items():
             if only.lower() in name.lower():
                 job = make().ours
-                scalar, *others = (_count(client, job, counter) for client in clients)
+                scalar, *others = (asyncio.run(_count(d.unix, job, counter)) for d in daemons)
                 cells = (f"{count / 1e6:.2f} ({scalar / count:.1f})" for count in others)
                 table.add_row(name, f"{scalar / 1e6:.2f}", *cells)
     return table

@@ -1,5 +1,6 @@
 """Measures every kernel row on one tier."""
 
+import asyncio
 import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor
@@ -32,10 +33,12 @@ def _measure(only: str, threads: int, seconds: float) -> list[Row]:
     # The daemon inherits this. On a shared machine cores differ, so both sides get the same ones.
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])
     cv2.setNumThreads(threads)
-    rows = []
     with running_daemon(threads) as daemon:
-        for case, make in CASES.items():
-            if only.lower() in case.lower():
-                with evrun.sync.connect(daemon.unix) as client:
-                    rows.append(compare(client, case, make(), seconds))
-    return rows
+        cases = [case for case in CASES if only.lower() in case.lower()]
+        return [asyncio.run(_measure_case(daemon.unix, case, seconds)) for case in cases]
+
+
+async def _measure_case(address: str, case: str, seconds: float) -> Row:
+    comparison = CASES[case]()
+    async with evrun.connect(address) as client:
+        return await compare(client, case, comparison, seconds)

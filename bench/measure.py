@@ -5,9 +5,11 @@ import time
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, replace
 
-Timer = Callable[[], float]  # does the work once, and returns the seconds that count
+# Does the work so many times without a pause, and returns the seconds that count for each.
+Timer = Callable[[int], Awaitable[list[float]]]
 
 _BURST = 8  # each side gets the caches to itself for a while, as it would in a program
+_KERNEL_BURST = 24  # megabytes of data take about six runs to settle in a shared cache
 _LEAST_ROUNDS = 5
 
 
@@ -36,21 +38,24 @@ class Row:
 
 
 def wall_clock(work: Callable[[], object]) -> Timer:
-    def timer() -> float:
+    def once() -> float:
         start = time.perf_counter()
         work()
         return time.perf_counter() - start
 
+    async def timer(count: int) -> list[float]:
+        return [once() for _ in range(count)]
+
     return timer
 
 
-def medians(timers: Mapping[str, Timer], seconds: float) -> dict[str, float]:
+async def medians(timers: Mapping[str, Timer], seconds: float) -> dict[str, float]:
     samples: dict[str, list[float]] = {name: [] for name in timers}
     end, rounds = time.monotonic() + seconds, 0
     while rounds < _LEAST_ROUNDS or time.monotonic() < end:
         rounds += 1
         for name, timer in timers.items():
-            samples[name] += [timer() for _ in range(_BURST)]
+            samples[name] += await timer(_KERNEL_BURST)
     return {name: statistics.median(times) for name, times in samples.items()}
 
 

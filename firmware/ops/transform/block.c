@@ -4,8 +4,6 @@
 #include "transform/copy.h"
 #include "transform/job.h"
 
-enum { CACHE_LINE = 64 };
-
 static enum format format_of(const struct tensor *tensor, const struct grid *grid) {
     static const enum format formats[TENSOR_TYPES] = {AS_INT8, AS_INT8, AS_BFLOAT16, AS_FLOAT16,
                                                       AS_FLOAT32};
@@ -26,15 +24,6 @@ static bool has_runs(const struct grid *grid, struct extent n, size_t itemsize) 
         return false;
     return n.channels >= LEAST_RUN ||
            (pixels_adjoin(grid, n) && n.pixels * n.channels >= LEAST_RUN);
-}
-
-/* Makes each row one wide pixel, and then all of them one, as far as both grids allow. */
-static void join_pixels(struct grid *a, struct grid *b, struct extent *n) {
-    for (int i = 0; i < 2 && pixels_adjoin(a, *n) && pixels_adjoin(b, *n); i++) {
-        *n = (struct extent){1, n->rows, n->pixels * n->channels};
-        a->pixel_step = a->row_step;
-        b->pixel_step = b->row_step;
-    }
 }
 
 /* The kernel for whole, narrow pixels of an MLA tile, if this is such a block. */
@@ -65,26 +54,18 @@ static void fill_unused_lanes(const struct patch *to, struct extent n, uint8_t f
         }
 }
 
-static struct prefetch prefetch_for(const struct grid *linear, const struct grid *next_linear,
-                                    const struct grid *tile, struct extent n) {
-    return (struct prefetch){
-        .linear_ahead = (uintptr_t)next_linear->memory - (uintptr_t)linear->memory,
-        .sweep = (uintptr_t)tile->memory,
-        .sweep_step = evfw_min(LEAST_RUN * tile->pixel_step / n.channels, CACHE_LINE),
-    };
-}
-
-static void convert(const struct transform_job *job, struct grid in, struct grid out,
-                    struct extent n, const struct prefetch *prefetch) {
-    join_pixels(&in, &out, &n);
-    if (n.channels < LEAST_RUN) /* then both sides are staged, and have the room */
+static void convert(const struct transform_job *job, const struct grid *in, const struct grid *out,
+                    struct extent n, const struct sweeps *sweeps) {
+    if (pixels_adjoin(in, n) && pixels_adjoin(out, n))
+        n = (struct extent){n.rows, 1, n.pixels * n.channels};
+    if (n.channels < LEAST_RUN) /* then both sides are staged, and a row may run into the next */
         n.channels = LEAST_RUN;
-    job->kernels->convert[format_of(&job->input, &in)][format_of(&job->output, &out)](
-        &in, &out, &n, &job->coefficients, prefetch);
+    job->kernels->convert[format_of(&job->input, in)][format_of(&job->output, out)](
+        in, out, &n, &job->coefficients, sweeps);
 }
 
 static void move_elements(const struct transform_job *job, const struct block *block,
-                          const struct block *next, struct staging staging, narrow_fn *unpack,
+                          const struct sweeps *sweeps, struct staging staging, narrow_fn *unpack,
                           narrow_fn *pack) {
     const struct grid *from = &block->from.grid, *to = &block->to.grid;
     const struct extent n = block->extent;
@@ -94,28 +75,21 @@ static void move_elements(const struct transform_job *job, const struct block *b
         job->input.storage == TENSOR_COMPACT || job->output.storage == TENSOR_COMPACT;
     if (job->input.type == job->output.type && compact && (unpack || pack) &&
         stage_in != stage_out) {
-        transform_copy(from, to, n, in_size, unpack ? unpack : pack, 0); /* nothing to convert */
+        (unpack ? unpack : pack)(*from, *to, n, 0, *sweeps); /* nothing to convert */
         return;
     }
 
-    struct prefetch prefetch = {0};
-    if (unpack) {
-        prefetch = prefetch_for(to, &next->to.grid, &next->from.grid, n);
-        prefetch.linear_output = true;
-    } else if (pack) {
-        prefetch = prefetch_for(from, &next->from.grid, to, n);
-    }
     const struct grid in = stage_in ? dense_grid(staging.input, n, in_size) : *from;
     const struct grid out = stage_out ? dense_grid(staging.output, n, out_size) : *to;
     if (stage_in)
         transform_copy(from, &in, n, in_size, unpack, 0);
-    convert(job, in, out, n, &prefetch);
+    convert(job, &in, &out, n, sweeps);
     if (stage_out)
         transform_copy(&out, to, n, out_size, pack, job->fill);
 }
 
 void transform_block(const struct transform_job *job, const struct block *block,
-                     const struct block *next, struct staging staging) {
+                     const struct sweeps *sweeps, struct staging staging) {
     const struct patch *to = &block->to;
     const struct extent n = block->extent;
     narrow_fn *unpack = narrow_kernel(job, &job->input, &block->from.grid, n);
@@ -123,7 +97,7 @@ void transform_block(const struct transform_job *job, const struct block *block,
     const bool ends_pixels = n.channels == to->left.channels;
     if (to->unused_lanes && ends_pixels && !pack)
         fill_unused_lanes(to, n, job->fill);
-    move_elements(job, block, next, staging, unpack, pack);
+    move_elements(job, block, sweeps, staging, unpack, pack);
     if (to->tail_bytes && ends_pixels && n.pixels == to->left.pixels && n.rows == to->left.rows)
         memset(to->tail, 0, to->tail_bytes);
 }

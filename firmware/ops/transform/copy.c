@@ -46,7 +46,7 @@ void transform_copy(const struct grid *from, const struct grid *to, struct exten
                     size_t itemsize, narrow_fn *narrow, uint8_t fill) {
     join_rows(from, to, &n);
     if (narrow)
-        narrow(*from, *to, n, fill);
+        narrow(*from, *to, n, fill, (struct sweeps){0});
     else
         for (size_t row = 0; row < n.rows; row++)
             copy_row(from, to, n, row, itemsize);

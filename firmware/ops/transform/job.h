@@ -25,6 +25,6 @@ struct block {
     struct extent extent;
 };
 
-/* Converts a block, and writes the padding that follows it. `next` is only prefetched. */
+/* Converts a block, and writes the padding that follows it. */
 void transform_block(const struct transform_job *job, const struct block *block,
-                     const struct block *next, struct staging staging);
+                     const struct sweeps *sweeps, struct staging staging);

@@ -9,7 +9,8 @@
 enum {
     BFLOAT16_NAN = 0x7FC0,
     SATURATED = 256, /* whatever the zero point */
-    LEAST_BYTES_FOR_MEMCPY = 256,
+    WIDE_COPY = 32,
+    LEAST_BYTES_FOR_MEMCPY = 512,
 };
 
 SPECIALISED bool is_bfloat16(enum format format) {
@@ -29,9 +30,22 @@ SPECIALISED size_t channel_step(enum format format) {
     return format == AS_FLOAT32 ? 4 : format == AS_INT8 || format == AS_PLANES ? 1 : 2;
 }
 
+SPECIALISED void copy_wide(uint8_t *destination, const uint8_t *source) {
+    uint8_t __attribute__((vector_size(WIDE_COPY))) bytes; /* memcpy alone would go in halves */
+    memcpy(&bytes, source, sizeof bytes);
+    memcpy(destination, &bytes, sizeof bytes);
+}
+
 SPECIALISED void convert_run(enum format from, const uint8_t *source, size_t source_plane,
                              enum format to, uint8_t *destination, size_t destination_plane,
                              size_t count, struct coefficients k) {
+    if (from == to && count * channel_step(from) >= 2 * WIDE_COPY) {
+        const size_t end = count * channel_step(from) - WIDE_COPY;
+        for (size_t i = 0; i < end; i += WIDE_COPY)
+            copy_wide(destination + i, source + i);
+        copy_wide(destination + end, source + end);
+        return;
+    }
     const size_t last = count - GROUP;
     for (size_t i = 0; i < last; i += GROUP)
         convert_group(from, source + i * channel_step(from), source_plane, to,
@@ -41,31 +55,12 @@ SPECIALISED void convert_run(enum format from, const uint8_t *source, size_t sou
                   destination + last * channel_step(to), destination_plane, k);
 }
 
-SPECIALISED void convert_prefetching(enum format from, const uint8_t *source, enum format to,
-                                     uint8_t *destination, size_t count, struct coefficients k,
-                                     struct prefetch *ahead) {
-    const size_t last = count - GROUP, step = channel_step(ahead->linear_output ? to : from);
-    const uintptr_t linear =
-        (uintptr_t)(ahead->linear_output ? destination : source) + ahead->linear_ahead;
-    for (size_t i = 0; i < count; i += GROUP) {
-        __builtin_prefetch((const void *)(linear + i * step));
-        __builtin_prefetch((const void *)ahead->sweep);
-        ahead->sweep += ahead->sweep_step;
-        size_t at = evfw_min(i, last);
-        convert_group(from, source + at * channel_step(from), 0, to,
-                      destination + at * channel_step(to), 0, k);
-    }
-}
-
 SPECIALISED void convert_block(enum format from, struct grid in, enum format to, struct grid out,
-                               struct extent extent, struct coefficients k, struct prefetch ahead) {
+                               struct extent extent, struct coefficients k, struct sweeps sweeps) {
     const size_t count = extent.channels, bytes = count * channel_step(from);
     for (size_t row = 0; row < extent.rows; row++) {
-        if (GROUP > 1 && from != AS_PLANES && to != AS_PLANES && ahead.sweep_step)
-            for (size_t pixel = 0; pixel < extent.pixels; pixel++)
-                convert_prefetching(from, grid_at(&in, row, pixel, 0), to,
-                                    grid_at(&out, row, pixel, 0), count, k, &ahead);
-        else if (from == to && bytes >= LEAST_BYTES_FOR_MEMCPY)
+        sweep_rows(&sweeps);
+        if (from == to && bytes >= LEAST_BYTES_FOR_MEMCPY)
             for (size_t pixel = 0; pixel < extent.pixels; pixel++)
                 memcpy(grid_at(&out, row, pixel, 0), grid_at(&in, row, pixel, 0), bytes);
         else
@@ -77,13 +72,13 @@ SPECIALISED void convert_block(enum format from, struct grid in, enum format to,
 
 SPECIALISED void convert_rounding(enum format from, struct grid in, enum format to, struct grid out,
                                   struct extent extent, struct coefficients k,
-                                  struct prefetch ahead) {
+                                  struct sweeps sweeps) {
     /* The other roundings are rare, and share a copy of the loop that tests for each. */
     if (to == AS_INT8 && from != AS_INT8 && k.rounding != ROUND_NEAREST_EVEN) {
-        convert_block(from, in, to, out, extent, k, (struct prefetch){0});
+        convert_block(from, in, to, out, extent, k, sweeps);
     } else {
         k.rounding = ROUND_NEAREST_EVEN;
-        convert_block(from, in, to, out, extent, k, ahead);
+        convert_block(from, in, to, out, extent, k, sweeps);
     }
 }
 
@@ -99,8 +94,8 @@ SPECIALISED void convert_rounding(enum format from, struct grid in, enum format 
 #define DEFINE(FROM, TO)                                                                           \
     static void FROM##_to_##TO(const struct grid *in, const struct grid *out,                      \
                                const struct extent *extent, const struct coefficients *k,          \
-                               const struct prefetch *ahead) {                                     \
-        convert_rounding(AS_##FROM, *in, AS_##TO, *out, *extent, *k, *ahead);                      \
+                               const struct sweeps *sweeps) {                                      \
+        convert_rounding(AS_##FROM, *in, AS_##TO, *out, *extent, *k, *sweeps);                     \
     }
 #define LIST(FROM, TO) [AS_##FROM][AS_##TO] = FROM##_to_##TO,
 

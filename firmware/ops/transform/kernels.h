@@ -5,12 +5,13 @@
 #include "tensor/tensor.h"
 #include "tier.h"
 #include "transform/descriptor.h"
+#include "transform/sweep.h"
 
 enum format { AS_INT8, AS_BFLOAT16, AS_PLANES, AS_FLOAT16, AS_FLOAT32, FORMATS };
 
 enum {
     LEAST_RUN = 16,
-    NARROW_OVERRUN = 32, /* bytes past a dense run that a narrow_fn may touch */
+    STAGING_OVERRUN = LEAST_RUN * sizeof(float), /* bytes past a block that kernels may touch */
 };
 
 struct coefficients {
@@ -19,25 +20,19 @@ struct coefficients {
     enum rounding rounding;
 };
 
-/* While a block is converted to or from staging, memory would be idle. So the conversion fetches
- * the next block's linear side, and sweeps the part of the tile that is moved next. */
-struct prefetch {
-    bool linear_output;
-    uintptr_t linear_ahead;
-    uintptr_t sweep, sweep_step; /* for each LEAST_RUN elements; 0 for no prefetching at all */
-};
-
 /* Each grid's channels are adjacent, and there are at least LEAST_RUN of them. */
 typedef void convert_fn(const struct grid *from, const struct grid *to, const struct extent *extent,
-                        const struct coefficients *coefficients, const struct prefetch *prefetch);
+                        const struct coefficients *coefficients, const struct sweeps *sweeps);
 
 /* Moves pixels of fewer than LEAST_RUN channels between dense rows and an MLA tile. */
-typedef void narrow_fn(struct grid from, struct grid to, struct extent extent, uint8_t fill);
+typedef void narrow_fn(struct grid from, struct grid to, struct extent extent, uint8_t fill,
+                       struct sweeps sweeps);
 
-struct narrow_kernels {           /* the arrays are for int8, then bfloat16 */
-    narrow_fn *pad[2], *unpad[2]; /* these overrun the dense side */
-    narrow_fn *split,
-        *join; /* compact bfloat16: a pixel fits in LEAST_RUN bytes, and a row fills them */
+struct narrow_kernels {
+    /* For int8, then bfloat16. They overrun the dense side, so it is staging, and do not sweep. */
+    narrow_fn *pad[2], *unpad[2];
+    /* For compact bfloat16, if a pixel fits in LEAST_RUN bytes and a row fills them. */
+    narrow_fn *split, *join;
 };
 
 struct transform_kernels {

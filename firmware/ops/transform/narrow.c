@@ -7,7 +7,9 @@ static bytes16 lanes_below(size_t channels) {
     return (bytes16)(lanes < (uint8_t)channels);
 }
 
-static void pad_bytes(struct grid from, struct grid to, struct extent n, uint8_t fill) {
+static void pad_bytes(struct grid from, struct grid to, struct extent n, uint8_t fill,
+                      struct sweeps sweeps) {
+    (void)sweeps;
     const bytes16 used = lanes_below(n.channels), padding = ~used & fill;
     for (size_t row = 0; row < n.rows; row++) {
         const uint8_t *source = grid_at(&from, row, 0, 0);
@@ -19,7 +21,9 @@ static void pad_bytes(struct grid from, struct grid to, struct extent n, uint8_t
     }
 }
 
-static void pad_planes(struct grid from, struct grid to, struct extent n, uint8_t fill) {
+static void pad_planes(struct grid from, struct grid to, struct extent n, uint8_t fill,
+                       struct sweeps sweeps) {
+    (void)sweeps;
     const bytes16 used = lanes_below(n.channels), padding = ~used & fill;
     for (size_t row = 0; row < n.rows; row++)
         for (size_t i = 0; i < n.pixels; i++) {
@@ -31,8 +35,9 @@ static void pad_planes(struct grid from, struct grid to, struct extent n, uint8_
 }
 
 /* Each pixel's store runs on into the next pixel's place, which is written later. */
-static void unpad_bytes(struct grid from, struct grid to, struct extent n, uint8_t fill) {
-    (void)fill;
+static void unpad_bytes(struct grid from, struct grid to, struct extent n, uint8_t fill,
+                        struct sweeps sweeps) {
+    (void)fill, (void)sweeps;
     for (size_t row = 0; row < n.rows; row++) {
         const uint8_t *source = grid_at(&from, row, 0, 0);
         uint8_t *destination = grid_at(&to, row, 0, 0);
@@ -42,8 +47,9 @@ static void unpad_bytes(struct grid from, struct grid to, struct extent n, uint8
     }
 }
 
-static void unpad_planes(struct grid from, struct grid to, struct extent n, uint8_t fill) {
-    (void)fill;
+static void unpad_planes(struct grid from, struct grid to, struct extent n, uint8_t fill,
+                         struct sweeps sweeps) {
+    (void)fill, (void)sweeps;
     for (size_t row = 0; row < n.rows; row++)
         for (size_t i = 0; i < n.pixels; i++) {
             const uint8_t *low = grid_at(&from, row, i, 0);
@@ -63,13 +69,14 @@ static void unpad_planes(struct grid from, struct grid to, struct extent n, uint
      ORDER(F, 5), ORDER(F, 6), ORDER(F, 7), ORDER(F, 8)}
 
 static inline void reorder_rows(struct grid from, struct grid to, struct extent n, bytes16 order,
-                                size_t step) {
+                                size_t step, struct sweeps sweeps) {
     const size_t last = 2 * n.channels * n.pixels - GROUP, vectors = last / step + 1;
     const uint8_t partial = GROUP - step;
     const bytes16 last_order = (order + partial) % GROUP;
     for (size_t row = 0; row < n.rows; row++) {
         const uint8_t *source = grid_at(&from, row, 0, 0);
         uint8_t *destination = grid_at(&to, row, 0, 0);
+        sweep_rows(&sweeps);
 #pragma GCC unroll 4
         for (size_t i = 0; i < vectors; i++)
             store_bytes16(destination + i * step,
@@ -83,23 +90,26 @@ static inline void reorder_rows(struct grid from, struct grid to, struct extent 
     }
 }
 
-static void reorder(struct grid from, struct grid to, struct extent n, bytes16 order) {
+static void reorder(struct grid from, struct grid to, struct extent n, bytes16 order,
+                    struct sweeps sweeps) {
     if (n.channels == 3) /* images are worth a copy of the loop with a constant step */
-        reorder_rows(from, to, n, order, 12);
+        reorder_rows(from, to, n, order, 12, sweeps);
     else
-        reorder_rows(from, to, n, order, GROUP - GROUP % (2 * n.channels));
+        reorder_rows(from, to, n, order, GROUP - GROUP % (2 * n.channels), sweeps);
 }
 
-static void split(struct grid from, struct grid to, struct extent n, uint8_t fill) {
+static void split(struct grid from, struct grid to, struct extent n, uint8_t fill,
+                  struct sweeps sweeps) {
     (void)fill;
     static const bytes16 orders[] = ORDERS(SPLIT);
-    reorder(from, to, n, orders[n.channels - 1]);
+    reorder(from, to, n, orders[n.channels - 1], sweeps);
 }
 
-static void join(struct grid from, struct grid to, struct extent n, uint8_t fill) {
+static void join(struct grid from, struct grid to, struct extent n, uint8_t fill,
+                 struct sweeps sweeps) {
     (void)fill;
     static const bytes16 orders[] = ORDERS(JOIN);
-    reorder(from, to, n, orders[n.channels - 1]);
+    reorder(from, to, n, orders[n.channels - 1], sweeps);
 }
 
 const struct narrow_kernels EVFW_TIERED(narrow_kernels) = {

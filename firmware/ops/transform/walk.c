@@ -3,7 +3,10 @@
 #include "arena.h"
 #include "transform/job.h"
 
-enum { LINE_ELEMENTS = 64 }; /* that fill at least a cache line */
+enum {
+    LINE_ELEMENTS = CACHE_LINE, /* that fill at least a cache line */
+    MOST_SWEPT_ROW = 4096,
+};
 
 struct walk {
     const struct transform_job *job;
@@ -45,15 +48,32 @@ static bool step_over(struct share *share, const struct extent *extent) {
     return false;
 }
 
+/* A block of some of a linear tensor's channels shares its cache lines with the other channels'
+ * blocks, so they are asked for once. A long row needs no help, and its burst would stall. */
+static struct sweep sweep_of(const struct tensor *tensor, const struct grid *grid, size_t pixels,
+                             bool has_first_channel) {
+    uint64_t bytes = (uint64_t)pixels * grid->pixel_step;
+    bool helps = bytes <= MOST_SWEPT_ROW && (has_first_channel || tensor->storage != TENSOR_LINEAR);
+    return (struct sweep){(uintptr_t)grid->memory, helps ? (size_t)bytes : 0, grid->row_step};
+}
+
 static void walk_share(const struct walk *walk, struct share *share, struct staging staging) {
-    struct block blocks[2];
-    find_block(walk, share, &blocks[0]);
-    for (bool more = true, turn = 0; more; turn = !turn) {
-        struct block *block = &blocks[turn], *next = &blocks[!turn];
-        if ((more = step_over(share, &block->extent)))
-            find_block(walk, share, next);
-        transform_block(walk->job, block, more ? next : block, staging);
+    const struct transform_job *job = walk->job;
+    struct block blocks[2], *block = &blocks[0], *next = &blocks[1];
+    find_block(walk, share, block);
+    while (step_over(share, &block->extent)) {
+        find_block(walk, share, next);
+        const bool first = !share->at[AXIS_C];
+        const struct sweeps sweeps = {
+            sweep_of(&job->input, &next->from.grid, next->extent.pixels, first),
+            sweep_of(&job->output, &next->to.grid, next->extent.pixels, first),
+        };
+        transform_block(job, block, &sweeps, staging);
+        struct block *done = block;
+        block = next;
+        next = done;
     }
+    transform_block(job, block, &(struct sweeps){0}, staging);
 }
 
 static void walk_part(const void *argument, uint32_t part, void *scratch) {
@@ -67,7 +87,7 @@ static void walk_part(const void *argument, uint32_t part, void *scratch) {
         share.end[axis] = evfw_split(units, part + 1, walk->parts) * walk->split_unit;
 
     struct arena arena = arena_open(scratch);
-    const size_t room = BLOCK_ELEMENTS * sizeof(float) + NARROW_OVERRUN;
+    const size_t room = BLOCK_ELEMENTS * sizeof(float) + STAGING_OVERRUN;
     struct staging staging;
     staging.input = arena_take(&arena, room);
     staging.output = arena_take(&arena, room);
