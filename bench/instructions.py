@@ -27,12 +27,16 @@ _CASES = {
 }
 
 
+def _so_far(counter: Path) -> int:
+    return int.from_bytes(counter.read_bytes(), sys.byteorder)
+
+
 async def _count(address: str, job: KernelJob, counter: Path) -> int:
     async with evrun.connect(address) as client:
         run = await kernel_timer(client, job)  # this maps the buffers, and checks the bytes
-        before = int.from_bytes(counter.read_bytes(), sys.byteorder)
+        before = _so_far(counter)
         await run(1)
-        executed = int.from_bytes(counter.read_bytes(), sys.byteorder) - before
+        executed = _so_far(counter) - before
     if not executed:
         sys.exit("Nothing was counted. Run this through `make instructions`.")
     return executed

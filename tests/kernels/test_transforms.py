@@ -24,7 +24,7 @@ FACTORS = st.sampled_from([0.5, 1.0, 2.0]) | st.floats(2**-149, FLOAT32_MAX, wid
 
 
 def check(rig, case, every_worker_count=True):
-    devices = [key for key in rig.devices if every_worker_count or key[1] == 1]
+    devices = None if every_worker_count else [key for key in rig.devices if key[1] == 1]
     rig.check(case.op, [case.input], [case.output], case.expected(holes=DIRT), devices)
 
 
@@ -105,6 +105,13 @@ def test_every_tail(rig, name):
 def test_tensors_of_many_blocks(rig, name, shape, layout):
     before, after = DTYPE_PAIRS[name][0]
     check(rig, with_mla_side(name, random_values(shape, before), after, layout))
+
+
+@pytest.mark.parametrize("name", ["Tess", "DetessCast"])
+def test_a_job_that_is_large_enough_to_prefetch(rig, name):
+    tiles, after = MlaTiled((32, 32, 3), "compact"), DTYPE_PAIRS[name][-1][1]
+    values = random_values((601, 601, 3), "bfloat16")
+    check(rig, with_mla_side(name, values, after, tiles), every_worker_count=False)
 
 
 def test_a_transposition_of_many_blocks(rig):

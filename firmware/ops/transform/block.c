@@ -54,14 +54,19 @@ static void fill_unused_lanes(const struct patch *to, struct extent n, uint8_t f
         }
 }
 
-static void convert(const struct transform_job *job, const struct grid *in, const struct grid *out,
+static void convert(const struct transform_job *job, struct grid in, struct grid out,
                     struct extent n, const struct sweeps *sweeps) {
-    if (pixels_adjoin(in, n) && pixels_adjoin(out, n))
+    if (pixels_adjoin(&in, n) && pixels_adjoin(&out, n))
         n = (struct extent){n.rows, 1, n.pixels * n.channels};
-    if (n.channels < LEAST_RUN) /* then both sides are staged, and a row may run into the next */
+    if (n.pixels == 1 && !sweeps->input.row_bytes && !sweeps->output.row_bytes) {
+        n = (struct extent){1, n.rows, n.channels}; /* the loop over pixels is the tighter one */
+        in.pixel_step = in.row_step;
+        out.pixel_step = out.row_step;
+    }
+    if (n.channels < LEAST_RUN) /* then both sides are staged, and a run may go on into the next */
         n.channels = LEAST_RUN;
-    job->kernels->convert[format_of(&job->input, in)][format_of(&job->output, out)](
-        in, out, &n, &job->coefficients, sweeps);
+    job->kernels->convert[format_of(&job->input, &in)][format_of(&job->output, &out)](
+        &in, &out, &n, &job->coefficients, sweeps);
 }
 
 static void move_elements(const struct transform_job *job, const struct block *block,
@@ -83,7 +88,7 @@ static void move_elements(const struct transform_job *job, const struct block *b
     const struct grid out = stage_out ? dense_grid(staging.output, n, out_size) : *to;
     if (stage_in)
         transform_copy(from, &in, n, in_size, unpack, 0);
-    convert(job, &in, &out, n, sweeps);
+    convert(job, in, out, n, sweeps);
     if (stage_out)
         transform_copy(&out, to, n, out_size, pack, job->fill);
 }

@@ -19,7 +19,8 @@ struct staging {
 /* Divides the tensors among the workers, and each share into blocks. */
 void transform_walk(const struct evfw_port *port, const struct transform_job *job);
 
-/* At most BLOCK_ELEMENTS. Their first channel is a multiple of 16 within its tile. */
+/* At most BLOCK_ELEMENTS, if either side must be staged. Their first channel is a multiple of 16
+ * within its tile. */
 struct block {
     struct patch from, to;
     struct extent extent;

@@ -9,6 +9,7 @@
 enum {
     BFLOAT16_NAN = 0x7FC0,
     SATURATED = 256, /* whatever the zero point */
+    SHORT_RUN = 64,
     WIDE_COPY = 32,
     LEAST_BYTES_FOR_MEMCPY = 512,
 };
@@ -36,37 +37,59 @@ SPECIALISED void copy_wide(uint8_t *destination, const uint8_t *source) {
     memcpy(destination, &bytes, sizeof bytes);
 }
 
-SPECIALISED void convert_run(enum format from, const uint8_t *source, size_t source_plane,
-                             enum format to, uint8_t *destination, size_t destination_plane,
-                             size_t count, struct coefficients k) {
-    if (from == to && count * channel_step(from) >= 2 * WIDE_COPY) {
-        const size_t end = count * channel_step(from) - WIDE_COPY;
-        for (size_t i = 0; i < end; i += WIDE_COPY)
+/* In each of these loops the last step overlaps the one before it, so that there is no tail. */
+SPECIALISED void copy_runs(struct grid in, struct grid out, size_t pixels, size_t bytes) {
+    const size_t last = bytes - WIDE_COPY;
+    for (size_t pixel = 0; pixel < pixels; pixel++) {
+        const uint8_t *source = grid_at(&in, 0, pixel, 0);
+        uint8_t *destination = grid_at(&out, 0, pixel, 0);
+        if (bytes >= LEAST_BYTES_FOR_MEMCPY) {
+            memcpy(destination, source, bytes);
+            continue;
+        }
+        for (size_t i = 0; i < last; i += WIDE_COPY)
             copy_wide(destination + i, source + i);
-        copy_wide(destination + end, source + end);
-        return;
+        copy_wide(destination + last, source + last);
     }
-    const size_t last = count - GROUP;
-    for (size_t i = 0; i < last; i += GROUP)
-        convert_group(from, source + i * channel_step(from), source_plane, to,
-                      destination + i * channel_step(to), destination_plane, k);
-    /* The last group overlaps the one before it, so that there is no tail. */
-    convert_group(from, source + last * channel_step(from), source_plane, to,
-                  destination + last * channel_step(to), destination_plane, k);
+}
+
+SPECIALISED void convert_at(enum format from, struct grid in, enum format to, struct grid out,
+                            size_t pixel, size_t channel, struct coefficients k) {
+    convert_group(from, in.memory + pixel * in.pixel_step + channel * channel_step(from), in.plane,
+                  to, out.memory + pixel * out.pixel_step + channel * channel_step(to), out.plane,
+                  k);
+}
+
+SPECIALISED void convert_row(enum format from, struct grid in, enum format to, struct grid out,
+                             size_t pixels, size_t channels, struct coefficients k) {
+    const size_t last = channels - GROUP;
+    if (from == to && channels * channel_step(from) >= 2 * WIDE_COPY) {
+        copy_runs(in, out, pixels, channels * channel_step(from));
+    } else if (GROUP > 1 && channels <= SHORT_RUN &&
+               channels < pixels * GROUP) { /* the longer loop goes inside */
+        for (size_t channel = 0; channel < channels; channel += GROUP)
+#pragma GCC unroll 2
+            for (size_t pixel = 0; pixel < pixels; pixel++)
+                convert_at(from, in, to, out, pixel, evfw_min(channel, last), k);
+    } else {
+        for (size_t pixel = 0; pixel < pixels; pixel++) {
+            for (size_t channel = 0; channel < last; channel += GROUP)
+                convert_at(from, in, to, out, pixel, channel, k);
+            convert_at(from, in, to, out, pixel, last, k);
+        }
+    }
+}
+
+SPECIALISED struct grid row_of(struct grid grid, size_t row) {
+    grid.memory += row * grid.row_step;
+    return grid;
 }
 
 SPECIALISED void convert_block(enum format from, struct grid in, enum format to, struct grid out,
-                               struct extent extent, struct coefficients k, struct sweeps sweeps) {
-    const size_t count = extent.channels, bytes = count * channel_step(from);
-    for (size_t row = 0; row < extent.rows; row++) {
+                               struct extent n, struct coefficients k, struct sweeps sweeps) {
+    for (size_t row = 0; row < n.rows; row++) {
         sweep_rows(&sweeps);
-        if (from == to && bytes >= LEAST_BYTES_FOR_MEMCPY)
-            for (size_t pixel = 0; pixel < extent.pixels; pixel++)
-                memcpy(grid_at(&out, row, pixel, 0), grid_at(&in, row, pixel, 0), bytes);
-        else
-            for (size_t pixel = 0; pixel < extent.pixels; pixel++)
-                convert_run(from, grid_at(&in, row, pixel, 0), in.plane, to,
-                            grid_at(&out, row, pixel, 0), out.plane, count, k);
+        convert_row(from, row_of(in, row), to, row_of(out, row), n.pixels, n.channels, k);
     }
 }
 

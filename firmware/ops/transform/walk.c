@@ -5,6 +5,7 @@
 
 enum {
     LINE_ELEMENTS = CACHE_LINE, /* that fill at least a cache line */
+    CACHED_BYTES = 4 << 20, /* a smaller job is usually in a cache, where prefetching only costs */
     MOST_SWEPT_ROW = 4096,
 };
 
@@ -57,6 +58,10 @@ static struct sweep sweep_of(const struct tensor *tensor, const struct grid *gri
     return (struct sweep){(uintptr_t)grid->memory, helps ? (size_t)bytes : 0, grid->row_step};
 }
 
+static uint64_t traffic(const struct transform_job *job) {
+    return (uint64_t)job->input.size + job->output.size;
+}
+
 static void walk_share(const struct walk *walk, struct share *share, struct staging staging) {
     const struct transform_job *job = walk->job;
     struct block blocks[2], *block = &blocks[0], *next = &blocks[1];
@@ -64,10 +69,11 @@ static void walk_share(const struct walk *walk, struct share *share, struct stag
     while (step_over(share, &block->extent)) {
         find_block(walk, share, next);
         const bool first = !share->at[AXIS_C];
-        const struct sweeps sweeps = {
-            sweep_of(&job->input, &next->from.grid, next->extent.pixels, first),
-            sweep_of(&job->output, &next->to.grid, next->extent.pixels, first),
-        };
+        struct sweeps sweeps = {0};
+        if (traffic(job) > CACHED_BYTES) {
+            sweeps.input = sweep_of(&job->input, &next->from.grid, next->extent.pixels, first);
+            sweeps.output = sweep_of(&job->output, &next->to.grid, next->extent.pixels, first);
+        }
         transform_block(job, block, &sweeps, staging);
         struct block *done = block;
         block = next;
@@ -101,9 +107,12 @@ static bool channels_apart(const struct tensor *tensor) {
 
 static struct extent block_extent(const struct transform_job *job, const uint32_t *tile) {
     uint32_t channels = tile[AXIS_C - AXIS_D], pixels = tile[AXIS_W - AXIS_D];
+    const bool apart = channels_apart(&job->input) || channels_apart(&job->output);
+    const bool linear = job->input.storage == TENSOR_LINEAR && job->output.storage == TENSOR_LINEAR;
+    if (linear && !apart && channels > BLOCK_ELEMENTS)
+        return (struct extent){1, 1, channels}; /* nothing is staged, so it may be larger */
     /* A transposition takes whole cache lines from both sides only if its blocks are square. */
-    bool square = (channels_apart(&job->input) || channels_apart(&job->output)) && pixels > 1;
-    channels = evfw_min(channels, square ? LINE_ELEMENTS : BLOCK_ELEMENTS);
+    channels = evfw_min(channels, apart && pixels > 1 ? LINE_ELEMENTS : BLOCK_ELEMENTS);
     uint32_t in_patch =
         job->input.storage == TENSOR_BLOCKED ? evfw_min(channels, MLA_LANES) : channels;
     pixels = evfw_min(pixels, BLOCK_ELEMENTS / in_patch);
@@ -127,5 +136,5 @@ void transform_walk(const struct evfw_port *port, const struct transform_job *jo
         }
     }
     walk.parts = evfw_min(port->workers, most_units);
-    port->parallel_for(walk_part, &walk, walk.parts, (uint64_t)job->input.size + job->output.size);
+    port->parallel_for(walk_part, &walk, walk.parts, traffic(job));
 }
