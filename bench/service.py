@@ -210,7 +210,7 @@ async def ten_times_the_batch(bench: Bench) -> Row:
 
 async def ten_times_the_elements(bench: Bench) -> Row:
     """Both are too large for a cache, so that neither has one to its advantage."""
-    large, small = [await DeviceJob.prepare(bench.client, HostJob.quant_tess(n)) for n in (150, 15)]
+    large, small = [await DeviceJob.prepare(bench.client, HostJob.quant_tess(n)) for n in (80, 8)]
     return await _tenfold(bench, large.run, small.run)
 
 

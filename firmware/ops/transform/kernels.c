@@ -61,7 +61,8 @@ SPECIALISED void convert_at(enum format from, struct grid in, enum format to, st
 }
 
 SPECIALISED void convert_row(enum format from, struct grid in, enum format to, struct grid out,
-                             size_t pixels, size_t channels, struct coefficients k) {
+                             size_t pixels, size_t channels, struct coefficients k,
+                             uintptr_t float32_ahead) {
     const size_t last = channels - GROUP;
     if (from == to && channels * channel_step(from) >= 2 * WIDE_COPY) {
         copy_runs(in, out, pixels, channels * channel_step(from));
@@ -69,8 +70,13 @@ SPECIALISED void convert_row(enum format from, struct grid in, enum format to, s
                channels < pixels * GROUP) { /* the longer loop goes inside */
         for (size_t channel = 0; channel < channels; channel += GROUP)
 #pragma GCC unroll 2
-            for (size_t pixel = 0; pixel < pixels; pixel++)
+            for (size_t pixel = 0; pixel < pixels; pixel++) {
+                if (from == AS_FLOAT32 || to == AS_FLOAT32) /* a group of them is a cache line */
+                    prefetch(
+                        (uintptr_t)grid_at(from == AS_FLOAT32 ? &in : &out, 0, pixel, channel) +
+                        float32_ahead);
                 convert_at(from, in, to, out, pixel, evfw_min(channel, last), k);
+            }
     } else {
         for (size_t pixel = 0; pixel < pixels; pixel++) {
             for (size_t channel = 0; channel < last; channel += GROUP)
@@ -87,9 +93,12 @@ SPECIALISED struct grid row_of(struct grid grid, size_t row) {
 
 SPECIALISED void convert_block(enum format from, struct grid in, enum format to, struct grid out,
                                struct extent n, struct coefficients k, struct sweeps sweeps) {
+    const uintptr_t float32_ahead = from == AS_FLOAT32 ? sweep_lead(&sweeps.input, in.memory)
+                                                       : sweep_lead(&sweeps.output, out.memory);
     for (size_t row = 0; row < n.rows; row++) {
         sweep_rows(&sweeps);
-        convert_row(from, row_of(in, row), to, row_of(out, row), n.pixels, n.channels, k);
+        convert_row(from, row_of(in, row), to, row_of(out, row), n.pixels, n.channels, k,
+                    float32_ahead);
     }
 }
 
