@@ -84,13 +84,19 @@ static void move_elements(const struct transform_job *job, const struct block *b
         return;
     }
 
+    /* Each step sweeps the side that it touches, so that memory is never idle. */
+    struct sweeps converting = *sweeps, moving = {0};
+    if (unpack && !compact)
+        moving.input = sweeps->input, converting.input = (struct sweep){0};
+    if (pack && !compact)
+        moving.output = sweeps->output, converting.output = (struct sweep){0};
     const struct grid in = stage_in ? dense_grid(staging.input, n, in_size) : *from;
     const struct grid out = stage_out ? dense_grid(staging.output, n, out_size) : *to;
     if (stage_in)
-        transform_copy(from, &in, n, in_size, unpack, 0);
-    convert(job, in, out, n, sweeps);
+        transform_copy(from, &in, n, in_size, unpack, 0, moving);
+    convert(job, in, out, n, &converting);
     if (stage_out)
-        transform_copy(&out, to, n, out_size, pack, job->fill);
+        transform_copy(&out, to, n, out_size, pack, job->fill, moving);
 }
 
 void transform_block(const struct transform_job *job, const struct block *block,

@@ -43,10 +43,10 @@ static void copy_row(const struct grid *from, const struct grid *to, struct exte
 }
 
 void transform_copy(const struct grid *from, const struct grid *to, struct extent n,
-                    size_t itemsize, narrow_fn *narrow, uint8_t fill) {
+                    size_t itemsize, narrow_fn *narrow, uint8_t fill, struct sweeps sweeps) {
     join_rows(from, to, &n);
     if (narrow)
-        narrow(*from, *to, n, fill, (struct sweeps){0});
+        narrow(*from, *to, n, fill, sweeps);
     else
         for (size_t row = 0; row < n.rows; row++)
             copy_row(from, to, n, row, itemsize);

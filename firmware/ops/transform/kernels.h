@@ -29,7 +29,7 @@ typedef void narrow_fn(struct grid from, struct grid to, struct extent extent, u
                        struct sweeps sweeps);
 
 struct narrow_kernels {
-    /* For int8, then bfloat16. They overrun the dense side, so it is staging, and do not sweep. */
+    /* For int8, then bfloat16. They overrun the dense side, so that must be staging. */
     narrow_fn *pad[2], *unpad[2];
     /* For compact bfloat16, if a pixel fits in LEAST_RUN bytes and a row fills them. */
     narrow_fn *split, *join;

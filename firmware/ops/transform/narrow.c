@@ -7,55 +7,71 @@ static bytes16 lanes_below(size_t channels) {
     return (bytes16)(lanes < (uint8_t)channels);
 }
 
+/* Calls `move` for each pixel, and prefetches the next block of the tile's side as it goes. */
+static inline __attribute__((always_inline)) void
+each_pixel(void move(const uint8_t *, uint8_t *, bytes16, bytes16), struct grid from,
+           struct grid to, struct extent n, uint8_t fill, uintptr_t ahead,
+           size_t tile_pixel_bytes) {
+    const bytes16 used = lanes_below(n.channels), padding = ~used & fill;
+    const size_t line = CACHE_LINE / tile_pixel_bytes;
+    for (size_t row = 0; row < n.rows; row++) {
+        size_t pixel = 0;
+        for (; pixel + line <= n.pixels; pixel += line) {
+            if (ahead)
+                prefetch(ahead + (row * n.pixels + pixel) * tile_pixel_bytes);
+            for (size_t i = pixel; i < pixel + line; i++)
+                move(grid_at(&from, row, i, 0), grid_at(&to, row, i, 0), used, padding);
+        }
+        for (; pixel < n.pixels; pixel++)
+            move(grid_at(&from, row, pixel, 0), grid_at(&to, row, pixel, 0), used, padding);
+    }
+}
+
+static inline void pad_byte_pixel(const uint8_t *from, uint8_t *to, bytes16 used, bytes16 padding) {
+    store_bytes16(to, (load_bytes16(from) & used) | padding);
+}
+
+static inline void pad_plane_pixel(const uint8_t *from, uint8_t *to, bytes16 used,
+                                   bytes16 padding) {
+    bytes16 low, high;
+    split_planes(load_halves16(from), &low, &high);
+    store_bytes16(to, (low & used) | padding);
+    store_bytes16(to + GROUP, (high & used) | padding);
+}
+
+/* These two store on into the next pixel's place, which is written later. */
+static inline void unpad_byte_pixel(const uint8_t *from, uint8_t *to, bytes16 used,
+                                    bytes16 padding) {
+    (void)used, (void)padding;
+    store_bytes16(to, load_bytes16(from));
+}
+
+static inline void unpad_plane_pixel(const uint8_t *from, uint8_t *to, bytes16 used,
+                                     bytes16 padding) {
+    (void)used, (void)padding;
+    store_halves16(to, join_planes(load_bytes16(from), load_bytes16(from + GROUP)));
+}
+
 static void pad_bytes(struct grid from, struct grid to, struct extent n, uint8_t fill,
                       struct sweeps sweeps) {
-    (void)sweeps;
-    const bytes16 used = lanes_below(n.channels), padding = ~used & fill;
-    for (size_t row = 0; row < n.rows; row++) {
-        const uint8_t *source = grid_at(&from, row, 0, 0);
-        uint8_t *destination = grid_at(&to, row, 0, 0);
-#pragma GCC unroll 4
-        for (size_t i = 0; i < n.pixels; i++)
-            store_bytes16(destination + i * GROUP,
-                          (load_bytes16(source + i * n.channels) & used) | padding);
-    }
+    to.pixel_step = GROUP; /* which it is, but now the compiler knows */
+    each_pixel(pad_byte_pixel, from, to, n, fill, sweeps.output.next, GROUP);
 }
 
 static void pad_planes(struct grid from, struct grid to, struct extent n, uint8_t fill,
                        struct sweeps sweeps) {
-    (void)sweeps;
-    const bytes16 used = lanes_below(n.channels), padding = ~used & fill;
-    for (size_t row = 0; row < n.rows; row++)
-        for (size_t i = 0; i < n.pixels; i++) {
-            bytes16 low, high;
-            split_planes(load_halves16(grid_at(&from, row, i, 0)), &low, &high);
-            store_bytes16(grid_at(&to, row, i, 0), (low & used) | padding);
-            store_bytes16(grid_at(&to, row, i, 0) + GROUP, (high & used) | padding);
-        }
+    each_pixel(pad_plane_pixel, from, to, n, fill, sweeps.output.next, 2 * GROUP);
 }
 
-/* Each pixel's store runs on into the next pixel's place, which is written later. */
 static void unpad_bytes(struct grid from, struct grid to, struct extent n, uint8_t fill,
                         struct sweeps sweeps) {
-    (void)fill, (void)sweeps;
-    for (size_t row = 0; row < n.rows; row++) {
-        const uint8_t *source = grid_at(&from, row, 0, 0);
-        uint8_t *destination = grid_at(&to, row, 0, 0);
-#pragma GCC unroll 4
-        for (size_t i = 0; i < n.pixels; i++)
-            store_bytes16(destination + i * n.channels, load_bytes16(source + i * GROUP));
-    }
+    from.pixel_step = GROUP;
+    each_pixel(unpad_byte_pixel, from, to, n, fill, sweeps.input.next, GROUP);
 }
 
 static void unpad_planes(struct grid from, struct grid to, struct extent n, uint8_t fill,
                          struct sweeps sweeps) {
-    (void)fill, (void)sweeps;
-    for (size_t row = 0; row < n.rows; row++)
-        for (size_t i = 0; i < n.pixels; i++) {
-            const uint8_t *low = grid_at(&from, row, i, 0);
-            store_halves16(grid_at(&to, row, i, 0),
-                           join_planes(load_bytes16(low), load_bytes16(low + GROUP)));
-        }
+    each_pixel(unpad_plane_pixel, from, to, n, fill, sweeps.input.next, 2 * GROUP);
 }
 
 /* For each byte of a vector of whole pixels, where it comes from. */
