@@ -1,6 +1,8 @@
 """Moves between logical values and physical bytes, for every layout."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,8 @@ from evkernels.spec import TensorSpec
 from evkernels.tiles import MLA_ALIGNMENT, Tiling, tiling
 
 Bytes = NDArray[np.uint8]
+
+_D, _H, _W, _C = range(4)
 
 
 def is_viewable(spec: TensorSpec) -> bool:
@@ -56,22 +60,40 @@ def pack(spec: TensorSpec, values: NDArray[Any]) -> Bytes:
 def _tile_views(
     spec: TensorSpec, tiles: Tiling, volumes: NDArray[Any], storage: Bytes
 ) -> Iterator[tuple[Bytes, Bytes]]:
-    """Pairs of views of the same bytes, each as [image, D, H, W, byte of element, C]."""
+    """Pairs of views of the same bytes. There are a few, however many tiles there are."""
     if not spec.nbytes:
         return
-    itemsize = spec.dtype.itemsize
-    logical = volumes.view(np.uint8).reshape(*volumes.shape, itemsize).swapaxes(-1, -2)
-    images = storage[: spec.nbytes].reshape(tiles.images, -1)
-    position = 0
-    for depth, row, column, channel in tiles.tiles():
-        tile = logical[:, depth, row, column, :, channel]
-        channels = tile.shape[-1]
-        # A channel-blocked tile is a run of tiles that are 16 channels wide.
-        step = MLA_ALIGNMENT if isinstance(spec.layout, MlaCBlocked) else channels
-        for first in range(0, channels, step):
-            block = tile[..., first : first + step]
-            *pixels, _, used = block.shape[1:]
-            shape = (*block.shape[1:-1], tiles.stored_channels(used))
-            stored = images[:, position : position + int(np.prod(shape))].reshape(-1, *shape)
-            yield block, stored[..., :used]
-            position += tiles.tile_bytes((*pixels, used), itemsize)
+    cuts = [(role, tiles.tile[role]) for role in (_C, _D, _H, _W)]
+    if isinstance(spec.layout, MlaCBlocked):  # its tile is a run of tiles 16 channels wide
+        cuts.append((_C, MLA_ALIGNMENT))
+    logical = volumes.view(np.uint8).reshape(*volumes.shape, spec.dtype.itemsize)
+    stored = storage[: spec.nbytes].reshape(tiles.images, -1)
+    yield from _cut(replace(tiles, images=1), cuts, logical, stored)
+
+
+def _cut(
+    tiles: Tiling, cuts: Sequence[tuple[int, int]], logical: Bytes, stored: Bytes
+) -> Iterator[tuple[Bytes, Bytes]]:
+    """`logical` is [..., D, H, W, C, byte of element], and `stored` is [..., byte of volume].
+
+    Each cut gives both one more outer axis: once for its whole tiles, and once for a clipped one.
+    """
+    *outer, depth, height, width, channels, itemsize = logical.shape
+    if not cuts:
+        shape = (depth, height, width, itemsize, tiles.stored_channels(channels))
+        pixels = stored[..., : math.prod(shape)].reshape(*outer, *shape)
+        yield logical.swapaxes(-1, -2), pixels[..., :channels]
+        return
+    (role, tile), *later = cuts
+    volume, axis = [depth, height, width, channels], len(outer) + role
+    whole, clipped = divmod(volume[role], tile)
+    parts = np.split(logical, [whole * tile], axis)
+    for part, count, extent in zip(parts, (whole, 1), (tile, clipped), strict=True):
+        if part.size:
+            volume[role] = extent
+            size = replace(tiles, volume=tuple(volume)).nbytes(itemsize)
+            run, stored = stored[..., : count * size], stored[..., count * size :]
+            split = part.reshape(*part.shape[:axis], count, extent, *part.shape[axis + 1 :])
+            yield from _cut(
+                tiles, later, np.moveaxis(split, axis, len(outer)), run.reshape(*outer, count, size)
+            )

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from evkernels.errors import InvalidRequest, shown
@@ -45,15 +44,6 @@ class Tiling:
             extents, counts = zip(*kind, strict=True)
             image_bytes += math.prod(counts) * self.tile_bytes(extents, itemsize)
         return self.images * image_bytes
-
-    def tiles(self) -> Iterator[tuple[slice, ...]]:
-        """Each tile's D, H, W, C slices, in storage order."""
-        depths, rows, columns, channels = (
-            [slice(start, min(start + tile, extent)) for start in range(0, extent, tile)]
-            for extent, tile in zip(self.volume, self.tile, strict=True)
-        )
-        for channel, depth, row, column in itertools.product(channels, depths, rows, columns):
-            yield depth, row, column, channel
 
 
 def tiling(shape: Extents, layout: MlaTiled | MlaCBlocked) -> Tiling:

@@ -42,6 +42,13 @@ def test_channel_blocks_equal_the_model(bits, tile):
     check_round_trip(bits, MlaCBlocked(tile), mla_cblocked_bytes(bits, tile))
 
 
+@pytest.mark.timeout(10)  # visiting each tile takes over a minute
+def test_a_million_tiles_are_packed_together():
+    bits = np.random.default_rng(0).integers(0, 256, (1024, 1024, 3), np.uint8)
+    expected = np.pad(bits, ((0, 0), (0, 0), (0, 13))).tobytes()
+    check_round_trip(bits, MlaTiled((1, 1, 3)), expected)
+
+
 @given(tensors(least_rank=3))
 def test_planar_is_chw(bits):
     check_round_trip(bits, Planar(), np.moveaxis(bits, -1, -3).tobytes())
