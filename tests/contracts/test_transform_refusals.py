@@ -235,3 +235,9 @@ def test_only_padded_int8_needs_a_fill():
 def test_a_tensor_of_4_gib_is_unsupported():
     field, reason = refusal_of(call(ops.Cast(), spec("bfloat16", shape=(2**30,))), Unsupported)
     assert (field, reason.split(";")[0]) == ("outputs[0]", "spans 4294967296 bytes")
+
+
+def test_a_tile_of_4_gib_is_unsupported():
+    source = spec("int8", MlaTiled((2**32,)), (2**32,))
+    field, reason = refusal_of(call(ops.Detess(), source), Unsupported)
+    assert (field, reason.split(";")[0]) == ("inputs[0]", "spans 4294967296 bytes")

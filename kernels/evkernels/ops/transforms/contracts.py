@@ -120,7 +120,8 @@ def _worst_seconds(desc: TransformDesc) -> float:
     for tensor in (desc.input, desc.output):
         if tensor.storage != Storage.LINEAR and blocks:
             sides = zip((height, width, channels), tensor.tile[ROLES - 3 :], strict=True)
-            blocks *= math.prod(-(-extent // tile) for extent, tile in sides)
+            # A tile wraps to 0 only in a tensor that admission will refuse for its size.
+            blocks *= math.prod(-(-extent // tile) for extent, tile in sides if tile)
     return (
         math.prod(desc.shape) * _WORST_NS_PER_ELEMENT + (blocks + 40) * _WORST_NS_PER_BLOCK
     ) / 1e9
