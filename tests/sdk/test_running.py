@@ -89,7 +89,7 @@ async def test_an_array_is_values_whatever_its_strides(client, view):
     [
         (noise((30, 40)), "inputs[0].shape", r"\[\.\.\., None\]"),
         (noise((3, 30, 40)), "inputs[0].shape", "moveaxis"),
-        (np.zeros((30, 40, 3)), "inputs[0].dtype", "float64.*astype"),
+        (np.zeros((30, 40, 3)), "inputs[0].dtype", r"float64.*astype\(np.float32\)"),
         (np.zeros((30, 40, 3), np.float32), "inputs[0].dtype", "float32.*astype"),
         (np.zeros((30, 40, 3), np.uint16), "inputs[0].dtype", "uint16.*scale"),
         (np.zeros((1,) * 7, np.uint8), "inputs[0].shape", "at most 6"),

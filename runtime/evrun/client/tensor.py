@@ -94,7 +94,7 @@ def spec_of(data: HostData, field: str) -> TensorSpec:
         raise InvalidRequest(
             f"{field}.dtype",
             f"no operation takes {data.dtype}, and dtypes are never converted silently; use "
-            ".astype(), for pixels np.uint8 after scaling to 0..255",
+            ".astype(np.float32), or for pixels np.uint8 after scaling to 0..255",
         ) from None
     try:
         return _contiguous(data.shape, dtype)
