@@ -11,6 +11,7 @@ from evrun.client.buffers import Buffer, DeviceTensor
 from evrun.client.channel import Tls
 from evrun.client.client import Client
 from evrun.client.connecting import connect, local
+from evrun.client.graph import Graph
 from evrun.client.jobs import Job, Plan
 from evrun.client.result import Result
 from evrun.client.tensor import Tensor
@@ -35,6 +36,7 @@ __all__ = [
     "DeviceFault",
     "DeviceTensor",
     "Error",
+    "Graph",
     "InvalidRequest",
     "Job",
     "MlaCBlocked",

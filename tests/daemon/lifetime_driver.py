@@ -106,11 +106,12 @@ class Driver:
                 spec = TensorSpec((1, work.pixels, 1), "uint8")
                 image = self._tensor(work.source, spec) if work.source else data.reshape(spec.shape)
                 counts = self._tensor(work.target, COUNTS) if work.target else COUNTS
+                op = ops.Histogram() if work.steps == 1 else _graph(spec, work.steps)
                 if prepared:
-                    plan = await client.prepare(ops.Histogram(), [spec])
+                    plan = await client.prepare(op, [spec] if work.steps == 1 else None)
                     call = self._jobs[work] = await plan.submit([image], [counts])
                 else:
-                    call = client.run(ops.Histogram(), image, outputs=[counts])
+                    call = client.run(op, image, outputs=[counts])
         self.calls[work] = asyncio.ensure_future(call)
         await asyncio.sleep(0)  # lets the task take its place among the session's commands
         await self._heard(work.session)
@@ -266,6 +267,14 @@ class Driver:
             del self.entered[work]
             with pytest.raises(evrun.Unavailable):
                 await self._map_blocks.pop(work).aclose()
+
+
+def _graph(spec, steps):
+    graph = evrun.Graph()
+    image = graph.input("image", spec)
+    counts = [graph.add(ops.Histogram(), image)[0] for _ in range(steps)]
+    graph.output(counts=counts[0])
+    return graph
 
 
 async def _becomes(observe, expected, what):

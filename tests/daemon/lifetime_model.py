@@ -98,13 +98,19 @@ EXPELLED = Failure("DeviceFault", ".")
 
 @dataclass(eq=False)
 class Work:
-    """A job without a source reads `data`, and one without a target returns its counts."""
+    """A job without a source reads `data`, and one without a target returns its counts.
+
+    A graph is a job of several steps. The first gives the counts; the rest count the image again,
+    into intermediates.
+    """
 
     kind: str  # job, write, read, map; or spoil, which is what a refusal leaves in the order
     session: Session
     source: Span | None = None
     target: Span | None = None
     data: np.ndarray | None = field(default=None, repr=False)
+    steps: int = 1
+    steps_done: int = field(default=0, repr=False)
     spoils: list[Span] = field(default_factory=list, repr=False)
     doom: Failure | None = field(default=None, repr=False)
     outcome: Success | Failure | None = field(default=None, repr=False)
@@ -195,6 +201,8 @@ class Model:
             self.maps.remove(work)
         elif work is self.running:
             self._note("cancel too late")
+        elif work.steps_done:
+            self._note("cancel between a graph's steps")
         elif work.kind == "job":
             self._note(
                 "cancel of a queued job" if work in self.ready else "cancel of a blocked job"
@@ -215,14 +223,19 @@ class Model:
         matches = [job for job in self.ready if job.pixels == pixels]
         assert matches, f"the device got the job of {pixels} pixels; only {self.ready} may run"
         (self.running,) = matches
+        self._note("job between a graph's steps", any(job.steps_done for job in self.ready))
 
     def finish_job(self):
         job, self.running = self.running, None
         image = job.source.bytes if job.source else job.data
         counts = np.bincount(image, minlength=256).astype(np.int32).view(np.uint8)
-        if job.target:
+        if job.target and not job.steps_done:
             self._store(job.target, counts)
-        self._retire(job, Success(None if job.target else counts))
+        job.steps_done += 1
+        if job.steps_done == job.steps:
+            self._retire(job, Success(None if job.target else counts))
+        else:
+            self._note("graph abandoned between steps", job.doom)
         self._advance()
 
     def kill_firmware(self):
@@ -231,6 +244,7 @@ class Model:
         if not job:
             return
         self._note("kill with jobs queued", self.ready)
+        self._note("kill in a graph's later step", job.steps_done)
         job.session.faults += 1
         is_expelled = job.session.faults == FAULTS_ALLOWED and job.session.is_open
         if is_expelled:
@@ -251,6 +265,10 @@ class Model:
         return [job for job in self.jobs if job is not self.running]
 
     @property
+    def with_turns_to_come(self):
+        return [job for job in self.jobs if job.steps_done + (job is self.running) < job.steps]
+
+    @property
     def ready(self):
         return [job for job in self.waiting if not self._is_blocked(job)]
 
@@ -263,10 +281,13 @@ class Model:
         return self.leased | {buffer for buffer in self.buffers if not buffer.is_freed}
 
     def bytes_with(self, buffers):
-        """Theirs, and a page for the running job's workspace and for each job's inline ports."""
+        """Theirs, and a page for the running job's workspace and for each job's own memory."""
         pages = sum(-(-buffer.size // mmap.PAGESIZE) for buffer in buffers)
-        inline = sum(job.has_host_port and not job.session.shared_memory for job in self.jobs)
-        return (pages + inline + bool(self.running)) * mmap.PAGESIZE
+        own = sum(
+            job.steps > 1 or (job.has_host_port and not job.session.shared_memory)
+            for job in self.jobs
+        )
+        return (pages + own + bool(self.running)) * mmap.PAGESIZE
 
     def unanswered(self, session):
         return sum(work.session is session and work.kind != "spoil" for work in self.pending)
@@ -345,7 +366,7 @@ class Model:
                     span.set_cause(outcome.pattern)
 
     def _doom_jobs(self, session, failure):
-        for job in self.waiting:
+        for job in self.with_turns_to_come:
             if job.session is session:
                 job.doom = job.doom or failure
         self._advance()

@@ -56,6 +56,10 @@ MUST_REACH = {
     "released mapping that held bytes",
     "kill with jobs queued",
     "three faults",
+    "job between a graph's steps",
+    "cancel between a graph's steps",
+    "kill in a graph's later step",
+    "graph abandoned between steps",
 }
 MUST_REACH_ON_CVU = {
     "read after write",
@@ -241,7 +245,7 @@ class Lifetimes(RuleBasedStateMachine):
         session = self.pick(self.submitters())
         pixels = self.unique_pixels()
         outputs = [job.target for job in self.model.jobs if job.session is session and job.target]
-        job = Work("job", session)
+        job = Work("job", session, steps=self.pick([1, 1, 2]))
         match self.pick(["device"] * 3 + ["host"] * 3 + ["chained"] * 2 + ["foreign"]):
             case "host":
                 job.data = self.noise(pixels)
@@ -289,7 +293,7 @@ class Lifetimes(RuleBasedStateMachine):
     def submitters(self):
         """Jobs of only one session wait at a time, behind anyone's running job. The choice between
         sessions goes by measured time, so a history with one would not repeat."""
-        waiting = [job.session for job in self.model.waiting]
+        waiting = [job.session for job in self.model.with_turns_to_come]
         return [s for s in self.model.sessions if all(s is other for other in waiting)]
 
     def session(self):

@@ -5,6 +5,8 @@ from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from evkernels.spec import TensorSpec
 from evkernels.values import coercer
 from evrun.client.buffers import DeviceTensor, Owned
@@ -12,6 +14,7 @@ from evrun.client.cargo import Cargo
 from evrun.client.ports import Input, Output, as_inputs, as_outputs, require_fit
 from evrun.client.result import Result
 from evrun.client.session import Sent, Session, checked
+from evrun.client.tensor import Tensor
 from evrun.errors import DeadlineExceeded, InvalidRequest
 from evrun.v1 import session_pb2 as pb
 
@@ -99,6 +102,10 @@ class Job:
                 next(received) if isinstance(output, TensorSpec) else output
                 for output in self._outputs
             ]
+            for name in completed.report.skipped:  # staging still has an earlier job's bytes
+                at = signature.output_ports.index(name)
+                if isinstance(spec := self._outputs[at], TensorSpec):
+                    tensors[at] = Tensor(spec, np.zeros(spec.nbytes, np.uint8))
             self._result = Result(signature.output_ports, tensors, completed, signature.facts)
         return self._result
 
@@ -118,7 +125,7 @@ class Plan(Owned):
 
     @property
     def workspace(self) -> int:
-        """The bytes of workspace that the daemon lends each job."""
+        """The bytes of workspace that the daemon lends each job, with a graph's intermediates."""
         return self._workspace
 
     @property

@@ -54,6 +54,11 @@ class Result(Sequence[Any]):
         return Timing(report.queue_seconds, report.kernel_seconds)
 
     @property
+    def skipped(self) -> tuple[str, ...]:
+        """A graph's outputs that no step wrote: device tensors are untouched, and others zero."""
+        return tuple(self._completed.report.skipped)
+
+    @property
     def facts(self) -> Any:
         """What admission decided, or None if the operation publishes nothing."""
         self._facts = self._facts or facts_in(self._completed)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from evkernels.graph import AnyPlan
 from evkernels.plan import Plan, PortNeed
 from evkernels.spec import TensorSpec
 from evrun.devices.device import Relocation
@@ -33,7 +34,9 @@ def require_port_count(field: str, needs: Sequence[PortNeed], given: int) -> Non
         raise InvalidRequest(field, f"the plan takes {len(needs)} ({names}), got {given}")
 
 
-def bind(plan: Plan, inputs: Sequence[View], outputs: Sequence[View]) -> Bound:
+def fit_ports(
+    plan: AnyPlan, inputs: Sequence[View], outputs: Sequence[View]
+) -> tuple[list[View], list[View]]:
     reads = _fit("inputs", plan.inputs, plan.input_specs, inputs)
     writes = _fit("outputs", plan.outputs, plan.output_specs, outputs)
     for index, output in enumerate(writes):
@@ -46,6 +49,11 @@ def bind(plan: Plan, inputs: Sequence[View], outputs: Sequence[View]) -> Bound:
                         f"bytes {output.offset}..{output.end} overlap {field}[{other_index}] at "
                         f"{other.offset}..{other.end}; an output needs bytes of its own{holes}",
                     )
+    return reads, writes
+
+
+def bind(plan: Plan, inputs: Sequence[View], outputs: Sequence[View]) -> Bound:
+    reads, writes = fit_ports(plan, inputs, outputs)
     ports = zip((*plan.inputs, *plan.outputs), (*reads, *writes), strict=True)
     relocations = [
         Relocation(need.slot, view.buffer.block, view.offset) for need, view in ports if need.size

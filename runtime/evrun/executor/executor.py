@@ -4,44 +4,40 @@ import asyncio
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-import structlog
-
 from evkernels.plan import Plan, Target
 from evrun.devices.capabilities import query_capabilities
 from evrun.devices.device import Device
-from evrun.errors import Cancelled, DeviceFault, Error, ResourceExhausted, Unavailable, Unsupported
+from evrun.errors import Cancelled, Error, ResourceExhausted, Unavailable, Unsupported
 from evrun.executor.binding import Bound
-from evrun.executor.job import Job, Tenant
+from evrun.executor.copier import Copier
+from evrun.executor.graph_run import GraphRun, StepRunner
+from evrun.executor.job import Job, Submission, Tenant
 from evrun.executor.quarantine import Quarantine
 from evrun.executor.queue import DeviceQueue
 from evrun.executor.timeline import Timeline, Work
 from evrun.executor.watchdog import TimeLimit, Watchdog
 from evrun.memory.allocator import Allocator
-from evrun.memory.block import LARGE
 from evrun.memory.buffer import View
-from evrun.memory.cpu_access import cpu_access
 
 T = TypeVar("T")
 
 _START_SECONDS = 30
-
-_log = structlog.get_logger()
 
 
 class Executor:
     def __init__(
         self,
         allocator: Allocator,
-        on_finished: Callable[[Job], None],
+        on_finished: Callable[[Submission], None],
         on_health_change: Callable[[], None],
     ) -> None:
         self.queues: dict[Target, DeviceQueue] = {}
         self.quarantine = Quarantine(allocator.usage, on_health_change)
         self._allocator = allocator
-        self._copies: set[asyncio.Task[None]] = set()
         self._on_finished = on_finished
         self._timeline = Timeline()
-        self._jobs: dict[Job, None] = {}
+        self._copier = Copier(self._timeline)
+        self._jobs: dict[Submission, None] = {}
 
     @property
     def jobs_in_flight(self) -> int:
@@ -85,16 +81,29 @@ class Executor:
 
     def submit(self, bound: Bound, tenant: Tenant) -> Job:
         job = Job(bound, tenant)
-        self._jobs[job] = None
-        job.when_retired(lambda: self._finished(job))
+        self._track(job)
         self._timeline.accept(job, self.queues[job.plan.target].push)
         return job
 
-    def cancel(self, job: Job, cause: Error | None = None) -> None:
+    def submit_graph(self, run: GraphRun) -> GraphRun:
+        self._track(run)
+        runner = StepRunner(self._submit_step, self._read_condition)
+        self._timeline.accept(run, lambda _: run.start(self._timeline, runner))
+        return run
+
+    def cancel(self, job: Submission, cause: Error | None = None) -> None:
         """Stops a job that has not reached the device. For any other it is too late."""
         job.doom = job.doom or cause or Cancelled("the job was cancelled before it ran")
-        if self.queues[job.plan.target].waiting.withdraw(job):
+        if isinstance(job, GraphRun) and job.step and job.may_stop:
+            self.cancel(job.step, job.doom)
+        if isinstance(job, Job) and self.queues[job.plan.target].waiting.withdraw(job):
             self._timeline.retire(job, job.doom)
+
+    def abandon(self, job: Submission, cause: Error | None) -> None:
+        """For a job whose result nobody can use. It also stops a graph between two steps."""
+        if isinstance(job, GraphRun):
+            job.is_abandoned = True
+        self.cancel(job, cause)
 
     def invalidate(self, views: Sequence[View], cause: Error) -> Work[None]:
         """Marks what a refused command would have written, after the work before it."""
@@ -108,40 +117,11 @@ class Executor:
         reads: Sequence[View],
         writes: Sequence[View],
         action: Callable[[], T],
-        after: Job | None = None,
+        after: Submission | None = None,
     ) -> Work[T]:
         """Runs `action` on the CPU when its turn comes. It may touch those views only."""
         work = Work[T](reads, writes)
-
-        def attempt() -> T | Error:
-            try:
-                return action()
-            except Exception:
-                _log.exception("copy failed unexpectedly")
-                return DeviceFault("the daemon failed while copying; see its log")
-
-        async def in_sync(is_small: bool) -> None:
-            blocks = {view.buffer.block: False for view in reads}
-            try:
-                async with cpu_access(blocks | {view.buffer.block: True for view in writes}):
-                    outcome = attempt() if is_small else await asyncio.to_thread(attempt)
-            except Error as error:
-                outcome = error
-            self._timeline.retire(work, outcome)
-
-        def start(_: object) -> None:
-            views = (*reads, *writes)
-            is_small = sum(view.size for view in views) <= LARGE
-            if any(view.buffer.block.needs_sync for view in views):
-                self._copies.add(task := asyncio.create_task(in_sync(is_small)))
-                task.add_done_callback(self._copies.discard)
-            elif is_small:
-                self._timeline.retire(work, attempt())
-            else:
-                running = asyncio.get_running_loop().run_in_executor(None, attempt)
-                running.add_done_callback(lambda _: self._timeline.retire(work, running.result()))
-
-        self._timeline.accept(work, start, after)
+        self._timeline.accept(work, lambda _: self._copier.start(work, action), after)
         return work
 
     async def drained(self) -> None:
@@ -150,11 +130,27 @@ class Executor:
     async def stop(self) -> None:
         """Ends every job, finished or not, and stops the devices."""
         for job in reversed(list(self._jobs)):  # so that ending one never starts another
-            self.cancel(job, Unavailable("the daemon shut down before the job ran"))
+            self.abandon(job, Unavailable("the daemon shut down before the job ran"))
         for queue in self.queues.values():
             await queue.device.stop()
         await self.drained()
 
-    def _finished(self, job: Job) -> None:
+    def _submit_step(self, bound: Bound, tenant: Tenant) -> Job:
+        step = Job(bound, tenant)
+        self._timeline.accept_part(step, self.queues[step.plan.target].push)
+        return step
+
+    def _read_condition(self, view: View) -> Work[bool]:
+        work = Work[bool]([view], ())
+        self._timeline.accept_part(
+            work, lambda _: self._copier.start(work, lambda: bool(view.cpu_bytes().any()))
+        )
+        return work
+
+    def _track(self, job: Submission) -> None:
+        self._jobs[job] = None
+        job.when_retired(lambda: self._finished(job))
+
+    def _finished(self, job: Submission) -> None:
         del self._jobs[job]
         self._on_finished(job)

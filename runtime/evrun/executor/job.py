@@ -2,7 +2,7 @@
 
 import itertools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ from evkernels.plan import Target
 from evrun.executor.binding import Bound
 from evrun.executor.timeline import Work
 from evrun.memory.allocator import Account
+from evrun.memory.buffer import View
 
 _ids = itertools.count(1)
 
@@ -35,14 +36,29 @@ class Report(NamedTuple):
     emulated: bool
     queue_seconds: float
     kernel_seconds: float
+    skipped: tuple[str, ...] = ()  # of a graph's outputs
 
 
-class Job(Work[Report]):
-    __slots__ = ("accepted_at", "id", "plan", "relocations", "tenant")
+class Submission(Work[Report]):
+    """What a client calls a job: one operation, or a run of a graph."""
 
-    def __init__(self, bound: Bound, tenant: Tenant) -> None:
-        self.plan, reads, writes, self.relocations = bound
+    __slots__ = ("accepted_at", "id", "operation", "tenant")
+
+    def __init__(
+        self, operation: str, reads: Sequence[View], writes: Sequence[View], tenant: Tenant
+    ) -> None:
         super().__init__(reads, writes)
+        self.operation = operation
         self.id = next(_ids)
         self.tenant = tenant
         self.accepted_at = time.monotonic()
+
+
+class Job(Submission):
+    """One turn on a device."""
+
+    __slots__ = ("plan", "relocations")
+
+    def __init__(self, bound: Bound, tenant: Tenant) -> None:
+        self.plan, reads, writes, self.relocations = bound
+        super().__init__(self.plan.operation, reads, writes, tenant)

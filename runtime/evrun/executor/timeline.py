@@ -42,6 +42,14 @@ class Work(Generic[T]):
         self.blockers = 0
         self.dependents: list[tuple[Work[Any], Callable[[Any], None]]] = []
 
+    @property
+    def has_retired(self) -> bool:
+        return self.listeners is None
+
+    def written(self) -> Sequence[View]:
+        """What its success makes valid."""
+        return self.writes
+
     def when_retired(self, listener: Callable[[], object]) -> None:
         """Calls it at once if the work already has."""
         if self.listeners is None:
@@ -79,7 +87,7 @@ class Timeline:
         """`start` must lead to one call of `retire`. It waits for `after` even with no conflict."""
         self._unretired += 1
         reads, writes, blockers = self._reads, self._writes, set[Work[Any]]()
-        if after and after.listeners is not None:
+        if after and not after.has_retired:
             blockers.add(after)
         for view in work.reads:
             if view.buffer in writes:
@@ -102,9 +110,17 @@ class Timeline:
             self._ready.append((work, start))
             self._start_ready()
 
+    def accept_part(self, work: WorkT, start: Callable[[WorkT], None]) -> None:
+        """Starts it at once: it is part of other work, which has its turn at these bytes."""
+        self._unretired += 1
+        for view in (*work.reads, *work.writes):
+            work.leases.add(view.buffer)
+        self._ready.append((work, start))
+        self._start_ready()
+
     def retire(self, work: Work[T], outcome: T | Error) -> None:
         """The one place that ends leases. Nothing may still be touching the work's memory."""
-        for view in work.writes:
+        for view in work.writes if isinstance(outcome, Error) else work.written():
             buffer, offset, size, only = view
             if not isinstance(outcome, Error):
                 buffer.validity.overwritten(offset, offset + size, only)

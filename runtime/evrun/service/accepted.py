@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from evrun.errors import InvalidRequest
-from evrun.executor.job import Job
+from evrun.executor.job import Submission
 from evrun.executor.timeline import Work
 from evrun.v1 import session_pb2 as pb
 from evrun.wire.payload import Payload
@@ -18,7 +18,7 @@ class Accepted(NamedTuple):
 
     last_step: Work[Any]
     answer: Callable[[], Answer]
-    job: Job | None = None
+    job: Submission | None = None
 
 
 def require_payload(command: pb.Command, size: int) -> None:

@@ -1,5 +1,6 @@
 """Dispatches one session's commands, and owns its plans."""
 
+from evkernels.graph import lent_bytes
 from evrun.devices.device import MAX_RELOCATIONS
 from evrun.errors import Error, ResourceExhausted, Unsupported
 from evrun.executor.job import Tenant
@@ -70,7 +71,7 @@ class Commands:
         message, buffers = command.submit, self.buffers
         if command.HasField("submit"):
             admitted = self.plans.items.get(message.plan)
-            operation = admitted.plan.operation if admitted else operation_in(message.request)
+            operation = admitted.plan.operation if admitted else operation_in(message)
             self._runtime.journal.refused(self._tenant, operation, error)
         reads = buffers.known_spans(port.view for port in message.inputs[:MAX_RELOCATIONS])
         targets = [port.view for port in message.outputs[:MAX_RELOCATIONS]]
@@ -94,11 +95,11 @@ class Commands:
 
     async def _prepare(self, message: pb.Prepare) -> pb.Reply:
         self.plans.require_room()
-        admitted = await self._runtime.plans.admit(message.request)
+        admitted = await self._runtime.plans.admit(message)
         plan = admitted.plan
         prepared = pb.Prepared(
             handle=self.plans.add(admitted),
-            workspace_bytes=plan.workspace.size if plan.workspace else 0,
+            workspace_bytes=lent_bytes(plan),
             facts=admitted.facts,
             extensions=plan.extensions,
         )

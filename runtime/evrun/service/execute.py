@@ -2,7 +2,7 @@
 
 import asyncio
 
-from evkernels.plan import Plan
+from evkernels.graph import AnyPlan
 from evkernels.spec import require_storage
 from evrun.errors import Error, InvalidRequest, ResourceExhausted
 from evrun.executor.binding import require_port_count
@@ -22,14 +22,14 @@ async def execute(
     try:
         admitted, launched = await _start(runtime, tenant, message, inputs)
     except Error as error:
-        runtime.journal.refused(tenant, operation_in(message.request), error)
+        runtime.journal.refused(tenant, operation_in(message), error)
         raise
     finished = asyncio.Event()
     launched.last_step.when_retired(finished.set)
     try:
         await finished.wait()
     except asyncio.CancelledError:
-        runtime.executor.cancel(launched.job)
+        runtime.executor.abandon(launched.job, None)
         raise
     (report, outputs), plan = launched.result(), admitted.plan
     response = ExecuteResponse(report=JobReport(**report._asdict()), facts=admitted.facts)
@@ -42,9 +42,9 @@ async def _start(
     runtime: Runtime, tenant: Tenant, message: ExecuteRequest, inputs: Inputs
 ) -> tuple[Admitted, Launched]:
     runtime.require_serving()
-    if not message.HasField("request"):
-        raise InvalidRequest("request", "is required")
-    admitted = await runtime.plans.admit(message.request)
+    if not message.WhichOneof("source"):
+        raise InvalidRequest("request", "is required, unless there is a graph")
+    admitted = await runtime.plans.admit(message)
     plan = admitted.plan
     output_bytes, limit = (
         sum(need.size for need in plan.outputs),
@@ -66,7 +66,7 @@ async def _start(
     )
 
 
-def _payload(plan: Plan, inputs: Inputs) -> Inputs:
+def _payload(plan: AnyPlan, inputs: Inputs) -> Inputs:
     require_port_count("inputs", plan.inputs, len(inputs))
     payload = []
     for index, (spec, data) in enumerate(zip(plan.input_specs, inputs, strict=True)):

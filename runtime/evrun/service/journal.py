@@ -6,7 +6,7 @@ import structlog
 
 from evrun.devices.device import FirmwareLost
 from evrun.errors import Cancelled, DeadlineExceeded, Error
-from evrun.executor.job import Job, Report, Tenant
+from evrun.executor.job import Report, Submission, Tenant
 
 _log = structlog.get_logger()
 
@@ -14,7 +14,7 @@ _log = structlog.get_logger()
 class JobCounter(Protocol):
     def count(self, operation: str, outcome: str) -> None: ...
 
-    def observe(self, job: Job, report: Report) -> None: ...
+    def observe(self, job: Submission, report: Report) -> None: ...
 
 
 class Journal:
@@ -22,8 +22,8 @@ class Journal:
         self.counter: JobCounter | None = None
         self._log_successes = log_successes
 
-    def finished(self, job: Job) -> None:
-        result, operation = job.outcome, job.plan.operation
+    def finished(self, job: Submission) -> None:
+        result, operation = job.outcome, job.operation
         if not isinstance(result, Error):
             if self.counter:
                 self.counter.count(operation, "ok")
@@ -44,5 +44,5 @@ class Journal:
         _log.debug("job refused", session=tenant.name, operation=operation, reason=str(error))
 
 
-def _ids(job: Job) -> dict[str, object]:
-    return {"session": job.tenant.name, "job": job.id, "operation": job.plan.operation}
+def _ids(job: Submission) -> dict[str, object]:
+    return {"session": job.tenant.name, "job": job.id, "operation": job.operation}

@@ -1,13 +1,15 @@
-"""Starts a job that has inline ports, by staging their bytes."""
+"""Starts a job that needs memory of its own: for inline ports, or for a graph's intermediates."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from evkernels.graph import AnyPlan, GraphPlan
 from evkernels.packing import Bytes
-from evkernels.plan import Plan, PortNeed
+from evkernels.plan import PortNeed
 from evkernels.tiles import round_up
 from evrun.executor.binding import bind
-from evrun.executor.job import Job, Report, Tenant
+from evrun.executor.graph_run import GraphRun
+from evrun.executor.job import Report, Submission, Tenant
 from evrun.executor.timeline import Work
 from evrun.memory.buffer import View
 from evrun.memory.cpu_access import CACHE_LINE
@@ -18,7 +20,7 @@ Bindings = Sequence[View | None]  # None stands for an inline port
 
 
 class Launched(NamedTuple):
-    job: Job
+    job: Submission
     download: Work[Payload] | None = None
 
     @property
@@ -37,7 +39,7 @@ def inline_bytes(needs: Sequence[PortNeed], bindings: Bindings) -> int:
 async def launch(
     runtime: Runtime,
     tenant: Tenant,
-    plan: Plan,
+    plan: AnyPlan,
     inputs: Bindings,
     outputs: Bindings,
     payload: Sequence[bytes | memoryview],
@@ -47,17 +49,19 @@ async def launch(
     executor = runtime.executor
     needs, bindings = (*plan.inputs, *plan.outputs), (*inputs, *outputs)
     split = len(inputs)
-    offsets, size = {}, 0
+    scratch_bytes = plan.scratch_bytes if isinstance(plan, GraphPlan) else 0
+    offsets, size = {}, scratch_bytes
     for port, (need, view) in enumerate(zip(needs, bindings, strict=True)):
         if view is None:
             offsets[port] = size
             size += round_up(need.size, CACHE_LINE)
-    # No job writes its holes, so they would show even this tenant its earlier bytes.
-    sends_holes = any(
-        spec.has_holes and view is None
+    # Holes and skipped outputs are not written, so they would show even this tenant earlier bytes.
+    may_skip = isinstance(plan, GraphPlan) and plan.may_skip
+    sends_unwritten = any(
+        (spec.has_holes or may_skip) and view is None
         for spec, view in zip(plan.output_specs, outputs, strict=True)
     )
-    user = None if sends_holes else tenant.memory_user
+    user = None if sends_unwritten else tenant.memory_user
     runtime.allocator.require_room()
     staging = await runtime.allocator.allocate(size, tenant.account, user)
     try:
@@ -69,7 +73,14 @@ async def launch(
         wanted = [views[port] for port in offsets if port >= split]
         if sent:
             executor.copy((), sent, lambda: scatter(payload, [view.cpu_bytes() for view in sent]))
-        job = executor.submit(bind(plan, views[:split], views[split:]), tenant)
+        job: Submission
+        if isinstance(plan, GraphPlan):
+            scratch = View(staging, 0, scratch_bytes)
+            job = executor.submit_graph(
+                GraphRun(plan, views[:split], views[split:], scratch, tenant)
+            )
+        else:
+            job = executor.submit(bind(plan, views[:split], views[split:]), tenant)
         if not wanted:
             return Launched(job)
         # Empty outputs conflict with nothing, so their bytes alone would not wait for the job.

@@ -17,9 +17,10 @@ from prometheus_client import (
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from evkernels.graph import GraphPlan
 from evkernels.ops import CONTRACTS
 from evrun.errors import Unavailable
-from evrun.executor.job import Job, Report
+from evrun.executor.job import Report, Submission
 from evrun.service.listeners import host_and_port
 from evrun.wire.status import Status
 
@@ -49,19 +50,22 @@ class Metrics(Collector):
                 ("evrun_kernel_seconds", "The firmware's own time for a job"),
             )
         )
-        for contract in CONTRACTS:  # a rate needs a zero to start from
+        for operation in (
+            *(contract.name for contract in CONTRACTS),
+            GraphPlan.operation,
+        ):  # a rate needs a zero to start from
             for outcome in ("ok", "refused", "cancelled", "failed"):
-                self._jobs.labels(contract.name, outcome)
+                self._jobs.labels(operation, outcome)
             for direction in ("in", "out"):
-                self._bytes.labels(contract.name, direction)
+                self._bytes.labels(operation, direction)
         ProcessCollector(registry=registry)
         registry.register(self)
 
     def count(self, operation: str, outcome: str) -> None:
         self._jobs.labels(operation, outcome).inc()
 
-    def observe(self, job: Job, report: Report) -> None:
-        operation = job.plan.operation
+    def observe(self, job: Submission, report: Report) -> None:
+        operation = job.operation
         self._queue.labels(operation).observe(report.queue_seconds)
         self._kernel.labels(operation).observe(report.kernel_seconds)
         for direction, views in (("in", job.reads), ("out", job.writes)):

@@ -6,10 +6,15 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from evkernels.admission import Request, admit
-from evkernels.plan import Plan
+from evkernels.graph import AnyPlan, GraphPlan, GraphRequest, plans_in
+from evkernels.graph_admission import admit_graph
+from evrun.errors import Error, ResourceExhausted
 from evrun.executor.executor import Executor
-from evrun.v1 import job_pb2, operations_pb2
+from evrun.executor.graph_run import blame_step
+from evrun.v1 import graph_pb2, job_pb2, operations_pb2, runtime_pb2, session_pb2
 from evrun.wire.convert import decode, encode
+
+Source = runtime_pb2.ExecuteRequest | session_pb2.Prepare | session_pb2.Submit
 
 _CACHE_BYTES = 8 << 20
 _LARGE_REQUEST_BYTES = 2048  # admitting more, such as a long ROI list, would stall every session
@@ -18,21 +23,29 @@ _ENTRY_OVERHEAD = 4096  # roughly, the Python objects around a plan
 
 @dataclass(frozen=True, slots=True)
 class Admitted:
-    plan: Plan
+    plan: AnyPlan
     facts: operations_pb2.Facts | None
 
 
 class PlanCache:
     """Keyed on the serialised request, because as Python values 0.0 and -0.0 are one key."""
 
-    def __init__(self, executor: Executor) -> None:
+    def __init__(self, executor: Executor, graph_steps: int) -> None:
+        self._graph_steps = graph_steps
         self._executor = executor
         self._recent: OrderedDict[bytes, Admitted] = OrderedDict()
         self._bytes = 0
         self._thread = ThreadPoolExecutor(1)
 
-    async def admit(self, message: job_pb2.Request) -> Admitted:
-        key = message.SerializeToString()
+    async def admit(self, command: Source) -> Admitted:
+        message: job_pb2.Request | graph_pb2.Graph = command.request
+        if command.HasField("graph"):
+            message = command.graph
+            if (steps := len(message.steps)) > self._graph_steps:
+                raise ResourceExhausted(
+                    f"graph_steps: a graph may have {self._graph_steps} steps, got {steps}"
+                )
+        key = message.DESCRIPTOR.name.encode() + message.SerializeToString()
         if admitted := self._recent.get(key):
             self._recent.move_to_end(key)
             return admitted
@@ -42,7 +55,7 @@ class PlanCache:
             admitted = await asyncio.get_running_loop().run_in_executor(
                 self._thread, _admit, message
             )
-        self._executor.require_support(admitted.plan)
+        self._require_support(admitted.plan)
         if key in self._recent:  # another session has admitted it meanwhile
             return admitted
         self._recent[key] = admitted
@@ -51,16 +64,32 @@ class PlanCache:
             self._bytes -= _weight(*self._recent.popitem(last=False))
         return admitted
 
+    def _require_support(self, plan: AnyPlan) -> None:
+        if not isinstance(plan, GraphPlan):
+            self._executor.require_support(plan)
+            return
+        for index, step in enumerate(plan.steps):
+            try:
+                self._executor.require_support(step.plan)
+            except Error as error:
+                raise blame_step(error, index, step) from None
 
-def _admit(message: job_pb2.Request) -> Admitted:
+
+def _admit(message: job_pb2.Request | graph_pb2.Graph) -> Admitted:
+    if isinstance(message, graph_pb2.Graph):
+        return Admitted(admit_graph(decode(GraphRequest, message)), None)
     plan = admit(decode(Request, message))
     return Admitted(plan, encode(plan.facts, operations_pb2.Facts()) if plan.facts else None)
 
 
-def operation_in(message: job_pb2.Request) -> str:
+def operation_in(command: Source) -> str:
     """One of the proto's own names, and so never a client's text."""
-    return message.operation.WhichOneof("kind") or "unknown"
+    if command.HasField("graph"):
+        return GraphPlan.operation
+    return command.request.operation.WhichOneof("kind") or "unknown"
 
 
 def _weight(key: bytes, admitted: Admitted) -> int:
-    return len(key) + len(admitted.plan.descriptor) + _ENTRY_OVERHEAD
+    return len(key) + sum(
+        len(plan.descriptor) + _ENTRY_OVERHEAD for plan in plans_in(admitted.plan)
+    )

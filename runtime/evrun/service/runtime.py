@@ -28,7 +28,7 @@ class Runtime:
         self._cvu: CvuDevice | None = None
         self.allocator = Allocator(limits.memory_bytes, limits.buffers, self._heap)
         self.executor = Executor(self.allocator, self.journal.finished, on_health_change)
-        self.plans = PlanCache(self.executor)
+        self.plans = PlanCache(self.executor, limits.graph_steps)
         self.draining = False
         self._settings = settings
         self._on_health_change = on_health_change

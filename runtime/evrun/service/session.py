@@ -12,7 +12,7 @@ from evrun.errors import (
     ResourceExhausted,
     Unavailable,
 )
-from evrun.executor.job import Job, Tenant
+from evrun.executor.job import Submission, Tenant
 from evrun.memory.allocator import Account
 from evrun.service.accepted import Accepted
 from evrun.service.commands import Commands
@@ -51,7 +51,7 @@ class _Ticket:
 
     id: int
     credited_bytes: int | None = None  # None: it holds no credit
-    job: Job | None = None
+    job: Submission | None = None
     deadline: asyncio.TimerHandle | None = None
 
 
@@ -68,7 +68,7 @@ class Session:
         self._credits = Credits(limits.session_jobs, min(_BYTE_CREDITS, quota // 4), quota)
         self._receiving: _Arrival | None = None
         self._accepted: dict[_Ticket, None] = {}
-        self._jobs: dict[int, Job] = {}
+        self._jobs: dict[int, Submission] = {}
         self._faults = 0
         self._finishing = False
 
@@ -138,7 +138,7 @@ class Session:
         # The last first, so that ending one never starts another.
         for ticket in reversed(list(self._accepted)):
             if ticket.job:
-                self._runtime.executor.cancel(ticket.job, cause)
+                self._runtime.executor.abandon(ticket.job, cause)
 
     def _open(self, command: pb.Command) -> _Arrival:
         if len(self.outbox) > _MAX_UNREAD_FRAMES:
@@ -204,7 +204,7 @@ class Session:
             self._runtime.executor.cancel(job)
         return pb.Reply()
 
-    def _expire(self, job: Job, seconds: float) -> None:
+    def _expire(self, job: Submission, seconds: float) -> None:
         late = DeadlineExceeded(f"the job did not reach the device within {seconds:g} s")
         self._runtime.executor.cancel(job, late)
 

@@ -96,6 +96,7 @@ LIMITS = {
     "execute_message_bytes": Setting(kinds.size(_GIB), "An Execute request, or its outputs."),
     "execute_calls": Setting(kinds.count(65536), "Execute calls that run or wait."),
     "watchdog_seconds": Setting(kinds.SECONDS, "The longest that a job may hold the device."),
+    "graph_steps": Setting(kinds.count(1024), "Steps in a graph."),
 }
 
 SETTINGS = REACH | OPERATION | LIMITS

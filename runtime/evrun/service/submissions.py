@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Sequence
 
+from evkernels.graph import GraphPlan
 from evrun.errors import InvalidRequest
 from evrun.executor.binding import Bound, bind, require_port_count
 from evrun.executor.job import Tenant
@@ -44,8 +45,8 @@ class Submissions:
         if not payload and (known := self._bindings.get(key)):
             return self._submit(*known)
 
-        if message.HasField("request"):
-            admitted = await runtime.plans.admit(message.request)
+        if message.WhichOneof("source") in ("request", "graph"):
+            admitted = await runtime.plans.admit(message)
             plan, facts = admitted.plan, admitted.facts
         else:
             plan, facts = self._plans.get(message.plan, "plan").plan, None
@@ -56,7 +57,7 @@ class Submissions:
         inputs = self._views(message.inputs, "inputs")
         outputs = self._views(message.outputs, "outputs")
         require_payload(command, inline_bytes(plan.inputs, inputs))
-        if None in inputs or None in outputs:
+        if None in inputs or None in outputs or isinstance(plan, GraphPlan):
             reserve_reply(inline_bytes(plan.outputs, outputs))
             launched = await launch(runtime, self._tenant, plan, inputs, outputs, payload, gather)
             return _accepted(launched, facts)
@@ -88,7 +89,9 @@ def _answer(launched: Launched, facts: Facts | None) -> Answer:
     outcome, results = launched.result()
     reply = pb.Reply()
     report = reply.completed.report
-    report.device, report.emulated, report.queue_seconds, report.kernel_seconds = outcome
+    report.device, report.emulated, report.queue_seconds, report.kernel_seconds, skipped = outcome
+    if skipped:
+        report.skipped.extend(skipped)
     if facts:
         reply.completed.facts.CopyFrom(facts)
     return reply, results

@@ -76,7 +76,7 @@ global___Request = Request
 
 @typing.final
 class JobReport(google.protobuf.message.Message):
-    """Where a job ran, and for how long."""
+    """Where a job ran, and for how long. A graph's times are the sums of its steps'."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -84,6 +84,7 @@ class JobReport(google.protobuf.message.Message):
     EMULATED_FIELD_NUMBER: builtins.int
     QUEUE_SECONDS_FIELD_NUMBER: builtins.int
     KERNEL_SECONDS_FIELD_NUMBER: builtins.int
+    SKIPPED_FIELD_NUMBER: builtins.int
     device: builtins.str
     emulated: builtins.bool
     """True when the device stands in for the target's own processor."""
@@ -91,6 +92,10 @@ class JobReport(google.protobuf.message.Message):
     """From acceptance until the device took the job."""
     kernel_seconds: builtins.float
     """The firmware's own time, from start to finish."""
+    @property
+    def skipped(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The outputs of a graph that no step wrote. A view's bytes are untouched, and others are zero."""
+
     def __init__(
         self,
         *,
@@ -98,7 +103,8 @@ class JobReport(google.protobuf.message.Message):
         emulated: builtins.bool = ...,
         queue_seconds: builtins.float = ...,
         kernel_seconds: builtins.float = ...,
+        skipped: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["device", b"device", "emulated", b"emulated", "kernel_seconds", b"kernel_seconds", "queue_seconds", b"queue_seconds"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["device", b"device", "emulated", b"emulated", "kernel_seconds", b"kernel_seconds", "queue_seconds", b"queue_seconds", "skipped", b"skipped"]) -> None: ...
 
 global___JobReport = JobReport

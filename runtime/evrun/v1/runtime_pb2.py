@@ -22,37 +22,38 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from evrun.v1 import graph_pb2 as evrun_dot_v1_dot_graph__pb2
 from evrun.v1 import job_pb2 as evrun_dot_v1_dot_job__pb2
 from evrun.v1 import operations_pb2 as evrun_dot_v1_dot_operations__pb2
 from evrun.v1 import session_pb2 as evrun_dot_v1_dot_session__pb2
 from evrun.v1 import tensor_pb2 as evrun_dot_v1_dot_tensor__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16\x65vrun/v1/runtime.proto\x12\x08\x65vrun.v1\x1a\x12\x65vrun/v1/job.proto\x1a\x19\x65vrun/v1/operations.proto\x1a\x16\x65vrun/v1/session.proto\x1a\x15\x65vrun/v1/tensor.proto\"D\n\x0e\x45xecuteRequest\x12\"\n\x07request\x18\x01 \x01(\x0b\x32\x11.evrun.v1.Request\x12\x0e\n\x06inputs\x18\x02 \x03(\x0c\"\x88\x01\n\x0f\x45xecuteResponse\x12!\n\x07outputs\x18\x01 \x03(\x0b\x32\x10.evrun.v1.Output\x12#\n\x06report\x18\x02 \x01(\x0b\x32\x13.evrun.v1.JobReport\x12#\n\x05\x66\x61\x63ts\x18\x03 \x01(\x0b\x32\x0f.evrun.v1.FactsH\x00\x88\x01\x01\x42\x08\n\x06_facts\"H\n\x06Output\x12\x0c\n\x04port\x18\x01 \x01(\t\x12\"\n\x04spec\x18\x02 \x01(\x0b\x32\x14.evrun.v1.TensorSpec\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\"\x12\n\x10GetStatusRequest\"\xce\x02\n\x11GetStatusResponse\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\'\n\x07\x64\x65vices\x18\x02 \x03(\x0b\x32\x16.evrun.v1.DeviceStatus\x12 \n\x06limits\x18\x03 \x01(\x0b\x32\x10.evrun.v1.Limits\x12\x14\n\x0cleased_bytes\x18\x04 \x01(\x04\x12\x17\n\x0f\x61llocated_bytes\x18\x05 \x01(\x04\x12\x14\n\x0cpooled_bytes\x18\x06 \x01(\x04\x12\x16\n\x0ejobs_in_flight\x18\x07 \x01(\x04\x12\x15\n\rstaging_bytes\x18\x08 \x01(\x04\x12\x19\n\x11quarantined_bytes\x18\t \x01(\x04\x12)\n\x08sessions\x18\n \x03(\x0b\x32\x17.evrun.v1.SessionStatus\x12#\n\x05pools\x18\x0b \x03(\x0b\x32\x14.evrun.v1.PoolStatus\"\x98\x01\n\rSessionStatus\x12\n\n\x02id\x18\x01 \x01(\t\x12\x15\n\rshared_memory\x18\x02 \x01(\x08\x12\x0f\n\x07\x62uffers\x18\x03 \x01(\x04\x12\r\n\x05plans\x18\x04 \x01(\x04\x12\x16\n\x0ejobs_in_flight\x18\x05 \x01(\x04\x12\x14\n\x0cmemory_bytes\x18\x06 \x01(\x04\x12\x16\n\x0e\x64\x65vice_seconds\x18\x07 \x01(\x01\"T\n\nPoolStatus\x12\x13\n\x0b\x62lock_bytes\x18\x01 \x01(\x04\x12\x13\n\x0bidle_blocks\x18\x02 \x01(\x04\x12\x0c\n\x04hits\x18\x03 \x01(\x04\x12\x0e\n\x06misses\x18\x04 \x01(\x04\"\xb7\x01\n\x0c\x44\x65viceStatus\x12 \n\x06target\x18\x01 \x01(\x0e\x32\x10.evrun.v1.Target\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x10\n\x08\x65mulated\x18\x03 \x01(\x08\x12\x0b\n\x03isa\x18\x04 \x01(\t\x12\x0f\n\x07workers\x18\x05 \x01(\r\x12\x12\n\noperations\x18\x06 \x03(\t\x12\x0c\n\x04\x62usy\x18\x07 \x01(\x08\x12\x13\n\x0bqueued_jobs\x18\x08 \x01(\x04\x12\x10\n\x08restarts\x18\t \x01(\x04\"\xf5\x01\n\x06Limits\x12\x14\n\x0cmemory_bytes\x18\x01 \x01(\x04\x12\x1c\n\x14session_memory_bytes\x18\x02 \x01(\x04\x12\x14\n\x0csession_jobs\x18\x03 \x01(\x04\x12\x17\n\x0fsession_buffers\x18\x04 \x01(\x04\x12\x15\n\rsession_plans\x18\x05 \x01(\x04\x12\x10\n\x08sessions\x18\x06 \x01(\x04\x12\x1d\n\x15\x65xecute_message_bytes\x18\x07 \x01(\x04\x12\x15\n\rexecute_calls\x18\x08 \x01(\x04\x12\x0f\n\x07\x62uffers\x18\t \x01(\x04\x12\x18\n\x10watchdog_seconds\x18\n \x01(\x01\x32\xda\x01\n\x0eRuntimeService\x12>\n\x07\x45xecute\x12\x18.evrun.v1.ExecuteRequest\x1a\x19.evrun.v1.ExecuteResponse\x12\x42\n\x07Session\x12\x18.evrun.v1.SessionRequest\x1a\x19.evrun.v1.SessionResponse(\x01\x30\x01\x12\x44\n\tGetStatus\x12\x1a.evrun.v1.GetStatusRequest\x1a\x1b.evrun.v1.GetStatusResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16\x65vrun/v1/runtime.proto\x12\x08\x65vrun.v1\x1a\x14\x65vrun/v1/graph.proto\x1a\x12\x65vrun/v1/job.proto\x1a\x19\x65vrun/v1/operations.proto\x1a\x16\x65vrun/v1/session.proto\x1a\x15\x65vrun/v1/tensor.proto\"r\n\x0e\x45xecuteRequest\x12$\n\x07request\x18\x01 \x01(\x0b\x32\x11.evrun.v1.RequestH\x00\x12 \n\x05graph\x18\x03 \x01(\x0b\x32\x0f.evrun.v1.GraphH\x00\x12\x0e\n\x06inputs\x18\x02 \x03(\x0c\x42\x08\n\x06source\"\x88\x01\n\x0f\x45xecuteResponse\x12!\n\x07outputs\x18\x01 \x03(\x0b\x32\x10.evrun.v1.Output\x12#\n\x06report\x18\x02 \x01(\x0b\x32\x13.evrun.v1.JobReport\x12#\n\x05\x66\x61\x63ts\x18\x03 \x01(\x0b\x32\x0f.evrun.v1.FactsH\x00\x88\x01\x01\x42\x08\n\x06_facts\"H\n\x06Output\x12\x0c\n\x04port\x18\x01 \x01(\t\x12\"\n\x04spec\x18\x02 \x01(\x0b\x32\x14.evrun.v1.TensorSpec\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\"\x12\n\x10GetStatusRequest\"\xce\x02\n\x11GetStatusResponse\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\'\n\x07\x64\x65vices\x18\x02 \x03(\x0b\x32\x16.evrun.v1.DeviceStatus\x12 \n\x06limits\x18\x03 \x01(\x0b\x32\x10.evrun.v1.Limits\x12\x14\n\x0cleased_bytes\x18\x04 \x01(\x04\x12\x17\n\x0f\x61llocated_bytes\x18\x05 \x01(\x04\x12\x14\n\x0cpooled_bytes\x18\x06 \x01(\x04\x12\x16\n\x0ejobs_in_flight\x18\x07 \x01(\x04\x12\x15\n\rstaging_bytes\x18\x08 \x01(\x04\x12\x19\n\x11quarantined_bytes\x18\t \x01(\x04\x12)\n\x08sessions\x18\n \x03(\x0b\x32\x17.evrun.v1.SessionStatus\x12#\n\x05pools\x18\x0b \x03(\x0b\x32\x14.evrun.v1.PoolStatus\"\x98\x01\n\rSessionStatus\x12\n\n\x02id\x18\x01 \x01(\t\x12\x15\n\rshared_memory\x18\x02 \x01(\x08\x12\x0f\n\x07\x62uffers\x18\x03 \x01(\x04\x12\r\n\x05plans\x18\x04 \x01(\x04\x12\x16\n\x0ejobs_in_flight\x18\x05 \x01(\x04\x12\x14\n\x0cmemory_bytes\x18\x06 \x01(\x04\x12\x16\n\x0e\x64\x65vice_seconds\x18\x07 \x01(\x01\"T\n\nPoolStatus\x12\x13\n\x0b\x62lock_bytes\x18\x01 \x01(\x04\x12\x13\n\x0bidle_blocks\x18\x02 \x01(\x04\x12\x0c\n\x04hits\x18\x03 \x01(\x04\x12\x0e\n\x06misses\x18\x04 \x01(\x04\"\xb7\x01\n\x0c\x44\x65viceStatus\x12 \n\x06target\x18\x01 \x01(\x0e\x32\x10.evrun.v1.Target\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x10\n\x08\x65mulated\x18\x03 \x01(\x08\x12\x0b\n\x03isa\x18\x04 \x01(\t\x12\x0f\n\x07workers\x18\x05 \x01(\r\x12\x12\n\noperations\x18\x06 \x03(\t\x12\x0c\n\x04\x62usy\x18\x07 \x01(\x08\x12\x13\n\x0bqueued_jobs\x18\x08 \x01(\x04\x12\x10\n\x08restarts\x18\t \x01(\x04\"\x8a\x02\n\x06Limits\x12\x14\n\x0cmemory_bytes\x18\x01 \x01(\x04\x12\x1c\n\x14session_memory_bytes\x18\x02 \x01(\x04\x12\x14\n\x0csession_jobs\x18\x03 \x01(\x04\x12\x17\n\x0fsession_buffers\x18\x04 \x01(\x04\x12\x15\n\rsession_plans\x18\x05 \x01(\x04\x12\x10\n\x08sessions\x18\x06 \x01(\x04\x12\x1d\n\x15\x65xecute_message_bytes\x18\x07 \x01(\x04\x12\x15\n\rexecute_calls\x18\x08 \x01(\x04\x12\x0f\n\x07\x62uffers\x18\t \x01(\x04\x12\x18\n\x10watchdog_seconds\x18\n \x01(\x01\x12\x13\n\x0bgraph_steps\x18\x0b \x01(\x04\x32\xda\x01\n\x0eRuntimeService\x12>\n\x07\x45xecute\x12\x18.evrun.v1.ExecuteRequest\x1a\x19.evrun.v1.ExecuteResponse\x12\x42\n\x07Session\x12\x18.evrun.v1.SessionRequest\x1a\x19.evrun.v1.SessionResponse(\x01\x30\x01\x12\x44\n\tGetStatus\x12\x1a.evrun.v1.GetStatusRequest\x1a\x1b.evrun.v1.GetStatusResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'evrun.v1.runtime_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_EXECUTEREQUEST']._serialized_start=130
-  _globals['_EXECUTEREQUEST']._serialized_end=198
-  _globals['_EXECUTERESPONSE']._serialized_start=201
-  _globals['_EXECUTERESPONSE']._serialized_end=337
-  _globals['_OUTPUT']._serialized_start=339
-  _globals['_OUTPUT']._serialized_end=411
-  _globals['_GETSTATUSREQUEST']._serialized_start=413
-  _globals['_GETSTATUSREQUEST']._serialized_end=431
-  _globals['_GETSTATUSRESPONSE']._serialized_start=434
-  _globals['_GETSTATUSRESPONSE']._serialized_end=768
-  _globals['_SESSIONSTATUS']._serialized_start=771
-  _globals['_SESSIONSTATUS']._serialized_end=923
-  _globals['_POOLSTATUS']._serialized_start=925
-  _globals['_POOLSTATUS']._serialized_end=1009
-  _globals['_DEVICESTATUS']._serialized_start=1012
-  _globals['_DEVICESTATUS']._serialized_end=1195
-  _globals['_LIMITS']._serialized_start=1198
-  _globals['_LIMITS']._serialized_end=1443
-  _globals['_RUNTIMESERVICE']._serialized_start=1446
-  _globals['_RUNTIMESERVICE']._serialized_end=1664
+  _globals['_EXECUTEREQUEST']._serialized_start=152
+  _globals['_EXECUTEREQUEST']._serialized_end=266
+  _globals['_EXECUTERESPONSE']._serialized_start=269
+  _globals['_EXECUTERESPONSE']._serialized_end=405
+  _globals['_OUTPUT']._serialized_start=407
+  _globals['_OUTPUT']._serialized_end=479
+  _globals['_GETSTATUSREQUEST']._serialized_start=481
+  _globals['_GETSTATUSREQUEST']._serialized_end=499
+  _globals['_GETSTATUSRESPONSE']._serialized_start=502
+  _globals['_GETSTATUSRESPONSE']._serialized_end=836
+  _globals['_SESSIONSTATUS']._serialized_start=839
+  _globals['_SESSIONSTATUS']._serialized_end=991
+  _globals['_POOLSTATUS']._serialized_start=993
+  _globals['_POOLSTATUS']._serialized_end=1077
+  _globals['_DEVICESTATUS']._serialized_start=1080
+  _globals['_DEVICESTATUS']._serialized_end=1263
+  _globals['_LIMITS']._serialized_start=1266
+  _globals['_LIMITS']._serialized_end=1532
+  _globals['_RUNTIMESERVICE']._serialized_start=1535
+  _globals['_RUNTIMESERVICE']._serialized_end=1753
 # @@protoc_insertion_point(module_scope)

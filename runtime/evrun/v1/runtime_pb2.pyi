@@ -5,6 +5,7 @@ isort:skip_file
 
 import builtins
 import collections.abc
+import evrun.v1.graph_pb2
 import evrun.v1.job_pb2
 import evrun.v1.operations_pb2
 import evrun.v1.tensor_pb2
@@ -20,21 +21,26 @@ class ExecuteRequest(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     REQUEST_FIELD_NUMBER: builtins.int
+    GRAPH_FIELD_NUMBER: builtins.int
     INPUTS_FIELD_NUMBER: builtins.int
     @property
     def request(self) -> evrun.v1.job_pb2.Request: ...
     @property
+    def graph(self) -> evrun.v1.graph_pb2.Graph: ...
+    @property
     def inputs(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.bytes]:
-        """The physical bytes of each of the request's inputs."""
+        """The physical bytes of each input."""
 
     def __init__(
         self,
         *,
         request: evrun.v1.job_pb2.Request | None = ...,
+        graph: evrun.v1.graph_pb2.Graph | None = ...,
         inputs: collections.abc.Iterable[builtins.bytes] | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["request", b"request"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["inputs", b"inputs", "request", b"request"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["graph", b"graph", "request", b"request", "source", b"source"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["graph", b"graph", "inputs", b"inputs", "request", b"request", "source", b"source"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["source", b"source"]) -> typing.Literal["request", "graph"] | None: ...
 
 global___ExecuteRequest = ExecuteRequest
 
@@ -272,6 +278,7 @@ class Limits(google.protobuf.message.Message):
     EXECUTE_CALLS_FIELD_NUMBER: builtins.int
     BUFFERS_FIELD_NUMBER: builtins.int
     WATCHDOG_SECONDS_FIELD_NUMBER: builtins.int
+    GRAPH_STEPS_FIELD_NUMBER: builtins.int
     memory_bytes: builtins.int
     session_memory_bytes: builtins.int
     session_jobs: builtins.int
@@ -282,6 +289,7 @@ class Limits(google.protobuf.message.Message):
     execute_calls: builtins.int
     buffers: builtins.int
     watchdog_seconds: builtins.float
+    graph_steps: builtins.int
     def __init__(
         self,
         *,
@@ -295,7 +303,8 @@ class Limits(google.protobuf.message.Message):
         execute_calls: builtins.int = ...,
         buffers: builtins.int = ...,
         watchdog_seconds: builtins.float = ...,
+        graph_steps: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["buffers", b"buffers", "execute_calls", b"execute_calls", "execute_message_bytes", b"execute_message_bytes", "memory_bytes", b"memory_bytes", "session_buffers", b"session_buffers", "session_jobs", b"session_jobs", "session_memory_bytes", b"session_memory_bytes", "session_plans", b"session_plans", "sessions", b"sessions", "watchdog_seconds", b"watchdog_seconds"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["buffers", b"buffers", "execute_calls", b"execute_calls", "execute_message_bytes", b"execute_message_bytes", "graph_steps", b"graph_steps", "memory_bytes", b"memory_bytes", "session_buffers", b"session_buffers", "session_jobs", b"session_jobs", "session_memory_bytes", b"session_memory_bytes", "session_plans", b"session_plans", "sessions", b"sessions", "watchdog_seconds", b"watchdog_seconds"]) -> None: ...
 
 global___Limits = Limits

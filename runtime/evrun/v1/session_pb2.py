@@ -22,64 +22,65 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from evrun.v1 import graph_pb2 as evrun_dot_v1_dot_graph__pb2
 from evrun.v1 import job_pb2 as evrun_dot_v1_dot_job__pb2
 from evrun.v1 import operations_pb2 as evrun_dot_v1_dot_operations__pb2
 from evrun.v1 import tensor_pb2 as evrun_dot_v1_dot_tensor__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16\x65vrun/v1/session.proto\x12\x08\x65vrun.v1\x1a\x12\x65vrun/v1/job.proto\x1a\x19\x65vrun/v1/operations.proto\x1a\x15\x65vrun/v1/tensor.proto\"5\n\x0eSessionRequest\x12#\n\x08\x63ommands\x18\x01 \x03(\x0b\x32\x11.evrun.v1.Command\"W\n\x0fSessionResponse\x12\"\n\x07welcome\x18\x01 \x01(\x0b\x32\x11.evrun.v1.Welcome\x12 \n\x07replies\x18\x02 \x03(\x0b\x32\x0f.evrun.v1.Reply\"\x91\x01\n\x07Welcome\x12\x17\n\x0f\x63ommand_credits\x18\x01 \x01(\x04\x12\x14\n\x0c\x62yte_credits\x18\x02 \x01(\x04\x12\x17\n\x0flargest_command\x18\x03 \x01(\x04\x12.\n\x0bside_socket\x18\x04 \x01(\x0b\x32\x14.evrun.v1.SideSocketH\x00\x88\x01\x01\x42\x0e\n\x0c_side_socket\")\n\nSideSocket\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\r\n\x05token\x18\x02 \x01(\x0c\"\xc0\x03\n\x07\x43ommand\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x14\n\x0cpayload_size\x18\x02 \x01(\x04\x12\x0f\n\x07payload\x18\x03 \x01(\x0c\x12&\n\x08\x61llocate\x18\x04 \x01(\x0b\x32\x12.evrun.v1.AllocateH\x00\x12\x1e\n\x04\x66ree\x18\x05 \x01(\x0b\x32\x0e.evrun.v1.FreeH\x00\x12 \n\x05write\x18\x06 \x01(\x0b\x32\x0f.evrun.v1.WriteH\x00\x12\x1e\n\x04read\x18\x07 \x01(\x0b\x32\x0e.evrun.v1.ReadH\x00\x12$\n\x07prepare\x18\x08 \x01(\x0b\x32\x11.evrun.v1.PrepareH\x00\x12\"\n\x06submit\x18\t \x01(\x0b\x32\x10.evrun.v1.SubmitH\x00\x12\"\n\x06\x63\x61ncel\x18\n \x01(\x0b\x32\x10.evrun.v1.CancelH\x00\x12 \n\x05\x63lose\x18\x0b \x01(\x0b\x32\x0f.evrun.v1.CloseH\x00\x12\x1c\n\x03map\x18\x0c \x01(\x0b\x32\r.evrun.v1.MapH\x00\x12 \n\x05unmap\x18\r \x01(\x0b\x32\x0f.evrun.v1.UnmapH\x00\x12 \n\x05\x61\x64opt\x18\x0e \x01(\x0b\x32\x0f.evrun.v1.AdoptH\x00\x42\x06\n\x04kind\"\x84\x02\n\x05Reply\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x14\n\x0cpayload_size\x18\x02 \x01(\x04\x12\x0f\n\x07payload\x18\x03 \x01(\x0c\x12 \n\x05\x65rror\x18\x04 \x01(\x0b\x32\x0f.evrun.v1.ErrorH\x00\x12(\n\tallocated\x18\x05 \x01(\x0b\x32\x13.evrun.v1.AllocatedH\x00\x12&\n\x08prepared\x18\x06 \x01(\x0b\x32\x12.evrun.v1.PreparedH\x00\x12(\n\tcompleted\x18\x07 \x01(\x0b\x32\x13.evrun.v1.CompletedH\x00\x12\"\n\x06mapped\x18\x08 \x01(\x0b\x32\x10.evrun.v1.MappedH\x00\x42\x06\n\x04kind\"4\n\x04View\x12\x0e\n\x06\x62uffer\x18\x01 \x01(\x06\x12\x0e\n\x06offset\x18\x02 \x01(\x04\x12\x0c\n\x04size\x18\x03 \x01(\x04\")\n\x08\x41llocate\x12\x0c\n\x04size\x18\x01 \x01(\x04\x12\x0f\n\x07staging\x18\x02 \x01(\x08\"\x07\n\x05\x41\x64opt\"=\n\tAllocated\x12\x0e\n\x06handle\x18\x01 \x01(\x06\x12\x0c\n\x04size\x18\x02 \x01(\x04\x12\x12\n\nneeds_sync\x18\x03 \x01(\x08\"\x16\n\x04\x46ree\x12\x0e\n\x06handle\x18\x01 \x01(\x06\"\xbc\x01\n\x05Write\x12\x1c\n\x04view\x18\x01 \x01(\x0b\x32\x0e.evrun.v1.View\x12*\n\x07strided\x18\x02 \x01(\x0b\x32\x14.evrun.v1.TensorSpecH\x00\x88\x01\x01\x12#\n\x06source\x18\x03 \x01(\x0b\x32\x0e.evrun.v1.ViewH\x01\x88\x01\x01\x12#\n\x05unmap\x18\x04 \x01(\x0b\x32\x0f.evrun.v1.UnmapH\x02\x88\x01\x01\x42\n\n\x08_stridedB\t\n\x07_sourceB\x08\n\x06_unmap\"\x96\x01\n\x04Read\x12\x1c\n\x04view\x18\x01 \x01(\x0b\x32\x0e.evrun.v1.View\x12(\n\x0b\x64\x65stination\x18\x02 \x01(\x0b\x32\x0e.evrun.v1.ViewH\x00\x88\x01\x01\x12*\n\x07strided\x18\x03 \x01(\x0b\x32\x14.evrun.v1.TensorSpecH\x01\x88\x01\x01\x42\x0e\n\x0c_destinationB\n\n\x08_strided\"\x88\x01\n\x03Map\x12\x1c\n\x04view\x18\x01 \x01(\x0b\x32\x0e.evrun.v1.View\x12\x17\n\x0fsend_descriptor\x18\x02 \x01(\x08\x12\x12\n\nsend_bytes\x18\x03 \x01(\x08\x12*\n\x07strided\x18\x04 \x01(\x0b\x32\x14.evrun.v1.TensorSpecH\x00\x88\x01\x01\x42\n\n\x08_strided\"\x1a\n\x06Mapped\x12\x10\n\x08writable\x18\x01 \x01(\x08\"\x18\n\x05Unmap\x12\x0f\n\x07\x63ommand\x18\x01 \x01(\x04\"-\n\x07Prepare\x12\"\n\x07request\x18\x01 \x01(\x0b\x32\x11.evrun.v1.Request\"\x9d\x01\n\x08Prepared\x12\x0e\n\x06handle\x18\x01 \x01(\x06\x12%\n\x07outputs\x18\x02 \x03(\x0b\x32\x14.evrun.v1.TensorSpec\x12\x17\n\x0fworkspace_bytes\x18\x03 \x01(\x04\x12#\n\x05\x66\x61\x63ts\x18\x04 \x01(\x0b\x32\x0f.evrun.v1.FactsH\x00\x88\x01\x01\x12\x12\n\nextensions\x18\x05 \x03(\tB\x08\n\x06_facts\"\xc1\x01\n\x06Submit\x12\x0e\n\x04plan\x18\x01 \x01(\x06H\x00\x12$\n\x07request\x18\x02 \x01(\x0b\x32\x11.evrun.v1.RequestH\x00\x12!\n\x06inputs\x18\x03 \x03(\x0b\x32\x11.evrun.v1.Binding\x12\"\n\x07outputs\x18\x04 \x03(\x0b\x32\x11.evrun.v1.Binding\x12\x1c\n\x0ftimeout_seconds\x18\x05 \x01(\x01H\x01\x88\x01\x01\x42\x08\n\x06sourceB\x12\n\x10_timeout_seconds\"5\n\x07\x42inding\x12!\n\x04view\x18\x01 \x01(\x0b\x32\x0e.evrun.v1.ViewH\x00\x88\x01\x01\x42\x07\n\x05_view\"_\n\tCompleted\x12#\n\x06report\x18\x01 \x01(\x0b\x32\x13.evrun.v1.JobReport\x12#\n\x05\x66\x61\x63ts\x18\x02 \x01(\x0b\x32\x0f.evrun.v1.FactsH\x00\x88\x01\x01\x42\x08\n\x06_facts\"\x19\n\x06\x43\x61ncel\x12\x0f\n\x07\x63ommand\x18\x01 \x01(\x04\"\x07\n\x05\x43lose\"5\n\x05\x45rror\x12\x0c\n\x04\x63ode\x18\x01 \x01(\x05\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\r\n\x05\x66ield\x18\x03 \x01(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16\x65vrun/v1/session.proto\x12\x08\x65vrun.v1\x1a\x14\x65vrun/v1/graph.proto\x1a\x12\x65vrun/v1/job.proto\x1a\x19\x65vrun/v1/operations.proto\x1a\x15\x65vrun/v1/tensor.proto\"5\n\x0eSessionRequest\x12#\n\x08\x63ommands\x18\x01 \x03(\x0b\x32\x11.evrun.v1.Command\"W\n\x0fSessionResponse\x12\"\n\x07welcome\x18\x01 \x01(\x0b\x32\x11.evrun.v1.Welcome\x12 \n\x07replies\x18\x02 \x03(\x0b\x32\x0f.evrun.v1.Reply\"\x91\x01\n\x07Welcome\x12\x17\n\x0f\x63ommand_credits\x18\x01 \x01(\x04\x12\x14\n\x0c\x62yte_credits\x18\x02 \x01(\x04\x12\x17\n\x0flargest_command\x18\x03 \x01(\x04\x12.\n\x0bside_socket\x18\x04 \x01(\x0b\x32\x14.evrun.v1.SideSocketH\x00\x88\x01\x01\x42\x0e\n\x0c_side_socket\")\n\nSideSocket\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\r\n\x05token\x18\x02 \x01(\x0c\"\xc0\x03\n\x07\x43ommand\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x14\n\x0cpayload_size\x18\x02 \x01(\x04\x12\x0f\n\x07payload\x18\x03 \x01(\x0c\x12&\n\x08\x61llocate\x18\x04 \x01(\x0b\x32\x12.evrun.v1.AllocateH\x00\x12\x1e\n\x04\x66ree\x18\x05 \x01(\x0b\x32\x0e.evrun.v1.FreeH\x00\x12 \n\x05write\x18\x06 \x01(\x0b\x32\x0f.evrun.v1.WriteH\x00\x12\x1e\n\x04read\x18\x07 \x01(\x0b\x32\x0e.evrun.v1.ReadH\x00\x12$\n\x07prepare\x18\x08 \x01(\x0b\x32\x11.evrun.v1.PrepareH\x00\x12\"\n\x06submit\x18\t \x01(\x0b\x32\x10.evrun.v1.SubmitH\x00\x12\"\n\x06\x63\x61ncel\x18\n \x01(\x0b\x32\x10.evrun.v1.CancelH\x00\x12 \n\x05\x63lose\x18\x0b \x01(\x0b\x32\x0f.evrun.v1.CloseH\x00\x12\x1c\n\x03map\x18\x0c \x01(\x0b\x32\r.evrun.v1.MapH\x00\x12 \n\x05unmap\x18\r \x01(\x0b\x32\x0f.evrun.v1.UnmapH\x00\x12 \n\x05\x61\x64opt\x18\x0e \x01(\x0b\x32\x0f.evrun.v1.AdoptH\x00\x42\x06\n\x04kind\"\x84\x02\n\x05Reply\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x14\n\x0cpayload_size\x18\x02 \x01(\x04\x12\x0f\n\x07payload\x18\x03 \x01(\x0c\x12 \n\x05\x65rror\x18\x04 \x01(\x0b\x32\x0f.evrun.v1.ErrorH\x00\x12(\n\tallocated\x18\x05 \x01(\x0b\x32\x13.evrun.v1.AllocatedH\x00\x12&\n\x08prepared\x18\x06 \x01(\x0b\x32\x12.evrun.v1.PreparedH\x00\x12(\n\tcompleted\x18\x07 \x01(\x0b\x32\x13.evrun.v1.CompletedH\x00\x12\"\n\x06mapped\x18\x08 \x01(\x0b\x32\x10.evrun.v1.MappedH\x00\x42\x06\n\x04kind\"4\n\x04View\x12\x0e\n\x06\x62uffer\x18\x01 \x01(\x06\x12\x0e\n\x06offset\x18\x02 \x01(\x04\x12\x0c\n\x04size\x18\x03 \x01(\x04\")\n\x08\x41llocate\x12\x0c\n\x04size\x18\x01 \x01(\x04\x12\x0f\n\x07staging\x18\x02 \x01(\x08\"\x07\n\x05\x41\x64opt\"=\n\tAllocated\x12\x0e\n\x06handle\x18\x01 \x01(\x06\x12\x0c\n\x04size\x18\x02 \x01(\x04\x12\x12\n\nneeds_sync\x18\x03 \x01(\x08\"\x16\n\x04\x46ree\x12\x0e\n\x06handle\x18\x01 \x01(\x06\"\xbc\x01\n\x05Write\x12\x1c\n\x04view\x18\x01 \x01(\x0b\x32\x0e.evrun.v1.View\x12*\n\x07strided\x18\x02 \x01(\x0b\x32\x14.evrun.v1.TensorSpecH\x00\x88\x01\x01\x12#\n\x06source\x18\x03 \x01(\x0b\x32\x0e.evrun.v1.ViewH\x01\x88\x01\x01\x12#\n\x05unmap\x18\x04 \x01(\x0b\x32\x0f.evrun.v1.UnmapH\x02\x88\x01\x01\x42\n\n\x08_stridedB\t\n\x07_sourceB\x08\n\x06_unmap\"\x96\x01\n\x04Read\x12\x1c\n\x04view\x18\x01 \x01(\x0b\x32\x0e.evrun.v1.View\x12(\n\x0b\x64\x65stination\x18\x02 \x01(\x0b\x32\x0e.evrun.v1.ViewH\x00\x88\x01\x01\x12*\n\x07strided\x18\x03 \x01(\x0b\x32\x14.evrun.v1.TensorSpecH\x01\x88\x01\x01\x42\x0e\n\x0c_destinationB\n\n\x08_strided\"\x88\x01\n\x03Map\x12\x1c\n\x04view\x18\x01 \x01(\x0b\x32\x0e.evrun.v1.View\x12\x17\n\x0fsend_descriptor\x18\x02 \x01(\x08\x12\x12\n\nsend_bytes\x18\x03 \x01(\x08\x12*\n\x07strided\x18\x04 \x01(\x0b\x32\x14.evrun.v1.TensorSpecH\x00\x88\x01\x01\x42\n\n\x08_strided\"\x1a\n\x06Mapped\x12\x10\n\x08writable\x18\x01 \x01(\x08\"\x18\n\x05Unmap\x12\x0f\n\x07\x63ommand\x18\x01 \x01(\x04\"[\n\x07Prepare\x12$\n\x07request\x18\x01 \x01(\x0b\x32\x11.evrun.v1.RequestH\x00\x12 \n\x05graph\x18\x02 \x01(\x0b\x32\x0f.evrun.v1.GraphH\x00\x42\x08\n\x06source\"\x9d\x01\n\x08Prepared\x12\x0e\n\x06handle\x18\x01 \x01(\x06\x12%\n\x07outputs\x18\x02 \x03(\x0b\x32\x14.evrun.v1.TensorSpec\x12\x17\n\x0fworkspace_bytes\x18\x03 \x01(\x04\x12#\n\x05\x66\x61\x63ts\x18\x04 \x01(\x0b\x32\x0f.evrun.v1.FactsH\x00\x88\x01\x01\x12\x12\n\nextensions\x18\x05 \x03(\tB\x08\n\x06_facts\"\xe3\x01\n\x06Submit\x12\x0e\n\x04plan\x18\x01 \x01(\x06H\x00\x12$\n\x07request\x18\x02 \x01(\x0b\x32\x11.evrun.v1.RequestH\x00\x12 \n\x05graph\x18\x06 \x01(\x0b\x32\x0f.evrun.v1.GraphH\x00\x12!\n\x06inputs\x18\x03 \x03(\x0b\x32\x11.evrun.v1.Binding\x12\"\n\x07outputs\x18\x04 \x03(\x0b\x32\x11.evrun.v1.Binding\x12\x1c\n\x0ftimeout_seconds\x18\x05 \x01(\x01H\x01\x88\x01\x01\x42\x08\n\x06sourceB\x12\n\x10_timeout_seconds\"5\n\x07\x42inding\x12!\n\x04view\x18\x01 \x01(\x0b\x32\x0e.evrun.v1.ViewH\x00\x88\x01\x01\x42\x07\n\x05_view\"_\n\tCompleted\x12#\n\x06report\x18\x01 \x01(\x0b\x32\x13.evrun.v1.JobReport\x12#\n\x05\x66\x61\x63ts\x18\x02 \x01(\x0b\x32\x0f.evrun.v1.FactsH\x00\x88\x01\x01\x42\x08\n\x06_facts\"\x19\n\x06\x43\x61ncel\x12\x0f\n\x07\x63ommand\x18\x01 \x01(\x04\"\x07\n\x05\x43lose\"5\n\x05\x45rror\x12\x0c\n\x04\x63ode\x18\x01 \x01(\x05\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\r\n\x05\x66ield\x18\x03 \x01(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'evrun.v1.session_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_SESSIONREQUEST']._serialized_start=106
-  _globals['_SESSIONREQUEST']._serialized_end=159
-  _globals['_SESSIONRESPONSE']._serialized_start=161
-  _globals['_SESSIONRESPONSE']._serialized_end=248
-  _globals['_WELCOME']._serialized_start=251
-  _globals['_WELCOME']._serialized_end=396
-  _globals['_SIDESOCKET']._serialized_start=398
-  _globals['_SIDESOCKET']._serialized_end=439
-  _globals['_COMMAND']._serialized_start=442
-  _globals['_COMMAND']._serialized_end=890
-  _globals['_REPLY']._serialized_start=893
-  _globals['_REPLY']._serialized_end=1153
-  _globals['_VIEW']._serialized_start=1155
-  _globals['_VIEW']._serialized_end=1207
-  _globals['_ALLOCATE']._serialized_start=1209
-  _globals['_ALLOCATE']._serialized_end=1250
-  _globals['_ADOPT']._serialized_start=1252
-  _globals['_ADOPT']._serialized_end=1259
-  _globals['_ALLOCATED']._serialized_start=1261
-  _globals['_ALLOCATED']._serialized_end=1322
-  _globals['_FREE']._serialized_start=1324
-  _globals['_FREE']._serialized_end=1346
-  _globals['_WRITE']._serialized_start=1349
-  _globals['_WRITE']._serialized_end=1537
-  _globals['_READ']._serialized_start=1540
-  _globals['_READ']._serialized_end=1690
-  _globals['_MAP']._serialized_start=1693
-  _globals['_MAP']._serialized_end=1829
-  _globals['_MAPPED']._serialized_start=1831
-  _globals['_MAPPED']._serialized_end=1857
-  _globals['_UNMAP']._serialized_start=1859
-  _globals['_UNMAP']._serialized_end=1883
-  _globals['_PREPARE']._serialized_start=1885
-  _globals['_PREPARE']._serialized_end=1930
-  _globals['_PREPARED']._serialized_start=1933
-  _globals['_PREPARED']._serialized_end=2090
-  _globals['_SUBMIT']._serialized_start=2093
-  _globals['_SUBMIT']._serialized_end=2286
-  _globals['_BINDING']._serialized_start=2288
-  _globals['_BINDING']._serialized_end=2341
-  _globals['_COMPLETED']._serialized_start=2343
-  _globals['_COMPLETED']._serialized_end=2438
-  _globals['_CANCEL']._serialized_start=2440
-  _globals['_CANCEL']._serialized_end=2465
-  _globals['_CLOSE']._serialized_start=2467
-  _globals['_CLOSE']._serialized_end=2474
-  _globals['_ERROR']._serialized_start=2476
-  _globals['_ERROR']._serialized_end=2529
+  _globals['_SESSIONREQUEST']._serialized_start=128
+  _globals['_SESSIONREQUEST']._serialized_end=181
+  _globals['_SESSIONRESPONSE']._serialized_start=183
+  _globals['_SESSIONRESPONSE']._serialized_end=270
+  _globals['_WELCOME']._serialized_start=273
+  _globals['_WELCOME']._serialized_end=418
+  _globals['_SIDESOCKET']._serialized_start=420
+  _globals['_SIDESOCKET']._serialized_end=461
+  _globals['_COMMAND']._serialized_start=464
+  _globals['_COMMAND']._serialized_end=912
+  _globals['_REPLY']._serialized_start=915
+  _globals['_REPLY']._serialized_end=1175
+  _globals['_VIEW']._serialized_start=1177
+  _globals['_VIEW']._serialized_end=1229
+  _globals['_ALLOCATE']._serialized_start=1231
+  _globals['_ALLOCATE']._serialized_end=1272
+  _globals['_ADOPT']._serialized_start=1274
+  _globals['_ADOPT']._serialized_end=1281
+  _globals['_ALLOCATED']._serialized_start=1283
+  _globals['_ALLOCATED']._serialized_end=1344
+  _globals['_FREE']._serialized_start=1346
+  _globals['_FREE']._serialized_end=1368
+  _globals['_WRITE']._serialized_start=1371
+  _globals['_WRITE']._serialized_end=1559
+  _globals['_READ']._serialized_start=1562
+  _globals['_READ']._serialized_end=1712
+  _globals['_MAP']._serialized_start=1715
+  _globals['_MAP']._serialized_end=1851
+  _globals['_MAPPED']._serialized_start=1853
+  _globals['_MAPPED']._serialized_end=1879
+  _globals['_UNMAP']._serialized_start=1881
+  _globals['_UNMAP']._serialized_end=1905
+  _globals['_PREPARE']._serialized_start=1907
+  _globals['_PREPARE']._serialized_end=1998
+  _globals['_PREPARED']._serialized_start=2001
+  _globals['_PREPARED']._serialized_end=2158
+  _globals['_SUBMIT']._serialized_start=2161
+  _globals['_SUBMIT']._serialized_end=2388
+  _globals['_BINDING']._serialized_start=2390
+  _globals['_BINDING']._serialized_end=2443
+  _globals['_COMPLETED']._serialized_start=2445
+  _globals['_COMPLETED']._serialized_end=2540
+  _globals['_CANCEL']._serialized_start=2542
+  _globals['_CANCEL']._serialized_end=2567
+  _globals['_CLOSE']._serialized_start=2569
+  _globals['_CLOSE']._serialized_end=2576
+  _globals['_ERROR']._serialized_start=2578
+  _globals['_ERROR']._serialized_end=2631
 # @@protoc_insertion_point(module_scope)

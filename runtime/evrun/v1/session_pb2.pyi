@@ -5,6 +5,7 @@ isort:skip_file
 
 import builtins
 import collections.abc
+import evrun.v1.graph_pb2
 import evrun.v1.job_pb2
 import evrun.v1.operations_pb2
 import evrun.v1.tensor_pb2
@@ -489,15 +490,20 @@ class Prepare(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     REQUEST_FIELD_NUMBER: builtins.int
+    GRAPH_FIELD_NUMBER: builtins.int
     @property
     def request(self) -> evrun.v1.job_pb2.Request: ...
+    @property
+    def graph(self) -> evrun.v1.graph_pb2.Graph: ...
     def __init__(
         self,
         *,
         request: evrun.v1.job_pb2.Request | None = ...,
+        graph: evrun.v1.graph_pb2.Graph | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["request", b"request"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["request", b"request"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["graph", b"graph", "request", b"request", "source", b"source"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["graph", b"graph", "request", b"request", "source", b"source"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["source", b"source"]) -> typing.Literal["request", "graph"] | None: ...
 
 global___Prepare = Prepare
 
@@ -512,6 +518,7 @@ class Prepared(google.protobuf.message.Message):
     EXTENSIONS_FIELD_NUMBER: builtins.int
     handle: builtins.int
     workspace_bytes: builtins.int
+    """For a graph, its intermediates too."""
     @property
     def outputs(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[evrun.v1.tensor_pb2.TensorSpec]: ...
     @property
@@ -541,6 +548,7 @@ class Submit(google.protobuf.message.Message):
 
     PLAN_FIELD_NUMBER: builtins.int
     REQUEST_FIELD_NUMBER: builtins.int
+    GRAPH_FIELD_NUMBER: builtins.int
     INPUTS_FIELD_NUMBER: builtins.int
     OUTPUTS_FIELD_NUMBER: builtins.int
     TIMEOUT_SECONDS_FIELD_NUMBER: builtins.int
@@ -549,6 +557,8 @@ class Submit(google.protobuf.message.Message):
     """A job that has not reached the device by then never runs, and its reply is DEADLINE_EXCEEDED."""
     @property
     def request(self) -> evrun.v1.job_pb2.Request: ...
+    @property
+    def graph(self) -> evrun.v1.graph_pb2.Graph: ...
     @property
     def inputs(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Binding]:
         """One for each port."""
@@ -560,16 +570,17 @@ class Submit(google.protobuf.message.Message):
         *,
         plan: builtins.int = ...,
         request: evrun.v1.job_pb2.Request | None = ...,
+        graph: evrun.v1.graph_pb2.Graph | None = ...,
         inputs: collections.abc.Iterable[global___Binding] | None = ...,
         outputs: collections.abc.Iterable[global___Binding] | None = ...,
         timeout_seconds: builtins.float | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_timeout_seconds", b"_timeout_seconds", "plan", b"plan", "request", b"request", "source", b"source", "timeout_seconds", b"timeout_seconds"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_timeout_seconds", b"_timeout_seconds", "inputs", b"inputs", "outputs", b"outputs", "plan", b"plan", "request", b"request", "source", b"source", "timeout_seconds", b"timeout_seconds"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_timeout_seconds", b"_timeout_seconds", "graph", b"graph", "plan", b"plan", "request", b"request", "source", b"source", "timeout_seconds", b"timeout_seconds"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_timeout_seconds", b"_timeout_seconds", "graph", b"graph", "inputs", b"inputs", "outputs", b"outputs", "plan", b"plan", "request", b"request", "source", b"source", "timeout_seconds", b"timeout_seconds"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_timeout_seconds", b"_timeout_seconds"]) -> typing.Literal["timeout_seconds"] | None: ...
     @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["source", b"source"]) -> typing.Literal["plan", "request"] | None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["source", b"source"]) -> typing.Literal["plan", "request", "graph"] | None: ...
 
 global___Submit = Submit
 

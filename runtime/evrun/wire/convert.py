@@ -85,7 +85,7 @@ def decode_case(classes: tuple[type, ...], message: Message, path: str, *, stric
     for cls in classes:
         if message.HasField(name := fields[cls.__name__]):
             # An operation's parameters are named as the SDK's caller wrote them.
-            where = "" if issubclass(cls, Operation) else path
+            where = path.rpartition(".")[0] if issubclass(cls, Operation) else path
             return decode(cls, getattr(message, name), where, strict=strict)
     raise InvalidRequest(path, f"needs one of {', '.join(fields.values())}")
 

@@ -19,6 +19,7 @@ class Limits:
     execute_calls: int = 256
     buffers: int = 16_000
     watchdog_seconds: float = 20
+    graph_steps: int = 64
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

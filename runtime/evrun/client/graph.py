@@ -1,0 +1,159 @@
+"""Building a graph of operations."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from evkernels.contract import Operation
+from evkernels.errors import FieldError, shown
+from evkernels.graph import GraphInput, GraphOutput, GraphRequest, Step, StepPlan, lent_bytes
+from evkernels.graph_admission import GraphAdmission, blame
+from evkernels.ops import contract_of
+from evkernels.plan import Target
+from evkernels.spec import TensorSpec
+from evkernels.values import coercer
+from evrun.client.jobs import Signature
+from evrun.client.ports import in_port_order
+from evrun.client.tensor import require_spec
+from evrun.errors import InvalidRequest
+from evrun.v1 import graph_pb2
+from evrun.wire.convert import encode
+
+_OPTIONS_OF_RUN = ("outputs", "target", "timeout")
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class GraphValue:
+    """Stands for a tensor that exists only while its graph runs."""
+
+    spec: TensorSpec
+    _name: str
+    _graph: "Graph" = field(repr=False)
+
+
+class Graph:
+    """Operations that run in order, as one job, for `client.run` and `client.prepare`.
+
+    Each call checks what it adds. `print(graph)` shows the steps, shapes and memory.
+    """
+
+    def __init__(self) -> None:
+        self._admission = GraphAdmission()
+        self._inputs: list[GraphInput] = []
+        self._steps: list[Step] = []
+        self._outputs: list[GraphOutput] = []
+        self._encoded: tuple[graph_pb2.Graph, Signature] | None = None
+
+    def input(self, name: str, spec: TensorSpec) -> GraphValue:
+        given = GraphInput(name, require_spec(spec, "spec"))
+        if name in _OPTIONS_OF_RUN:
+            raise InvalidRequest("name", f"must not be an option of run(), got {shown(name)}")
+        self._admission.add_input(given)
+        self._inputs.append(given)
+        self._encoded = None
+        return GraphValue(given.spec, name, self)
+
+    def add(
+        self,
+        op: Operation,
+        /,
+        *inputs: GraphValue | Sequence[GraphValue],
+        outputs: Sequence[TensorSpec] | None = None,
+        target: str | None = None,
+        when: GraphValue | None = None,
+        **ports: GraphValue | Sequence[GraphValue],
+    ) -> tuple[GraphValue, ...]:
+        """Adds a step, and returns its outputs. It is skipped if `when` holds zero."""
+        contract = contract_of(op)
+        try:
+            values = in_port_order(contract.input_ports(op), inputs, ports)
+            step = Step(
+                op,
+                tuple(self._name(value, f"inputs[{at}]") for at, value in enumerate(values)),
+                coercer(tuple[TensorSpec, ...])(() if outputs is None else outputs, "outputs"),
+                coercer(Target | None)(target, "target"),
+                None if when is None else self._name(when, "when"),
+            )
+        except FieldError as error:
+            raise blame(error, len(self._steps), Step(op, ())) from None
+        written = self._admission.add_step(step).writes
+        self._steps.append(step)
+        self._encoded = None
+        return tuple(GraphValue(self._admission.specs[name], name, self) for name in written)
+
+    def output(self, /, **values: GraphValue) -> None:
+        """Names the values that a run gives back. All others stay on the device."""
+        self._encoded = None
+        for name, value in values.items():
+            given = GraphOutput(name, self._name(value, name))
+            self._admission.add_output(given)
+            self._outputs.append(given)
+
+    def __str__(self) -> str:
+        plan, specs = self._admission.plan(), self._admission.specs
+        rows = [(f"input {given.name}", "", given.spec) for given in self._inputs]
+        for step, admitted in zip(self._steps, plan.steps, strict=True):
+            calls = (_call(step, admitted), *[""] * (len(admitted.writes) - 1))
+            rows += zip(
+                admitted.writes, calls, map(specs.__getitem__, admitted.writes), strict=True
+            )
+        rows += [(f"output {out.name}", out.value, specs[out.value]) for out in self._outputs]
+        cells = [(name, call, str(spec), f"{spec.nbytes:,} B") for name, call, spec in rows]
+        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        lines = [
+            "  ".join([*map(str.ljust, row[:-1], widths), row[-1].rjust(widths[-1])])
+            for row in cells
+        ]
+        workspace = lent_bytes(plan) - plan.scratch_bytes
+        lines.append(
+            f"Each run borrows {plan.scratch_bytes:,} B for intermediates, "
+            f"and at most {workspace:,} B of workspace."
+        )
+        return "\n".join(lines)
+
+    def _name(self, value: Any, where: str) -> str:
+        if not isinstance(value, GraphValue):
+            raise InvalidRequest(
+                where, f"must come from graph.input() or graph.add(), got {type(value).__name__}"
+            )
+        if value._graph is not self:
+            raise InvalidRequest(
+                where, f"must be a value of this graph, got {shown(value._name)} of another"
+            )
+        return value._name
+
+
+def encoded(graph: Graph, target: str | None) -> tuple[graph_pb2.Graph, Signature]:
+    if target is not None:
+        raise InvalidRequest("target", f"belongs to each step of a graph, got {shown(target)}")
+    if not graph._encoded:
+        graph._admission.require_outputs()
+        plan = graph._admission.plan()
+        request = GraphRequest(tuple(graph._inputs), tuple(graph._steps), tuple(graph._outputs))
+        names = tuple(need.name for need in plan.outputs)
+        signature = Signature(plan.input_specs, plan.output_specs, names)
+        graph._encoded = encode(request, graph_pb2.Graph()), signature
+    return graph._encoded
+
+
+def in_input_order(
+    names: Sequence[str], positional: Sequence[Any], named: Mapping[str, Any]
+) -> list[Any]:
+    remaining = names[len(positional) :]
+    for name in named.keys() - set(remaining):
+        problem = "was also given by position" if name in names else "is not an input"
+        raise InvalidRequest(name, f"{problem}; the graph takes {shown(list(names))}")
+    for name in remaining:
+        if name not in named:
+            raise InvalidRequest(name, "is an input of the graph, and was not given")
+    return [*positional, *(named[name] for name in remaining)]
+
+
+def input_names(graph: Graph) -> tuple[str, ...]:
+    return tuple(given.name for given in graph._inputs)
+
+
+def _call(step: Step, admitted: StepPlan) -> str:
+    condition = f" when {step.when}" if step.when else ""
+    name = type(step.operation).__name__
+    return f"{name}({', '.join(step.inputs)}) on {admitted.plan.target}{condition}"
