@@ -91,6 +91,32 @@ async def tiny_run(bench: Bench) -> Row:
     return await _one_at_a_time(bench, lambda: job.run(bench.client), _TINY_RUN_MESSAGES)
 
 
+async def graph_of_tiny_steps(bench: Bench) -> Row:
+    """The calls have plans and device tensors too, so they move no bytes either."""
+    client, cast, graph = bench.client, evrun.ops.Cast(), evrun.Graph()
+    values = np.arange(256, dtype=np.float32)
+    chain = [graph.input("x", evrun.TensorSpec(values.shape, "float32"))]
+    for _ in range(4):
+        chain += graph.add(cast, chain[-1])
+    graph.output(y=chain[-1])
+    tensors = [await client.empty(value.spec) for value in chain]
+    await tensors[0].write(values)
+    whole = await client.prepare(graph)
+    plans = [await client.prepare(cast, [tensor]) for tensor in tensors[:-1]]
+
+    async def run_graph() -> None:
+        await (await whole.submit(tensors[:1], tensors[-1:]))
+
+    async def run_calls() -> None:
+        for index, plan in enumerate(plans):
+            await (await plan.submit([tensors[index]], [tensors[index + 1]]))
+
+    await run_graph()
+    if (await tensors[-1].read()).tobytes() != values.tobytes():
+        raise AssertionError("the graph changed its values")
+    return await bench.row(run_graph, {"four awaited calls": run_calls}, 0.5, 0.33, at_most=True)
+
+
 async def tiny_jobs_pipelined(bench: Bench) -> Row:
     job = await DeviceJob.prepare(bench.client, HostJob.histogram())
     async with _echo(bench.plain.unix, _TINY_MESSAGES[1]) as call:
@@ -242,6 +268,7 @@ CASES = {
     "Tiny job, one at a time": tiny_job,
     "Tiny job, one at a time, run() on arrays": tiny_run,
     "Tiny jobs, pipelined": tiny_jobs_pipelined,
+    "A graph of four tiny steps": graph_of_tiny_steps,
     "1080p frame, against a gRPC server with OpenCV": frame_against_a_plain_server,
     "1080p frame, against OpenCV in the caller": frame_against_opencv,
     "1080p frame over TCP, bytes inline": frame_over_tcp,

@@ -5,10 +5,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import av
+import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageColor
 
 from evrun.media import load_image
+from examples import latency
 from tests.models.preproc import preproc
 
 ROOT = Path(__file__).parents[2]
@@ -51,3 +54,24 @@ def test_the_exposure_meter():
     assert len(stops) == 45
     assert abs(stops[0]) < 0.5
     assert -3.7 < stops[22] < -3, "the clip's levels fall to 35% there: 3.3 stops"
+
+
+def test_the_metering_graph():
+    command = [sys.executable, ROOT / "examples/metering.py"]
+    shown = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    medians = [int(figure) for figure in re.findall(r"median (\d+)", shown)]
+    with av.open(ROOT / "examples/coffee.mp4") as clip:
+        lumas = [frame.to_ndarray()[: frame.height] for frame in clip.decode(video=0)]
+    height, width = lumas[0].shape
+    windows = [luma[height // 4 :, width // 4 :][: height // 2, : width // 2] for luma in lumas]
+    assert medians == [np.percentile(window, 50, method="inverted_cdf") for window in windows]
+
+
+def test_the_latency_percentiles():
+    command = [sys.executable, ROOT / "examples/latency.py", "new/chart.png"]
+    shown = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    bounds = np.float64(re.findall(r"^p\S+ <= (\S+) ms", shown, re.MULTILINE)) / 1e3
+    ratios = bounds / np.percentile(latency.made_up_seconds(), latency.PERCENTILES)
+    assert ((ratios > 0.995) & (ratios < 1.065)).all(), "a bin is 6% wide"
+    with Image.open("new/chart.png") as picture:
+        assert ImageColor.getrgb("steelblue") in {color for _, color in picture.getcolors(999)}
