@@ -54,7 +54,7 @@ async def test_steps_pass_values_between_targets(client):
 @pytest.mark.every_device
 async def test_runs_in_flight_have_intermediates_of_their_own(client):
     plan = await client.prepare(classifier())
-    assert plan.workspace == 5 * 7 * 32
+    assert plan.workspace == 1152  # 35 pixels of 32 lanes, to a cache line
     assert plan.outputs == (TensorSpec((5, 7), "int32"), SCORES)
     jobs = [await plan.submit(x=scores(seed)) for seed in range(12)]
     for seed, (classes, doubled) in enumerate(await asyncio.gather(*jobs)):

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import functools
 import threading
-from collections.abc import Awaitable, Iterator, Sequence
+from collections.abc import Awaitable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn, Self, TypeVar
 
 from numpy.typing import NDArray
@@ -14,6 +14,7 @@ from evkernels.spec import TensorSpec
 from evrun.client import buffers, client, connecting, jobs
 from evrun.client.channel import TlsChoice
 from evrun.client.forks import require_not_forked
+from evrun.client.graph import Graph
 from evrun.client.result import Result
 from evrun.client.tensor import Tensor
 from evrun.wire.status import Status
@@ -87,6 +88,9 @@ class DeviceTensor:
         return repr(self._inner)
 
 
+Outputs = Sequence[TensorSpec | DeviceTensor] | Mapping[str, TensorSpec | DeviceTensor]
+
+
 class Buffer:
     """See `evrun.Buffer`."""
 
@@ -151,12 +155,14 @@ class Plan:
 
     def submit(
         self,
-        inputs: Sequence[Any],
-        outputs: Sequence[DeviceTensor | TensorSpec] | None = None,
+        inputs: Sequence[Any] = (),
+        outputs: Outputs | None = None,
         *,
         timeout: float | None = None,
+        **ports: Any,
     ) -> Job:
-        job = block(self._inner.submit(unwrap(inputs), unwrap(outputs), timeout=timeout))
+        named = {port: unwrap(value) for port, value in ports.items()}
+        job = block(self._inner.submit(unwrap(inputs), unwrap(outputs), timeout=timeout, **named))
         return Job(job, outputs)
 
     def free(self) -> None:
@@ -179,10 +185,10 @@ class Client:
 
     def run(
         self,
-        op: Operation,
+        op: Operation | Graph,
         /,
         *inputs: Any,
-        outputs: Sequence[TensorSpec | DeviceTensor] | None = None,
+        outputs: Outputs | None = None,
         target: str | None = None,
         timeout: float | None = None,
         **ports: Any,
@@ -195,9 +201,9 @@ class Client:
 
     def prepare(
         self,
-        op: Operation,
+        op: Operation | Graph,
         /,
-        inputs: Sequence[Any],
+        inputs: Sequence[Any] | None = None,
         outputs: Sequence[Any] | None = None,
         target: str | None = None,
     ) -> Plan:
@@ -242,11 +248,15 @@ def local() -> Client:
 def unwrap(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [unwrap(item) for item in value]
+    if isinstance(value, Mapping):
+        return {name: unwrap(item) for name, item in value.items()}
     return value._inner if isinstance(value, DeviceTensor) else value
 
 
 def _with_own_outputs(result: Result, outputs: Any) -> Result:
     """Gives the caller back its own device tensors, not the async ones inside them."""
+    if isinstance(outputs, Mapping):
+        outputs = [outputs.get(port) for port in result._ports]
     if outputs:
         result._tensors = tuple(
             given if isinstance(given, DeviceTensor) else made

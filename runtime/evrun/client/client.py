@@ -11,9 +11,10 @@ from evkernels.ops import contract_of
 from evkernels.spec import TensorSpec
 from evkernels.values import coercer
 from evrun.client.buffers import Buffer, DeviceTensor
-from evrun.client.jobs import Deadline, Plan, Signature, submit
+from evrun.client.graph import Graph, encoded
+from evrun.client.jobs import Deadline, Plan, Signature, fitted_ports, submit
 from evrun.client.link import Link
-from evrun.client.ports import as_inputs, as_outputs, in_port_order
+from evrun.client.ports import Input, Output, Outputs, as_inputs, as_outputs, in_port_order
 from evrun.client.renewal import RenewingLink
 from evrun.client.requests import Requests, request_of
 from evrun.client.result import Result, facts_in
@@ -49,35 +50,41 @@ class Client:
 
     async def run(
         self,
-        op: Operation,
+        op: Operation | Graph,
         /,
         *inputs: Any,
-        outputs: Sequence[TensorSpec | DeviceTensor] | None = None,
+        outputs: Outputs | None = None,
         target: str | None = None,
         timeout: float | None = None,
         **ports: Any,
     ) -> Result:
-        """Runs one job on arrays, tensors or device tensors, and waits for it."""
+        """Runs one operation or graph on arrays, tensors or device tensors, and waits for it."""
+        if isinstance(op, Graph):
+            graph, signature = encoded(op, target)
+            command = pb.Command(submit=pb.Submit(graph=graph))
+            fitted = fitted_ports(signature, inputs, ports, outputs)
+            return await self._run(command, signature, *fitted, timeout)
         contract = contract_of(op)
         sources = as_inputs(in_port_order(contract.input_ports(op), inputs, ports))
         targets = [] if outputs is None else as_outputs(outputs)
         message, signature = self._requests.admit(request_of(op, sources, targets, target))
         command = pb.Command()
         command.submit.request.CopyFrom(message)
-        results = targets or signature.outputs
-        deadline = None if timeout is None else Deadline.after(timeout)
-        link = self._link.ready() or await self._renewed_by(deadline)
-        return await (await submit(link.session, command, signature, sources, results, deadline))
+        return await self._run(command, signature, sources, targets or signature.outputs, timeout)
 
     async def prepare(
         self,
-        op: Operation,
+        op: Operation | Graph,
         /,
-        inputs: Sequence[Any],
+        inputs: Sequence[Any] | None = None,
         outputs: Sequence[Any] | None = None,
         target: str | None = None,
     ) -> Plan:
         """Has the daemon admit a request once. Ports are specs, or things that have one."""
+        if isinstance(op, Graph):
+            if inputs is not None or outputs is not None:
+                raise InvalidRequest("inputs", "a graph has the specs of its ports, so give none")
+            return await self._prepare_graph(op, target)
         ports = contract_of(op).output_ports
         request = request_of(op, inputs, () if outputs is None else outputs, target)
         message, _ = self._requests.admit(request)
@@ -121,6 +128,24 @@ class Client:
     async def close(self) -> None:
         """Ends the session: its memory is freed, and its jobs that have not started never do."""
         await self._resources.aclose()
+
+    async def _run(
+        self,
+        command: pb.Command,
+        signature: Signature,
+        inputs: Sequence[Input],
+        outputs: Sequence[Output],
+        timeout: float | None,
+    ) -> Result:
+        deadline = None if timeout is None else Deadline.after(timeout)
+        link = self._link.ready() or await self._renewed_by(deadline)
+        return await (await submit(link.session, command, signature, inputs, outputs, deadline))
+
+    async def _prepare_graph(self, graph: Graph, target: str | None) -> Plan:
+        message, signature = encoded(graph, target)
+        session = (self._link.ready() or await self._link.renewed()).session
+        reply = await session.ask(pb.Command(prepare=pb.Prepare(graph=message)))
+        return Plan(session, reply.prepared, signature)
 
     async def _renewed_by(self, deadline: Deadline | None) -> Link:
         if deadline is None:

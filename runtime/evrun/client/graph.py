@@ -1,6 +1,6 @@
 """Building a graph of operations."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -131,26 +131,9 @@ def encoded(graph: Graph, target: str | None) -> tuple[graph_pb2.Graph, Signatur
         plan = graph._admission.plan()
         request = GraphRequest(tuple(graph._inputs), tuple(graph._steps), tuple(graph._outputs))
         names = tuple(need.name for need in plan.outputs)
-        signature = Signature(plan.input_specs, plan.output_specs, names)
+        signature = Signature(plan.input_specs, plan.output_specs, names, graph=plan)
         graph._encoded = encode(request, graph_pb2.Graph()), signature
     return graph._encoded
-
-
-def in_input_order(
-    names: Sequence[str], positional: Sequence[Any], named: Mapping[str, Any]
-) -> list[Any]:
-    remaining = names[len(positional) :]
-    for name in named.keys() - set(remaining):
-        problem = "was also given by position" if name in names else "is not an input"
-        raise InvalidRequest(name, f"{problem}; the graph takes {shown(list(names))}")
-    for name in remaining:
-        if name not in named:
-            raise InvalidRequest(name, "is an input of the graph, and was not given")
-    return [*positional, *(named[name] for name in remaining)]
-
-
-def input_names(graph: Graph) -> tuple[str, ...]:
-    return tuple(given.name for given in graph._inputs)
 
 
 def _call(step: Step, admitted: StepPlan) -> str:

@@ -32,7 +32,9 @@ def graph_outputs(plan: GraphPlan, outputs: Any) -> Sequence[Output]:
     if isinstance(outputs, Mapping):
         specs = dict(zip((need.name for need in plan.outputs), plan.output_specs, strict=True))
         for name in outputs.keys() - specs:
-            raise InvalidRequest("outputs", f"the graph gives {shown(list(specs))}, not {shown(name)}")
+            raise InvalidRequest(
+                "outputs", f"the graph gives {shown(list(specs))}, not {shown(name)}"
+            )
         outputs = [outputs.get(name, spec) for name, spec in specs.items()]
     targets = as_outputs(outputs)
     require_fit(targets, plan.output_specs, "outputs")

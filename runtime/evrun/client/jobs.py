@@ -1,17 +1,19 @@
 """Submitting jobs, and waiting for them."""
 
 import asyncio
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from evkernels.graph import GraphPlan
 from evkernels.spec import TensorSpec
 from evkernels.values import coercer
 from evrun.client.buffers import DeviceTensor, Owned
 from evrun.client.cargo import Cargo
-from evrun.client.ports import Input, Output, as_inputs, as_outputs, require_fit
+from evrun.client.graph_ports import graph_inputs, graph_outputs
+from evrun.client.ports import Input, Output, Outputs, as_inputs, as_outputs, require_fit
 from evrun.client.result import Result
 from evrun.client.session import Sent, Session, checked
 from evrun.client.tensor import Tensor
@@ -27,6 +29,7 @@ class Signature:
     outputs: tuple[TensorSpec, ...]
     output_ports: tuple[str, ...]
     facts: Any = None
+    graph: GraphPlan | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -140,22 +143,33 @@ class Plan(Owned):
 
     async def submit(
         self,
-        inputs: Sequence[Any],
-        outputs: Sequence[DeviceTensor | TensorSpec] | None = None,
+        inputs: Sequence[Any] = (),
+        outputs: Outputs | None = None,
         *,
         timeout: float | None = None,
+        **named: Any,
     ) -> Job:
         """Returns once the job is sent and any arrays are copied; the daemon's refusals come
         through the job. Without `outputs`, the results come back as host tensors."""
         signature, command = self._signature, pb.Command()
-        sources = as_inputs(inputs)
-        targets = signature.outputs if outputs is None else as_outputs(outputs)
-        require_fit(sources, signature.inputs, "inputs")
-        require_fit(targets, signature.outputs, "outputs")
+        sources, targets = fitted_ports(signature, inputs, named, outputs)
         command.submit.plan = self._handle
         deadline = None if timeout is None else Deadline.after(timeout)
         self._require_not_lost("the plan")
         return await submit(self._session, command, signature, sources, targets, deadline)
+
+
+def fitted_ports(
+    signature: Signature, inputs: Sequence[Any], named: Mapping[str, Any], outputs: Outputs | None
+) -> tuple[Sequence[Input], Sequence[Output]]:
+    """For a job whose specs are already settled."""
+    if signature.graph:
+        return graph_inputs(signature.graph, inputs, named), graph_outputs(signature.graph, outputs)
+    sources = as_inputs(inputs)
+    targets = signature.outputs if outputs is None else as_outputs(outputs)
+    require_fit(sources, signature.inputs, "inputs")
+    require_fit(targets, signature.outputs, "outputs")
+    return sources, targets
 
 
 async def submit(

@@ -11,6 +11,7 @@ from evrun.errors import InvalidRequest
 
 Input = HostData | DeviceTensor
 Output = TensorSpec | DeviceTensor  # a spec asks for a host tensor
+Outputs = Sequence[Output] | Mapping[str, Output]  # only a graph's go by name
 
 
 def in_port_order(
@@ -27,12 +28,12 @@ def in_port_order(
 def as_inputs(values: Any) -> list[Input]:
     return [
         value if isinstance(value, DeviceTensor) else as_host_data(value, f"inputs[{index}]")
-        for index, value in enumerate(_as_list(values, "inputs"))
+        for index, value in enumerate(as_list(values, "inputs"))
     ]
 
 
 def as_outputs(values: Any) -> list[Output]:
-    for index, value in enumerate(_as_list(values, "outputs")):
+    for index, value in enumerate(as_list(values, "outputs")):
         if not isinstance(value, Output):
             raise InvalidRequest(
                 f"outputs[{index}]",
@@ -44,7 +45,7 @@ def as_outputs(values: Any) -> list[Output]:
 def specs_of(values: Any, field: str) -> tuple[TensorSpec, ...]:
     """Takes specs, and anything that has one."""
     specs = []
-    for index, value in enumerate(_as_list(values, field)):
+    for index, value in enumerate(as_list(values, field)):
         if isinstance(value, DeviceTensor):
             value = value.spec
         elif not isinstance(value, TensorSpec):
@@ -66,7 +67,7 @@ def require_fit(values: Sequence[Input | Output], specs: Sequence[TensorSpec], f
             require_match(given, spec, f"{field}[{index}]")
 
 
-def _as_list(values: Any, field: str) -> Sequence[Any]:
+def as_list(values: Any, field: str) -> Sequence[Any]:
     if type(values) is list:
         return values
     if not isinstance(values, Sequence) or isinstance(values, str | bytes):
