@@ -1,6 +1,6 @@
 """Every row of the kernel table, in order."""
 
-from bench import antialias, argmax, histogram, preproc, transforms
+from bench import antialias, argmax, histogram, preproc, transforms, value_histogram
 
 CASES = {
     **preproc.CASES,
@@ -8,4 +8,5 @@ CASES = {
     **histogram.CASES,
     **transforms.CASES,
     **argmax.CASES,
+    **value_histogram.CASES,
 }

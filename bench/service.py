@@ -20,6 +20,7 @@ from bench.jobs import DeviceJob, HostJob
 from bench.measure import Row, awaited_medians
 from bench.photos import FULL_HD
 from bench.preproc import letterbox_case, opencv_letterbox
+from bench.value_histogram import chunked_job
 
 Work = Callable[[], Awaitable[object]]
 
@@ -258,6 +259,11 @@ async def ten_times_the_sessions(bench: Bench) -> Row:
         return await _tenfold(bench, together(60), together(6))
 
 
+async def a_thousand_chunks(bench: Bench) -> Row:
+    many, one = [await chunked_job(bench.client, chunks) for chunks in (1000, 1)]
+    return await bench.row(many, {"one chunk": one}, 2, 1.2, at_most=True)
+
+
 def _require_close(values: Any, job: HostJob) -> None:
     error = np.abs(values.ravel().astype(int) - np.frombuffer(job.expected, np.int8)).mean()
     if not error < 2:
@@ -277,6 +283,7 @@ CASES = {
     "Ten times the elements": ten_times_the_elements,
     "Ten times the jobs": ten_times_the_jobs,
     "Ten times the sessions": ten_times_the_sessions,
+    "ValueHistogram of 10M rows in 1000 chunks": a_thousand_chunks,
 }
 
 

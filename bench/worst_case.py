@@ -37,6 +37,7 @@ def _hard_requests() -> Iterator[tuple[str, Request]]:
     yield from _steep_filters()
     yield from _transforms()
     yield from _argmaxes()
+    yield from _value_histograms()
 
 
 def _transforms() -> Iterator[tuple[str, Request]]:
@@ -72,6 +73,20 @@ def _argmaxes() -> Iterator[tuple[str, Request]]:
     ):
         for axis in (0, -1):
             yield f"Argmax over axis {axis} of {spec}", Request(ops.Argmax(axis=axis), (spec,))
+
+
+def _value_histograms() -> Iterator[tuple[str, Request]]:
+    """Subnormal and crowded edges, long division, and counters that miss the caches."""
+    crowded = [n * 2.0**-149 for n in range(254)] + [1, 1e30, 1e38]
+    for dtype, rows, op in (
+        ("float32", 10**6, ops.ValueHistogram(bins=256, domain="auto")),
+        ("float32", 10**6, ops.ValueHistogram(edges=crowded)),
+        ("uint32", 10**6, ops.ValueHistogram(edges=range(0, 2**32, 2**24))),
+        ("uint32", 10**6, ops.ValueHistogram(bins=4_000_000, domain="auto")),
+        ("int32", 1, ops.ValueHistogram(bins=65_536, domain="auto")),
+    ):
+        name = f"ValueHistogram of {rows} {dtype} in {op.bins or 'irregular'} bins"
+        yield name, Request(op, (TensorSpec((rows,), dtype),))
 
 
 def _steep_filters() -> Iterator[tuple[str, Request]]:

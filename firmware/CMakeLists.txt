@@ -30,6 +30,8 @@ add_library(evfw STATIC
   ops/spans.c
   ops/argmax/argmax.c
   ops/argmax/walk.c
+  ops/column/column.c
+  ops/column/totals.c
   ops/histogram/histogram.c
   ops/preproc/canvas.c
   ops/preproc/columns.c
@@ -41,20 +43,27 @@ add_library(evfw STATIC
   ops/preproc/resampler.c
   ops/preproc/sampler.c
   ops/preproc/source.c
+  ops/reduce/reduce.c
+  ops/scan/scan.c
   ops/tensor/tensor.c
   ops/transform/block.c
   ops/transform/copy.c
   ops/transform/transform.c
-  ops/transform/walk.c)
+  ops/transform/walk.c
+  ops/value_histogram/binning.c
+  ops/value_histogram/tally.c
+  ops/value_histogram/value_histogram.c)
 
 # Compiles the portable kernels again for one instruction set, with that set's overrides.
 function(add_tier name)
   cmake_parse_arguments(TIER "" "" "FLAGS;SOURCES" ${ARGN})
   add_library(tier_${name} OBJECT
     ops/argmax/kernels.c
+    ops/column/kernels.c
     ops/histogram/count.c
     ops/preproc/rows.c
     ops/transform/kernels.c
+    ops/value_histogram/locate.c
     ${TIER_SOURCES})
   target_compile_definitions(tier_${name} PRIVATE EVFW_TIER=${name})
   target_compile_options(tier_${name} PRIVATE ${TIER_FLAGS})

@@ -8,7 +8,9 @@ import random
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from column_samples import reductions, scans
 from transform_samples import transforms
+from value_histogram_samples import value_histograms
 
 from evkernels.admission import Request
 from evkernels.geometry import Rect
@@ -137,4 +139,7 @@ SAMPLES: tuple[Callable[[], Iterator[Request]], ...] = (
     _preprocs,
     transforms,
     _argmaxes,
+    value_histograms,
+    scans,
+    reductions,
 )

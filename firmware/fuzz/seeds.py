@@ -1,6 +1,7 @@
 """Writes every sample, for every tier, as an input of the form in input.h."""
 
 import argparse
+import itertools
 import random
 import struct
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ from samples import SAMPLES
 
 from evkernels import descriptor
 from evkernels.admission import admit
+from evkernels.chunks import place_chunks
 from evkernels.plan import Plan
 
 _CHOICES = struct.Struct("6B2x")
@@ -19,11 +21,17 @@ _NOISE_MASKS = (0xFF, 0xFF, 0x01, 0x00)
 
 
 def _relocated(plan: Plan, least_aligned: bool) -> bytes:
-    relocated = bytearray(plan.descriptor)
+    ends = [
+        itertools.accumulate((n.size for n in plan.inputs[first::2]), initial=0) for first in (0, 1)
+    ]
+    places = [(index % 2, next(ends[index % 2])) for index in range(len(plan.inputs))]
+    placed, covers = place_chunks(plan, places)  # chunks take turns in two buffers
     needs = [*plan.inputs, *plan.outputs, *filter(None, [plan.workspace])]
-    for number, need in enumerate(needs, 1):
-        address = number * _PORT_SPACING + least_aligned * need.alignment
-        _ADDRESS.pack_into(relocated, need.slot, address)
+    slots = [(need.slot, need.alignment) for need in needs if not need.is_chunk]
+    slots += [(cover.slot, plan.inputs[0].alignment) for cover in covers]
+    relocated = bytearray(placed)
+    for number, (slot, alignment) in enumerate(slots, 1):
+        _ADDRESS.pack_into(relocated, slot, number * _PORT_SPACING + least_aligned * alignment)
     return bytes(relocated)
 
 

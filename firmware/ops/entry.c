@@ -6,12 +6,13 @@
 static evfw_refusal report_capabilities(const struct evfw_port *port, void *descriptor);
 
 static const struct evfw_operation capabilities = {
-    EVFW_OP_CAPABILITIES, 1, sizeof(struct evfw_capabilities_desc), report_capabilities};
+    EVFW_OP_CAPABILITIES, 1, sizeof(struct evfw_capabilities_desc), .run = report_capabilities};
 
 static const struct evfw_operation *const registry[] = {
-    &capabilities,     &evfw_histogram,      &evfw_preproc, &evfw_cast,      &evfw_quant,
-    &evfw_dequant,     &evfw_tess,           &evfw_detess,  &evfw_cast_tess, &evfw_quant_tess,
-    &evfw_detess_cast, &evfw_detess_dequant, &evfw_argmax,
+    &capabilities,   &evfw_histogram,       &evfw_preproc,     &evfw_cast,
+    &evfw_quant,     &evfw_dequant,         &evfw_tess,        &evfw_detess,
+    &evfw_cast_tess, &evfw_quant_tess,      &evfw_detess_cast, &evfw_detess_dequant,
+    &evfw_argmax,    &evfw_value_histogram, &evfw_scan,        &evfw_reduce,
 };
 
 enum { REGISTERED = sizeof registry / sizeof *registry };
@@ -49,9 +50,13 @@ enum evfw_status evfw_run(const struct evfw_port *port, void *descriptor, size_t
         const struct evfw_operation *op = registry[i];
         if (op->opcode != header.opcode || op->abi_version != header.abi_version)
             continue;
-        if (header.size != op->descriptor_size || header.size > capacity)
+        uint32_t most = op->descriptor_size + (op->run_with_table ? EVFW_MAX_TABLE_BYTES : 0);
+        if (header.size < op->descriptor_size || header.size > most || header.size > capacity)
             return answer(descriptor, EVFW_MALFORMED, "header.size: wrong for this operation");
-        evfw_refusal refusal = op->run(port, descriptor);
+        const struct evfw_table table = {(uint8_t *)descriptor + op->descriptor_size,
+                                         header.size - op->descriptor_size};
+        evfw_refusal refusal = op->run_with_table ? op->run_with_table(port, descriptor, table)
+                                                  : op->run(port, descriptor);
         return answer(descriptor, refusal ? EVFW_MALFORMED : EVFW_OK, refusal);
     }
     return answer(descriptor, EVFW_UNSUPPORTED, "header.opcode: unknown at this ABI version");

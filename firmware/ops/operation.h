@@ -8,15 +8,25 @@
 /* NULL for success; otherwise the field and the rule that it breaks. */
 typedef const char *evfw_refusal;
 
+/* What follows an operation's structure. The host can still write to it. */
+struct evfw_table {
+    const volatile void *entries;
+    uint32_t size; /* in bytes */
+};
+
 struct evfw_operation {
     uint16_t opcode;
     uint16_t abi_version;
     uint32_t descriptor_size;
     /* The host can still write to `descriptor`: copy it before reading any field. */
     evfw_refusal (*run)(const struct evfw_port *port, void *descriptor);
+    /* Instead of `run`, for an operation that takes a table. */
+    evfw_refusal (*run_with_table)(const struct evfw_port *port, void *descriptor,
+                                   struct evfw_table table);
 };
 
 extern const struct evfw_operation evfw_histogram, evfw_preproc, evfw_argmax;
+extern const struct evfw_operation evfw_value_histogram, evfw_scan, evfw_reduce;
 extern const struct evfw_operation evfw_cast, evfw_quant, evfw_dequant, evfw_tess, evfw_detess,
     evfw_cast_tess, evfw_quant_tess, evfw_detess_cast, evfw_detess_dequant;
 

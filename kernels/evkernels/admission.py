@@ -1,14 +1,18 @@
 """Turns a request into a plan, or refuses it."""
 
 import ctypes
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from evkernels.contract import Operation, Specs
+from evkernels.chunks import Chunk, unplaced_entry
+from evkernels.contract import Contract, Encoding, Operation, Specs
 from evkernels.descriptor import MAX_SPAN, Span, Struct, seal
 from evkernels.errors import InvalidRequest, Unsupported
 from evkernels.ops import contract_of
 from evkernels.plan import Plan, PortNeed, Target
+from evkernels.ports import Inputs, require_ports
 from evkernels.spec import TensorSpec, alignment
 
 _WORKSPACE_ALIGNMENT = 16
@@ -20,10 +24,11 @@ class Request:
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...] = ()  # none: the operation infers them
     target: Target | None = None
+    input_ports: tuple[str, ...] = ()  # of each input; none: the required ports, one tensor each
 
 
 def admit(request: Request) -> Plan:
-    op, inputs = request.operation, request.inputs
+    op = request.operation
     contract = contract_of(op)
     title = type(op).__name__
     target = request.target or contract.targets[0]
@@ -31,22 +36,19 @@ def admit(request: Request) -> Plan:
         runs_on = " or ".join(contract.targets)
         raise Unsupported("target", f"{title} runs on {runs_on} only, got {target}")
 
-    input_ports = contract.input_ports(op)
-    _require_count("inputs", title, input_ports, inputs, contract.advice_on_inputs(op))
+    inputs = _named_inputs(request, contract, title)
     outputs = request.outputs or tuple(contract.infer_outputs(op, inputs))
     _require_count("outputs", title, contract.output_ports, outputs)
 
     encoding = contract.encode(op, inputs, outputs)
     descriptor = encoding.descriptor
-    input_needs = _needs(descriptor, "inputs", input_ports, inputs, encoding.inputs, 1)
-    output_needs = _needs(
-        descriptor,
-        "outputs",
-        contract.output_ports,
-        outputs,
-        encoding.outputs,
-        encoding.output_alignment,
+    input_needs = _input_needs(encoding, inputs, contract.chunked_ports)
+    table = b"".join(
+        unplaced_entry(spec)
+        for spec, need in zip(inputs, input_needs, strict=True)
+        if need.is_chunk
     )
+    output_needs = _output_needs(encoding, outputs, contract.output_ports)
     workspace = None
     if span := encoding.workspace:
         slot = _reserve(descriptor, span, span.size, "workspace")
@@ -56,8 +58,8 @@ def admit(request: Request) -> Plan:
         opcode=contract.opcode,
         abi_version=contract.abi_version,
         target=target,
-        descriptor=seal(descriptor, contract.opcode, contract.abi_version),
-        input_specs=inputs,
+        descriptor=seal(descriptor, contract.opcode, contract.abi_version, table),
+        input_specs=request.inputs,
         output_specs=outputs,
         inputs=input_needs,
         outputs=output_needs,
@@ -65,7 +67,22 @@ def admit(request: Request) -> Plan:
         facts=encoding.facts,
         extensions=encoding.extensions,
         worst_seconds=encoding.worst_seconds,
+        buffers_slot=_offset(descriptor, encoding.columns.buffers) if encoding.columns else None,
     )
+
+
+def _named_inputs(request: Request, contract: Contract[Any], title: str) -> Inputs:
+    op, specs, names = request.operation, request.inputs, request.input_ports
+    required = contract.input_ports(op)
+    if not names:
+        _require_count("inputs", title, required, specs, contract.advice_on_inputs(op))
+        return Inputs(specs, required)
+    if len(names) != len(specs):
+        raise InvalidRequest(
+            "input_ports", f"must name each of the {len(specs)} inputs, got {len(names)} names"
+        )
+    require_ports(names, required, contract.optional_ports, contract.chunked_ports)
+    return Inputs(specs, names)
 
 
 def _require_count(
@@ -77,28 +94,44 @@ def _require_count(
         )
 
 
-def _needs(
-    descriptor: Struct,
-    field: str,
-    ports: Sequence[str],
-    specs: Specs,
-    spans: Sequence[Span],
-    least_alignment: int,
+def _input_needs(
+    encoding: Encoding, inputs: Inputs, chunked: Sequence[str]
 ) -> tuple[PortNeed, ...]:
+    descriptor, spans, needs = encoding.descriptor, iter(encoding.inputs), []
+    entries = itertools.count(ctypes.sizeof(descriptor), ctypes.sizeof(Chunk))
+    for index, (port, spec) in enumerate(zip(inputs.ports, inputs, strict=True)):
+        if is_chunk := port in chunked:
+            _require_reach(spec.nbytes, f"inputs[{index}]")
+            slot = next(entries)
+        else:
+            slot = _reserve(descriptor, next(spans), spec.nbytes, f"inputs[{index}]")
+        needs.append(PortNeed(port, spec.nbytes, alignment(spec), slot, is_chunk))
+    return tuple(needs)
+
+
+def _output_needs(encoding: Encoding, specs: Specs, ports: Sequence[str]) -> tuple[PortNeed, ...]:
     return tuple(
         PortNeed(
             name=port,
             size=spec.nbytes,
-            alignment=max(alignment(spec), least_alignment),
-            slot=_reserve(descriptor, span, spec.nbytes, f"{field}[{index}]"),
+            alignment=max(alignment(spec), encoding.output_alignment),
+            slot=_reserve(encoding.descriptor, span, spec.nbytes, f"outputs[{index}]"),
         )
-        for index, (port, spec, span) in enumerate(zip(ports, specs, spans, strict=True))
+        for index, (port, spec, span) in enumerate(zip(ports, specs, encoding.outputs, strict=True))
     )
 
 
 def _reserve(descriptor: Struct, span: Span, size: int, field: str) -> int:
     """Records a port's size in its span, and returns the offset of the span's address."""
+    _require_reach(size, field)
+    span.size = size
+    return _offset(descriptor, span)
+
+
+def _require_reach(size: int, field: str) -> None:
     if size > MAX_SPAN:
         raise Unsupported(field, f"spans {size} bytes; a 32-bit device reaches {MAX_SPAN}")
-    span.size = size
-    return ctypes.addressof(span) - ctypes.addressof(descriptor)
+
+
+def _offset(descriptor: Struct, part: Any) -> int:
+    return ctypes.addressof(part) - ctypes.addressof(descriptor)

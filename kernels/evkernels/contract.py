@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Generic, TypeVar
 
+from evkernels.chunks import Columns
 from evkernels.descriptor import Span, Struct
 from evkernels.plan import Target
+from evkernels.ports import Inputs
 from evkernels.spec import TensorSpec
 from evkernels.values import Value
 
@@ -24,13 +26,14 @@ class Encoding:
     """A descriptor without its header, and the spans inside it that belong to each port."""
 
     descriptor: Struct
-    inputs: Sequence[Span]
+    inputs: Sequence[Span]  # of those that were given, and are not chunked
     outputs: Sequence[Span]
     worst_seconds: float  # for any data, on one slow core with no SIMD
     output_alignment: int = 1  # where the operation asks for more than the layout does
     workspace: Span | None = None  # with its size filled in
     facts: Value | None = None
     extensions: tuple[str, ...] = ()
+    columns: Columns | None = None  # inside the descriptor, if it has chunked ports
 
 
 OperationT = TypeVar("OperationT", bound=Operation)
@@ -41,21 +44,24 @@ class Contract(ABC, Generic[OperationT]):
     opcode: ClassVar[int]
     abi_version: ClassVar[int]
     targets: ClassVar[tuple[Target, ...]]  # the first is the default
+    optional_ports: ClassVar[tuple[str, ...]] = ()  # inputs that follow the required ones
+    chunked_ports: ClassVar[tuple[str, ...]] = ()  # inputs that may be a list of tensors
     output_ports: ClassVar[tuple[str, ...]]
     facts: ClassVar[type[Value] | None] = None
     parameters: type[OperationT]
 
     @abstractmethod
-    def input_ports(self, op: OperationT) -> tuple[str, ...]: ...
+    def input_ports(self, op: OperationT) -> tuple[str, ...]:
+        """The required ones."""
 
     def advice_on_inputs(self, op: OperationT) -> str:
         """Ends the refusal of a request with the wrong number of inputs."""
         return ""
 
     @abstractmethod
-    def infer_outputs(self, op: OperationT, inputs: Specs) -> Specs:
+    def infer_outputs(self, op: OperationT, inputs: Inputs) -> Specs:
         """The outputs of a request that gives none, or a refusal that asks for them."""
 
     @abstractmethod
-    def encode(self, op: OperationT, inputs: Specs, outputs: Specs) -> Encoding:
-        """Admits the request. The numbers of inputs and outputs are already right."""
+    def encode(self, op: OperationT, inputs: Inputs, outputs: Specs) -> Encoding:
+        """Admits the request. Its ports and their numbers of tensors are already right."""

@@ -7,6 +7,8 @@ from enum import Enum, IntEnum
 MAGIC = 0x44525645
 MAX_SPAN = 2**32 - 1
 MAX_OPERATIONS = 64
+MAX_RELOCATIONS = 64
+MAX_DESCRIPTOR_BYTES = 4096 + 128 * 1024
 MAX_WORKERS = 4
 CAPABILITIES_OPCODE = 0
 CAPABILITIES_ABI_VERSION = 1
@@ -60,7 +62,7 @@ def wire_code(member: Enum | str) -> int:
     return list(type(member)).index(member)
 
 
-def seal(descriptor: Struct, opcode: int, abi_version: int) -> bytes:
+def seal(descriptor: Struct, opcode: int, abi_version: int, table: bytes = b"") -> bytes:
     """Fills in the header, and returns the bytes that go to a device."""
-    descriptor.header = Header(MAGIC, opcode, abi_version, ctypes.sizeof(descriptor))
-    return bytes(descriptor)
+    descriptor.header = Header(MAGIC, opcode, abi_version, ctypes.sizeof(descriptor) + len(table))
+    return bytes(descriptor) + table

@@ -25,6 +25,7 @@ class Step:
     outputs: tuple[TensorSpec, ...] = ()
     target: Target | None = None
     when: str | None = None
+    input_ports: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -17,6 +17,7 @@ from evkernels.graph import (
 from evkernels.layouts import Contiguous, Strided
 from evkernels.ops import contract_of
 from evkernels.plan import PortNeed
+from evkernels.ports import MAX_INPUTS
 from evkernels.spec import TensorSpec, alignment
 from evkernels.tiles import round_up
 
@@ -31,6 +32,7 @@ class GraphAdmission:
     def __init__(self) -> None:
         self.specs: dict[str, TensorSpec] = {}  # of every value
         self.steps: list[StepPlan] = []
+        self._reads = 0  # each run binds them all, on the event loop
         self._inputs: list[str] = []
         self._outputs: dict[str, str] = {}
         self._alignments: dict[str, int] = {}
@@ -44,12 +46,19 @@ class GraphAdmission:
     def add_step(self, step: Step) -> StepPlan:
         index = len(self.steps)
         try:
+            if (reads := self._reads + len(step.inputs)) > MAX_INPUTS:
+                raise InvalidRequest(
+                    "inputs", f"a graph's steps may have {MAX_INPUTS} in all, got {reads}"
+                )
             inputs = [self._spec(name, f"inputs[{at}]") for at, name in enumerate(step.inputs)]
             if step.when is not None:
                 _require_condition(self._spec(step.when, "when"))
-            plan = admit(Request(step.operation, tuple(inputs), step.outputs, step.target))
+            plan = admit(
+                Request(step.operation, tuple(inputs), step.outputs, step.target, step.input_ports)
+            )
         except FieldError as error:
             raise blame(error, index, step) from None
+        self._reads = reads
         writes = tuple(f"{index}.{need.name}" for need in plan.outputs)
         self.specs.update(zip(writes, plan.output_specs, strict=True))
         for name, need in zip((*step.inputs, *writes), (*plan.inputs, *plan.outputs), strict=True):
@@ -118,7 +127,7 @@ def blame(error: FieldError, index: int, step: Step) -> FieldError:
     """The same refusal, naming the step and, if it is about one, the port."""
     contract, where = contract_of(step.operation), type(step.operation).__name__
     if match := _PORT_FIELD.match(error.field):
-        inputs = contract.input_ports(step.operation)
+        inputs = step.input_ports or contract.input_ports(step.operation)
         ports = inputs if match[1] == "inputs" else contract.output_ports
         if int(match[2]) < len(ports):
             where += f", port {ports[int(match[2])]}"

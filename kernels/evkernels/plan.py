@@ -20,6 +20,7 @@ class PortNeed:
     size: int
     alignment: int
     slot: int  # the offset of its address in the descriptor
+    is_chunk: bool = False  # if so, `slot` is its entry in the table, which `place_chunks` fills
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,3 +40,4 @@ class Plan:
     facts: Value | None
     extensions: tuple[str, ...]
     worst_seconds: float
+    buffers_slot: int | None = None  # where the spans of the chunks' buffers start

@@ -52,6 +52,11 @@ def is_list_type(hint: Any) -> bool:
     return get_origin(hint) in (tuple, Sequence)
 
 
+def is_list_or_rule(allowed: Sequence[Any]) -> bool:
+    """`tuple[...] | Enum`: the values themselves, or the name of a rule that finds them."""
+    return len(allowed) == 2 and is_list_type(allowed[0]) and issubclass(allowed[1], Enum)
+
+
 @cached
 def _field_coercers(cls: Any) -> tuple[tuple[str, Coercer], ...]:
     return tuple((name, coercer(hint)) for name, hint in field_types(cls).items())
@@ -61,10 +66,12 @@ def _field_coercers(cls: Any) -> tuple[tuple[str, Coercer], ...]:
 def coercer(hint: Any) -> Coercer:
     """A function of (value, field) that returns the value as `hint`, or refuses it."""
     allowed = alternatives(hint)
-    if len(allowed) > 1:
+    if len(allowed) > 1 and not is_list_or_rule(allowed):
         return functools.partial(_instance, allowed)
     if allowed[0] is not hint:
         coerce = coercer(allowed[0])
+        if is_list_or_rule(allowed):
+            coerce = functools.partial(_list_or_rule, coerce, allowed[1])
         if types.NoneType not in get_args(hint):
             return coerce
         return lambda value, field: None if value is None else coerce(value, field)
@@ -112,6 +119,18 @@ def _tuple(coerce: Coercer, length: int | None, value: Any, field: str) -> tuple
         count = "" if length is None else f" of {length} values"
         raise InvalidRequest(field, f"must be a sequence{count}, got {shown(value)}")
     return tuple([coerce(item, f"{field}[{index}]") for index, item in enumerate(value)])
+
+
+def _list_or_rule(coerce_list: Coercer, rules: type[Enum], value: Any, field: str) -> Any:
+    if _is_list(value):
+        return coerce_list(value, field)
+    try:
+        return rules(value)
+    except ValueError:
+        choices = " or ".join(repr(member.value) for member in rules)
+        raise InvalidRequest(
+            field, f"must be a sequence or {choices}, got {shown(value)}"
+        ) from None
 
 
 def _nested(cls: type, value: Any, field: str) -> Any:

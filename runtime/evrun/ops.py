@@ -12,6 +12,8 @@ from evkernels.ops.preproc.parameters import (
     Roi,
     RoiFacts,
 )
+from evkernels.ops.reduce import Reduce, ReduceKind
+from evkernels.ops.scan import Scan
 from evkernels.ops.transforms.parameters import (
     Cast,
     CastTess,
@@ -24,6 +26,7 @@ from evkernels.ops.transforms.parameters import (
     Rounding,
     Tess,
 )
+from evkernels.ops.value_histogram.parameters import DomainRule, ValueHistogram
 
 __all__ = [
     "Argmax",
@@ -34,6 +37,7 @@ __all__ = [
     "Detess",
     "DetessCast",
     "DetessDequant",
+    "DomainRule",
     "Histogram",
     "InputFormat",
     "Interpolation",
@@ -42,8 +46,12 @@ __all__ = [
     "Quant",
     "QuantTess",
     "Quantization",
+    "Reduce",
+    "ReduceKind",
     "Roi",
     "RoiFacts",
     "Rounding",
+    "Scan",
     "Tess",
+    "ValueHistogram",
 ]

@@ -12,12 +12,15 @@ from typing import get_args
 from evkernels import descriptor
 from evkernels.admission import Request
 from evkernels.contract import Operation
-from evkernels.ops import CONTRACTS, tensors
+from evkernels.graph import GraphRequest
+from evkernels.ops import CONTRACTS, columns, tensors
 from evkernels.ops.preproc import descriptor as preproc
-from evkernels.values import alternatives, field_types, is_list_type
+from evkernels.ops.value_histogram import descriptor as value_histogram
+from evkernels.ports import MAX_CHUNKS
+from evkernels.values import alternatives, field_types, is_list_or_rule, is_list_type
 from evrun import Status, ops
-from evrun.devices import device, soft_protocol
-from evrun.v1 import job_pb2, operations_pb2, runtime_pb2
+from evrun.devices import soft_protocol
+from evrun.v1 import graph_pb2, job_pb2, operations_pb2, runtime_pb2
 
 FIRMWARE = Path(__file__).parents[2] / "firmware"
 
@@ -31,7 +34,9 @@ def python_view():
     expected = {
         "EVFW_MAGIC": descriptor.MAGIC,
         "EVFW_MAX_WORKERS": descriptor.MAX_WORKERS,
-        "SOFT_MAX_RELOCATIONS": device.MAX_RELOCATIONS,
+        "SOFT_MAX_RELOCATIONS": descriptor.MAX_RELOCATIONS,
+        "SOFT_MAX_DESCRIPTOR": descriptor.MAX_DESCRIPTOR_BYTES,
+        "COLUMN_MAX_CHUNKS": MAX_CHUNKS,
     }
     for struct in descriptor.Struct.__subclasses__():
         name = f"struct evfw_{snake_case(struct.__name__)}"
@@ -46,6 +51,11 @@ def python_view():
     expected |= {f"TENSOR_{dtype.name}": code for code, dtype in enumerate(tensors.TYPES)}
     expected |= {f"TENSOR_{storage.name}": storage for storage in tensors.Storage}
     expected |= {f"ROUND_{mode.name}": descriptor.wire_code(mode) for mode in ops.Rounding}
+    expected |= {f"COLUMN_{dtype.name}": code for code, dtype in enumerate(columns.TYPES)}
+    expected |= {f"REDUCE_{kind.name}": descriptor.wire_code(kind) for kind in ops.ReduceKind}
+    expected |= {f"BINS_{source.name}": source for source in value_histogram.Source}
+    for limit in ("MAX_BINS", "MAX_LITERAL_EDGES", "MAX_LOCAL_BINS"):
+        expected[f"VALUE_HISTOGRAM_{limit}"] = getattr(value_histogram, limit)
     for limit in ("MAX_SIDE", "MAX_CROPS", "MAX_BOX_TAPS"):
         expected[f"PREPROC_{limit}"] = getattr(preproc, limit)
     for name in ("MAP", "UNMAP", "SUBMIT", "RAN", "BAD_SUBMISSION", "NOT_MAPPED"):
@@ -96,6 +106,8 @@ def check_field(hint, field, defaults_are_optional):
     allowed = alternatives(hint)
     if allowed == (Operation,):
         allowed = [contract.parameters for contract in CONTRACTS]
+    if is_list_or_rule(allowed):
+        check_field(allowed[1], field.message_type.fields_by_name["rule"], defaults_are_optional)
     if is_list_type(allowed[0]):
         items = field.message_type.fields_by_name["values"] if field.has_presence else field
         check_field(get_args(allowed[0])[0], items, defaults_are_optional)
@@ -110,6 +122,7 @@ def check_field(hint, field, defaults_are_optional):
 
 
 def test_dataclasses_match_their_messages():
+    check_message([GraphRequest], graph_pb2.Graph.DESCRIPTOR)
     check_message([Request], job_pb2.Request.DESCRIPTOR)
     check_message([c.facts for c in CONTRACTS if c.facts], operations_pb2.Facts.DESCRIPTOR)
     check_message([Status], runtime_pb2.GetStatusResponse.DESCRIPTOR, defaults_are_optional=False)

@@ -12,7 +12,7 @@ import pytest
 
 from evkernels.admission import Request, admit
 from evkernels.dtypes import DType
-from evkernels.ops import CONTRACTS
+from evkernels.ops.transforms.contracts import TRANSFORMS
 from evkernels.plan import Target
 from evkernels.spec import MAX_RANK
 from evrun import (
@@ -112,9 +112,9 @@ def test_only_a_layouts_own_rules_narrow_a_row(rank):
     }
 
 
-def test_every_operation_without_a_table_of_its_own_has_a_row():
-    operations = {contract.parameters.__name__ for contract in CONTRACTS}
-    assert sorted(row.name for row in ROWS) == sorted(operations - {"Histogram", "Preproc"})
+def test_every_tensor_operation_has_a_row():
+    operations = [contract.parameters.__name__ for contract in TRANSFORMS]
+    assert sorted(row.name for row in ROWS) == sorted([*operations, "Argmax"])
 
 
 @each_row

@@ -120,7 +120,7 @@ def test_a_long_value_is_not_echoed_whole(daemon):
 @pytest.mark.parametrize(
     ("data", "said"),
     [
-        (b"\x12\x00" * 1_000_000, "inputs: must have fewer than 64"),
+        (b"\x12\x00" * 1_000_000, "inputs: must have fewer than 8256"),
         (b"\x0a\x80\x89\x7a" + b"\x12\x00" * 1_000_000, "request: must be at most"),
     ],
     ids=["inputs", "specs"],

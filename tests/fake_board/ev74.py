@@ -9,7 +9,7 @@ import struct
 import subprocess
 import threading
 
-from evkernels.descriptor import ISA_NAMES
+from evkernels.descriptor import ISA_NAMES, MAX_DESCRIPTOR_BYTES
 from evrun.devices import soft_protocol as wire
 from evrun.devices.firmware_process import firmware_path
 from tests.fake_board import dma_bufs
@@ -75,7 +75,7 @@ class Ev74:
             for inode, fd in buffers.items():
                 with dma_bufs.device_view(fd).open("r+b") as memory:
                     self._map(inode, memory.fileno(), os.fstat(fd).st_size)
-            data = descriptor.read(4096)
+            data = descriptor.read(MAX_DESCRIPTOR_BYTES)
             (size,) = struct.unpack_from("<I", data, 8)
             self._socket.send(wire.SUBMISSION.pack(wire.SUBMIT, 0, 1) + data[: max(size, 112)])
             if not (reply := self._socket.recv(4096)[wire.COMPLETION.size :]):

@@ -9,6 +9,7 @@ import os
 import numpy as np
 
 from evkernels.admission import Request, admit
+from evkernels.chunks import place_chunks
 from evkernels.descriptor import ISA_NAMES, MAX_WORKERS
 from evkernels.tiles import round_up
 from evrun.devices.capabilities import query_capabilities
@@ -74,9 +75,10 @@ class Rig:
             if workers == 1 or isa == tiers[(self._turn + workers) % len(tiers)]
         ]
 
-    def check(self, op, inputs, outputs, expected, devices=None):
+    def check(self, op, inputs, outputs, expected, devices=None, input_ports=()):
         """Every device gives `expected`, and touches nothing outside its ports."""
-        plan = admit(Request(op, tuple(tensor.spec for tensor in inputs), tuple(outputs)))
+        specs = tuple(tensor.spec for tensor in inputs)
+        plan = admit(Request(op, specs, tuple(outputs), input_ports=tuple(input_ports)))
         devices = devices or self._next_devices()
         # A stray read faults only where a port touches an unmapped page, so try both ends.
         for at_end in (True, False):
@@ -109,7 +111,11 @@ class Bound:
             last = (block.size - need.size) // need.alignment * need.alignment
             self._places.append(Relocation(need.slot, block, last if at_end else 0))
         # As in the daemon, an empty port gets no address.
-        self.relocations = list(itertools.compress(self._places, (n.size for n in self._needs)))
+        has_own = (need.size and not need.is_chunk for need in self._needs)
+        self.relocations = list(itertools.compress(self._places, has_own))
+        places = [place[1:] for place in self._places[: len(plan.inputs)]]
+        self.descriptor, covers = place_chunks(plan, places)
+        self.relocations += [Relocation(*cover[:3]) for cover in covers]
 
     async def run(self, device, descriptor=None, relocations=None):
         blocks = [block for _, block, _ in self._places]
@@ -122,7 +128,7 @@ class Bound:
             for data, (_, port, _) in zip(self._inputs, ports, strict=False):
                 port[:] = data
 
-        await run(device, descriptor or self.plan.descriptor, relocations or self.relocations)
+        await run(device, descriptor or self.descriptor, relocations or self.relocations)
 
         async with cpu_access(dict.fromkeys(blocks, False)):
             for need, (before, _, after) in zip(self._needs, ports, strict=True):

@@ -6,6 +6,9 @@
 
 #define EVFW_MAGIC 0x44525645u /* "EVRD" */
 #define EVFW_MAX_OPERATIONS 64
+/* An operation's structure fits in a page. Some are followed by a table, which need not. */
+#define EVFW_MAX_TABLE_BYTES (128 * 1024)
+#define EVFW_MAX_DESCRIPTOR_BYTES (4096 + EVFW_MAX_TABLE_BYTES)
 
 enum evfw_opcode {
     EVFW_OP_CAPABILITIES = 0,
@@ -21,6 +24,9 @@ enum evfw_opcode {
     EVFW_OP_DETESS_CAST = 10,
     EVFW_OP_DETESS_DEQUANT = 11,
     EVFW_OP_ARGMAX = 12,
+    EVFW_OP_VALUE_HISTOGRAM = 13,
+    EVFW_OP_SCAN = 14,
+    EVFW_OP_REDUCE = 15,
 };
 
 enum evfw_status {
@@ -43,7 +49,7 @@ struct evfw_header {
     uint32_t magic;
     uint16_t opcode;
     uint16_t abi_version;
-    uint32_t size;   /* of the whole descriptor */
+    uint32_t size;   /* of the whole descriptor, with any table */
     uint32_t status; /* out */
     char error[96];  /* out: a board's reply has no room for it */
 };

@@ -65,4 +65,5 @@ static evfw_refusal run(const struct evfw_port *port, void *descriptor) {
     return NULL;
 }
 
-const struct evfw_operation evfw_argmax = {EVFW_OP_ARGMAX, 1, sizeof(struct evfw_argmax_desc), run};
+const struct evfw_operation evfw_argmax = {EVFW_OP_ARGMAX, 1, sizeof(struct evfw_argmax_desc),
+                                           .run = run};

@@ -97,4 +97,4 @@ static evfw_refusal run(const struct evfw_port *port, void *descriptor) {
 }
 
 const struct evfw_operation evfw_histogram = {EVFW_OP_HISTOGRAM, 1,
-                                              sizeof(struct evfw_histogram_desc), run};
+                                              sizeof(struct evfw_histogram_desc), .run = run};

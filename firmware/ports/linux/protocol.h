@@ -1,11 +1,11 @@
 /* The messages between the daemon and the soft device, one to a SEQPACKET datagram. */
 #pragma once
 
-#include <stdint.h>
+#include "evfw/wire.h"
 
 enum {
     SOFT_MAX_RELOCATIONS = 64,
-    SOFT_MAX_DESCRIPTOR = 4096,
+    SOFT_MAX_DESCRIPTOR = EVFW_MAX_DESCRIPTOR_BYTES,
     SOFT_REPLY_BYTES = 512, /* how much of the descriptor a completion brings back */
 };
 

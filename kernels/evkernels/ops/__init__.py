@@ -7,13 +7,19 @@ from evkernels.errors import InvalidRequest, shown
 from evkernels.ops.argmax import ArgmaxContract
 from evkernels.ops.histogram import HistogramContract
 from evkernels.ops.preproc.contract import PreprocContract
+from evkernels.ops.reduce import ReduceContract
+from evkernels.ops.scan import ScanContract
 from evkernels.ops.transforms.contracts import TRANSFORMS
+from evkernels.ops.value_histogram.contract import ValueHistogramContract
 
 CONTRACTS: tuple[Contract[Any], ...] = (
     HistogramContract(),
     PreprocContract(),
     *TRANSFORMS,
     ArgmaxContract(),
+    ValueHistogramContract(),
+    ScanContract(),
+    ReduceContract(),
 )
 
 _BY_PARAMETERS = {contract.parameters: contract for contract in CONTRACTS}

@@ -206,8 +206,12 @@ class Client:
         inputs: Sequence[Any] | None = None,
         outputs: Sequence[Any] | None = None,
         target: str | None = None,
+        **ports: Any,
     ) -> Plan:
-        return Plan(block(self._inner.prepare(op, unwrap(inputs), unwrap(outputs), target)))
+        named = {port: unwrap(value) for port, value in ports.items()}
+        return Plan(
+            block(self._inner.prepare(op, unwrap(inputs), unwrap(outputs), target, **named))
+        )
 
     def alloc(self, nbytes: int) -> Buffer:
         return Buffer(block(self._inner.alloc(nbytes)))

@@ -14,7 +14,7 @@ from evrun.client.buffers import Buffer, DeviceTensor
 from evrun.client.graph import Graph, encoded
 from evrun.client.jobs import Deadline, Plan, Signature, fitted_ports, submit
 from evrun.client.link import Link
-from evrun.client.ports import Input, Output, Outputs, as_inputs, as_outputs, in_port_order
+from evrun.client.ports import Input, Output, Outputs, as_inputs, as_outputs, flatten_ports
 from evrun.client.renewal import RenewingLink
 from evrun.client.requests import Requests, request_of
 from evrun.client.result import Result, facts_in
@@ -64,10 +64,10 @@ class Client:
             command = pb.Command(submit=pb.Submit(graph=graph))
             fitted = fitted_ports(signature, inputs, ports, outputs)
             return await self._run(command, signature, *fitted, timeout)
-        contract = contract_of(op)
-        sources = as_inputs(in_port_order(contract.input_ports(op), inputs, ports))
+        values, names = flatten_ports(op, inputs, ports)
+        sources = as_inputs(values)
         targets = [] if outputs is None else as_outputs(outputs)
-        message, signature = self._requests.admit(request_of(op, sources, targets, target))
+        message, signature = self._requests.admit(request_of(op, sources, targets, target, names))
         command = pb.Command()
         command.submit.request.CopyFrom(message)
         return await self._run(command, signature, sources, targets or signature.outputs, timeout)
@@ -79,21 +79,23 @@ class Client:
         inputs: Sequence[Any] | None = None,
         outputs: Sequence[Any] | None = None,
         target: str | None = None,
+        **named: Any,
     ) -> Plan:
         """Has the daemon admit a request once. Ports are specs, or things that have one."""
         if isinstance(op, Graph):
-            if inputs is not None or outputs is not None:
+            if inputs is not None or outputs is not None or named:
                 raise InvalidRequest("inputs", "a graph has the specs of its ports, so give none")
             return await self._prepare_graph(op, target)
         ports = contract_of(op).output_ports
-        request = request_of(op, inputs, () if outputs is None else outputs, target)
+        values, names = flatten_ports(op, () if inputs is None else inputs, named)
+        request = request_of(op, values, () if outputs is None else outputs, target, names)
         message, _ = self._requests.admit(request)
         command = pb.Command(prepare=pb.Prepare(request=message))
         session = (self._link.ready() or await self._link.renewed()).session
         prepared = (await session.ask(command)).prepared
         output_specs = tuple(decode(TensorSpec, spec, strict=False) for spec in prepared.outputs)
         signature = Signature(
-            request.inputs, request.outputs or output_specs, ports, facts_in(prepared)
+            request.inputs, request.outputs or output_specs, ports, facts_in(prepared), op, names
         )
         return Plan(session, prepared, signature)
 

@@ -13,7 +13,7 @@ from evkernels.plan import Target
 from evkernels.spec import TensorSpec
 from evkernels.values import coercer
 from evrun.client.jobs import Signature
-from evrun.client.ports import in_port_order
+from evrun.client.ports import flatten_ports
 from evrun.client.tensor import require_spec
 from evrun.errors import InvalidRequest
 from evrun.v1 import graph_pb2
@@ -64,18 +64,20 @@ class Graph:
         **ports: GraphValue | Sequence[GraphValue],
     ) -> tuple[GraphValue, ...]:
         """Adds a step, and returns its outputs. It is skipped if `when` holds zero."""
-        contract = contract_of(op)
+        contract_of(op)  # anything else that is wrong is the step's fault
+        names: tuple[str, ...] = ()
         try:
-            values = in_port_order(contract.input_ports(op), inputs, ports)
+            values, names = flatten_ports(op, inputs, ports)
             step = Step(
                 op,
                 tuple(self._name(value, f"inputs[{at}]") for at, value in enumerate(values)),
                 coercer(tuple[TensorSpec, ...])(() if outputs is None else outputs, "outputs"),
                 coercer(Target | None)(target, "target"),
                 None if when is None else self._name(when, "when"),
+                names,
             )
         except FieldError as error:
-            raise blame(error, len(self._steps), Step(op, ())) from None
+            raise blame(error, len(self._steps), Step(op, (), input_ports=names)) from None
         written = self._admission.add_step(step).writes
         self._steps.append(step)
         self._encoded = None

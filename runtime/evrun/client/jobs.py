@@ -7,13 +7,22 @@ from typing import Any
 
 import numpy as np
 
+from evkernels.contract import Operation
 from evkernels.graph import GraphPlan
 from evkernels.spec import TensorSpec
 from evkernels.values import coercer
 from evrun.client.buffers import DeviceTensor, Owned
 from evrun.client.cargo import Cargo
 from evrun.client.graph_ports import graph_inputs, graph_outputs
-from evrun.client.ports import Input, Output, Outputs, as_inputs, as_outputs, require_fit
+from evrun.client.ports import (
+    Input,
+    Output,
+    Outputs,
+    as_inputs,
+    as_outputs,
+    planned_inputs,
+    require_fit,
+)
 from evrun.client.result import Result
 from evrun.client.session import Sent, Session, checked
 from evrun.client.tensor import Tensor
@@ -29,6 +38,8 @@ class Signature:
     outputs: tuple[TensorSpec, ...]
     output_ports: tuple[str, ...]
     facts: Any = None
+    operation: Operation | None = None  # a plan's, which names its inputs
+    input_ports: tuple[str, ...] = ()
     graph: GraphPlan | None = None
 
 
@@ -165,6 +176,8 @@ def fitted_ports(
     """For a job whose specs are already settled."""
     if signature.graph:
         return graph_inputs(signature.graph, inputs, named), graph_outputs(signature.graph, outputs)
+    if signature.operation:
+        inputs = planned_inputs(signature.operation, signature.input_ports, inputs, named)
     sources = as_inputs(inputs)
     targets = signature.outputs if outputs is None else as_outputs(outputs)
     require_fit(sources, signature.inputs, "inputs")

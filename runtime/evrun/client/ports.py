@@ -3,7 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from evkernels.contract import Operation
 from evkernels.errors import shown
+from evkernels.ops import contract_of
+from evkernels.ports import list_ports
 from evkernels.spec import TensorSpec
 from evrun.client.buffers import DeviceTensor
 from evrun.client.tensor import HostData, as_host_data, require_match, require_same_spec, spec_of
@@ -14,15 +17,50 @@ Output = TensorSpec | DeviceTensor  # a spec asks for a host tensor
 Outputs = Sequence[Output] | Mapping[str, Output]  # only a graph's go by name
 
 
-def in_port_order(
-    ports: Sequence[str], positional: Sequence[Any], named: Mapping[str, Any]
-) -> list[Any]:
-    remaining = ports[len(positional) :]
-    for name in named:
-        if name not in remaining:
-            problem = "was also given by position" if name in ports else "is not a port"
+def flatten_ports(
+    op: Operation, positional: Sequence[Any], named: Mapping[str, Any]
+) -> tuple[list[Any], tuple[str, ...]]:
+    """One value for each tensor, and a request's `input_ports`. An optional port may be None."""
+    contract, positional = contract_of(op), as_list(positional, "inputs")
+    if not (named or contract.chunked_ports):
+        return list(positional), ()
+    required, optional = contract.input_ports(op), contract.optional_ports
+    ports, given = (*required, *optional), dict(zip(required, positional, strict=False))
+    for name, value in named.items():
+        if name in given or name not in ports:
+            problem = "was also given by position" if name in given else "is not a port"
             raise InvalidRequest(name, f"{problem}; the inputs are {', '.join(ports)}")
-    return [*positional, *(named[port] for port in remaining if port in named)]
+        if value is not None or name in required:
+            given[name] = value
+    if len(positional) > len(required):
+        raise InvalidRequest(
+            "inputs",
+            f"this {type(op).__name__} takes {len(required)} ({', '.join(required)}) by position, "
+            f"got {len(positional)}; chunks go in one list, and optional ports by name",
+        )
+    values: list[Any] = []
+    names: list[str] = []
+    for port in filter(given.__contains__, ports):
+        is_list = port in contract.chunked_ports and isinstance(given[port], list | tuple)
+        chunks = given[port] if is_list else [given[port]]
+        if not chunks:
+            raise InvalidRequest(port, "needs at least one chunk, which may be empty; got none")
+        values += chunks
+        names += [port] * len(chunks)
+    is_needed = tuple(names) != required and bool(optional or contract.chunked_ports)
+    return values, tuple(names) if is_needed else ()
+
+
+def planned_inputs(
+    op: Operation, planned: tuple[str, ...], positional: Sequence[Any], named: Mapping[str, Any]
+) -> list[Any]:
+    """Flattens a job's inputs, which must use the ports that its plan does."""
+    values, names = flatten_ports(op, positional, named)
+    if names != planned:
+        required = contract_of(op).input_ports(op)
+        wanted, got = list_ports(planned or required), list_ports(names or required[: len(values)])
+        raise InvalidRequest("inputs", f"the plan takes {wanted}; got {got or 'none'}")
+    return values
 
 
 def as_inputs(values: Any) -> list[Input]:

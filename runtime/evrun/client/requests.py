@@ -17,12 +17,15 @@ from evrun.wire.convert import encode
 _REMEMBERED = 64
 
 
-def request_of(op: Operation, inputs: Any, outputs: Any, target: str | None) -> Request:
+def request_of(
+    op: Operation, inputs: Any, outputs: Any, target: str | None, input_ports: tuple[str, ...] = ()
+) -> Request:
     return Request(
         op,
         specs_of(inputs, "inputs"),
         specs_of(outputs, "outputs"),
         coercer(Target | None)(target, "target"),
+        input_ports,
     )
 
 
@@ -35,7 +38,7 @@ class Requests:
 
     def admit(self, request: Request) -> tuple[job_pb2.Request, Signature]:
         # By its text, because operations that differ only in 0.0 and -0.0 are equal.
-        key = repr(request.operation), request.inputs, request.outputs, request.target
+        key = repr(request.operation), request
         if not (known := self._recent.pop(key, None)):
             plan, ports = admit(request), contract_of(request.operation).output_ports
             signature = Signature(plan.input_specs, plan.output_specs, ports)

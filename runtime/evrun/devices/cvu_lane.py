@@ -10,14 +10,15 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from evkernels.descriptor import Header
+from evkernels.descriptor import MAX_DESCRIPTOR_BYTES, Header
 from evrun.devices import cvu_abi as abi
 from evrun.devices.device import Completion, OnDone, Relocation, refusal_in
 from evrun.dma_buf import accessing
 from evrun.errors import DeviceFault, Error
+from evrun.memory.block import Block
 from evrun.memory.dma_heap import DmaHeap
 
-_DESCRIPTOR_BYTES = 4096
+_SMALL_DESCRIPTOR_BYTES = 4096
 _REPLY_BYTES = 512
 _STATUS = slice(Header.status.offset, Header.status.offset + Header.status.size)
 _UNANSWERED = b"\xff" * 4  # our entry always overwrites it
@@ -30,13 +31,15 @@ class NotOurFirmware(DeviceFault):
 
 
 class Lane:
-    """It has a descriptor buffer of its own: a job that was given up may still write to that."""
+    """It has descriptor buffers of its own: a job that was given up may still write to one."""
 
     def __init__(self, graph_id: int, heap: DmaHeap, on_broken: Callable[[str], None]) -> None:
         self._loop = asyncio.get_running_loop()
         self._graph_id = graph_id
         self._on_broken = on_broken
-        self._descriptor = heap.new_block(_DESCRIPTOR_BYTES)
+        self._heap = heap
+        self._descriptor = self._small = heap.new_block(_SMALL_DESCRIPTOR_BYTES)
+        self._large: Block | None = None
         self._fd = os.open(abi.CVU_PATH, os.O_RDWR | os.O_NONBLOCK | os.O_CLOEXEC)
         try:
             self._descriptor.commit()
@@ -48,6 +51,7 @@ class Lane:
     def submit(self, descriptor: bytes, relocations: Sequence[Relocation], on_done: OnDone) -> None:
         """If it raises, the driver has not taken the job. The caller keeps the deadline: a lane
         that the driver has given up on just stays silent."""
+        self._descriptor = self._buffer_for(descriptor)
         with accessing(self._descriptor.fd, writes=True):
             memory = self._descriptor.cpu_bytes(0, len(descriptor))
             memory[:] = np.frombuffer(descriptor, np.uint8)
@@ -77,7 +81,23 @@ class Lane:
         """It neither waits for a job nor cancels it. The driver keeps that job's buffers."""
         self._loop.remove_reader(self._fd)
         os.close(self._fd)
-        self._descriptor.close()
+        self._small.close()
+        if self._large:
+            self._large.close()
+
+    def _buffer_for(self, descriptor: bytes) -> Block:
+        """A sync covers a whole buffer, so only a long table of chunks pays for a large one."""
+        if len(descriptor) <= _SMALL_DESCRIPTOR_BYTES:
+            return self._small
+        if not self._large:
+            block = self._heap.new_block(MAX_DESCRIPTOR_BYTES)
+            try:
+                block.commit()
+            except BaseException:
+                block.close()
+                raise
+            self._large = block
+        return self._large
 
     def _receive(self, request: int, started: float, on_done: OnDone) -> None:
         try:

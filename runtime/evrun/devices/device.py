@@ -9,8 +9,6 @@ from evkernels.descriptor import FirmwareStatus, Header
 from evrun.errors import DeviceFault, Error, Unsupported
 from evrun.memory.block import Block
 
-MAX_RELOCATIONS = 64
-
 _HEADER_BYTES = ctypes.sizeof(Header)
 _STATUS = slice(Header.status.offset, Header.status.offset + Header.status.size)
 

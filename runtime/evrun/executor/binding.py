@@ -3,21 +3,25 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from evkernels.chunks import place_chunks
 from evkernels.graph import AnyPlan
 from evkernels.plan import Plan, PortNeed
+from evkernels.ports import list_ports
 from evkernels.spec import TensorSpec
 from evrun.devices.device import Relocation
 from evrun.errors import InvalidRequest
 from evrun.memory.buffer import Buffer, View
+from evrun.memory.validity import Pieces
 
 
 class Bound(NamedTuple):
     """A plan with its spans, each cut to what its port needs. Any number of jobs may share it."""
 
     plan: Plan
-    reads: tuple[View, ...]
+    reads: tuple[View, ...]  # one for all the chunks in a buffer
     writes: tuple[View, ...]
     relocations: tuple[Relocation, ...]
+    descriptor: bytes  # the plan's, with its table of chunks completed
 
 
 def checked_view(buffer: Buffer, offset: int, size: int, field: str) -> View:
@@ -30,7 +34,7 @@ def checked_view(buffer: Buffer, offset: int, size: int, field: str) -> View:
 
 def require_port_count(field: str, needs: Sequence[PortNeed], given: int) -> None:
     if given != len(needs):
-        names = ", ".join(need.name for need in needs)
+        names = list_ports(need.name for need in needs)
         raise InvalidRequest(field, f"the plan takes {len(needs)} ({names}), got {given}")
 
 
@@ -56,9 +60,28 @@ def bind(plan: Plan, inputs: Sequence[View], outputs: Sequence[View]) -> Bound:
     reads, writes = fit_ports(plan, inputs, outputs)
     ports = zip((*plan.inputs, *plan.outputs), (*reads, *writes), strict=True)
     relocations = [
-        Relocation(need.slot, view.buffer.block, view.offset) for need, view in ports if need.size
+        Relocation(need.slot, view.buffer.block, view.offset)
+        for need, view in ports
+        if need.size and not need.is_chunk
     ]
-    return Bound(plan, tuple(reads), tuple(writes), tuple(relocations))
+    bound = Bound(plan, tuple(reads), tuple(writes), tuple(relocations), plan.descriptor)
+    return bound if plan.buffers_slot is None else _with_chunks(bound)
+
+
+def _with_chunks(bound: Bound) -> Bound:
+    """Each buffer's chunks become one read, so that running a job costs nothing for each chunk."""
+    descriptor, covers = place_chunks(bound.plan, [view[:2] for view in bound.reads])
+    reads, relocations = [], list(bound.relocations)
+    pieces = {cover.buffer: Pieces() for cover in covers}
+    for need, view in zip(bound.plan.inputs, bound.reads, strict=True):
+        if not need.is_chunk:
+            reads.append(view)
+        elif need.size:
+            pieces[view.buffer].spans.append((view.offset, view.end, view.only))
+    for slot, buffer, offset, size in covers:
+        reads.append(View(buffer, offset, size, pieces[buffer]))
+        relocations.append(Relocation(slot, buffer.block, offset))
+    return bound._replace(reads=tuple(reads), relocations=tuple(relocations), descriptor=descriptor)
 
 
 def _fit(

@@ -57,8 +57,8 @@ class Submission(Work[Report]):
 class Job(Submission):
     """One turn on a device."""
 
-    __slots__ = ("plan", "relocations")
+    __slots__ = ("descriptor", "plan", "relocations")
 
     def __init__(self, bound: Bound, tenant: Tenant) -> None:
-        self.plan, reads, writes, self.relocations = bound
+        self.plan, reads, writes, self.relocations, self.descriptor = bound
         super().__init__(self.plan.operation, reads, writes, tenant)

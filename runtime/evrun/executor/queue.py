@@ -110,7 +110,7 @@ class DeviceQueue:
             self._advance()
 
         self.busy = True
-        self.device.submit(job.plan.descriptor, relocations, on_done)
+        self.device.submit(job.descriptor, relocations, on_done)
         self.watchdog.start()
 
     def _finish(self, job: Job, outcome: Report | Error) -> None:

@@ -8,7 +8,7 @@ from evkernels.packing import Bytes
 from evkernels.spec import TensorSpec
 from evrun.memory.block import Block
 from evrun.memory.cpu_access import CACHE_LINE
-from evrun.memory.validity import Elements, Validity
+from evrun.memory.validity import Elements, Only, Validity
 
 
 @dataclass(slots=True)
@@ -85,7 +85,7 @@ class View(NamedTuple):
     buffer: Buffer
     offset: int
     size: int
-    only: Elements | None = None  # if the rest of the span is holes
+    only: Only = None  # if the rest of the span is holes
 
     @property
     def end(self) -> int:

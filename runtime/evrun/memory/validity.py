@@ -19,16 +19,28 @@ class Elements(NamedTuple):
     spec: TensorSpec
 
 
+class Pieces:
+    """The bytes of several tensors that are read as one span. It is hashed by identity."""
+
+    __slots__ = ("spans",)
+
+    def __init__(self) -> None:
+        self.spans: list[tuple[int, int, Only]] = []  # start, end and what narrows it
+
+
+Only = Elements | Pieces | None
+
+
 class InvalidSpan(NamedTuple):
     start: int
     end: int
     cause: str
-    lost: Elements | None = None  # if only these were to be written
-    rewritten: tuple[Elements, ...] = ()  # valid again, though their holes are not
+    lost: Only = None  # if only these were to be written
+    rewritten: tuple[Only, ...] = ()  # valid again, though their holes are not
 
 
 class Validity:
-    """Each method's `only` narrows its span to one tensor's elements."""
+    """Each method's `only` narrows its span to the bytes of the tensors in it."""
 
     __slots__ = ("_invalid", "quarantined")
 
@@ -40,19 +52,19 @@ class Validity:
     def is_quarantined(self, start: int, end: int) -> bool:
         return any(max(span.start, start) < min(span.stop, end) for span in self.quarantined)
 
-    def why_invalid(self, start: int, end: int, only: Elements | None) -> str | None:
+    def why_invalid(self, start: int, end: int, only: Only) -> str | None:
         for span in self._invalid:
-            if _meets(span, start, end) and only not in span.rewritten:
+            if _spoils(span, start, end, only):
                 return span.cause
         return None
 
-    def invalidate(self, start: int, end: int, only: Elements | None, cause: str) -> None:
+    def invalidate(self, start: int, end: int, only: Only, cause: str) -> None:
         if start < end:
             self._forget(start, end, only)
             self._invalid.append(InvalidSpan(start, end, cause, only))
             self._bound()
 
-    def overwritten(self, start: int, end: int, only: Elements | None) -> None:
+    def overwritten(self, start: int, end: int, only: Only) -> None:
         if not (self._invalid and any(_meets(span, start, end) for span in self._invalid)):
             return
         self._forget(start, end, only)
@@ -62,7 +74,7 @@ class Validity:
                 self._invalid[index] = span._replace(rewritten=rewritten)
         self._bound()
 
-    def _forget(self, start: int, end: int, only: Elements | None) -> None:
+    def _forget(self, start: int, end: int, only: Only) -> None:
         """Drops what a write of these bytes is sure to cover."""
         if only:
             self._invalid = [span for span in self._invalid if span.lost != only]
@@ -84,6 +96,14 @@ class Validity:
             at = min(range(len(spans) - 1), key=lambda n: spans[n + 1].start - spans[n].end)
             first, second = spans[at : at + 2]
             spans[at : at + 2] = [InvalidSpan(first.start, max(first.end, second.end), first.cause)]
+
+
+def _spoils(span: InvalidSpan, start: int, end: int, only: Only) -> bool:
+    if not _meets(span, start, end):
+        return False
+    if isinstance(only, Pieces):
+        return any(_spoils(span, *piece) for piece in only.spans)
+    return only not in span.rewritten
 
 
 def _meets(span: InvalidSpan, start: int, end: int) -> bool:

@@ -1,7 +1,8 @@
 """Dispatches one session's commands, and owns its plans."""
 
+from evkernels.descriptor import MAX_RELOCATIONS
 from evkernels.graph import lent_bytes
-from evrun.devices.device import MAX_RELOCATIONS
+from evkernels.ports import MAX_INPUTS
 from evrun.errors import Error, ResourceExhausted, Unsupported
 from evrun.executor.job import Tenant
 from evrun.executor.timeline import Work
@@ -73,7 +74,7 @@ class Commands:
             admitted = self.plans.items.get(message.plan)
             operation = admitted.plan.operation if admitted else operation_in(message)
             self._runtime.journal.refused(self._tenant, operation, error)
-        reads = buffers.known_spans(port.view for port in message.inputs[:MAX_RELOCATIONS])
+        reads = buffers.known_spans(port.view for port in message.inputs[:MAX_INPUTS])
         targets = [port.view for port in message.outputs[:MAX_RELOCATIONS]]
         if not command.write.HasField("strided"):  # the holes of one may be another tensor
             targets.append(command.write.view)

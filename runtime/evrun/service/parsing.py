@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from google.protobuf.message import DecodeError
 
-from evrun.devices.device import MAX_RELOCATIONS
+from evkernels.ports import MAX_INPUTS
 from evrun.errors import InvalidRequest, ResourceExhausted
 from evrun.v1.runtime_pb2 import ExecuteRequest
 from evrun.v1.session_pb2 import SessionRequest
@@ -34,7 +34,7 @@ def parse_execute_request(data: bytes) -> tuple[ExecuteRequest, Inputs]:
         message = ExecuteRequest.FromString(data)
         return message, message.inputs
     whole, rest, inputs, end = memoryview(data), bytearray(), list[memoryview](), 0
-    for _ in range(MAX_RELOCATIONS):
+    for _ in range(MAX_INPUTS):
         tag, position = _varint(data, start := end)
         size, position = _varint(data, position)
         if tag & 7 != _LENGTH_DELIMITED or (end := position + size) > len(data):
@@ -47,7 +47,7 @@ def parse_execute_request(data: bytes) -> tuple[ExecuteRequest, Inputs]:
             rest += whole[start:end]
         if end == len(data):
             return ExecuteRequest.FromString(bytes(rest)), inputs
-    raise InvalidRequest("inputs", f"must have fewer than {MAX_RELOCATIONS} entries")
+    raise InvalidRequest("inputs", f"must have fewer than {MAX_INPUTS} entries")
 
 
 def _varint(data: bytes, position: int) -> tuple[int, int]:

@@ -19,6 +19,7 @@ Source = runtime_pb2.ExecuteRequest | session_pb2.Prepare | session_pb2.Submit
 _CACHE_BYTES = 8 << 20
 _LARGE_REQUEST_BYTES = 2048  # admitting more, such as a long ROI list, would stall every session
 _ENTRY_OVERHEAD = 4096  # roughly, the Python objects around a plan
+_INPUT_OVERHEAD = 512  # and around each of its inputs
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,6 +91,10 @@ def operation_in(command: Source) -> str:
 
 
 def _weight(key: bytes, admitted: Admitted) -> int:
-    return len(key) + sum(
-        len(plan.descriptor) + _ENTRY_OVERHEAD for plan in plans_in(admitted.plan)
+    plans = plans_in(admitted.plan)
+    ports = max(len(admitted.plan.inputs), sum(len(plan.inputs) for plan in plans))
+    return (
+        len(key)
+        + sum(len(plan.descriptor) + _ENTRY_OVERHEAD for plan in plans)
+        + _INPUT_OVERHEAD * ports
     )

@@ -19,7 +19,7 @@ from evrun.v1.operations_pb2 import Facts
 from evrun.wire.payload import Payload, gather
 
 _MAX_BINDINGS = 256
-_MAX_REMEMBERED_BYTES = 1024
+_MAX_REMEMBERED_BYTES = 512 << 10  # of messages; the longest list of chunks fits
 
 
 class Submissions:
@@ -32,10 +32,12 @@ class Submissions:
         self._plans = plans
         # A pipeline sends the same few messages again and again.
         self._bindings: dict[bytes, tuple[Bound, Facts | None]] = {}
+        self._remembered_bytes = 0
 
     def forget_bindings(self) -> None:
         """For when a handle or a span stops being usable."""
         self._bindings.clear()
+        self._remembered_bytes = 0
 
     async def start(
         self, command: pb.Command, payload: Payload, reserve_reply: ReserveReply
@@ -63,10 +65,12 @@ class Submissions:
             return _accepted(launched, facts)
 
         bound = bind(plan, list(filter(None, inputs)), list(filter(None, outputs)))
-        if len(self._bindings) >= _MAX_BINDINGS:
+        room = _MAX_REMEMBERED_BYTES - self._remembered_bytes
+        if len(self._bindings) >= _MAX_BINDINGS or len(key) > room:
             self.forget_bindings()
         if len(key) <= _MAX_REMEMBERED_BYTES:
             self._bindings[key] = bound, facts
+            self._remembered_bytes += len(key)
         return self._submit(bound, facts)
 
     def _submit(self, bound: Bound, facts: Facts | None) -> Accepted:

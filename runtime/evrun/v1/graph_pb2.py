@@ -27,7 +27,7 @@ from evrun.v1 import operations_pb2 as evrun_dot_v1_dot_operations__pb2
 from evrun.v1 import tensor_pb2 as evrun_dot_v1_dot_tensor__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14\x65vrun/v1/graph.proto\x12\x08\x65vrun.v1\x1a\x12\x65vrun/v1/job.proto\x1a\x19\x65vrun/v1/operations.proto\x1a\x15\x65vrun/v1/tensor.proto\"t\n\x05Graph\x12$\n\x06inputs\x18\x01 \x03(\x0b\x32\x14.evrun.v1.GraphInput\x12\x1d\n\x05steps\x18\x02 \x03(\x0b\x32\x0e.evrun.v1.Step\x12&\n\x07outputs\x18\x03 \x03(\x0b\x32\x15.evrun.v1.GraphOutput\">\n\nGraphInput\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\"\n\x04spec\x18\x02 \x01(\x0b\x32\x14.evrun.v1.TensorSpec\"\xb3\x01\n\x04Step\x12&\n\toperation\x18\x01 \x01(\x0b\x32\x13.evrun.v1.Operation\x12\x0e\n\x06inputs\x18\x02 \x03(\t\x12%\n\x07outputs\x18\x03 \x03(\x0b\x32\x14.evrun.v1.TensorSpec\x12%\n\x06target\x18\x04 \x01(\x0e\x32\x10.evrun.v1.TargetH\x00\x88\x01\x01\x12\x11\n\x04when\x18\x06 \x01(\tH\x01\x88\x01\x01\x42\t\n\x07_targetB\x07\n\x05_when\"*\n\x0bGraphOutput\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14\x65vrun/v1/graph.proto\x12\x08\x65vrun.v1\x1a\x12\x65vrun/v1/job.proto\x1a\x19\x65vrun/v1/operations.proto\x1a\x15\x65vrun/v1/tensor.proto\"t\n\x05Graph\x12$\n\x06inputs\x18\x01 \x03(\x0b\x32\x14.evrun.v1.GraphInput\x12\x1d\n\x05steps\x18\x02 \x03(\x0b\x32\x0e.evrun.v1.Step\x12&\n\x07outputs\x18\x03 \x03(\x0b\x32\x15.evrun.v1.GraphOutput\">\n\nGraphInput\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\"\n\x04spec\x18\x02 \x01(\x0b\x32\x14.evrun.v1.TensorSpec\"\xc8\x01\n\x04Step\x12&\n\toperation\x18\x01 \x01(\x0b\x32\x13.evrun.v1.Operation\x12\x0e\n\x06inputs\x18\x02 \x03(\t\x12%\n\x07outputs\x18\x03 \x03(\x0b\x32\x14.evrun.v1.TensorSpec\x12%\n\x06target\x18\x04 \x01(\x0e\x32\x10.evrun.v1.TargetH\x00\x88\x01\x01\x12\x13\n\x0binput_ports\x18\x05 \x03(\t\x12\x11\n\x04when\x18\x06 \x01(\tH\x01\x88\x01\x01\x42\t\n\x07_targetB\x07\n\x05_when\"*\n\x0bGraphOutput\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -39,7 +39,7 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_GRAPHINPUT']._serialized_start=222
   _globals['_GRAPHINPUT']._serialized_end=284
   _globals['_STEP']._serialized_start=287
-  _globals['_STEP']._serialized_end=466
-  _globals['_GRAPHOUTPUT']._serialized_start=468
-  _globals['_GRAPHOUTPUT']._serialized_end=510
+  _globals['_STEP']._serialized_end=487
+  _globals['_GRAPHOUTPUT']._serialized_start=489
+  _globals['_GRAPHOUTPUT']._serialized_end=531
 # @@protoc_insertion_point(module_scope)

@@ -74,6 +74,7 @@ class Step(google.protobuf.message.Message):
     INPUTS_FIELD_NUMBER: builtins.int
     OUTPUTS_FIELD_NUMBER: builtins.int
     TARGET_FIELD_NUMBER: builtins.int
+    INPUT_PORTS_FIELD_NUMBER: builtins.int
     WHEN_FIELD_NUMBER: builtins.int
     target: evrun.v1.job_pb2.Target.ValueType
     when: builtins.str
@@ -84,6 +85,8 @@ class Step(google.protobuf.message.Message):
     def inputs(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
     @property
     def outputs(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[evrun.v1.tensor_pb2.TensorSpec]: ...
+    @property
+    def input_ports(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
     def __init__(
         self,
         *,
@@ -91,10 +94,11 @@ class Step(google.protobuf.message.Message):
         inputs: collections.abc.Iterable[builtins.str] | None = ...,
         outputs: collections.abc.Iterable[evrun.v1.tensor_pb2.TensorSpec] | None = ...,
         target: evrun.v1.job_pb2.Target.ValueType | None = ...,
+        input_ports: collections.abc.Iterable[builtins.str] | None = ...,
         when: builtins.str | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_target", b"_target", "_when", b"_when", "operation", b"operation", "target", b"target", "when", b"when"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_target", b"_target", "_when", b"_when", "inputs", b"inputs", "operation", b"operation", "outputs", b"outputs", "target", b"target", "when", b"when"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_target", b"_target", "_when", b"_when", "input_ports", b"input_ports", "inputs", b"inputs", "operation", b"operation", "outputs", b"outputs", "target", b"target", "when", b"when"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_target", b"_target"]) -> typing.Literal["target"] | None: ...
     @typing.overload

@@ -48,6 +48,7 @@ class Request(google.protobuf.message.Message):
     INPUTS_FIELD_NUMBER: builtins.int
     OUTPUTS_FIELD_NUMBER: builtins.int
     TARGET_FIELD_NUMBER: builtins.int
+    INPUT_PORTS_FIELD_NUMBER: builtins.int
     target: global___Target.ValueType
     """Default: the operation's first target."""
     @property
@@ -60,6 +61,12 @@ class Request(google.protobuf.message.Message):
     def outputs(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[evrun.v1.tensor_pb2.TensorSpec]:
         """May be left out where the operation and its inputs determine them."""
 
+    @property
+    def input_ports(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The port of each input; the chunks of a column repeat its name. Leave it out to give one tensor
+        for each required port.
+        """
+
     def __init__(
         self,
         *,
@@ -67,9 +74,10 @@ class Request(google.protobuf.message.Message):
         inputs: collections.abc.Iterable[evrun.v1.tensor_pb2.TensorSpec] | None = ...,
         outputs: collections.abc.Iterable[evrun.v1.tensor_pb2.TensorSpec] | None = ...,
         target: global___Target.ValueType | None = ...,
+        input_ports: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_target", b"_target", "operation", b"operation", "target", b"target"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_target", b"_target", "inputs", b"inputs", "operation", b"operation", "outputs", b"outputs", "target", b"target"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_target", b"_target", "input_ports", b"input_ports", "inputs", b"inputs", "operation", b"operation", "outputs", b"outputs", "target", b"target"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_target", b"_target"]) -> typing.Literal["target"] | None: ...
 
 global___Request = Request

@@ -5,8 +5,10 @@ isort:skip_file
 
 import builtins
 import evrun.v1.argmax_pb2
+import evrun.v1.columns_pb2
 import evrun.v1.preproc_pb2
 import evrun.v1.transforms_pb2
+import evrun.v1.value_histogram_pb2
 import google.protobuf.descriptor
 import google.protobuf.message
 import typing
@@ -31,6 +33,9 @@ class Operation(google.protobuf.message.Message):
     DETESS_CAST_FIELD_NUMBER: builtins.int
     DETESS_DEQUANT_FIELD_NUMBER: builtins.int
     ARGMAX_FIELD_NUMBER: builtins.int
+    VALUE_HISTOGRAM_FIELD_NUMBER: builtins.int
+    SCAN_FIELD_NUMBER: builtins.int
+    REDUCE_FIELD_NUMBER: builtins.int
     @property
     def histogram(self) -> global___Histogram: ...
     @property
@@ -55,6 +60,12 @@ class Operation(google.protobuf.message.Message):
     def detess_dequant(self) -> evrun.v1.transforms_pb2.DetessDequant: ...
     @property
     def argmax(self) -> evrun.v1.argmax_pb2.Argmax: ...
+    @property
+    def value_histogram(self) -> evrun.v1.value_histogram_pb2.ValueHistogram: ...
+    @property
+    def scan(self) -> evrun.v1.columns_pb2.Scan: ...
+    @property
+    def reduce(self) -> evrun.v1.columns_pb2.Reduce: ...
     def __init__(
         self,
         *,
@@ -70,10 +81,13 @@ class Operation(google.protobuf.message.Message):
         detess_cast: evrun.v1.transforms_pb2.DetessCast | None = ...,
         detess_dequant: evrun.v1.transforms_pb2.DetessDequant | None = ...,
         argmax: evrun.v1.argmax_pb2.Argmax | None = ...,
+        value_histogram: evrun.v1.value_histogram_pb2.ValueHistogram | None = ...,
+        scan: evrun.v1.columns_pb2.Scan | None = ...,
+        reduce: evrun.v1.columns_pb2.Reduce | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["argmax", b"argmax", "cast", b"cast", "cast_tess", b"cast_tess", "dequant", b"dequant", "detess", b"detess", "detess_cast", b"detess_cast", "detess_dequant", b"detess_dequant", "histogram", b"histogram", "kind", b"kind", "preproc", b"preproc", "quant", b"quant", "quant_tess", b"quant_tess", "tess", b"tess"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["argmax", b"argmax", "cast", b"cast", "cast_tess", b"cast_tess", "dequant", b"dequant", "detess", b"detess", "detess_cast", b"detess_cast", "detess_dequant", b"detess_dequant", "histogram", b"histogram", "kind", b"kind", "preproc", b"preproc", "quant", b"quant", "quant_tess", b"quant_tess", "tess", b"tess"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["histogram", "preproc", "cast", "quant", "dequant", "tess", "detess", "cast_tess", "quant_tess", "detess_cast", "detess_dequant", "argmax"] | None: ...
+    def HasField(self, field_name: typing.Literal["argmax", b"argmax", "cast", b"cast", "cast_tess", b"cast_tess", "dequant", b"dequant", "detess", b"detess", "detess_cast", b"detess_cast", "detess_dequant", b"detess_dequant", "histogram", b"histogram", "kind", b"kind", "preproc", b"preproc", "quant", b"quant", "quant_tess", b"quant_tess", "reduce", b"reduce", "scan", b"scan", "tess", b"tess", "value_histogram", b"value_histogram"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["argmax", b"argmax", "cast", b"cast", "cast_tess", b"cast_tess", "dequant", b"dequant", "detess", b"detess", "detess_cast", b"detess_cast", "detess_dequant", b"detess_dequant", "histogram", b"histogram", "kind", b"kind", "preproc", b"preproc", "quant", b"quant", "quant_tess", b"quant_tess", "reduce", b"reduce", "scan", b"scan", "tess", b"tess", "value_histogram", b"value_histogram"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["histogram", "preproc", "cast", "quant", "dequant", "tess", "detess", "cast_tess", "quant_tess", "detess_cast", "detess_dequant", "argmax", "value_histogram", "scan", "reduce"] | None: ...
 
 global___Operation = Operation
 

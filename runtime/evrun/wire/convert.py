@@ -1,7 +1,8 @@
 """Converts between dataclasses and protobuf messages, matching their fields by name.
 
 An enum member `Foo.BAR` is `FOO_BAR`. A union is a message with a oneof `kind`, whose fields have
-message types named like the classes. An optional tuple is a message with a list of `values`.
+message types named like the classes. An optional tuple is a message with a list of `values`,
+and with a `rule` too if an enum may stand in its place.
 """
 
 import dataclasses
@@ -15,14 +16,16 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 from evkernels.contract import Operation
 from evkernels.errors import field_path
 from evkernels.ops import CONTRACTS
-from evkernels.values import alternatives, cached, field_types, is_list_type
+from evkernels.ports import MAX_INPUTS
+from evkernels.values import alternatives, cached, field_types, is_list_or_rule, is_list_type
 from evrun.errors import InvalidRequest, Unsupported
 
 T = TypeVar("T")
 MessageT = TypeVar("MessageT", bound=Message)
 
-# No list in any request is longer, so a hostile one is refused before it becomes objects.
+# No other list in any request is longer, so a hostile one is refused before it becomes objects.
 _MAX_LIST = 4096
+_LONGER_LISTS = {"evrun.v1.Request.inputs": MAX_INPUTS, "evrun.v1.Request.input_ports": MAX_INPUTS}
 
 
 def encode(value: object, message: MessageT) -> MessageT:
@@ -38,6 +41,8 @@ def encode(value: object, message: MessageT) -> MessageT:
             continue
         if isinstance(item, tuple):
             _encode_list(item, getattr(message, name))
+        elif field.message_type and isinstance(item, Enum):
+            getattr(message, name).rule = _enum_name(item)
         elif field.message_type:
             encode(item, getattr(message, name))
         else:
@@ -94,10 +99,17 @@ def _decode_field(hint: Any, field: Any, raw: Any, path: str, strict: bool) -> A
     allowed = alternatives(hint)
     if allowed == (Operation,):
         allowed = tuple(contract.parameters for contract in CONTRACTS)
+    if is_list_or_rule(allowed) and raw.rule:
+        if raw.values:
+            raise InvalidRequest(
+                path, f"takes values or a rule, got both: {len(raw.values)} values"
+            )
+        rule = raw.DESCRIPTOR.fields_by_name["rule"]
+        return _decode_field(allowed[1], rule, raw.rule, path, strict)
     if is_list_type(allowed[0]):
         items = getattr(raw, "values") if isinstance(raw, Message) else raw  # noqa: B009
-        if len(items) > _MAX_LIST:
-            raise InvalidRequest(path, f"may have at most {_MAX_LIST} entries, got {len(items)}")
+        if len(items) > (most := _LONGER_LISTS.get(field.full_name, _MAX_LIST)):
+            raise InvalidRequest(path, f"may have at most {most} entries, got {len(items)}")
         item_hint = get_args(allowed[0])[0]
         if item_hint in (int, float, str):
             return tuple(items)

@@ -1,0 +1,91 @@
+/* ValueHistogram: validation, and the division of work. */
+#include "column/totals.h"
+#include "value_histogram/descriptor.h"
+#include "value_histogram/tally.h"
+
+/* Each worker builds, clears and sums tables of its own, which these many rows repay. */
+enum { LEAST_ROWS_PER_PART = 4096, LEAST_ROWS_PER_BIN = 4 };
+
+struct job {
+    enum evfw_isa isa;
+    struct columns columns;
+    const uint32_t *bounds;
+    bool has_edges;
+    uint32_t bins, parts;
+    uint32_t *counts, *partials;
+};
+
+static void count_part(const void *argument, uint32_t part, void *scratch) {
+    const struct job *job = argument;
+    const struct columns *columns = &job->columns;
+    uint32_t *counts = part ? job->partials + (part - 1) * job->bins : job->counts;
+    struct arena arena = arena_open(scratch);
+    struct binning binning;
+    if (job->has_edges ? binning_of_edges(&binning, columns->type, job->bins, job->bounds, &arena)
+                       : binning_of_domain(&binning, columns->type, job->bins, job->bounds)) {
+        const struct tally tally = tally_open(job->isa, &binning, counts, &arena);
+        struct column_reader reader;
+        column_open(&reader, columns, evfw_split(columns->rows, part, job->parts),
+                    evfw_split(columns->rows, part + 1, job->parts), true, &arena);
+        for (struct column_run rows; column_next(&reader, &rows);)
+            tally_add(&tally, rows.values, rows.mask, rows.count);
+        tally_close(&tally);
+    } else {
+        memset(counts, 0, job->bins * sizeof *counts);
+    }
+    arena_close(&arena);
+}
+
+static void count(const struct evfw_port *port, struct job *job) {
+    job->parts = 1;
+    if (job->partials) {
+        const uint32_t least_rows = LEAST_ROWS_PER_PART + LEAST_ROWS_PER_BIN * job->bins;
+        job->parts = evfw_min(port->workers, job->columns.rows / least_rows + 1);
+    }
+    port->parallel_for(count_part, job, job->parts, columns_traffic(&job->columns, true));
+    for (size_t part = 1, bins = job->bins; part < job->parts; part++)
+        for (size_t bin = 0; bin < bins; bin++)
+            job->counts[bin] += job->partials[(part - 1) * bins + bin];
+}
+
+static evfw_refusal run(const struct evfw_port *port, void *descriptor, struct evfw_table table) {
+    struct evfw_value_histogram_desc desc;
+    memcpy(&desc, descriptor, sizeof desc);
+    if (desc.source >= BINS_SOURCE_COUNT)
+        return "source: must be a domain or edges";
+    if (!desc.bins || desc.bins > VALUE_HISTOGRAM_MAX_BINS)
+        return "bins: must be 1..2^30-1";
+    if (desc.source == BINS_LITERAL_EDGES && desc.bins >= VALUE_HISTOGRAM_MAX_LITERAL_EDGES)
+        return "bins: literal edges allow at most 256";
+
+    const uint64_t bins = desc.bins, word = sizeof(uint32_t);
+    const uint64_t bounds = desc.source == BINS_PORT_EDGES    ? bins + 1
+                            : desc.source == BINS_PORT_DOMAIN ? 2
+                                                              : 0;
+    const uint64_t partials = bins <= VALUE_HISTOGRAM_MAX_LOCAL_BINS ? EVFW_MAX_WORKERS - 1 : 0;
+    struct evfw_binding ports[] = {
+        {desc.bounds, bounds * word, word, false, NULL},
+        {desc.counts, bins * word, word, true, NULL},
+        {desc.workspace, partials * bins * word, word, true, NULL},
+    };
+    struct job job;
+    evfw_refusal refusal = columns_bind(port, &job.columns, &desc.columns, table, ports, 3);
+    if (refusal)
+        return refusal;
+
+    if (desc.source == BINS_AUTO_DOMAIN) { /* with no finite value, any domain counts nothing */
+        const struct column_extent extent = column_extent(port, &job.columns, false);
+        desc.literals[0] = extent.least, desc.literals[1] = extent.greatest;
+    }
+    job.isa = port->isa;
+    job.bounds = bounds ? (const uint32_t *)ports[0].memory : desc.literals;
+    job.has_edges = desc.source == BINS_LITERAL_EDGES || desc.source == BINS_PORT_EDGES;
+    job.bins = desc.bins;
+    job.counts = (uint32_t *)ports[1].memory;
+    job.partials = (uint32_t *)ports[2].memory;
+    count(port, &job);
+    return NULL;
+}
+
+const struct evfw_operation evfw_value_histogram = {
+    EVFW_OP_VALUE_HISTOGRAM, 1, sizeof(struct evfw_value_histogram_desc), .run_with_table = run};

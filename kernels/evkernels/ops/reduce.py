@@ -1,0 +1,66 @@
+"""Reduce: the sum, least or greatest of a column."""
+
+from ctypes import c_uint32
+from dataclasses import dataclass
+from enum import StrEnum
+
+from evkernels.chunks import Columns
+from evkernels.contract import Contract, Encoding, Operation, Specs
+from evkernels.descriptor import Header, Span, Struct, wire_code
+from evkernels.ops.columns import describe_columns, worst_reading_ns
+from evkernels.ops.rules import require_spec
+from evkernels.plan import Target
+from evkernels.ports import Inputs
+from evkernels.spec import TensorSpec
+
+_WORST_NS_PER_ROW = 10
+
+
+class ReduceKind(StrEnum):
+    SUM = "sum"
+    MIN = "min"
+    MAX = "max"
+    EXTENT = "extent"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Reduce(Operation):
+    """Reduces the column `values`, or the rows where `mask` is nonzero, to an `output` of the same
+    dtype: [1], or for an extent [2]. With no row to reduce, it is zero."""
+
+    kind: ReduceKind | str
+
+
+class ReduceDesc(Struct):
+    _fields_ = (
+        ("header", Header),
+        ("output", Span),
+        ("kind", c_uint32),
+        ("zero", c_uint32),
+        ("columns", Columns),
+    )
+
+
+class ReduceContract(Contract[Reduce]):
+    name = "reduce"
+    opcode = 15
+    abi_version = 1
+    targets = (Target.EV74,)
+    optional_ports = ("mask",)
+    chunked_ports = ("values", "mask")
+    output_ports = ("output",)
+    parameters = Reduce
+
+    def input_ports(self, op: Reduce) -> tuple[str, ...]:
+        return ("values",)
+
+    def infer_outputs(self, op: Reduce, inputs: Specs) -> Specs:
+        return [TensorSpec((2 if op.kind is ReduceKind.EXTENT else 1,), inputs[0].dtype)]
+
+    def encode(self, op: Reduce, inputs: Inputs, outputs: Specs) -> Encoding:
+        desc = ReduceDesc(kind=wire_code(op.kind), columns=describe_columns(inputs, "Reduce"))
+        require_spec(outputs[0], "outputs[0]", f"the {op.kind}", self.infer_outputs(op, inputs)[0])
+        worst_ns = worst_reading_ns(inputs) + desc.columns.rows * _WORST_NS_PER_ROW
+        return Encoding(
+            desc, [], [desc.output], worst_ns / 1e9, extensions=(self.name,), columns=desc.columns
+        )

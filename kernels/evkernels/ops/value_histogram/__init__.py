@@ -1,0 +1,1 @@
+"""ValueHistogram: counts of the values of a column, in equal or irregular bins."""

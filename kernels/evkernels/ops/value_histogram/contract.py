@@ -1,0 +1,110 @@
+"""Admits a ValueHistogram, and bounds its time."""
+
+import numpy as np
+
+from evkernels.contract import Contract, Encoding, Specs
+from evkernels.descriptor import MAX_WORKERS
+from evkernels.dtypes import DType
+from evkernels.errors import InvalidRequest
+from evkernels.ops.columns import describe_columns, worst_reading_ns
+from evkernels.ops.rules import require_range, require_spec
+from evkernels.ops.value_histogram.bounds import Bounds, admit_bounds
+from evkernels.ops.value_histogram.descriptor import (
+    MAX_BINS,
+    MAX_LOCAL_BINS,
+    Source,
+    ValueHistogramDesc,
+)
+from evkernels.ops.value_histogram.parameters import ValueHistogram
+from evkernels.plan import Target
+from evkernels.ports import Inputs
+from evkernels.spec import TensorSpec, byte_strides
+
+_WORST_NS_PER_ROW, _WORST_NS_PER_EXTENT_ROW = 30, 10
+_WORST_NS_PER_PROBE, _WORST_NS_PER_MISS = 10, 200
+_WORST_NS_PER_BIN, _WORST_NS_PER_LOCAL_EDGE = 20, 200
+
+
+class ValueHistogramContract(Contract[ValueHistogram]):
+    name = "value_histogram"
+    opcode = 13
+    abi_version = 1
+    targets = (Target.EV74,)
+    optional_ports = ("mask", "domain", "edges")
+    chunked_ports = ("values", "mask")
+    output_ports = ("counts",)
+    parameters = ValueHistogram
+
+    def input_ports(self, op: ValueHistogram) -> tuple[str, ...]:
+        return ("values",)
+
+    def infer_outputs(self, op: ValueHistogram, inputs: Inputs) -> Specs:
+        describe_columns(inputs, "ValueHistogram")  # the bounds are read in the values' dtype
+        return [TensorSpec((_count_bins(op, admit_bounds(op, inputs), None),), DType.UINT32)]
+
+    def encode(self, op: ValueHistogram, inputs: Inputs, outputs: Specs) -> Encoding:
+        columns, (counts,) = describe_columns(inputs, "ValueHistogram"), outputs
+        bounds = admit_bounds(op, inputs)
+        bins = _count_bins(op, bounds, counts)
+        require_spec(counts, "outputs[0]", "counts", TensorSpec((bins,), DType.UINT32))
+
+        desc = ValueHistogramDesc(source=bounds.source, bins=bins, columns=columns)
+        literals = np.array(bounds.literals, inputs[0].dtype.numpy).view(np.uint32)
+        desc.literals[: len(literals)] = literals.tolist()
+        if bins <= MAX_LOCAL_BINS:
+            desc.workspace.size = (MAX_WORKERS - 1) * counts.nbytes
+        extensions = [self.name]
+        if bounds.source is Source.AUTO_DOMAIN and _has_strided_values(inputs):
+            extensions.append("strided_auto_domain")
+        return Encoding(
+            desc,
+            [desc.bounds] if bounds.source in (Source.PORT_DOMAIN, Source.PORT_EDGES) else [],
+            [desc.counts],
+            _worst_ns(inputs, bounds, columns.rows, bins) / 1e9,
+            workspace=desc.workspace if desc.workspace.size else None,
+            extensions=tuple(extensions),
+            columns=desc.columns,
+        )
+
+
+def _count_bins(op: ValueHistogram, bounds: Bounds, counts: TensorSpec | None) -> int:
+    if op.bins is not None:
+        require_range(op.bins, "bins", 1, MAX_BINS)
+        if bounds.edges not in (None, op.bins + 1):
+            raise InvalidRequest(
+                "edges", f"must number one more than the {op.bins} bins, got {bounds.edges}"
+            )
+        return op.bins
+    if bounds.edges:
+        return bounds.edges - 1
+    if counts is None:
+        raise InvalidRequest("bins", "is required with a domain, unless outputs= gives the counts")
+    if len(counts.shape) != 1 or not counts.shape[0]:
+        raise InvalidRequest(
+            "outputs[0].shape", f"counts must have one axis of 1 or more, got {list(counts.shape)}"
+        )
+    return counts.shape[0]
+
+
+def _has_strided_values(inputs: Inputs) -> bool:
+    chunks = (inputs[index] for index in inputs.indices("values"))
+    return any(
+        spec.shape[0] > 1 and byte_strides(spec)[0] != spec.dtype.itemsize for spec in chunks
+    )
+
+
+def _worst_ns(inputs: Inputs, bounds: Bounds, rows: int, bins: int) -> int:
+    """All edges crowd into one cell, and whatever is not in scratch misses the cache."""
+    is_local = bins <= MAX_LOCAL_BINS
+    passes, per_row, per_bin = 1, _WORST_NS_PER_ROW, _WORST_NS_PER_BIN
+    if bounds.source is Source.AUTO_DOMAIN:
+        passes, per_row = 2, per_row + _WORST_NS_PER_EXTENT_ROW
+    if bounds.edges:
+        per_row += bins.bit_length() * _WORST_NS_PER_PROBE
+        per_row += (bins // MAX_LOCAL_BINS).bit_length() * _WORST_NS_PER_MISS
+        per_bin += is_local * _WORST_NS_PER_LOCAL_EDGE
+    if is_local:
+        per_bin *= MAX_WORKERS
+    else:
+        per_row += _WORST_NS_PER_MISS
+    return passes * worst_reading_ns(inputs) + rows * per_row + bins * per_bin
