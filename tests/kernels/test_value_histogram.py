@@ -5,9 +5,10 @@ from hypothesis import strategies as st
 
 from evkernels.admission import Request, admit
 from evkernels.ops.value_histogram.descriptor import ValueHistogramDesc
-from evrun import DeviceFault, Strided, Tensor, TensorSpec, ops
+from evrun import DeviceFault, ops
 from tests.kernels.rig import Bound
 from tests.models.value_histogram import value_histogram
+from tests.support.columns import chunks, column
 
 DTYPES = ("uint32", "int32", "float32")
 NAN, INF, HUGE, TINY = np.nan, np.inf, float(np.finfo(np.float32).max), 2.0**-149
@@ -16,18 +17,6 @@ EXTREMES = {
     "int32": [-(2**31), -1, 0, 1, 2**31 - 1],
     "float32": [-NAN, -INF, -HUGE, -TINY, -0.0, 0, TINY, HUGE, INF, NAN],
 }
-
-
-def column(values, step=1):
-    if step == 1 or not len(values):
-        return Tensor(TensorSpec(values.shape, values.dtype), values.tobytes())
-    spec = TensorSpec(values.shape, values.dtype, Strided((4 * step,)))
-    return Tensor(spec, np.repeat(values, step).tobytes()[: spec.nbytes])
-
-
-def chunks(values, cuts, step):
-    parts = np.split(values, sorted(cuts))
-    return [column(part, 1 if index % 2 else step) for index, part in enumerate(parts)]
 
 
 def check(rig, values, bins, mask=None, cuts=((), ()), step=1, on_port=False, **bounds):

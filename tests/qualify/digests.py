@@ -8,9 +8,11 @@ from pathlib import Path
 from evrun import MlaTiled, Planar, ops
 from evrun.qualify.cases import CASES
 from tests.models.argmax import argmax
+from tests.models.columns import reduce, scan
 from tests.models.preproc import preproc
 from tests.models.storage import stored_values
 from tests.models.transforms import CARRIERS
+from tests.models.value_histogram import value_histogram
 from tests.support.cases import counts_of
 from tests.support.transforms import DTYPE_PAIRS, Transform
 
@@ -45,8 +47,16 @@ def _argmax(op, inputs, outputs):
     return [argmax(*inputs, op.axis).tobytes()]
 
 
+def _value_histogram(op, inputs, outputs):
+    (bins,) = outputs[0].shape
+    return [value_histogram(*inputs, bins, domain=op.domain, edges=op.edges).tobytes()]
+
+
 # Each takes the inputs' values and the outputs' specs, and gives the outputs' stored bytes.
 MODELS = {ops.Histogram: _histogram, ops.Preproc: _preproc, ops.Argmax: _argmax}
+MODELS |= {ops.ValueHistogram: _value_histogram}
+MODELS[ops.Scan] = lambda op, inputs, _: [scan(*inputs, op.inclusive).tobytes()]
+MODELS[ops.Reduce] = lambda op, inputs, _: [reduce(*inputs, op.kind).tobytes()]
 MODELS |= {getattr(ops, name): _transform for name in DTYPE_PAIRS}
 
 

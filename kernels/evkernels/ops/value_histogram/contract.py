@@ -100,8 +100,7 @@ def _worst_ns(inputs: Inputs, bounds: Bounds, rows: int, bins: int) -> int:
     if bounds.source is Source.AUTO_DOMAIN:
         passes, per_row = 2, per_row + _WORST_NS_PER_EXTENT_ROW
     if bounds.edges:
-        per_row += bins.bit_length() * _WORST_NS_PER_PROBE
-        per_row += (bins // MAX_LOCAL_BINS).bit_length() * _WORST_NS_PER_MISS
+        per_row += bins.bit_length() * (_WORST_NS_PER_PROBE if is_local else _WORST_NS_PER_MISS)
         per_bin += is_local * _WORST_NS_PER_LOCAL_EDGE
     if is_local:
         per_bin *= MAX_WORKERS

@@ -1,11 +1,14 @@
 """Every operation's cases."""
 
 from evrun.qualify.case import Case
-from evrun.qualify.cases import argmax, histogram, preproc, transforms
+from evrun.qualify.cases import argmax, columns, histogram, preproc, transforms, value_histogram
 
 CASES: tuple[Case, ...] = (
     *histogram.cases(),
     *preproc.cases(),
     *transforms.cases(),
     *argmax.cases(),
+    *value_histogram.cases(),
+    *columns.scan_cases(),
+    *columns.reduce_cases(),
 )
