@@ -114,3 +114,19 @@ async def test_a_failure_names_its_step_and_stops_the_later_ones(gated):
             await floats.read()
         status = await client.status()
         assert (status.jobs_in_flight, status.leased_bytes, gate.held) == (0, 0, [])
+
+
+async def test_a_refusal_leaves_no_old_result_in_any_of_many_outputs(start_daemon):
+    daemon = await asyncio.to_thread(start_daemon, "--graph-steps", "70")
+    graph, spec = evrun.Graph(), TensorSpec((3,), "int8")
+    x = graph.input("x", spec)
+    graph.output(**{f"y{at}": graph.add(ops.Dequant(scale=1), x)[0] for at in range(70)})
+    async with evrun.connect(daemon.address) as client:
+        plan, freed = await client.prepare(graph), await client.empty(spec)
+        outputs = [await client.empty(spec) for spec in plan.outputs]
+        await (await plan.submit([VALUES], outputs))
+        await freed.free()
+        with pytest.raises(evrun.InvalidRequest):
+            await (await plan.submit([freed], outputs))
+        with pytest.raises(evrun.DeviceFault, match="did not succeed"):
+            await outputs[-1].read()

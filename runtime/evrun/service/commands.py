@@ -1,6 +1,5 @@
 """Dispatches one session's commands, and owns its plans."""
 
-from evkernels.descriptor import MAX_RELOCATIONS
 from evkernels.graph import lent_bytes
 from evkernels.ports import MAX_INPUTS
 from evrun.errors import Error, ResourceExhausted, Unsupported
@@ -75,7 +74,7 @@ class Commands:
             operation = admitted.plan.operation if admitted else operation_in(message)
             self._runtime.journal.refused(self._tenant, operation, error)
         reads = buffers.known_spans(port.view for port in message.inputs[:MAX_INPUTS])
-        targets = [port.view for port in message.outputs[:MAX_RELOCATIONS]]
+        targets = [port.view for port in message.outputs[:MAX_INPUTS]]  # a graph has many
         if not command.write.HasField("strided"):  # the holes of one may be another tensor
             targets.append(command.write.view)
         writes = [view for view in buffers.known_spans(targets) if view.buffer.block.writable]
