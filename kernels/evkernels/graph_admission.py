@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable
 
 from evkernels.admission import Request, admit
 from evkernels.errors import FieldError, InvalidRequest, field_path, shown
@@ -66,17 +67,20 @@ class GraphAdmission:
         self.steps.append(StepPlan(plan, step.inputs, writes, step.when))
         return self.steps[-1]
 
-    def add_output(self, given: GraphOutput) -> None:
-        field = f"outputs[{len(self._outputs)}]"
-        _require_new_name(given.name, f"{field}.name", given.name in self._outputs)
-        self._spec(given.value, f"{field}.value")
-        if given.value in self._inputs or given.value in self._outputs.values():
-            raise InvalidRequest(
-                f"{field}.value",
-                f"{given.name} must be a step's output that is not yet an output of the graph, "
-                f"got {shown(given.value)}",
-            )
-        self._outputs[given.name] = given.value
+    def add_outputs(self, outputs: Iterable[GraphOutput]) -> None:
+        named = dict(self._outputs)
+        for given in outputs:
+            field = f"outputs[{len(named)}]"
+            _require_new_name(given.name, f"{field}.name", given.name in named)
+            self._spec(given.value, f"{field}.value")
+            if given.value in self._inputs or given.value in named.values():
+                raise InvalidRequest(
+                    f"{field}.value",
+                    f"{given.name} must be a step's output that is not yet an output of the graph, "
+                    f"got {shown(given.value)}",
+                )
+            named[given.name] = given.value
+        self._outputs = named
 
     def plan(self) -> GraphPlan:
         intermediates, size, kept = [], 0, set(self._outputs.values())
@@ -117,8 +121,7 @@ def admit_graph(request: GraphRequest) -> GraphPlan:
         admission.add_input(given)
     for step in request.steps:
         admission.add_step(step)
-    for output in request.outputs:
-        admission.add_output(output)
+    admission.add_outputs(request.outputs)
     admission.require_outputs()
     return admission.plan()
 

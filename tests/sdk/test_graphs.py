@@ -160,6 +160,7 @@ def test_a_graph_prints_its_steps_shapes_and_memory():
         (lambda g, x: g.input("x", SCORES), "got 'x' again"),
         (lambda g, x: g.input("0.output", SCORES), "no digit first"),
         (lambda g, x: g.input("timeout", SCORES), "an option of run"),
+        (lambda g, x: g.input("inputs", SCORES), "an option of run.. or submit"),
         (lambda g, x: g.output(same=x), "must be a step's output"),
     ],
 )
@@ -201,3 +202,42 @@ async def test_a_graph_needs_an_output_and_at_most_64_steps(near):
     graph.add(ops.Cast(), value)
     with pytest.raises(ResourceExhausted, match=r"^graph_steps: .* 64 steps, got 65"):
         await near.prepare(graph)
+
+
+def test_refusing_one_output_adds_none_of_them():
+    graph = Graph()
+    x = graph.input("x", SCORES)
+    (halves,) = graph.add(ops.Cast(), x)
+    before = str(graph)
+    with pytest.raises(InvalidRequest, match="same must be a step's output"):
+        graph.output(halves=halves, same=x)
+    assert str(graph) == before
+    graph.output(halves=halves)
+
+
+def test_an_input_may_be_called_self(daemon):
+    graph = Graph()
+    graph.output(halves=graph.add(ops.Cast(), graph.input("self", SCORES))[0])
+    with evrun.sync.connect(daemon.address) as client:
+        (halves,) = client.prepare(graph).submit(self=scores()).result()
+    assert np.array_equal(halves, scores())
+
+
+async def test_a_step_takes_as_many_chunks_as_a_job(near):
+    graph, word = Graph(), TensorSpec((1,), "uint32")
+    values = [graph.input(f"x{at}", word) for at in range(4096)]
+    mask = graph.input("mask", TensorSpec((4096,), "uint32"))
+    graph.output(total=graph.add(ops.Reduce(kind="sum"), values, mask=mask)[0])
+    (total,) = await near.run(graph, *[np.uint32([2])] * 4096, mask=np.ones(4096, np.uint32))
+    assert np.asarray(total).tolist() == [8192]
+
+
+@pytest.mark.every_device
+async def test_chunks_may_lie_on_both_sides_of_their_steps_output(client):
+    graph = Graph()
+    x = graph.input("x", TensorSpec((3,), "uint32"))
+    (sums,) = graph.add(ops.Scan(inclusive=True), x)
+    (total,) = graph.add(ops.Reduce(kind="sum"), [sums, x])
+    graph.output(twice=graph.add(ops.Reduce(kind="sum"), [total, x, sums])[0])
+    (twice,) = await client.run(graph, np.uint32([1, 2, 3]))
+    assert np.asarray(twice).tolist() == [32]

@@ -155,6 +155,7 @@ class Plan:
 
     def submit(
         self,
+        /,
         inputs: Sequence[Any] = (),
         outputs: Outputs | None = None,
         *,

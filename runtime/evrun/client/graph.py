@@ -19,7 +19,7 @@ from evrun.errors import InvalidRequest
 from evrun.v1 import graph_pb2
 from evrun.wire.convert import encode
 
-_OPTIONS_OF_RUN = ("outputs", "target", "timeout")
+_OPTIONS_OF_RUN = ("inputs", "outputs", "target", "timeout")
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -47,7 +47,9 @@ class Graph:
     def input(self, name: str, spec: TensorSpec) -> GraphValue:
         given = GraphInput(name, require_spec(spec, "spec"))
         if name in _OPTIONS_OF_RUN:
-            raise InvalidRequest("name", f"must not be an option of run(), got {shown(name)}")
+            raise InvalidRequest(
+                "name", f"must not be an option of run() or submit(), got {shown(name)}"
+            )
         self._admission.add_input(given)
         self._inputs.append(given)
         self._encoded = None
@@ -85,11 +87,10 @@ class Graph:
 
     def output(self, /, **values: GraphValue) -> None:
         """Names the values that a run gives back. All others stay on the device."""
+        given = [GraphOutput(name, self._name(value, name)) for name, value in values.items()]
+        self._admission.add_outputs(given)
+        self._outputs += given
         self._encoded = None
-        for name, value in values.items():
-            given = GraphOutput(name, self._name(value, name))
-            self._admission.add_output(given)
-            self._outputs.append(given)
 
     def __str__(self) -> str:
         plan, specs = self._admission.plan(), self._admission.specs

@@ -154,6 +154,7 @@ class Plan(Owned):
 
     async def submit(
         self,
+        /,
         inputs: Sequence[Any] = (),
         outputs: Outputs | None = None,
         *,

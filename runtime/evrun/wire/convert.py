@@ -25,7 +25,16 @@ MessageT = TypeVar("MessageT", bound=Message)
 
 # No other list in any request is longer, so a hostile one is refused before it becomes objects.
 _MAX_LIST = 4096
-_LONGER_LISTS = {"evrun.v1.Request.inputs": MAX_INPUTS, "evrun.v1.Request.input_ports": MAX_INPUTS}
+_LONGER_LISTS = {
+    f"evrun.v1.{field}": MAX_INPUTS
+    for field in (
+        "Request.inputs",
+        "Request.input_ports",
+        "Step.inputs",
+        "Step.input_ports",
+        "Graph.inputs",
+    )
+}
 
 
 def encode(value: object, message: MessageT) -> MessageT:
