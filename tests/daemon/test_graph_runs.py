@@ -1,6 +1,7 @@
 """Graphs through Execute, and what happens between their steps."""
 
 import asyncio
+from types import SimpleNamespace
 
 import grpc
 import numpy as np
@@ -11,6 +12,10 @@ import evrun
 from evkernels.descriptor import Header
 from evkernels.ops import contract_of
 from evrun import TensorSpec, ops
+from evrun.client.graph import encoded
+from evrun.executor.graph_run import GraphRun
+from evrun.executor.timeline import Timeline
+from evrun.memory.buffer import Buffer, Usage, View
 from evrun.v1.runtime_pb2 import ExecuteRequest
 from tests.support.cases import noise
 from tests.support.gate import Gate
@@ -130,3 +135,18 @@ async def test_a_refusal_leaves_no_old_result_in_any_of_many_outputs(start_daemo
             await (await plan.submit([freed], outputs))
         with pytest.raises(evrun.DeviceFault, match="did not succeed"):
             await outputs[-1].read()
+
+
+def test_a_wide_graph_does_not_compare_each_input_with_each_output(monkeypatch):
+    graph, word = evrun.Graph(), TensorSpec((1,), "uint32")
+    values = [graph.input(f"x{at}", word) for at in range(1000)]
+    graph.output(**{f"y{at}": graph.add(ops.Scan(), values[at])[0] for at in range(16)})
+    buffer = Buffer(SimpleNamespace(size=4096, needs_sync=False), 4096, Usage(), lambda: None)
+    views = [View(buffer, 4 * at, 4) for at in range(1016)]
+    compared = []
+    monkeypatch.setattr(View, "overlaps", lambda *pair: compared.append(pair))
+    plan, timeline = encoded(graph, None)[1].graph, Timeline()
+    for _ in range(2):
+        run = GraphRun(plan, views[:1000], views[1000:], View(buffer, 0, 0), None)
+        timeline.accept(run, lambda _: None)
+    assert len(compared) < 1000

@@ -241,3 +241,18 @@ async def test_chunks_may_lie_on_both_sides_of_their_steps_output(client):
     graph.output(twice=graph.add(ops.Reduce(kind="sum"), [total, x, sums])[0])
     (twice,) = await client.run(graph, np.uint32([1, 2, 3]))
     assert np.asarray(twice).tolist() == [32]
+
+
+async def test_many_ports_in_one_buffer_are_told_apart(near):
+    graph, word = Graph(), TensorSpec((1,), "uint32")
+    for at in range(12):
+        (total,) = graph.add(ops.Reduce(kind="sum"), graph.input(f"x{at}", word))
+        graph.output(**{f"y{at}": total})
+    buffer, plan = await near.alloc(96), await near.prepare(graph)
+    whole = buffer.tensor(TensorSpec((12, 2), "uint32"))
+    await whole.write(np.uint32([[at, 99] for at in range(12)]))
+    inputs, outputs = ([buffer.tensor(word, offset=8 * at + o) for at in range(12)] for o in (0, 4))
+    with pytest.raises(InvalidRequest, match=r"^outputs\[11\].*overlap inputs\[3\]"):
+        await (await plan.submit(inputs, [*outputs[:11], inputs[3]]))
+    await (await plan.submit(inputs, outputs))  # the bytes between its inputs are invalid
+    assert np.asarray(await whole.read()).tolist() == [[at, at] for at in range(12)]

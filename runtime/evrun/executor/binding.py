@@ -10,8 +10,10 @@ from evkernels.ports import list_ports
 from evkernels.spec import TensorSpec
 from evrun.devices.device import Relocation
 from evrun.errors import InvalidRequest
-from evrun.memory.buffer import Buffer, View
+from evrun.memory.buffer import Buffer, View, subtract
 from evrun.memory.validity import Pieces
+
+_FEW_VIEWS = 8  # comparing each of these with every other view is cheap
 
 
 class Bound(NamedTuple):
@@ -43,8 +45,10 @@ def fit_ports(
 ) -> tuple[list[View], list[View]]:
     reads = _fit("inputs", plan.inputs, plan.input_specs, inputs)
     writes = _fit("outputs", plan.outputs, plan.output_specs, outputs)
+    unread = _unread(writes, reads) if len(writes) > _FEW_VIEWS else ()
     for index, output in enumerate(writes):
-        for field, others in (("inputs", reads), ("outputs", writes[:index])):
+        suspects = () if not output.size or output[:3] in unread else reads
+        for field, others in (("inputs", suspects), ("outputs", writes[:index])):
             for other_index, other in enumerate(others):
                 if output.overlaps(other):
                     holes = ", and a span includes its holes" if output.only or other.only else ""
@@ -54,6 +58,23 @@ def fit_ports(
                         f"{other.offset}..{other.end}; an output needs bytes of its own{holes}",
                     )
     return reads, writes
+
+
+def covering(reads: Sequence[View]) -> list[View]:
+    """One read for each buffer that has many, so that ordering them costs nothing for each."""
+    by_buffer: dict[Buffer, list[View]] = {}
+    for view in reads:
+        by_buffer.setdefault(view.buffer, []).append(view)
+    covers = []
+    for buffer, views in by_buffer.items():
+        if len(views) <= _FEW_VIEWS:
+            covers += views
+            continue
+        pieces = Pieces()
+        pieces.spans += [(view.offset, view.end, view.only) for view in views]
+        start, end = min(view.offset for view in views), max(view.end for view in views)
+        covers.append(View(buffer, start, end - start, pieces))
+    return covers
 
 
 def bind(plan: Plan, inputs: Sequence[View], outputs: Sequence[View]) -> Bound:
@@ -82,6 +103,10 @@ def _with_chunks(bound: Bound) -> Bound:
         reads.append(View(buffer, offset, size, pieces[buffer]))
         relocations.append(Relocation(slot, buffer.block, offset))
     return bound._replace(reads=tuple(reads), relocations=tuple(relocations), descriptor=descriptor)
+
+
+def _unread(writes: Sequence[View], reads: Sequence[View]) -> set[tuple[Buffer, int, int]]:
+    return {part[:3] for part in subtract(writes, [view for view in reads if view.size])}
 
 
 def _fit(

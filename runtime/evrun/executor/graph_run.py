@@ -8,7 +8,7 @@ from evkernels.errors import FieldError, field_path
 from evkernels.graph import GraphPlan, StepPlan
 from evrun.devices.device import FirmwareLost
 from evrun.errors import DeviceFault, Error, ResourceExhausted, Unavailable
-from evrun.executor.binding import Bound, bind, fit_ports
+from evrun.executor.binding import Bound, bind, covering, fit_ports
 from evrun.executor.job import Job, Report, Submission, Tenant
 from evrun.executor.timeline import Timeline, Work
 from evrun.memory.buffer import View
@@ -32,7 +32,7 @@ class GraphRun(Submission):
     ) -> None:
         """Binds every step now, so that a refusal comes before anything has run."""
         reads, writes = fit_ports(plan, inputs, outputs)
-        super().__init__(plan.operation, reads, writes, tenant)
+        super().__init__(plan.operation, covering(reads), writes, tenant)
         self._plan = plan
         self._values = dict(zip((need.name for need in plan.inputs), reads, strict=True))
         self._values.update(zip(plan.output_values, writes, strict=True))
