@@ -1,6 +1,7 @@
 """Graphs through Execute, and what happens between their steps."""
 
 import asyncio
+from types import SimpleNamespace
 
 import grpc
 import numpy as np
@@ -11,6 +12,10 @@ import evrun
 from evkernels.descriptor import Header
 from evkernels.ops import contract_of
 from evrun import TensorSpec, ops
+from evrun.client.graph import encoded
+from evrun.executor.graph_run import GraphRun
+from evrun.executor.timeline import Timeline
+from evrun.memory.buffer import Buffer, Usage, View
 from evrun.v1.runtime_pb2 import ExecuteRequest
 from tests.support.cases import noise
 from tests.support.gate import Gate
@@ -114,3 +119,34 @@ async def test_a_failure_names_its_step_and_stops_the_later_ones(gated):
             await floats.read()
         status = await client.status()
         assert (status.jobs_in_flight, status.leased_bytes, gate.held) == (0, 0, [])
+
+
+async def test_a_refusal_leaves_no_old_result_in_any_of_many_outputs(start_daemon):
+    daemon = await asyncio.to_thread(start_daemon, "--graph-steps", "70")
+    graph, spec = evrun.Graph(), TensorSpec((3,), "int8")
+    x = graph.input("x", spec)
+    graph.output(**{f"y{at}": graph.add(ops.Dequant(scale=1), x)[0] for at in range(70)})
+    async with evrun.connect(daemon.address) as client:
+        plan, freed = await client.prepare(graph), await client.empty(spec)
+        outputs = [await client.empty(spec) for spec in plan.outputs]
+        await (await plan.submit([VALUES], outputs))
+        await freed.free()
+        with pytest.raises(evrun.InvalidRequest):
+            await (await plan.submit([freed], outputs))
+        with pytest.raises(evrun.DeviceFault, match="did not succeed"):
+            await outputs[-1].read()
+
+
+def test_a_wide_graph_does_not_compare_each_input_with_each_output(monkeypatch):
+    graph, word = evrun.Graph(), TensorSpec((1,), "uint32")
+    values = [graph.input(f"x{at}", word) for at in range(1000)]
+    graph.output(**{f"y{at}": graph.add(ops.Scan(), values[at])[0] for at in range(16)})
+    buffer = Buffer(SimpleNamespace(size=4096, needs_sync=False), 4096, Usage(), lambda: None)
+    views = [View(buffer, 4 * at, 4) for at in range(1016)]
+    compared = []
+    monkeypatch.setattr(View, "overlaps", lambda *pair: compared.append(pair))
+    plan, timeline = encoded(graph, None)[1].graph, Timeline()
+    for _ in range(2):
+        run = GraphRun(plan, views[:1000], views[1000:], View(buffer, 0, 0), None)
+        timeline.accept(run, lambda _: None)
+    assert len(compared) < 1000
