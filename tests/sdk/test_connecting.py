@@ -129,7 +129,7 @@ def test_a_tensor_passes_to_other_array_libraries():
 def test_the_public_names():
     """Every name here is a promise."""
     assert " ".join(evrun.__all__) == (
-        "Buffer Client Contiguous DType DeadlineExceeded DeviceFault DeviceTensor Error "
+        "Buffer Client Contiguous DType DeadlineExceeded DeviceFault DeviceTensor Error Graph "
         "InvalidRequest Job MlaCBlocked MlaTiled Plan Planar Rect ResourceExhausted Result Status "
         "Strided Tensor TensorSpec Tls Unauthenticated Unavailable Unsupported connect local ops "
         "sync"

@@ -79,15 +79,15 @@ class Client:
         inputs: Sequence[Any] | None = None,
         outputs: Sequence[Any] | None = None,
         target: str | None = None,
-        **named: Any,
+        **ports: Any,
     ) -> Plan:
         """Has the daemon admit a request once. Ports are specs, or things that have one."""
         if isinstance(op, Graph):
-            if inputs is not None or outputs is not None or named:
+            if inputs is not None or outputs is not None or ports:
                 raise InvalidRequest("inputs", "a graph has the specs of its ports, so give none")
             return await self._prepare_graph(op, target)
-        ports = contract_of(op).output_ports
-        values, names = flatten_ports(op, () if inputs is None else inputs, named)
+        results = contract_of(op).output_ports
+        values, names = flatten_ports(op, () if inputs is None else inputs, ports)
         request = request_of(op, values, () if outputs is None else outputs, target, names)
         message, _ = self._requests.admit(request)
         command = pb.Command(prepare=pb.Prepare(request=message))
@@ -95,7 +95,7 @@ class Client:
         prepared = (await session.ask(command)).prepared
         output_specs = tuple(decode(TensorSpec, spec, strict=False) for spec in prepared.outputs)
         signature = Signature(
-            request.inputs, request.outputs or output_specs, ports, facts_in(prepared), op, names
+            request.inputs, request.outputs or output_specs, results, facts_in(prepared), op, names
         )
         return Plan(session, prepared, signature)
 

@@ -159,12 +159,12 @@ class Plan(Owned):
         outputs: Outputs | None = None,
         *,
         timeout: float | None = None,
-        **named: Any,
+        **ports: Any,
     ) -> Job:
         """Returns once the job is sent and any arrays are copied; the daemon's refusals come
         through the job. Without `outputs`, the results come back as host tensors."""
         signature, command = self._signature, pb.Command()
-        sources, targets = fitted_ports(signature, inputs, named, outputs)
+        sources, targets = fitted_ports(signature, inputs, ports, outputs)
         command.submit.plan = self._handle
         deadline = None if timeout is None else Deadline.after(timeout)
         self._require_not_lost("the plan")

@@ -102,6 +102,8 @@ class Executor:
     def abandon(self, job: Submission, cause: Error | None) -> None:
         """For a job whose result nobody can use. It also stops a graph between two steps."""
         if isinstance(job, GraphRun):
+            if not job.may_stop:
+                job.doom = None  # that came too late, and would now be a false reason
             job.is_abandoned = True
         self.cancel(job, cause)
 
