@@ -37,6 +37,7 @@ def _hard_requests() -> Iterator[tuple[str, Request]]:
     yield from _steep_filters()
     yield from _transforms()
     yield from _argmaxes()
+    yield from _columns()
     yield from _value_histograms()
 
 
@@ -57,6 +58,17 @@ def _transforms() -> Iterator[tuple[str, Request]]:
         TensorSpec((5000, 2, 2, 2, 2, 2), "bfloat16", Strided((2000, 500, 120, 30, 8, 2))),
     ):
         yield f"Cast of {spec}", Request(ops.Cast(), (spec,))
+
+
+def _columns() -> Iterator[tuple[str, Request]]:
+    """Packed rows, and rows that each miss the caches."""
+    for dtype, op in (
+        ("uint32", ops.Scan()),
+        ("float32", ops.Reduce(kind="sum")),
+        ("float32", ops.Reduce(kind="extent")),
+    ):
+        for spec in (TensorSpec((10**6,), dtype), TensorSpec((10_000,), dtype, Strided((4160,)))):
+            yield f"{op} of {spec}", Request(op, (spec,))
 
 
 def _argmaxes() -> Iterator[tuple[str, Request]]:

@@ -1,90 +1,140 @@
+"""Scan and Reduce, and the reader of chunks under them."""
+
+import ctypes
+
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
-from evrun import ops
-from tests.models.columns import reduce, scan
-from tests.support.columns import chunks
+from evkernels.admission import Request, admit
+from evkernels.chunks import Chunk
+from evkernels.ops.reduce import ReduceDesc
+from evkernels.ops.scan import ScanDesc
+from evrun import DeviceFault, ops
+from tests.kernels.rig import Bound
+from tests.models import columns as model
+from tests.support.columns import DTYPES, chunks, column, port_names, random_mask
 
-KINDS = ["sum", "min", "max", "extent"]
-NAN, INF = np.nan, np.inf
-
-
-def random_column(rows, dtype, seed=0):
-    """Floats span so many powers of two that the order of their sum shows."""
-    rng = np.random.default_rng(seed)
-    if dtype != "float32":
-        return rng.integers(0, 2**32, rows, np.uint32).view(dtype)
-    halves = np.float32(rng.normal(size=rows // 2) * 2.0 ** rng.integers(-30, 60, rows // 2))
-    return rng.permutation(np.concatenate([halves, -halves, np.ones(rows % 2, np.float32)]))
+each_dtype = pytest.mark.parametrize("dtype", DTYPES)
 
 
-def check(rig, op, values, mask=None, cuts=((), ()), step=1):
-    masks = [] if mask is None else chunks(mask, cuts[1], step)
-    inputs = chunks(values, cuts[0], step)
-    is_scan = isinstance(op, ops.Scan)
-    expected = scan(values, op.inclusive) if is_scan else reduce(values, op.kind, mask)
-    names = ["values"] * len(inputs) + ["mask"] * len(masks)
-    rig.check(op, inputs + masks, [], expected.tobytes(), input_ports=names)
-    return expected
+@pytest.fixture(autouse=True)
+def _one_check_on_cvu(rig, _first_checks_run_on_cvu_too):
+    rig.cvu_checks_left = 1
 
 
-@settings(max_examples=60)
-@given(data=st.data(), rows=st.integers(0, 300), step=st.sampled_from([1, 3]))
-def test_any_chunks_strides_and_mask(rig, data, rows, step):
-    cuts = [data.draw(st.lists(st.integers(0, rows), max_size=3)) for _ in "vm"]
-    dtype = data.draw(st.sampled_from(["uint32", "int32", "float32"]))
-    values, mask = random_column(rows, dtype, rows), random_column(rows, "uint32") & 0x100
-    op = ops.Reduce(kind=data.draw(st.sampled_from(KINDS)))
-    check(rig, op, values, mask if data.draw(st.booleans()) else None, cuts, step)
-    if dtype != "float32":
-        check(rig, ops.Scan(inclusive=data.draw(st.booleans())), values, None, cuts, step)
+def check_reduce(rig, kind, values, mask=None, cuts=(), mask_cuts=(), steps=(1,), expected=None):
+    parts = chunks(values, cuts, steps)
+    masks = [] if mask is None else chunks(mask, mask_cuts, steps[::-1])
+    result = model.reduce(kind, values, mask).tobytes()
+    assert expected is None or result == np.array(expected, values.dtype).tobytes()
+    rig.check(ops.Reduce(kind=kind), parts + masks, [], result, None, port_names(parts, masks))
 
 
-@pytest.mark.parametrize(
-    ("op", "dtype"),
-    [
-        (ops.Scan(), "int32"),
-        (ops.Scan(inclusive=True), "uint32"),
-        (ops.Reduce(kind="sum"), "float32"),
-        (ops.Reduce(kind="sum"), "int32"),
-        (ops.Reduce(kind="extent"), "float32"),
-    ],
-)
-def test_columns_that_workers_share(rig, op, dtype):
-    values = random_column(200_003, dtype)
-    mask = None if isinstance(op, ops.Scan) else random_column(len(values), "uint32", 1) & 1
-    check(rig, op, values, mask, ([7, 7, 70_001], [131_073]), step=2)
+def check_scan(rig, inclusive, values, cuts=(), steps=(1,)):
+    parts, expected = chunks(values, cuts, steps), model.scan(values, inclusive).tobytes()
+    rig.check(ops.Scan(inclusive=inclusive), parts, [], expected, None, port_names(parts))
+
+
+@each_dtype
+def test_tails(rig, dtype):
+    for rows in (0, 1, 2, 7, 15, 16, 17, 33, 65, 130):
+        mask = random_mask(rows, rows) if rows % 3 else None
+        for kind in ("sum", "extent"):
+            check_reduce(rig, kind, column(rows, dtype, rows), mask)
+
+
+@each_dtype
+@pytest.mark.parametrize("kind", ops.ReduceKind)
+def test_values_and_mask_have_their_own_boundaries(rig, kind, dtype):
+    values, mask = column(5000, dtype), random_mask(5000)
+    check_reduce(rig, kind, values, mask, (0, 3, 3, 2500, 5000), (1, 37, 37), (1, 3))
+
+
+@each_dtype
+def test_workers_start_inside_chunks(rig, dtype):
+    values, mask = column(270_001, dtype), random_mask(270_001)
+    for kind in ("sum", "extent"):
+        check_reduce(rig, kind, values, mask, (7, 65_536, 140_001), (99_999,), (1, 1, 2))
 
 
 def test_a_float_sum_of_more_than_one_wave_of_blocks(rig):
-    values = np.tile(random_column(65_537, "float32"), 65)
-    devices = [next(reversed(rig.devices))]
-    rig.check(
-        ops.Reduce(kind="sum"), chunks(values, ()), [], reduce(values, "sum").tobytes(), devices
-    )
+    values = np.resize(column(70_001, "float32"), 65 * 65_536 + 5)
+    expected = model.reduce("sum", values).tobytes()
+    rig.check(ops.Reduce(kind="sum"), chunks(values), [], expected, list(rig.devices)[-1:])
 
 
 @pytest.mark.parametrize(
-    ("kind", "values", "expected"),
+    ("kind", "dtype", "values", "mask", "expected"),
     [
-        ("extent", [NAN, 3, -INF, -2, INF], [-2, 3]),
-        ("extent", [0, -0.0, 0], [-0.0, 0]),
-        ("extent", [NAN, INF], [0, 0]),
-        ("max", [], [0]),
-        ("sum", [2**24, 1, 1], [2**24 + 2]),
-        ("sum", [3e38, 3e38, -3e38], [3e38]),
-        ("sum", [3e38, 3e38], [INF]),
-        ("sum", [INF, -INF], [NAN]),
+        ("sum", "uint32", [2**32 - 1, 3], None, [2]),
+        ("sum", "int32", [2**31 - 1, 1], None, [-(2**31)]),
+        ("sum", "float32", [2**24, 1, 1], None, [2**24 + 2]),
+        ("sum", "float32", [3e38, 3e38, -3e38], None, [3e38]),
+        ("sum", "float32", [3e38, 3e38], None, [np.inf]),
+        ("sum", "float32", [np.inf, -np.inf], None, [np.nan]),
+        ("sum", "float32", [np.nan, 1e-45], [0, 1], [1e-45]),
+        ("sum", "float32", [-0.0], None, [0.0]),
+        ("extent", "float32", [np.nan, -1, np.inf, 2, -np.inf], None, [-1, 2]),
+        ("extent", "float32", [0.0, -0.0, 0.0], None, [-0.0, 0.0]),
+        ("extent", "float32", [np.nan, np.inf], None, [0, 0]),
+        ("extent", "uint32", [2**32 - 1], None, [2**32 - 1] * 2),
+        ("extent", "int32", [-(2**31)], None, [-(2**31)] * 2),
+        ("min", "uint32", [5, 6], [0, 0], [0]),
+        ("max", "int32", [-5, -6, 9], [1, 2, 0], [-5]),
     ],
 )
-def test_the_corners_of_floats(rig, kind, values, expected):
-    result = check(rig, ops.Reduce(kind=kind), np.float32(values))
-    assert result.tobytes() == np.float32(expected).tobytes()
+def test_known_answers(rig, kind, dtype, values, mask, expected):
+    rig.cvu_checks_left = 0
+    check_reduce(rig, kind, np.array(values, dtype), mask and np.uint32(mask), expected=expected)
 
 
-def test_integers_wrap(rig):
-    values = np.uint32([2**32 - 1, 3, 4])
-    assert check(rig, ops.Scan(), values).tolist() == [0, 2**32 - 1, 2]
-    assert check(rig, ops.Reduce(kind="sum"), values).tolist() == [6]
+@pytest.mark.parametrize(("inclusive", "dtype"), [(False, "uint32"), (True, "int32")])
+def test_scan_carries_across_chunks_and_workers(rig, inclusive, dtype):
+    check_scan(rig, inclusive, column(100_003, dtype), (0, 9, 9, 40_000, 77_777), (1, 2))
+    for rows in (0, 1, 2, 7, 33):
+        check_scan(rig, inclusive, column(rows, dtype))
+
+
+def refusal(rig, op, struct, damage):
+    parts = chunks(column(40, "uint32"), (10,))
+    plan = admit(Request(op, tuple(part.spec for part in parts), input_ports=port_names(parts)))
+    with Bound(plan, parts) as ports:
+        descriptor, relocations = bytearray(ports.descriptor), list(ports.relocations)
+        last = Chunk.from_buffer(descriptor, ctypes.sizeof(struct) + ctypes.sizeof(Chunk))
+        damage(struct.from_buffer(descriptor), last, relocations)
+        with pytest.raises(DeviceFault) as caught:
+            rig.wait(ports.run(next(iter(rig.devices.values())), bytes(descriptor), relocations))
+    return str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "expected"),
+    [
+        ("buffer", 64, "chunk.buffer"),
+        ("buffer", 2, "chunk.rows"),
+        ("offset", 2, "chunk.stride"),
+        ("offset", 4, "chunk.rows"),
+        ("offset", 2**32 - 4, "chunk.rows"),
+        ("rows", 2**30 + 30, "chunk.rows"),
+        ("rows", 29, "columns.rows"),
+        ("stride", 0, "chunk.stride"),
+        ("stride", 2**31, "chunk.rows"),
+        ("type", 3, "columns.type"),
+        ("value_chunks", 0, "columns.value_chunks"),
+        ("value_chunks", 3, "header.size"),
+        ("mask_chunks", 2**32 - 1, "columns.mask_chunks"),
+    ],
+)
+def test_the_firmware_checks_the_table(rig, field, value, expected):
+    def damage(desc, chunk, _):
+        setattr(chunk if hasattr(chunk, field) else desc.columns, field, value)
+
+    assert expected in refusal(rig, ops.Reduce(kind="sum"), ReduceDesc, damage)
+    assert expected in refusal(rig, ops.Scan(), ScanDesc, damage)
+
+
+def test_the_firmware_refuses_an_output_inside_a_chunk(rig):
+    def damage(_, __, relocations):
+        relocations[0] = relocations[-1]._replace(slot=relocations[0].slot)
+
+    assert "overlaps the chunk" in refusal(rig, ops.Reduce(kind="sum"), ReduceDesc, damage)

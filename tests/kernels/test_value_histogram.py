@@ -8,9 +8,8 @@ from evkernels.ops.value_histogram.descriptor import ValueHistogramDesc
 from evrun import DeviceFault, ops
 from tests.kernels.rig import Bound
 from tests.models.value_histogram import value_histogram
-from tests.support.columns import chunks, column
+from tests.support.columns import DTYPES, chunk, chunks
 
-DTYPES = ("uint32", "int32", "float32")
 NAN, INF, HUGE, TINY = np.nan, np.inf, float(np.finfo(np.float32).max), 2.0**-149
 EXTREMES = {
     "uint32": [0, 1, 2**31 - 1, 2**31, 2**32 - 1],
@@ -22,11 +21,11 @@ EXTREMES = {
 def check(rig, values, bins, mask=None, cuts=((), ()), step=1, on_port=False, **bounds):
     """Takes `domain` or `edges`, and returns the counts that the model and every device gave."""
     ((name, given_bounds),) = bounds.items()
-    ports = {"values": chunks(values, cuts[0], step)}
+    ports = {"values": chunks(values, cuts[0], (step, 1))}
     if mask is not None:
-        ports["mask"] = chunks(mask, cuts[1], step)
+        ports["mask"] = chunks(mask, cuts[1], (step, 1))
     if on_port:
-        ports[name] = [column(np.array(given_bounds, values.dtype))]
+        ports[name] = [chunk(np.array(given_bounds, values.dtype))]
     op = ops.ValueHistogram(bins=bins, **({} if on_port else bounds))
     names = [port for port, tensors in ports.items() for _ in tensors]
     inputs = [tensor for tensors in ports.values() for tensor in tensors]
@@ -155,7 +154,7 @@ def test_integers_that_binary64_would_round_into_the_next_bin(rig):
     assert (np.floor(values.astype(float) * bins / width) != exact).any()
     op, counts = ops.ValueHistogram(bins=bins, domain=(0, width)), np.zeros(bins, np.uint32)
     counts[np.minimum(exact, bins - 1)] = 1
-    rig.check(op, [column(values)], [], counts.tobytes(), devices=list(rig.devices)[-1:])
+    rig.check(op, [chunk(values)], [], counts.tobytes(), devices=list(rig.devices)[-1:])
 
 
 @pytest.mark.parametrize(
@@ -202,7 +201,7 @@ def test_workers_agree_with_numpy(rig, dtype):
     ],
 )
 def test_a_damaged_field_is_refused_by_name(rig, damage, named):
-    values = column(np.int32([1, 2, 3]))
+    values = chunk(np.int32([1, 2, 3]))
     plan = admit(Request(ops.ValueHistogram(edges=[0, 2, 4]), (values.spec,)))
     with Bound(plan, [values]) as ports:
         damaged = bytearray(ports.descriptor)

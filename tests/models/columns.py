@@ -1,35 +1,41 @@
-"""Scan and Reduce over whole NumPy columns."""
+"""Scan and Reduce on whole columns, from the rules in docs/columns.md."""
 
 import numpy as np
 
-_BLOCK_ROWS, _LANES = 65536, 16
+BLOCK, LANES = 65536, 16
 
 
 def scan(values, inclusive):
-    sums = np.cumsum(values.view(np.uint32), dtype=np.uint32)
-    return (sums if inclusive else sums - values.view(np.uint32)).view(values.dtype)
+    sums = np.cumsum(values.astype(np.int64))
+    return (sums if inclusive else sums - values).astype(values.dtype)
 
 
-def reduce(values, kind, mask=None):
+def reduce(kind, values, mask=None):
     selected = np.ones(len(values), bool) if mask is None else mask != 0
+    if kind == "sum" and values.dtype == np.float32:
+        return _float_sum(np.where(selected, values, np.float32(0)))
     if kind == "sum":
-        kept = np.where(selected, values, values.dtype.type(0))
-        if values.dtype == np.float32:
-            return _float_sum(kept)
-        return np.array([int(kept.sum(dtype=np.int64)) % 2**32], np.uint32).view(values.dtype)
+        return np.int64([values[selected].sum(dtype=np.int64)]).astype(values.dtype)
     kept = values[selected & np.isfinite(values)]
-    ordered = (
-        kept[np.lexsort((~np.signbit(kept), kept))] if len(kept) else np.zeros(1, values.dtype)
-    )
-    return ordered[{"min": [0], "max": [-1], "extent": [0, -1]}[kind]]
+    ends = _extent(kept) if len(kept) else [0, 0]
+    return np.array({"min": ends[:1], "max": ends[1:], "extent": ends}[kind], values.dtype)
+
+
+def _extent(values):
+    """Of equal values, which only zeros can tell apart, the sign decides."""
+    least, greatest = values[values == values.min()], values[values == values.max()]
+    return [least[np.signbit(least).argmax()], greatest[np.signbit(greatest).argmin()]]
+
+
+def _in_order(terms):
+    """Adds along the first axis, starting from +0. `sum` would add pairwise."""
+    return np.cumsum(np.concatenate([np.zeros((1, *terms.shape[1:])), terms]), axis=0)[-1]
 
 
 def _float_sum(values):
-    """In the order that the manual gives. Unlike `sum`, `cumsum` adds one term after another."""
-    total = 0.0
     with np.errstate(all="ignore"):
-        for first in range(0, len(values), _BLOCK_ROWS):
-            block = values[first : first + _BLOCK_ROWS].astype(np.float64)
-            rows = np.pad(block, (_LANES, -len(block) % _LANES)).reshape(-1, _LANES)
-            total += np.cumsum(np.cumsum(rows, axis=0)[-1])[-1]
-        return np.array([np.nan if np.isnan(total) else total], np.float32)
+        rows = np.concatenate([values.astype(np.float64), np.zeros(-len(values) % LANES)])
+        blocks = [rows[first : first + BLOCK] for first in range(0, len(rows), BLOCK)]
+        sums = [_in_order(_in_order(block.reshape(-1, LANES))) for block in blocks]
+        total = np.float32([_in_order(np.float64(sums))])
+    return np.uint32([0x7FC00000]).view(np.float32) if np.isnan(total[0]) else total

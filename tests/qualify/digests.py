@@ -56,7 +56,7 @@ def _value_histogram(op, inputs, outputs):
 MODELS = {ops.Histogram: _histogram, ops.Preproc: _preproc, ops.Argmax: _argmax}
 MODELS |= {ops.ValueHistogram: _value_histogram}
 MODELS[ops.Scan] = lambda op, inputs, _: [scan(*inputs, op.inclusive).tobytes()]
-MODELS[ops.Reduce] = lambda op, inputs, _: [reduce(*inputs, op.kind).tobytes()]
+MODELS[ops.Reduce] = lambda op, inputs, _: [reduce(op.kind, *inputs).tobytes()]
 MODELS |= {getattr(ops, name): _transform for name in DTYPE_PAIRS}
 
 

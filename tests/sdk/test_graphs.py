@@ -256,3 +256,17 @@ async def test_many_ports_in_one_buffer_are_told_apart(near):
         await (await plan.submit(inputs, [*outputs[:11], inputs[3]]))
     await (await plan.submit(inputs, outputs))  # the bytes between its inputs are invalid
     assert np.asarray(await whole.read()).tolist() == [[at, at] for at in range(12)]
+
+
+async def test_a_graphs_step_takes_chunks_and_a_mask(client):
+    total = ops.Reduce(kind="sum")
+    graph, spec = evrun.Graph(), TensorSpec((4,), "uint32")
+    first, mask = graph.input("first", spec), graph.input("mask", TensorSpec((8,), "uint32"))
+    (second,) = graph.add(ops.Scan(inclusive=True), first)
+    with pytest.raises(InvalidRequest, match=r"^steps\[1\].mask: \(Reduce\) .* 4 rows .* got 8"):
+        graph.add(total, first, mask=mask)
+    with pytest.raises(InvalidRequest, match=r"^steps\[1\].inputs: .* 8256 in all, got 8301"):
+        graph.add(total, [first] * 4200, mask=[first] * 4100)
+    graph.output(output=graph.add(total, [first, second], mask=mask)[0])
+    rows = {"first": np.uint32([1, 2, 3, 4]), "mask": np.uint32([0, 7, 0, 0, 1, 1, 0, 0])}
+    assert np.asarray((await client.run(graph, **rows))["output"]).item() == 2 + 1 + 3

@@ -72,4 +72,4 @@ static evfw_refusal run(const struct evfw_port *port, void *descriptor) {
 }
 
 const struct evfw_operation evfw_preproc = {EVFW_OP_PREPROC, 2, sizeof(struct evfw_preproc_desc),
-                                            run};
+                                            .run = run};

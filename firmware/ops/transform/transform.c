@@ -75,7 +75,7 @@ static evfw_refusal run(const struct evfw_port *port, void *descriptor, struct a
         return run(port, descriptor, (struct admitted){__VA_ARGS__});                              \
     }                                                                                              \
     const struct evfw_operation evfw_##name = {opcode, 1, sizeof(struct evfw_transform_desc),      \
-                                               run_##name}
+                                               .run = run_##name}
 
 TRANSFORM(cast, EVFW_OP_CAST, CASTS, LINEAR, LINEAR);
 TRANSFORM(quant, EVFW_OP_QUANT, QUANTS, LINEAR, LINEAR);
