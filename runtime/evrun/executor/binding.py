@@ -11,7 +11,7 @@ from evkernels.spec import TensorSpec
 from evrun.devices.device import Relocation
 from evrun.errors import InvalidRequest
 from evrun.memory.buffer import Buffer, View
-from evrun.memory.validity import Pieces
+from evrun.memory.validity import Piece, Pieces
 
 
 class Bound(NamedTuple):
@@ -72,14 +72,14 @@ def _with_chunks(bound: Bound) -> Bound:
     """Each buffer's chunks become one read, so that running a job costs nothing for each chunk."""
     descriptor, covers = place_chunks(bound.plan, [view[:2] for view in bound.reads])
     reads, relocations = [], list(bound.relocations)
-    pieces = {cover.buffer: Pieces() for cover in covers}
+    pieces: dict[Buffer, list[Piece]] = {cover.buffer: [] for cover in covers}
     for need, view in zip(bound.plan.inputs, bound.reads, strict=True):
         if not need.is_chunk:
             reads.append(view)
         elif need.size:
-            pieces[view.buffer].spans.append((view.offset, view.end, view.only))
+            pieces[view.buffer].append((view.offset, view.end, view.only))
     for slot, buffer, offset, size in covers:
-        reads.append(View(buffer, offset, size, pieces[buffer]))
+        reads.append(View(buffer, offset, size, Pieces(pieces[buffer])))
         relocations.append(Relocation(slot, buffer.block, offset))
     return bound._replace(reads=tuple(reads), relocations=tuple(relocations), descriptor=descriptor)
 

@@ -4,6 +4,9 @@ Calling valid bytes invalid is safe; the reverse is not. So tensors with holes a
 by being the same tensor, and are otherwise taken to share bytes wherever their spans do.
 """
 
+import bisect
+import itertools
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from evkernels.spec import TensorSpec
@@ -22,13 +25,22 @@ class Elements(NamedTuple):
 class Pieces:
     """The bytes of several tensors that are read as one span. It is hashed by identity."""
 
-    __slots__ = ("spans",)
+    __slots__ = ("_reach", "_spans")
 
-    def __init__(self) -> None:
-        self.spans: list[tuple[int, int, Only]] = []  # start, end and what narrows it
+    def __init__(self, spans: Iterable["Piece"]) -> None:
+        self._spans = sorted(spans, key=lambda span: span[0])
+        self._reach = list(itertools.accumulate((end for _, end, _ in self._spans), max))
+
+    def near(self, start: int, end: int) -> Iterator["Piece"]:
+        """Includes every piece that meets these bytes."""
+        for index in range(bisect.bisect_right(self._reach, start), len(self._spans)):
+            if self._spans[index][0] >= end:
+                return
+            yield self._spans[index]
 
 
 Only = Elements | Pieces | None
+Piece = tuple[int, int, Only]  # start, end and what narrows it
 
 
 class InvalidSpan(NamedTuple):
@@ -102,7 +114,7 @@ def _spoils(span: InvalidSpan, start: int, end: int, only: Only) -> bool:
     if not _meets(span, start, end):
         return False
     if isinstance(only, Pieces):
-        return any(_spoils(span, *piece) for piece in only.spans)
+        return any(_spoils(span, *piece) for piece in only.near(span.start, span.end))
     return only not in span.rewritten
 
 
