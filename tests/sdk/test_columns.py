@@ -89,6 +89,8 @@ def test_execute_names_each_inputs_port(daemon):
     [
         (SUM, VALUES, {"mask": MASK[1:]}, "^mask: must have the 8 rows of the values, got 7"),
         (SUM, VALUES, {"mask": MASK.astype(np.int32)}, r"^inputs\[1\].dtype: .* got int32"),
+        (SUM, VALUES, {"mask": VALUES > 2}, r"takes bool, .* use .astype\(np.uint32\) for a mask"),
+        (SUM, VALUES.astype(np.int64), {}, r"takes int64, .* use .astype\(np.int32\)"),
         (SUM, [VALUES, VALUES.astype(np.int32)], {}, r"^inputs\[1\].dtype: each chunk"),
         (SUM, VALUES.reshape(2, 4), {}, r"^inputs\[0\].shape: .* one axis, got \[2, 4\]"),
         (SUM, [], {}, "^values: needs at least one chunk"),

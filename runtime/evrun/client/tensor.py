@@ -91,10 +91,15 @@ def spec_of(data: HostData, field: str) -> TensorSpec:
     try:
         dtype = DType(data.dtype)  # type: ignore[arg-type]
     except ValueError:
+        advice = ".astype(np.float32), or for pixels np.uint8 after scaling to 0..255"
+        if data.dtype.kind == "b":
+            advice = ".astype(np.uint32) for a mask"
+        elif data.dtype.kind in "iu":
+            advice = ".astype(np.int32) or np.uint32, or for pixels np.uint8"
         raise InvalidRequest(
             f"{field}.dtype",
-            f"no operation takes {data.dtype}, and dtypes are never converted silently; use "
-            ".astype(np.float32), or for pixels np.uint8 after scaling to 0..255",
+            f"no operation takes {data.dtype}, and dtypes are never converted silently; "
+            f"use {advice}",
         ) from None
     try:
         return _contiguous(data.shape, dtype)
