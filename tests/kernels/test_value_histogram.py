@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from evkernels.admission import Request, admit
 from evkernels.ops.value_histogram.descriptor import ValueHistogramDesc
-from evrun import DeviceFault, ops
+from evrun import DeviceFault, TensorSpec, ops
 from tests.kernels.rig import Bound
 from tests.models.value_histogram import value_histogram
 from tests.support.columns import chunks, column
@@ -210,3 +210,10 @@ def test_a_damaged_field_is_refused_by_name(rig, damage, named):
             setattr(ValueHistogramDesc.from_buffer(damaged), field, value)
         with pytest.raises(DeviceFault, match=f"refused.*{named}"):
             rig.wait(ports.run(next(iter(rig.devices.values())), bytes(damaged)))
+
+
+def test_the_worst_case_allows_for_a_search_beyond_the_first_level_cache():
+    """With all these edges in one cell, a row takes over 100 ns even on a server."""
+    specs = TensorSpec((10**6,), "uint32"), TensorSpec((65_537,), "uint32")
+    plan = admit(Request(ops.ValueHistogram(), specs, input_ports=("values", "edges")))
+    assert plan.worst_seconds > 0.5

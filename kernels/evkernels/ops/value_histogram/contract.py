@@ -21,7 +21,8 @@ from evkernels.ports import Inputs
 from evkernels.spec import TensorSpec, byte_strides
 
 _WORST_NS_PER_ROW, _WORST_NS_PER_EXTENT_ROW = 30, 10
-_WORST_NS_PER_PROBE, _WORST_NS_PER_MISS = 10, 200
+_WORST_NS_PER_PROBE, _WORST_NS_PER_FAR_PROBE, _WORST_NS_PER_MISS = 10, 40, 200
+_MAX_NEAR_BINS = 2048  # whose edges stay in the first-level cache
 _WORST_NS_PER_BIN, _WORST_NS_PER_LOCAL_EDGE = 20, 200
 
 
@@ -100,7 +101,8 @@ def _worst_ns(inputs: Inputs, bounds: Bounds, rows: int, bins: int) -> int:
     if bounds.source is Source.AUTO_DOMAIN:
         passes, per_row = 2, per_row + _WORST_NS_PER_EXTENT_ROW
     if bounds.edges:
-        per_row += bins.bit_length() * (_WORST_NS_PER_PROBE if is_local else _WORST_NS_PER_MISS)
+        per_probe = _WORST_NS_PER_PROBE if bins <= _MAX_NEAR_BINS else _WORST_NS_PER_FAR_PROBE
+        per_row += bins.bit_length() * (per_probe if is_local else _WORST_NS_PER_MISS)
         per_bin += is_local * _WORST_NS_PER_LOCAL_EDGE
     if is_local:
         per_bin *= MAX_WORKERS
