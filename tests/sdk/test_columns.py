@@ -117,3 +117,19 @@ def test_execute_with_many_large_chunks(daemon):
     message.inputs.extend(part.tobytes() for part in parts)
     (output,) = daemon.stub.Execute(message).outputs
     assert output.data == model.reduce("extent", values, mask).tobytes()
+
+
+@pytest.mark.parametrize(
+    ("ports", "message"),
+    [
+        (
+            {"mask": np.ones(3, bool)},
+            r"^inputs\[1\].*\(port mask\) .*astype\(np.uint32\) for a mask",
+        ),
+        ({"mask": np.ones(3, np.int64)}, r"takes int64, .* use .astype\(np.int32\)"),
+        ({"mask": [1, 0, 1]}, r"^inputs\[1\]: \(port mask\) must be an array or a tensor, got int"),
+    ],
+)
+async def test_what_is_no_tensor_is_refused_by_its_port(near, ports, message):
+    with pytest.raises(evrun.InvalidRequest, match=message):
+        await near.run(ops.Reduce(kind="sum"), np.uint32([1, 2, 3]), **ports)

@@ -14,7 +14,15 @@ from evrun.client.buffers import Buffer, DeviceTensor
 from evrun.client.graph import Graph, encoded
 from evrun.client.jobs import Deadline, Plan, Signature, fitted_ports, submit
 from evrun.client.link import Link
-from evrun.client.ports import Input, Output, Outputs, as_inputs, as_outputs, flatten_ports
+from evrun.client.ports import (
+    Input,
+    Output,
+    Outputs,
+    as_inputs,
+    as_outputs,
+    flatten_ports,
+    naming_port,
+)
 from evrun.client.renewal import RenewingLink
 from evrun.client.requests import Requests, request_of
 from evrun.client.result import Result, facts_in
@@ -65,9 +73,13 @@ class Client:
             fitted = fitted_ports(signature, inputs, ports, outputs)
             return await self._run(command, signature, *fitted, timeout)
         values, names = flatten_ports(op, inputs, ports)
-        sources = as_inputs(values)
         targets = [] if outputs is None else as_outputs(outputs)
-        message, signature = self._requests.admit(request_of(op, sources, targets, target, names))
+        try:
+            sources = as_inputs(values)
+            request = request_of(op, sources, targets, target, names)
+        except InvalidRequest as error:
+            raise naming_port(error, names) from None
+        message, signature = self._requests.admit(request)
         command = pb.Command()
         command.submit.request.CopyFrom(message)
         return await self._run(command, signature, sources, targets or signature.outputs, timeout)
