@@ -56,7 +56,7 @@ firmware: .venv/.lint
 MEMORY_SANITIZERS := address,undefined,float-cast-overflow
 
 sanitize: .venv/.test .venv/.lint
-	$(CMAKE) -S firmware -B build/sanitize -DEVFW_SANITIZE=$(MEMORY_SANITIZERS)
+	$(CMAKE) -S firmware -B build/sanitize -DCMAKE_BUILD_TYPE=RelWithDebInfo -DEVFW_SANITIZE=$(MEMORY_SANITIZERS)
 	$(CMAKE) --build build/sanitize --parallel
 	EVRUN_FIRMWARE=build/sanitize/evrun-firmware $(BIN)/python -m pytest -n 2 tests/kernels $(ARGS)
 
