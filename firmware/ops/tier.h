@@ -6,6 +6,9 @@
 #define EVFW_JOIN_(name, tier) name##_##tier
 #define EVFW_JOIN(name, tier) EVFW_JOIN_(name, tier)
 
+/* For a function whose flags and formats are constants in every caller, so its branches vanish. */
+#define SPECIALISED static inline __attribute__((always_inline))
+
 /* This tier's copy of a symbol. */
 #define EVFW_TIERED(name) EVFW_JOIN(name, EVFW_TIER)
 

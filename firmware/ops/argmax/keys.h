@@ -5,9 +5,6 @@
 
 #include "argmax/kernels.h"
 
-/* The element is a constant in every caller, so its branches vanish. */
-#define SPECIALISED static inline __attribute__((always_inline))
-
 enum { NAN_KEY = INT32_MAX, INFINITY_BITS = 0x7F800000 };
 
 struct winner {

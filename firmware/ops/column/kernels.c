@@ -3,8 +3,6 @@
 
 #include <string.h>
 
-#define SPECIALISED static inline __attribute__((always_inline))
-
 enum { EXPONENT = 0x7F800000 };
 
 SPECIALISED uint32_t all_ones_if(bool condition) {

@@ -3,9 +3,6 @@
 
 #include <string.h>
 
-/* Formats and roundings are constants in every caller, so their branches vanish. */
-#define SPECIALISED static inline __attribute__((always_inline))
-
 enum {
     BFLOAT16_NAN = 0x7FC0,
     SATURATED = 256, /* whatever the zero point */

@@ -4,9 +4,6 @@
 #include "tier.h"
 #include "value_histogram/binning.h"
 
-/* Its flags are constants in every caller, so their branches vanish. */
-#define SPECIALISED static inline __attribute__((always_inline))
-
 enum { LOCATE_ROWS = 256 };
 
 /* Finds the bins of at most LOCATE_ROWS adjacent values. `mask` may be NULL. No result exceeds
