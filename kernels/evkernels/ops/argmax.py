@@ -13,8 +13,8 @@ from evkernels.layouts import Contiguous, MlaCBlocked, MlaTiled, Strided
 from evkernels.ops.rules import require_dtype, require_layout, require_spec
 from evkernels.ops.tensors import (
     AXES,
-    Storage,
     Tensor,
+    count_patches,
     describe,
     describe_linear,
     placed_shape,
@@ -152,11 +152,7 @@ def _in_storage_order(axes: list[_Axis]) -> list[_Axis]:
 
 
 def _worst_seconds(desc: ArgmaxDesc) -> float:
-    """A patch of the walk never spans two tiles, two depths or two outer indices."""
-    elements, patches = math.prod(desc.shape), math.prod(desc.shape[:_AXIS_H])
-    if elements and desc.input.storage != Storage.LINEAR:
-        sides = zip(desc.shape[_AXIS_H:], desc.input.tile[1:], strict=True)
-        patches *= math.prod(-(-extent // tile) for extent, tile in sides if tile)
+    elements, patches = math.prod(desc.shape), count_patches(desc.shape, desc.input)
     indices = elements // max(desc.shape[desc.axis], 1)
     worst_ns = elements * _WORST_NS_PER_ELEMENT + indices * _WORST_NS_PER_INDEX
     return float(worst_ns + (patches + 40) * _WORST_NS_PER_PATCH) / 1e9

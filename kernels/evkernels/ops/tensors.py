@@ -1,5 +1,6 @@
 """Describes a tensor of any layout to the firmware. Mirrors firmware/ops/tensor/descriptor.h."""
 
+import math
 from collections.abc import Sequence
 from ctypes import c_uint32
 from enum import IntEnum
@@ -67,6 +68,16 @@ def describe(spec: TensorSpec, placement: Placement) -> Tensor:
 
 def describe_linear(dtype: DType, strides: Sequence[int]) -> Tensor:
     return Tensor(type=TYPES.index(dtype), storage=Storage.LINEAR, strides=tuple(strides))
+
+
+def count_patches(shape: Sequence[int], tensor: Tensor) -> int:
+    """A walk takes no step that spans two tiles, two depths or two outer indices."""
+    patches = math.prod(shape[:-3])
+    if patches and tensor.storage != Storage.LINEAR:
+        # A tile of 4 GiB has wrapped to 0, and its tensor is about to be refused.
+        sides = zip(shape[-3:], tensor.tile[-3:], strict=True)
+        patches *= math.prod(-(-extent // tile) for extent, tile in sides if tile)
+    return patches
 
 
 def _padded(axes: Sequence[int], length: int) -> Placement:

@@ -162,7 +162,7 @@ class Plan:
         timeout: float | None = None,
         **ports: Any,
     ) -> Job:
-        named = {port: unwrap(value) for port, value in ports.items()}
+        named = unwrap(ports)
         job = block(self._inner.submit(unwrap(inputs), unwrap(outputs), timeout=timeout, **named))
         return Job(job, outputs)
 
@@ -194,7 +194,7 @@ class Client:
         timeout: float | None = None,
         **ports: Any,
     ) -> Result:
-        named = {port: unwrap(value) for port, value in ports.items()}
+        named = unwrap(ports)
         running = self._inner.run(
             op, *unwrap(inputs), outputs=unwrap(outputs), target=target, timeout=timeout, **named
         )
@@ -209,7 +209,7 @@ class Client:
         target: str | None = None,
         **ports: Any,
     ) -> Plan:
-        named = {port: unwrap(value) for port, value in ports.items()}
+        named = unwrap(ports)
         return Plan(
             block(self._inner.prepare(op, unwrap(inputs), unwrap(outputs), target, **named))
         )

@@ -11,7 +11,7 @@ from evkernels.spec import TensorSpec
 from evrun.devices.device import Relocation
 from evrun.errors import InvalidRequest
 from evrun.memory.buffer import Buffer, View, subtract
-from evrun.memory.validity import Piece, Pieces
+from evrun.memory.validity import Pieces
 
 _FEW_VIEWS = 8  # comparing each of these with every other view is cheap
 
@@ -66,13 +66,8 @@ def covering(reads: Sequence[View]) -> list[View]:
     for view in reads:
         by_buffer.setdefault(view.buffer, []).append(view)
     covers = []
-    for buffer, views in by_buffer.items():
-        if len(views) <= _FEW_VIEWS:
-            covers += views
-            continue
-        pieces = Pieces([(view.offset, view.end, view.only) for view in views])
-        start, end = min(view.offset for view in views), max(view.end for view in views)
-        covers.append(View(buffer, start, end - start, pieces))
+    for views in by_buffer.values():
+        covers += views if len(views) <= _FEW_VIEWS else [_cover(views)]
     return covers
 
 
@@ -92,16 +87,23 @@ def _with_chunks(bound: Bound) -> Bound:
     """Each buffer's chunks become one read, so that running a job costs nothing for each chunk."""
     descriptor, covers = place_chunks(bound.plan, [view[:2] for view in bound.reads])
     reads, relocations = [], list(bound.relocations)
-    pieces: dict[Buffer, list[Piece]] = {cover.buffer: [] for cover in covers}
+    chunks: dict[Buffer, list[View]] = {cover.buffer: [] for cover in covers}
     for need, view in zip(bound.plan.inputs, bound.reads, strict=True):
         if not need.is_chunk:
             reads.append(view)
         elif need.size:
-            pieces[view.buffer].append((view.offset, view.end, view.only))
-    for slot, buffer, offset, size in covers:
-        reads.append(View(buffer, offset, size, Pieces(pieces[buffer])))
+            chunks[view.buffer].append(view)
+    for slot, buffer, offset, _ in covers:
+        reads.append(_cover(chunks[buffer]))
         relocations.append(Relocation(slot, buffer.block, offset))
     return bound._replace(reads=tuple(reads), relocations=tuple(relocations), descriptor=descriptor)
+
+
+def _cover(views: Sequence[View]) -> View:
+    """The span from the first of one buffer's views to the last. Only theirs need be valid."""
+    start, end = min(view.offset for view in views), max(view.end for view in views)
+    pieces = Pieces((view.offset, view.end, view.only) for view in views)
+    return View(views[0].buffer, start, end - start, pieces)
 
 
 def _unread(writes: Sequence[View], reads: Sequence[View]) -> set[tuple[Buffer, int, int]]:

@@ -87,10 +87,8 @@ class GraphRun(Submission):
         return work.result()
 
     def _report(self, blocked_seconds: float, skipped: set[str]) -> Report:
-        reports, outputs = (
-            self._reports,
-            zip(self._plan.outputs, self._plan.output_values, strict=True),
-        )
+        reports = self._reports
+        outputs = zip(self._plan.outputs, self._plan.output_values, strict=True)
         return Report(
             device="+".join(dict.fromkeys(report.device for report in reports)),
             emulated=any(report.emulated for report in reports),

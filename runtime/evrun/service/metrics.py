@@ -50,10 +50,8 @@ class Metrics(Collector):
                 ("evrun_kernel_seconds", "The firmware's own time for a job"),
             )
         )
-        for operation in (
-            *(contract.name for contract in CONTRACTS),
-            GraphPlan.operation,
-        ):  # a rate needs a zero to start from
+        operations = (*(contract.name for contract in CONTRACTS), GraphPlan.operation)
+        for operation in operations:  # a rate needs a zero to start from
             for outcome in ("ok", "refused", "cancelled", "failed"):
                 self._jobs.labels(operation, outcome)
             for direction in ("in", "out"):

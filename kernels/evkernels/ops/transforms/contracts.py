@@ -10,7 +10,7 @@ from evkernels.dtypes import DType
 from evkernels.errors import InvalidRequest
 from evkernels.layouts import Channels, Contiguous, MlaCBlocked, MlaTiled, Strided
 from evkernels.ops.rules import positive_float32, require_dtype, require_layout, require_range
-from evkernels.ops.tensors import ROLES, Storage
+from evkernels.ops.tensors import Storage, count_patches
 from evkernels.ops.transforms import parameters as ops
 from evkernels.ops.transforms.descriptor import TransformDesc, describe_walk
 from evkernels.plan import Target
@@ -114,17 +114,9 @@ def _admit_parameters(op: Operation, result: TensorSpec, desc: TransformDesc) ->
 
 
 def _worst_seconds(desc: TransformDesc) -> float:
-    """A block of the walk never spans two tiles, two depths or two outer indices."""
-    *outer, height, width, channels = desc.shape
-    blocks = math.prod(outer)
-    for tensor in (desc.input, desc.output):
-        if tensor.storage != Storage.LINEAR and blocks:
-            sides = zip((height, width, channels), tensor.tile[ROLES - 3 :], strict=True)
-            # A tile wraps to 0 only in a tensor that admission will refuse for its size.
-            blocks *= math.prod(-(-extent // tile) for extent, tile in sides if tile)
-    return (
-        math.prod(desc.shape) * _WORST_NS_PER_ELEMENT + (blocks + 40) * _WORST_NS_PER_BLOCK
-    ) / 1e9
+    blocks = max(count_patches(desc.shape, tensor) for tensor in (desc.input, desc.output))
+    worst_ns = math.prod(desc.shape) * _WORST_NS_PER_ELEMENT + (blocks + 40) * _WORST_NS_PER_BLOCK
+    return float(worst_ns) / 1e9
 
 
 class _Cast(_Transform):
