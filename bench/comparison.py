@@ -19,10 +19,13 @@ class KernelJob:
     op: Operation
     inputs: Sequence[NDArray[Any] | evrun.Tensor]
     output: evrun.TensorSpec
-    expected: bytes  # from the tests' models
+    expected: bytes  # from the tests' models: every output's bytes, in order
+    more_outputs: Sequence[evrun.TensorSpec] = ()
 
     def values(self) -> NDArray[np.float64]:
-        return np.asarray(evrun.Tensor(self.output, self.expected)).astype(np.float64)
+        """Of the first output."""
+        first = evrun.Tensor(self.output, self.expected[: self.output.nbytes])
+        return np.asarray(first).astype(np.float64)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,7 +33,7 @@ class Comparison:
     ours: KernelJob
     peers: Mapping[str, Recipe | KernelJob]  # the fastest counts
     # Of a peer's mean error: other libraries round and sample differently. None if the peer is
-    # only a yardstick, and computes something else.
+    # only a yardstick, or if its case has checked it in a way of its own.
     tolerance: float | None = 0
     required: float
     goal: float
@@ -71,15 +74,15 @@ async def _upload(client: evrun.Client, data: NDArray[Any] | evrun.Tensor) -> ev
 
 async def kernel_timer(client: evrun.Client, job: KernelJob) -> Timer:
     inputs = [await _upload(client, data) for data in job.inputs]
-    output = await client.empty(job.output)
-    plan = await client.prepare(job.op, inputs, [output])
+    outputs = [await client.empty(spec) for spec in (job.output, *job.more_outputs)]
+    plan = await client.prepare(job.op, inputs, outputs)
 
     async def timer(count: int) -> list[float]:
         """Queued together: on a shared host, a round trip's pause is enough to lose the cache."""
-        jobs = [await plan.submit(inputs, [output]) for _ in range(count)]
+        jobs = [await plan.submit(inputs, outputs) for _ in range(count)]
         return [(await job).timing.kernel for job in jobs]
 
     await timer(1)
-    if (await output.read()).tobytes() != job.expected:
+    if b"".join([(await output.read()).tobytes() for output in outputs]) != job.expected:
         raise AssertionError(f"{job.op} differs from its model")
     return timer

@@ -71,14 +71,18 @@ function(add_tier name)
   set(TIER_TARGETS ${TIER_TARGETS} tier_${name} PARENT_SCOPE)
 endfunction()
 
-add_tier(scalar)
+# Kernels that gain little from wider tiers. EVFW_BASE_TIER_TABLE in tier.h lends them to those.
+set(BASE
+)
+
+add_tier(scalar SOURCES ${BASE})
 # Written once over simd/, for every instruction set that has vectors.
 set(VECTOR ops/preproc/rows_vector.c ops/transform/narrow.c)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   # ports/linux/cpu.c checks for the same features.
   set(AVX2 -mavx2 -mfma -mf16c -mbmi2 -mpopcnt)
   set(ROWS ${VECTOR} ops/preproc/rows_avx2.c ops/preproc/rows_filter_avx2.c)
-  add_tier(avx2 FLAGS ${AVX2} SOURCES ${ROWS})
+  add_tier(avx2 FLAGS ${AVX2} SOURCES ${BASE} ${ROWS})
   set(AVX512 ${AVX2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mprefer-vector-width=512)
   add_tier(avx512 FLAGS ${AVX512} SOURCES ${ROWS} ops/preproc/rows_avx512.c)
   add_tier(avx512vbmi
@@ -87,7 +91,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64" AND CMAKE_SIZEOF_VOID_P EQUAL 8)
   # Every AArch64 compiler announces NEON, so the tiers that override with it need their own macro.
   set(ROWS ${VECTOR} ops/preproc/rows_neon.c ops/preproc/rows_filter_neon.c)
-  add_tier(neon FLAGS -DEVFW_NEON SOURCES ${ROWS} ops/histogram/count_neon.c)
+  add_tier(neon FLAGS -DEVFW_NEON SOURCES ${BASE} ${ROWS} ops/histogram/count_neon.c)
   add_tier(neonfp16
     FLAGS -DEVFW_NEON -DEVFW_NEONFP16 -march=armv8.2-a+fp16
     SOURCES ${ROWS} ops/preproc/rows_neonfp16.c)

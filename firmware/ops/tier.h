@@ -24,3 +24,16 @@
 #define EVFW_DECLARE_TIERS(type, name) extern type name##_scalar
 #define EVFW_TIER_TABLE(name) {name##_scalar}
 #endif
+
+/* The same for kernels that are compiled only for the base tiers: scalar, and the first with
+ * vectors, whose copy then serves the tiers above it. */
+#if defined(__x86_64__)
+#define EVFW_DECLARE_BASE_TIERS(type, name) extern type name##_scalar, name##_avx2
+#define EVFW_BASE_TIER_TABLE(name) {name##_scalar, name##_avx2, name##_avx2, name##_avx2}
+#elif defined(__aarch64__)
+#define EVFW_DECLARE_BASE_TIERS(type, name) extern type name##_scalar, name##_neon
+#define EVFW_BASE_TIER_TABLE(name) {name##_scalar, [EVFW_ISA_NEON] = name##_neon, name##_neon}
+#else
+#define EVFW_DECLARE_BASE_TIERS EVFW_DECLARE_TIERS
+#define EVFW_BASE_TIER_TABLE EVFW_TIER_TABLE
+#endif

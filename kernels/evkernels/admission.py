@@ -38,7 +38,8 @@ def admit(request: Request) -> Plan:
 
     inputs = _named_inputs(request, contract, title)
     outputs = request.outputs or tuple(contract.infer_outputs(op, inputs))
-    _require_count("outputs", title, contract.output_ports, outputs)
+    output_ports = contract.output_ports(op)
+    _require_count("outputs", title, output_ports, outputs)
 
     encoding = contract.encode(op, inputs, outputs)
     descriptor = encoding.descriptor
@@ -48,7 +49,7 @@ def admit(request: Request) -> Plan:
         for spec, need in zip(inputs, input_needs, strict=True)
         if need.is_chunk
     )
-    output_needs = _output_needs(encoding, outputs, contract.output_ports)
+    output_needs = _output_needs(encoding, outputs, output_ports)
     workspace = None
     if span := encoding.workspace:
         slot = _reserve(descriptor, span, span.size, "workspace")

@@ -46,13 +46,15 @@ class Contract(ABC, Generic[OperationT]):
     targets: ClassVar[tuple[Target, ...]]  # the first is the default
     optional_ports: ClassVar[tuple[str, ...]] = ()  # inputs that follow the required ones
     chunked_ports: ClassVar[tuple[str, ...]] = ()  # inputs that may be a list of tensors
-    output_ports: ClassVar[tuple[str, ...]]
     facts: ClassVar[type[Value] | None] = None
     parameters: type[OperationT]
 
     @abstractmethod
     def input_ports(self, op: OperationT) -> tuple[str, ...]:
         """The required ones."""
+
+    @abstractmethod
+    def output_ports(self, op: OperationT) -> tuple[str, ...]: ...
 
     def advice_on_inputs(self, op: OperationT) -> str:
         """Ends the refusal of a request with the wrong number of inputs."""

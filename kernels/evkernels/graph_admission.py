@@ -131,7 +131,7 @@ def blame(error: FieldError, index: int, step: Step) -> FieldError:
     contract, where = contract_of(step.operation), type(step.operation).__name__
     if match := _PORT_FIELD.match(error.field):
         inputs = step.input_ports or contract.input_ports(step.operation)
-        ports = inputs if match[1] == "inputs" else contract.output_ports
+        ports = inputs if match[1] == "inputs" else contract.output_ports(step.operation)
         if int(match[2]) < len(ports):
             where += f", port {ports[int(match[2])]}"
     return type(error)(field_path(f"steps[{index}]", error.field), f"({where}) {error.reason}")

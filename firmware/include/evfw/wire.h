@@ -27,6 +27,10 @@ enum evfw_opcode {
     EVFW_OP_VALUE_HISTOGRAM = 13,
     EVFW_OP_SCAN = 14,
     EVFW_OP_REDUCE = 15,
+    EVFW_OP_FAST = 16,
+    EVFW_OP_FAST_BRIEF = 17,
+    EVFW_OP_TRACKER = 18,
+    EVFW_OP_SIMOR_DEPTH = 19,
 };
 
 enum evfw_status {

@@ -48,11 +48,13 @@ class ReduceContract(Contract[Reduce]):
     targets = (Target.EV74,)
     optional_ports = ("mask",)
     chunked_ports = ("values", "mask")
-    output_ports = ("output",)
     parameters = Reduce
 
     def input_ports(self, op: Reduce) -> tuple[str, ...]:
         return ("values",)
+
+    def output_ports(self, op: Reduce) -> tuple[str, ...]:
+        return ("output",)
 
     def infer_outputs(self, op: Reduce, inputs: Specs) -> Specs:
         return [TensorSpec((2 if op.kind is ReduceKind.EXTENT else 1,), inputs[0].dtype)]

@@ -41,11 +41,13 @@ class ScanContract(Contract[Scan]):
     abi_version = 1
     targets = (Target.EV74,)
     chunked_ports = ("values",)
-    output_ports = ("output",)
     parameters = Scan
 
     def input_ports(self, op: Scan) -> tuple[str, ...]:
         return ("values",)
+
+    def output_ports(self, op: Scan) -> tuple[str, ...]:
+        return ("output",)
 
     def infer_outputs(self, op: Scan, inputs: Inputs) -> Specs:
         return [TensorSpec((describe_columns(inputs, "Scan", _DTYPES).rows,), inputs[0].dtype)]

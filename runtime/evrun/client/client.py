@@ -98,7 +98,7 @@ class Client:
             if inputs is not None or outputs is not None or ports:
                 raise InvalidRequest("inputs", "a graph has the specs of its ports, so give none")
             return await self._prepare_graph(op, target)
-        results = contract_of(op).output_ports
+        results = contract_of(op).output_ports(op)
         values, names = flatten_ports(op, () if inputs is None else inputs, ports)
         request = request_of(op, values, () if outputs is None else outputs, target, names)
         message, _ = self._requests.admit(request)

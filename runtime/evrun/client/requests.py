@@ -6,7 +6,6 @@ from typing import Any
 
 from evkernels.admission import Request, admit
 from evkernels.contract import Operation
-from evkernels.ops import contract_of
 from evkernels.plan import Target
 from evkernels.values import coercer
 from evrun.client.jobs import Signature
@@ -40,7 +39,8 @@ class Requests:
         # By its text, because operations that differ only in 0.0 and -0.0 are equal.
         key = repr(request.operation), request
         if not (known := self._recent.pop(key, None)):
-            plan, ports = admit(request), contract_of(request.operation).output_ports
+            plan = admit(request)
+            ports = tuple(need.name for need in plan.outputs)
             signature = Signature(plan.input_specs, plan.output_specs, ports)
             known = encode(request, job_pb2.Request()), signature
         self._recent[key] = known

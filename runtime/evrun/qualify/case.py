@@ -1,12 +1,16 @@
 """What a case is made of."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from evkernels.contract import Operation
 from evkernels.ops import contract_of
 from evkernels.plan import Target
 from evkernels.spec import TensorSpec
 from evrun.qualify.patterns import Pattern, noise
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,13 +20,22 @@ class Step:
     op: Operation
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
-    pattern: Pattern = noise
+    pattern: Pattern | tuple[Pattern, ...] = noise  # for all inputs, or for each
+    optional_ports: tuple[str, ...] = ()  # the names of the last inputs
+
+    def by_port(self, inputs: Sequence[T]) -> tuple[Sequence[T], dict[str, T]]:
+        """One thing for each input, as the SDK takes them: by position, and by name."""
+        required = len(self.inputs) - len(self.optional_ports)
+        return inputs[:required], dict(zip(self.optional_ports, inputs[required:], strict=True))
 
     def input_bytes(self) -> list[bytes]:
         """Each input's whole span, so the gaps of a pitched plane are filled too."""
+        patterns = self.pattern
+        if not isinstance(patterns, tuple):
+            patterns = (patterns,) * len(self.inputs)
         return [
-            self.pattern(f"input {index} of {spec.nbytes} bytes", spec.nbytes)
-            for index, spec in enumerate(self.inputs)
+            pattern(f"input {index} of {spec.nbytes} bytes", spec.nbytes)
+            for index, (pattern, spec) in enumerate(zip(patterns, self.inputs, strict=True))
         ]
 
 

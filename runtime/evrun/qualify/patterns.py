@@ -19,5 +19,9 @@ def constant(level: int) -> Pattern:
     return lambda _, nbytes: bytes([level]) * nbytes
 
 
+def exactly(data: bytes) -> Pattern:
+    return lambda _, __: data
+
+
 def ramp(_: str, nbytes: int) -> bytes:
     return (bytes(range(256)) * (nbytes // 256 + 1))[:nbytes]

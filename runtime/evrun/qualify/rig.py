@@ -47,11 +47,11 @@ class Rig:
         """Stores the step's inputs, lends a way to run it, and then checks every buffer."""
         step, plan = self.case.steps[index], self.plans[index]
         await _together(map(GuardedBuffer.write, self.inputs, step.input_bytes()))
-        inputs = list(map(GuardedBuffer.tensor, self.inputs, step.inputs))
+        inputs, named = step.by_port(list(map(GuardedBuffer.tensor, self.inputs, step.inputs)))
         outputs = list(map(GuardedBuffer.tensor, self.outputs, step.outputs))
 
         async def run_job() -> Result:
-            return await (await plan.submit(inputs, outputs, timeout=self.timeout))
+            return await (await plan.submit(inputs, outputs, timeout=self.timeout, **named))
 
         yield run_job
         digests = expected_digests()[self.case.name][index]
@@ -69,7 +69,8 @@ async def open_rig(client: Client, case: Case, target: str, timeout: float) -> A
     owned: list[Owned] = []
 
     async def prepare(step: Step) -> Plan:
-        owned.append(plan := await client.prepare(step.op, step.inputs, step.outputs, target))
+        inputs, named = step.by_port(step.inputs)
+        owned.append(plan := await client.prepare(step.op, inputs, step.outputs, target, **named))
         return plan
 
     async def allocate(name: str, largest_span: int, shift: int) -> GuardedBuffer:

@@ -6,6 +6,7 @@ isort:skip_file
 import builtins
 import evrun.v1.argmax_pb2
 import evrun.v1.columns_pb2
+import evrun.v1.features_pb2
 import evrun.v1.preproc_pb2
 import evrun.v1.transforms_pb2
 import evrun.v1.value_histogram_pb2
@@ -36,6 +37,10 @@ class Operation(google.protobuf.message.Message):
     VALUE_HISTOGRAM_FIELD_NUMBER: builtins.int
     SCAN_FIELD_NUMBER: builtins.int
     REDUCE_FIELD_NUMBER: builtins.int
+    FAST_FIELD_NUMBER: builtins.int
+    FAST_BRIEF_FIELD_NUMBER: builtins.int
+    TRACKER_FIELD_NUMBER: builtins.int
+    SIMOR_DEPTH_FIELD_NUMBER: builtins.int
     @property
     def histogram(self) -> global___Histogram: ...
     @property
@@ -66,6 +71,14 @@ class Operation(google.protobuf.message.Message):
     def scan(self) -> evrun.v1.columns_pb2.Scan: ...
     @property
     def reduce(self) -> evrun.v1.columns_pb2.Reduce: ...
+    @property
+    def fast(self) -> evrun.v1.features_pb2.Fast: ...
+    @property
+    def fast_brief(self) -> evrun.v1.features_pb2.FastBrief: ...
+    @property
+    def tracker(self) -> evrun.v1.features_pb2.Tracker: ...
+    @property
+    def simor_depth(self) -> global___SimorDepth: ...
     def __init__(
         self,
         *,
@@ -84,10 +97,14 @@ class Operation(google.protobuf.message.Message):
         value_histogram: evrun.v1.value_histogram_pb2.ValueHistogram | None = ...,
         scan: evrun.v1.columns_pb2.Scan | None = ...,
         reduce: evrun.v1.columns_pb2.Reduce | None = ...,
+        fast: evrun.v1.features_pb2.Fast | None = ...,
+        fast_brief: evrun.v1.features_pb2.FastBrief | None = ...,
+        tracker: evrun.v1.features_pb2.Tracker | None = ...,
+        simor_depth: global___SimorDepth | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["argmax", b"argmax", "cast", b"cast", "cast_tess", b"cast_tess", "dequant", b"dequant", "detess", b"detess", "detess_cast", b"detess_cast", "detess_dequant", b"detess_dequant", "histogram", b"histogram", "kind", b"kind", "preproc", b"preproc", "quant", b"quant", "quant_tess", b"quant_tess", "reduce", b"reduce", "scan", b"scan", "tess", b"tess", "value_histogram", b"value_histogram"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["argmax", b"argmax", "cast", b"cast", "cast_tess", b"cast_tess", "dequant", b"dequant", "detess", b"detess", "detess_cast", b"detess_cast", "detess_dequant", b"detess_dequant", "histogram", b"histogram", "kind", b"kind", "preproc", b"preproc", "quant", b"quant", "quant_tess", b"quant_tess", "reduce", b"reduce", "scan", b"scan", "tess", b"tess", "value_histogram", b"value_histogram"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["histogram", "preproc", "cast", "quant", "dequant", "tess", "detess", "cast_tess", "quant_tess", "detess_cast", "detess_dequant", "argmax", "value_histogram", "scan", "reduce"] | None: ...
+    def HasField(self, field_name: typing.Literal["argmax", b"argmax", "cast", b"cast", "cast_tess", b"cast_tess", "dequant", b"dequant", "detess", b"detess", "detess_cast", b"detess_cast", "detess_dequant", b"detess_dequant", "fast", b"fast", "fast_brief", b"fast_brief", "histogram", b"histogram", "kind", b"kind", "preproc", b"preproc", "quant", b"quant", "quant_tess", b"quant_tess", "reduce", b"reduce", "scan", b"scan", "simor_depth", b"simor_depth", "tess", b"tess", "tracker", b"tracker", "value_histogram", b"value_histogram"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["argmax", b"argmax", "cast", b"cast", "cast_tess", b"cast_tess", "dequant", b"dequant", "detess", b"detess", "detess_cast", b"detess_cast", "detess_dequant", b"detess_dequant", "fast", b"fast", "fast_brief", b"fast_brief", "histogram", b"histogram", "kind", b"kind", "preproc", b"preproc", "quant", b"quant", "quant_tess", b"quant_tess", "reduce", b"reduce", "scan", b"scan", "simor_depth", b"simor_depth", "tess", b"tess", "tracker", b"tracker", "value_histogram", b"value_histogram"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["histogram", "preproc", "cast", "quant", "dequant", "tess", "detess", "cast_tess", "quant_tess", "detess_cast", "detess_dequant", "argmax", "value_histogram", "scan", "reduce", "fast", "fast_brief", "tracker", "simor_depth"] | None: ...
 
 global___Operation = Operation
 
@@ -122,3 +139,15 @@ class Histogram(google.protobuf.message.Message):
     ) -> None: ...
 
 global___Histogram = Histogram
+
+@typing.final
+class SimorDepth(google.protobuf.message.Message):
+    """y, u, v, disparity, bf, projection -> rgb, depth, xyz. docs/depth.md has the rules."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___SimorDepth = SimorDepth

@@ -33,11 +33,13 @@ class ValueHistogramContract(Contract[ValueHistogram]):
     targets = (Target.EV74,)
     optional_ports = ("mask", "domain", "edges")
     chunked_ports = ("values", "mask")
-    output_ports = ("counts",)
     parameters = ValueHistogram
 
     def input_ports(self, op: ValueHistogram) -> tuple[str, ...]:
         return ("values",)
+
+    def output_ports(self, op: ValueHistogram) -> tuple[str, ...]:
+        return ("counts",)
 
     def infer_outputs(self, op: ValueHistogram, inputs: Inputs) -> Specs:
         describe_columns(inputs, "ValueHistogram")  # the bounds are read in the values' dtype
