@@ -10,6 +10,7 @@ MAX_OPERATIONS = 64
 MAX_RELOCATIONS = 64
 MAX_DESCRIPTOR_BYTES = 4096 + 128 * 1024
 MAX_WORKERS = 4
+CACHE_LINE = 64  # the A65's. A CPU that writes one byte of a line writes all of it back
 CAPABILITIES_OPCODE = 0
 CAPABILITIES_ABI_VERSION = 1
 ISA_NAMES = ("scalar", "avx2", "avx512", "avx512vbmi", "neon", "neonfp16")  # by wire value

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 
 from evkernels.admission import Request, admit
+from evkernels.descriptor import CACHE_LINE
 from evkernels.errors import FieldError, InvalidRequest, field_path, shown
 from evkernels.graph import (
     GraphInput,
@@ -24,7 +25,6 @@ from evkernels.tiles import round_up
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")
 _PORT_FIELD = re.compile(r"(inputs|outputs)\[(\d+)\]")
-_SCRATCH_ALIGNMENT = 64  # a cache line, so that no two values share one
 
 
 class GraphAdmission:
@@ -86,7 +86,7 @@ class GraphAdmission:
         intermediates, size, kept = [], 0, set(self._outputs.values())
         for value in (name for step in self.steps for name in step.writes if name not in kept):
             intermediates.append(Intermediate(value, size, self.specs[value]))
-            size += round_up(self.specs[value].nbytes, _SCRATCH_ALIGNMENT)
+            size += round_up(self.specs[value].nbytes, CACHE_LINE)  # no two values share one
         return GraphPlan(
             steps=tuple(self.steps),
             input_specs=tuple(self.specs[name] for name in self._inputs),

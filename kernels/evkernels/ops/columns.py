@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from evkernels.chunks import Columns
+from evkernels.descriptor import CACHE_LINE
 from evkernels.dtypes import DType
 from evkernels.errors import InvalidRequest, Unsupported
 from evkernels.layouts import Contiguous, Strided
@@ -13,7 +14,6 @@ from evkernels.spec import byte_strides, require_distinct_elements
 TYPES = (DType.UINT32, DType.INT32, DType.FLOAT32)  # by wire value
 MAX_ROWS = 2**32 - 1
 
-_CACHE_LINE = 64
 _WORST_NS_PER_JOB, _WORST_NS_PER_CHUNK = 20_000, 2000
 _WORST_NS_PER_BYTE, _WORST_NS_PER_FAR_ROW = 1, 200  # far rows each miss the cache and the TLB
 
@@ -37,7 +37,7 @@ def worst_reading_ns(inputs: Inputs) -> int:
     total = _WORST_NS_PER_JOB
     for index in (*inputs.indices("values"), *inputs.indices("mask")):
         (rows,), (stride,) = inputs[index].shape, byte_strides(inputs[index])
-        per_row = stride * _WORST_NS_PER_BYTE if stride <= _CACHE_LINE else _WORST_NS_PER_FAR_ROW
+        per_row = stride * _WORST_NS_PER_BYTE if stride <= CACHE_LINE else _WORST_NS_PER_FAR_ROW
         total += _WORST_NS_PER_CHUNK + rows * per_row
     return total
 

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from evkernels.descriptor import CACHE_LINE
 from evkernels.packing import Bytes
 from evkernels.spec import TensorSpec
 from evrun.memory.block import Block
-from evrun.memory.cpu_access import CACHE_LINE
 from evrun.memory.validity import Elements, Only, Validity
 
 

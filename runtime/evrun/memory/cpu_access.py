@@ -7,9 +7,6 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from evrun.dma_buf import begin_access, end_access
 from evrun.memory.block import LARGE, Block
 
-# The A65's cache line. A CPU that writes one byte of a line writes all of it back.
-CACHE_LINE = 64
-
 
 @contextlib.asynccontextmanager
 async def cpu_access(blocks: Mapping[Block, bool]) -> AsyncIterator[None]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from evkernels.descriptor import CACHE_LINE
 from evkernels.graph import AnyPlan, GraphPlan
 from evkernels.packing import Bytes
 from evkernels.plan import PortNeed
@@ -12,7 +13,6 @@ from evrun.executor.graph_run import GraphRun
 from evrun.executor.job import Report, Submission, Tenant
 from evrun.executor.timeline import Work
 from evrun.memory.buffer import View
-from evrun.memory.cpu_access import CACHE_LINE
 from evrun.service.runtime import Runtime
 from evrun.wire.payload import Payload, scatter
 
