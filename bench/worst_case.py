@@ -9,6 +9,7 @@ import numpy as np
 import evrun
 from bench.daemon import running_daemon
 from bench.measure import Row
+from bench.tracker import unsettled_inputs
 from evkernels.admission import Request, admit
 from evrun import MlaCBlocked, MlaTiled, Strided, Tensor, TensorSpec, ops
 from tests.support.cases import noise
@@ -39,6 +40,7 @@ def _hard_requests() -> Iterator[tuple[str, Request]]:
     yield from _argmaxes()
     yield from _columns()
     yield from _value_histograms()
+    yield from _trackers()
 
 
 def _transforms() -> Iterator[tuple[str, Request]]:
@@ -101,6 +103,29 @@ def _value_histograms() -> Iterator[tuple[str, Request]]:
         yield name, Request(op, (TensorSpec((rows,), dtype),))
 
 
+def _trackers() -> Iterator[tuple[str, Request]]:
+    """Windows that cross both edges, windows that miss the caches, and little but pyramids."""
+    for shape, capacity, half, iterations, levels in (
+        ((1, 4096, 7), 20, 15, 1000, 0),
+        ((1, 4096, 7), 100, 4, 300, 0),
+        ((1, 4096, 7), 2000, 1, 30, 0),
+        ((1, 4096, 4096), 10_000, 7, 1, 0),
+        ((1, 4096, 4096), 1, 1, 1, 4),
+        ((5000, 7, 7), 1, 1, 1, 4),
+    ):
+        op = ops.Tracker(window_half=half, max_iterations=iterations, pyramid_levels=levels)
+        image, count = TensorSpec((*shape, 1), "uint8"), TensorSpec((shape[0], 1), "int32")
+        seeds = TensorSpec((shape[0], capacity, 2), "int32")
+        yield f"{op} of {capacity} points in {image}", Request(op, (image, image, seeds, count))
+
+
+def _hard_inputs(request: Request) -> list[Tensor]:
+    data = [noise(spec.nbytes) for spec in request.inputs]
+    if isinstance(request.operation, ops.Tracker):
+        data = unsettled_inputs(request.inputs[0].shape, request.inputs[2].shape)
+    return [Tensor(spec, array) for spec, array in zip(request.inputs, data, strict=True)]
+
+
 def _steep_filters() -> Iterator[tuple[str, Request]]:
     """Many taps, in either order of the passes, with and without room in the ring."""
     resizes = [
@@ -129,7 +154,7 @@ def measure_worst_case() -> Row:
     rows = []
     with running_daemon(1, "--isa", "scalar") as daemon, evrun.sync.connect(daemon.unix) as client:
         for name, request in _hard_requests():
-            inputs = [Tensor(spec, noise(spec.nbytes)) for spec in request.inputs]
+            inputs = _hard_inputs(request)
             runs = (client.run(request.operation, *inputs, outputs=request.outputs) for _ in "123")
             seconds = float(np.median([result.timing.kernel for result in runs]))
             worst = admit(request).worst_seconds

@@ -46,6 +46,9 @@ add_library(evfw STATIC
   ops/reduce/reduce.c
   ops/scan/scan.c
   ops/tensor/tensor.c
+  ops/tracker/follow.c
+  ops/tracker/pyramid.c
+  ops/tracker/tracker.c
   ops/transform/block.c
   ops/transform/copy.c
   ops/transform/transform.c
@@ -73,6 +76,7 @@ endfunction()
 
 # Kernels that gain little from wider tiers. EVFW_BASE_TIER_TABLE in tier.h lends them to those.
 set(BASE
+  ops/tracker/kernels.c
 )
 
 add_tier(scalar SOURCES ${BASE})

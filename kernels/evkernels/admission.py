@@ -68,6 +68,7 @@ def admit(request: Request) -> Plan:
         facts=encoding.facts,
         extensions=encoding.extensions,
         worst_seconds=encoding.worst_seconds,
+        advice_on_time=encoding.advice_on_time,
         buffers_slot=_offset(descriptor, encoding.columns.buffers) if encoding.columns else None,
     )
 

@@ -34,6 +34,7 @@ class Encoding:
     facts: Value | None = None
     extensions: tuple[str, ...] = ()
     columns: Columns | None = None  # inside the descriptor, if it has chunked ports
+    advice_on_time: str = "split it into smaller jobs"  # if `worst_seconds` is too long
 
 
 OperationT = TypeVar("OperationT", bound=Operation)

@@ -40,4 +40,5 @@ class Plan:
     facts: Value | None
     extensions: tuple[str, ...]
     worst_seconds: float
+    advice_on_time: str
     buffers_slot: int | None = None  # where the spans of the chunks' buffers start

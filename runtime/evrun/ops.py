@@ -14,6 +14,7 @@ from evkernels.ops.preproc.parameters import (
 )
 from evkernels.ops.reduce import Reduce, ReduceKind
 from evkernels.ops.scan import Scan
+from evkernels.ops.tracker import Tracker
 from evkernels.ops.transforms.parameters import (
     Cast,
     CastTess,
@@ -53,5 +54,6 @@ __all__ = [
     "Rounding",
     "Scan",
     "Tess",
+    "Tracker",
     "ValueHistogram",
 ]

@@ -76,7 +76,7 @@ class Executor:
         if plan.worst_seconds > (limit := self.queues[plan.target].watchdog.limit).seconds:
             raise ResourceExhausted(
                 f"{limit.setting}: this job could take {plan.worst_seconds:.3g} s on a slow core, "
-                f"and the limit is {limit.seconds:g}; split it into smaller jobs"
+                f"and the limit is {limit.seconds:g}; {plan.advice_on_time}"
             )
 
     def submit(self, bound: Bound, tenant: Tenant) -> Job:

@@ -1,0 +1,136 @@
+#include "tracker/follow.h"
+
+#include <string.h>
+
+#define LEAST_STEP_SQUARED 1.6384f /* a hundredth of a pixel, in subpixels */
+
+/* In subpixels. */
+struct position {
+    int32_t x, y;
+};
+
+/* The last position that was sampled, from the window's own, and the step that it called for. */
+struct motion {
+    struct position offset;
+    struct point step;
+};
+
+static void pad_row(uint8_t *padded, const uint8_t *row, int32_t width, int32_t left,
+                    int32_t count) {
+    const int32_t before = clamp_index(-left, 0, count), end = clamp_index(width - left, 0, count);
+    if (before)
+        memset(padded, row[0], before);
+    if (before < end)
+        memcpy(padded + before, row + (left + before), end - before);
+    if (end < count)
+        memset(padded + end, row[width - 1], count - end);
+}
+
+/* For the samples within `reach` pixels of `centre`, wherever that is. */
+static struct patch patch_around(const struct level *level, const uint8_t *image,
+                                 struct position centre, int32_t reach,
+                                 struct search_scratch *scratch) {
+    const int32_t width = level->width, height = level->height, count = 2 * reach + 2;
+    const int32_t left = (centre.x >> SUBPIXEL_BITS) - reach;
+    const int32_t top = (centre.y >> SUBPIXEL_BITS) - reach;
+    const int32_t right = centre.x & (SUBPIXELS - 1), down = centre.y & (SUBPIXELS - 1);
+    const int32_t end_of_reads = (top + count - 1) * width + left + count + STRIP_MAX_COLUMNS - 1;
+    if (left >= 0 && top >= 0 && left + count <= width && end_of_reads <= width * height)
+        return (struct patch){image + top * width + left, width, right, down};
+    for (int32_t y = 0; y < count; y++)
+        pad_row(scratch->padded[y], image + clamp_index(top + y, 0, height - 1) * width, width,
+                left, count);
+    return (struct patch){(const uint8_t *)scratch->padded, PADDED_PITCH, right, down};
+}
+
+/* Whether both eigenvalues exceed `least`. */
+static bool is_solvable(const struct texture *texture, int64_t least) {
+    const int64_t xx = texture->xx - least, yy = texture->yy - least;
+    return xx > 0 && xx * yy > texture->xy * texture->xy;
+}
+
+/* Rounds once, as a cast would, with no library call on a 32-bit core. |sum| is below 2^40. */
+static float sum_to_float(int64_t sum) {
+    return (float)(int32_t)(sum >> 16) * 65536.0f + (float)(int32_t)(sum & 0xFFFF);
+}
+
+static int32_t nearest(float value) {
+    return (int32_t)(value + (value < 0 ? -0.5f : 0.5f));
+}
+
+static struct position confine(const struct level *level, int32_t margin, int32_t x, int32_t y) {
+    const int32_t least = -margin * SUBPIXELS;
+    return (struct position){clamp_index(x, least, (level->width - 1) * SUBPIXELS - least),
+                             clamp_index(y, least, (level->height - 1) * SUBPIXELS - least)};
+}
+
+/* Improves `motion` on one level, unless the window at `origin` has too little texture. */
+static bool refine(const struct search *search, const struct level *level, size_t image,
+                   struct position origin, struct motion *motion, struct search_scratch *scratch) {
+    const int32_t half = search->window_half, side = 2 * half + 1;
+    struct patch patch =
+        patch_around(level, level_image(level, PREVIOUS, image), origin, half + 1, scratch);
+    const struct texture texture = search->kernels->describe(&scratch->window, side, &patch);
+    if (!is_solvable(&texture, side * side))
+        return false;
+
+    /* The eigenvalues are within a factor of 2^19, so rounding leaves the determinant positive.
+     * The smaller one keeps each step below 2^18 subpixels, whatever the pixels are. */
+    const float xx = (int32_t)texture.xx, xy = (int32_t)texture.xy, yy = (int32_t)texture.yy;
+    const float gain = 4.0f / (xx * yy - xy * xy);
+    const uint8_t *current = level_image(level, CURRENT, image);
+    struct position at =
+        confine(level, half, origin.x + motion->offset.x, origin.y + motion->offset.y);
+    for (uint32_t iteration = 0; iteration < search->max_iterations; iteration++) {
+        patch = patch_around(level, current, at, half, scratch);
+        const struct projection seen = search->kernels->project(&scratch->window, side, &patch);
+        const float error_x = sum_to_float(texture.own.x - seen.x);
+        const float error_y = sum_to_float(texture.own.y - seen.y);
+        const struct point step = {(yy * error_x - xy * error_y) * gain,
+                                   (xx * error_y - xy * error_x) * gain};
+        *motion = (struct motion){{at.x - origin.x, at.y - origin.y}, step};
+        if (step.x * step.x + step.y * step.y < LEAST_STEP_SQUARED)
+            break;
+        const struct position next =
+            confine(level, half, at.x + nearest(step.x), at.y + nearest(step.y));
+        if (next.x == at.x && next.y == at.y) /* every later iteration would be this one */
+            break;
+        at = next;
+    }
+    return true;
+}
+
+/* False for a NaN. */
+static bool is_inside(const struct level *level, struct point point) {
+    return point.x >= 0 && point.x <= level->width - 1 && point.y >= 0 &&
+           point.y <= level->height - 1;
+}
+
+/* Adding zero would change -0.0. */
+static float moved(float seed, int32_t offset, float step) {
+    const float pixels = ((float)offset + step) * (1.0f / SUBPIXELS);
+    return pixels == 0 ? seed : seed + pixels;
+}
+
+bool follow_point(const struct search *search, size_t image, struct point *point,
+                  struct search_scratch *scratch) {
+    const struct level *levels = search->pyramid.levels;
+    if (!is_inside(levels, *point))
+        return false;
+    const struct position seed = {nearest(point->x * SUBPIXELS), nearest(point->y * SUBPIXELS)};
+    struct motion motion = {0};
+    for (uint32_t level = search->pyramid.top; level > 0; level--) {
+        const struct position origin = {seed.x >> level, seed.y >> level};
+        refine(search, &levels[level], image, origin, &motion, scratch);
+        motion = (struct motion){.offset = {2 * (motion.offset.x + nearest(motion.step.x)),
+                                            2 * (motion.offset.y + nearest(motion.step.y))}};
+    }
+    if (!refine(search, levels, image, seed, &motion, scratch))
+        return false;
+    const struct point result = {moved(point->x, motion.offset.x, motion.step.x),
+                                 moved(point->y, motion.offset.y, motion.step.y)};
+    if (!is_inside(levels, result))
+        return false;
+    *point = result;
+    return true;
+}

@@ -1,0 +1,164 @@
+"""Tracker: pyramidal Lucas-Kanade."""
+
+import math
+from ctypes import c_uint16, c_uint32
+from dataclasses import dataclass
+
+from evkernels.contract import Contract, Encoding, Operation, Specs
+from evkernels.descriptor import Header, Span, Struct
+from evkernels.dtypes import DType
+from evkernels.errors import InvalidRequest
+from evkernels.layouts import Contiguous
+from evkernels.ops.images import require_pixels
+from evkernels.ops.rules import require_dtype, require_layout, require_range, require_spec
+from evkernels.plan import Target
+from evkernels.spec import TensorSpec
+
+MIN_SIDE, MAX_SIDE = 7, 4096
+MAX_CAPACITY = 65536
+MAX_WINDOW_HALF, MAX_ITERATIONS, MAX_PYRAMID_LEVELS = 15, 1000, 4
+
+_WORST_NS_PER_PIXEL, _WORST_NS_PER_ROW = 4, 200  # of a level that is halved
+_WORST_NS_PER_SAMPLE, _WORST_NS_PER_WINDOW_ROW, _WORST_NS_PER_ITERATION = 4, 60, 100
+_ITERATIONS_PER_WINDOW = 6  # what describing one costs, with its cache misses
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Tracker(Operation):
+    """Follows `points` [..., K, 2] from `previous` to `current`, both uint8 [..., H, W, 1].
+
+    `count` int32 [..., 1] says how many there are, and the optional `status` int32 [..., K] is 0
+    for those already lost. It gives `points` float32 [..., K, 2] and `status` int32 [..., K].
+    """
+
+    window_half: int = 10  # the window's side is twice this, plus one
+    max_iterations: int = 30  # on each level
+    pyramid_levels: int = 3  # the index of the top level
+
+
+class TrackerDesc(Struct):
+    _fields_ = (
+        ("header", Header),
+        ("previous", Span),
+        ("current", Span),
+        ("seeds", Span),
+        ("count", Span),
+        ("prior_status", Span),
+        ("points", Span),
+        ("status", Span),
+        ("workspace", Span),
+        ("images", c_uint32),
+        ("width", c_uint32),
+        ("height", c_uint32),
+        ("capacity", c_uint32),
+        ("window_half", c_uint32),
+        ("max_iterations", c_uint32),
+        ("pyramid_levels", c_uint32),
+        ("has_float_seeds", c_uint16),
+        ("has_prior_status", c_uint16),
+    )
+
+
+class TrackerContract(Contract[Tracker]):
+    name = "tracker"
+    opcode = 18
+    abi_version = 1
+    targets = (Target.EV74,)
+    optional_ports = ("status",)
+    parameters = Tracker
+
+    def input_ports(self, op: Tracker) -> tuple[str, ...]:
+        return ("previous", "current", "points", "count")
+
+    def output_ports(self, op: Tracker) -> tuple[str, ...]:
+        return ("points", "status")
+
+    def advice_on_inputs(self, op: Tracker) -> str:
+        return "; a prior status goes by name, as status="
+
+    def infer_outputs(self, op: Tracker, inputs: Specs) -> Specs:
+        _check_inputs(inputs)
+        shape = inputs[2].shape
+        return [TensorSpec(shape, DType.FLOAT32), TensorSpec(shape[:-1], DType.INT32)]
+
+    def encode(self, op: Tracker, inputs: Specs, outputs: Specs) -> Encoding:
+        require_range(op.window_half, "window_half", 1, MAX_WINDOW_HALF)
+        require_range(op.max_iterations, "max_iterations", 1, MAX_ITERATIONS)
+        require_range(op.pyramid_levels, "pyramid_levels", 0, MAX_PYRAMID_LEVELS)
+        points, status = self.infer_outputs(op, inputs)
+        require_spec(outputs[0], "outputs[0]", "points", points)
+        require_spec(outputs[1], "outputs[1]", "status", status)
+
+        previous, _, seeds, _, *prior_status = inputs
+        *outer, height, width, _ = previous.shape
+        desc = TrackerDesc(
+            images=math.prod(outer),
+            width=width,
+            height=height,
+            capacity=seeds.shape[-2],
+            window_half=op.window_half,
+            max_iterations=op.max_iterations,
+            pyramid_levels=op.pyramid_levels,
+            has_float_seeds=seeds.dtype is DType.FLOAT32,
+            has_prior_status=bool(prior_status),
+        )
+        desc.workspace.size = 2 * desc.images * sum(map(math.prod, _level_shapes(desc)[1:]))
+        spans = [desc.previous, desc.current, desc.seeds, desc.count, desc.prior_status]
+        return Encoding(
+            desc,
+            spans[: len(inputs)],
+            [desc.points, desc.status],
+            _worst_ns(desc) / 1e9,
+            workspace=desc.workspace if desc.workspace.size else None,
+            advice_on_time="lower max_iterations, window_half or pyramid_levels, "
+            "or give each job fewer images or a smaller K in points [..., K, 2]",
+        )
+
+
+def _check_inputs(inputs: Specs) -> None:
+    previous, current, seeds, count, *prior_status = inputs
+    for field, what, image in (
+        ("inputs[0]", "Tracker's previous image", previous),
+        ("inputs[1]", "Tracker's current image", current),
+    ):
+        require_pixels(image, field, what, channels=1)
+        require_layout(image, field, what, (Contiguous,))
+    *outer, height, width, _ = previous.shape
+    if not all(MIN_SIDE <= side <= MAX_SIDE for side in (height, width)):
+        raise InvalidRequest(
+            "inputs[0].shape",
+            f"Tracker's H and W must be in {MIN_SIDE}..{MAX_SIDE}, got {height} and {width}",
+        )
+    require_spec(current, "inputs[1]", "Tracker's current image, like the previous,", previous)
+    _check_seeds(seeds, outer)
+    require_spec(count, "inputs[3]", "Tracker's count", TensorSpec((*outer, 1), DType.INT32))
+    for status in prior_status:
+        expected = TensorSpec(seeds.shape[:-1], DType.INT32)
+        require_spec(status, "inputs[4]", "Tracker's prior status", expected)
+
+
+def _check_seeds(seeds: TensorSpec, outer: list[int]) -> None:
+    require_dtype(seeds, "inputs[2]", "Tracker's points", (DType.INT32, DType.FLOAT32))
+    require_layout(seeds, "inputs[2]", "Tracker's points", (Contiguous,))
+    shape = list(seeds.shape)
+    if len(shape) < 2 or shape != [*outer, shape[-2], 2] or not 1 <= shape[-2] <= MAX_CAPACITY:
+        expected = ", ".join(map(str, [*outer, "K", 2]))
+        raise InvalidRequest(
+            "inputs[2].shape",
+            f"Tracker's points must be [{expected}] with K in 1..{MAX_CAPACITY}, got {shape}",
+        )
+
+
+def _level_shapes(desc: TrackerDesc) -> list[tuple[int, int]]:
+    scales = (2**level for level in range(desc.pyramid_levels + 1))
+    return [(math.ceil(desc.height / scale), math.ceil(desc.width / scale)) for scale in scales]
+
+
+def _worst_ns(desc: TrackerDesc) -> int:
+    """Every slot holds a point that never settles, in a window that crosses an edge."""
+    shapes, side = _level_shapes(desc), 2 * desc.window_half + 2
+    pyramid = sum(h * (_WORST_NS_PER_ROW + w * _WORST_NS_PER_PIXEL) for h, w in shapes[:-1])
+    window_row = _WORST_NS_PER_WINDOW_ROW + side * _WORST_NS_PER_SAMPLE
+    iterations = len(shapes) * (desc.max_iterations + _ITERATIONS_PER_WINDOW)
+    point = iterations * (_WORST_NS_PER_ITERATION + side * window_row)
+    return int(desc.images * (2 * pyramid + desc.capacity * point))
