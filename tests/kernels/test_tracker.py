@@ -56,10 +56,10 @@ def test_a_known_shift_is_found(rig):
 @pytest.mark.parametrize("width", [7, 8, 17, 18, 19, 20, 33, 34, 35, 36, 37, 67, 68, 131])
 def test_every_pixel_of_a_pyramid_counts(rig, width):
     """One step on each level, between noisy images, leaves no later step to hide an error."""
-    height = 7 + width % 5
+    height = 15 + width % 4
     pair = noise((height, width, 1)) // 2 + noise((2, height, width, 1), width) // 4
-    seeds = np.float32([[x, height / 2] for x in range(0, width, 3)])
-    assert check(rig, *pair, seeds, window_half=5, max_iterations=1, pyramid_levels=2)[1].any()
+    seeds = np.float32([[x, y] for x in range(1, width, 3) for y in (2, 8, 13)])
+    assert check(rig, *pair, seeds, window_half=3, max_iterations=1, pyramid_levels=2)[1].any()
 
 
 @pytest.mark.parametrize("shape", [(7, 7), (7, 4096), (4096, 7), (259, 530)], ids=str)
