@@ -10,10 +10,14 @@ import evrun
 from bench.daemon import running_daemon
 from bench.measure import Row
 from evkernels.admission import Request, admit
+from evkernels.ops import simor_depth
 from evrun import MlaCBlocked, MlaTiled, Strided, Tensor, TensorSpec, ops
 from tests.support.cases import noise
 
 CASE = "The job that comes closest to its plan's worst case"
+
+# The last inputs of an operation that would reject noise there. These make every result subnormal.
+_LAST_INPUTS: dict[type, list[list[float]]] = {ops.SimorDepth: [[1e-39], [0.9, 0.3, 0.3]]}
 
 
 def _hard_requests() -> Iterator[tuple[str, Request]]:
@@ -39,6 +43,8 @@ def _hard_requests() -> Iterator[tuple[str, Request]]:
     yield from _argmaxes()
     yield from _columns()
     yield from _value_histograms()
+    for size in ((360, 640), (1536, 8), (8, 8)):
+        yield f"SimorDepth {size}", Request(ops.SimorDepth(), simor_depth.input_specs(*size))
 
 
 def _transforms() -> Iterator[tuple[str, Request]]:
@@ -130,6 +136,8 @@ def measure_worst_case() -> Row:
     with running_daemon(1, "--isa", "scalar") as daemon, evrun.sync.connect(daemon.unix) as client:
         for name, request in _hard_requests():
             inputs = [Tensor(spec, noise(spec.nbytes)) for spec in request.inputs]
+            for at, values in enumerate(reversed(_LAST_INPUTS.get(type(request.operation), [])), 1):
+                inputs[-at] = Tensor(inputs[-at].spec, np.array(values, np.float32).tobytes())
             runs = (client.run(request.operation, *inputs, outputs=request.outputs) for _ in "123")
             seconds = float(np.median([result.timing.kernel for result in runs]))
             worst = admit(request).worst_seconds

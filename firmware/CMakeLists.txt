@@ -45,6 +45,7 @@ add_library(evfw STATIC
   ops/preproc/source.c
   ops/reduce/reduce.c
   ops/scan/scan.c
+  ops/simor_depth/simor_depth.c
   ops/tensor/tensor.c
   ops/transform/block.c
   ops/transform/copy.c
@@ -73,6 +74,7 @@ endfunction()
 
 # Kernels that gain little from wider tiers. EVFW_BASE_TIER_TABLE in tier.h lends them to those.
 set(BASE
+  ops/simor_depth/row.c
 )
 
 add_tier(scalar SOURCES ${BASE})

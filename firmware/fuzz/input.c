@@ -12,6 +12,11 @@ static void check_answer(const struct evfw_header *header, enum evfw_status stat
     require(header->status == status, "the header's status is not the one returned");
     require(!header->error[sizeof header->error - 1], "the error text has no end");
     require(!header->error[0] == (status == EVFW_OK), "only a refusal has an error text");
+    if (status == EVFW_REJECTED)
+        require(!strncmp(header->error, "inputs[", 7) && strstr(header->error, "]: "),
+                "a rejection does not name an input");
+    else
+        require(header->rejected == 0, "only a rejection has a value");
 }
 
 static enum evfw_isa tier(unsigned choice) {

@@ -25,6 +25,7 @@ from evkernels.ops.preproc.parameters import (
     Quantization,
     Roi,
 )
+from evkernels.ops.simor_depth import SimorDepth, input_specs
 from evkernels.spec import TensorSpec
 
 _Size = tuple[int, int]  # width, height
@@ -134,6 +135,14 @@ def _argmaxes() -> Iterator[Request]:
                 yield Request(Argmax(axis=axis), (spec,))
 
 
+def _depth_frames() -> Iterator[Request]:
+    for height, width in ((8, 8), (10, 30), (8, 2048), (1536, 8), (100, 166)):
+        yield Request(SimorDepth(), input_specs(height, width))
+
+
+# The noise's mask and flip, for operations that reject most noise. This makes bf and f about 22700.
+FIXED_NOISE = {"simor_depth": (0xFF, 0xC9)}
+
 SAMPLES: tuple[Callable[[], Iterator[Request]], ...] = (
     _histograms,
     _preprocs,
@@ -142,4 +151,5 @@ SAMPLES: tuple[Callable[[], Iterator[Request]], ...] = (
     value_histograms,
     scans,
     reductions,
+    _depth_frames,
 )

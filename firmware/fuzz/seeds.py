@@ -7,7 +7,7 @@ import struct
 from collections.abc import Iterator
 from pathlib import Path
 
-from samples import SAMPLES
+from samples import FIXED_NOISE, SAMPLES
 
 from evkernels import descriptor
 from evkernels.admission import admit
@@ -51,6 +51,7 @@ def write_seeds(folder: Path) -> None:
         for tier in range(max(map(len, descriptor.ISA_LADDERS))):
             workers, scratch_fill, noise_flip = choose.randbytes(3)
             noise_mask = choose.choice(_NOISE_MASKS)
+            noise_mask, noise_flip = FIXED_NOISE.get(operation, (noise_mask, noise_flip))
             choices = _CHOICES.pack(tier, workers, False, scratch_fill, noise_mask, noise_flip)
             (folder / f"{operation}-{number}-tier{tier}").write_bytes(choices + body)
 

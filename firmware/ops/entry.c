@@ -9,10 +9,11 @@ static const struct evfw_operation capabilities = {
     EVFW_OP_CAPABILITIES, 1, sizeof(struct evfw_capabilities_desc), .run = report_capabilities};
 
 static const struct evfw_operation *const registry[] = {
-    &capabilities,   &evfw_histogram,       &evfw_preproc,     &evfw_cast,
-    &evfw_quant,     &evfw_dequant,         &evfw_tess,        &evfw_detess,
-    &evfw_cast_tess, &evfw_quant_tess,      &evfw_detess_cast, &evfw_detess_dequant,
-    &evfw_argmax,    &evfw_value_histogram, &evfw_scan,        &evfw_reduce,
+    &capabilities,     &evfw_histogram,       &evfw_preproc,     &evfw_cast,
+    &evfw_quant,       &evfw_dequant,         &evfw_tess,        &evfw_detess,
+    &evfw_cast_tess,   &evfw_quant_tess,      &evfw_detess_cast, &evfw_detess_dequant,
+    &evfw_argmax,      &evfw_value_histogram, &evfw_scan,        &evfw_reduce,
+    &evfw_simor_depth,
 };
 
 enum { REGISTERED = sizeof registry / sizeof *registry };
@@ -32,10 +33,20 @@ static evfw_refusal report_capabilities(const struct evfw_port *port, void *desc
 static enum evfw_status answer(struct evfw_header *header, enum evfw_status status,
                                const char *error) {
     header->status = status;
+    header->rejected = 0;
     memset(header->error, 0, sizeof header->error);
     for (size_t i = 0; error && error[i] && i + 1 < sizeof header->error; i++)
         header->error[i] = error[i];
     return status;
+}
+
+static const char already_rejected[] = "rejected"; /* known by its address */
+
+evfw_refusal evfw_reject(void *descriptor, const char *reason, float value) {
+    struct evfw_header *header = descriptor;
+    answer(header, EVFW_REJECTED, reason);
+    header->rejected = value;
+    return already_rejected;
 }
 
 enum evfw_status evfw_run(const struct evfw_port *port, void *descriptor, size_t capacity) {
@@ -57,6 +68,8 @@ enum evfw_status evfw_run(const struct evfw_port *port, void *descriptor, size_t
                                          header.size - op->descriptor_size};
         evfw_refusal refusal = op->run_with_table ? op->run_with_table(port, descriptor, table)
                                                   : op->run(port, descriptor);
+        if (refusal == already_rejected)
+            return EVFW_REJECTED;
         return answer(descriptor, refusal ? EVFW_MALFORMED : EVFW_OK, refusal);
     }
     return answer(descriptor, EVFW_UNSUPPORTED, "header.opcode: unknown at this ABI version");

@@ -29,6 +29,11 @@ extern const struct evfw_operation evfw_histogram, evfw_preproc, evfw_argmax;
 extern const struct evfw_operation evfw_value_histogram, evfw_scan, evfw_reduce;
 extern const struct evfw_operation evfw_cast, evfw_quant, evfw_dequant, evfw_tess, evfw_detess,
     evfw_cast_tess, evfw_quant_tess, evfw_detess_cast, evfw_detess_dequant;
+extern const struct evfw_operation evfw_simor_depth;
+
+/* What `run` returns for a bad value in an input, which the host could not have refused. `reason`
+ * is "field: rule", with the field as a request names it. The client sees both, and the value. */
+evfw_refusal evfw_reject(void *descriptor, const char *reason, float value);
 
 /* One port of a job. `size` is what the operation derived for itself. */
 struct evfw_binding {

@@ -1,7 +1,7 @@
 """Mirrors of the structures in firmware/include/evfw/wire.h."""
 
 import ctypes
-from ctypes import c_char, c_uint16, c_uint32, c_uint64
+from ctypes import c_char, c_float, c_uint16, c_uint32, c_uint64
 from enum import Enum, IntEnum
 
 MAGIC = 0x44525645
@@ -21,6 +21,7 @@ class FirmwareStatus(IntEnum):
     OK = 0
     MALFORMED = 1
     UNSUPPORTED = 2
+    REJECTED = 3
 
 
 class Struct(ctypes.LittleEndianStructure):
@@ -34,7 +35,8 @@ class Header(Struct):
         ("abi_version", c_uint16),
         ("size", c_uint32),
         ("status", c_uint32),
-        ("error", c_char * 96),
+        ("error", c_char * 92),
+        ("rejected", c_float),
     )
 
 

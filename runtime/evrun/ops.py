@@ -14,6 +14,7 @@ from evkernels.ops.preproc.parameters import (
 )
 from evkernels.ops.reduce import Reduce, ReduceKind
 from evkernels.ops.scan import Scan
+from evkernels.ops.simor_depth import SimorDepth
 from evkernels.ops.transforms.parameters import (
     Cast,
     CastTess,
@@ -52,6 +53,7 @@ __all__ = [
     "RoiFacts",
     "Rounding",
     "Scan",
+    "SimorDepth",
     "Tess",
     "ValueHistogram",
 ]

@@ -8,6 +8,7 @@ from pathlib import Path
 import av
 import numpy as np
 import pytest
+import skimage.data
 from PIL import Image, ImageColor
 
 from evrun.media import load_image
@@ -75,3 +76,23 @@ def test_the_latency_percentiles():
     assert ((ratios > 0.995) & (ratios < 1.065)).all(), "a bin is 6% wide"
     with Image.open("new/chart.png") as picture:
         assert ImageColor.getrgb("steelblue") in {color for _, color in picture.getcolors(999)}
+
+
+def test_the_depth_picture_and_the_point_cloud():
+    command = [sys.executable, ROOT / "examples/depth.py", "new/folder"]
+    subprocess.run(command, capture_output=True, check=True)
+    left, _, disparity = (part[:, :740] for part in skimage.data.stereo_motorcycle())
+    known = np.isfinite(disparity)
+    metres = 0.193001 * 994.978 / (disparity[known] + 31.086)
+
+    header, _, body = Path("new/folder/cloud.ply").read_bytes().partition(b"end_header\n")
+    assert header.startswith(b"ply\nformat binary_little_endian 1.0\n")
+    assert b"element vertex %d\n" % known.sum() in header
+    assert re.findall(rb"property \w+ (\w+)", header) == b"x y z red green blue".split()
+    vertices = np.frombuffer(body, [("xyz", "<f4", 3), ("rgb", "u1", 3)])
+    np.testing.assert_allclose(vertices["xyz"][:, 2], metres, rtol=5e-4)
+    assert np.abs(vertices["rgb"].astype(int) - left[known]).mean() < 3
+
+    picture = load_image("new/folder/depth.png")
+    assert np.array_equal(picture.any(axis=-1), known)
+    assert np.corrcoef(picture[known][:, 0], metres)[0, 1] < -0.9, "red fades with distance"

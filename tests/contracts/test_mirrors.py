@@ -13,7 +13,7 @@ from evkernels import descriptor
 from evkernels.admission import Request
 from evkernels.contract import Operation
 from evkernels.graph import GraphRequest
-from evkernels.ops import CONTRACTS, columns, tensors
+from evkernels.ops import CONTRACTS, columns, simor_depth, tensors
 from evkernels.ops.preproc import descriptor as preproc
 from evkernels.ops.value_histogram import descriptor as value_histogram
 from evkernels.ports import MAX_CHUNKS
@@ -58,6 +58,8 @@ def python_view():
         expected[f"VALUE_HISTOGRAM_{limit}"] = getattr(value_histogram, limit)
     for limit in ("MAX_SIDE", "MAX_CROPS", "MAX_BOX_TAPS"):
         expected[f"PREPROC_{limit}"] = getattr(preproc, limit)
+    for limit in ("MIN_SIDE", "MAX_WIDTH", "MAX_HEIGHT"):
+        expected[f"SIMOR_{limit}"] = getattr(simor_depth, limit)
     for name in ("MAP", "UNMAP", "SUBMIT", "RAN", "BAD_SUBMISSION", "NOT_MAPPED"):
         expected[f"SOFT_{name}"] = getattr(soft_protocol, name)
     expected |= {f"EVFW_{status.name}": status for status in descriptor.FirmwareStatus}

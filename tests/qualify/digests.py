@@ -10,6 +10,7 @@ from evrun.qualify.cases import CASES
 from tests.models.argmax import argmax
 from tests.models.columns import reduce, scan
 from tests.models.preproc import preproc
+from tests.models.simor_depth import simor_depth
 from tests.models.storage import stored_values
 from tests.models.transforms import CARRIERS
 from tests.models.value_histogram import value_histogram
@@ -57,6 +58,7 @@ MODELS = {ops.Histogram: _histogram, ops.Preproc: _preproc, ops.Argmax: _argmax}
 MODELS |= {ops.ValueHistogram: _value_histogram}
 MODELS[ops.Scan] = lambda op, inputs, _: [scan(*inputs, op.inclusive).tobytes()]
 MODELS[ops.Reduce] = lambda op, inputs, _: [reduce(op.kind, *inputs).tobytes()]
+MODELS[ops.SimorDepth] = lambda op, inputs, _: [one.tobytes() for one in simor_depth(*inputs)]
 MODELS |= {getattr(ops, name): _transform for name in DTYPE_PAIRS}
 
 

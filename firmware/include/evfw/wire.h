@@ -37,6 +37,7 @@ enum evfw_status {
     EVFW_OK = 0,
     EVFW_MALFORMED = 1,
     EVFW_UNSUPPORTED = 2,
+    EVFW_REJECTED = 3, /* the descriptor is sound, but a value in an input breaks the contract */
 };
 
 enum evfw_isa {
@@ -55,7 +56,8 @@ struct evfw_header {
     uint16_t abi_version;
     uint32_t size;   /* of the whole descriptor, with any table */
     uint32_t status; /* out */
-    char error[96];  /* out: a board's reply has no room for it */
+    char error[92];  /* out: a board's reply has no room for it */
+    float rejected;  /* out: the value, if the status is EVFW_REJECTED */
 };
 
 /* The host sends a zero address, and a relocation patches it. */

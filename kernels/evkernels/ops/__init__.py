@@ -9,6 +9,7 @@ from evkernels.ops.histogram import HistogramContract
 from evkernels.ops.preproc.contract import PreprocContract
 from evkernels.ops.reduce import ReduceContract
 from evkernels.ops.scan import ScanContract
+from evkernels.ops.simor_depth import SimorDepthContract
 from evkernels.ops.transforms.contracts import TRANSFORMS
 from evkernels.ops.value_histogram.contract import ValueHistogramContract
 
@@ -20,6 +21,7 @@ CONTRACTS: tuple[Contract[Any], ...] = (
     ValueHistogramContract(),
     ScanContract(),
     ReduceContract(),
+    SimorDepthContract(),
 )
 
 _BY_PARAMETERS = {contract.parameters: contract for contract in CONTRACTS}

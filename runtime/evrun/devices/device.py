@@ -5,8 +5,10 @@ import ctypes
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+
 from evkernels.descriptor import FirmwareStatus, Header
-from evrun.errors import DeviceFault, Error, Unsupported
+from evrun.errors import DeviceFault, Error, InvalidRequest, Unsupported
 from evrun.memory.block import Block
 
 _HEADER_BYTES = ctypes.sizeof(Header)
@@ -81,7 +83,11 @@ def refusal_in(reply: bytes) -> Error | None:
     if not any(reply[_STATUS]):
         return None
     header = Header.from_buffer_copy(reply)
-    reason = f"the firmware refused the job ({header.error.decode(errors='replace')})"
+    said = header.error.decode(errors="replace")
+    if header.status == FirmwareStatus.REJECTED:
+        field, _, rule = said.partition(": ")
+        return InvalidRequest(field, f"{rule}, got {np.float32(header.rejected)!s}")
+    reason = f"the firmware refused the job ({said})"
     if header.status == FirmwareStatus.UNSUPPORTED:
         return Unsupported("operation", reason)
     return DeviceFault(reason)

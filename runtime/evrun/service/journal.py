@@ -5,7 +5,7 @@ from typing import Protocol
 import structlog
 
 from evrun.devices.device import FirmwareLost
-from evrun.errors import Cancelled, DeadlineExceeded, Error
+from evrun.errors import Cancelled, DeadlineExceeded, Error, InvalidRequest
 from evrun.executor.job import Report, Submission, Tenant
 
 _log = structlog.get_logger()
@@ -31,7 +31,7 @@ class Journal:
             if self._log_successes:
                 _log.debug("job finished", **_ids(job), **result._asdict())
             return
-        outcome = "cancelled" if isinstance(result, Cancelled | DeadlineExceeded) else "failed"
+        outcome = _outcome_of(result)
         if self.counter:
             self.counter.count(operation, outcome)
         # A client can cause the others at will, and must not be able to fill the log.
@@ -42,6 +42,12 @@ class Journal:
         if self.counter:
             self.counter.count(operation, "refused")
         _log.debug("job refused", session=tenant.name, operation=operation, reason=str(error))
+
+
+def _outcome_of(error: Error) -> str:
+    if isinstance(error, InvalidRequest):  # the firmware rejected an input: the client's mistake
+        return "refused"
+    return "cancelled" if isinstance(error, Cancelled | DeadlineExceeded) else "failed"
 
 
 def _ids(job: Submission) -> dict[str, object]:
