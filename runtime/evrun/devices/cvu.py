@@ -4,14 +4,14 @@ import asyncio
 import errno
 import math
 from collections.abc import Callable, Coroutine, Sequence
-from typing import Literal
 
 import structlog
 
 from evrun.devices.capabilities import Capabilities
 from evrun.devices.cvu_greeting import HeapFull, Unanswered, greet, pause
 from evrun.devices.cvu_lane import Lane
-from evrun.devices.device import Completion, FirmwareLost, OnDone, Relocation, StopUnconfirmed
+from evrun.devices.cvu_reset import Resetter
+from evrun.devices.device import Completion, OnDone, Relocation
 from evrun.devices.remoteproc import Remoteproc
 from evrun.errors import DeviceFault, Error, ResourceExhausted, Unavailable, WrongFirmware
 from evrun.memory.block import Block
@@ -40,13 +40,13 @@ class CvuDevice:
         make_room: Callable[[], None] = lambda: None,
     ) -> None:
         """Without a `remoteproc`, it never resets the EV74."""
-        self.restarts = 0
         self.trouble: str | None = None  # why the last attempt to reach it failed
         self._is_wrong_firmware = False
         self._graph_id = graph_id
         self._heap = heap
         self._timeout = timeout
-        self._remoteproc = remoteproc
+        self._resetter = Resetter(remoteproc)
+        self._restarts_by_others = 0
         self._on_health_change = on_health_change
         self._make_room = make_room
         self._lane: Lane | None = None
@@ -55,12 +55,13 @@ class CvuDevice:
         self._imported: set[Block] = set()  # what the lane's cache may be pinning
         self._pins_freed_memory = False
         self._unpinned: asyncio.Event | None = None  # while somebody waits for that
-        self._owes_start = False
-        self._unconfirmed: list[asyncio.Future[None]] = []
         self._attempted: asyncio.Event | None = None  # while there is no lane and one is sought
         self._tasks: set[asyncio.Task[None]] = set()
-        self._resetting: asyncio.Task[bool] | None = None
         self._stopped = False
+
+    @property
+    def restarts(self) -> int:
+        return self._resetter.count + self._restarts_by_others
 
     @property
     def is_ready(self) -> bool:
@@ -82,8 +83,7 @@ class CvuDevice:
     def abort(self, reason: str) -> None:
         if on_done := self._held:
             self._close_lane()
-            self._resetting = asyncio.create_task(self._reset(reason, on_done))
-            self._seek(self._resetting)
+            self._seek(self._resetter.begin(reason, on_done))
 
     async def unpin(self) -> bool:
         """Only closing the lane makes the driver let go of freed buffers. Says if it had any."""
@@ -97,17 +97,16 @@ class CvuDevice:
         return True
 
     async def stop(self) -> None:
-        self._stopped = True
+        self._stopped = self._resetter.is_shutting_down = True
         on_done, tasks = self._held, list(self._tasks)
         self._close_lane()
         if on_done:
-            on_done(self._left_running("the daemon shut down during the job"))
+            on_done(self._resetter.left_running("the daemon shut down during the job"))
         await asyncio.sleep(0)  # a task that never began could not answer for its job
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
-        if self._resetting:  # half a reset would leave the EV74 stopped for everybody
-            await self._resetting
+        await self._resetter.finish()
 
     def _send(
         self, descriptor: bytes, relocations: Sequence[Relocation], on_done: OnDone
@@ -134,7 +133,7 @@ class CvuDevice:
         """The EV74 never saw the job. If it was restarted while idle, a new lane will take it."""
         try:
             if isinstance(error, OSError) and error.errno in (errno.ENOTRECOVERABLE, errno.EBUSY):
-                self.restarts += self.is_ready
+                self._restarts_by_others += self.is_ready
                 self._close_lane()
                 await self.ready()
                 error = self._send(descriptor, relocations, on_done)
@@ -165,42 +164,6 @@ class CvuDevice:
             self._unpinned.set()
             self._unpinned = None
 
-    async def _reset(self, reason: str, on_done: OnDone | None = None) -> bool:
-        """Ends a job that did not answer, if there is one. Says whether the EV74 is now booting."""
-        has_stopped = await self._step("stop")
-        self.restarts += has_stopped
-        if on_done:
-            on_done(FirmwareLost(reason) if has_stopped else self._left_running(reason))
-        if has_stopped:
-            _log.warning("ev74 reset", cause=reason)
-            self._confirm_stops()
-            self._owes_start = True
-        return await self._start_if_owed()
-
-    async def _start_if_owed(self) -> bool:
-        has_started = self._owes_start and await self._step("start")
-        self._owes_start &= not has_started
-        return has_started
-
-    async def _step(self, name: Literal["stop", "start"]) -> bool:
-        if not self._remoteproc:
-            return False
-        try:
-            await asyncio.to_thread(getattr(self._remoteproc, name))
-        except OSError as error:
-            _log.error("ev74 reset failed", step=name, cause=error.strerror)
-            return False
-        return True
-
-    def _left_running(self, reason: str) -> StopUnconfirmed:
-        self._unconfirmed.append(stopped := asyncio.get_running_loop().create_future())
-        hint = "" if self._remoteproc or self._stopped else " without --cvu-allow-reset"
-        return StopUnconfirmed(f"{reason}, and it could not be stopped{hint}", stopped)
-
-    def _confirm_stops(self) -> None:
-        while self._unconfirmed:
-            self._unconfirmed.pop().set_result(None)
-
     def _seek(self, first: asyncio.Task[bool] | None = None) -> asyncio.Event:
         self._attempted = attempted = asyncio.Event()
         self._spawn(self._seek_lane(first, attempted))
@@ -208,15 +171,15 @@ class CvuDevice:
 
     async def _seek_lane(self, first: asyncio.Task[bool] | None, attempted: asyncio.Event) -> None:
         # One reset an outage: other firmware would stay silent, and its users lose every job.
-        may_reset = bool(self._remoteproc and self._capabilities and not first)
+        may_reset = bool(self._resetter.is_allowed and self._capabilities and not first)
         backoff, unanswered = _FIRST_BACKOFF_SECONDS, 0
         try:
             is_booting = await asyncio.shield(first) if first else False
             while error := await self._attempt(is_booting):
                 unanswered += isinstance(error, Unanswered)
                 if unanswered and may_reset:
-                    self._resetting = asyncio.create_task(self._reset("it did not answer a query"))
-                    may_reset, is_booting = False, await asyncio.shield(self._resetting)
+                    resetting = self._resetter.begin("it did not answer a query")
+                    may_reset, is_booting = False, await asyncio.shield(resetting)
                     continue
                 self._is_wrong_firmware = isinstance(error, WrongFirmware)
                 self._note(str(error))
@@ -224,7 +187,7 @@ class CvuDevice:
                 if await pause(backoff if unanswered < _MOST_UNANSWERED else math.inf):
                     backoff, unanswered = _FIRST_BACKOFF_SECONDS, 0
                 backoff = min(2 * backoff, _LONGEST_BACKOFF_SECONDS)
-                is_booting = await self._start_if_owed()
+                is_booting = await self._resetter.start_if_owed()
             self._note(None)
         finally:
             attempted.set()
@@ -240,9 +203,7 @@ class CvuDevice:
                 return error
             self._make_room()
             return await self._attempt(is_booting, has_made_room=True)
-        self._owes_start = False
-        # It runs jobs one after another, so whatever was sent before the query is over.
-        self._confirm_stops()
+        self._resetter.note_answer()
         self._capabilities = self._capabilities or capabilities
         if capabilities != self._capabilities:
             lane.close()

@@ -45,7 +45,9 @@ class StopUnconfirmed(FirmwareLost):
 
 class Device(Protocol):
     name: str
-    restarts: int
+
+    @property
+    def restarts(self) -> int: ...
 
     @property
     def is_ready(self) -> bool:
