@@ -17,7 +17,7 @@ from tests.support.cases import noise
 CASE = "The job that comes closest to its plan's worst case"
 
 # The last inputs of an operation that would reject noise there. These make every result subnormal.
-_LAST_INPUTS: dict[type, list[list[float]]] = {ops.SimorDepth: [[1e-39], [0.9, 0.3, 0.3]]}
+_LAST_INPUTS: dict[type, list[list[float]]] = {ops.SimorDepth: [[1e-37], [0.9, 0.3, 0.3]]}
 
 
 def _hard_requests() -> Iterator[tuple[str, Request]]:

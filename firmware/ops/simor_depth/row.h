@@ -16,6 +16,7 @@ struct simor_row {
     size_t width;
     float bf_times_32, inverse_f, cx;
     float below_centre; /* row - cy */
+    float *z;           /* scratch, for a row */
 };
 
 typedef void simor_row_fn(const struct simor_row *row);

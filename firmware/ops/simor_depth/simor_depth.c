@@ -20,7 +20,6 @@ struct job {
 };
 
 static void make_rows(const void *argument, uint32_t part, void *scratch) {
-    (void)scratch;
     const struct job *job = argument;
     const struct evfw_binding *ports = job->ports;
     struct simor_row row = {
@@ -28,6 +27,7 @@ static void make_rows(const void *argument, uint32_t part, void *scratch) {
         .bf_times_32 = job->camera.bf * 32.0f,
         .inverse_f = 1.0f / job->camera.f,
         .cx = job->camera.cx,
+        .z = scratch,
     };
     uint32_t end = evfw_split(job->height, part + 1, job->parts);
     for (uint32_t index = evfw_split(job->height, part, job->parts); index < end; index++) {

@@ -16,7 +16,7 @@ MIN_SIDE, MAX_WIDTH, MAX_HEIGHT = 8, 2048, 1536
 _INPUTS = ("y", "u", "v", "disparity", "bf", "projection")
 _OUTPUTS = ("rgb", "depth", "xyz")
 _WORST_NS_PER_JOB = 20_000
-_WORST_NS_PER_PIXEL = 600  # a tiny `bf` makes six operations subnormal; otherwise it is about 10
+_WORST_NS_PER_PIXEL = 600  # a tiny `bf` makes six operations subnormal
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
