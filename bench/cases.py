@@ -1,6 +1,15 @@
 """Every row of the kernel table, in order."""
 
-from bench import antialias, argmax, histogram, preproc, tracker, transforms, value_histogram
+from bench import (
+    antialias,
+    argmax,
+    histogram,
+    preproc,
+    simor_depth,
+    tracker,
+    transforms,
+    value_histogram,
+)
 
 CASES = {
     **preproc.CASES,
@@ -10,4 +19,5 @@ CASES = {
     **argmax.CASES,
     **value_histogram.CASES,
     **tracker.CASES,
+    **simor_depth.CASES,
 }

@@ -11,6 +11,7 @@ from bench.daemon import running_daemon
 from bench.measure import Row
 from bench.tracker import unsettled_inputs
 from evkernels.admission import Request, admit
+from evkernels.ops import simor_depth
 from evrun import MlaCBlocked, MlaTiled, Strided, Tensor, TensorSpec, ops
 from tests.support.cases import noise
 
@@ -41,6 +42,8 @@ def _hard_requests() -> Iterator[tuple[str, Request]]:
     yield from _columns()
     yield from _value_histograms()
     yield from _trackers()
+    for size in ((360, 640), (1536, 8), (8, 8)):
+        yield f"SimorDepth {size}", Request(ops.SimorDepth(), simor_depth.input_specs(*size))
 
 
 def _transforms() -> Iterator[tuple[str, Request]]:
@@ -123,6 +126,8 @@ def _hard_inputs(request: Request) -> list[Tensor]:
     data = [noise(spec.nbytes) for spec in request.inputs]
     if isinstance(request.operation, ops.Tracker):
         data = unsettled_inputs(request.inputs[0].shape, request.inputs[2].shape)
+    if isinstance(request.operation, ops.SimorDepth):  # this makes every result subnormal
+        data[-2:] = [np.array(values, np.float32) for values in ([1e-37], [0.9, 0.3, 0.3])]
     return [Tensor(spec, array) for spec, array in zip(request.inputs, data, strict=True)]
 
 

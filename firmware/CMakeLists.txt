@@ -45,6 +45,7 @@ add_library(evfw STATIC
   ops/preproc/source.c
   ops/reduce/reduce.c
   ops/scan/scan.c
+  ops/simor_depth/simor_depth.c
   ops/tensor/tensor.c
   ops/tracker/follow.c
   ops/tracker/pyramid.c
@@ -77,6 +78,7 @@ endfunction()
 # Kernels that gain little from wider tiers. EVFW_BASE_TIER_TABLE in tier.h lends them to those.
 set(BASE
   ops/tracker/kernels.c
+  ops/simor_depth/row.c
 )
 
 add_tier(scalar SOURCES ${BASE})

@@ -14,6 +14,7 @@ from evkernels.ops.preproc.parameters import (
 )
 from evkernels.ops.reduce import Reduce, ReduceKind
 from evkernels.ops.scan import Scan
+from evkernels.ops.simor_depth import SimorDepth
 from evkernels.ops.tracker import Tracker
 from evkernels.ops.transforms.parameters import (
     Cast,
@@ -53,6 +54,7 @@ __all__ = [
     "RoiFacts",
     "Rounding",
     "Scan",
+    "SimorDepth",
     "Tess",
     "Tracker",
     "ValueHistogram",

@@ -10,6 +10,7 @@ from evrun.qualify.cases import CASES
 from tests.models.argmax import argmax
 from tests.models.columns import reduce, scan
 from tests.models.preproc import preproc
+from tests.models.simor_depth import simor_depth
 from tests.models.storage import stored_values
 from tests.models.tracker import tracker_bytes
 from tests.models.transforms import CARRIERS
@@ -59,6 +60,7 @@ MODELS |= {ops.ValueHistogram: _value_histogram}
 MODELS[ops.Scan] = lambda op, inputs, _: [scan(*inputs, op.inclusive).tobytes()]
 MODELS[ops.Reduce] = lambda op, inputs, _: [reduce(op.kind, *inputs).tobytes()]
 MODELS[ops.Tracker] = lambda op, inputs, _: tracker_bytes(op, inputs)
+MODELS[ops.SimorDepth] = lambda op, inputs, _: [one.tobytes() for one in simor_depth(*inputs)]
 MODELS |= {getattr(ops, name): _transform for name in DTYPE_PAIRS}
 
 

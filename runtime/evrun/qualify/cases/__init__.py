@@ -6,6 +6,7 @@ from evrun.qualify.cases import (
     columns,
     histogram,
     preproc,
+    simor_depth,
     tracker,
     transforms,
     value_histogram,
@@ -20,4 +21,5 @@ CASES: tuple[Case, ...] = (
     *columns.scan_cases(),
     *columns.reduce_cases(),
     *tracker.cases(),
+    *simor_depth.cases(),
 )
