@@ -1,6 +1,6 @@
 """Every row of the kernel table, in order."""
 
-from bench import antialias, argmax, histogram, preproc, transforms, value_histogram
+from bench import antialias, argmax, features, histogram, preproc, transforms, value_histogram
 
 CASES = {
     **preproc.CASES,
@@ -9,4 +9,5 @@ CASES = {
     **transforms.CASES,
     **argmax.CASES,
     **value_histogram.CASES,
+    **features.CASES,
 }

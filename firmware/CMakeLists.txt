@@ -32,6 +32,11 @@ add_library(evfw STATIC
   ops/argmax/walk.c
   ops/column/column.c
   ops/column/totals.c
+  ops/features/brief.c
+  ops/features/features.c
+  ops/features/find.c
+  ops/features/selection.c
+  ops/features/spacing.c
   ops/histogram/histogram.c
   ops/preproc/canvas.c
   ops/preproc/columns.c
@@ -73,6 +78,7 @@ endfunction()
 
 # Kernels that gain little from wider tiers. EVFW_BASE_TIER_TABLE in tier.h lends them to those.
 set(BASE
+  ops/features/detect.c
 )
 
 add_tier(scalar SOURCES ${BASE})

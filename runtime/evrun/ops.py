@@ -1,6 +1,7 @@
 """The operations, as frozen dataclasses. An enum field also takes its member's string."""
 
 from evkernels.ops.argmax import Argmax
+from evkernels.ops.features.parameters import Fast, FastBrief, FeatureEncoding
 from evkernels.ops.histogram import Histogram
 from evkernels.ops.preproc.parameters import (
     ColorMatrix,
@@ -38,6 +39,9 @@ __all__ = [
     "DetessCast",
     "DetessDequant",
     "DomainRule",
+    "Fast",
+    "FastBrief",
+    "FeatureEncoding",
     "Histogram",
     "InputFormat",
     "Interpolation",

@@ -14,6 +14,7 @@ from evkernels.admission import Request
 from evkernels.contract import Operation
 from evkernels.graph import GraphRequest
 from evkernels.ops import CONTRACTS, columns, tensors
+from evkernels.ops.features import descriptor as features
 from evkernels.ops.preproc import descriptor as preproc
 from evkernels.ops.value_histogram import descriptor as value_histogram
 from evkernels.ports import MAX_CHUNKS
@@ -58,6 +59,8 @@ def python_view():
         expected[f"VALUE_HISTOGRAM_{limit}"] = getattr(value_histogram, limit)
     for limit in ("MAX_SIDE", "MAX_CROPS", "MAX_BOX_TAPS"):
         expected[f"PREPROC_{limit}"] = getattr(preproc, limit)
+    expected |= {f"FEATURES_{e.name}": descriptor.wire_code(e) for e in ops.FeatureEncoding}
+    expected |= {f"FEATURES_{name}": n for name, n in vars(features).items() if name.isupper()}
     for name in ("MAP", "UNMAP", "SUBMIT", "RAN", "BAD_SUBMISSION", "NOT_MAPPED"):
         expected[f"SOFT_{name}"] = getattr(soft_protocol, name)
     expected |= {f"EVFW_{status.name}": status for status in descriptor.FirmwareStatus}

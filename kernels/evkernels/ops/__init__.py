@@ -5,6 +5,7 @@ from typing import Any
 from evkernels.contract import Contract
 from evkernels.errors import InvalidRequest, shown
 from evkernels.ops.argmax import ArgmaxContract
+from evkernels.ops.features.contracts import FastBriefContract, FastContract
 from evkernels.ops.histogram import HistogramContract
 from evkernels.ops.preproc.contract import PreprocContract
 from evkernels.ops.reduce import ReduceContract
@@ -20,6 +21,8 @@ CONTRACTS: tuple[Contract[Any], ...] = (
     ValueHistogramContract(),
     ScanContract(),
     ReduceContract(),
+    FastContract(),
+    FastBriefContract(),
 )
 
 _BY_PARAMETERS = {contract.parameters: contract for contract in CONTRACTS}

@@ -1,0 +1,101 @@
+"""Fast and FastBrief against OpenCV, and how their selection grows."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import cv2
+import numpy as np
+
+from bench.comparison import Comparison, KernelJob, Recipe
+from bench.photos import FULL_HD, Pixels, gray_photo
+from evkernels.ops.features.parameters import CornerSearch
+from evrun import TensorSpec, ops
+from tests.models.features import brief, corners
+from tests.support.cases import noise
+from tests.support.features import modelled_features
+
+_THRESHOLD = 30
+_CAPACITY = 8192  # holds every corner of the photograph
+
+
+def _job(op: CornerSearch, image: Pixels) -> KernelJob:
+    outputs = modelled_features(op, image)
+    first, *others = (TensorSpec(output.shape, output.dtype) for output in outputs)
+    return KernelJob(op, [image], first, b"".join(output.tobytes() for output in outputs), others)
+
+
+def _opencv_fast(image: Pixels) -> Recipe:
+    """Without suppression it finds our corners, but does not score them."""
+    detector = cv2.FastFeatureDetector.create(_THRESHOLD, False, cv2.FAST_FEATURE_DETECTOR_TYPE_9_16)
+    gray = image[..., 0]
+    found = np.asarray(cv2.KeyPoint.convert(detector.detect(gray)))
+    if len(found) > _CAPACITY or not np.array_equal(found, corners(gray, _THRESHOLD)[:, :2]):
+        raise AssertionError(f"OpenCV's {len(found)} corners are not those that we return")
+    return lambda: detector.detect(gray)
+
+
+def _fast(**selection: Any) -> Comparison:
+    """For a grid, OpenCV is only a yardstick: it selects nothing."""
+    image = gray_photo(FULL_HD)
+    op = replace(ops.Fast(capacity=_CAPACITY, threshold=_THRESHOLD), **selection)
+    peers = {"OpenCV FAST": _opencv_fast(image)}
+    return Comparison(ours=_job(op, image), peers=peers, tolerance=None, required=1.2, goal=2.5)
+
+
+def _fast_brief() -> Comparison:
+    """ORB compares as many pairs as we do, but other ones, and smooths first."""
+    image = gray_photo(FULL_HD)
+    detect, gray = _opencv_fast(image), image[..., 0]
+    orb, far = cv2.ORB.create(nlevels=1, edgeThreshold=15), np.subtract(FULL_HD, 15)
+
+    def with_numpy() -> Any:
+        points = np.asarray(cv2.KeyPoint.convert(detect())).astype(np.int32)
+        return brief(gray, points[((points >= 15) & (points < far)).all(1)])
+
+    return Comparison(
+        ours=_job(ops.FastBrief(capacity=_CAPACITY, threshold=_THRESHOLD), image),
+        peers={
+            "OpenCV FAST + NumPy": with_numpy,
+            "OpenCV FAST + ORB": lambda: orb.compute(gray, detect()),
+        },
+        tolerance=None,
+        required=1.2,
+        goal=2.5,
+    )
+
+
+def _growth(grid: tuple[int, int] | None, distance: int) -> Comparison:
+    """A quarter of the pixels are corners. Linear time gives 0.1, and quadratic time 0.01."""
+
+    def job(height: int, capacity: int) -> KernelJob:
+        op = ops.Fast(capacity=capacity, threshold=0, minimum_distance=distance)
+        if grid:
+            op = replace(op, grid_columns=grid[0], grid_rows=max(grid[1] * height // 1080, 1))
+        return _job(op, noise((height, 1920, 1)))
+
+    return Comparison(
+        ours=job(1080, 65_536),
+        peers={"a tenth of the rows and capacity": job(108, 6554)},
+        required=1 / 15,
+        goal=1 / 10,
+    )
+
+
+CASES: dict[str, Callable[[], Comparison]] = {
+    "Fast, 1080p photo": _fast,
+    "Fast, 1080p photo, 16x9 grid, 8 apart": functools.partial(
+        _fast, capacity=1000, grid_columns=16, grid_rows=9, minimum_distance=8
+    ),
+    "FastBrief, 1080p photo": _fast_brief,
+    **{
+        f"Fast, ten times the noise, {name}": functools.partial(_growth, grid, distance)
+        for name, grid, distance in [
+            ("raster", None, 0),
+            ("1x1 grid, 2 apart", (1, 1), 2),
+            ("16x10 grid, 1000 apart", (16, 10), 1000),
+            ("320x200 grid, 5 apart", (320, 200), 5),
+        ]
+    },
+}

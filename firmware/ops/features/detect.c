@@ -1,0 +1,110 @@
+/* FAST's scores, from minima and maxima of the ring's own levels. */
+#include "features/detect.h"
+
+#include <stdbool.h>
+#include <string.h>
+
+#include "features/levels.h"
+
+enum { RING = 16, HALF_RING = RING / 2 };
+
+/* Unrolled, a ring's arrays stay in registers and its offsets are constants. */
+#define UNROLLED _Pragma("GCC unroll 8")
+
+SPECIALISED levels on_ring(const uint8_t *centre, ptrdiff_t pitch, uint32_t position) {
+    static const int8_t sine[RING] = {0, 1, 2, 3, 3, 3, 2, 1, 0, -1, -2, -3, -3, -3, -2, -1};
+    return load_levels(centre + sine[(position + RING / 4) % RING] * pitch + sine[position % RING]);
+}
+
+/* For an arc that is brighter than its centre, the weaker of two levels is the darker one. */
+SPECIALISED levels weaker(bool is_bright, levels a, levels b) {
+    return is_bright ? darker(a, b) : brighter(a, b);
+}
+
+SPECIALISED levels stronger(bool is_bright, levels a, levels b) {
+    return weaker(!is_bright, a, b);
+}
+
+/* The weakest level of the best arc. Every arc of nine is a run of eight that starts at an even
+ * position, and the pixel before or after it. */
+SPECIALISED levels best_arc(bool is_bright, const uint8_t *centre, ptrdiff_t pitch) {
+    levels twos[HALF_RING], fours[HALF_RING], best = same_level(is_bright ? 0 : UINT8_MAX);
+    UNROLLED
+    for (uint32_t i = 0; i < HALF_RING; i++)
+        twos[i] =
+            weaker(is_bright, on_ring(centre, pitch, 2 * i), on_ring(centre, pitch, 2 * i + 1));
+    UNROLLED
+    for (uint32_t i = 0; i < HALF_RING; i++)
+        fours[i] = weaker(is_bright, twos[i], twos[(i + 1) % HALF_RING]);
+    UNROLLED
+    for (uint32_t i = 0; i < HALF_RING; i++) {
+        const levels run = weaker(is_bright, fours[i], fours[(i + 2) % HALF_RING]);
+        const levels ninth = stronger(is_bright, on_ring(centre, pitch, 2 * i + RING - 1),
+                                      on_ring(centre, pitch, 2 * i + HALF_RING));
+        best = stronger(is_bright, best, weaker(is_bright, run, ninth));
+    }
+    return best;
+}
+
+/* What no arc can beat: it holds a pixel of each opposite pair, and these are two such pairs. */
+SPECIALISED levels bound(bool is_bright, const uint8_t *centre, ptrdiff_t pitch, uint32_t first) {
+    levels ends[2];
+    UNROLLED
+    for (uint32_t i = 0; i < 2; i++) {
+        const uint32_t position = first + i * RING / 4;
+        ends[i] = stronger(is_bright, on_ring(centre, pitch, position),
+                           on_ring(centre, pitch, position + HALF_RING));
+    }
+    return weaker(is_bright, ends[0], ends[1]);
+}
+
+SPECIALISED levels contrast(levels centre, levels bright, levels dark) {
+    return brighter(excess(bright, centre), excess(centre, dark));
+}
+
+/* Whether a lane may hold a corner, by four pixels of its ring and then by eight. */
+SPECIALISED bool is_promising(const uint8_t *pixels, ptrdiff_t pitch, levels threshold) {
+    const levels centre = load_levels(pixels);
+    levels bright = bound(true, pixels, pitch, 0), dark = bound(false, pixels, pitch, 0);
+    if (__builtin_expect(!lanes_above(contrast(centre, bright, dark), threshold), true))
+        return false;
+    bright = darker(bright, bound(true, pixels, pitch, RING / 8));
+    dark = brighter(dark, bound(false, pixels, pitch, RING / 8));
+    return lanes_above(contrast(centre, bright, dark), threshold);
+}
+
+/* Out of line, so that the search keeps its few pointers in registers. */
+__attribute__((noinline)) static corner *append_corners(const uint8_t *pixels, ptrdiff_t pitch,
+                                                        levels threshold, corner origin,
+                                                        uint32_t seen_lanes, corner *next) {
+    const levels scores = contrast(load_levels(pixels), best_arc(true, pixels, pitch),
+                                   best_arc(false, pixels, pitch));
+    uint8_t score_of[LEVEL_LANES];
+    memcpy(score_of, &scores, sizeof score_of);
+    lane_set lanes = lanes_above(scores, threshold) & ~(lane_set)0 << seen_lanes * BITS_PER_LANE;
+    for (; lanes; lanes &= lanes - 1) {
+        const uint32_t lane = first_lane(lanes);
+        *next++ = origin + corner_at(lane, 0, score_of[lane]);
+    }
+    return next;
+}
+
+uint32_t EVFW_TIERED(detect_row)(const uint8_t *image, uint32_t width, uint32_t y, uint32_t border,
+                                 uint8_t threshold, corner *corners) {
+    if (LEVEL_LANES > 1 && width - 2 * border < LEVEL_LANES)
+        return detect_row_scalar(image, width, y, border, threshold, corners);
+    const uint8_t *row = image + (size_t)y * width;
+    const ptrdiff_t pitch = (ptrdiff_t)width;
+    const levels least = same_level(threshold);
+    const size_t last = width - border - LEVEL_LANES;
+    corner *next = corners;
+    size_t x = border;
+    for (; x < last; x += LEVEL_LANES)
+        if (is_promising(row + x, pitch, least))
+            next = append_corners(row + x, pitch, least, corner_at(x, y, BEST_SCORE), 0, next);
+    /* The last vector ends where the centres do, so it may overlap the one before. */
+    if (is_promising(row + last, pitch, least))
+        next = append_corners(row + last, pitch, least, corner_at(last, y, BEST_SCORE), x - last,
+                              next);
+    return (uint32_t)(next - corners);
+}

@@ -1,0 +1,1 @@
+"""Fast and FastBrief: corners, and their descriptors."""

@@ -1,0 +1,104 @@
+"""FAST's scores and selection, and BRIEF, as docs/features.md states them."""
+
+import collections
+import functools
+
+import numpy as np
+
+# Clockwise from the top, as (dx, dy).
+RING = [(0, -3), (1, -3), (2, -2), (3, -1), (3, 0), (3, 1), (2, 2), (1, 3)]
+RING += [(-dx, -dy) for dx, dy in RING]
+
+
+def corners(image, threshold, border=3):
+    """Rows of x, y and score, in raster order, for an image of [H, W]."""
+    height, width = image.shape
+    levels = image.astype(np.int16)
+
+    def moved(dx, dy):
+        return levels[border + dy : height - border + dy, border + dx : width - border + dx]
+
+    differences = np.stack([moved(*offset) - moved(0, 0) for offset in RING + RING[:8]])
+    scores = np.zeros_like(differences[0])
+    for start in range(16):
+        arc = differences[start : start + 9]
+        scores = np.maximum(scores, np.maximum(arc.min(0), -arc.max(0)))
+    ys, xs = np.nonzero(scores > threshold)
+    return np.stack([xs + border, ys + border, scores[ys, xs]], 1)
+
+
+def best_of_cells(found, shape, capacity, columns, rows):
+    height, width = shape
+    quota, richer = divmod(capacity, columns * rows)
+    taken, winners = collections.Counter(), []
+    for x, y, score in found[np.lexsort((found[:, 0], found[:, 1], -found[:, 2]))].tolist():
+        cell = y * rows // height * columns + x * columns // width
+        taken[cell] += 1
+        if taken[cell] <= quota + (cell < richer):
+            winners.append((x, y, score))
+    return np.array(winners, int).reshape(-1, 3)
+
+
+def spaced(winners, shape, distance):
+    """Each point that is kept blocks a disc of pixels."""
+    blocked, kept = np.zeros(shape, bool), []
+    for index, (x, y, _) in enumerate(winners.tolist()):
+        if not blocked[y, x]:
+            kept.append(index)
+            top, left = max(y - distance, 0), max(x - distance, 0)
+            window = blocked[top : y + distance, left : x + distance]
+            dy, dx = np.arange(window.shape[0]) + top - y, np.arange(window.shape[1]) + left - x
+            window |= dy[:, None] ** 2 + dx**2 < distance**2
+    return winners[kept]
+
+
+@functools.cache
+def brief_pairs():
+    """ax, ay, bx and by, each for the 256 bits."""
+    state, draws = 0x9E3779B9, []
+    for _ in range(4 * 256):
+        state ^= state << 13 & 0xFFFFFFFF
+        state ^= state >> 17
+        state ^= state << 5 & 0xFFFFFFFF
+        draws.append(state % 31 - 15)
+    return np.array(draws).reshape(256, 4).T
+
+
+def brief(image, points):
+    """uint8 [N, 32] for rows that start with x and y."""
+    ax, ay, bx, by = brief_pairs()
+    x, y = points[:, :1], points[:, 1:2]
+    return np.packbits(image[y + ay, x + ax] < image[y + by, x + bx], 1, bitorder="little")
+
+
+def features(
+    images,
+    capacity,
+    describes=False,
+    threshold=30,
+    encoding="separate",
+    grid_columns=None,
+    grid_rows=None,
+    minimum_distance=0,
+):
+    """The outputs, in order, for images of [..., H, W, 1]."""
+    outer, shape = images.shape[:-3], images.shape[-3:-1]
+    triples, counts = np.zeros((*outer, capacity, 3), "<i4"), np.zeros((*outer, 1), "<i4")
+    bits = np.zeros((*outer, capacity, 32), np.uint8)
+    for index in np.ndindex(outer):
+        image = images[index][..., 0]
+        found = corners(image, threshold, 15 if describes else 3)
+        if grid_columns:
+            found = best_of_cells(found, shape, capacity, grid_columns, grid_rows)
+        if minimum_distance:
+            found = spaced(found, shape, minimum_distance)
+        found = found[:capacity]
+        counts[index], triples[index][: len(found)] = len(found), found
+        if describes:
+            bits[index][: len(found)] = brief(image, found)
+    if encoding == "packed":
+        outputs = [np.concatenate([counts, triples.reshape(*outer, -1)], -1)]
+        bits = bits.view("<i4")
+    else:
+        outputs = [triples[..., :2], triples[..., 2], counts]
+    return [*outputs, bits] if describes else outputs
