@@ -1,4 +1,4 @@
-"""Fast and FastBrief against OpenCV, and how their selection grows."""
+"""Fast and FastBrief against OpenCV, and the jobs that show how selection grows."""
 
 import functools
 from collections.abc import Callable
@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 
 from bench.comparison import Comparison, KernelJob, Recipe
+from bench.jobs import HostJob
 from bench.photos import FULL_HD, Pixels, gray_photo
 from evkernels.ops.features.parameters import CornerSearch
 from evrun import TensorSpec, ops
@@ -17,7 +18,7 @@ from tests.support.cases import noise
 from tests.support.features import modelled_features
 
 _THRESHOLD = 30
-_CAPACITY = 8192  # holds every corner of the photograph
+_CAPACITY = 8192  # holds all of the photograph's corners, about 4000
 
 
 def _job(op: CornerSearch, image: Pixels) -> KernelJob:
@@ -28,7 +29,9 @@ def _job(op: CornerSearch, image: Pixels) -> KernelJob:
 
 def _opencv_fast(image: Pixels) -> Recipe:
     """Without suppression it finds our corners, but does not score them."""
-    detector = cv2.FastFeatureDetector.create(_THRESHOLD, False, cv2.FAST_FEATURE_DETECTOR_TYPE_9_16)
+    detector = cv2.FastFeatureDetector.create(
+        _THRESHOLD, False, cv2.FAST_FEATURE_DETECTOR_TYPE_9_16
+    )
     gray = image[..., 0]
     found = np.asarray(cv2.KeyPoint.convert(detector.detect(gray)))
     if len(found) > _CAPACITY or not np.array_equal(found, corners(gray, _THRESHOLD)[:, :2]):
@@ -66,22 +69,24 @@ def _fast_brief() -> Comparison:
     )
 
 
-def _growth(grid: tuple[int, int] | None, distance: int) -> Comparison:
-    """A quarter of the pixels are corners. Linear time gives 0.1, and quadratic time 0.01."""
+def noise_job(tenths: int, grid: tuple[int, int] | None, distance: int) -> HostJob:
+    """A quarter of the pixels are corners. Ten tenths are 1080p with the largest capacity."""
+    op = ops.Fast(capacity=65_536 * tenths // 10, threshold=0, encoding="packed")
+    if grid:
+        columns, rows = grid[0], max(grid[1] * tenths // 10, 1)
+        op = replace(op, grid_columns=columns, grid_rows=rows, minimum_distance=distance)
+    image = noise((108 * tenths, 1920, 1))
+    job = _job(op, image)
+    return HostJob(op, [image], job.output, job.expected)
 
-    def job(height: int, capacity: int) -> KernelJob:
-        op = ops.Fast(capacity=capacity, threshold=0, minimum_distance=distance)
-        if grid:
-            op = replace(op, grid_columns=grid[0], grid_rows=max(grid[1] * height // 1080, 1))
-        return _job(op, noise((height, 1920, 1)))
 
-    return Comparison(
-        ours=job(1080, 65_536),
-        peers={"a tenth of the rows and capacity": job(108, 6554)},
-        required=1 / 15,
-        goal=1 / 10,
-    )
-
+# By name: the grid's columns and rows, and the minimum distance.
+SELECTIONS = {
+    "raster order": (None, 0),
+    "1x1 grid, 2 apart": ((1, 1), 2),
+    "16x10 grid, 1000 apart": ((16, 10), 1000),
+    "320x200 grid, 5 apart": ((320, 200), 5),
+}
 
 CASES: dict[str, Callable[[], Comparison]] = {
     "Fast, 1080p photo": _fast,
@@ -89,13 +94,4 @@ CASES: dict[str, Callable[[], Comparison]] = {
         _fast, capacity=1000, grid_columns=16, grid_rows=9, minimum_distance=8
     ),
     "FastBrief, 1080p photo": _fast_brief,
-    **{
-        f"Fast, ten times the noise, {name}": functools.partial(_growth, grid, distance)
-        for name, grid, distance in [
-            ("raster", None, 0),
-            ("1x1 grid, 2 apart", (1, 1), 2),
-            ("16x10 grid, 1000 apart", (16, 10), 1000),
-            ("320x200 grid, 5 apart", (320, 200), 5),
-        ]
-    },
 }

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import statistics
 import sys
 import time
@@ -16,6 +17,7 @@ from google.protobuf.wrappers_pb2 import BytesValue
 import evrun
 from bench import plain_server
 from bench.daemon import Server, running, running_daemon
+from bench.features import SELECTIONS, noise_job
 from bench.jobs import DeviceJob, HostJob
 from bench.measure import Row, awaited_medians
 from bench.photos import FULL_HD
@@ -241,6 +243,12 @@ async def ten_times_the_elements(bench: Bench) -> Row:
     return await _tenfold(bench, large.run, small.run)
 
 
+async def ten_times_the_corners(selection: str, bench: Bench) -> Row:
+    jobs = [noise_job(tenths, *SELECTIONS[selection]) for tenths in (10, 1)]
+    large, small = [await DeviceJob.prepare(bench.client, job) for job in jobs]
+    return await _tenfold(bench, large.run, small.run)
+
+
 async def ten_times_the_jobs(bench: Bench) -> Row:
     job = await DeviceJob.prepare(bench.client, HostJob.histogram())
     return await _tenfold(bench, lambda: job.pipeline(3000), lambda: job.pipeline(300))
@@ -270,7 +278,7 @@ def _require_close(values: Any, job: HostJob) -> None:
         raise AssertionError(f"a peer is off by {error:.2f} on average")
 
 
-CASES = {
+CASES: dict[str, Callable[[Bench], Awaitable[Row]]] = {
     "Tiny job, one at a time": tiny_job,
     "Tiny job, one at a time, run() on arrays": tiny_run,
     "Tiny jobs, pipelined": tiny_jobs_pipelined,
@@ -281,6 +289,10 @@ CASES = {
     "A light client's p99 beside a flood": light_client_beside_a_flood,
     "Ten times the batch": ten_times_the_batch,
     "Ten times the elements": ten_times_the_elements,
+    **{
+        f"Ten times the corners, {name}": functools.partial(ten_times_the_corners, name)
+        for name in SELECTIONS
+    },
     "Ten times the jobs": ten_times_the_jobs,
     "Ten times the sessions": ten_times_the_sessions,
     "ValueHistogram of 10M rows in 1000 chunks": a_thousand_chunks,

@@ -39,6 +39,7 @@ def _hard_requests() -> Iterator[tuple[str, Request]]:
     yield from _argmaxes()
     yield from _columns()
     yield from _value_histograms()
+    yield from _features()
 
 
 def _transforms() -> Iterator[tuple[str, Request]]:
@@ -99,6 +100,21 @@ def _value_histograms() -> Iterator[tuple[str, Request]]:
     ):
         name = f"ValueHistogram of {rows} {dtype} in {op.bins or 'irregular'} bins"
         yield name, Request(op, (TensorSpec((rows,), dtype),))
+
+
+def _features() -> Iterator[tuple[str, Request]]:
+    """Crowded corners, a cell for each slot, the shortest distance, and the smallest images."""
+    for kind, shape, capacity, cells in (
+        (ops.Fast, (1024, 1024), 1, 1),
+        (ops.Fast, (600, 600), 65_536, 256),
+        (ops.Fast, (2000, 7, 7), 1, 1),
+        (ops.Fast, (20, 7, 7), 65_536, 256),
+        (ops.FastBrief, (600, 600), 65_536, 1),
+    ):
+        op = kind(
+            capacity=capacity, threshold=0, grid_columns=cells, grid_rows=cells, minimum_distance=2
+        )
+        yield f"{op} of {shape}", Request(op, (TensorSpec((*shape, 1), "uint8"),))
 
 
 def _steep_filters() -> Iterator[tuple[str, Request]]:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from column_samples import reductions, scans
+from feature_samples import features
 from transform_samples import transforms
 from value_histogram_samples import value_histograms
 
@@ -142,4 +143,5 @@ SAMPLES: tuple[Callable[[], Iterator[Request]], ...] = (
     value_histograms,
     scans,
     reductions,
+    features,
 )

@@ -13,7 +13,7 @@ static const struct evfw_operation *const registry[] = {
     &evfw_quant,     &evfw_dequant,         &evfw_tess,        &evfw_detess,
     &evfw_cast_tess, &evfw_quant_tess,      &evfw_detess_cast, &evfw_detess_dequant,
     &evfw_argmax,    &evfw_value_histogram, &evfw_scan,        &evfw_reduce,
-    &evfw_fast, &evfw_fast_brief,
+    &evfw_fast,      &evfw_fast_brief,
 };
 
 enum { REGISTERED = sizeof registry / sizeof *registry };

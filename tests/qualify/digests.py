@@ -14,6 +14,7 @@ from tests.models.storage import stored_values
 from tests.models.transforms import CARRIERS
 from tests.models.value_histogram import value_histogram
 from tests.support.cases import counts_of
+from tests.support.features import modelled_features
 from tests.support.transforms import DTYPE_PAIRS, Transform
 
 DIGESTS_FILE = Path(__file__).parents[2] / "runtime/evrun/qualify/digests.json"
@@ -52,9 +53,14 @@ def _value_histogram(op, inputs, outputs):
     return [value_histogram(*inputs, bins, domain=op.domain, edges=op.edges).tobytes()]
 
 
+def _features(op, inputs, outputs):
+    return [output.tobytes() for output in modelled_features(op, *inputs)]
+
+
 # Each takes the inputs' values and the outputs' specs, and gives the outputs' stored bytes.
 MODELS = {ops.Histogram: _histogram, ops.Preproc: _preproc, ops.Argmax: _argmax}
 MODELS |= {ops.ValueHistogram: _value_histogram}
+MODELS |= {ops.Fast: _features, ops.FastBrief: _features}
 MODELS[ops.Scan] = lambda op, inputs, _: [scan(*inputs, op.inclusive).tobytes()]
 MODELS[ops.Reduce] = lambda op, inputs, _: [reduce(op.kind, *inputs).tobytes()]
 MODELS |= {getattr(ops, name): _transform for name in DTYPE_PAIRS}

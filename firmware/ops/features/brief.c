@@ -26,7 +26,7 @@ void brief_plan(struct brief_pattern *pattern, uint32_t width) {
 void brief_describe(const struct brief_pattern *pattern, const uint8_t *centre,
                     uint8_t descriptor[BRIEF_BYTES]) {
     for (uint32_t first = 0; first < BRIEF_BITS; first += WORD_BITS) {
-        const int16_t(*pairs)[2] = pattern->offsets + first;
+        const int16_t (*pairs)[2] = pattern->offsets + first;
         uint32_t word = 0;
 #pragma GCC unroll 32
         for (int bit = WORD_BITS - 1; bit >= 0; bit--)

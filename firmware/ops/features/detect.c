@@ -1,10 +1,8 @@
 /* FAST's scores, from minima and maxima of the ring's own levels. */
 #include "features/detect.h"
 
-#include <stdbool.h>
-#include <string.h>
-
 #include "features/levels.h"
+#include "operation.h"
 
 enum { RING = 16, HALF_RING = RING / 2 };
 
@@ -62,25 +60,23 @@ SPECIALISED levels contrast(levels centre, levels bright, levels dark) {
     return brighter(excess(bright, centre), excess(centre, dark));
 }
 
-/* Whether a lane may hold a corner, by four pixels of its ring and then by eight. */
-SPECIALISED bool is_promising(const uint8_t *pixels, ptrdiff_t pitch, levels threshold) {
-    const levels centre = load_levels(pixels);
+/* Whether a lane may hold a corner, by four pixels of its ring or by eight. */
+SPECIALISED bool is_promising(const uint8_t *pixels, ptrdiff_t pitch, levels threshold,
+                              bool by_eight) {
     levels bright = bound(true, pixels, pitch, 0), dark = bound(false, pixels, pitch, 0);
-    if (__builtin_expect(!lanes_above(contrast(centre, bright, dark), threshold), true))
-        return false;
-    bright = darker(bright, bound(true, pixels, pitch, RING / 8));
-    dark = brighter(dark, bound(false, pixels, pitch, RING / 8));
-    return lanes_above(contrast(centre, bright, dark), threshold);
+    if (by_eight) {
+        bright = darker(bright, bound(true, pixels, pitch, RING / 8));
+        dark = brighter(dark, bound(false, pixels, pitch, RING / 8));
+    }
+    return lanes_above(contrast(load_levels(pixels), bright, dark), threshold);
 }
 
-/* Out of line, so that the search keeps its few pointers in registers. */
-__attribute__((noinline)) static corner *append_corners(const uint8_t *pixels, ptrdiff_t pitch,
-                                                        levels threshold, corner origin,
-                                                        uint32_t seen_lanes, corner *next) {
+SPECIALISED corner *append_corners(const uint8_t *pixels, ptrdiff_t pitch, levels threshold,
+                                   corner origin, uint32_t seen_lanes, corner *next) {
     const levels scores = contrast(load_levels(pixels), best_arc(true, pixels, pitch),
                                    best_arc(false, pixels, pitch));
     uint8_t score_of[LEVEL_LANES];
-    memcpy(score_of, &scores, sizeof score_of);
+    store_levels(score_of, scores);
     lane_set lanes = lanes_above(scores, threshold) & ~(lane_set)0 << seen_lanes * BITS_PER_LANE;
     for (; lanes; lanes &= lanes - 1) {
         const uint32_t lane = first_lane(lanes);
@@ -89,22 +85,43 @@ __attribute__((noinline)) static corner *append_corners(const uint8_t *pixels, p
     return next;
 }
 
+/* Searches as many as LEVEL_LANES vectors: two sieves, then the scores. A sieve collects what
+ * passes in a set, since a branch for each vector would be a guess. */
+SPECIALISED corner *search_vectors(const uint8_t *pixels, ptrdiff_t pitch, uint32_t count,
+                                   levels threshold, corner origin, corner *next) {
+    lane_set coarse = 0, fine = 0;
+    for (size_t i = 0; i < count; i++)
+        coarse |= (lane_set)is_promising(pixels + i * LEVEL_LANES, pitch, threshold, false)
+                  << i * BITS_PER_LANE;
+    for (; coarse; coarse &= coarse - 1) {
+        const size_t i = first_lane(coarse);
+        fine |= (lane_set)is_promising(pixels + i * LEVEL_LANES, pitch, threshold, true)
+                << i * BITS_PER_LANE;
+    }
+    for (; fine; fine &= fine - 1) {
+        const uint32_t x = first_lane(fine) * LEVEL_LANES;
+        next = append_corners(pixels + x, pitch, threshold, origin + x, 0, next);
+    }
+    return next;
+}
+
 uint32_t EVFW_TIERED(detect_row)(const uint8_t *image, uint32_t width, uint32_t y, uint32_t border,
                                  uint8_t threshold, corner *corners) {
-    if (LEVEL_LANES > 1 && width - 2 * border < LEVEL_LANES)
+    const uint32_t centres = width - 2 * border, vectors = centres / LEVEL_LANES;
+    if (LEVEL_LANES > 1 && !vectors)
         return detect_row_scalar(image, width, y, border, threshold, corners);
-    const uint8_t *row = image + (size_t)y * width;
+    const uint8_t *row = image + (size_t)y * width + border;
     const ptrdiff_t pitch = (ptrdiff_t)width;
     const levels least = same_level(threshold);
-    const size_t last = width - border - LEVEL_LANES;
+    const corner origin = corner_at(border, y, BEST_SCORE);
     corner *next = corners;
-    size_t x = border;
-    for (; x < last; x += LEVEL_LANES)
-        if (is_promising(row + x, pitch, least))
-            next = append_corners(row + x, pitch, least, corner_at(x, y, BEST_SCORE), 0, next);
-    /* The last vector ends where the centres do, so it may overlap the one before. */
-    if (is_promising(row + last, pitch, least))
-        next = append_corners(row + last, pitch, least, corner_at(last, y, BEST_SCORE), x - last,
-                              next);
+    for (uint32_t done = 0; done < vectors; done += LEVEL_LANES) {
+        const uint32_t x = done * LEVEL_LANES, count = evfw_min(vectors - done, LEVEL_LANES);
+        next = search_vectors(row + x, pitch, count, least, origin + x, next);
+    }
+    /* A last vector ends where the centres do, and overlaps the one before. */
+    const uint32_t rest = centres % LEVEL_LANES, last = centres - LEVEL_LANES;
+    if (rest && is_promising(row + last, pitch, least, true))
+        next = append_corners(row + last, pitch, least, origin + last, LEVEL_LANES - rest, next);
     return (uint32_t)(next - corners);
 }

@@ -44,7 +44,8 @@ static evfw_refusal bind_ports(const struct evfw_port *port, struct features_job
         [COUNT] = {desc->count, separate * WORD, WORD, true, NULL},
         [FEATURES] = {desc->features, packed * record * WORD, WORD, true, NULL},
         [DESCRIPTORS] = {desc->descriptors, described * slots * BRIEF_BYTES, 1, true, NULL},
-        [WORKSPACE] = {desc->workspace, EVFW_MAX_WORKERS * slots * sizeof(corner), WORD, true, NULL},
+        [WORKSPACE] = {desc->workspace, EVFW_MAX_WORKERS * slots * sizeof(corner), WORD, true,
+                       NULL},
     };
     evfw_refusal refusal = evfw_bind(port, ports, PORTS);
     if (refusal)

@@ -117,7 +117,8 @@ static void merge_bands(const void *argument, uint32_t part, void *scratch) {
     struct selection selection = selection_open(&job->desc, winners, &while_selecting);
     for (uint32_t band = 0; band < division->parts; band++)
         selection_offer(&selection, workspace_of(job, band), division->counts[band]);
-    const uint32_t count = settle(job, division->image, winners, selection_close(&selection), arena);
+    const uint32_t count =
+        settle(job, division->image, winners, selection_close(&selection), arena);
     memcpy(workspace_of(job, part), winners, count * sizeof *winners);
     division->counts[part] = count;
     arena_close(&arena);
@@ -128,7 +129,8 @@ static void write_own_slots(const void *argument, uint32_t part, void *scratch) 
     const struct division *division = argument;
     const struct features_job *job = division->job;
     const uint32_t count = division->counts[0];
-    write_slots(job, division->image, workspace_of(job, 0), evfw_split(count, part, division->parts),
+    write_slots(job, division->image, workspace_of(job, 0),
+                evfw_split(count, part, division->parts),
                 evfw_split(count, part + 1, division->parts));
     if (part == 0)
         clear_slots(job, division->image, count);

@@ -18,6 +18,10 @@ static inline levels load_levels(const uint8_t *pixels) {
     return _mm256_loadu_si256((const __m256i *)pixels);
 }
 
+static inline void store_levels(uint8_t *to, levels a) {
+    _mm256_storeu_si256((__m256i *)to, a);
+}
+
 static inline levels darker(levels a, levels b) {
     return _mm256_min_epu8(a, b);
 }
@@ -54,6 +58,10 @@ static inline levels load_levels(const uint8_t *pixels) {
     return vld1q_u8(pixels);
 }
 
+static inline void store_levels(uint8_t *to, levels a) {
+    vst1q_u8(to, a);
+}
+
 static inline levels darker(levels a, levels b) {
     return vminq_u8(a, b);
 }
@@ -87,6 +95,10 @@ static inline levels same_level(uint8_t level) {
 
 static inline levels load_levels(const uint8_t *pixels) {
     return *pixels;
+}
+
+static inline void store_levels(uint8_t *to, levels a) {
+    *to = a;
 }
 
 static inline levels darker(levels a, levels b) {

@@ -4,10 +4,8 @@
 
 #include <string.h>
 
-struct cell {
-    uint32_t count : 24;
-    uint32_t bar : 8; /* the score to beat */
-};
+/* A cell is one word: the score to beat, and below it how many corners it holds. */
+enum { BAR_SHIFT = 24, COUNT_MASK = (1 << BAR_SHIFT) - 1 };
 
 static const uint16_t *divide_axis(uint32_t pixels, uint32_t parts, struct arena *arena) {
     uint16_t *part_of = arena_take(arena, pixels * sizeof *part_of);
@@ -23,8 +21,8 @@ struct selection selection_open(const struct evfw_features_desc *desc, corner *c
     if (!cells)
         return selection;
     selection.cell_count = evfw_min(cells, desc->capacity);
-    selection.cells = arena_take(arena, selection.cell_count * sizeof(struct cell));
-    memset(selection.cells, 0, selection.cell_count * sizeof(struct cell));
+    selection.cells = arena_take(arena, selection.cell_count * sizeof *selection.cells);
+    memset(selection.cells, 0, selection.cell_count * sizeof *selection.cells);
     selection.quota = desc->capacity / cells;
     selection.richer = desc->capacity % cells;
     selection.columns = desc->grid_columns;
@@ -54,23 +52,24 @@ static uint32_t count_better(const corner *corners, uint32_t count, uint32_t ran
     return better;
 }
 
-/* Bisects for the worst score that stays. Raster order is kept, and settles the ties. */
-static void keep_best(struct cell *cell, corner *corners, uint32_t quota) {
-    const uint32_t count = cell->count;
-    uint32_t worst = 0, ties = quota;
+/* Bisects for the worst score that stays. Raster order is kept, and settles the ties.
+ * Returns the cell. */
+static uint32_t keep_best(corner *corners, uint32_t count, uint32_t quota) {
+    uint32_t worst = 0, above = 0;
     for (uint32_t step = (BEST_SCORE + 1) / 2; step; step /= 2) {
         const uint32_t better = count_better(corners, count, worst + step);
-        if (better < quota)
-            worst += step, ties = quota - better;
+        const uint32_t too_few = -(uint32_t)(better < quota);
+        worst += step & too_few;
+        above ^= (above ^ better) & too_few;
     }
-    for (uint32_t i = 0, kept = 0; i < count; i++) {
+    for (uint32_t i = 0, kept = 0, ties = quota - above; i < count; i++) {
         const corner point = corners[i];
         const bool wins_tie = (corner_rank(point) == worst) & (ties > 0);
         corners[kept] = point;
         kept += (corner_rank(point) < worst) | wins_tie;
         ties -= wins_tie;
     }
-    *cell = (struct cell){quota, BEST_SCORE - worst};
+    return (BEST_SCORE - worst) << BAR_SHIFT | quota;
 }
 
 static void offer_to_cells(const struct selection grid, const corner *corners, uint32_t count) {
@@ -78,12 +77,15 @@ static void offer_to_cells(const struct selection grid, const corner *corners, u
         const corner point = corners[i];
         const uint32_t index =
             grid.row_of[corner_y(point)] * grid.columns + grid.column_of[corner_x(point)];
-        if (index >= grid.cell_count || corner_score(point) <= grid.cells[index].bar)
+        if (index >= grid.cell_count)
             continue;
-        struct cell *cell = &grid.cells[index];
-        corners_of(&grid, index)[cell->count++] = point;
-        if (cell->count == 2 * quota_of(&grid, index))
-            keep_best(cell, corners_of(&grid, index), quota_of(&grid, index));
+        corner *own = corners_of(&grid, index);
+        uint32_t cell = grid.cells[index];
+        own[cell & COUNT_MASK] = point; /* it stays only if it is counted */
+        cell += corner_score(point) > cell >> BAR_SHIFT;
+        const uint32_t quota = quota_of(&grid, index);
+        grid.cells[index] =
+            (cell & COUNT_MASK) < 2 * quota ? cell : keep_best(own, 2 * quota, quota);
     }
 }
 
@@ -100,11 +102,12 @@ void selection_offer(struct selection *selection, const corner *corners, uint32_
 uint32_t selection_close(struct selection *selection) {
     uint32_t total = selection->count;
     for (uint32_t index = 0; index < selection->cell_count; index++) {
-        struct cell *cell = &selection->cells[index];
         corner *own = corners_of(selection, index);
-        if (cell->count > quota_of(selection, index))
-            keep_best(cell, own, quota_of(selection, index));
-        for (uint32_t i = 0, count = cell->count; i < count; i++)
+        const uint32_t quota = quota_of(selection, index);
+        uint32_t count = selection->cells[index] & COUNT_MASK;
+        if (count > quota)
+            count = keep_best(own, count, quota) & COUNT_MASK;
+        for (uint32_t i = 0; i < count; i++)
             selection->corners[total++] = own[i];
     }
     return total;

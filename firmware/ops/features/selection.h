@@ -9,7 +9,7 @@ struct selection {
     uint32_t capacity;
     uint32_t count; /* without a grid */
 
-    struct cell *cells;     /* NULL without a grid */
+    uint32_t *cells;        /* NULL without a grid */
     uint32_t cell_count;    /* of those that have a quota */
     uint32_t quota, richer; /* the first `richer` cells get one more */
     uint32_t columns;

@@ -1,7 +1,15 @@
 """Every operation's cases."""
 
 from evrun.qualify.case import Case
-from evrun.qualify.cases import argmax, columns, histogram, preproc, transforms, value_histogram
+from evrun.qualify.cases import (
+    argmax,
+    columns,
+    features,
+    histogram,
+    preproc,
+    transforms,
+    value_histogram,
+)
 
 CASES: tuple[Case, ...] = (
     *histogram.cases(),
@@ -11,4 +19,5 @@ CASES: tuple[Case, ...] = (
     *value_histogram.cases(),
     *columns.scan_cases(),
     *columns.reduce_cases(),
+    *features.cases(),
 )
