@@ -9,7 +9,6 @@ import cv2
 import numpy as np
 
 from bench.comparison import Comparison, KernelJob, Recipe
-from bench.jobs import HostJob
 from bench.photos import FULL_HD, Pixels, gray_photo
 from evkernels.ops.features.parameters import CornerSearch
 from evrun import TensorSpec, ops
@@ -69,15 +68,13 @@ def _fast_brief() -> Comparison:
     )
 
 
-def noise_job(tenths: int, grid: tuple[int, int] | None, distance: int) -> HostJob:
+def noise_job(tenths: int, grid: tuple[int, int] | None, distance: int) -> KernelJob:
     """A quarter of the pixels are corners. Ten tenths are 1080p with the largest capacity."""
     op = ops.Fast(capacity=65_536 * tenths // 10, threshold=0, encoding="packed")
     if grid:
         columns, rows = grid[0], max(grid[1] * tenths // 10, 1)
         op = replace(op, grid_columns=columns, grid_rows=rows, minimum_distance=distance)
-    image = noise((108 * tenths, 1920, 1))
-    job = _job(op, image)
-    return HostJob(op, [image], job.output, job.expected)
+    return _job(op, noise((108 * tenths, 1920, 1)))
 
 
 # By name: the grid's columns and rows, and the minimum distance.

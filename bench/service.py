@@ -16,10 +16,11 @@ from google.protobuf.wrappers_pb2 import BytesValue
 
 import evrun
 from bench import plain_server
+from bench.comparison import kernel_timer
 from bench.daemon import Server, running, running_daemon
 from bench.features import SELECTIONS, noise_job
 from bench.jobs import DeviceJob, HostJob
-from bench.measure import Row, awaited_medians
+from bench.measure import Row, awaited_medians, medians
 from bench.photos import FULL_HD
 from bench.preproc import letterbox_case, opencv_letterbox
 from bench.value_histogram import chunked_job
@@ -220,7 +221,11 @@ async def light_client_beside_a_flood(bench: Bench) -> Row:
 
 
 async def _tenfold(bench: Bench, large: Work, small: Work) -> Row:
-    times = await awaited_medians({"large": large, "small": small}, bench.seconds, is_long=True)
+    sides = {"large": large, "small": small}
+    return _tenfold_row(await awaited_medians(sides, bench.seconds, is_long=True))
+
+
+def _tenfold_row(times: dict[str, float]) -> Row:
     return Row(
         ours_seconds=times["large"],
         peer="a tenth of it",
@@ -244,9 +249,13 @@ async def ten_times_the_elements(bench: Bench) -> Row:
 
 
 async def ten_times_the_corners(selection: str, bench: Bench) -> Row:
-    jobs = [noise_job(tenths, *SELECTIONS[selection]) for tenths in (10, 1)]
-    large, small = [await DeviceJob.prepare(bench.client, job) for job in jobs]
-    return await _tenfold(bench, large.run, small.run)
+    """In kernel time, since a round trip would hide the smaller job."""
+    jobs = {
+        "large": noise_job(10, *SELECTIONS[selection]),
+        "small": noise_job(1, *SELECTIONS[selection]),
+    }
+    timers = {name: await kernel_timer(bench.client, job) for name, job in jobs.items()}
+    return _tenfold_row(await medians(timers, bench.seconds))
 
 
 async def ten_times_the_jobs(bench: Bench) -> Row:

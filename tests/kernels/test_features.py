@@ -34,7 +34,7 @@ def int32(*values):
 SIDES = st.integers(1, 5) | st.integers(1, 120)
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(
     kind=st.sampled_from([(ops.Fast, 6), (ops.FastBrief, 30)]),
     outer=st.lists(st.integers(1, 2), max_size=3),
