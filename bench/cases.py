@@ -3,6 +3,7 @@
 from bench import (
     antialias,
     argmax,
+    features,
     histogram,
     preproc,
     simor_depth,
@@ -18,6 +19,7 @@ CASES = {
     **transforms.CASES,
     **argmax.CASES,
     **value_histogram.CASES,
+    **features.CASES,
     **tracker.CASES,
     **simor_depth.CASES,
 }

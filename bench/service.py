@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import statistics
 import sys
 import time
@@ -15,9 +16,11 @@ from google.protobuf.wrappers_pb2 import BytesValue
 
 import evrun
 from bench import plain_server
+from bench.comparison import kernel_timer
 from bench.daemon import Server, running, running_daemon
+from bench.features import SELECTIONS, noise_job
 from bench.jobs import DeviceJob, HostJob
-from bench.measure import Row, awaited_medians
+from bench.measure import Row, awaited_medians, medians
 from bench.photos import FULL_HD
 from bench.preproc import letterbox_case, opencv_letterbox
 from bench.value_histogram import chunked_job
@@ -218,7 +221,11 @@ async def light_client_beside_a_flood(bench: Bench) -> Row:
 
 
 async def _tenfold(bench: Bench, large: Work, small: Work) -> Row:
-    times = await awaited_medians({"large": large, "small": small}, bench.seconds, is_long=True)
+    sides = {"large": large, "small": small}
+    return _tenfold_row(await awaited_medians(sides, bench.seconds, is_long=True))
+
+
+def _tenfold_row(times: dict[str, float]) -> Row:
     return Row(
         ours_seconds=times["large"],
         peer="a tenth of it",
@@ -239,6 +246,16 @@ async def ten_times_the_elements(bench: Bench) -> Row:
     """Both are too large for a cache, so that neither has one to its advantage."""
     large, small = [await DeviceJob.prepare(bench.client, HostJob.quant_tess(n)) for n in (80, 8)]
     return await _tenfold(bench, large.run, small.run)
+
+
+async def ten_times_the_corners(selection: str, bench: Bench) -> Row:
+    """In kernel time, since a round trip would hide the smaller job."""
+    jobs = {
+        "large": noise_job(10, *SELECTIONS[selection]),
+        "small": noise_job(1, *SELECTIONS[selection]),
+    }
+    timers = {name: await kernel_timer(bench.client, job) for name, job in jobs.items()}
+    return _tenfold_row(await medians(timers, bench.seconds))
 
 
 async def ten_times_the_jobs(bench: Bench) -> Row:
@@ -270,7 +287,7 @@ def _require_close(values: Any, job: HostJob) -> None:
         raise AssertionError(f"a peer is off by {error:.2f} on average")
 
 
-CASES = {
+CASES: dict[str, Callable[[Bench], Awaitable[Row]]] = {
     "Tiny job, one at a time": tiny_job,
     "Tiny job, one at a time, run() on arrays": tiny_run,
     "Tiny jobs, pipelined": tiny_jobs_pipelined,
@@ -281,6 +298,10 @@ CASES = {
     "A light client's p99 beside a flood": light_client_beside_a_flood,
     "Ten times the batch": ten_times_the_batch,
     "Ten times the elements": ten_times_the_elements,
+    **{
+        f"Ten times the corners, {name}": functools.partial(ten_times_the_corners, name)
+        for name in SELECTIONS
+    },
     "Ten times the jobs": ten_times_the_jobs,
     "Ten times the sessions": ten_times_the_sessions,
     "ValueHistogram of 10M rows in 1000 chunks": a_thousand_chunks,

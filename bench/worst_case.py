@@ -44,6 +44,7 @@ def _hard_requests() -> Iterator[tuple[str, Request]]:
     yield from _trackers()
     for size in ((360, 640), (1536, 8), (8, 8)):
         yield f"SimorDepth {size}", Request(ops.SimorDepth(), simor_depth.input_specs(*size))
+    yield from _features()
 
 
 def _transforms() -> Iterator[tuple[str, Request]]:
@@ -129,6 +130,21 @@ def _hard_inputs(request: Request) -> list[Tensor]:
     if isinstance(request.operation, ops.SimorDepth):  # this makes every result subnormal
         data[-2:] = [np.array(values, np.float32) for values in ([1e-37], [0.9, 0.3, 0.3])]
     return [Tensor(spec, array) for spec, array in zip(request.inputs, data, strict=True)]
+
+
+def _features() -> Iterator[tuple[str, Request]]:
+    """Crowded corners, a cell for each slot, the shortest distance, and the smallest images."""
+    for kind, shape, capacity, cells in (
+        (ops.Fast, (1024, 1024), 1, 1),
+        (ops.Fast, (600, 600), 65_536, 256),
+        (ops.Fast, (2000, 7, 7), 1, 1),
+        (ops.Fast, (20, 7, 7), 65_536, 256),
+        (ops.FastBrief, (600, 600), 65_536, 1),
+    ):
+        op = kind(
+            capacity=capacity, threshold=0, grid_columns=cells, grid_rows=cells, minimum_distance=2
+        )
+        yield f"{op} of {shape}", Request(op, (TensorSpec((*shape, 1), "uint8"),))
 
 
 def _steep_filters() -> Iterator[tuple[str, Request]]:

@@ -32,6 +32,11 @@ add_library(evfw STATIC
   ops/argmax/walk.c
   ops/column/column.c
   ops/column/totals.c
+  ops/features/brief.c
+  ops/features/features.c
+  ops/features/find.c
+  ops/features/selection.c
+  ops/features/spacing.c
   ops/histogram/histogram.c
   ops/preproc/canvas.c
   ops/preproc/columns.c
@@ -79,6 +84,7 @@ endfunction()
 set(BASE
   ops/tracker/kernels.c
   ops/simor_depth/row.c
+  ops/features/detect.c
 )
 
 add_tier(scalar SOURCES ${BASE})

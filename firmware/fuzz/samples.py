@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from column_samples import reductions, scans
+from feature_samples import features
 from tracker_samples import trackers
 from transform_samples import transforms
 from value_histogram_samples import value_histograms
@@ -154,4 +155,5 @@ SAMPLES: tuple[Callable[[], Iterator[Request]], ...] = (
     reductions,
     trackers,
     _depth_frames,
+    features,
 )

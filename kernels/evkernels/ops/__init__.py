@@ -5,6 +5,7 @@ from typing import Any
 from evkernels.contract import Contract
 from evkernels.errors import InvalidRequest, shown
 from evkernels.ops.argmax import ArgmaxContract
+from evkernels.ops.features.contracts import FastBriefContract, FastContract
 from evkernels.ops.histogram import HistogramContract
 from evkernels.ops.preproc.contract import PreprocContract
 from evkernels.ops.reduce import ReduceContract
@@ -22,6 +23,8 @@ CONTRACTS: tuple[Contract[Any], ...] = (
     ValueHistogramContract(),
     ScanContract(),
     ReduceContract(),
+    FastContract(),
+    FastBriefContract(),
     TrackerContract(),
     SimorDepthContract(),
 )

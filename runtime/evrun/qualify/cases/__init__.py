@@ -4,6 +4,7 @@ from evrun.qualify.case import Case
 from evrun.qualify.cases import (
     argmax,
     columns,
+    features,
     histogram,
     preproc,
     simor_depth,
@@ -20,6 +21,7 @@ CASES: tuple[Case, ...] = (
     *value_histogram.cases(),
     *columns.scan_cases(),
     *columns.reduce_cases(),
+    *features.cases(),
     *tracker.cases(),
     *simor_depth.cases(),
 )
