@@ -12,7 +12,8 @@ import skimage.data
 from PIL import Image, ImageColor
 
 from evrun.media import load_image
-from examples import latency
+from examples import latency, tracks
+from tests.media import videos
 from tests.models.preproc import preproc
 
 ROOT = Path(__file__).parents[2]
@@ -66,6 +67,29 @@ def test_the_metering_graph():
     height, width = lumas[0].shape
     windows = [luma[height // 4 :, width // 4 :][: height // 2, : width // 2] for luma in lumas]
     assert medians == [np.percentile(window, 50, method="inverted_cdf") for window in windows]
+
+
+def test_the_tracks_picture():
+    command = [sys.executable, ROOT / "examples/tracks.py", tracks.CLIP, "new/tracks.png"]
+    shown = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    counts = [int(figure) for figure in re.findall(r"frame \d+: (\d+) tracks", shown)]
+    assert len(counts) == 44
+    assert min(counts) > 30
+    with Image.open("new/tracks.png") as picture:
+        colors = {color: count for count, color in picture.getcolors(10**6)}
+        assert picture.size == (480, 270)
+    assert colors[ImageColor.getrgb("cyan")] > 50 * counts[-1]
+
+
+async def test_tracks_follow_a_pan_and_start_again_when_they_leave(near):
+    green = load_image(ROOT / "examples/coffee.jpg")[..., 1:2]
+    chroma = np.full((80, 100, 1), 128, np.uint8)
+    frames = [[green[120 + n :, 8 * n :][:160, :200], chroma, chroma] for n in range(30)]
+    _, found = await tracks.follow(near, videos.write("pan.mp4", frames))
+    assert len(found) > 15
+    assert 1 < len(found[0]) < len(frames)
+    steps = np.diff(found, axis=1)
+    assert np.mean(np.abs(steps - (-8, -1)) < 0.3) > 0.9
 
 
 def test_the_latency_percentiles():
