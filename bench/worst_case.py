@@ -111,6 +111,8 @@ def _trackers() -> Iterator[tuple[str, Request]]:
     """Windows that cross both edges, windows that miss the caches, and little but pyramids."""
     for shape, capacity, half, iterations, levels in (
         ((1, 4096, 7), 20, 15, 1000, 0),
+        ((1, 4096, 7), 100, 7, 100, 0),
+        ((1, 4096, 4096), 10_000, 1, 1, 0),
         ((1, 4096, 7), 100, 4, 300, 0),
         ((1, 4096, 7), 2000, 1, 30, 0),
         ((1, 4096, 4096), 10_000, 7, 1, 0),

@@ -72,6 +72,12 @@ def _samples(image, centres, reach):
     return (across[:, :-1] * (128 - b) + across[:, 1:] * b + 64) >> 7
 
 
+def _in_view(image, centres, half):
+    places = centres[:, :, None] + 128 * np.arange(-half, half + 1)
+    inside = (places >= 0) & (places <= 128 * _last_pixel(image)[:, None])
+    return inside[:, 1, :, None] & inside[:, 0, None, :]
+
+
 def _total(values):
     return values.sum(axis=(1, 2))
 
@@ -81,6 +87,7 @@ def _refine(previous, current, origins, guesses, half, max_iterations):
     window = around[:, 1:-1, 1:-1]
     gx = (around[:, 1:-1, 2:] - around[:, 1:-1, :-2] + 32) >> 6
     gy = (around[:, 2:, 1:-1] - around[:, :-2, 1:-1] + 32) >> 6
+    gx, gy = np.array([gx, gy]) * _in_view(previous, origins, half)
     sums, n = [_total(gx * gx), _total(gx * gy), _total(gy * gy)], (2 * half + 1) ** 2
     solved = (sums[0] > n) & ((sums[0] - n) * (sums[2] - n) > sums[1] ** 2)
 
@@ -91,7 +98,7 @@ def _refine(previous, current, origins, guesses, half, max_iterations):
         if not len(moving):
             break
         at = np.clip(at, -128 * half, 128 * (_last_pixel(current) + half))
-        difference = window[moving] - _samples(current, at, half)
+        difference = (window[moving] - _samples(current, at, half)) * _in_view(current, at, half)
         ex, ey = (_total(difference * g[moving]).astype(F) for g in (gx, gy))
         xx, xy, yy = (total[moving].astype(F) for total in sums)
         gain = F(4) / (xx * yy - xy * xy)

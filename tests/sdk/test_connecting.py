@@ -137,7 +137,7 @@ def test_the_public_names():
     operations = {contract.parameters.__name__ for contract in CONTRACTS}
     assert operations <= set(ops.__all__)
     assert " ".join(name for name in ops.__all__ if name not in operations) == (
-        "ColorMatrix DomainRule InputFormat Interpolation OutputFormat Quantization ReduceKind Roi "
+        "ColorMatrix DomainRule FeatureEncoding InputFormat Interpolation OutputFormat Quantization ReduceKind Roi "
         "RoiFacts Rounding"
     )
     assert issubclass(evrun.DeadlineExceeded, TimeoutError)

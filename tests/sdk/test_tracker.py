@@ -10,6 +10,7 @@ from tests.models.tracker import tracker
 from tests.support.motion import corners, fourier_shifted, misses, opencv_tracks, tracker_inputs
 
 SHIFTS = [(0.25, -0.5), (3.4, 1.7), (-9.6, 7.15), (13.8, -14.3), (-19.9, 0.35)]
+CROP = np.s_[30:-30, 30:-30]
 
 
 def gray(photo):
@@ -23,15 +24,17 @@ async def our_misses_and_opencvs(client, op, previous, current, seeds, truth):
 
 @pytest.mark.parametrize("name", ["camera", "astronaut", "coffee", "chelsea"])
 async def test_known_shifts_are_found_as_closely_as_by_opencv(near, name):
+    """The frames are cropped, so that the scene enters and leaves as it does for a camera."""
     photo = gray(getattr(skimage.data, name)())
-    seeds, pairs = corners(photo, 200, margin=32), []
+    previous = photo[CROP]
+    seeds, pairs = corners(previous, 300, margin=3), []
     for shift in SHIFTS:
-        moved = fourier_shifted(photo, shift)
-        pairs.append(
-            await our_misses_and_opencvs(near, ops.Tracker(), photo, moved, seeds, seeds + shift)
-        )
+        current, truth = fourier_shifted(photo, shift)[CROP], seeds + shift
+        in_view = ((truth >= 0) & (truth + 1 <= current.shape[::-1])).all(axis=1)
+        inputs = previous, current, seeds[in_view], truth[in_view]
+        pairs.append(await our_misses_and_opencvs(near, ops.Tracker(), *inputs))
         assert np.mean(pairs[-1][0] <= 0.3) >= 0.95, shift
-    ours, theirs = np.median(pairs, axis=(0, 2))
+    ours, theirs = np.median(np.hstack(pairs), axis=1)
     assert ours <= 1.1 * theirs
 
 
@@ -76,8 +79,8 @@ async def test_a_job_that_could_outlast_the_watchdog_is_told_what_to_lower(near)
         await near.prepare(ops.Tracker(max_iterations=1000), full_hd(2000))
     for op, capacity in [
         (ops.Tracker(), 2000),
-        (ops.Tracker(), 30_000),
+        (ops.Tracker(), 20_000),
         (ops.Tracker(window_half=15, max_iterations=100, pyramid_levels=4), 2000),
-        (ops.Tracker(max_iterations=10), 65_536),
+        (ops.Tracker(max_iterations=5), 65_536),
     ]:
         await near.prepare(op, full_hd(capacity))

@@ -43,6 +43,23 @@ static struct patch patch_around(const struct level *level, const uint8_t *image
     return (struct patch){(const uint8_t *)scratch->padded, PADDED_PITCH, right, down};
 }
 
+/* What remains of `view` once the samples that lie outside the image are left out. Their replicated
+ * pixels do not move with the scene, and on a top level they would lead far astray. */
+static struct view cut_to_image(struct view view, const struct level *level, struct position centre,
+                                int32_t half) {
+    const int32_t left = half - (centre.x >> SUBPIXEL_BITS),
+                  top = half - (centre.y >> SUBPIXEL_BITS);
+    const int32_t right = half + (int32_t)level->width + (-centre.x >> SUBPIXEL_BITS);
+    const int32_t bottom = half + (int32_t)level->height + (-centre.y >> SUBPIXEL_BITS);
+    return (struct view){
+        clamp_index(left, view.left, view.right), clamp_index(top, view.top, view.bottom),
+        clamp_index(right, view.left, view.right), clamp_index(bottom, view.top, view.bottom)};
+}
+
+static bool is_same_view(struct view a, struct view b) {
+    return a.left == b.left && a.top == b.top && a.right == b.right && a.bottom == b.bottom;
+}
+
 /* Whether both eigenvalues exceed `least`. */
 static bool is_solvable(const struct texture *texture, int64_t least) {
     const int64_t xx = texture->xx - least, yy = texture->yy - least;
@@ -70,7 +87,10 @@ static bool refine(const struct search *search, const struct level *level, size_
     const int32_t half = search->window_half, side = 2 * half + 1;
     struct patch patch =
         patch_around(level, level_image(level, PREVIOUS, image), origin, half + 1, scratch);
-    const struct texture texture = search->kernels->describe(&scratch->window, side, &patch);
+    search->kernels->sample(&scratch->window, side, &patch);
+    const struct view in_previous =
+        cut_to_image((struct view){0, 0, side, side}, level, origin, half);
+    const struct texture texture = search->kernels->describe(&scratch->window, side, in_previous);
     if (!is_solvable(&texture, side * side))
         return false;
 
@@ -81,11 +101,16 @@ static bool refine(const struct search *search, const struct level *level, size_
     const uint8_t *current = level_image(level, CURRENT, image);
     struct position at =
         confine(level, half, origin.x + motion->offset.x, origin.y + motion->offset.y);
+    struct view described = in_previous;
+    struct projection own = texture.own;
     for (uint32_t iteration = 0; iteration < search->max_iterations; iteration++) {
+        const struct view in_both = cut_to_image(in_previous, level, at, half);
+        if (!is_same_view(in_both, described))
+            own = search->kernels->describe(&scratch->window, side, described = in_both).own;
         patch = patch_around(level, current, at, half, scratch);
         const struct projection seen = search->kernels->project(&scratch->window, side, &patch);
-        const float error_x = sum_to_float(texture.own.x - seen.x);
-        const float error_y = sum_to_float(texture.own.y - seen.y);
+        const float error_x = sum_to_float(own.x - seen.x);
+        const float error_y = sum_to_float(own.y - seen.y);
         const struct point step = {(yy * error_x - xy * error_y) * gain,
                                    (xx * error_y - xy * error_x) * gain};
         *motion = (struct motion){{at.x - origin.x, at.y - origin.y}, step};

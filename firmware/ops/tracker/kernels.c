@@ -49,5 +49,5 @@ static void halve_down(const uint16_t *const sums[5], size_t width, uint8_t *res
         row[x] = (uint16_t)(binomial(a[x], b[x], c[x], d[x], e[x]) + 128) >> 8;
 }
 
-const struct tracker_kernels EVFW_TIERED(tracker_kernels) = {halve_across, halve_down, describe,
-                                                             project};
+const struct tracker_kernels EVFW_TIERED(tracker_kernels) = {halve_across, halve_down, sample,
+                                                             describe, project};

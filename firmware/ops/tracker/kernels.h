@@ -28,6 +28,11 @@ struct window {
     int16_t samples[WINDOW_MAX_SIDE + 2][SAMPLE_PITCH]; /* with a border of one */
 };
 
+/* The samples of a window that count. `right` and `bottom` are one past the last. */
+struct view {
+    int32_t left, top, right, bottom;
+};
+
 /* Sums over a window: of samples times each gradient, and of the gradients' products. */
 struct projection {
     int64_t x, y;
@@ -43,8 +48,10 @@ struct tracker_kernels {
     void (*halve_across)(const uint8_t *row, size_t width, uint16_t *sums);
     void (*halve_down)(const uint16_t *const sums[5], size_t width, uint8_t *row);
 
-    /* Fills a window from a patch of `side` + 2 samples each way. */
-    struct texture (*describe)(struct window *window, size_t side, const struct patch *patch);
+    /* Fills a window's samples from a patch of `side` + 2 each way. */
+    void (*sample)(struct window *window, size_t side, const struct patch *patch);
+    /* Fills its gradients, with zero outside `view`. */
+    struct texture (*describe)(struct window *window, size_t side, struct view view);
     struct projection (*project)(const struct window *window, size_t side,
                                  const struct patch *patch);
 };

@@ -1,6 +1,8 @@
 /* The window kernels in plain C. A row's sum fits 32 bits: 31 products, each below 2^24. */
 #pragma once
 
+#include <string.h>
+
 #include "tracker/kernels.h"
 
 static inline void sample_row(const struct patch *patch, size_t row, size_t count,
@@ -25,14 +27,19 @@ static inline int32_t dot(const int16_t *a, const int16_t *b, size_t count) {
     return sum;
 }
 
-static struct texture describe(struct window *window, size_t side, const struct patch *patch) {
+static void sample(struct window *window, size_t side, const struct patch *patch) {
     for (size_t y = 0; y < side + 2; y++)
         sample_row(patch, y, side + 2, window->samples[y]);
+}
+
+static struct texture describe(struct window *window, size_t side, struct view view) {
+    memset(window->along_x, 0, side * sizeof *window->along_x);
+    memset(window->along_y, 0, side * sizeof *window->along_y);
     struct texture texture = {0};
-    for (size_t y = 0; y < side; y++) {
+    for (int32_t y = view.top; y < view.bottom; y++) {
         const int16_t *middle = window->samples[y + 1];
         int16_t *along_x = window->along_x[y], *along_y = window->along_y[y];
-        for (size_t x = 0; x < side; x++) {
+        for (int32_t x = view.left; x < view.right; x++) {
             along_x[x] = gradient(middle[x], middle[x + 2]);
             along_y[x] = gradient(window->samples[y][x + 1], window->samples[y + 2][x + 1]);
         }

@@ -2,7 +2,7 @@
  * Gradients are zero past the window's side, so whatever is sampled there adds nothing. */
 #pragma once
 
-#include "operation.h"
+#include "tracker/pyramid.h"
 #include "tracker/strip.h"
 
 struct descent {
@@ -23,25 +23,29 @@ static inline strip next_samples(struct descent *descent) {
     return strip_blend_down(upper, descent->upper, patch->down);
 }
 
-static inline strip first_columns(size_t count) {
+static inline strip first_columns(int32_t count) {
     static const int16_t ones_then_zeros[2 * STRIP_MAX_COLUMNS] = {-1, -1, -1, -1, -1, -1, -1, -1,
                                                                    -1, -1, -1, -1, -1, -1, -1, -1};
-    return strip_load(ones_then_zeros + STRIP_MAX_COLUMNS - evfw_min(count, STRIP_COLUMNS));
+    return strip_load(ones_then_zeros + STRIP_MAX_COLUMNS - clamp_index(count, 0, STRIP_COLUMNS));
 }
 
-static struct texture describe(struct window *window, size_t side, const struct patch *patch) {
+static void sample(struct window *window, size_t side, const struct patch *patch) {
     for (size_t x = 0; x < side + 2; x += STRIP_COLUMNS) {
         struct descent descent = descent_at(*patch, x);
         for (size_t y = 0; y < side + 2; y++)
             strip_store(&window->samples[y][x], next_samples(&descent));
     }
+}
+
+static struct texture describe(struct window *window, size_t side, struct view view) {
     struct texture texture = {0};
-    for (size_t x = 0; x < side; x += STRIP_COLUMNS) {
-        const strip inside = first_columns(side - x);
+    for (int32_t x = 0; x < (int32_t)side; x += STRIP_COLUMNS) {
+        const strip columns = first_columns(view.right - x) & ~first_columns(view.left - x);
         strip above = strip_load(&window->samples[0][x + 1]);
         strip middle = strip_load(&window->samples[1][x + 1]);
         strip_sums xx = {0}, xy = {0}, yy = {0}, own_x = {0}, own_y = {0};
-        for (size_t y = 0; y < side; y++) {
+        for (int32_t y = 0; y < (int32_t)side; y++) {
+            const strip inside = y >= view.top && y < view.bottom ? columns : (strip){0};
             const int16_t *row = &window->samples[y + 1][x];
             const strip below = strip_load(&window->samples[y + 2][x + 1]);
             const strip along_x = strip_gradient(strip_load(row), strip_load(row + 2)) & inside;

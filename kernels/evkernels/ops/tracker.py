@@ -19,8 +19,8 @@ MAX_CAPACITY = 65536
 MAX_WINDOW_HALF, MAX_ITERATIONS, MAX_PYRAMID_LEVELS = 15, 1000, 4
 
 _WORST_NS_PER_PIXEL, _WORST_NS_PER_ROW = 4, 200  # of a level that is halved
-_WORST_NS_PER_SAMPLE, _WORST_NS_PER_WINDOW_ROW, _WORST_NS_PER_ITERATION = 4, 60, 100
-_ITERATIONS_PER_WINDOW = 6  # what describing one costs, with its cache misses
+_WORST_NS_PER_SAMPLE, _WORST_NS_PER_WINDOW_ROW, _WORST_NS_PER_ITERATION = 8, 110, 200
+_ITERATIONS_PER_WINDOW = 5  # what describing one costs, with its cache misses
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
