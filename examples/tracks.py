@@ -87,19 +87,22 @@ def luma_of(frame: media.Frame) -> NDArray[Any]:
 
 
 async def follow(client: evrun.Client, video: str | Path) -> tuple[media.Frame, list[Track]]:
-    """The last frame, and the tracks that reach it."""
+    """The frame that has the most to draw, and the tracks that reach it."""
     count = await client.empty(TensorSpec((1,), "int32"))
     follower = Follower(client, count, await Points.on(client), await Points.on(client))
     async with media.open_camera(video) as camera:
-        last = await anext(camera)
+        best = last = await anext(camera)
+        best_tracks: list[Track] = []
         async for frame in camera:
             if frame.discontinuity or frame.size != last.size:
                 follower.tracks.clear()
             else:
                 await follower.advance(luma_of(last), luma_of(frame))
             print(f"frame {frame.id}: {len(follower.tracks)} tracks")
+            if sum(map(len, follower.tracks.values())) > sum(map(len, best_tracks)):
+                best, best_tracks = frame, list(follower.tracks.values())
             last = frame
-    return last, list(follower.tracks.values())
+    return best, best_tracks
 
 
 def draw(pixels: NDArray[Any], tracks: list[Track]) -> Image.Image:

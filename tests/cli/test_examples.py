@@ -78,16 +78,17 @@ def test_the_tracks_picture():
     with Image.open("new/tracks.png") as picture:
         colors = {color: count for count, color in picture.getcolors(10**6)}
         assert picture.size == (480, 270)
-    assert colors[ImageColor.getrgb("cyan")] > 50 * counts[-1]
+    assert colors[ImageColor.getrgb("cyan")] > 2000
 
 
-async def test_tracks_follow_a_pan_and_start_again_when_they_leave(near):
+async def test_tracks_follow_a_pan_and_start_again_when_they_leave(near, capsys):
     green = load_image(ROOT / "examples/coffee.jpg")[..., 1:2]
     chroma = np.full((80, 100, 1), 128, np.uint8)
     frames = [[green[120 + n :, 8 * n :][:160, :200], chroma, chroma] for n in range(30)]
     _, found = await tracks.follow(near, videos.write("pan.mp4", frames))
     assert len(found) > 15
-    assert 1 < len(found[0]) < len(frames)
+    counts = [int(figure) for figure in re.findall(r"(\d+) tracks", capsys.readouterr().out)]
+    assert max(np.diff(counts)) > 10
     steps = np.diff(found, axis=1)
     assert np.mean(np.abs(steps - (-8, -1)) < 0.3) > 0.9
 
