@@ -37,6 +37,7 @@ add_library(evfw STATIC
   ops/features/find.c
   ops/features/selection.c
   ops/features/spacing.c
+  ops/head/head.c
   ops/histogram/histogram.c
   ops/preproc/canvas.c
   ops/preproc/columns.c

@@ -2,6 +2,7 @@
 
 from evkernels.ops.argmax import Argmax
 from evkernels.ops.features.parameters import Fast, FastBrief, FeatureEncoding
+from evkernels.ops.heads import Head, HeadRole
 from evkernels.ops.histogram import Histogram
 from evkernels.ops.preproc.parameters import (
     ColorMatrix,
@@ -44,6 +45,8 @@ __all__ = [
     "Fast",
     "FastBrief",
     "FeatureEncoding",
+    "Head",
+    "HeadRole",
     "Histogram",
     "InputFormat",
     "Interpolation",

@@ -31,6 +31,8 @@ enum evfw_opcode {
     EVFW_OP_FAST_BRIEF = 17,
     EVFW_OP_TRACKER = 18,
     EVFW_OP_SIMOR_DEPTH = 19,
+    EVFW_OP_BOX_DECODE = 20,
+    EVFW_OP_SUPER_POINT = 21,
 };
 
 enum evfw_status {

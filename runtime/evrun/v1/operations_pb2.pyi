@@ -5,9 +5,11 @@ isort:skip_file
 
 import builtins
 import evrun.v1.argmax_pb2
+import evrun.v1.box_decode_pb2
 import evrun.v1.columns_pb2
 import evrun.v1.features_pb2
 import evrun.v1.preproc_pb2
+import evrun.v1.superpoint_pb2
 import evrun.v1.transforms_pb2
 import evrun.v1.value_histogram_pb2
 import google.protobuf.descriptor
@@ -41,6 +43,8 @@ class Operation(google.protobuf.message.Message):
     FAST_BRIEF_FIELD_NUMBER: builtins.int
     TRACKER_FIELD_NUMBER: builtins.int
     SIMOR_DEPTH_FIELD_NUMBER: builtins.int
+    BOX_DECODE_FIELD_NUMBER: builtins.int
+    SUPER_POINT_FIELD_NUMBER: builtins.int
     @property
     def histogram(self) -> global___Histogram: ...
     @property
@@ -79,6 +83,10 @@ class Operation(google.protobuf.message.Message):
     def tracker(self) -> evrun.v1.features_pb2.Tracker: ...
     @property
     def simor_depth(self) -> global___SimorDepth: ...
+    @property
+    def box_decode(self) -> evrun.v1.box_decode_pb2.BoxDecode: ...
+    @property
+    def super_point(self) -> evrun.v1.superpoint_pb2.SuperPoint: ...
     def __init__(
         self,
         *,
@@ -101,10 +109,12 @@ class Operation(google.protobuf.message.Message):
         fast_brief: evrun.v1.features_pb2.FastBrief | None = ...,
         tracker: evrun.v1.features_pb2.Tracker | None = ...,
         simor_depth: global___SimorDepth | None = ...,
+        box_decode: evrun.v1.box_decode_pb2.BoxDecode | None = ...,
+        super_point: evrun.v1.superpoint_pb2.SuperPoint | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["argmax", b"argmax", "cast", b"cast", "cast_tess", b"cast_tess", "dequant", b"dequant", "detess", b"detess", "detess_cast", b"detess_cast", "detess_dequant", b"detess_dequant", "fast", b"fast", "fast_brief", b"fast_brief", "histogram", b"histogram", "kind", b"kind", "preproc", b"preproc", "quant", b"quant", "quant_tess", b"quant_tess", "reduce", b"reduce", "scan", b"scan", "simor_depth", b"simor_depth", "tess", b"tess", "tracker", b"tracker", "value_histogram", b"value_histogram"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["argmax", b"argmax", "cast", b"cast", "cast_tess", b"cast_tess", "dequant", b"dequant", "detess", b"detess", "detess_cast", b"detess_cast", "detess_dequant", b"detess_dequant", "fast", b"fast", "fast_brief", b"fast_brief", "histogram", b"histogram", "kind", b"kind", "preproc", b"preproc", "quant", b"quant", "quant_tess", b"quant_tess", "reduce", b"reduce", "scan", b"scan", "simor_depth", b"simor_depth", "tess", b"tess", "tracker", b"tracker", "value_histogram", b"value_histogram"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["histogram", "preproc", "cast", "quant", "dequant", "tess", "detess", "cast_tess", "quant_tess", "detess_cast", "detess_dequant", "argmax", "value_histogram", "scan", "reduce", "fast", "fast_brief", "tracker", "simor_depth"] | None: ...
+    def HasField(self, field_name: typing.Literal["argmax", b"argmax", "box_decode", b"box_decode", "cast", b"cast", "cast_tess", b"cast_tess", "dequant", b"dequant", "detess", b"detess", "detess_cast", b"detess_cast", "detess_dequant", b"detess_dequant", "fast", b"fast", "fast_brief", b"fast_brief", "histogram", b"histogram", "kind", b"kind", "preproc", b"preproc", "quant", b"quant", "quant_tess", b"quant_tess", "reduce", b"reduce", "scan", b"scan", "simor_depth", b"simor_depth", "super_point", b"super_point", "tess", b"tess", "tracker", b"tracker", "value_histogram", b"value_histogram"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["argmax", b"argmax", "box_decode", b"box_decode", "cast", b"cast", "cast_tess", b"cast_tess", "dequant", b"dequant", "detess", b"detess", "detess_cast", b"detess_cast", "detess_dequant", b"detess_dequant", "fast", b"fast", "fast_brief", b"fast_brief", "histogram", b"histogram", "kind", b"kind", "preproc", b"preproc", "quant", b"quant", "quant_tess", b"quant_tess", "reduce", b"reduce", "scan", b"scan", "simor_depth", b"simor_depth", "super_point", b"super_point", "tess", b"tess", "tracker", b"tracker", "value_histogram", b"value_histogram"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["histogram", "preproc", "cast", "quant", "dequant", "tess", "detess", "cast_tess", "quant_tess", "detess_cast", "detess_dequant", "argmax", "value_histogram", "scan", "reduce", "fast", "fast_brief", "tracker", "simor_depth", "box_decode", "super_point"] | None: ...
 
 global___Operation = Operation
 

@@ -1,0 +1,58 @@
+#include "head/head.h"
+
+#include <float.h>
+#include <string.h>
+
+evfw_refusal head_open(struct head *head, const struct evfw_head_tensor *desc) {
+    const uint32_t shape[TENSOR_AXES] = {
+        1, 1, 1, 1, 1, 1, desc->height, desc->width, desc->channels};
+    if (!desc->height || !desc->width || !desc->channels)
+        return "head: height, width and channels must be positive";
+    evfw_refusal refusal = tensor_open(&head->tensor, &desc->tensor, shape);
+    if (refusal)
+        return refusal;
+    const struct tensor *tensor = &head->tensor;
+    if (tensor->type == TENSOR_UINT8 || tensor->type == TENSOR_FLOAT16)
+        return "head.type: must be int8, bfloat16 or float32";
+    if (tensor->storage == TENSOR_LINEAR && tensor->strides[AXIS_C] != tensor->itemsize)
+        return "head.strides: channels must be adjacent";
+    if (tensor->type == TENSOR_INT8 && !(desc->scale > 0 && desc->scale <= FLT_MAX))
+        return "head.scale: must be positive and finite";
+    head->scale = desc->scale;
+    head->zero_point = (float)desc->zero_point;
+    return NULL;
+}
+
+static inline float widen(uint32_t low, uint32_t high) {
+    const uint32_t bits = high << 24 | low << 16;
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+static void read_run(const struct head *head, const struct grid *grid, size_t count,
+                     float *restrict values) {
+    const uint8_t *bytes = grid->memory;
+    if (head->tensor.type == TENSOR_FLOAT32)
+        memcpy(values, bytes, count * sizeof *values);
+    else if (head->tensor.type == TENSOR_INT8)
+        for (size_t i = 0; i < count; i++)
+            values[i] = head_dequantize(head, (int8_t)bytes[i]);
+    else if (grid->plane)
+        for (size_t i = 0; i < count; i++)
+            values[i] = widen(bytes[i], bytes[grid->plane + i]);
+    else
+        for (size_t i = 0; i < count; i++)
+            values[i] = widen(bytes[2 * i], bytes[2 * i + 1]);
+}
+
+void head_read(const struct head *head, uint32_t y, uint32_t x, uint32_t first, uint32_t count,
+               float *restrict values) {
+    for (uint32_t done = 0; done < count;) {
+        struct patch patch;
+        head_patch(head, y, x, first + done, &patch);
+        const uint32_t run = evfw_min(count - done, patch.left.channels);
+        read_run(head, &patch.grid, run, values + done);
+        done += run;
+    }
+}

@@ -1,0 +1,1 @@
+"""BoxDecode: from a detector's heads to boxes in the original image."""

@@ -1,0 +1,107 @@
+"""A network's outputs, as BoxDecode and SuperPoint read them. Mirrors firmware/ops/head."""
+
+from ctypes import c_float, c_int32, c_uint32
+from dataclasses import dataclass
+from enum import StrEnum
+
+from evkernels.descriptor import Struct
+from evkernels.dtypes import DType
+from evkernels.errors import InvalidRequest
+from evkernels.layouts import Contiguous, MlaCBlocked, MlaTiled, Strided
+from evkernels.ops import tensors
+from evkernels.ops.rules import positive_float32, require_dtype, require_layout, require_range
+from evkernels.spec import TensorSpec, byte_strides, require_distinct_elements
+from evkernels.values import Value
+
+_DTYPES = (DType.INT8, DType.BFLOAT16, DType.FLOAT32)
+
+
+class HeadRole(StrEnum):
+    BOXES = "boxes"
+    SCORES = "scores"
+    OBJECTNESS = "objectness"
+    PREDICTIONS = "predictions"  # boxes and scores in one tensor
+    SIZE = "size"
+    OFFSET = "offset"
+    POSE = "pose"
+    MASK_COEFFICIENTS = "mask_coefficients"
+    MASK_BASIS = "mask_basis"
+    LOGITS = "logits"
+    DESCRIPTORS = "descriptors"
+
+
+@dataclass(frozen=True, slots=True)
+class Head(Value):
+    """What one input holds. An int8 one stands for `(code - zero_point) * scale`."""
+
+    role: HeadRole | str
+    level: int = 0
+    """0 is the finest grid."""
+    scale: float | None = None
+    """Required for int8, and refused for any other dtype."""
+    zero_point: int = 0
+
+
+class HeadTensor(Struct):
+    _fields_ = (
+        ("tensor", tensors.Tensor),
+        ("height", c_uint32),
+        ("width", c_uint32),
+        ("channels", c_uint32),
+        ("scale", c_float),
+        ("zero_point", c_int32),
+        ("reserved", c_uint32),
+    )
+
+
+def describe_head(spec: TensorSpec, head: Head, index: int) -> HeadTensor:
+    """Admits `inputs[index]`, whose entry in `heads` is `head`."""
+    field, what = f"inputs[{index}]", f"the {head.role} head"
+    require_dtype(spec, field, what, _DTYPES)
+    require_layout(spec, field, what, (Contiguous, Strided, MlaCBlocked, MlaTiled))
+    if len(spec.shape) < 3 or set(spec.shape[:-3]) - {1} or not all(spec.shape):
+        raise InvalidRequest(
+            f"{field}.shape",
+            f"{what} must be [H, W, C], not empty, with only ones before it; got {list(spec.shape)}",
+        )
+    height, width, channels = spec.shape[-3:]
+    scale = _scale(spec, head, f"heads[{index}]")
+    tensor = tensors.describe(spec, _placement(spec, field, what))
+    return HeadTensor(tensor, height, width, channels, scale, head.zero_point)
+
+
+def _placement(spec: TensorSpec, field: str, what: str) -> tensors.Placement:
+    rank = len(spec.shape)
+    placement = (*[None] * (tensors.AXES - rank), *range(rank))
+    if isinstance(spec.layout, MlaTiled | MlaCBlocked):
+        tiled = tensors.tiled_placement(spec)
+        if tiled[-3:] != placement[-3:]:
+            raise InvalidRequest(
+                f"{field}.layout", f"{what} must be tiled over its H, W and C, got {spec.layout}"
+            )
+        return tiled
+    require_distinct_elements(spec, field)
+    if spec.shape[-1] > 1 and (stride := byte_strides(spec)[-1]) != spec.dtype.itemsize:
+        raise InvalidRequest(
+            f"{field}.layout",
+            f"the channels of {what} must be adjacent, got a stride of {stride} bytes",
+        )
+    return placement
+
+
+def _scale(spec: TensorSpec, head: Head, field: str) -> float:
+    if spec.dtype is not DType.INT8:
+        for name, unset in (("scale", None), ("zero_point", 0)):
+            if (value := getattr(head, name)) != unset:
+                raise InvalidRequest(
+                    f"{field}.{name}",
+                    f"only int8 heads are quantized; got {value} for {spec.dtype}",
+                )
+        return 0
+    if head.scale is None:
+        raise InvalidRequest(
+            f"{field}.scale",
+            f'an int8 head needs one, as in Head("{head.role}", scale=0.1); got none',
+        )
+    require_range(head.zero_point, f"{field}.zero_point", -(2**31), 2**31 - 1)
+    return positive_float32(head.scale, f"{field}.scale")
