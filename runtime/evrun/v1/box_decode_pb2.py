@@ -23,27 +23,26 @@ _sym_db = _symbol_database.Default()
 
 
 from evrun.v1 import heads_pb2 as evrun_dot_v1_dot_heads__pb2
-from evrun.v1 import preproc_pb2 as evrun_dot_v1_dot_preproc__pb2
 from evrun.v1 import tensor_pb2 as evrun_dot_v1_dot_tensor__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x65vrun/v1/box_decode.proto\x12\x08\x65vrun.v1\x1a\x14\x65vrun/v1/heads.proto\x1a\x16\x65vrun/v1/preproc.proto\x1a\x15\x65vrun/v1/tensor.proto\"\xf9\x05\n\tBoxDecode\x12%\n\x07profile\x18\x01 \x01(\x0e\x32\x14.evrun.v1.BoxProfile\x12\x18\n\x0bnum_classes\x18\x02 \x01(\x12H\x00\x88\x01\x01\x12\x18\n\x10model_input_size\x18\x03 \x03(\x12\x12\x1b\n\x13original_image_size\x18\x04 \x03(\x12\x12$\n\x04task\x18\x05 \x01(\x0e\x32\x11.evrun.v1.BoxTaskH\x01\x88\x01\x01\x12(\n\x06resize\x18\x06 \x01(\x0e\x32\x13.evrun.v1.BoxResizeH\x02\x88\x01\x01\x12(\n\x0b\x64\x65stination\x18\x07 \x01(\x0b\x32\x0e.evrun.v1.RectH\x03\x88\x01\x01\x12\'\n\nsource_roi\x18\x08 \x01(\x0b\x32\x0e.evrun.v1.RectH\x04\x88\x01\x01\x12#\n\x05heads\x18\t \x01(\x0b\x32\x0f.evrun.v1.HeadsH\x05\x88\x01\x01\x12\'\n\x07\x61nchors\x18\n \x01(\x0b\x32\x11.evrun.v1.DoublesH\x06\x88\x01\x01\x12,\n\nssd_recipe\x18\x0b \x01(\x0e\x32\x13.evrun.v1.SsdRecipeH\x07\x88\x01\x01\x12\x1b\n\x0emax_detections\x18\x0c \x01(\x12H\x08\x88\x01\x01\x12 \n\x13\x64\x65tection_threshold\x18\r \x01(\x01H\t\x88\x01\x01\x12\x1e\n\x11nms_iou_threshold\x18\x0e \x01(\x01H\n\x88\x01\x01\x12\x38\n\x10score_activation\x18\x0f \x01(\x0e\x32\x19.evrun.v1.ScoreActivationH\x0b\x88\x01\x01\x42\x0e\n\x0c_num_classesB\x07\n\x05_taskB\t\n\x07_resizeB\x0e\n\x0c_destinationB\r\n\x0b_source_roiB\x08\n\x06_headsB\n\n\x08_anchorsB\r\n\x0b_ssd_recipeB\x11\n\x0f_max_detectionsB\x16\n\x14_detection_thresholdB\x14\n\x12_nms_iou_thresholdB\x13\n\x11_score_activation*\x9b\x03\n\nBoxProfile\x12\x1b\n\x17\x42OX_PROFILE_UNSPECIFIED\x10\x00\x12\x1b\n\x17\x42OX_PROFILE_YOLO_DFL_V1\x10\x01\x12\x19\n\x15\x42OX_PROFILE_YOLO26_V1\x10\x02\x12\x19\n\x15\x42OX_PROFILE_YOLOV6_V1\x10\x03\x12\x19\n\x15\x42OX_PROFILE_YOLOV5_V1\x10\x04\x12\x19\n\x15\x42OX_PROFILE_YOLOV7_V1\x10\x05\x12\x18\n\x14\x42OX_PROFILE_YOLOX_V1\x10\x06\x12\x1a\n\x16\x42OX_PROFILE_DECODED_V1\x10\x07\x12\x16\n\x12\x42OX_PROFILE_SSD_V1\x10\x08\x12\x1f\n\x1b\x42OX_PROFILE_EFFICIENTDET_V1\x10\t\x12\x17\n\x13\x42OX_PROFILE_DETR_V1\x10\n\x12\x1e\n\x1a\x42OX_PROFILE_YOLO_EXPORT_V1\x10\x0b\x12\x1c\n\x18\x42OX_PROFILE_CENTERNET_V1\x10\x0c\x12!\n\x1d\x42OX_PROFILE_RCNN_PROPOSALS_V1\x10\r*i\n\x07\x42oxTask\x12\x18\n\x14\x42OX_TASK_UNSPECIFIED\x10\x00\x12\x16\n\x12\x42OX_TASK_DETECTION\x10\x01\x12\x11\n\rBOX_TASK_POSE\x10\x02\x12\x19\n\x15\x42OX_TASK_SEGMENTATION\x10\x03*Y\n\tBoxResize\x12\x1a\n\x16\x42OX_RESIZE_UNSPECIFIED\x10\x00\x12\x16\n\x12\x42OX_RESIZE_STRETCH\x10\x01\x12\x18\n\x14\x42OX_RESIZE_LETTERBOX\x10\x02*\x9c\x01\n\tSsdRecipe\x12\x1a\n\x16SSD_RECIPE_UNSPECIFIED\x10\x00\x12\x15\n\x11SSD_RECIPE_SSD300\x10\x01\x12\x1b\n\x17SSD_RECIPE_MOBILENET300\x10\x02\x12\x1b\n\x17SSD_RECIPE_MOBILENET320\x10\x03\x12\"\n\x1eSSD_RECIPE_TORCHVISION_LITE320\x10\x04*\x8e\x01\n\x0fScoreActivation\x12 \n\x1cSCORE_ACTIVATION_UNSPECIFIED\x10\x00\x12\x1d\n\x19SCORE_ACTIVATION_IDENTITY\x10\x01\x12\x1c\n\x18SCORE_ACTIVATION_SIGMOID\x10\x02\x12\x1c\n\x18SCORE_ACTIVATION_SOFTMAX\x10\x03\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x65vrun/v1/box_decode.proto\x12\x08\x65vrun.v1\x1a\x14\x65vrun/v1/heads.proto\x1a\x15\x65vrun/v1/tensor.proto\"\xf9\x05\n\tBoxDecode\x12%\n\x07profile\x18\x01 \x01(\x0e\x32\x14.evrun.v1.BoxProfile\x12\x18\n\x0bnum_classes\x18\x02 \x01(\x12H\x00\x88\x01\x01\x12\x18\n\x10model_input_size\x18\x03 \x03(\x12\x12\x1b\n\x13original_image_size\x18\x04 \x03(\x12\x12$\n\x04task\x18\x05 \x01(\x0e\x32\x11.evrun.v1.BoxTaskH\x01\x88\x01\x01\x12(\n\x06resize\x18\x06 \x01(\x0e\x32\x13.evrun.v1.BoxResizeH\x02\x88\x01\x01\x12(\n\x0b\x64\x65stination\x18\x07 \x01(\x0b\x32\x0e.evrun.v1.RectH\x03\x88\x01\x01\x12\'\n\nsource_roi\x18\x08 \x01(\x0b\x32\x0e.evrun.v1.RectH\x04\x88\x01\x01\x12#\n\x05heads\x18\t \x01(\x0b\x32\x0f.evrun.v1.HeadsH\x05\x88\x01\x01\x12\'\n\x07\x61nchors\x18\n \x01(\x0b\x32\x11.evrun.v1.DoublesH\x06\x88\x01\x01\x12,\n\nssd_recipe\x18\x0b \x01(\x0e\x32\x13.evrun.v1.SsdRecipeH\x07\x88\x01\x01\x12\x1b\n\x0emax_detections\x18\x0c \x01(\x12H\x08\x88\x01\x01\x12 \n\x13\x64\x65tection_threshold\x18\r \x01(\x01H\t\x88\x01\x01\x12\x1e\n\x11nms_iou_threshold\x18\x0e \x01(\x01H\n\x88\x01\x01\x12\x38\n\x10score_activation\x18\x0f \x01(\x0e\x32\x19.evrun.v1.ScoreActivationH\x0b\x88\x01\x01\x42\x0e\n\x0c_num_classesB\x07\n\x05_taskB\t\n\x07_resizeB\x0e\n\x0c_destinationB\r\n\x0b_source_roiB\x08\n\x06_headsB\n\n\x08_anchorsB\r\n\x0b_ssd_recipeB\x11\n\x0f_max_detectionsB\x16\n\x14_detection_thresholdB\x14\n\x12_nms_iou_thresholdB\x13\n\x11_score_activation*\x9b\x03\n\nBoxProfile\x12\x1b\n\x17\x42OX_PROFILE_UNSPECIFIED\x10\x00\x12\x1b\n\x17\x42OX_PROFILE_YOLO_DFL_V1\x10\x01\x12\x19\n\x15\x42OX_PROFILE_YOLO26_V1\x10\x02\x12\x19\n\x15\x42OX_PROFILE_YOLOV6_V1\x10\x03\x12\x19\n\x15\x42OX_PROFILE_YOLOV5_V1\x10\x04\x12\x19\n\x15\x42OX_PROFILE_YOLOV7_V1\x10\x05\x12\x18\n\x14\x42OX_PROFILE_YOLOX_V1\x10\x06\x12\x1a\n\x16\x42OX_PROFILE_DECODED_V1\x10\x07\x12\x16\n\x12\x42OX_PROFILE_SSD_V1\x10\x08\x12\x1f\n\x1b\x42OX_PROFILE_EFFICIENTDET_V1\x10\t\x12\x17\n\x13\x42OX_PROFILE_DETR_V1\x10\n\x12\x1e\n\x1a\x42OX_PROFILE_YOLO_EXPORT_V1\x10\x0b\x12\x1c\n\x18\x42OX_PROFILE_CENTERNET_V1\x10\x0c\x12!\n\x1d\x42OX_PROFILE_RCNN_PROPOSALS_V1\x10\r*i\n\x07\x42oxTask\x12\x18\n\x14\x42OX_TASK_UNSPECIFIED\x10\x00\x12\x16\n\x12\x42OX_TASK_DETECTION\x10\x01\x12\x11\n\rBOX_TASK_POSE\x10\x02\x12\x19\n\x15\x42OX_TASK_SEGMENTATION\x10\x03*Y\n\tBoxResize\x12\x1a\n\x16\x42OX_RESIZE_UNSPECIFIED\x10\x00\x12\x16\n\x12\x42OX_RESIZE_STRETCH\x10\x01\x12\x18\n\x14\x42OX_RESIZE_LETTERBOX\x10\x02*\x9c\x01\n\tSsdRecipe\x12\x1a\n\x16SSD_RECIPE_UNSPECIFIED\x10\x00\x12\x15\n\x11SSD_RECIPE_SSD300\x10\x01\x12\x1b\n\x17SSD_RECIPE_MOBILENET300\x10\x02\x12\x1b\n\x17SSD_RECIPE_MOBILENET320\x10\x03\x12\"\n\x1eSSD_RECIPE_TORCHVISION_LITE320\x10\x04*\x8e\x01\n\x0fScoreActivation\x12 \n\x1cSCORE_ACTIVATION_UNSPECIFIED\x10\x00\x12\x1d\n\x19SCORE_ACTIVATION_IDENTITY\x10\x01\x12\x1c\n\x18SCORE_ACTIVATION_SIGMOID\x10\x02\x12\x1c\n\x18SCORE_ACTIVATION_SOFTMAX\x10\x03\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'evrun.v1.box_decode_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_BOXPROFILE']._serialized_start=873
-  _globals['_BOXPROFILE']._serialized_end=1284
-  _globals['_BOXTASK']._serialized_start=1286
-  _globals['_BOXTASK']._serialized_end=1391
-  _globals['_BOXRESIZE']._serialized_start=1393
-  _globals['_BOXRESIZE']._serialized_end=1482
-  _globals['_SSDRECIPE']._serialized_start=1485
-  _globals['_SSDRECIPE']._serialized_end=1641
-  _globals['_SCOREACTIVATION']._serialized_start=1644
-  _globals['_SCOREACTIVATION']._serialized_end=1786
-  _globals['_BOXDECODE']._serialized_start=109
-  _globals['_BOXDECODE']._serialized_end=870
+  _globals['_BOXPROFILE']._serialized_start=849
+  _globals['_BOXPROFILE']._serialized_end=1260
+  _globals['_BOXTASK']._serialized_start=1262
+  _globals['_BOXTASK']._serialized_end=1367
+  _globals['_BOXRESIZE']._serialized_start=1369
+  _globals['_BOXRESIZE']._serialized_end=1458
+  _globals['_SSDRECIPE']._serialized_start=1461
+  _globals['_SSDRECIPE']._serialized_end=1617
+  _globals['_SCOREACTIVATION']._serialized_start=1620
+  _globals['_SCOREACTIVATION']._serialized_end=1762
+  _globals['_BOXDECODE']._serialized_start=85
+  _globals['_BOXDECODE']._serialized_end=846
 # @@protoc_insertion_point(module_scope)
