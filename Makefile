@@ -5,7 +5,7 @@ unexport PYTHONDONTWRITEBYTECODE
 FIRMWARE := $(shell find firmware -type f -not -name '*.pyc')
 C_SOURCES := $(filter %.c %.h,$(FIRMWARE)) $(wildcard bench/*.c)
 
-.PHONY: demo test bench soak parity lint format stubs firmware sanitize seeds fuzz races clean
+.PHONY: demo test bench soak parity promises lint format stubs firmware sanitize seeds fuzz races clean
 .PHONY: arm arm-neon arm-neonfp16 arm32 instructions archive
 
 demo: .venv/.evrun
@@ -25,6 +25,14 @@ TORCH ?= torch
 parity: build/parity/.ready
 	HF_HUB_DISABLE_TELEMETRY=1 build/parity/bin/python -m parity.resnet
 
+PROTO_RECORD := tests/promises/proto.binpb
+
+# Puts additions to the public surface on record. It takes nothing off.
+promises: .venv/.lint .venv/.test
+	$(BIN)/buf breaking proto --against $(PROTO_RECORD)
+	$(BIN)/buf build proto --exclude-source-info --output $(PROTO_RECORD)
+	$(BIN)/python -m tests.promises.surface
+
 lint: .venv/.lint .venv/.bench
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -32,6 +40,8 @@ lint: .venv/.lint .venv/.bench
 	$(BIN)/mypy firmware/fuzz
 	$(BIN)/lint-imports
 	$(BIN)/buf lint proto
+	$(BIN)/buf breaking proto --against $(PROTO_RECORD)
+	$(BIN)/buf breaking $(PROTO_RECORD) --against proto >/dev/null || { echo 'The gRPC API grew: run make promises'; false; }
 	$(BIN)/clang-format --dry-run --Werror $(C_SOURCES)
 
 format: .venv/.lint

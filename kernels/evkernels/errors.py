@@ -18,6 +18,8 @@ class Error(Exception):
 class FieldError(Error):
     """A refusal that can point at one field of the request."""
 
+    field: str
+
     def __init__(self, field: str, reason: str) -> None:
         super().__init__(field, reason)
         self.field = field

@@ -52,15 +52,16 @@ class TensorSpec(Value):
             return itemsize + sum((extent - 1) * stride for extent, stride in axes)
         return math.prod(self.shape) * itemsize
 
-    @cached_property
-    def has_holes(self) -> bool:
-        """Whether its span has bytes that are not its own. The MLA layouts own their padding."""
-        element_bytes = math.prod(self.shape) * self.dtype.itemsize
-        return isinstance(self.layout, Strided) and element_bytes < self.nbytes
-
     def __str__(self) -> str:
         layout = "" if isinstance(self.layout, Contiguous) else f" {layout_name(self)}"
         return f"{self.dtype} {list(self.shape)}{layout}"
+
+
+def has_holes(spec: TensorSpec) -> bool:
+    """Whether its span has bytes that are not its own. The MLA layouts own their padding."""
+    if not isinstance(spec.layout, Strided):
+        return False
+    return math.prod(spec.shape) * spec.dtype.itemsize < spec.nbytes
 
 
 def layout_name(spec: TensorSpec) -> str:

@@ -30,7 +30,7 @@ from evkernels.ops.transforms.parameters import (
     Rounding,
     Tess,
 )
-from evkernels.ops.value_histogram.parameters import DomainRule, ValueHistogram
+from evkernels.ops.value_histogram.parameters import ValueHistogram
 
 __all__ = [
     "Argmax",
@@ -41,7 +41,6 @@ __all__ = [
     "Detess",
     "DetessCast",
     "DetessDequant",
-    "DomainRule",
     "Fast",
     "FastBrief",
     "FeatureEncoding",

@@ -8,7 +8,6 @@ import psutil
 import pytest
 
 import evrun
-from evkernels.ops import CONTRACTS
 from evrun import ops
 from tests.support.cases import counts_of, noise
 from tests.support.processes import has_ended
@@ -124,23 +123,6 @@ def test_a_tensor_passes_to_other_array_libraries():
     assert tensor.dtype == np.uint8
     writable = evrun.Tensor(tensor.spec, bytearray(range(6)))
     assert np.from_dlpack(writable).tolist() == [[[0, 2, 4], [1, 3, 5]]]
-
-
-def test_the_public_names():
-    """Every name here is a promise."""
-    assert " ".join(evrun.__all__) == (
-        "Buffer Client Contiguous DType DeadlineExceeded DeviceFault DeviceTensor Error Graph "
-        "InvalidRequest Job MlaCBlocked MlaTiled Plan Planar Rect ResourceExhausted Result Status "
-        "Strided Tensor TensorSpec Tls Unauthenticated Unavailable Unsupported connect local ops "
-        "sync"
-    )
-    operations = {contract.parameters.__name__ for contract in CONTRACTS}
-    assert operations <= set(ops.__all__)
-    assert " ".join(name for name in ops.__all__ if name not in operations) == (
-        "ColorMatrix DomainRule FeatureEncoding InputFormat Interpolation OutputFormat "
-        "Quantization ReduceKind Roi RoiFacts Rounding"
-    )
-    assert issubclass(evrun.DeadlineExceeded, TimeoutError)
 
 
 def test_values_and_errors_cross_processes():

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from evkernels.layouts import Strided
 from evkernels.packing import Bytes, is_viewable, unpack
-from evkernels.spec import TensorSpec, alignment
+from evkernels.spec import TensorSpec, alignment, has_holes
 from evkernels.values import coercer
 from evrun.client.cargo import Cargo
 from evrun.client.session import Session, checked
@@ -201,7 +201,7 @@ class DeviceTensor:
 
     def _name_holes(self, message: pb.Read | pb.Map) -> None:
         """So that a failed job's output in them does not make this tensor unreadable."""
-        if self._spec.has_holes:
+        if has_holes(self._spec):
             encode(self._spec, message.strided)
 
     def _session(self) -> Session:

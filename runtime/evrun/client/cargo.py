@@ -4,7 +4,7 @@ import numpy as np
 
 from evkernels.layouts import Contiguous
 from evkernels.packing import Bytes
-from evkernels.spec import TensorSpec
+from evkernels.spec import TensorSpec, has_holes
 from evkernels.tiles import round_up
 from evrun.client.staging import ALIGNMENT, Span
 from evrun.client.tensor import HostData, Tensor, storage_of
@@ -60,7 +60,7 @@ class Cargo:
                     room[:] = storage_of(data, spec)
             self._staged = [place(view, spec.nbytes) for view, spec in self._incoming]
             for room, (_, spec) in zip(self._staged, self._incoming, strict=True):
-                if spec.has_holes:  # a job leaves them as the span's last use did
+                if has_holes(spec):  # a job leaves them as the span's last use did
                     room.fill(0)
         return []
 

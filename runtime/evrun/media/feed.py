@@ -12,7 +12,7 @@ from evrun.errors import DeadlineExceeded, Error, InvalidRequest, Unavailable, U
 from evrun.media.backoff import Backoff
 from evrun.media.frame import Frame
 from evrun.media.mailbox import Mailbox
-from evrun.media.source import Source
+from evrun.media.source import Source, is_live
 from evrun.media.stats import State, Tally, log
 
 if TYPE_CHECKING:
@@ -31,10 +31,10 @@ class Feed:
     def __init__(self, source: Source, timeout: float, max_age: float | None = None) -> None:
         self._loop = asyncio.get_running_loop()
         self.source = source
-        self.tally = Tally(source.is_live)
-        self.frames = Mailbox(self.tally, source.is_live)
+        self.tally = Tally(is_live(source))
+        self.frames = Mailbox(self.tally, is_live(source))
         self.error: BaseException | None = None  # what ended it, once `frames` has ended
-        self.max_age = max_age if source.is_live else None
+        self.max_age = max_age if is_live(source) else None
         self._timeout = timeout
         self._reader: Reader | None = None
         self._first_attempt: asyncio.Future[BaseException | None] = self._loop.create_future()
@@ -62,7 +62,7 @@ class Feed:
 
     def _run(self) -> None:
         try:
-            if self.source.is_live:
+            if is_live(self.source):
                 self._read_for_ever()
             else:
                 self._read()
@@ -191,4 +191,4 @@ def _reader_for(source: Source, timeout: float, max_age: float | None) -> "Reade
             "",
             "cameras and videos need PyAV: install evrun's 'camera' extra, or run 'pip install av'",
         ) from None
-    return LiveReader(source, timeout, max_age) if source.is_live else RecordingReader(source)
+    return LiveReader(source, timeout, max_age) if is_live(source) else RecordingReader(source)

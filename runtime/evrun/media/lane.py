@@ -16,6 +16,7 @@ from evrun.media.feed import Feed
 from evrun.media.frame import Frame
 from evrun.media.mailbox import Marks
 from evrun.media.passwords import without_passwords
+from evrun.media.source import is_live
 from evrun.media.stats import log
 
 T = TypeVar("T")
@@ -105,7 +106,7 @@ class Lane(Generic[T]):
             except Unavailable as error:
                 self._note_outage(error)
                 await asyncio.sleep(self._backoff.seconds())
-                if self.feed.source.is_live:
+                if is_live(self.feed.source):
                     raise
             else:
                 self._note_outage(None)

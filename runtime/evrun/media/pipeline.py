@@ -13,7 +13,7 @@ from evrun.errors import InvalidRequest, Unavailable
 from evrun.media.feed import Feed, describe, positive_seconds
 from evrun.media.frame import Frame
 from evrun.media.lane import FrameFunction, Lane
-from evrun.media.source import Source, SourceLike, as_source
+from evrun.media.source import Source, SourceLike, as_source, is_live
 from evrun.media.stats import SourceStats, State, log
 from evrun.ops import ColorMatrix
 
@@ -144,7 +144,7 @@ async def process(
         with contextlib.suppress(TimeoutError):  # a pipe or a hung disk must not hold up the rest
             async with asyncio.timeout(timeout):
                 for feed in feeds:
-                    if not feed.source.is_live and (failure := await feed.first_failure()):
+                    if not is_live(feed.source) and (failure := await feed.first_failure()):
                         raise failure
         on_failure.pop_all()
     changed = asyncio.Event()

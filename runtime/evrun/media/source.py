@@ -57,7 +57,7 @@ class Source:
     """The rate that a raw file's `pts` follows (default 25), or the one to ask of a V4L2 camera."""
     color_matrix: ColorMatrix | str | None = None
     """Takes the place of the stream's own tags."""
-    kind: Kind = field(init=False, repr=False)
+    _kind: Kind = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
         def store(name: str, value: object) -> None:
@@ -73,24 +73,17 @@ class Source:
             store("size", positive_size(self.size, "size", LARGEST_SIDE))
         if self.fps is not None and not 0.001 <= self.fps <= 10_000:
             raise InvalidRequest("fps", f"must be from 0.001 to 10000, got {self.fps}")
-        store("kind", self._kind(location))
-        if self.kind is Kind.RAW:
+        store("_kind", self._find_kind(location))
+        if self._kind is Kind.RAW:
             store("format", self._raw_format(location))
-        elif self.kind is not Kind.V4L2:
+        elif self._kind is not Kind.V4L2:
             self._require_no_mode()
 
-    @property
-    def is_live(self) -> bool:
-        return self.kind not in (Kind.FILE, Kind.RAW)
-
-    def refusal(self, problem: str) -> InvalidRequest:
-        return InvalidRequest("source", f"{self.name!r} {problem}")
-
-    def _kind(self, location: str) -> Kind:
+    def _find_kind(self, location: str) -> Kind:
         if scheme := _SCHEME.match(location):
             if kind := _KIND_OF_SCHEME.get(scheme[1].lower()):
                 return kind
-            raise self.refusal(f"must be a path, or a URL of {', '.join(_KIND_OF_SCHEME)}")
+            raise refusal(self, f"must be a path, or a URL of {', '.join(_KIND_OF_SCHEME)}")
         if is_device(location):
             return Kind.V4L2
         return Kind.RAW if self.format or is_raw(location) else Kind.FILE
@@ -114,6 +107,18 @@ class Source:
 
 
 SourceLike = Source | str | os.PathLike[str]
+
+
+def kind_of(source: Source) -> Kind:
+    return source._kind
+
+
+def is_live(source: Source) -> bool:
+    return source._kind not in (Kind.FILE, Kind.RAW)
+
+
+def refusal(source: Source, problem: str) -> InvalidRequest:
+    return InvalidRequest("source", f"{source.name!r} {problem}")
 
 
 def as_source(source: SourceLike, color_matrix: ColorMatrix | str | None) -> Source:

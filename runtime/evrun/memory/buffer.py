@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from evkernels.descriptor import CACHE_LINE
 from evkernels.packing import Bytes
-from evkernels.spec import TensorSpec
+from evkernels.spec import TensorSpec, has_holes
 from evrun.memory.block import Block
 from evrun.memory.validity import Elements, Only, Validity
 
@@ -93,7 +93,7 @@ class View(NamedTuple):
 
     def holding(self, spec: TensorSpec) -> "View":
         """The tensor that starts where this does. It must fit."""
-        only = Elements(self.offset, spec) if spec.has_holes else None
+        only = Elements(self.offset, spec) if has_holes(spec) else None
         return View(self.buffer, self.offset, spec.nbytes, only)
 
     def overlaps(self, other: "View") -> bool:

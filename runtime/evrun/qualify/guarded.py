@@ -3,7 +3,7 @@
 import numpy as np
 
 from evkernels.packing import unpack
-from evkernels.spec import TensorSpec
+from evkernels.spec import TensorSpec, has_holes
 from evrun.client.buffers import Buffer, DeviceTensor
 from evrun.client.tensor import Tensor
 from evrun.qualify.digests import digest
@@ -51,7 +51,7 @@ class GuardedBuffer:
         if digest(result) != expected:
             raise WrongBytes(f"{self._name}: SHA-256 must be {expected}, got {digest(result)}")
         self._remember(_with_elements(self._known[span], spec, result))
-        own = "the elements in bytes" if spec.has_holes else "bytes"
+        own = "the elements in bytes" if has_holes(spec) else "bytes"
         rule = f"write only {own} 0 to {spec.nbytes - 1}" if spec.nbytes else "not write to it"
         self._require_known(found, f"a job must {rule}")
 
@@ -72,7 +72,7 @@ class GuardedBuffer:
 
 def _with_elements(holes: bytes, spec: TensorSpec, elements: bytes) -> bytes:
     """One span, from the holes of the first and the elements of the second."""
-    if not spec.has_holes:
+    if not has_holes(spec):
         return elements
     bits = TensorSpec(spec.shape, f"uint{8 * spec.dtype.itemsize}", spec.layout)
     merged = np.frombuffer(holes, np.uint8).copy()

@@ -7,6 +7,7 @@ from evkernels.descriptor import CACHE_LINE
 from evkernels.graph import AnyPlan, GraphPlan
 from evkernels.packing import Bytes
 from evkernels.plan import PortNeed
+from evkernels.spec import has_holes
 from evkernels.tiles import round_up
 from evrun.executor.binding import bind
 from evrun.executor.graph_run import GraphRun
@@ -58,7 +59,7 @@ async def launch(
     # Holes and skipped outputs are not written, so they would show even this tenant earlier bytes.
     may_skip = isinstance(plan, GraphPlan) and plan.may_skip
     sends_unwritten = any(
-        (spec.has_holes or may_skip) and view is None
+        (has_holes(spec) or may_skip) and view is None
         for spec, view in zip(plan.output_specs, outputs, strict=True)
     )
     user = None if sends_unwritten else tenant.memory_user

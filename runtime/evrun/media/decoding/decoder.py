@@ -12,7 +12,7 @@ from av.stream import Disposition
 
 from evrun.media.decoding.pictures import Pictures
 from evrun.media.decoding.reader import Picture
-from evrun.media.source import Source
+from evrun.media.source import Source, is_live, refusal
 from evrun.media.stats import Loss
 
 # With about one a core, as FFmpeg would choose, cores idle while frames wait for their references.
@@ -24,9 +24,9 @@ def video_stream(container: InputContainer, source: Source) -> av.VideoStream:
     # Cover art is not video, and FFmpeg would render a text file as some.
     streams = [s for s in container.streams.video if not s.disposition & Disposition.attached_pic]
     if not streams or container.format.name == "tty":
-        raise source.refusal("has no video in it")
+        raise refusal(source, "has no video in it")
     if not streams[0].codec_context:
-        raise source.refusal("has video in a codec that this FFmpeg cannot decode; convert it")
+        raise refusal(source, "has video in a codec that this FFmpeg cannot decode; convert it")
     return streams[0]
 
 
@@ -36,8 +36,8 @@ class Decoder:
     def __init__(self, stream: av.VideoStream, source: Source) -> None:
         self._codec = stream.codec_context
         # Threads that each take a frame are the fastest, but each holds a frame back.
-        self._codec.thread_type = "SLICE" if source.is_live else "AUTO"
-        self._codec.thread_count = 0 if source.is_live else FILE_THREADS
+        self._codec.thread_type = "SLICE" if is_live(source) else "AUTO"
+        self._codec.thread_count = 0 if is_live(source) else FILE_THREADS
         self._pictures = Pictures(source)
         self._recent_times: deque[int] = deque(maxlen=_MOST_HELD_BACK)
         self._shown_until: int | None = None

@@ -8,7 +8,7 @@ import av
 from av.container import InputContainer
 
 from evrun.errors import DeadlineExceeded, Error, Unauthenticated, Unavailable
-from evrun.media.source import Kind, Source
+from evrun.media.source import Kind, Source, kind_of, refusal
 
 _PORTS = {"rtsp": 554, "rtsps": 322, "http": 80, "https": 443}
 _PROBE_SECONDS = 0.5
@@ -18,12 +18,12 @@ _V4L2_FORMATS = {"i420": "yuv420p", "yuyv": "yuyv422"}
 def dial(source: Source, timeout: float) -> InputContainer:
     # Probing for long would only make the first frames old.
     location, container_format, options = str(source.location), None, {"probesize": "32"}
-    if source.kind is Kind.V4L2:
+    if kind_of(source) is Kind.V4L2:
         container_format, options = "v4l2", {**options, **_mode(source)}
     else:
         scheme, colon, rest = location.partition(":")
         location = scheme.lower() + colon + rest
-        if source.kind is Kind.RTSP:  # over UDP, a busy host loses pieces of pictures
+        if kind_of(source) is Kind.RTSP:  # over UDP, a busy host loses pieces of pictures
             options |= {"rtsp_flags": "prefer_tcp", "allowed_media_types": "video"}
         else:
             options = {"analyzeduration": "100000", "fpsprobesize": "0"}
@@ -42,7 +42,7 @@ def stall(source: Source, timeout: float) -> DeadlineExceeded:
 
 def silence(source: Source, timeout: float) -> Error:
     """To FFmpeg, a camera that is not there looks like one that accepts and says nothing."""
-    if source.kind is Kind.V4L2 or not (obstacle := _obstacle(source)):
+    if kind_of(source) is Kind.V4L2 or not (obstacle := _obstacle(source)):
         return stall(source, timeout)
     return _unreachable(source, obstacle)
 
@@ -57,7 +57,7 @@ def _mode(source: Source) -> dict[str, str]:
 
 
 def _why_undialled(source: Source, error: av.FFmpegError, timeout: float) -> Error:
-    if source.kind is Kind.V4L2:
+    if kind_of(source) is Kind.V4L2:
         return _why_device_failed(source, error)
     match error:
         case av.HTTPUnauthorizedError() | av.HTTPForbiddenError():
@@ -82,11 +82,11 @@ def _why_device_failed(source: Source, error: av.FFmpegError) -> Error:
     if error.errno == errno.ENOENT:
         return Unavailable(f"{source.name!r} does not exist; check that the camera is plugged in")
     if error.errno == errno.EACCES:
-        return source.refusal("cannot be opened; its user must be in the device's group, 'video'")
+        return refusal(source, "cannot be opened; its user must be in the device's group, 'video'")
     if error.errno in (errno.ENOTTY, errno.ENOSYS):
-        return source.refusal("is not a V4L2 camera")
+        return refusal(source, "is not a V4L2 camera")
     if error.errno == errno.EINVAL:
-        return source.refusal("offers no such size or format; see 'v4l2-ctl --list-formats-ext'")
+        return refusal(source, "offers no such size or format; see 'v4l2-ctl --list-formats-ext'")
     return Unavailable(f"{source.name!r} cannot be opened ({error.strerror})")
 
 

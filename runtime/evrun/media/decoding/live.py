@@ -12,7 +12,7 @@ from evrun.media.decoding.backlog import Backlog
 from evrun.media.decoding.decoder import Decoder, video_stream
 from evrun.media.decoding.dialling import dial, silence, stall
 from evrun.media.decoding.reader import Picture
-from evrun.media.source import Kind, Source
+from evrun.media.source import Kind, Source, kind_of, refusal
 from evrun.media.stats import Loss
 
 _CLOSE_SECONDS = 0.2
@@ -67,8 +67,8 @@ class LiveReader:
         """Returns why the connection ended."""
         source = self._source
         stream = video_stream(container, source)
-        if source.kind is Kind.HTTP and container.duration:
-            return source.refusal("is a recording, not a camera; download it, and open the file")
+        if kind_of(source) is Kind.HTTP and container.duration:
+            return refusal(source, "is a recording, not a camera; download it, and open the file")
         self._decoder = Decoder(stream, source)
         try:
             for packet in container.demux():  # all streams, or sound alone would keep us here

@@ -12,7 +12,7 @@ from evrun.errors import InvalidRequest
 from evrun.media.decoding.decoder import Decoder, video_stream
 from evrun.media.decoding.reader import Picture
 from evrun.media.decoding.truncation import is_cut_short, lacks_index
-from evrun.media.source import Kind, Source
+from evrun.media.source import Kind, Source, kind_of, refusal
 from evrun.media.stats import Loss
 
 
@@ -34,11 +34,11 @@ class RecordingReader:
             yield picture
         frames = f"{count} frame{'' if count == 1 else 's'}"
         if self._is_cut_short:
-            raise source.refusal(f"was cut short after {frames}{_doubt_about_size(source)}")
+            raise refusal(source, f"was cut short after {frames}{_doubt_about_size(source)}")
         if self._damage:
-            raise source.refusal(f"is damaged or was cut short after {frames} ({self._damage})")
+            raise refusal(source, f"is damaged or was cut short after {frames} ({self._damage})")
         if not count:
-            raise source.refusal("has no frame that can be decoded")
+            raise refusal(source, "has no frame that can be decoded")
 
     def interrupt(self) -> None:
         """A file keeps nobody waiting."""
@@ -75,7 +75,7 @@ class RecordingReader:
 
 def _open(source: Source) -> InputContainer:
     container_format, options = None, {}
-    if source.size and source.kind is Kind.RAW:
+    if source.size and kind_of(source) is Kind.RAW:
         container_format = "rawvideo"
         options = {
             "video_size": "{}x{}".format(*source.size),
@@ -83,27 +83,29 @@ def _open(source: Source) -> InputContainer:
             "framerate": str(source.fps or 25),
         }
     if os.path.isdir(source.location):
-        raise source.refusal("is a folder; name a video file in it")
+        raise refusal(source, "is a folder; name a video file in it")
     if os.path.isfile(source.location) and not os.path.getsize(source.location):
-        raise source.refusal("is empty; copy or record it again")
+        raise refusal(source, "is empty; copy or record it again")
     try:
         # The prefix keeps a colon in the name from being read as a protocol.
         return av.open(
             f"file:{source.location}", "r", container_format, options, metadata_errors="replace"
         )
     except av.FFmpegError as error:
-        refusal = _why_unopened(source, error)
-    raise refusal  # out here, so that FFmpeg's error, which quotes the location, is not its context
+        failure = _why_unopened(source, error)
+    raise failure  # out here, so that FFmpeg's error, which quotes the location, is not its context
 
 
 def _why_unopened(source: Source, error: av.FFmpegError) -> InvalidRequest:
     if not os.path.exists(source.location):
-        return source.refusal("does not exist; check the path")
+        return refusal(source, "does not exist; check the path")
     if not os.access(source.location, os.R_OK):
-        return source.refusal("cannot be read; check its permissions")
+        return refusal(source, "cannot be read; check its permissions")
     if os.path.isfile(source.location) and lacks_index(source.location):
-        return source.refusal("was cut short before its index, without which no frame can be found")
-    return source.refusal(f"is not a video in a known format, or is damaged ({error.strerror})")
+        return refusal(
+            source, "was cut short before its index, without which no frame can be found"
+        )
+    return refusal(source, f"is not a video in a known format, or is damaged ({error.strerror})")
 
 
 def _frames_declared(container: InputContainer, stream: av.VideoStream) -> int | None:
