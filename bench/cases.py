@@ -7,6 +7,7 @@ from bench import (
     histogram,
     preproc,
     simor_depth,
+    superpoint,
     tracker,
     transforms,
     value_histogram,
@@ -22,4 +23,5 @@ CASES = {
     **features.CASES,
     **tracker.CASES,
     **simor_depth.CASES,
+    **superpoint.CASES,
 }

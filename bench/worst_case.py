@@ -42,6 +42,7 @@ def _hard_requests() -> Iterator[tuple[str, Request]]:
     yield from _columns()
     yield from _value_histograms()
     yield from _trackers()
+    yield from _superpoints()
     for size in ((360, 640), (1536, 8), (8, 8)):
         yield f"SimorDepth {size}", Request(ops.SimorDepth(), simor_depth.input_specs(*size))
     yield from _features()
@@ -123,6 +124,28 @@ def _trackers() -> Iterator[tuple[str, Request]]:
         image, count = TensorSpec((*shape, 1), "uint8"), TensorSpec((shape[0], 1), "int32")
         seeds = TensorSpec((shape[0], capacity, 2), "int32")
         yield f"{op} of {capacity} points in {image}", Request(op, (image, image, seeds, count))
+
+
+def _superpoints() -> Iterator[tuple[str, Request]]:
+    """Ties everywhere, wide windows and borders, subnormal products, and a tile for each value."""
+    heads = (ops.Head("logits", scale=1e-42), ops.Head("descriptors", scale=1e-22))
+    for profile, (grid, depth, tiles, capacity, radius, border) in itertools.product(
+        ("lightglue_v1", "magicleap_demo_v1"),
+        (
+            ((60, 80), 256, (), 600, 4, 4),
+            ((60, 80), 1, (), 1, 32, 0),
+            ((512, 1), 1, (), 1, 32, 0),
+            ((100, 100), 1, (), 1, 0, 400),
+            ((100, 100), 1, (), 1, 1, 400),
+            ((20, 20), 4096, (), 200, 0, 0),
+            ((30, 30), 64, (MlaTiled((1, 1, 1), "pad_to_16"),), 2000, 0, 0),
+            ((1, 1), 256, (), 65_536, 0, 4),
+        ),
+    ):
+        rules = {"capacity": capacity, "nms_radius": radius, "border": border}
+        op = ops.SuperPoint(profile=profile, heads=heads, threshold=0, **rules)
+        inputs = tuple(TensorSpec((*grid, channels), "int8", *tiles) for channels in (65, depth))
+        yield f"SuperPoint, {profile}, {rules} of {inputs[1]}", Request(op, inputs)
 
 
 def _hard_inputs(request: Request) -> list[Tensor]:

@@ -52,6 +52,8 @@ add_library(evfw STATIC
   ops/reduce/reduce.c
   ops/scan/scan.c
   ops/simor_depth/simor_depth.c
+  ops/superpoint/select.c
+  ops/superpoint/superpoint.c
   ops/tensor/tensor.c
   ops/tracker/follow.c
   ops/tracker/pyramid.c
@@ -85,6 +87,7 @@ endfunction()
 set(BASE
   ops/tracker/kernels.c
   ops/simor_depth/row.c
+  ops/superpoint/kernels.c
   ops/features/detect.c
 )
 

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from column_samples import reductions, scans
 from feature_samples import features
+from superpoint_samples import superpoints
 from tracker_samples import trackers
 from transform_samples import transforms
 from value_histogram_samples import value_histograms
@@ -155,5 +156,6 @@ SAMPLES: tuple[Callable[[], Iterator[Request]], ...] = (
     reductions,
     trackers,
     _depth_frames,
+    superpoints,
     features,
 )

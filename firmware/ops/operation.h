@@ -28,6 +28,7 @@ struct evfw_operation {
 extern const struct evfw_operation evfw_histogram, evfw_preproc, evfw_argmax;
 extern const struct evfw_operation evfw_value_histogram, evfw_scan, evfw_reduce;
 extern const struct evfw_operation evfw_tracker;
+extern const struct evfw_operation evfw_super_point;
 extern const struct evfw_operation evfw_fast, evfw_fast_brief;
 extern const struct evfw_operation evfw_cast, evfw_quant, evfw_dequant, evfw_tess, evfw_detess,
     evfw_cast_tess, evfw_quant_tess, evfw_detess_cast, evfw_detess_dequant;

@@ -17,6 +17,7 @@ from evkernels.ops.preproc.parameters import (
 from evkernels.ops.reduce import Reduce, ReduceKind
 from evkernels.ops.scan import Scan
 from evkernels.ops.simor_depth import SimorDepth
+from evkernels.ops.superpoint.parameters import SuperPoint, SuperPointProfile
 from evkernels.ops.tracker import Tracker
 from evkernels.ops.transforms.parameters import (
     Cast,
@@ -62,6 +63,8 @@ __all__ = [
     "Rounding",
     "Scan",
     "SimorDepth",
+    "SuperPoint",
+    "SuperPointProfile",
     "Tess",
     "Tracker",
     "ValueHistogram",

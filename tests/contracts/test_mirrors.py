@@ -16,6 +16,7 @@ from evkernels.graph import GraphRequest
 from evkernels.ops import CONTRACTS, columns, simor_depth, tensors, tracker
 from evkernels.ops.features import descriptor as features
 from evkernels.ops.preproc import descriptor as preproc
+from evkernels.ops.superpoint import descriptor as superpoint
 from evkernels.ops.value_histogram import descriptor as value_histogram
 from evkernels.ports import MAX_CHUNKS
 from evkernels.values import alternatives, field_types, is_list_or_rule, is_list_type
@@ -64,6 +65,9 @@ def python_view():
     expected["TRACKER_MIN_SIDE"] = tracker.MIN_SIDE
     for limit in ("MIN_SIDE", "MAX_WIDTH", "MAX_HEIGHT"):
         expected[f"SIMOR_{limit}"] = getattr(simor_depth, limit)
+    expected |= {f"SUPERPOINT_{name}": n for name, n in vars(superpoint).items() if name.isupper()}
+    for profile in set(ops.SuperPointProfile) - {ops.SuperPointProfile.A65_V1}:
+        expected[f"SUPERPOINT_{profile.name}"] = descriptor.wire_code(profile)
     expected |= {f"FEATURES_{e.name}": descriptor.wire_code(e) for e in ops.FeatureEncoding}
     expected |= {f"FEATURES_{name}": n for name, n in vars(features).items() if name.isupper()}
     for name in ("MAP", "UNMAP", "SUBMIT", "RAN", "BAD_SUBMISSION", "NOT_MAPPED"):

@@ -17,6 +17,7 @@ from tests.models.transforms import CARRIERS
 from tests.models.value_histogram import value_histogram
 from tests.support.cases import counts_of
 from tests.support.features import modelled_features
+from tests.support.superpoint import modelled_points
 from tests.support.transforms import DTYPE_PAIRS, Transform
 
 DIGESTS_FILE = Path(__file__).parents[2] / "runtime/evrun/qualify/digests.json"
@@ -59,10 +60,16 @@ def _features(op, inputs, outputs):
     return [output.tobytes() for output in modelled_features(op, *inputs)]
 
 
+def _superpoint(op, inputs, outputs):
+    results = modelled_points(op, inputs, outputs[0].shape[0], outputs[2].dtype)
+    return [result.tobytes() for result in results]
+
+
 # Each takes the inputs' values and the outputs' specs, and gives the outputs' stored bytes.
 MODELS = {ops.Histogram: _histogram, ops.Preproc: _preproc, ops.Argmax: _argmax}
 MODELS |= {ops.ValueHistogram: _value_histogram}
 MODELS |= {ops.Fast: _features, ops.FastBrief: _features}
+MODELS[ops.SuperPoint] = _superpoint
 MODELS[ops.Scan] = lambda op, inputs, _: [scan(*inputs, op.inclusive).tobytes()]
 MODELS[ops.Reduce] = lambda op, inputs, _: [reduce(op.kind, *inputs).tobytes()]
 MODELS[ops.Tracker] = lambda op, inputs, _: tracker_bytes(op, inputs)

@@ -11,6 +11,7 @@ from evkernels.ops.preproc.contract import PreprocContract
 from evkernels.ops.reduce import ReduceContract
 from evkernels.ops.scan import ScanContract
 from evkernels.ops.simor_depth import SimorDepthContract
+from evkernels.ops.superpoint.contract import SuperPointContract
 from evkernels.ops.tracker import TrackerContract
 from evkernels.ops.transforms.contracts import TRANSFORMS
 from evkernels.ops.value_histogram.contract import ValueHistogramContract
@@ -27,6 +28,7 @@ CONTRACTS: tuple[Contract[Any], ...] = (
     FastBriefContract(),
     TrackerContract(),
     SimorDepthContract(),
+    SuperPointContract(),
 )
 
 _BY_PARAMETERS = {contract.parameters: contract for contract in CONTRACTS}

@@ -22,15 +22,18 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from evrun.v1 import heads_pb2 as evrun_dot_v1_dot_heads__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x65vrun/v1/superpoint.proto\x12\x08\x65vrun.v1\"\x0c\n\nSuperPointb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x65vrun/v1/superpoint.proto\x12\x08\x65vrun.v1\x1a\x14\x65vrun/v1/heads.proto\"\xfb\x01\n\nSuperPoint\x12,\n\x07profile\x18\x01 \x01(\x0e\x32\x1b.evrun.v1.SuperPointProfile\x12#\n\x05heads\x18\x02 \x01(\x0b\x32\x0f.evrun.v1.HeadsH\x00\x88\x01\x01\x12\x15\n\x08\x63\x61pacity\x18\x03 \x01(\x12H\x01\x88\x01\x01\x12\x16\n\tthreshold\x18\x04 \x01(\x01H\x02\x88\x01\x01\x12\x17\n\nnms_radius\x18\x05 \x01(\x12H\x03\x88\x01\x01\x12\x13\n\x06\x62order\x18\x06 \x01(\x12H\x04\x88\x01\x01\x42\x08\n\x06_headsB\x0b\n\t_capacityB\x0c\n\n_thresholdB\r\n\x0b_nms_radiusB\t\n\x07_border*\xa9\x01\n\x11SuperPointProfile\x12#\n\x1fSUPER_POINT_PROFILE_UNSPECIFIED\x10\x00\x12$\n SUPER_POINT_PROFILE_LIGHTGLUE_V1\x10\x01\x12)\n%SUPER_POINT_PROFILE_MAGICLEAP_DEMO_V1\x10\x02\x12\x1e\n\x1aSUPER_POINT_PROFILE_A65_V1\x10\x03\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'evrun.v1.superpoint_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_SUPERPOINT']._serialized_start=39
-  _globals['_SUPERPOINT']._serialized_end=51
+  _globals['_SUPERPOINTPROFILE']._serialized_start=316
+  _globals['_SUPERPOINTPROFILE']._serialized_end=485
+  _globals['_SUPERPOINT']._serialized_start=62
+  _globals['_SUPERPOINT']._serialized_end=313
 # @@protoc_insertion_point(module_scope)

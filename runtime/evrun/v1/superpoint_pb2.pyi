@@ -3,11 +3,41 @@
 isort:skip_file
 """
 
+import builtins
+import evrun.v1.heads_pb2
 import google.protobuf.descriptor
+import google.protobuf.internal.enum_type_wrapper
 import google.protobuf.message
+import sys
 import typing
 
+if sys.version_info >= (3, 10):
+    import typing as typing_extensions
+else:
+    import typing_extensions
+
 DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
+
+class _SuperPointProfile:
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
+
+class _SuperPointProfileEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_SuperPointProfile.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    SUPER_POINT_PROFILE_UNSPECIFIED: _SuperPointProfile.ValueType  # 0
+    SUPER_POINT_PROFILE_LIGHTGLUE_V1: _SuperPointProfile.ValueType  # 1
+    SUPER_POINT_PROFILE_MAGICLEAP_DEMO_V1: _SuperPointProfile.ValueType  # 2
+    SUPER_POINT_PROFILE_A65_V1: _SuperPointProfile.ValueType  # 3
+    """always refused: it has no public definition"""
+
+class SuperPointProfile(_SuperPointProfile, metaclass=_SuperPointProfileEnumTypeWrapper): ...
+
+SUPER_POINT_PROFILE_UNSPECIFIED: SuperPointProfile.ValueType  # 0
+SUPER_POINT_PROFILE_LIGHTGLUE_V1: SuperPointProfile.ValueType  # 1
+SUPER_POINT_PROFILE_MAGICLEAP_DEMO_V1: SuperPointProfile.ValueType  # 2
+SUPER_POINT_PROFILE_A65_V1: SuperPointProfile.ValueType  # 3
+"""always refused: it has no public definition"""
+global___SuperPointProfile = SuperPointProfile
 
 @typing.final
 class SuperPoint(google.protobuf.message.Message):
@@ -15,8 +45,46 @@ class SuperPoint(google.protobuf.message.Message):
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
+    PROFILE_FIELD_NUMBER: builtins.int
+    HEADS_FIELD_NUMBER: builtins.int
+    CAPACITY_FIELD_NUMBER: builtins.int
+    THRESHOLD_FIELD_NUMBER: builtins.int
+    NMS_RADIUS_FIELD_NUMBER: builtins.int
+    BORDER_FIELD_NUMBER: builtins.int
+    profile: global___SuperPointProfile.ValueType
+    capacity: builtins.int
+    """default: what the outputs hold, or else 600"""
+    threshold: builtins.float
+    """default: the profile's"""
+    nms_radius: builtins.int
+    """default 4"""
+    border: builtins.int
+    """default 4"""
+    @property
+    def heads(self) -> evrun.v1.heads_pb2.Heads:
+        """default: logits, then descriptors"""
+
     def __init__(
         self,
+        *,
+        profile: global___SuperPointProfile.ValueType = ...,
+        heads: evrun.v1.heads_pb2.Heads | None = ...,
+        capacity: builtins.int | None = ...,
+        threshold: builtins.float | None = ...,
+        nms_radius: builtins.int | None = ...,
+        border: builtins.int | None = ...,
     ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_border", b"_border", "_capacity", b"_capacity", "_heads", b"_heads", "_nms_radius", b"_nms_radius", "_threshold", b"_threshold", "border", b"border", "capacity", b"capacity", "heads", b"heads", "nms_radius", b"nms_radius", "threshold", b"threshold"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_border", b"_border", "_capacity", b"_capacity", "_heads", b"_heads", "_nms_radius", b"_nms_radius", "_threshold", b"_threshold", "border", b"border", "capacity", b"capacity", "heads", b"heads", "nms_radius", b"nms_radius", "profile", b"profile", "threshold", b"threshold"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_border", b"_border"]) -> typing.Literal["border"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_capacity", b"_capacity"]) -> typing.Literal["capacity"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_heads", b"_heads"]) -> typing.Literal["heads"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_nms_radius", b"_nms_radius"]) -> typing.Literal["nms_radius"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_threshold", b"_threshold"]) -> typing.Literal["threshold"] | None: ...
 
 global___SuperPoint = SuperPoint

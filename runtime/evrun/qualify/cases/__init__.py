@@ -8,6 +8,7 @@ from evrun.qualify.cases import (
     histogram,
     preproc,
     simor_depth,
+    superpoint,
     tracker,
     transforms,
     value_histogram,
@@ -24,4 +25,5 @@ CASES: tuple[Case, ...] = (
     *features.cases(),
     *tracker.cases(),
     *simor_depth.cases(),
+    *superpoint.cases(),
 )

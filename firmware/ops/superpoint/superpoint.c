@@ -1,0 +1,131 @@
+/* SuperPoint: validation, and the order of its stages. */
+#include "head/exponential.h"
+#include "superpoint/job.h"
+
+_Static_assert(SUPERPOINT_CELL_BYTES == CELL_PIXELS * sizeof(float) + 3 * sizeof(pixel_set) &&
+                   SUPERPOINT_SLOT_BYTES == sizeof(struct pixel),
+               "as divide_workspace uses them");
+
+static evfw_refusal check(const struct evfw_super_point_desc *desc) {
+    if (desc->profile > SUPERPOINT_MAGICLEAP_DEMO_V1)
+        return "profile: unknown";
+    if (desc->logits.height > SUPERPOINT_MAX_CELLS || desc->logits.width > SUPERPOINT_MAX_CELLS)
+        return "logits: height and width must be at most 512";
+    if (desc->logits.channels != SUPERPOINT_LOGITS)
+        return "logits.channels: must be 65";
+    if (desc->coarse.height != desc->logits.height || desc->coarse.width != desc->logits.width)
+        return "coarse: height and width must be those of the logits";
+    if (desc->coarse.channels > SUPERPOINT_MAX_DEPTH)
+        return "coarse.channels: must be at most 4096";
+    if (desc->descriptor_type != TENSOR_INT8 && desc->descriptor_type != TENSOR_BFLOAT16 &&
+        desc->descriptor_type != TENSOR_FLOAT32)
+        return "descriptor_type: must be int8, bfloat16 or float32";
+    if (!desc->capacity || desc->capacity > SUPERPOINT_MAX_CAPACITY)
+        return "capacity: must be 1..65536";
+    if (desc->nms_radius > SUPERPOINT_MAX_NMS_RADIUS)
+        return "nms_radius: must be 0..32";
+    if (desc->border > SUPERPOINT_MAX_BORDER)
+        return "border: must be 0..2048";
+    if (!(desc->threshold >= 0 && desc->threshold <= 1))
+        return "threshold: must be 0..1";
+    return NULL;
+}
+
+/* The demo keeps a score that equals the threshold: it is above the float before that. */
+static float floor_of(const struct evfw_super_point_desc *desc) {
+    float floor = desc->threshold;
+    if (desc->profile == SUPERPOINT_MAGICLEAP_DEMO_V1 && floor > 0) {
+        const uint32_t bits = float_bits(floor) - 1;
+        memcpy(&floor, &bits, sizeof floor);
+    }
+    return floor;
+}
+
+/* A cell's total is at least 1, so no score exceeds its power. This is a logarithm of `floor`, too
+ * low by far more than the error of `exponential`. */
+static float hopeless_gap(float floor) {
+    float gap = -128;
+    for (float step = 64; step > 0.01f; step /= 2)
+        if (exponential(gap + step) < floor * 0.999f)
+            gap += step;
+    return gap;
+}
+
+static void divide_workspace(struct superpoint_job *job, void *workspace, size_t cells) {
+    job->scores = workspace;
+    job->live = (pixel_set *)(job->scores + cells);
+    job->kept = job->live + cells;
+    job->peaks = job->kept + cells;
+    job->chosen = (struct pixel *)(job->peaks + cells);
+}
+
+static void decode(const struct evfw_port *port, struct superpoint_job *job) {
+    const uint64_t cells = job->rows * job->columns;
+    port->parallel_for(job->kernels->score_row, job, job->rows, cells * sizeof *job->scores);
+    superpoint_select(job, port);
+    const size_t unused = job->capacity - job->count;
+    memset(job->out_points + 2 * job->count, 0, 2 * unused * sizeof(float));
+    memset(job->out_scores + job->count, 0, unused * sizeof(float));
+    const uint64_t traffic = ((uint64_t)job->capacity + 4 * job->count) * job->descriptor_bytes;
+    const uint32_t tasks = (job->capacity + SLOTS_PER_TASK - 1) / SLOTS_PER_TASK;
+    port->parallel_for(job->kernels->describe, job, tasks, traffic);
+}
+
+static evfw_refusal run(const struct evfw_port *port, void *descriptor) {
+    struct evfw_super_point_desc desc;
+    memcpy(&desc, descriptor, sizeof desc);
+    evfw_refusal refusal = check(&desc);
+    if (refusal)
+        return refusal;
+
+    static const struct superpoint_kernels *const tiers[EVFW_ISA_COUNT] =
+        EVFW_BASE_TIER_TABLE(&superpoint_kernels);
+    static const uint8_t itemsizes[] = {[TENSOR_INT8] = 1, [TENSOR_BFLOAT16] = 2, [TENSOR_FLOAT32] = 4};
+    const uint32_t itemsize = itemsizes[desc.descriptor_type];
+    struct superpoint_job job = {
+        .kernels = tiers[port->isa],
+        .profile = desc.profile,
+        .rows = desc.logits.height,
+        .columns = desc.logits.width,
+        .depth = desc.coarse.channels,
+        .capacity = desc.capacity,
+        .nms_radius = desc.nms_radius,
+        .border = desc.border,
+        .floor = floor_of(&desc),
+        .hopeless_gap = hopeless_gap(floor_of(&desc)),
+        .descriptor_type = desc.descriptor_type,
+        .descriptor_bytes = desc.coarse.channels * itemsize,
+    };
+    if ((refusal = head_open(&job.logits, &desc.logits)) ||
+        (refusal = head_open(&job.coarse, &desc.coarse)))
+        return refusal;
+
+    const uint64_t cells = job.rows * job.columns, slots = job.capacity, word = sizeof(float);
+    const uint64_t context = cells * SUPERPOINT_CELL_BYTES + slots * SUPERPOINT_SLOT_BYTES;
+    enum { LOGITS, COARSE, POINTS, SCORES, DESCRIPTORS, COUNT, WORKSPACE, PORTS };
+    struct evfw_binding ports[PORTS] = {
+        [LOGITS] = tensor_binding(&job.logits.tensor, &desc.logits.tensor, false),
+        [COARSE] = tensor_binding(&job.coarse.tensor, &desc.coarse.tensor, false),
+        [POINTS] = {desc.points, slots * 2 * word, word, true, NULL},
+        [SCORES] = {desc.scores, slots * word, word, true, NULL},
+        [DESCRIPTORS] = {desc.descriptors, slots * job.descriptor_bytes, itemsize, true, NULL},
+        [COUNT] = {desc.count, word, word, true, NULL},
+        [WORKSPACE] = {desc.workspace, context, sizeof(pixel_set), true, NULL},
+    };
+    refusal = evfw_bind(port, ports, PORTS);
+    if (refusal)
+        return refusal;
+
+    job.logits.tensor.memory = ports[LOGITS].memory;
+    job.coarse.tensor.memory = ports[COARSE].memory;
+    job.out_points = (float *)ports[POINTS].memory;
+    job.out_scores = (float *)ports[SCORES].memory;
+    job.out_descriptors = ports[DESCRIPTORS].memory;
+    divide_workspace(&job, ports[WORKSPACE].memory, cells);
+    decode(port, &job);
+    memcpy(ports[COUNT].memory, &job.count, sizeof job.count);
+    return NULL;
+}
+
+const struct evfw_operation evfw_super_point = {EVFW_OP_SUPER_POINT, 1,
+                                                sizeof(struct evfw_super_point_desc), .run = run};

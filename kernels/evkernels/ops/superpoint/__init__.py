@@ -1,0 +1,1 @@
+"""SuperPoint: keypoints and their descriptors, from that network's two heads."""

@@ -1,0 +1,163 @@
+"""Admits a request for SuperPoint."""
+
+from collections.abc import Sequence
+
+from evkernels.contract import Contract, Encoding, Specs
+from evkernels.descriptor import wire_code
+from evkernels.dtypes import DType
+from evkernels.errors import InvalidRequest, Unsupported
+from evkernels.ops import tensors
+from evkernels.ops.heads import Head, HeadRole, HeadTensor, describe_head
+from evkernels.ops.rules import require_dtype, require_range, require_spec
+from evkernels.ops.superpoint import descriptor as wire
+from evkernels.ops.superpoint.cost import worst_ns
+from evkernels.ops.superpoint.parameters import SuperPoint, SuperPointProfile
+from evkernels.plan import Target
+from evkernels.spec import TensorSpec
+
+_ROLES = (HeadRole.LOGITS, HeadRole.DESCRIPTORS)
+_OUTPUTS = ("points", "scores", "descriptors", "count")
+_DESCRIPTOR_DTYPES = (DType.FLOAT32, DType.BFLOAT16, DType.INT8)
+_CAPACITY = 600
+_THRESHOLDS: dict[str, float] = {
+    SuperPointProfile.LIGHTGLUE_V1: 0.0005,
+    SuperPointProfile.MAGICLEAP_DEMO_V1: 0.015,
+}
+
+
+class SuperPointContract(Contract[SuperPoint]):
+    name = "super_point"
+    opcode = 21
+    abi_version = 1
+    targets = (Target.A65,)
+    parameters = SuperPoint
+
+    def input_ports(self, op: SuperPoint) -> tuple[str, ...]:
+        _require_public(op.profile)  # before anything else can be found wrong
+        return tuple(str(head.role) for head in _heads(op))
+
+    def output_ports(self, op: SuperPoint) -> tuple[str, ...]:
+        return _OUTPUTS
+
+    def infer_outputs(self, op: SuperPoint, inputs: Specs) -> Specs:
+        _, coarse = _describe_heads(op, inputs)
+        return output_specs(_capacity(op, None), coarse.channels)
+
+    def encode(self, op: SuperPoint, inputs: Specs, outputs: Specs) -> Encoding:
+        logits, coarse = _describe_heads(op, inputs)
+        require_range(op.nms_radius, "nms_radius", 0, wire.MAX_NMS_RADIUS)
+        require_range(op.border, "border", 0, wire.MAX_BORDER)
+        threshold = _THRESHOLDS[op.profile] if op.threshold is None else op.threshold
+        if not 0 <= threshold <= 1:
+            raise InvalidRequest("threshold", f"must be in 0..1, got {threshold}")
+        capacity = _capacity(op, outputs[0])
+        require_dtype(outputs[2], "outputs[2]", "descriptors", _DESCRIPTOR_DTYPES)
+        dtype = DType(outputs[2].dtype)
+        for index, expected in enumerate(output_specs(capacity, coarse.channels, dtype)):
+            require_spec(outputs[index], f"outputs[{index}]", _OUTPUTS[index], expected)
+
+        desc = wire.SuperPointDesc(
+            logits=logits,
+            coarse=coarse,
+            profile=wire_code(SuperPointProfile(op.profile)),
+            descriptor_type=tensors.TYPES.index(dtype),
+            capacity=capacity,
+            nms_radius=op.nms_radius,
+            border=op.border,
+            threshold=threshold,
+        )
+        cells = logits.height * logits.width
+        desc.workspace.size = cells * wire.CELL_BYTES + capacity * wire.SLOT_BYTES
+        spans = {"logits": desc.logits.tensor.span, "descriptors": desc.coarse.tensor.span}
+        return Encoding(
+            desc,
+            [spans[port] for port in self.input_ports(op)],
+            [desc.points, desc.scores, desc.descriptors, desc.count],
+            worst_ns(desc) / 1e9,
+            workspace=desc.workspace,
+            advice_on_time="lower capacity, nms_radius or border, or use a smaller image",
+        )
+
+
+def output_specs(capacity: int, depth: int, dtype: DType | str = "float32") -> tuple[TensorSpec, ...]:
+    return (
+        TensorSpec((capacity, 2), DType.FLOAT32),
+        TensorSpec((capacity,), DType.FLOAT32),
+        TensorSpec((capacity, depth), dtype),
+        TensorSpec((1,), DType.INT32),
+    )
+
+
+def _require_public(profile: str) -> None:
+    if profile not in _THRESHOLDS:
+        raise Unsupported(
+            "profile", f"{profile} has no public definition; use {' or '.join(_THRESHOLDS)}"
+        )
+
+
+def _heads(op: SuperPoint) -> Sequence[Head]:
+    if op.heads is None:
+        return [Head(role) for role in _ROLES]
+    roles = [str(head.role) for head in op.heads]
+    if sorted(roles) != sorted(_ROLES):
+        given = ", ".join(roles) if len(roles) <= 4 else f"{len(roles)} heads"
+        raise InvalidRequest(
+            "heads", f"must be one logits head and one descriptors head, got {given or 'none'}"
+        )
+    for index, head in enumerate(op.heads):
+        if head.level:
+            raise InvalidRequest(
+                f"heads[{index}].level", f"SuperPoint has only level 0, got {head.level}"
+            )
+    return op.heads
+
+
+def _describe_heads(op: SuperPoint, inputs: Specs) -> tuple[HeadTensor, HeadTensor]:
+    """The logits, and the descriptors."""
+    heads = _heads(op)
+    first, second = (0, 1) if heads[0].role is HeadRole.LOGITS else (1, 0)
+    logits, coarse = inputs[first].shape, inputs[second].shape
+    if not _is_grid(logits) or logits[-1] != wire.LOGITS:
+        raise _misfit(first, logits, coarse)
+    if not _is_grid(coarse) or coarse[-3:-1] != logits[-3:-1] or coarse[-1] > wire.MAX_DEPTH:
+        raise _misfit(second, logits, coarse)
+    return (
+        describe_head(inputs[first], heads[first], first),
+        describe_head(inputs[second], heads[second], second),
+    )
+
+
+def _is_grid(shape: tuple[int, ...]) -> bool:
+    is_one_image = len(shape) >= 3 and all(shape) and set(shape[:-3]) <= {1}
+    return is_one_image and max(shape[-3:-1]) <= wire.MAX_CELLS
+
+
+def _misfit(index: int, logits: tuple[int, ...], coarse: tuple[int, ...]) -> InvalidRequest:
+    hint = ""
+    if logits[-3:-2] == (wire.LOGITS,) or coarse[-2:] == logits[-3:-1]:
+        hint = "; if a head is [1, C, H, W], pass array.transpose(0, 2, 3, 1)"
+    elif coarse[-1:] == (wire.LOGITS,) and logits[:-1] == coarse[:-1]:
+        hint = "; they may be in the wrong order"
+    return InvalidRequest(
+        f"inputs[{index}].shape",
+        f"SuperPoint takes logits [H, W, {wire.LOGITS}] and descriptors [H, W, D] after any ones, "
+        f"with H and W in 1..{wire.MAX_CELLS} and D in 1..{wire.MAX_DEPTH}; "
+        f"got logits {list(logits)} and descriptors {list(coarse)}{hint}",
+    )
+
+
+def _capacity(op: SuperPoint, points: TensorSpec | None) -> int:
+    if op.capacity is not None:
+        require_range(op.capacity, "capacity", 1, wire.MAX_CAPACITY)
+    if points is None:
+        return op.capacity or _CAPACITY
+    if points.shape[1:] != (2,) or not 1 <= points.shape[0] <= wire.MAX_CAPACITY:
+        raise InvalidRequest(
+            "outputs[0].shape",
+            f"points must be [K, 2] with K in 1..{wire.MAX_CAPACITY}, got {list(points.shape)}",
+        )
+    if op.capacity not in (None, held := points.shape[0]):
+        raise InvalidRequest(
+            "capacity", f"must equal the {held} points that outputs[0] holds, got {op.capacity}"
+        )
+    return held
