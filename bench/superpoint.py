@@ -28,7 +28,7 @@ def photo_heads() -> list[Array]:
     on faint edges, and "no point" wins wherever it is plain."""
     corners = cv2.cornerMinEigenVal(gray_photo((_WIDTH, _HEIGHT)), 3)
     rng = np.random.default_rng(0)
-    logits = 1.5 * np.log(np.maximum(corners, 1e-7) / np.quantile(corners, 0.8)) - 7.6
+    logits = 3 * np.log(np.maximum(corners, 1e-7) / np.quantile(corners, 0.95)) - 7.6
     logits = np.minimum(logits, 0) + rng.normal(0, 0.7, logits.shape)
     cells = logits.reshape(_ROWS, 8, _COLUMNS, 8).swapaxes(1, 2).reshape(_ROWS, _COLUMNS, 64)
     cells = np.pad(cells, ((0, 0), (0, 0), (0, 1))) + 6
@@ -76,7 +76,9 @@ def _greedy(logits: Array, threshold: float) -> tuple[Array, Array]:
     covered, kept = np.zeros((_HEIGHT + side, _WIDTH + side), bool), []
     centres = memoryview(covered[_RADIUS:, _RADIUS:])  # type: ignore[arg-type]
     inside = _is_inside(x, y)
-    for index, row, column in zip(order.tolist(), y[order].tolist(), x[order].tolist(), strict=True):
+    for index, row, column in zip(
+        order.tolist(), y[order].tolist(), x[order].tolist(), strict=True
+    ):
         if not centres[row, column]:
             covered[row : row + side, column : column + side] = True
             if inside[index]:

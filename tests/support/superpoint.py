@@ -33,7 +33,9 @@ def modelled_points(op, inputs, capacity=None, dtype="float32"):
         for head, values in zip(heads, inputs, strict=True)
     }
     rules = capacity or op.capacity or 600, op.threshold, op.nms_radius, op.border
-    points, scores, unit, count = superpoint(real["logits"], real["descriptors"], op.profile, *rules)
+    points, scores, unit, count = superpoint(
+        real["logits"], real["descriptors"], op.profile, *rules
+    )
     return points, scores, convert(unit, dtype, multiplier=127), count
 
 

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "superpoint/job.h"
+#include "superpoint/octet.h"
 
 static inline float from_bfloat16(uint32_t half) {
     const uint32_t bits = half << 16;
@@ -16,11 +17,21 @@ static inline float from_bfloat16(uint32_t half) {
 SPECIALISED void read_channels(const struct head *head, const uint8_t *restrict bytes, size_t plane,
                                size_t count, float *restrict values) {
     if (head->tensor.type == TENSOR_FLOAT32) {
-        memcpy(values, bytes, count * sizeof *values);
+        size_t i = 0;
+        for (; i + CELL <= count; i += CELL) /* a call to memcpy costs more than a cell */
+            octet_store(values + i, octet_load((const float *)bytes + i));
+        memcpy(values + i, bytes + i * sizeof *values, (count - i) * sizeof *values);
     } else if (head->tensor.type == TENSOR_INT8) {
         const float zero_point = head->zero_point, scale = head->scale;
-        for (size_t i = 0; i < count; i++)
-            values[i] = ((int8_t)bytes[i] - zero_point) * scale;
+        const int8_t *codes = (const int8_t *)bytes;
+        size_t i = 0;
+#pragma GCC unroll 2
+        for (; i + CELL <= count; i += CELL) {
+            const octet centred = octet_add(octet_load_codes(codes + i), octet_of(-zero_point));
+            octet_store(values + i, octet_scale(centred, scale));
+        }
+        for (; i < count; i++)
+            values[i] = head_dequantize(head, codes[i]);
     } else if (plane) {
         for (size_t i = 0; i < count; i++)
             values[i] = from_bfloat16(bytes[i] | bytes[plane + i] << 8);
@@ -53,7 +64,9 @@ static inline uint32_t read_cells(const struct head *head, uint32_t y, uint32_t 
             float *next = values + cell * stride + first;
             for (size_t block = 0; block < blocks; block++, next += MLA_LANES)
                 read_channels(head, bytes + block * block_step, grid->plane, MLA_LANES, next);
-            if (count > blocks * MLA_LANES)
+            if (count == SUPERPOINT_LOGITS && !blocks) /* a constant count needs no tail */
+                read_channels(head, bytes, grid->plane, SUPERPOINT_LOGITS, next);
+            else if (count > blocks * MLA_LANES)
                 read_channels(head, bytes + blocks * block_step, grid->plane,
                               count - blocks * MLA_LANES, next);
         }

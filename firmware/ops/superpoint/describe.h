@@ -47,14 +47,18 @@ static float blend(const struct superpoint_job *job, struct pixel point, float *
     for (int32_t row = 0; row < 2; row++)
         read_pair(job, down.first + row, across.first, cells + 2 * row * stride, stride);
 
-    octet sums[TAPS] = {0};
-    for (size_t i = 0; i < stride; i += CELL)
-        for (size_t tap = 0; tap < TAPS; tap++)
-            sums[tap] = octet_add(sums[tap], octet_square(octet_load(cells + tap * stride + i)));
+    octet a = octet_of(0), b = a, c = a, d = a; /* an array would be kept in memory */
+    for (size_t i = 0; i < stride; i += CELL) {
+        a = octet_add(a, octet_square(octet_load(cells + i)));
+        b = octet_add(b, octet_square(octet_load(cells + stride + i)));
+        c = octet_add(c, octet_square(octet_load(cells + 2 * stride + i)));
+        d = octet_add(d, octet_square(octet_load(cells + 3 * stride + i)));
+    }
+    const float sums[TAPS] = {octet_sum(a), octet_sum(b), octet_sum(c), octet_sum(d)};
     float factors[TAPS];
 #pragma GCC unroll 4
     for (size_t tap = 0; tap < TAPS; tap++) {
-        float squares = octet_sum(sums[tap]);
+        float squares = sums[tap];
         if (!(squares <= FLT_MAX)) {
             memset(cells + tap * stride, 0, stride * sizeof *cells);
             squares = 0;
@@ -66,7 +70,8 @@ static float blend(const struct superpoint_job *job, struct pixel point, float *
     for (size_t i = 0; i < stride; i += CELL) {
         octet value = octet_scale(octet_load(cells + i), factors[0]);
         for (size_t tap = 1; tap < TAPS; tap++)
-            value = octet_add(value, octet_scale(octet_load(cells + tap * stride + i), factors[tap]));
+            value =
+                octet_add(value, octet_scale(octet_load(cells + tap * stride + i), factors[tap]));
         octet_store(cells + i, value);
         sum = octet_add(sum, octet_square(value));
     }
@@ -89,6 +94,24 @@ static void store_descriptor(enum tensor_type type, const float *restrict values
     }
 }
 
+/* Points come in order of score, so the processor cannot guess the next one's cells. */
+SPECIALISED void prefetch_cells(const struct superpoint_job *job, struct pixel point) {
+    const struct tensor *tensor = &job->coarse.tensor;
+    if (tensor->storage != TENSOR_LINEAR)
+        return;
+    const int32_t x = taps_at(job->profile, point.x, job->columns).first;
+    const int32_t y = taps_at(job->profile, point.y, job->rows).first;
+    for (uint32_t tap = 0; tap < TAPS; tap++) {
+        const uint32_t row = y + tap / 2, column = x + tap % 2;
+        if (row >= job->rows || column >= job->columns)
+            continue;
+        const uint8_t *cell =
+            tensor->memory + row * tensor->strides[AXIS_H] + column * tensor->strides[AXIS_W];
+        for (size_t i = 0; i < evfw_min(job->depth * tensor->itemsize, 256); i += 64)
+            __builtin_prefetch(cell + i);
+    }
+}
+
 static void describe(const void *argument, uint32_t index, void *scratch) {
     const struct superpoint_job *job = argument;
     const size_t stride = evfw_round_up(job->depth, CELL), bytes = job->descriptor_bytes;
@@ -98,6 +121,8 @@ static void describe(const void *argument, uint32_t index, void *scratch) {
     size_t slot = index * SLOTS_PER_TASK;
     const size_t end = evfw_min(slot + SLOTS_PER_TASK, job->capacity);
     for (; slot < evfw_min(end, job->count); slot++) {
+        if (slot + 1 < job->count)
+            prefetch_cells(job, job->chosen[slot + 1]);
         const float factor = blend(job, job->chosen[slot], cells, stride);
         store_descriptor(job->descriptor_type, cells, job->depth, factor,
                          job->out_descriptors + slot * bytes);

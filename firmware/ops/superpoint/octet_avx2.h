@@ -8,6 +8,10 @@ static inline octet octet_load(const float *source) {
     return _mm256_loadu_ps(source);
 }
 
+static inline octet octet_load_codes(const int8_t *source) {
+    return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadl_epi64((const void *)source)));
+}
+
 static inline void octet_store(float *destination, octet x) {
     _mm256_storeu_ps(destination, x);
 }

@@ -12,6 +12,12 @@ static inline octet octet_load(const float *source) {
     return (octet){vld1q_f32(source), vld1q_f32(source + 4)};
 }
 
+static inline octet octet_load_codes(const int8_t *source) {
+    const int16x8_t codes = vmovl_s8(vld1_s8(source));
+    return (octet){vcvtq_f32_s32(vmovl_s16(vget_low_s16(codes))),
+                   vcvtq_f32_s32(vmovl_high_s16(codes))};
+}
+
 static inline void octet_store(float *destination, octet x) {
     vst1q_f32(destination, x.low);
     vst1q_f32(destination + 4, x.high);

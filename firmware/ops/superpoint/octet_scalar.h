@@ -10,6 +10,13 @@ static inline octet octet_load(const float *source) {
     return x;
 }
 
+static inline octet octet_load_codes(const int8_t *source) {
+    octet x;
+    for (int i = 0; i < 8; i++)
+        x.lanes[i] = source[i];
+    return x;
+}
+
 static inline void octet_store(float *destination, octet x) {
     memcpy(destination, &x, sizeof x);
 }

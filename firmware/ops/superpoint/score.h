@@ -11,10 +11,10 @@ enum { DUSTBIN = CELL_PIXELS, ZERO, PADDED_LOGITS = CELL_PIXELS + CELL, BATCH_CE
 
 /* Each step goes through the whole batch, so that one cell's latency hides behind the next's. */
 struct batch {
-    float logits[BATCH_CELLS][PADDED_LOGITS], powers[BATCH_CELLS][PADDED_LOGITS];
+    float logits[BATCH_CELLS][PADDED_LOGITS], tops[BATCH_CELLS];
     /* Of the cells that may have a candidate. */
+    float powers[BATCH_CELLS][PADDED_LOGITS], shares[BATCH_CELLS];
     uint32_t hopeful[BATCH_CELLS];
-    float tops[BATCH_CELLS], shares[BATCH_CELLS];
 };
 
 /* A NaN may change the verdict, but its cell has no candidate either way. */
@@ -28,7 +28,7 @@ static size_t sieve(struct batch *batch, uint32_t cells, float hopeless_gap) {
         const float best = octet_greatest(columns);
         const float top = best > logits[DUSTBIN] ? best : logits[DUSTBIN];
         batch->hopeful[count] = cell;
-        batch->tops[count] = top;
+        batch->tops[cell] = top;
         count += best - top > hopeless_gap;
     }
     return count;
@@ -66,10 +66,12 @@ static void score_row(const void *argument, uint32_t y, void *scratch) {
     const size_t first = (size_t)y * job->columns;
     memset(job->live + first, 0, job->columns * sizeof *job->live);
     for (uint32_t x = 0, cells; x < job->columns; x += cells) {
-        cells = read_cells(&job->logits, y, x, BATCH_CELLS, (float *)batch, PADDED_LOGITS);
+        cells = read_cells(&job->logits, y, x, BATCH_CELLS, (float *)batch->logits, PADDED_LOGITS);
         const size_t count = sieve(batch, cells, job->hopeless_gap);
-        for (size_t i = 0; i < count; i++)
-            exponentiate(batch->logits[batch->hopeful[i]], batch->tops[i], batch->powers[i]);
+        for (size_t i = 0; i < count; i++) {
+            const size_t cell = batch->hopeful[i];
+            exponentiate(batch->logits[cell], batch->tops[cell], batch->powers[i]);
+        }
         for (size_t i = 0; i < count; i++)
             batch->shares[i] = share_of_one(batch->powers[i], job->profile);
         for (size_t i = 0; i < count; i++) {

@@ -53,7 +53,8 @@ static uint64_t best_key(const struct superpoint_job *job, uint32_t y, uint32_t 
     const size_t cell = y * job->columns + x;
     const uint32_t bit = job->kernels->best_pixel(job->scores[cell], job->live[cell]);
     const struct pixel pixel = pixel_of(y, x, bit);
-    return (uint64_t)float_bits(job->scores[cell][bit]) << 32 | ~((uint32_t)pixel.y << 16 | pixel.x);
+    return (uint64_t)float_bits(job->scores[cell][bit]) << 32 |
+           ~((uint32_t)pixel.y << 16 | pixel.x);
 }
 
 static void sift_down(uint64_t *heap, size_t size, size_t at, uint64_t key) {
@@ -71,8 +72,8 @@ static bool is_clear_of_border(const struct superpoint_job *job, struct pixel pi
            pixel.y >= job->border && pixel.y + job->border < CELL * job->rows;
 }
 
-/* The queue is a heap with one key for each cell. A key whose pixel has been suppressed is too high,
- * and is corrected when it comes to the top. */
+/* The queue is a heap with one key for each cell. A key whose pixel has been suppressed is too
+ * high, and is corrected when it comes to the top. */
 static void take_best(struct superpoint_job *job, uint32_t radius) {
     uint64_t *heap = job->queue;
     size_t size = 0;
@@ -88,7 +89,9 @@ static void take_best(struct superpoint_job *job, uint32_t radius) {
         const uint32_t y = pixel.y / CELL, x = pixel.x / CELL, cell = y * job->columns + x;
         const uint32_t bit = pixel.y % CELL * CELL + pixel.x % CELL;
         if (job->live[cell] >> bit & 1) {
-            suppress(job, pixel, radius);
+            job->live[cell] ^= (pixel_set)1 << bit;
+            if (radius)
+                suppress(job, pixel, radius);
             if (is_clear_of_border(job, pixel)) {
                 job->out_points[2 * job->count] = pixel.x;
                 job->out_points[2 * job->count + 1] = pixel.y;

@@ -80,7 +80,8 @@ static evfw_refusal run(const struct evfw_port *port, void *descriptor) {
 
     static const struct superpoint_kernels *const tiers[EVFW_ISA_COUNT] =
         EVFW_BASE_TIER_TABLE(&superpoint_kernels);
-    static const uint8_t itemsizes[] = {[TENSOR_INT8] = 1, [TENSOR_BFLOAT16] = 2, [TENSOR_FLOAT32] = 4};
+    static const uint8_t itemsizes[] = {
+        [TENSOR_INT8] = 1, [TENSOR_BFLOAT16] = 2, [TENSOR_FLOAT32] = 4};
     const uint32_t itemsize = itemsizes[desc.descriptor_type];
     struct superpoint_job job = {
         .kernels = tiers[port->isa],

@@ -79,7 +79,9 @@ class SuperPointContract(Contract[SuperPoint]):
         )
 
 
-def output_specs(capacity: int, depth: int, dtype: DType | str = "float32") -> tuple[TensorSpec, ...]:
+def output_specs(
+    capacity: int, depth: int, dtype: DType | str = "float32"
+) -> tuple[TensorSpec, ...]:
     return (
         TensorSpec((capacity, 2), DType.FLOAT32),
         TensorSpec((capacity,), DType.FLOAT32),
