@@ -48,7 +48,7 @@ def _sparse(seed: str, nbytes: int) -> bytes:
     levels = np.frombuffer(noise(seed, 2 * nbytes), np.uint8).reshape(2, -1, 65)
     codes = np.where(levels[0] == 0, levels[1] // 2, levels[1] // 2 - np.int16(128))
     codes[:, 64] = 110
-    return codes.astype(np.int8).tobytes()
+    return bytes(codes.astype(np.int8))
 
 
 def _step(
