@@ -30,6 +30,11 @@ add_library(evfw STATIC
   ops/spans.c
   ops/argmax/argmax.c
   ops/argmax/walk.c
+  ops/box_decode/box_decode.c
+  ops/box_decode/candidates.c
+  ops/box_decode/fields.c
+  ops/box_decode/ranking.c
+  ops/box_decode/select.c
   ops/column/column.c
   ops/column/totals.c
   ops/features/brief.c
@@ -83,6 +88,10 @@ endfunction()
 
 # Kernels that gain little from wider tiers. EVFW_BASE_TIER_TABLE in tier.h lends them to those.
 set(BASE
+  ops/box_decode/coding.c
+  ops/box_decode/masks.c
+  ops/box_decode/score.c
+  ops/box_decode/screen.c
   ops/tracker/kernels.c
   ops/simor_depth/row.c
   ops/features/detect.c

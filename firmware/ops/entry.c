@@ -14,6 +14,7 @@ static const struct evfw_operation *const registry[] = {
     &evfw_cast_tess, &evfw_quant_tess,      &evfw_detess_cast, &evfw_detess_dequant,
     &evfw_argmax,    &evfw_value_histogram, &evfw_scan,        &evfw_reduce,
     &evfw_tracker,   &evfw_simor_depth,     &evfw_fast,        &evfw_fast_brief,
+    &evfw_box_decode,
 };
 
 enum { REGISTERED = sizeof registry / sizeof *registry };

@@ -32,6 +32,7 @@ extern const struct evfw_operation evfw_fast, evfw_fast_brief;
 extern const struct evfw_operation evfw_cast, evfw_quant, evfw_dequant, evfw_tess, evfw_detess,
     evfw_cast_tess, evfw_quant_tess, evfw_detess_cast, evfw_detess_dequant;
 extern const struct evfw_operation evfw_simor_depth;
+extern const struct evfw_operation evfw_box_decode;
 
 /* What `run` returns for a bad value in an input, which the host could not have refused. `reason`
  * is "field: rule", with the field as a request names it. The client sees both, and the value. */

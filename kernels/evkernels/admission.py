@@ -9,7 +9,7 @@ from typing import Any
 from evkernels.chunks import Chunk, unplaced_entry
 from evkernels.contract import Contract, Encoding, Operation, Specs
 from evkernels.descriptor import MAX_SPAN, Span, Struct, seal
-from evkernels.errors import InvalidRequest, Unsupported
+from evkernels.errors import InvalidRequest, Unsupported, shown
 from evkernels.ops import contract_of
 from evkernels.plan import Plan, PortNeed, Target
 from evkernels.ports import Inputs, require_ports
@@ -76,6 +76,13 @@ def admit(request: Request) -> Plan:
 def _named_inputs(request: Request, contract: Contract[Any], title: str) -> Inputs:
     op, specs, names = request.operation, request.inputs, request.input_ports
     required = contract.input_ports(op)
+    if contract.is_variadic:
+        ports = required * len(specs)
+        if names not in ((), ports):
+            raise InvalidRequest(
+                "input_ports", f"must be empty, or {required[0]} for each input; got {shown(names)}"
+            )
+        return Inputs(specs, ports)
     if not names:
         _require_count("inputs", title, required, specs, contract.advice_on_inputs(op))
         return Inputs(specs, required)

@@ -47,6 +47,7 @@ class Contract(ABC, Generic[OperationT]):
     targets: ClassVar[tuple[Target, ...]]  # the first is the default
     optional_ports: ClassVar[tuple[str, ...]] = ()  # inputs that follow the required ones
     chunked_ports: ClassVar[tuple[str, ...]] = ()  # inputs that may be a list of tensors
+    is_variadic: ClassVar[bool] = False  # its one input port takes any number of whole tensors
     facts: ClassVar[type[Value] | None] = None
     parameters: type[OperationT]
 

@@ -28,3 +28,12 @@ def is_inside(rect: Rect, size: tuple[int, int]) -> bool:
     return 0 <= rect.x < rect.x + rect.width <= width and (
         0 <= rect.y < rect.y + rect.height <= height
     )
+
+
+def centered_fit(size: tuple[int, int], canvas_size: tuple[int, int]) -> Rect:
+    """Ultralytics' letterbox, for positive sizes."""
+    (width, height), (canvas_width, canvas_height) = size, canvas_size
+    # In floats, as theirs is: it decides on which side of an exact tie a product lands.
+    scale = min(canvas_width / width, canvas_height / height)
+    width, height = max(1, round(width * scale)), max(1, round(height * scale))
+    return Rect((canvas_width - width) // 2, (canvas_height - height) // 2, width, height)

@@ -1,6 +1,7 @@
 """The operations, as frozen dataclasses. An enum field also takes its member's string."""
 
 from evkernels.ops.argmax import Argmax
+from evkernels.ops.box_decode.parameters import BoxDecode, BoxProfile, BoxResize, BoxTask, ScoreActivation, SsdRecipe
 from evkernels.ops.features.parameters import Fast, FastBrief, FeatureEncoding
 from evkernels.ops.heads import Head, HeadRole
 from evkernels.ops.histogram import Histogram
@@ -34,6 +35,10 @@ from evkernels.ops.value_histogram.parameters import DomainRule, ValueHistogram
 
 __all__ = [
     "Argmax",
+    "BoxDecode",
+    "BoxProfile",
+    "BoxResize",
+    "BoxTask",
     "Cast",
     "CastTess",
     "ColorMatrix",
@@ -61,7 +66,9 @@ __all__ = [
     "RoiFacts",
     "Rounding",
     "Scan",
+    "ScoreActivation",
     "SimorDepth",
+    "SsdRecipe",
     "Tess",
     "Tracker",
     "ValueHistogram",

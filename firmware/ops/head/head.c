@@ -3,6 +3,8 @@
 #include <float.h>
 #include <string.h>
 
+#include "tier.h"
+
 evfw_refusal head_open(struct head *head, const struct evfw_head_tensor *desc) {
     const uint32_t shape[TENSOR_AXES] = {
         1, 1, 1, 1, 1, 1, desc->height, desc->width, desc->channels};
@@ -30,20 +32,25 @@ static inline float widen(uint32_t low, uint32_t high) {
     return value;
 }
 
-static void read_run(const struct head *head, const struct grid *grid, size_t count,
-                     float *restrict values) {
+/* `step` is in bytes. 0 stands for adjacent elements, whose loops then vectorise. */
+SPECIALISED void read_run(const struct head *head, const struct grid *grid, size_t step,
+                          size_t count, float *restrict values) {
     const uint8_t *bytes = grid->memory;
-    if (head->tensor.type == TENSOR_FLOAT32)
+    const size_t byte_step = step ? step : 1, pair_step = step ? step : 2;
+    if (head->tensor.type == TENSOR_FLOAT32 && !step)
         memcpy(values, bytes, count * sizeof *values);
+    else if (head->tensor.type == TENSOR_FLOAT32)
+        for (size_t i = 0; i < count; i++)
+            memcpy(values + i, bytes + i * step, sizeof *values);
     else if (head->tensor.type == TENSOR_INT8)
         for (size_t i = 0; i < count; i++)
-            values[i] = head_dequantize(head, (int8_t)bytes[i]);
+            values[i] = head_dequantize(head, (int8_t)bytes[i * byte_step]);
     else if (grid->plane)
         for (size_t i = 0; i < count; i++)
-            values[i] = widen(bytes[i], bytes[grid->plane + i]);
+            values[i] = widen(bytes[i * byte_step], bytes[grid->plane + i * byte_step]);
     else
         for (size_t i = 0; i < count; i++)
-            values[i] = widen(bytes[2 * i], bytes[2 * i + 1]);
+            values[i] = widen(bytes[i * pair_step], bytes[i * pair_step + 1]);
 }
 
 void head_read(const struct head *head, uint32_t y, uint32_t x, uint32_t first, uint32_t count,
@@ -52,7 +59,18 @@ void head_read(const struct head *head, uint32_t y, uint32_t x, uint32_t first, 
         struct patch patch;
         head_patch(head, y, x, first + done, &patch);
         const uint32_t run = evfw_min(count - done, patch.left.channels);
-        read_run(head, &patch.grid, run, values + done);
+        read_run(head, &patch.grid, 0, run, values + done);
+        done += run;
+    }
+}
+
+void head_read_across(const struct head *head, uint32_t y, uint32_t first, uint32_t channel,
+                      uint32_t count, float *restrict values) {
+    for (uint32_t done = 0; done < count;) {
+        struct patch patch;
+        head_patch(head, y, first + done, channel, &patch);
+        const uint32_t run = evfw_min(count - done, patch.left.pixels);
+        read_run(head, &patch.grid, patch.grid.pixel_step, run, values + done);
         done += run;
     }
 }

@@ -26,3 +26,7 @@ static inline float head_dequantize(const struct head *head, int8_t code) {
 /* `count` channels of one cell, from `first`. */
 void head_read(const struct head *head, uint32_t y, uint32_t x, uint32_t first, uint32_t count,
                float *restrict values);
+
+/* One channel of `count` cells in a row, from column `first`. */
+void head_read_across(const struct head *head, uint32_t y, uint32_t first, uint32_t channel,
+                      uint32_t count, float *restrict values);

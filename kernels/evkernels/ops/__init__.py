@@ -5,6 +5,7 @@ from typing import Any
 from evkernels.contract import Contract
 from evkernels.errors import InvalidRequest, shown
 from evkernels.ops.argmax import ArgmaxContract
+from evkernels.ops.box_decode.contract import BoxDecodeContract
 from evkernels.ops.features.contracts import FastBriefContract, FastContract
 from evkernels.ops.histogram import HistogramContract
 from evkernels.ops.preproc.contract import PreprocContract
@@ -27,6 +28,7 @@ CONTRACTS: tuple[Contract[Any], ...] = (
     FastBriefContract(),
     TrackerContract(),
     SimorDepthContract(),
+    BoxDecodeContract(),
 )
 
 _BY_PARAMETERS = {contract.parameters: contract for contract in CONTRACTS}

@@ -12,7 +12,7 @@ from evkernels.spec import TensorSpec, layout_name
 def require_dtype(spec: TensorSpec, field: str, what: str, dtypes: Collection[DType]) -> None:
     if spec.dtype not in dtypes:
         raise InvalidRequest(
-            f"{field}.dtype", f"{what} must be {_either(dtypes)}, got {spec.dtype}"
+            f"{field}.dtype", f"{what} must be {either(dtypes)}, got {spec.dtype}"
         )
 
 
@@ -24,7 +24,7 @@ def require_layout(
     advice: Callable[[TensorSpec], str] = lambda spec: "",
 ) -> None:
     if not isinstance(spec.layout, layouts):
-        names = _either(layout.__name__ for layout in layouts)
+        names = either(layout.__name__ for layout in layouts)
         raise InvalidRequest(
             f"{field}.layout", f"{what} must be {names}, got {layout_name(spec)}{advice(spec)}"
         )
@@ -59,6 +59,6 @@ def positive_float32(value: float, field: str) -> float:
     return rounded
 
 
-def _either(names: Iterable[str]) -> str:
+def either(names: Iterable[str]) -> str:
     *others, last = names
     return f"{', '.join(others)} or {last}" if others else last

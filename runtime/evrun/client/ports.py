@@ -22,6 +22,8 @@ def flatten_ports(
 ) -> tuple[list[Any], tuple[str, ...]]:
     """One value for each tensor, and a request's `input_ports`. An optional port may be None."""
     contract, positional = contract_of(op), as_list(positional, "inputs")
+    if contract.is_variadic:
+        return _variadic(contract.input_ports(op)[0], positional, named), ()
     if not (named or contract.chunked_ports):
         return list(positional), ()
     required, optional = contract.input_ports(op), contract.optional_ports
@@ -49,6 +51,17 @@ def flatten_ports(
         names += [port] * len(chunks)
     is_needed = tuple(names) != required and bool(optional or contract.chunked_ports)
     return values, tuple(names) if is_needed else ()
+
+
+def _variadic(port: str, positional: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
+    """The port's tensors come one by one, or as one list, by position or by name."""
+    for name in named:
+        if positional or name != port:
+            problem = "was also given by position" if name == port else "is not a port"
+            raise InvalidRequest(name, f"{problem}; the inputs are {port}")
+    given = list(named.values() or positional)
+    is_list = len(given) == 1 and isinstance(given[0], Sequence)
+    return list(as_list(given[0], port)) if is_list else given
 
 
 def planned_inputs(

@@ -7,7 +7,7 @@ from enum import StrEnum
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from evkernels.geometry import Rect
+from evkernels.geometry import Rect, centered_fit
 from evkernels.values import coercer
 from evrun.errors import InvalidRequest
 
@@ -27,12 +27,9 @@ def letterbox(source_size: Size, canvas_size: Size) -> Rect:
     Sizes are (width, height). As in Ultralytics, each side is rounded to nearest with ties to
     even, and the origin is rounded down. No side is less than 1.
     """
-    width, height = positive_size(source_size, "source_size")
-    canvas_width, canvas_height = positive_size(canvas_size, "canvas_size")
-    # In floats, as theirs is: it decides on which side of an exact tie a product lands.
-    scale = min(canvas_width / width, canvas_height / height)
-    width, height = max(1, round(width * scale)), max(1, round(height * scale))
-    return Rect((canvas_width - width) // 2, (canvas_height - height) // 2, width, height)
+    return centered_fit(
+        positive_size(source_size, "source_size"), positive_size(canvas_size, "canvas_size")
+    )
 
 
 def center_crop(source_size: Size, canvas_size: Size, fraction: float, origin: str) -> Rect:

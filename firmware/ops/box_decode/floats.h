@@ -1,0 +1,48 @@
+/* Loops over a few floats, written so that they vectorise and round alike on every tier. */
+#pragma once
+
+#include "box_decode/screen.h"
+#include "head/exponential.h"
+
+enum { SUM_LANES = 8 };
+
+static inline bool is_finite(float x) {
+    return (float_bits(x) & INT32_MAX) < float_bits(INFINITY);
+}
+
+static inline bool all_finite(const float *values, size_t count) {
+    int32_t others = 0;
+    for (size_t i = 0; i < count; i++)
+        others |= !is_finite(values[i]);
+    return !others;
+}
+
+/* NaN if any is. The zeros are equal, and give +0. */
+static inline float greatest(const float *values, size_t count) {
+    int32_t key = INT32_MIN;
+    for (size_t i = 0; i < count; i++) {
+        const int32_t own = values[i] != values[i] ? INT32_MAX : float_key(float_bits(values[i]));
+        key = own > key ? own : key;
+    }
+    return float_of_key(key) + 0.0f;
+}
+
+static inline uint32_t first_equal(const float *values, uint32_t count, float value) {
+    uint32_t first = count - 1;
+    for (uint32_t i = 0; i < count; i++) {
+        const uint32_t own = i | -(uint32_t)(values[i] != value);
+        first = own < first ? own : first;
+    }
+    return first;
+}
+
+static inline float join_lanes(const float s[SUM_LANES]) {
+    return ((s[0] + s[4]) + (s[2] + s[6])) + ((s[1] + s[5]) + (s[3] + s[7]));
+}
+
+/* For a mask's factors. No product or sum of what is left is subnormal, which some CPUs take a
+ * hundred times longer over. */
+static inline void flush_tiny(float *values, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        values[i] = fabsf(values[i]) < 0x1p-40f ? 0.0f : values[i];
+}

@@ -1,0 +1,82 @@
+/* Draws the kept boxes' masks, a row of the basis at a time. */
+#include "arena.h"
+#include "box_decode/floats.h"
+#include "box_decode/job.h"
+
+enum { SIDE = BOX_MASK_SIDE, BLOCK = 32 };
+
+_Static_assert(SIDE % BLOCK == 0, "a block never leaves its row");
+
+struct run {
+    uint32_t start, end;
+};
+
+static uint32_t first_at_or_after(float x) {
+    const float inside = clipped(x, SIDE);
+    const uint32_t whole = (uint32_t)inside;
+    return whole + ((float)whole < inside);
+}
+
+static struct run run_of(const struct corners *box, const float scales[2], size_t axis) {
+    return (struct run){first_at_or_after(box->low[axis] * scales[axis]),
+                        first_at_or_after(box->high[axis] * scales[axis])};
+}
+
+/* `basis` has a row for each channel. */
+static void draw_block(const float *restrict basis, const float *restrict coefficients,
+                       uint8_t *restrict pixels) {
+    for (size_t x = 0; x < BLOCK; x++) {
+        float lanes[SUM_LANES] = {0};
+#pragma GCC unroll 32
+        for (size_t k = 0; k < BOX_MASK_CHANNELS; k++)
+            lanes[k % SUM_LANES] += basis[k * SIDE + x] * coefficients[k];
+        pixels[x] = join_lanes(lanes) > 0 ? 255 : 0;
+    }
+}
+
+/* A row of the basis, whose blocks are read when a box first needs them. */
+struct basis_row {
+    float *values;
+    uint32_t y;
+    bool is_read[SIDE / BLOCK];
+};
+
+static const float *basis_block(const struct box_job *job, struct basis_row *row, uint32_t x) {
+    if (!row->is_read[x / BLOCK])
+        for (uint32_t k = 0; k < BOX_MASK_CHANNELS; k++) {
+            float *values = row->values + k * SIDE + x;
+            head_read_across(&job->heads[job->desc.basis], row->y, x, k, BLOCK, values);
+            flush_tiny(values, BLOCK);
+        }
+    row->is_read[x / BLOCK] = true;
+    return row->values + x;
+}
+
+void EVFW_TIERED(draw_masks)(const void *shared, uint32_t part, void *scratch) {
+    const struct box_job *job = shared;
+    const float scales[2] = {SIDE / job->desc.axes[X].model_side,
+                             SIDE / job->desc.axes[Y].model_side};
+    const uint32_t top = evfw_split(SIDE, part, job->port->workers);
+    const uint32_t bottom = evfw_split(SIDE, part + 1, job->port->workers);
+    for (size_t slot = 0; slot < job->count; slot++)
+        memset(job->extra + (slot * SIDE + top) * SIDE, 0, (bottom - top) * SIDE);
+
+    struct arena arena = arena_open(scratch);
+    float *values = arena_take(&arena, BOX_MASK_CHANNELS * SIDE * sizeof *values);
+    for (uint32_t y = top; y < bottom; y++) {
+        struct basis_row row = {values, y, {false}};
+        for (size_t slot = 0; slot < job->count; slot++) {
+            const struct kept *box = &job->kept[slot];
+            const struct run rows = run_of(&box->in_model, scales, Y);
+            const struct run columns = run_of(&box->in_model, scales, X);
+            if (y < rows.start || y >= rows.end || columns.start >= columns.end)
+                continue;
+            uint8_t pixels[SIDE];
+            for (uint32_t x = columns.start / BLOCK * BLOCK; x < columns.end; x += BLOCK)
+                draw_block(basis_block(job, &row, x), box->coefficients, pixels + x);
+            memcpy(job->extra + (slot * SIDE + y) * SIDE + columns.start, pixels + columns.start,
+                   columns.end - columns.start);
+        }
+    }
+    arena_close(&arena);
+}

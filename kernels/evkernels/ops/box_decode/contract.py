@@ -1,0 +1,171 @@
+"""Admits BoxDecode."""
+
+import math
+
+from evkernels.contract import Contract, Encoding, Specs
+from evkernels.descriptor import wire_code
+from evkernels.dtypes import DType
+from evkernels.errors import InvalidRequest, Unsupported
+from evkernels.ops.box_decode.descriptor import (
+    CANDIDATE_BYTES,
+    CONTEXT_BYTES,
+    KEPT_BYTES,
+    KEYPOINTS,
+    MASK_CHANNELS,
+    MASK_SIDE,
+    MAX_ANCHORS,
+    MAX_CAPACITY,
+    BoxDecodeDesc,
+    Coding,
+    Extra,
+)
+from evkernels.ops.box_decode.levels import describe_levels
+from evkernels.ops.box_decode.mapping import describe_axes
+from evkernels.ops.box_decode.matching import MatchedHeads
+from evkernels.ops.box_decode.parameters import BoxDecode, BoxProfile, BoxTask, ScoreActivation
+from evkernels.ops.box_decode.profiles import Profile, profile_of
+from evkernels.ops.rules import require_range, require_spec
+from evkernels.plan import Target
+from evkernels.spec import TensorSpec
+
+# With a tile for each value, and every product subnormal.
+_WORST_NS_PER_JOB, _WORST_NS_PER_ANCHOR, _WORST_NS_PER_SLOT = 100_000, 8000, 20_000
+_WORST_NS_PER_VALUE, _WORST_NS_PER_EXP = 300, 800
+_WORST_NS_PER_PAIR, _WORST_NS_PER_PROPOSAL_PAIR, _WORST_NS_PER_MASK_PRODUCT = 50, 300, 8
+
+
+class BoxDecodeContract(Contract[BoxDecode]):
+    name = "box_decode"
+    opcode = 20
+    abi_version = 1
+    targets = (Target.A65,)
+    parameters = BoxDecode
+    is_variadic = True
+
+    def input_ports(self, op: BoxDecode) -> tuple[str, ...]:
+        return ("heads",)
+
+    def output_ports(self, op: BoxDecode) -> tuple[str, ...]:
+        return tuple(_outputs(op, 1))
+
+    def infer_outputs(self, op: BoxDecode, inputs: Specs) -> Specs:
+        return list(_outputs(op, _capacity(op)).values())
+
+    def encode(self, op: BoxDecode, inputs: Specs, outputs: Specs) -> Encoding:
+        profile = profile_of(op)
+        for field in ("detection_threshold", "nms_iou_threshold"):
+            if not 0 <= (value := getattr(op, field)) <= 1:
+                raise InvalidRequest(field, f"must be in 0..1, got {value}")
+        axes = describe_axes(op, profile)
+        heads = MatchedHeads(op, profile, inputs)
+        for index, (port, spec) in enumerate(_outputs(op, _capacity(op)).items()):
+            what = f"with max_detections={op.max_detections}, {port}"
+            require_spec(outputs[index], f"outputs[{index}]", what, spec)
+        cells = sum(level.rows * level.columns for level in heads.levels)
+        anchors = sum(level.rows * level.columns * level.anchors for level in heads.levels)
+        if anchors > MAX_ANCHORS:
+            raise Unsupported("inputs", f"may hold {MAX_ANCHORS} anchors in all, got {anchors}")
+
+        desc = _describe(op, profile, heads)
+        desc.axes = axes
+        desc.workspace.size = (
+            CONTEXT_BYTES + anchors * CANDIDATE_BYTES + op.max_detections * KEPT_BYTES + cells
+        )
+        return Encoding(
+            desc,
+            [head.tensor.span for head in desc.heads[: len(inputs)]],
+            [desc.boxes, desc.scores, desc.classes, desc.count, desc.extra][: len(outputs)],
+            _worst_ns(desc, anchors) / 1e9,
+            workspace=desc.workspace,
+            extensions=_extensions(op, inputs),
+            advice_on_time="lower max_detections, or use smaller heads",
+        )
+
+
+def _capacity(op: BoxDecode) -> int:
+    require_range(op.max_detections, "max_detections", 1, MAX_CAPACITY)
+    return op.max_detections
+
+
+def _outputs(op: BoxDecode, capacity: int) -> dict[str, TensorSpec]:
+    is_proposals = op.profile is BoxProfile.RCNN_PROPOSALS_V1
+    specs = {
+        "boxes": TensorSpec((capacity, 4), DType.FLOAT32 if is_proposals else DType.INT32),
+        "scores": TensorSpec((capacity,), DType.FLOAT32),
+        "classes": TensorSpec((capacity,), DType.INT32),
+        "count": TensorSpec((1,), DType.INT32),
+    }
+    if is_proposals:
+        specs["levels"] = TensorSpec((capacity,), DType.INT32)
+    elif op.task is BoxTask.POSE:
+        specs["pose"] = TensorSpec((capacity, KEYPOINTS, 3), DType.FLOAT32)
+    elif op.task is BoxTask.SEGMENTATION:
+        specs["masks"] = TensorSpec((capacity, MASK_SIDE, MASK_SIDE), DType.UINT8)
+    return specs
+
+
+def _describe(op: BoxDecode, profile: Profile, heads: MatchedHeads) -> BoxDecodeDesc:
+    extras = {BoxTask.POSE: profile.pose, BoxTask.SEGMENTATION: Extra.MASKS}
+    activation = op.score_activation or profile.activations[0]
+    desc = BoxDecodeDesc(
+        heads=tuple(heads.tensors),
+        levels=describe_levels(op, profile, heads),
+        head_count=len(heads.tensors),
+        level_count=len(heads.levels),
+        basis=heads.basis,
+        coding=profile.coding,
+        activation=wire_code(activation),
+        background=profile.background,
+        extra_kind=extras.get(BoxTask(op.task), Extra.NONE),
+        has_objectness=heads.scores_hold_objectness
+        or profile.coding in (Coding.YOLOV5, Coding.YOLOX),
+        is_y_first=profile.is_y_first,
+        is_transposed=profile.is_transposed,
+        score_count=heads.score_count,
+        capacity=op.max_detections,
+        threshold=op.detection_threshold,
+        iou_threshold=op.nms_iou_threshold,
+        centre_variance=profile.variances[0],
+        size_variance=profile.variances[1],
+    )
+    if activation is not ScoreActivation.IDENTITY:
+        desc.least_raw = _safe_logit(desc.threshold)
+    else:  # a factor above 1 can make up for any other
+        desc.least_raw = -math.inf if desc.has_objectness else desc.threshold
+    return desc
+
+
+def _safe_logit(threshold: float) -> float:
+    """Low enough that no rounding in a sigmoid or a softmax brings anything less up to it."""
+    least = threshold * (1 - 1e-4)
+    return math.log(least / (1 - least)) if least > 1e-30 else -math.inf
+
+
+def _extensions(op: BoxDecode, inputs: Specs) -> tuple[str, ...]:
+    used = {
+        "float32_heads": any(spec.dtype is DType.FLOAT32 for spec in inputs),
+        "box_rectangles": bool(op.destination or op.source_roi),
+        "yolo_export": op.profile is BoxProfile.YOLO_EXPORT_V1,
+    }
+    return tuple(name for name, is_used in used.items() if is_used)
+
+
+def _worst_ns(desc: BoxDecodeDesc, anchors: int) -> int:
+    """Every anchor is a candidate, and is compared with every box kept before it."""
+    values = sum(head.height * head.width * head.channels for head in desc.heads)
+    exps = desc.score_count * (desc.activation == wire_code(ScoreActivation.SOFTMAX))
+    exps += 64 * (desc.coding == Coding.BINS)
+    kept = min(desc.capacity, anchors)
+    if desc.coding == Coding.PROPOSALS:
+        pairs = min(anchors, desc.level_count * kept) * kept * _WORST_NS_PER_PROPOSAL_PAIR
+    else:
+        pairs = anchors * kept * _WORST_NS_PER_PAIR
+    products = desc.capacity * MASK_SIDE**2 * MASK_CHANNELS * (desc.extra_kind == Extra.MASKS)
+    return int(
+        _WORST_NS_PER_JOB
+        + values * _WORST_NS_PER_VALUE
+        + anchors * (_WORST_NS_PER_ANCHOR + exps * _WORST_NS_PER_EXP)
+        + desc.capacity * _WORST_NS_PER_SLOT
+        + pairs * (desc.iou_threshold > 0)
+        + products * _WORST_NS_PER_MASK_PRODUCT
+    )

@@ -1,0 +1,175 @@
+"""Finds each head's role and level, and checks its shape against the profile."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from evkernels.contract import Specs
+from evkernels.errors import InvalidRequest
+from evkernels.ops.box_decode.descriptor import (
+    BINS,
+    KEYPOINTS,
+    MASK_CHANNELS,
+    MASK_SIDE,
+    MAX_CELL_ANCHORS,
+    MAX_HEADS,
+    Background,
+    Coding,
+)
+from evkernels.ops.box_decode.parameters import BoxDecode, BoxTask
+from evkernels.ops.box_decode.profiles import Profile, in_words, title
+from evkernels.ops.heads import Head, HeadRole, HeadTensor, describe_head
+from evkernels.ops.rules import either
+
+_BASIS = [MASK_SIDE, MASK_SIDE, MASK_CHANNELS]
+_TASK_ROLES = {BoxTask.POSE: (HeadRole.POSE,), BoxTask.SEGMENTATION: (HeadRole.MASK_COEFFICIENTS,)}
+
+
+@dataclass(frozen=True, slots=True)
+class Level:
+    inputs: dict[HeadRole, int]  # the index of each head
+    rows: int
+    columns: int
+    anchors: int  # in a cell
+
+
+class MatchedHeads:
+    """A request's inputs, once they are known to fit its profile."""
+
+    def __init__(self, op: BoxDecode, profile: Profile, specs: Specs) -> None:
+        self._op, self._profile, self._specs = op, profile, specs
+        self._roles = (*profile.roles, *_TASK_ROLES.get(BoxTask(op.task), ()))
+        self._has_basis = op.task is BoxTask.SEGMENTATION
+        self.score_count = op.num_classes + (profile.background is Background.LAST)
+        self.scores_hold_objectness = False
+        heads = self._named(self._default_heads())
+        self.tensors: list[HeadTensor] = list(map(describe_head, specs, heads, itertools.count()))
+        self._indices = {(head.role, head.level): index for index, head in enumerate(heads)}
+        self.basis = self._indices.get((HeadRole.MASK_BASIS, 0), 0)
+        self.scores_hold_objectness = self._finds_objectness_in_scores()
+        self.levels = list(map(self._level, range(max(head.level for head in heads) + 1)))
+        if self._has_basis:
+            self._require_shape(self.basis, "the mask_basis head", _BASIS)
+        if profile.has_grid:
+            self._require_finest_first()
+
+    def values(self, role: HeadRole) -> int:
+        """How many an anchor has in a head."""
+        return {
+            HeadRole.BOXES: 4 * BINS if self._profile.coding is Coding.BINS else 4,
+            HeadRole.SCORES: self.score_count + self.scores_hold_objectness,
+            HeadRole.OBJECTNESS: 1,
+            HeadRole.PREDICTIONS: 4 + (self._profile.coding is Coding.YOLOV5) + self.score_count,
+            HeadRole.SIZE: 2,
+            HeadRole.OFFSET: 2,
+            HeadRole.POSE: 3 * KEYPOINTS,
+            HeadRole.MASK_COEFFICIENTS: MASK_CHANNELS,
+        }[role]
+
+    def _default_heads(self) -> list[Head]:
+        levels, spare = divmod(len(self._specs) - self._has_basis, len(self._roles))
+        if spare or levels not in self._profile.levels:
+            raise self._misfit("inputs", f"{len(self._specs)} heads do not fit")
+        heads = [Head(role, level) for level in range(levels) for role in self._roles]
+        return [*heads, Head(HeadRole.MASK_BASIS)] if self._has_basis else heads
+
+    def _named(self, defaults: list[Head]) -> list[Head]:
+        heads = list(defaults if self._op.heads is None else self._op.heads)
+        if len(heads) != len(defaults):
+            raise InvalidRequest(
+                "heads", f"must describe each of the {len(defaults)} inputs, got {len(heads)}"
+            )
+        given = [(head.role, head.level) for head in heads]
+        wanted = [(head.role, head.level) for head in defaults]
+        for index, (role, level) in enumerate(given):
+            if (role, level) not in wanted or (role, level) in given[:index]:
+                missing = either(f"{r} of level {n}" for r, n in wanted if (r, n) not in given)
+                again = " again" if (role, level) in wanted else ""
+                raise InvalidRequest(
+                    f"heads[{index}]",
+                    f"got {role} of level {level}{again}, and {self._op.profile} lacks {missing}",
+                )
+        return heads
+
+    def _finds_objectness_in_scores(self) -> bool:
+        if self._profile.coding is not Coding.CORNERS:
+            return False
+        channels = self.tensors[self._indices[HeadRole.SCORES, 0]].channels
+        return bool(channels == self._cell_anchors(0) * (self.score_count + 1))
+
+    def _cell_anchors(self, level: int) -> int:
+        if self._profile.coding is Coding.CORNERS:
+            channels: int = self.tensors[self._indices[HeadRole.BOXES, level]].channels
+            return min(max(channels // 4, 1), MAX_CELL_ANCHORS)
+        anchors = self._profile.anchors
+        return len(anchors[min(level, len(anchors) - 1)]) if anchors else 1
+
+    def _level(self, level: int) -> Level:
+        profile, anchors = self._profile, self._cell_anchors(level)
+        inputs = {role: self._indices[role, level] for role in self._roles}
+        rows, columns, channels = self._specs[inputs[self._roles[0]]].shape[-3:]
+        if profile.grids:
+            rows = columns = profile.grids[level]
+        elif profile.coding is Coding.CENTRES:
+            rows, columns = 1, channels if profile.is_transposed else columns
+        for role, index in inputs.items():
+            shape = self._shape(rows, columns, anchors * self.values(role))
+            self._require_shape(index, f"the {role} head of level {level}", shape)
+        return Level(inputs, rows, columns, anchors)
+
+    def _shape(self, rows: object, columns: object, channels: object) -> list[object]:
+        return [rows, channels, columns] if self._profile.is_transposed else [rows, columns, channels]
+
+    def _require_shape(self, index: int, what: str, expected: Sequence[object]) -> None:
+        shape = self._specs[index].shape
+        if list(shape[-3:]) == expected:
+            return
+        hint = ""
+        if self._profile.is_transposed and shape[-1] == expected[-2]:
+            hint = "; if it is [1, anchors, 4 + n], pass array.transpose(0, 2, 1)"
+        elif self._profile.coding is not Coding.CENTRES and shape[-3] == expected[-1] != shape[-1]:
+            hint = "; if they are [1, C, H, W], pass each as array.transpose(0, 2, 3, 1)"
+        problem = f"{what} must be {expected}, got {list(shape)}"
+        raise self._misfit(f"inputs[{index}].shape", problem, hint)
+
+    def _require_finest_first(self) -> None:
+        columns, rows = self._op.model_input_size
+        for number, level in enumerate(self.levels):
+            if level.rows > rows or level.columns > columns:
+                bound = f"level {number - 1}'s" if number else "the model's input"
+                raise InvalidRequest(
+                    f"inputs[{level.inputs[self._roles[0]]}].shape",
+                    f"levels go finest first, so level {number}'s grid must be no larger than "
+                    f"{bound}, {columns}x{rows}; got {level.columns}x{level.rows}",
+                )
+            rows, columns = level.rows, level.columns
+
+    def _misfit(self, field: str, problem: str, hint: str = "") -> InvalidRequest:
+        op, shapes = self._op, [str(list(spec.shape)) for spec in self._specs[: MAX_HEADS + 1]]
+        given = ", ".join(shapes) + ", ..." * (len(self._specs) > len(shapes)) or "none"
+        return InvalidRequest(
+            field,
+            f"{problem}. For {op.task} with num_classes={op.num_classes}, {title(op)} takes "
+            f"{self._expected()}. The shapes given are {given}{hint}",
+        )
+
+    def _expected(self) -> str:
+        profile = self._profile
+        grid = (1, "N") if profile.coding is Coding.CENTRES else ("H", "W")
+        varies = profile.coding is Coding.CORNERS or profile.grids
+        each = len(profile.anchors[0]) if profile.anchors else 1
+        parts = []
+        for role in self._roles:
+            channels = f"{self.values(role)}A" if varies else each * self.values(role)
+            parts.append(f"{role} [{', '.join(map(str, self._shape(*grid, channels)))}]")
+        text = ", ".join(parts)
+        if profile.levels != range(1, 2):
+            text += f" for each of {in_words(profile.levels)} levels"
+        if profile.grids:
+            counts = [len(level) for level in profile.anchors]
+            text += f", with sides {list(profile.grids)} and A {counts}"
+        elif varies:
+            text += f", with A up to {MAX_CELL_ANCHORS}, and A more scores for objectness if any"
+        elif profile.coding is Coding.YOLOV5 and self._op.anchors is None:
+            text += " (other numbers need anchors=)"
+        return text + f", then mask_basis {_BASIS}" * self._has_basis

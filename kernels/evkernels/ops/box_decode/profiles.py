@@ -1,0 +1,163 @@
+"""What each profile means, as docs/box-profiles.md states it."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from evkernels.errors import InvalidRequest
+from evkernels.ops.box_decode import anchors
+from evkernels.ops.box_decode.anchors import Anchors
+from evkernels.ops.box_decode.descriptor import MAX_CLASSES, MAX_LEVELS, Background, Coding, Extra
+from evkernels.ops.box_decode.parameters import (
+    BoxDecode,
+    BoxProfile,
+    BoxTask,
+    ScoreActivation,
+    SsdRecipe,
+)
+from evkernels.ops.heads import HeadRole
+from evkernels.ops.rules import either
+
+_IDENTITY, _SIGMOID, _SOFTMAX = ScoreActivation
+_ONE, _FIVE, _SIX = range(1, 2), range(5, 6), range(6, 7)
+
+
+@dataclass(frozen=True, slots=True)
+class Profile:
+    coding: Coding
+    roles: tuple[HeadRole, ...] = (HeadRole.BOXES, HeadRole.SCORES)
+    activations: tuple[ScoreActivation, ...] = (_SIGMOID, _IDENTITY)  # the first is the default
+    levels: range = range(1, MAX_LEVELS + 1)
+    classes: range = range(1, MAX_CLASSES + 1)
+    background: Background = Background.NONE
+    anchors: Anchors = ()
+    pose: Extra | None = None
+    has_masks: bool = False
+    is_y_first: bool = False
+    is_transposed: bool = False
+    # The rest are for SSD's recipes.
+    model_side: int | None = None
+    grids: Sequence[int] = ()
+    strides: Sequence[int] = ()
+    anchors_take_turns: bool = False  # value k of anchor a is channel k * A + a
+    variances: tuple[float, float] = (1, 1)
+
+    @property
+    def has_grid(self) -> bool:
+        """Whether a box depends on its cell. If not, a head is only a list."""
+        return self.coding not in (Coding.CORNERS, Coding.CENTRES)
+
+    def has_task(self, task: BoxTask | str) -> bool:
+        has = {BoxTask.POSE: self.pose is not None, BoxTask.SEGMENTATION: self.has_masks}
+        return has.get(BoxTask(task), True)
+
+
+_YOLOV5 = Profile(
+    Coding.YOLOV5, (HeadRole.PREDICTIONS,), (_SIGMOID,), anchors=anchors.YOLOV5, has_masks=True
+)
+_SSD = Profile(
+    Coding.DELTAS,
+    levels=_SIX,
+    classes=range(2, MAX_CLASSES + 1),
+    background=Background.FIRST,
+    variances=(0.1, 0.2),
+)
+_PROFILES = {
+    BoxProfile.YOLO_DFL_V1: Profile(Coding.BINS, pose=Extra.DOUBLED_POSE, has_masks=True),
+    BoxProfile.YOLO26_V1: Profile(Coding.DISTANCES, pose=Extra.CENTRED_POSE, has_masks=True),
+    BoxProfile.YOLOV6_V1: Profile(Coding.DISTANCES),
+    BoxProfile.YOLOV5_V1: _YOLOV5,
+    BoxProfile.YOLOV7_V1: replace(_YOLOV5, anchors=anchors.YOLOV7),
+    BoxProfile.YOLOX_V1: Profile(
+        Coding.YOLOX, (HeadRole.BOXES, HeadRole.OBJECTNESS, HeadRole.SCORES)
+    ),
+    BoxProfile.DECODED_V1: Profile(
+        Coding.CORNERS, activations=(_IDENTITY, _SIGMOID, _SOFTMAX), has_masks=True
+    ),
+    BoxProfile.SSD_V1: _SSD,
+    BoxProfile.EFFICIENTDET_V1: Profile(
+        Coding.DELTAS, levels=_FIVE, anchors=anchors.EFFICIENTDET, is_y_first=True
+    ),
+    BoxProfile.DETR_V1: Profile(
+        Coding.CENTRES, activations=(_SOFTMAX,), levels=_ONE, background=Background.LAST
+    ),
+    BoxProfile.YOLO_EXPORT_V1: Profile(
+        Coding.CENTRES, (HeadRole.PREDICTIONS,), (_IDENTITY, _SIGMOID), _ONE, is_transposed=True
+    ),
+    BoxProfile.CENTERNET_V1: Profile(
+        Coding.PEAKS, (HeadRole.SCORES, HeadRole.SIZE, HeadRole.OFFSET), levels=_ONE
+    ),
+    BoxProfile.RCNN_PROPOSALS_V1: Profile(
+        Coding.PROPOSALS, levels=_FIVE, classes=_ONE, anchors=anchors.RCNN
+    ),
+}
+
+_softmax_ssd = functools.partial(replace, _SSD, activations=(_SOFTMAX,))
+_mobilenet = functools.partial(replace, _SSD, activations=(_SIGMOID,), is_y_first=True)
+_RECIPES = {
+    SsdRecipe.SSD300: _softmax_ssd(
+        model_side=300,
+        grids=(38, 19, 10, 5, 3, 1),
+        strides=(8, 16, 32, 64, 100, 300),
+        anchors=anchors.classic_ssd(300, (21, 45, 99, 153, 207, 261, 315), (4, 6, 6, 6, 4, 4)),
+        anchors_take_turns=True,
+    ),
+    SsdRecipe.MOBILENET300: _mobilenet(
+        model_side=300, grids=(19, 10, 5, 3, 2, 1), anchors=anchors.mobilenet_ssd(300)
+    ),
+    SsdRecipe.MOBILENET320: _mobilenet(
+        model_side=320, grids=(20, 10, 5, 3, 2, 1), anchors=anchors.mobilenet_ssd(320)
+    ),
+    SsdRecipe.TORCHVISION_LITE320: _softmax_ssd(
+        model_side=320,
+        grids=(20, 10, 5, 3, 2, 1),
+        anchors=anchors.classic_ssd(320, anchors.mobile_sides(320), (6,) * 6),
+    ),
+}
+
+
+def profile_of(op: BoxDecode) -> Profile:
+    """Refuses any parameter that the profile has no use for."""
+    profile = _with_recipe(op)
+    if not profile.has_task(op.task):
+        able = either(name for name, other in _PROFILES.items() if other.has_task(op.task))
+        raise InvalidRequest("task", f"{op.task} needs the profile {able}, got {op.profile}")
+    if op.score_activation not in (None, *profile.activations):
+        raise InvalidRequest(
+            "score_activation",
+            f"must be {either(profile.activations)} for {title(op)}, got {op.score_activation}",
+        )
+    if op.anchors is not None and not profile.anchors:
+        raise InvalidRequest("anchors", f"{op.profile} has none, got {len(op.anchors)} values")
+    if op.num_classes not in profile.classes:
+        raise InvalidRequest(
+            "num_classes",
+            f"must be {in_words(profile.classes)} for {op.profile}, got {op.num_classes}",
+        )
+    if (side := profile.model_side) and op.model_input_size != (side, side):
+        raise InvalidRequest(
+            "model_input_size", f"must be {side, side} for {title(op)}, got {op.model_input_size}"
+        )
+    if profile.coding is Coding.YOLOV5 and op.anchors is None:
+        return replace(profile, levels=range(3, 4))
+    return profile
+
+
+def _with_recipe(op: BoxDecode) -> Profile:
+    if op.profile is BoxProfile.SSD_V1:
+        if op.ssd_recipe is None:
+            raise InvalidRequest("ssd_recipe", f"ssd_v1 needs {either(SsdRecipe)}, got None")
+        return _RECIPES[SsdRecipe(op.ssd_recipe)]
+    if op.ssd_recipe is not None:
+        raise InvalidRequest(
+            "ssd_recipe", f"is for ssd_v1 only, got {op.ssd_recipe} for {op.profile}"
+        )
+    return _PROFILES[BoxProfile(op.profile)]
+
+
+def title(op: BoxDecode) -> str:
+    return f"{op.profile} ({op.ssd_recipe})" if op.ssd_recipe else op.profile
+
+
+def in_words(counts: range) -> str:
+    return f"{counts[0]} to {counts[-1]}" if len(counts) > 1 else str(counts[0])
