@@ -3,6 +3,7 @@
 from bench import (
     antialias,
     argmax,
+    box_decode,
     features,
     histogram,
     preproc,
@@ -22,4 +23,5 @@ CASES = {
     **features.CASES,
     **tracker.CASES,
     **simor_depth.CASES,
+    **box_decode.CASES,
 }

@@ -1,0 +1,125 @@
+"""BoxDecode against a NumPy decode that thresholds first, with OpenCV's NMS."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from bench.comparison import Comparison, KernelJob, Recipe
+from evrun import MlaCBlocked, TensorSpec, ops
+from evrun.media import letterbox
+from tests.models.box_decode import box_decode
+from tests.support.box_heads import SCENE, converted, stored_head, yolo_scene
+
+Array = NDArray[Any]
+
+_GRIDS = (80, 40, 20)
+_STRIDES = np.concatenate([np.full((side**2, 1), 640 / side, np.float32) for side in _GRIDS])
+_CELLS = np.concatenate([np.indices((side, side))[::-1].reshape(2, -1).T for side in _GRIDS])
+_CENTRES = np.tile((_CELLS.astype(np.float32) + 0.5) * _STRIDES, 2)
+_OUTWARDS = _STRIDES * np.array([-1, -1, 1, 1], np.float32)
+_BINS = np.stack([np.arange(16), np.ones(16)], 1).astype(np.float32)
+_PLACED = letterbox(SCENE.original_image_size, SCENE.model_input_size)
+_ORIGIN = np.array([_PLACED.x, _PLACED.y] * 2, np.float32)
+_LIMIT = np.array(SCENE.original_image_size * 2, np.float32)
+
+
+def _corners(bins: Array, anchors: Array) -> Array:
+    """Dequantized logits are too small to overflow, so their greatest is not subtracted."""
+    sums = np.exp(bins).reshape(-1, 16) @ _BINS
+    sides = (sums[:, 0] / sums[:, 1]).reshape(-1, 4)
+    return np.asarray(_CENTRES[anchors] + sides * _OUTWARDS[anchors])
+
+
+def _suppressed(op: ops.BoxDecode, corners: Array, scores: Array, classes: Array) -> list[Array]:
+    corners = (corners - _ORIGIN) * (op.original_image_size[0] / _PLACED.width)
+    boxes = (np.minimum(np.maximum(corners, 0), _LIMIT) + 0.5).astype(np.int32)
+    boxes[:, 2:] -= boxes[:, :2]
+    whole = np.flatnonzero(np.minimum(boxes[:, 2], boxes[:, 3]))
+    # OpenCV has no limit on the boxes that it keeps, so it gets a few times as many as can be.
+    arguments: Any = boxes[whole], scores[whole], classes[whole], 0, op.nms_iou_threshold, 1, 1500
+    kept = whole[cv2.dnn.NMSBoxesBatched(*arguments)[: op.max_detections]]
+    return [boxes[kept], scores[kept], classes[kept]]
+
+
+def _numpy_heads(op: ops.BoxDecode, arrays: Sequence[Array]) -> list[Array]:
+    """One flat comparison in int8 finds the cells. It is several times faster than `max(-1)`."""
+    assert op.heads
+    threshold, first, parts = op.detection_threshold, 0, []
+    for level, side in enumerate(_GRIDS):
+        (boxes, scores), (of_boxes, of_scores) = (
+            pair[2 * level : 2 * level + 2] for pair in (arrays, op.heads)
+        )
+        cells: Any = slice(None)
+        if threshold:
+            least = math.log(threshold / (1 - threshold)) / of_scores.scale + of_scores.zero_point
+            cells = np.flatnonzero(scores.reshape(-1) >= math.ceil(least)) // op.num_classes
+        rows = scores.reshape(side**2, -1)[cells]
+        classes = rows.argmax(1)
+        best = rows[np.arange(len(rows)), classes]
+        logits = (best - np.float32(of_scores.zero_point)) * np.float32(of_scores.scale)
+        bins = boxes.reshape(side**2, -1)[cells] * np.float32(of_boxes.scale)
+        parts.append((np.arange(first, first + side**2)[cells], bins, logits, classes))
+        first += side**2
+    anchors, bins, logits, classes = map(np.concatenate, zip(*parts, strict=True))
+    return _suppressed(op, _corners(bins, anchors), 1 / (1 + np.exp(-logits)), classes)
+
+
+def _numpy_export(op: ops.BoxDecode, arrays: Sequence[Array]) -> list[Array]:
+    (predictions,) = arrays[0]
+    best = predictions[4:].max(0)
+    anchors = np.flatnonzero(best >= op.detection_threshold)
+    rows = predictions[:, anchors].T
+    corners = np.hstack([rows[:, :2] - rows[:, 2:4] / 2, rows[:, :2] + rows[:, 2:4] / 2])
+    return _suppressed(op, corners, best[anchors], rows[:, 4:].argmax(1))
+
+
+def _comparison(
+    op: ops.BoxDecode,
+    arrays: Sequence[Array],
+    decode: Callable[[ops.BoxDecode, Sequence[Array]], list[Array]],
+    is_blocked: bool = False,
+    required: float = 4,
+    goal: float = 10,
+) -> Comparison:
+    """The peer gets contiguous values, whatever our layout is."""
+    outputs = box_decode(op, arrays)
+    peer: Recipe = functools.partial(decode, op, arrays)
+    boxes, count = peer()[0], outputs[3].item()
+    if len(boxes) != count or np.abs(boxes - outputs[0][:count]).max() > 1:
+        raise AssertionError(f"NumPy's {len(boxes)} boxes are not our {count}")
+    inputs = [stored_head(one, MlaCBlocked(one.shape) if is_blocked else None) for one in arrays]
+    first, *others = (TensorSpec(output.shape, output.dtype) for output in outputs)
+    job = KernelJob(op, inputs, first, b"".join(output.tobytes() for output in outputs), others)
+    peers = {"NumPy + OpenCV NMS": peer}
+    return Comparison(ours=job, peers=peers, tolerance=None, required=required, goal=goal)
+
+
+def _int8(threshold: float = 0.25, **options: Any) -> Comparison:
+    op, arrays = converted(replace(SCENE, detection_threshold=threshold), *yolo_scene(), ["int8"])
+    return _comparison(op, arrays, _numpy_heads, **options)
+
+
+def _export() -> Comparison:
+    _, heads = yolo_scene()
+    bins, logits = (
+        np.concatenate([head.reshape(-1, head.shape[-1]) for head in heads[role::2]])
+        for role in (0, 1)
+    )
+    low, high = np.hsplit(_corners(bins, np.arange(len(bins))), 2)
+    predictions = np.hstack([(low + high) / 2, high - low, 1 / (1 + np.exp(-logits))])
+    op = replace(SCENE, profile="yolo_export_v1")
+    return _comparison(op, [predictions.T[None].copy()], _numpy_export, required=1, goal=2)
+
+
+CASES: dict[str, Callable[[], Comparison]] = {
+    "BoxDecode, YOLOv8 640, 80 classes, int8": _int8,
+    "BoxDecode, YOLOv8 640, int8 MlaCBlocked": functools.partial(_int8, is_blocked=True),
+    "BoxDecode, YOLOv8 640, float32 export": _export,
+    "BoxDecode, YOLOv8 640, int8, threshold 0": functools.partial(_int8, 0, required=1, goal=4),
+}

@@ -1,0 +1,131 @@
+"""Heads for BoxDecode: noise of each profile's shapes, and a scene as YOLOv8 would report it."""
+
+from dataclasses import replace
+
+import ml_dtypes
+import numpy as np
+
+from evrun import ops
+from tests.support.tensors import stored
+
+SSD_RECIPES = {
+    "ssd300": (300, (38, 19, 10, 5, 3, 1), (4, 6, 6, 6, 4, 4)),
+    "mobilenet300": (300, (19, 10, 5, 3, 2, 1), (3, 6, 6, 6, 6, 6)),
+    "mobilenet320": (320, (20, 10, 5, 3, 2, 1), (3, 6, 6, 6, 6, 6)),
+    "torchvision_lite320": (320, (20, 10, 5, 3, 2, 1), (6,) * 6),
+}
+SMALL_GRIDS = ((7, 9), (4, 5), (2, 3), (1, 2), (1, 1))
+SCENE = ops.BoxDecode(
+    profile="yolo_dfl_v1",
+    num_classes=80,
+    model_input_size=(640, 640),
+    original_image_size=(1920, 1080),
+    resize="letterbox",
+)
+
+
+def box_op(profile, **given):
+    """`profile` may be one of SSD's recipes."""
+    fields = {"num_classes": 5, "model_input_size": (75, 56), "original_image_size": (333, 201)}
+    if profile in SSD_RECIPES:
+        fields |= {"ssd_recipe": profile, "model_input_size": SSD_RECIPES[profile][:1] * 2}
+        profile = "ssd_v1"
+    elif "destination" not in given:
+        fields["resize"] = "letterbox"
+    if profile == "rcnn_proposals_v1":
+        fields["num_classes"] = 1
+    return ops.BoxDecode(profile=profile, **fields | given)
+
+
+def head_shapes(op, grids=SMALL_GRIDS, objectness=False):
+    """(role, level, shape) of each input, in the default order."""
+    n = op.num_classes
+    anchors, channels = {
+        "yolo_dfl_v1": ((1,) * 3, {"boxes": 64, "scores": n}),
+        "yolo26_v1": ((1,) * 3, {"boxes": 4, "scores": n}),
+        "yolov6_v1": ((1,) * 4, {"boxes": 4, "scores": n}),
+        "yolov5_v1": ((3,) * (len(op.anchors or ()) // 6 or 3), {"predictions": n + 5}),
+        "yolov7_v1": ((3,) * 3, {"predictions": n + 5}),
+        "yolox_v1": ((1,) * 3, {"boxes": 4, "objectness": 1, "scores": n}),
+        "decoded_v1": ((2, 3), {"boxes": 4, "scores": n + objectness}),
+        "ssd_v1": ((), {"boxes": 4, "scores": n}),
+        "efficientdet_v1": ((9,) * 5, {"boxes": 4, "scores": n}),
+        "detr_v1": ((1,), {"boxes": 4, "scores": n + 1}),
+        "yolo_export_v1": ((1,), {"predictions": 4 + n}),
+        "centernet_v1": ((1,), {"scores": n, "size": 2, "offset": 2}),
+        "rcnn_proposals_v1": ((3,) * 5, {"boxes": 4, "scores": 1}),
+    }[op.profile]
+    if op.ssd_recipe:
+        _, sides, anchors = SSD_RECIPES[op.ssd_recipe]
+        grids = [(side, side) for side in sides]
+    if op.profile in ("detr_v1", "yolo_export_v1"):
+        grids = [(1, sum(rows * columns for rows, columns in grids))]
+    channels |= {"pose": {"pose": 51}, "segmentation": {"mask_coefficients": 32}}.get(op.task, {})
+    heads = [
+        (role, level, (*grids[level], count * each))
+        for level, count in enumerate(anchors)
+        for role, each in channels.items()
+    ]
+    if op.profile == "yolo_export_v1":
+        return [("predictions", 0, (1, 4 + n, grids[0][1]))]
+    return heads + [("mask_basis", 0, (160, 160, 32))] * (op.task == "segmentation")
+
+
+def noise_heads(op, shapes, seed=0):
+    """Sixteenths, so that many tie. The boxes overlap, and few scores are high."""
+    rng, heads = np.random.default_rng(seed), []
+    activation = op.score_activation or op.profile
+    is_probability = activation in ("identity", "decoded_v1", "yolo_export_v1")
+    for role, _, shape in shapes:
+        values = rng.normal(0, 1.5, shape)
+        if role in ("scores", "objectness", "predictions"):
+            values = values / 4 if is_probability else values - (role == "scores") * 2
+        if op.profile == "yolo_export_v1":
+            values[:, :4] = rng.uniform(0, 60, values[:, :4].shape)
+        elif role in ("boxes", "size") and op.profile in ("yolo26_v1", "yolov6_v1", "centernet_v1"):
+            values += 2
+        elif role == "boxes" and op.profile == "decoded_v1":
+            values = values * 8 + np.resize([20, 15, 50, 40], shape)
+        elif role == "boxes" and op.profile == "detr_v1":
+            values = rng.random(shape)
+        heads.append(np.float32(np.rint(values * 16) / 16))
+    return heads
+
+
+def converted(op, shapes, heads, dtypes):
+    """The heads in `dtypes`, which take turns, and the operation that says so."""
+    arrays, named = [], []
+    for index, ((role, level, _), values) in enumerate(zip(shapes, heads, strict=True)):
+        dtype, quantization = dtypes[index % len(dtypes)], {}
+        if dtype == "int8":
+            scale, zero_point = float(np.abs(values).max() + 1) / 120, index % 7 - 3
+            quantization = {"scale": scale, "zero_point": zero_point}
+            values = np.rint(values / scale) + zero_point
+        arrays.append(values.astype(ml_dtypes.bfloat16 if dtype == "bfloat16" else dtype))
+        named.append(ops.Head(role, level, **quantization))
+    return replace(op, heads=named), arrays
+
+
+def stored_head(array, layout=None):
+    return stored(array.view(np.uint16) if array.itemsize == 2 else array, layout)
+
+
+def yolo_scene(objects=30, seed=0):
+    """SCENE's heads as logits. About ten cells near each object's centre report it."""
+    rng = np.random.default_rng(seed)
+    shapes = head_shapes(SCENE, ((80, 80), (40, 40), (20, 20)))
+    heads = [
+        rng.normal(*((0, 1.5) if role == "boxes" else (-11, 1.5)), shape).astype(np.float32)
+        for role, _, shape in shapes
+    ]
+    for _ in range(objects):
+        level, label = rng.integers(3), rng.integers(80)
+        stride, half = 8 << level, rng.uniform(2.5, 5, 2)
+        centre = rng.uniform((60, 190), (580, 450)) / stride
+        for offset in np.ndindex(4, 4):
+            x, y = cell = (centre + offset - 1.5).astype(int)
+            sides = np.concatenate([cell + 0.5 - (centre - half), centre + half - (cell + 0.5)])
+            bins = 8 - 2 * np.square(np.arange(16) - rng.normal(sides, 0.1)[:, None])
+            heads[2 * level][y, x] = bins.clip(-4).ravel()
+            heads[2 * level + 1][y, x, label] = rng.normal(-0.3, 1.5)
+    return shapes, heads
