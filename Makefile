@@ -21,9 +21,9 @@ soak: .venv/.evrun .venv/.bench
 	$(BIN)/python -m bench.soak $(ARGS)
 
 # torch is no dependency of ours, so it gets an environment of its own.
-TORCH ?= torch
+TORCH ?= torch torchvision
 parity: build/parity/.ready
-	HF_HUB_DISABLE_TELEMETRY=1 build/parity/bin/python -m parity.resnet
+	CHECKOUTS='$(CHECKOUTS)' build/parity/bin/python -m parity $(ARGS)
 
 lint: .venv/.lint .venv/.bench
 	$(BIN)/ruff check .
@@ -163,9 +163,10 @@ extras: | .venv/.evrun
 	$(BIN)/python -m pip install --quiet --requirement .venv/extras.txt
 	@touch .venv/.test .venv/.bench .venv/.lint
 
-build/parity/.ready: pyproject.toml $(filter-out firmware/fuzz/%,$(FIRMWARE))
+build/parity/.ready: pyproject.toml $(wildcard parity/*.txt) $(filter-out firmware/fuzz/%,$(FIRMWARE))
 	$(PYTHON) -m venv build/parity
-	build/parity/bin/python -m pip install --quiet --editable '.[camera]' '$(TORCH)' 'transformers>=5.27' scikit-image
+	build/parity/bin/python -m pip install --quiet --editable '.[camera]' $(foreach name,$(TORCH),'$(name)') --requirement parity/requirements.txt
+	build/parity/bin/python -m pip install --quiet --no-deps --no-build-isolation --requirement parity/families.txt
 	@touch $@
 
 build/generator/.ready:

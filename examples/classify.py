@@ -14,8 +14,10 @@ from PIL import Image
 import evrun
 from evrun import media
 
+sys.path.insert(0, str(Path(__file__).parents[1]))
+from examples import sources
+
 MODEL = "microsoft/resnet-50"
-PHOTO = Path(__file__).with_name("coffee.jpg")
 
 _INTERPOLATIONS = {
     Image.Resampling.BILINEAR: "bilinear_antialias",
@@ -50,33 +52,16 @@ class Classifier:
         with torch.inference_mode():
             return self.network(torch.from_numpy(values)[None]).logits[0]
 
-    async def describe(self, client: evrun.Client, image: media.Frame | NDArray[Any]) -> str:
+    async def describe(self, client: evrun.Client, image: sources.Picture) -> str:
         ready = await self.input.preprocess(client, image)
         logits = await asyncio.to_thread(self.logits, ready.array)  # cameras keep being served
         chance, label = logits.softmax(0).max(0)
         return f"{self.network.config.id2label[int(label)]} ({float(chance):.0%})"
 
 
-async def main(source: str) -> None:
-    image_format = Image.registered_extensions().get(Path(source).suffix.lower())
-    is_photo = "://" not in source and image_format not in (None, "MPEG")
-    photo = media.load_image(source) if is_photo else None
-    classifier = Classifier()
-    async with evrun.local() as client:
-        if photo is not None:
-            print(await classifier.describe(client, photo))
-            return
-        async with media.process(
-            [source], lambda frame: classifier.describe(client, frame), in_flight=1, max_age=0.5
-        ) as results:
-            async for frame, description in results:
-                print(f"frame {frame.id}: {description}")
+async def main(source: str = str(sources.PHOTO)) -> None:
+    await sources.describe_each(sources.photo_or_stream(source), Classifier().describe)
 
 
 if __name__ == "__main__":
-    try:
-        asyncio.run(main(sys.argv[1] if len(sys.argv) > 1 else str(PHOTO)))
-    except evrun.Error as error:
-        sys.exit(str(error))
-    except KeyboardInterrupt:
-        pass
+    sources.run(main(*sys.argv[1:2]))

@@ -1,8 +1,5 @@
-"""Feeds ResNet-50 from evrun and from its own preprocessing, and compares. Exits with 1 if they
-differ by more than they should."""
+"""Feeds ResNet-50 from evrun and from its own preprocessing, and compares."""
 
-import asyncio
-import sys
 from collections.abc import Iterable
 from importlib import resources
 from pathlib import Path
@@ -16,7 +13,8 @@ from PIL import Image
 
 import evrun
 from evrun import media
-from examples.classify import PHOTO, Classifier
+from examples.classify import Classifier
+from examples.sources import PHOTO
 
 CLIP = PHOTO.with_suffix(".mp4")
 # The photographs that come with scikit-image, in colour and in grey.
@@ -98,7 +96,3 @@ async def main() -> bool:
         and video.mean_input_error < 1
         and unlike.logit_error > 0.001  # or the comparison could not tell anything apart
     )
-
-
-if __name__ == "__main__":
-    sys.exit(0 if asyncio.run(main()) else "evrun and the model's own preprocessing disagree")

@@ -7,12 +7,13 @@ from pathlib import Path
 
 import av
 import numpy as np
+import onnx
 import pytest
 import skimage.data
 from PIL import Image, ImageColor
 
 from evrun.media import load_image
-from examples import latency, tracks
+from examples import detect, latency, sources, tracks, ultralytics_onnx
 from tests.media import videos
 from tests.models.preproc import preproc
 
@@ -121,3 +122,86 @@ def test_the_depth_picture_and_the_point_cloud():
     picture = load_image("new/folder/depth.png")
     assert np.array_equal(picture.any(axis=-1), known)
     assert np.corrcoef(picture[known][:, 0], metres)[0, 1] < -0.9, "red fades with distance"
+
+
+class TwoThings:
+    """Stands in for DETR: of three queries, the second is background."""
+
+    labels = ("cup", "spoon")
+
+    def heads(self, values):
+        self.shape = values.shape
+        boxes = [[0.5, 0.25, 0.2, 0.3], [0.5, 0.5, 0.9, 0.9], [0.25, 0.75, 0.4, 0.2]]
+        logits = [[0, 3, 0], [0, 0, 9], [4, 0, 0]]
+        return [np.float32([boxes]), np.float32([logits])]
+
+
+async def test_the_detector_draws_and_crops_what_the_network_finds(near):
+    photo, network = load_image(sources.PHOTO), TwoThings()
+    shown = await detect.Detector(network, Path("new/folder")).describe(near, photo)
+    assert (shown, network.shape) == ("cup 96%, spoon 91%", (3, 800, 1200))
+
+    drawn, crops = load_image("new/folder/boxes.png"), load_image("new/folder/crops.png")
+    assert crops.shape == (224, 2 * 224, 3)
+    cup, spoon = np.s_[260:340, 30:270], np.s_[40:160, 240:360]
+    for box in (cup, spoon):
+        assert (drawn[box][[0, -1]] == ImageColor.getrgb("cyan")).all()
+        drawn = drawn.copy()
+        drawn[box] = photo[box]
+    assert np.array_equal(drawn, photo)
+    resized = Image.fromarray(photo[spoon]).resize((224, 224), Image.Resampling.BILINEAR)
+    assert np.array_equal(crops[:, 224:], resized)
+
+
+async def test_the_detector_takes_a_video(capsys):
+    planes = [np.full((48, 64, 1), 126, np.uint8), *[np.full((24, 32, 1), 128, np.uint8)] * 2]
+    source = sources.photo_or_stream(str(videos.write("grey.mp4", [planes] * 2)))
+    await sources.describe_each(source, detect.Detector(TwoThings(), Path()).describe)
+    assert capsys.readouterr().out == "frame 0: cup 96%, spoon 91%\nframe 1: cup 96%, spoon 91%\n"
+    assert load_image("boxes.png").shape == (48, 64, 3)
+
+
+def write_export(**changes):
+    """Its scores are scaled by the input's top-left value, a letterbox's 114 / 255."""
+    anchors = [[150, 150, 100, 50, 0, 2], [152, 150, 100, 50, 0, 1.9], [50, 99, 20, 30, 1, 0]]
+    values = np.float32(anchors).T[None]
+    constants = {
+        "boxes": values[:, :4],
+        "weights": values[:, 4:],
+        "first": np.int64([0]),
+        "flat": np.int64([-1]),
+    }
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["" : 17]>
+        export (float[1, 3, 320, 300] images) => (float[1, 6, 3] output0) {
+            values = Reshape(images, flat)
+            corner = Gather(values, first)
+            scores = Mul(weights, corner)
+            output0 = Concat<axis = 1>(boxes, scores)
+        }""")
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(v, k) for k, v in constants.items())
+    facts = {"task": "detect", "imgsz": "[320, 300]", "names": "{0: 'cup', 1: 'spoon'}"}
+    onnx.helper.set_model_props(model, facts | changes)
+    onnx.save(model, "model.onnx")
+
+
+def test_an_ultralytics_export():
+    write_export()
+    command = [sys.executable, ROOT / "examples/ultralytics_onnx.py", "model.onnx"]
+    shown = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    # The photograph is halved, and lies 60 rows down. The second anchor is suppressed.
+    assert shown == "spoon 89% 200x100 at (200, 130); cup 45% 40x60 at (80, 48)\n"
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"task": "pose"}, "must be detect, got pose"),
+        ({"end2end": "True"}, "selects its own boxes"),
+        ({"args": "{'batch': 1, 'nms': True}"}, "selects its own boxes"),
+    ],
+)
+def test_other_exports_are_refused(changes, message):
+    write_export(**changes)
+    with pytest.raises(SystemExit, match=message):
+        ultralytics_onnx.Export("model.onnx")

@@ -1,0 +1,1 @@
+"""BoxDecode against each family's own decoding, on random heads."""
