@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from evrun import ops
 
 Array = NDArray[Any]
+Size = tuple[int, int]
 CLASSES = 20
 THRESHOLD = 0.55  # over a half, so that softmax passes one class at most
 
@@ -35,7 +36,7 @@ class Agreement(NamedTuple):
         return f"{self.share:.2%} of {self.detections} detections agree{extra}"
 
 
-def operation(profile: str, size: tuple[int, int], **fields: Any) -> ops.BoxDecode:
+def operation(profile: str, size: Size, **fields: Any) -> ops.BoxDecode:
     """Unless `fields` say otherwise, the image is three times the model's size."""
     defaults: dict[str, Any] = {
         "num_classes": CLASSES,
@@ -70,7 +71,7 @@ def by_level(*roles: Sequence[Any]) -> list[Any]:
     return [head for level in zip(*roles, strict=True) for head in level]
 
 
-def features(size: tuple[int, int], channels: Sequence[int] = (16, 16, 16)) -> list[Any]:
+def features(size: Size, channels: Sequence[int] = (16, 16, 16)) -> list[Any]:
     """A backbone's outputs, at strides 8, 16 and so on."""
     return [torch.zeros(1, c, size[1] >> n, size[0] >> n) for n, c in enumerate(channels, 3)]
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from ultralytics.nn.modules import head as modules
 from ultralytics.utils.nms import non_max_suppression
-from ultralytics.utils.ops import process_mask, scale_boxes, scale_coords
+from ultralytics.utils.ops import process_mask, scale_boxes, scale_coords, xywh2xyxy, xyxy2xywh
 from yolox.models import YOLOXHead
 from yolox.utils import postprocess
 
@@ -14,6 +14,7 @@ from parity.boxes.cases import (
     CLASSES,
     THRESHOLD,
     Case,
+    Size,
     by_level,
     features,
     operation,
@@ -21,8 +22,17 @@ from parity.boxes.cases import (
     rows,
 )
 
-# They suppress before clipping and rounding, and we do so after.
-SHARE_WITH_NMS = 0.85
+
+def _suppress(predictions: Any, iou: float) -> Any:
+    return non_max_suppression(
+        predictions.clone(), THRESHOLD, iou or 1, nc=CLASSES, max_det=10_000, max_time_img=60
+    )[0]
+
+
+def _suppress_in_image(predictions: Any, size: Size, image: Size, iou: float) -> Any:
+    """Their steps in our order, to show that nothing else separates the results."""
+    corners = scale_boxes(size[::-1], xywh2xyxy(predictions[0, :4].T), image[::-1]).round()
+    return _suppress(torch.cat([xyxy2xywh(corners).T, predictions[0, 4:]])[None], iou)
 
 
 def _ultralytics(kind: str, profile: str, task: str, iou: float) -> Iterator[Case]:
@@ -38,9 +48,7 @@ def _ultralytics(kind: str, profile: str, task: str, iou: float) -> Iterator[Cas
 
     output = head(features(size))[0]
     predictions, prototypes = output if basis else (output, None)
-    found = non_max_suppression(
-        predictions.clone(), THRESHOLD, iou or 1, nc=CLASSES, max_det=10_000, max_time_img=60
-    )[0]
+    found = _suppress(predictions, iou)
     extra = None
     if task == "pose":
         extra = scale_coords(size[::-1], found[:, 6:].reshape(-1, 17, 3), image[::-1])
@@ -54,12 +62,16 @@ def _ultralytics(kind: str, profile: str, task: str, iou: float) -> Iterator[Cas
         "nms_iou_threshold": iou,
         "max_detections": 10_000 if iou else 1000,
     }
-    name, share = f"ultralytics' {kind}", SHARE_WITH_NMS if iou else 1
+    # They suppress before clipping and rounding, and we do so after.
+    name, share = f"ultralytics' {kind}", 0.85 if iou else 1
     op = operation(profile, size, task=task, **fields)
     yield Case(name, op, by_level(*roles) + basis, theirs, extra, share)
     if dfl and task == "detection":  # `predictions` is what an export gives
         op = operation("yolo_export_v1", size, **fields)
         yield Case(name, op, [predictions], theirs, None, share)
+        if iou:
+            theirs = _suppress_in_image(predictions, size, image, iou)
+            yield Case(f"{name}, clipped and rounded first", op, [predictions], theirs, None, 0.999)
 
 
 def _yolox(iou: float) -> Case:
@@ -72,7 +84,7 @@ def _yolox(iou: float) -> Case:
     found = postprocess(head(features(size)), CLASSES, THRESHOLD, iou or 1)[0]
     theirs = rows(3 * found[:, :4], found[:, 4] * found[:, 5], found[:, 6])
     op = operation("yolox_v1", size, nms_iou_threshold=iou)
-    return Case("yolox", op, by_level(*roles), theirs, None, SHARE_WITH_NMS if iou else 1)
+    return Case("yolox", op, by_level(*roles), theirs, None, 0.95 if iou else 1)
 
 
 def cases() -> Iterator[Case]:
