@@ -13,6 +13,7 @@ from bench.tracker import unsettled_inputs
 from evkernels.admission import Request, admit
 from evkernels.ops import simor_depth
 from evrun import MlaCBlocked, MlaTiled, Strided, Tensor, TensorSpec, ops
+from tests.support.box_heads import box_op, head_shapes
 from tests.support.cases import noise
 
 CASE = "The job that comes closest to its plan's worst case"
@@ -45,6 +46,7 @@ def _hard_requests() -> Iterator[tuple[str, Request]]:
     for size in ((360, 640), (1536, 8), (8, 8)):
         yield f"SimorDepth {size}", Request(ops.SimorDepth(), simor_depth.input_specs(*size))
     yield from _features()
+    yield from _box_decodes()
 
 
 def _transforms() -> Iterator[tuple[str, Request]]:
@@ -147,6 +149,24 @@ def _features() -> Iterator[tuple[str, Request]]:
             capacity=capacity, threshold=0, grid_columns=cells, grid_rows=cells, minimum_distance=2
         )
         yield f"{op} of {shape}", Request(op, (TensorSpec((*shape, 1), "uint8"),))
+
+
+def _box_decodes() -> Iterator[tuple[str, Request]]:
+    """Every anchor is a candidate, and none is suppressed. Subnormal values in the least tiles."""
+    least, many = MlaTiled((1, 1, 1)), {"max_detections": 8000, "num_classes": 1}
+    for profile, side, scale, tiles, given in (
+        ("yolo_dfl_v1", 30, 1e-41, [least], {"detection_threshold": 0.25, "num_classes": 80}),
+        ("ssd300", 1, 1e-41, [least], {"num_classes": 21}),
+        ("centernet_v1", 56, 1e-41, [least], {"num_classes": 1}),
+        ("yolo_dfl_v1", 50, 0.03, [], many),
+        ("rcnn_proposals_v1", 20, 0.002, [], many),
+        ("yolo_dfl_v1", 4, 0.03, [], {"task": "segmentation", "max_detections": 48}),
+    ):
+        op = box_op(profile, **{"detection_threshold": 0, "nms_iou_threshold": 1} | given)
+        shapes = head_shapes(op, [(side, side)] * 5)
+        op = replace(op, heads=[ops.Head(role, level, scale) for role, level, _ in shapes])
+        inputs = tuple(TensorSpec(shape, "int8", *tiles) for _, _, shape in shapes)
+        yield f"BoxDecode {profile} with {given}", Request(op, inputs)
 
 
 def _steep_filters() -> Iterator[tuple[str, Request]]:

@@ -8,6 +8,7 @@ import random
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from box_decode_samples import box_decodes
 from column_samples import reductions, scans
 from feature_samples import features
 from tracker_samples import trackers
@@ -156,4 +157,5 @@ SAMPLES: tuple[Callable[[], Iterator[Request]], ...] = (
     trackers,
     _depth_frames,
     features,
+    box_decodes,
 )

@@ -14,6 +14,7 @@ from evkernels.admission import Request
 from evkernels.contract import Operation
 from evkernels.graph import GraphRequest
 from evkernels.ops import CONTRACTS, columns, simor_depth, tensors, tracker
+from evkernels.ops.box_decode import descriptor as box_decode
 from evkernels.ops.features import descriptor as features
 from evkernels.ops.preproc import descriptor as preproc
 from evkernels.ops.value_histogram import descriptor as value_histogram
@@ -66,6 +67,10 @@ def python_view():
         expected[f"SIMOR_{limit}"] = getattr(simor_depth, limit)
     expected |= {f"FEATURES_{e.name}": descriptor.wire_code(e) for e in ops.FeatureEncoding}
     expected |= {f"FEATURES_{name}": n for name, n in vars(features).items() if name.isupper()}
+    expected |= {f"BOX_{name}": n for name, n in vars(box_decode).items() if name.isupper()}
+    for enum in (box_decode.Coding, box_decode.Background, box_decode.Extra):
+        expected |= {f"{enum.__name__.upper()}_{member.name}": member for member in enum}
+    expected |= {f"ACTIVATION_{a.name}": descriptor.wire_code(a) for a in ops.ScoreActivation}
     for name in ("MAP", "UNMAP", "SUBMIT", "RAN", "BAD_SUBMISSION", "NOT_MAPPED"):
         expected[f"SOFT_{name}"] = getattr(soft_protocol, name)
     expected |= {f"EVFW_{status.name}": status for status in descriptor.FirmwareStatus}

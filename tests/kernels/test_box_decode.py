@@ -184,7 +184,8 @@ def test_equal_scores_keep_their_order_and_overflow_the_capacity(rig, profile):
 def test_a_lower_iou_threshold_suppresses_more(rig, profile):
     op, arrays = noisy(box_op(profile, num_classes=1, detection_threshold=0))
     counts = [
-        count_of(check(rig, replace(op, nms_iou_threshold=iou), arrays)) for iou in (0.01, 0.5, 1, 0)
+        count_of(check(rig, replace(op, nms_iou_threshold=iou), arrays))
+        for iou in (0.01, 0.5, 1, 0)
     ]
     assert counts[0] < counts[1] < counts[2] == counts[3]
 

@@ -5,9 +5,12 @@ import hashlib
 import json
 from pathlib import Path
 
+import ml_dtypes
+
 from evrun import MlaTiled, Planar, ops
 from evrun.qualify.cases import CASES
 from tests.models.argmax import argmax
+from tests.models.box_decode import box_decode
 from tests.models.columns import reduce, scan
 from tests.models.preproc import preproc
 from tests.models.simor_depth import simor_depth
@@ -59,6 +62,11 @@ def _features(op, inputs, outputs):
     return [output.tobytes() for output in modelled_features(op, *inputs)]
 
 
+def _box_decode(op, inputs, outputs):
+    heads = [head.view(ml_dtypes.bfloat16) if head.itemsize == 2 else head for head in inputs]
+    return [output.tobytes() for output in box_decode(op, heads)]
+
+
 # Each takes the inputs' values and the outputs' specs, and gives the outputs' stored bytes.
 MODELS = {ops.Histogram: _histogram, ops.Preproc: _preproc, ops.Argmax: _argmax}
 MODELS |= {ops.ValueHistogram: _value_histogram}
@@ -67,6 +75,7 @@ MODELS[ops.Scan] = lambda op, inputs, _: [scan(*inputs, op.inclusive).tobytes()]
 MODELS[ops.Reduce] = lambda op, inputs, _: [reduce(op.kind, *inputs).tobytes()]
 MODELS[ops.Tracker] = lambda op, inputs, _: tracker_bytes(op, inputs)
 MODELS[ops.SimorDepth] = lambda op, inputs, _: [one.tobytes() for one in simor_depth(*inputs)]
+MODELS[ops.BoxDecode] = _box_decode
 MODELS |= {getattr(ops, name): _transform for name in DTYPE_PAIRS}
 
 

@@ -137,8 +137,9 @@ def test_the_public_names():
     operations = {contract.parameters.__name__ for contract in CONTRACTS}
     assert operations <= set(ops.__all__)
     assert " ".join(name for name in ops.__all__ if name not in operations) == (
-        "ColorMatrix DomainRule FeatureEncoding InputFormat Interpolation OutputFormat "
-        "Quantization ReduceKind Roi RoiFacts Rounding"
+        "BoxProfile BoxResize BoxTask ColorMatrix DomainRule FeatureEncoding Head HeadRole "
+        "InputFormat Interpolation OutputFormat Quantization ReduceKind Roi RoiFacts Rounding "
+        "ScoreActivation SsdRecipe"
     )
     assert issubclass(evrun.DeadlineExceeded, TimeoutError)
 

@@ -24,7 +24,7 @@ from evkernels.ops.box_decode.mapping import describe_axes
 from evkernels.ops.box_decode.matching import MatchedHeads
 from evkernels.ops.box_decode.parameters import BoxDecode, BoxProfile, BoxTask, ScoreActivation
 from evkernels.ops.box_decode.profiles import Profile, profile_of
-from evkernels.ops.rules import require_range, require_spec
+from evkernels.ops.rules import positive_float32, require_range, require_spec
 from evkernels.plan import Target
 from evkernels.spec import TensorSpec
 
@@ -56,6 +56,8 @@ class BoxDecodeContract(Contract[BoxDecode]):
         for field in ("detection_threshold", "nms_iou_threshold"):
             if not 0 <= (value := getattr(op, field)) <= 1:
                 raise InvalidRequest(field, f"must be in 0..1, got {value}")
+        if op.nms_iou_threshold:  # rounding must not turn suppression off
+            positive_float32(op.nms_iou_threshold, "nms_iou_threshold")
         axes = describe_axes(op, profile)
         heads = MatchedHeads(op, profile, inputs)
         for index, (port, spec) in enumerate(_outputs(op, _capacity(op)).items()):

@@ -3,6 +3,7 @@
 from evrun.qualify.case import Case
 from evrun.qualify.cases import (
     argmax,
+    box_decode,
     columns,
     features,
     histogram,
@@ -24,4 +25,5 @@ CASES: tuple[Case, ...] = (
     *features.cases(),
     *tracker.cases(),
     *simor_depth.cases(),
+    *box_decode.cases(),
 )
