@@ -75,7 +75,7 @@ async def decode(
         detection_threshold=threshold,
         nms_iou_threshold=0,  # DETR finds each object once
     )
-    *found, count = (tensor.numpy() for tensor in await client.run(op, *heads))
+    *found, count = map(np.asarray, await client.run(op, *heads))
     return [column[: count[0]] for column in found]
 
 

@@ -8,6 +8,7 @@ import asyncio
 import sys
 from pathlib import Path
 
+import numpy as np
 import onnxruntime
 
 import evrun
@@ -43,7 +44,7 @@ class Export:
             original_image_size=ready.geometry.source_size,
             destination=ready.geometry.destination,
         )
-        boxes, scores, classes, count = (t.numpy() for t in await client.run(op, predictions))
+        boxes, scores, classes, count = map(np.asarray, await client.run(op, predictions))
         found = [
             f"{self.names[classes[n]]} {scores[n]:.0%} {evrun.Rect(*boxes[n].tolist())}"
             for n in range(count[0])

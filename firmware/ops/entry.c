@@ -9,11 +9,11 @@ static const struct evfw_operation capabilities = {
     EVFW_OP_CAPABILITIES, 1, sizeof(struct evfw_capabilities_desc), .run = report_capabilities};
 
 static const struct evfw_operation *const registry[] = {
-    &capabilities,   &evfw_histogram,       &evfw_preproc,     &evfw_cast,
-    &evfw_quant,     &evfw_dequant,         &evfw_tess,        &evfw_detess,
-    &evfw_cast_tess, &evfw_quant_tess,      &evfw_detess_cast, &evfw_detess_dequant,
-    &evfw_argmax,    &evfw_value_histogram, &evfw_scan,        &evfw_reduce,
-    &evfw_tracker,   &evfw_simor_depth,     &evfw_fast,        &evfw_fast_brief,
+    &capabilities,    &evfw_histogram,       &evfw_preproc,     &evfw_cast,
+    &evfw_quant,      &evfw_dequant,         &evfw_tess,        &evfw_detess,
+    &evfw_cast_tess,  &evfw_quant_tess,      &evfw_detess_cast, &evfw_detess_dequant,
+    &evfw_argmax,     &evfw_value_histogram, &evfw_scan,        &evfw_reduce,
+    &evfw_tracker,    &evfw_simor_depth,     &evfw_fast,        &evfw_fast_brief,
     &evfw_box_decode,
 };
 

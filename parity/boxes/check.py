@@ -1,4 +1,4 @@
-"""Runs every case through the NumPy model that the firmware is tested against."""
+"""Runs every case through the NumPy model that the firmware is tested against, and a daemon."""
 
 import os
 from dataclasses import replace
@@ -7,20 +7,23 @@ from itertools import chain
 import numpy as np
 import torch
 
+import evrun
 from parity.boxes import anchored, checkouts, yolo
 from parity.boxes.cases import Case, compare
 from tests.models.box_decode import box_decode
 
 
-def agrees(case: Case) -> bool:
+async def agrees(client: evrun.Client, case: Case) -> bool:
     op, heads = case.op, [np.ascontiguousarray(head) for head in case.heads]
-    found = compare(case, box_decode(op, heads))
+    modelled, result = box_decode(op, heads), await client.run(op, *heads)
+    found = compare(case, modelled)
     # These must disagree, or the comparison could not tell anything apart.
     wrong = [box_decode(op, [np.roll(heads[0], 1, axis=1), *heads[1:]])]
     if op.nms_iou_threshold:
         wrong.append(box_decode(replace(op, nms_iou_threshold=0), heads))
     passed = (
-        found.detections >= 200
+        all(np.array_equal(*pair) for pair in zip(result, modelled, strict=True))
+        and found.detections >= 200
         and found.share >= case.least_share
         and found.extra_error < 0.001
         and all(compare(case, outputs).share < case.least_share for outputs in wrong)
@@ -30,9 +33,10 @@ def agrees(case: Case) -> bool:
     return passed
 
 
-def main() -> bool:
+async def main() -> bool:
     torch.manual_seed(0)
     cases = chain(yolo.cases(), anchored.cases(), checkouts.cases(os.environ.get("CHECKOUTS")))
-    with torch.no_grad():
-        verdicts = [agrees(case) for case in cases]
+    async with evrun.local() as client:
+        with torch.no_grad():
+            verdicts = [await agrees(client, case) for case in cases]
     return all(verdicts)

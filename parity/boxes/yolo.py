@@ -47,13 +47,13 @@ def _ultralytics(kind: str, profile: str, task: str, iou: float) -> Iterator[Cas
     basis = randomize([head.proto]) if task == "segmentation" else []
 
     output = head(features(size))[0]
-    predictions, prototypes = output if basis else (output, None)
+    predictions = output[0] if basis else output
     found = _suppress(predictions, iou)
     extra = None
     if task == "pose":
         extra = scale_coords(size[::-1], found[:, 6:].reshape(-1, 17, 3), image[::-1])
     elif task == "segmentation":
-        extra = process_mask(prototypes[0], found[:, 6:], found[:, :4], size[::-1])
+        extra = process_mask(output[1][0], found[:, 6:], found[:, :4], size[::-1])
     theirs = rows(scale_boxes(size[::-1], found[:, :4], image[::-1]), found[:, 4], found[:, 5])
 
     fields: dict[str, Any] = {

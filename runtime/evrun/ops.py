@@ -1,7 +1,14 @@
 """The operations, as frozen dataclasses. An enum field also takes its member's string."""
 
 from evkernels.ops.argmax import Argmax
-from evkernels.ops.box_decode.parameters import BoxDecode, BoxProfile, BoxResize, BoxTask, ScoreActivation, SsdRecipe
+from evkernels.ops.box_decode.parameters import (
+    BoxDecode,
+    BoxProfile,
+    BoxResize,
+    BoxTask,
+    ScoreActivation,
+    SsdRecipe,
+)
 from evkernels.ops.features.parameters import Fast, FastBrief, FeatureEncoding
 from evkernels.ops.heads import Head, HeadRole
 from evkernels.ops.histogram import Histogram

@@ -11,9 +11,7 @@ from evkernels.spec import TensorSpec, layout_name
 
 def require_dtype(spec: TensorSpec, field: str, what: str, dtypes: Collection[DType]) -> None:
     if spec.dtype not in dtypes:
-        raise InvalidRequest(
-            f"{field}.dtype", f"{what} must be {either(dtypes)}, got {spec.dtype}"
-        )
+        raise InvalidRequest(f"{field}.dtype", f"{what} must be {either(dtypes)}, got {spec.dtype}")
 
 
 def require_layout(

@@ -118,7 +118,9 @@ class MatchedHeads:
         return Level(inputs, rows, columns, anchors)
 
     def _shape(self, rows: object, columns: object, channels: object) -> list[object]:
-        return [rows, channels, columns] if self._profile.is_transposed else [rows, columns, channels]
+        return (
+            [rows, channels, columns] if self._profile.is_transposed else [rows, columns, channels]
+        )
 
     def _require_shape(self, index: int, what: str, expected: Sequence[object]) -> None:
         shape = self._specs[index].shape
