@@ -29,6 +29,8 @@ class Export:
             sys.exit(f"{path}: the task in its metadata must be detect, got {task}")
         if facts.get("end2end") == "True" or "'nms': True" in facts.get("args", ""):
             sys.exit(f"{path} selects its own boxes: export it without nms or end2end")
+        if (kind := self.session.get_inputs()[0].type) != "tensor(float)":
+            sys.exit(f"{path}: its input must be float32, got {kind}")
         self.names = ast.literal_eval(facts["names"])
         height, width = ast.literal_eval(facts["imgsz"])
         self.input = media.ModelInput.ultralytics((width, height))
