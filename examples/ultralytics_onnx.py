@@ -8,6 +8,7 @@ import asyncio
 import sys
 from pathlib import Path
 
+import numpy as np
 import onnxruntime
 
 import evrun
@@ -28,6 +29,8 @@ class Export:
             sys.exit(f"{path}: the task in its metadata must be detect, got {task}")
         if facts.get("end2end") == "True" or "'nms': True" in facts.get("args", ""):
             sys.exit(f"{path} selects its own boxes: export it without nms or end2end")
+        if (kind := self.session.get_inputs()[0].type) != "tensor(float)":
+            sys.exit(f"{path}: its input must be float32, got {kind}")
         self.names = ast.literal_eval(facts["names"])
         height, width = ast.literal_eval(facts["imgsz"])
         self.input = media.ModelInput.ultralytics((width, height))
@@ -43,7 +46,7 @@ class Export:
             original_image_size=ready.geometry.source_size,
             destination=ready.geometry.destination,
         )
-        boxes, scores, classes, count = (t.numpy() for t in await client.run(op, predictions))
+        boxes, scores, classes, count = map(np.asarray, await client.run(op, predictions))
         found = [
             f"{self.names[classes[n]]} {scores[n]:.0%} {evrun.Rect(*boxes[n].tolist())}"
             for n in range(count[0])
