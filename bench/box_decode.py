@@ -52,9 +52,9 @@ def _numpy_heads(op: ops.BoxDecode, arrays: Sequence[Array]) -> list[Array]:
     assert op.heads
     threshold, first, parts = op.detection_threshold, 0, []
     for level, side in enumerate(_GRIDS):
-        (boxes, scores), (of_boxes, of_scores) = (
-            pair[2 * level : 2 * level + 2] for pair in (arrays, op.heads)
-        )
+        boxes, scores = arrays[2 * level : 2 * level + 2]
+        of_boxes, of_scores = op.heads[2 * level : 2 * level + 2]
+        assert of_scores.scale
         cells: Any = slice(None)
         if threshold:
             least = math.log(threshold / (1 - threshold)) / of_scores.scale + of_scores.zero_point

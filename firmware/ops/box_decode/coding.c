@@ -12,11 +12,21 @@ static bool read_bins(const struct box_job *job, const struct place *place, floa
     read_field(job, &job->desc.levels[place->level].boxes, place, SIDES * BOX_BINS, stored);
     if (!all_finite(stored, SIDES * BOX_BINS))
         return false;
-    for (size_t side = 0; side < SIDES; side++)
-        tops[side] = greatest(stored + side * BOX_BINS, BOX_BINS);
     for (size_t k = 0; k < BOX_BINS; k++)
         for (size_t side = 0; side < SIDES; side++)
-            bins[k * SIDES + side] = stored[side * BOX_BINS + k] - tops[side];
+            bins[k * SIDES + side] = stored[side * BOX_BINS + k];
+#pragma GCC unroll 1
+    for (size_t side = 0; side < SIDES; side++) {
+        float top = bins[side];
+#pragma GCC unroll 16
+        for (size_t k = 1; k < BOX_BINS; k++)
+            top = bins[k * SIDES + side] > top ? bins[k * SIDES + side] : top;
+        tops[side] = top;
+    }
+    for (size_t k = 0; k < BOX_BINS; k++)
+        for (size_t side = 0; side < SIDES; side++)
+            bins[k * SIDES + side] -= tops[side];
+#pragma GCC unroll 1
     for (size_t i = 0; i < BOX_BINS * SIDES; i++)
         bins[i] = exponential(bins[i]);
 #pragma GCC unroll 1

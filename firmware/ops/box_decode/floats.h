@@ -21,7 +21,9 @@ static inline bool all_finite(const float *values, size_t count) {
 static inline float greatest(const float *values, size_t count) {
     int32_t key = INT32_MIN;
     for (size_t i = 0; i < count; i++) {
-        const int32_t own = values[i] != values[i] ? INT32_MAX : float_key(float_bits(values[i]));
+        const int32_t bits = (int32_t)float_bits(values[i]), magnitude = bits & INT32_MAX;
+        const int32_t is_number = (magnitude - 1 - (int32_t)float_bits(INFINITY)) >> 31;
+        const int32_t own = magnitude ^ (bits >> 31 & is_number); /* float_key, with NaN on top */
         key = own > key ? own : key;
     }
     return float_of_key(key) + 0.0f;

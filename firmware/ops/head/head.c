@@ -43,14 +43,32 @@ SPECIALISED void read_run(const struct head *head, const struct grid *grid, size
         for (size_t i = 0; i < count; i++)
             memcpy(values + i, bytes + i * step, sizeof *values);
     else if (head->tensor.type == TENSOR_INT8)
+#pragma GCC unroll 1 /* GCC would unroll a block's loop instead of vectorising it */
         for (size_t i = 0; i < count; i++)
             values[i] = head_dequantize(head, (int8_t)bytes[i * byte_step]);
     else if (grid->plane)
+#pragma GCC unroll 1
         for (size_t i = 0; i < count; i++)
             values[i] = widen(bytes[i * byte_step], bytes[grid->plane + i * byte_step]);
     else
         for (size_t i = 0; i < count; i++)
             values[i] = widen(bytes[i * pair_step], bytes[i * pair_step + 1]);
+}
+
+/* Reads whole blocks to the end of a tile, in which they are evenly spaced. Returns how many
+ * channels that was. */
+static uint32_t read_blocks(const struct head *head, uint32_t y, uint32_t first, uint32_t count,
+                            const struct patch *patch, float *restrict values) {
+    const uint32_t tile_rows = head->tensor.tile[AXIS_H - AXIS_D];
+    const uint32_t tile_channels = head->tensor.tile[AXIS_C - AXIS_D];
+    const size_t step = (y % tile_rows + patch->left.rows) * patch->grid.row_step;
+    const uint32_t blocks = evfw_min(count, tile_channels - first % tile_channels) / MLA_LANES;
+    struct grid grid = patch->grid;
+    for (uint32_t block = 0; block < blocks; block++) {
+        grid.memory = patch->grid.memory + block * step;
+        read_run(head, &grid, 0, MLA_LANES, values + block * MLA_LANES);
+    }
+    return blocks * MLA_LANES;
 }
 
 void head_read(const struct head *head, uint32_t y, uint32_t x, uint32_t first, uint32_t count,
@@ -59,8 +77,12 @@ void head_read(const struct head *head, uint32_t y, uint32_t x, uint32_t first, 
         struct patch patch;
         head_patch(head, y, x, first + done, &patch);
         const uint32_t run = evfw_min(count - done, patch.left.channels);
-        read_run(head, &patch.grid, 0, run, values + done);
-        done += run;
+        if (head->tensor.storage == TENSOR_BLOCKED && run == MLA_LANES)
+            done += read_blocks(head, y, first + done, count - done, &patch, values + done);
+        else {
+            read_run(head, &patch.grid, 0, run, values + done);
+            done += run;
+        }
     }
 }
 

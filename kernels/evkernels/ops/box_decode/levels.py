@@ -58,7 +58,7 @@ def _strides(op: BoxDecode, profile: Profile, number: int, level: Level) -> tupl
 
 
 def _fields(profile: Profile, heads: MatchedHeads, level: Level) -> dict[str, BoxField]:
-    fields = {}
+    fields: dict[str, BoxField] = {}
     for role, index in level.inputs.items():
         steps = (1, level.anchors) if profile.anchors_take_turns else (heads.values(role), 1)
         firsts = {_FIELDS.get(role, role.value): 0}

@@ -41,7 +41,6 @@ class MatchedHeads:
         self._roles = (*profile.roles, *_TASK_ROLES.get(BoxTask(op.task), ()))
         self._has_basis = op.task is BoxTask.SEGMENTATION
         self.score_count = op.num_classes + (profile.background is Background.LAST)
-        self.scores_hold_objectness = False
         heads = self._named(self._default_heads())
         self.tensors: list[HeadTensor] = list(map(describe_head, specs, heads, itertools.count()))
         self._indices = {(head.role, head.level): index for index, head in enumerate(heads)}
@@ -157,13 +156,14 @@ class MatchedHeads:
 
     def _expected(self) -> str:
         profile = self._profile
-        grid = (1, "N") if profile.coding is Coding.CENTRES else ("H", "W")
+        rows, columns = ("1", "N") if profile.coding is Coding.CENTRES else ("H", "W")
         varies = profile.coding is Coding.CORNERS or profile.grids
         each = len(profile.anchors[0]) if profile.anchors else 1
         parts = []
         for role in self._roles:
             channels = f"{self.values(role)}A" if varies else each * self.values(role)
-            parts.append(f"{role} [{', '.join(map(str, self._shape(*grid, channels)))}]")
+            shape = ", ".join(map(str, self._shape(rows, columns, channels)))
+            parts.append(f"{role} [{shape}]")
         text = ", ".join(parts)
         if profile.levels != range(1, 2):
             text += f" for each of {in_words(profile.levels)} levels"

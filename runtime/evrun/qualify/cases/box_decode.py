@@ -89,7 +89,9 @@ def _pyramid(levels: int, anchors: int = 1) -> Levels:
     return [(rows, columns, anchors) for rows, columns in grids[:levels]]
 
 
-def _storages(*arguments: Any, **parameters: Any) -> Iterator[Step]:
+def _storages(
+    profile: str, channels: Mapping[str, int], levels: Levels, **parameters: Any
+) -> Iterator[Step]:
     for dtype, layout in (
         ("int8", "dense"),
         ("int8", "blocked"),
@@ -97,8 +99,8 @@ def _storages(*arguments: Any, **parameters: Any) -> Iterator[Step]:
         ("bfloat16", "padded"),
         ("float32", "dense"),
     ):
-        options: Any = {"dtype": dtype, "pattern": noise if dtype == "int8" else _ordinary}
-        yield _decode(*arguments, layout=layout, **options, **parameters)
+        pattern = noise if dtype == "int8" else _ordinary
+        yield _decode(profile, channels, levels, dtype, pattern, layout, **parameters)
 
 
 def _layout(name: str, shape: tuple[int, int, int]) -> Layout:
