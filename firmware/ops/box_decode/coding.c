@@ -6,7 +6,8 @@ enum { SIDES = 4 };
 
 static const float GREATEST_LOG_GROWTH = 4.1351666f; /* of a proposal: log(1000 / 16) */
 
-/* Each side's expected bin. A side is a lane, so that no step reduces across a vector. */
+/* Each side's expected bin. A side is a lane, so that no step reduces across a vector. The pragmas
+ * make GCC vectorise over the sides. */
 static bool read_bins(const struct box_job *job, const struct place *place, float sides[SIDES]) {
     float stored[SIDES * BOX_BINS], bins[BOX_BINS * SIDES], tops[SIDES];
     read_field(job, &job->desc.levels[place->level].boxes, place, SIDES * BOX_BINS, stored);
@@ -26,7 +27,6 @@ static bool read_bins(const struct box_job *job, const struct place *place, floa
     for (size_t k = 0; k < BOX_BINS; k++)
         for (size_t side = 0; side < SIDES; side++)
             bins[k * SIDES + side] -= tops[side];
-#pragma GCC unroll 1
     for (size_t i = 0; i < BOX_BINS * SIDES; i++)
         bins[i] = exponential(bins[i]);
 #pragma GCC unroll 1

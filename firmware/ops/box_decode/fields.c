@@ -13,8 +13,8 @@ static void read_adjacent(const struct box_job *job, const struct head *head,
         head_read(head, cell[Y], cell[X], first, count, values);
 }
 
-void read_field(const struct box_job *job, const struct evfw_box_field *field,
-                const struct place *place, uint32_t count, float *values) {
+void read_any_field(const struct box_job *job, const struct evfw_box_field *field,
+                    const struct place *place, uint32_t count, float *values) {
     const struct head *head = &job->heads[field->head];
     const uint32_t first = field->first + place->anchor * field->anchor_step;
     if (field->step == 1)

@@ -72,8 +72,26 @@ static inline float to_image(const struct evfw_box_axis *axis, float x) {
 }
 
 /* fields.c. An anchor's first `count` values. */
-void read_field(const struct box_job *job, const struct evfw_box_field *field,
-                const struct place *place, uint32_t count, float *values);
+void read_any_field(const struct box_job *job, const struct evfw_box_field *field,
+                    const struct place *place, uint32_t count, float *values);
+
+/* The same, with the usual case inline, so that it has the caller's instruction set. */
+static inline void read_field(const struct box_job *job, const struct evfw_box_field *field,
+                              const struct place *place, uint32_t count, float *restrict values) {
+    const struct head *head = &job->heads[field->head];
+    const struct tensor *tensor = &head->tensor;
+    if (tensor->type != TENSOR_INT8 || tensor->storage != TENSOR_LINEAR || field->step != 1 ||
+        job->desc.is_transposed) {
+        read_any_field(job, field, place, count, values);
+        return;
+    }
+    const uint8_t *codes = tensor->memory + place->cell[Y] * tensor->strides[AXIS_H] +
+                           place->cell[X] * tensor->strides[AXIS_W] + field->first +
+                           place->anchor * field->anchor_step;
+    for (size_t i = 0; i < count; i++)
+        values[i] = head_dequantize(head, (int8_t)codes[i]);
+}
+
 /* Marks the cells of `area` in which an anchor may reach the threshold. */
 void mark_cells(const struct box_job *job, uint32_t level, struct area area);
 
