@@ -45,12 +45,11 @@ static candidate *keep_best(candidate *first, size_t count, size_t most) {
 }
 
 struct ranking find_candidates(struct box_job *job) {
-    enum { SPEEDUP = 4 }; /* of a screen over a copy, which the port's measure of work assumes */
     const struct evfw_box_decode_desc *desc = &job->desc;
     uint64_t bytes = 0;
     for (uint32_t index = 0; index < desc->level_count; index++)
         bytes += job->heads[desc->levels[index].scores.head].tensor.size;
-    job->port->parallel_for(search_part, &job, job->port->workers, bytes / SPEEDUP);
+    job->port->parallel_for(search_part, &job, job->port->workers, bytes);
 
     candidate *end = job->candidates;
     for (uint32_t index = 0; index < desc->level_count; index++) {

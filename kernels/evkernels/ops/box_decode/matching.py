@@ -41,6 +41,7 @@ class MatchedHeads:
         self._roles = (*profile.roles, *_TASK_ROLES.get(BoxTask(op.task), ()))
         self._has_basis = op.task is BoxTask.SEGMENTATION
         self.score_count = op.num_classes + (profile.background is Background.LAST)
+        self.scores_hold_objectness = False  # as a refusal assumes, until the heads are known
         heads = self._named(self._default_heads())
         self.tensors: list[HeadTensor] = list(map(describe_head, specs, heads, itertools.count()))
         self._indices = {(head.role, head.level): index for index, head in enumerate(heads)}
