@@ -3,6 +3,7 @@
 from bench import (
     antialias,
     argmax,
+    box_decode,
     features,
     histogram,
     preproc,
@@ -23,5 +24,6 @@ CASES = {
     **features.CASES,
     **tracker.CASES,
     **simor_depth.CASES,
+    **box_decode.CASES,
     **superpoint.CASES,
 }

@@ -13,7 +13,7 @@ from transformers import SuperPointConfig, SuperPointForKeypointDetection
 
 import evrun
 from evrun import ops
-from examples.classify import PHOTO
+from examples.sources import PHOTO
 from tests.support.superpoint import modelled_points
 
 Array = NDArray[Any]

@@ -8,6 +8,7 @@ import random
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from box_decode_samples import box_decodes
 from column_samples import reductions, scans
 from feature_samples import features
 from superpoint_samples import superpoints
@@ -158,4 +159,5 @@ SAMPLES: tuple[Callable[[], Iterator[Request]], ...] = (
     _depth_frames,
     superpoints,
     features,
+    box_decodes,
 )
