@@ -33,7 +33,6 @@ add_library(evfw STATIC
   ops/box_decode/box_decode.c
   ops/box_decode/candidates.c
   ops/box_decode/fields.c
-  ops/box_decode/ranking.c
   ops/box_decode/select.c
   ops/column/column.c
   ops/column/totals.c
@@ -43,6 +42,7 @@ add_library(evfw STATIC
   ops/features/selection.c
   ops/features/spacing.c
   ops/head/head.c
+  ops/head/heap.c
   ops/histogram/histogram.c
   ops/preproc/canvas.c
   ops/preproc/columns.c

@@ -1,20 +1,18 @@
-"""Valid requests for BoxDecode. A mask's basis alone is more than the fuzzer maps."""
+"""Valid requests for BoxDecode."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 
 from evkernels.admission import Request
-from evkernels.ops.box_decode.parameters import BoxDecode, BoxTask
+from evkernels.ops.box_decode.parameters import BoxDecode
 from evkernels.spec import TensorSpec
 from evrun.qualify.cases.box_decode import cases
 
 
 def box_decodes() -> Iterator[Request]:
     for case in cases():
-        for step in case.steps:
-            assert isinstance(step.op, BoxDecode)
-            if not case.is_timed and step.op.task is not BoxTask.SEGMENTATION:
-                yield Request(step.op, step.inputs)
+        if not case.is_timed:
+            yield from (Request(step.op, step.inputs) for step in case.steps)
     large = BoxDecode(
         profile="yolo26_v1", num_classes=80, model_input_size=(64, 64), original_image_size=(99, 99)
     )

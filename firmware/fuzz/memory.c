@@ -7,7 +7,7 @@
 
 enum {
     MAX_SPANS = 64,
-    MAX_JOB_BYTES = 512 * 1024,
+    MAX_JOB_BYTES = 1024 * 1024,
     MARGIN = 64 * 1024, /* poisoned, and a whole number of pages */
     REGION_BYTES = MARGIN + MAX_JOB_BYTES + MARGIN,
     WIDEST_VECTOR = 64,

@@ -1,6 +1,6 @@
 """Valid requests for each operation, from which the seeds are made.
 
-A request's ports may total 512 KiB. Some must exceed 256 KiB, or no worker wakes for them.
+A request's ports may total 1 MiB. Some must exceed 256 KiB, or no worker wakes for them.
 """
 
 import itertools

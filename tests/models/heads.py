@@ -28,3 +28,14 @@ def exp(x):
 
 def sigmoid(x):
     return F(1) / (F(1) + exp(-np.asarray(x, F)))
+
+
+def lane_sum(terms):
+    """Eight running sums along the last axis, folded in halves."""
+    lanes = np.zeros((*terms.shape[:-1], 8), F)
+    for start in range(0, terms.shape[-1], 8):
+        part = terms[..., start : start + 8]
+        lanes[..., : part.shape[-1]] += part
+    for half in (4, 2, 1):
+        lanes = lanes[..., :half] + lanes[..., half:]
+    return lanes[..., 0]

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from tests.models.heads import F, exp
+from tests.models.heads import F, exp, lane_sum
 
 THRESHOLDS = {"lightglue_v1": 0.0005, "magicleap_demo_v1": 0.015}
 
@@ -65,13 +65,7 @@ def _length(vectors):
 
 
 def _sum(values):
-    s = np.zeros((*values.shape[:-1], 8), F)
-    for start in range(0, values.shape[-1], 8):
-        part = values[..., start : start + 8]
-        s[..., : part.shape[-1]] += part
-    for half in (4, 2, 1):
-        s = s[..., :half] + s[..., half:]
-    return s
+    return lane_sum(values)[..., None]
 
 
 def _window_max(image, radius):

@@ -38,13 +38,13 @@ static candidate *move_down(candidate *to, const candidate *from, size_t count) 
 }
 
 static candidate *keep_best(candidate *first, size_t count, size_t most) {
-    struct ranking ranking = rank(first, count);
+    struct heap ranking = heap_of(first, count);
     for (size_t i = 0; i < most; i++)
-        take_best(&ranking);
+        heap_take(&ranking);
     return move_down(first, first + ranking.count, most);
 }
 
-struct ranking find_candidates(struct box_job *job) {
+struct heap find_candidates(struct box_job *job) {
     const struct evfw_box_decode_desc *desc = &job->desc;
     uint64_t bytes = 0;
     for (uint32_t index = 0; index < desc->level_count; index++)
@@ -60,5 +60,5 @@ struct ranking find_candidates(struct box_job *job) {
         if (desc->coding == CODING_PROPOSALS && (size_t)(end - first) > desc->capacity)
             end = keep_best(first, (size_t)(end - first), desc->capacity);
     }
-    return rank(job->candidates, (size_t)(end - job->candidates));
+    return heap_of(job->candidates, (size_t)(end - job->candidates));
 }

@@ -3,8 +3,7 @@
 
 #include "box_decode/screen.h"
 #include "head/exponential.h"
-
-enum { SUM_LANES = 8 };
+#include "head/sum.h"
 
 static inline bool is_finite(float x) {
     return (float_bits(x) & INT32_MAX) < float_bits(INFINITY);
@@ -36,10 +35,6 @@ static inline uint32_t first_equal(const float *values, uint32_t count, float va
         first = own < first ? own : first;
     }
     return first;
-}
-
-static inline float join_lanes(const float s[SUM_LANES]) {
-    return ((s[0] + s[4]) + (s[2] + s[6])) + ((s[1] + s[5]) + (s[3] + s[7]));
 }
 
 /* For a mask's factors. No product or sum of what is left is subnormal, which some CPUs take a

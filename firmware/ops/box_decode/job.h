@@ -1,8 +1,8 @@
 /* One execution's context, which lives in its workspace, and the stages that share it. */
 #pragma once
 
+#include "box_decode/candidate.h"
 #include "box_decode/descriptor.h"
-#include "box_decode/ranking.h"
 #include "head/head.h"
 
 enum { X, Y };
@@ -101,14 +101,14 @@ typedef uint32_t score_fn(const struct box_job *job, uint32_t level, struct area
 EVFW_DECLARE_BASE_TIERS(score_fn, score_cells);
 
 /* candidates.c */
-struct ranking find_candidates(struct box_job *job);
+struct heap find_candidates(struct box_job *job);
 
 /* coding.c. An anchor's box in the model's pixels, if that is finite. */
 typedef bool decode_fn(const struct box_job *job, const struct place *place, struct corners *box);
 EVFW_DECLARE_BASE_TIERS(decode_fn, decode_box);
 
 /* select.c. Takes candidates until the outputs are full, and writes all of those but masks. */
-void select_boxes(struct box_job *job, struct ranking ranking);
+void select_boxes(struct box_job *job, struct heap ranking);
 
 /* masks.c. A task for each worker. */
 EVFW_DECLARE_BASE_TIERS(evfw_task, draw_masks);

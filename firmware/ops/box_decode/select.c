@@ -114,13 +114,13 @@ static void clear_unused(const struct box_job *job, uint8_t *port, const struct 
         memset(port + job->count * slot_bytes, 0, (job->desc.capacity - job->count) * slot_bytes);
 }
 
-void select_boxes(struct box_job *job, struct ranking ranking) {
+void select_boxes(struct box_job *job, struct heap ranking) {
     static decode_fn *const tiers[EVFW_ISA_COUNT] = EVFW_BASE_TIER_TABLE(decode_box);
     const struct evfw_box_decode_desc *desc = &job->desc;
     const bool is_whole = desc->coding != CODING_PROPOSALS;
     memset(job->latest, 0, sizeof job->latest);
     for (job->count = 0; ranking.count && job->count < desc->capacity;) {
-        const candidate best = take_best(&ranking);
+        const candidate best = heap_take(&ranking);
         const struct place place = place_of(job, candidate_anchor(best));
         uint32_t *latest = &job->latest[is_whole ? candidate_class(best) : place.level];
         struct kept *box = &job->kept[job->count];

@@ -1,5 +1,7 @@
 #pragma once
 
+#include "head/sum.h"
+
 typedef struct {
     float lanes[8];
 } octet;
@@ -57,8 +59,7 @@ static inline float octet_greatest(octet x) {
 }
 
 static inline float octet_sum(octet x) {
-    const float *s = x.lanes;
-    return ((s[0] + s[4]) + (s[2] + s[6])) + ((s[1] + s[5]) + (s[3] + s[7]));
+    return join_lanes(x.lanes);
 }
 
 static inline octet octet_keep(octet x, uint8_t bits) {

@@ -1,6 +1,7 @@
 /* From candidates to the best points. A candidate's fate depends on no worse one, so pixels under
  * the threshold can be left out, and the greedy search can stop when the outputs are full. */
 #include "half.h"
+#include "head/heap.h"
 #include "superpoint/job.h"
 
 enum { POOLING_ROUNDS = 3 };
@@ -57,16 +58,6 @@ static uint64_t best_key(const struct superpoint_job *job, uint32_t y, uint32_t 
            ~((uint32_t)pixel.y << 16 | pixel.x);
 }
 
-static void sift_down(uint64_t *heap, size_t size, size_t at, uint64_t key) {
-    for (size_t child; (child = 2 * at + 1) < size; at = child) {
-        child += heap[child + (child + 1 < size)] > heap[child];
-        if (heap[child] < key)
-            break;
-        heap[at] = heap[child];
-    }
-    heap[at] = key;
-}
-
 static bool is_clear_of_border(const struct superpoint_job *job, struct pixel pixel) {
     return pixel.x >= job->border && pixel.x + job->border < CELL * job->columns &&
            pixel.y >= job->border && pixel.y + job->border < CELL * job->rows;
@@ -75,17 +66,15 @@ static bool is_clear_of_border(const struct superpoint_job *job, struct pixel pi
 /* The queue is a heap with one key for each cell. A key whose pixel has been suppressed is too
  * high, and is corrected when it comes to the top. */
 static void take_best(struct superpoint_job *job, uint32_t radius) {
-    uint64_t *heap = job->queue;
     size_t size = 0;
     for (uint32_t y = 0; y < job->rows; y++)
         for (uint32_t x = 0; x < job->columns; x++)
             if (job->live[y * job->columns + x])
-                heap[size++] = best_key(job, y, x);
-    for (size_t at = size / 2; at--;)
-        sift_down(heap, size, at, heap[at]);
+                job->queue[size++] = best_key(job, y, x);
+    struct heap heap = heap_of(job->queue, size);
 
-    while (size && job->count < job->capacity) {
-        const struct pixel pixel = {(uint16_t)~heap[0], (uint16_t)(~heap[0] >> 16)};
+    while (heap.count && job->count < job->capacity) {
+        const struct pixel pixel = {(uint16_t)~heap.keys[0], (uint16_t)(~heap.keys[0] >> 16)};
         const uint32_t y = pixel.y / CELL, x = pixel.x / CELL, cell = y * job->columns + x;
         const uint32_t bit = pixel.y % CELL * CELL + pixel.x % CELL;
         if (job->live[cell] >> bit & 1) {
@@ -99,8 +88,10 @@ static void take_best(struct superpoint_job *job, uint32_t radius) {
                 job->chosen[job->count++] = pixel;
             }
         }
-        const uint64_t next = job->live[cell] ? best_key(job, y, x) : heap[--size];
-        sift_down(heap, size, 0, next);
+        if (job->live[cell])
+            heap_replace_greatest(&heap, best_key(job, y, x));
+        else
+            heap_take(&heap);
     }
 }
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tests.models.heads import F, exp, sigmoid
+from tests.models.heads import F, exp, lane_sum, sigmoid
 
 HALF = F(0.5)
 
@@ -35,17 +35,6 @@ class Decoded:
     scores: np.ndarray  # before activation, with any background
     objectness: np.ndarray | None = None
     classes: slice | None = None  # the scores that are not background
-
-
-def lane_sum(terms):
-    """Eight running sums along the last axis, folded in halves."""
-    lanes = np.zeros((*terms.shape[:-1], 8), F)
-    for start in range(0, terms.shape[-1], 8):
-        part = terms[..., start : start + 8]
-        lanes[..., : part.shape[-1]] += part
-    for half in (4, 2, 1):
-        lanes = lanes[..., :half] + lanes[..., half:]
-    return lanes[..., 0]
 
 
 def _around(centre, size):

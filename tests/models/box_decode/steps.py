@@ -3,8 +3,8 @@
 import numpy as np
 
 from tests.models.box_decode.anchors import DEFAULT_ANCHORS
-from tests.models.box_decode.profiles import HALF, PROFILES, Level, lane_sum
-from tests.models.heads import F, exp, real_values, sigmoid
+from tests.models.box_decode.profiles import HALF, PROFILES, Level
+from tests.models.heads import F, exp, lane_sum, real_values, sigmoid
 
 _TASK_ROLES = {"detection": (), "pose": ("pose",), "segmentation": ("mask_coefficients",)}
 _ACTIVATIONS = {

@@ -1,8 +1,9 @@
-/* Candidates, best first. A heap orders only as many as are taken, in bounded time. */
+/* A candidate, as a key for the heap. */
 #pragma once
 
 #include "box_decode/screen.h"
 #include "half.h"
+#include "head/heap.h"
 
 /* The greater is the better: a score, then the earlier anchor, then the lower class. */
 typedef uint64_t candidate;
@@ -25,13 +26,3 @@ static inline uint32_t candidate_anchor(candidate one) {
 static inline uint32_t candidate_class(candidate one) {
     return ~(uint32_t)one & ((1u << CLASS_BITS) - 1);
 }
-
-struct ranking {
-    candidate *heap;
-    size_t count;
-};
-
-struct ranking rank(candidate *candidates, size_t count);
-
-/* There must be one. It stays in the array, just past the heap's new end. */
-candidate take_best(struct ranking *ranking);
