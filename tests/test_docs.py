@@ -36,6 +36,11 @@ def test_links(page):
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
 
 
+def test_the_readme_links_every_page():
+    linked = re.findall(r"\]\(docs/([\w-]+\.md)", PAGES[0].read_text())
+    assert set(linked) == {page.name for page in PAGES[1:]}
+
+
 def test_the_pictures_of_layouts_are_current():
     """If not, run `python scripts/draw_layouts.py docs/images`."""
     drawn = {f"images/{name}.svg": draw(spec) for name, spec in FIGURES.items()}

@@ -148,7 +148,7 @@ async def test_boxes_are_corners_and_may_leave_the_frame(near, tmp_path):
     (frame,) = await frames_of(clip(tmp_path / "a.mp4", 1))
     model = ModelInput((4, 4), "stretch", padding=9, dtype="uint8")
     boxes = [(1.5, 2.9, 8.1, 6), (5, 5, 5, 5), (-30, -30, -2, -2)] * 20
-    ready = await model.preprocess(near, frame, boxes=boxes)
+    ready = await model.preprocess(near, frame, corners=boxes)
     rois = [geometry.source_roi for geometry in ready.geometry]
     assert rois[:3] == [Rect(1, 2, 8, 4), Rect(5, 5, 1, 1), Rect(-30, -30, 28, 28)]
     assert np.array_equal(
@@ -220,12 +220,12 @@ RGB = noise((8, 8, 3))
         ("photo.jpg", {}, "image: must be an array"),
         (RGB[None], {"rois": []}, "image.shape: crops come from one image"),
         (RGB, {"rois": [(0, 0, 2, 2), (1, 1, 0, 4)]}, r"rois\[1\]: each side must be in 1..4096"),
-        (RGB, {"rois": [(0.5, 0, 2, 2)]}, r"rois\[0\].x: .* for corners, use boxes="),
+        (RGB, {"rois": [(0.5, 0, 2, 2)]}, r"rois\[0\].x: .* for corners, use corners="),
         (RGB, {"rois": (0, 0, 2, 2)}, r"rois\[0\]: must be a Rect"),
-        (RGB, {"boxes": [(4, 0, 2, 2)]}, r"boxes\[0\]: must be finite, with x1 <= x2"),
-        (RGB, {"boxes": [(0, 0, 2, np.nan)]}, r"boxes\[0\]: must be finite"),
-        (RGB, {"boxes": [0, 0, 2, 2]}, r"boxes: must be \[N, 4\]"),
-        (RGB, {"boxes": [], "rois": []}, "boxes: cannot go with rois"),
+        (RGB, {"corners": [(4, 0, 2, 2)]}, r"corners\[0\]: must be finite, with x1 <= x2"),
+        (RGB, {"corners": [(0, 0, 2, np.nan)]}, r"corners\[0\]: must be finite"),
+        (RGB, {"corners": [0, 0, 2, 2]}, r"corners: must be \[N, 4\]"),
+        (RGB, {"corners": [], "rois": []}, "corners: cannot go with rois"),
     ],
 )
 async def test_bad_images_and_boxes(near, image, options, said):

@@ -62,7 +62,8 @@ def describe_head(spec: TensorSpec, head: Head, index: int) -> HeadTensor:
     if len(spec.shape) < 3 or set(spec.shape[:-3]) - {1} or not all(spec.shape):
         raise InvalidRequest(
             f"{field}.shape",
-            f"{what} must be [H, W, C], not empty, after any ones; got {list(spec.shape)}",
+            f"{what} must be one image's [H, W, C], not empty, with only ones before it; "
+            f"got {list(spec.shape)}",
         )
     height, width, channels = spec.shape[-3:]
     scale = _scale(spec, head, f"heads[{index}]")

@@ -101,4 +101,5 @@ def _frame_size(y: TensorSpec) -> tuple[int, int]:
 
 def _require_specs(field: str, ports: tuple[str, ...], specs: Specs, expected: Specs) -> None:
     for index, port in enumerate(ports):
-        require_spec(specs[index], f"{field}[{index}]", port, expected[index])
+        what = "disparity, in 1/32 pixel," if port == "disparity" else port
+        require_spec(specs[index], f"{field}[{index}]", what, expected[index])

@@ -95,7 +95,7 @@ def spec_of(data: HostData, field: str) -> TensorSpec:
         if data.dtype.kind == "b":
             advice = ".astype(np.uint32) for a mask"
         elif data.dtype.kind in "iu":
-            advice = ".astype(np.int32) or np.uint32, or for pixels np.uint8"
+            advice = ".astype(np.int32) or np.uint32; np.uint8 for pixels, np.uint16 for disparity"
         raise InvalidRequest(
             f"{field}.dtype",
             f"no operation takes {data.dtype}, and dtypes are never converted silently; "

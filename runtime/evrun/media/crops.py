@@ -24,14 +24,14 @@ from evrun.ops import Preproc, Roi
 _MOST_JOB_BYTES = 16 << 20  # so that a long list stays within the session's quota
 
 
-def regions_of(rois: Any, boxes: ArrayLike | None) -> Sequence[Rect]:
+def regions_of(rois: Any, corners: ArrayLike | None) -> Sequence[Rect]:
     """Preproc would drop an invalid one, and every later crop would then belong to another box."""
-    if boxes is None:
+    if corners is None:
         field, regions = "rois", _rects(rois)
     elif rois is None:
-        field, regions = "boxes", _around(boxes)
+        field, regions = "corners", _around(corners)
     else:
-        raise InvalidRequest("boxes", "cannot go with rois; give one or the other")
+        raise InvalidRequest("corners", "cannot go with rois; give one or the other")
     for index, region in enumerate(regions):
         x, y, *sides = region
         if not (all(1 <= side <= MAX_SIDE for side in sides) and max(abs(x), abs(y)) <= MAX_ORIGIN):
@@ -103,23 +103,24 @@ def _rects(rois: Any) -> Sequence[Rect]:
     try:
         regions: Sequence[Rect] = coercer(Sequence[Rect])(rois, "rois")
     except InvalidRequest as error:
-        hint = "each is x, y, width, height in whole pixels; for corners, use boxes="
+        hint = "each is x, y, width, height in whole pixels; for corners, use corners="
         raise InvalidRequest(error.field, f"{error.reason} ({hint})") from None
     return regions
 
 
-def _around(boxes: ArrayLike) -> Sequence[Rect]:
+def _around(corners: ArrayLike) -> Sequence[Rect]:
     """The least rectangles that cover them. A box of no size still covers a pixel."""
-    corners = as_numbers(boxes, "boxes")
-    if corners.shape != (0,) and corners.shape[1:] != (4,):
+    boxes = as_numbers(corners, "corners")
+    if boxes.shape != (0,) and boxes.shape[1:] != (4,):
         raise InvalidRequest(
-            "boxes", f"must be [N, 4] as x1, y1, x2, y2, got {list(corners.shape)}"
+            "corners", f"must be [N, 4] as x1, y1, x2, y2, got {list(boxes.shape)}"
         )
     regions = []
-    for index, box in enumerate(corners):
+    for index, box in enumerate(boxes):
         if not (np.all(np.abs(box) < 2**31) and np.all(box[:2] <= box[2:])):
             raise InvalidRequest(
-                f"boxes[{index}]", f"must be finite, with x1 <= x2 and y1 <= y2, got {box.tolist()}"
+                f"corners[{index}]",
+                f"must be finite, with x1 <= x2 and y1 <= y2, got {box.tolist()}",
             )
         origin = np.floor(box[:2])
         sides = np.maximum(np.ceil(box[2:]) - origin, 1)

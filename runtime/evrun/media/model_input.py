@@ -171,7 +171,7 @@ class ModelInput:
 
     @overload
     async def preprocess(
-        self, client: Client, image: Any, *, boxes: ArrayLike, timeout: float | None = None
+        self, client: Client, image: Any, *, corners: ArrayLike, timeout: float | None = None
     ) -> Ready[tuple[Geometry, ...]]: ...
 
     async def preprocess(
@@ -180,12 +180,12 @@ class ModelInput:
         image: Any,
         *,
         rois: Rois | None = None,
-        boxes: ArrayLike | None = None,
+        corners: ArrayLike | None = None,
         timeout: float | None = None,
     ) -> Ready[Any]:
         """Takes a `Frame`, or uint8 RGB or gray pixels [..., H, W, C].
 
-        `rois` (x, y, width, height) or `boxes` (x1, y1, x2, y2) ask for one crop each instead.
+        `rois` (x, y, width, height) or `corners` (x1, y1, x2, y2) ask for one crop each instead.
         """
         if not isinstance(client, Client):
             raise InvalidRequest(
@@ -194,7 +194,7 @@ class ModelInput:
                 f"preprocess_sync(); got {shown(client)}",
             )
         source = image_input(image)
-        if rois is None and boxes is None:
+        if rois is None and corners is None:
             op, spec, geometry = _request(
                 self, source.size, source.format, source.color_matrix, source.batch
             )
@@ -204,7 +204,7 @@ class ModelInput:
             raise InvalidRequest(
                 "image.shape", f"crops come from one image, got a batch of {list(source.batch)}"
             )
-        geometries = tuple(self.geometry(source.size, roi) for roi in regions_of(rois, boxes))
+        geometries = tuple(self.geometry(source.size, roi) for roi in regions_of(rois, corners))
         op = replace(self._op, input_format=source.format, color_matrix=source.color_matrix)
         return Ready(
             await cut(client, op, source.planes, geometries, self.spec, timeout), geometries

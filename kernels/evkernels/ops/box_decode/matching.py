@@ -69,7 +69,7 @@ class MatchedHeads:
     def _default_heads(self) -> list[Head]:
         levels, spare = divmod(len(self._specs) - self._has_basis, len(self._roles))
         if spare or levels not in self._profile.levels:
-            raise self._misfit("inputs", f"{len(self._specs)} heads do not fit")
+            raise self._misfit("inputs", f"the number of heads, {len(self._specs)}, does not fit")
         heads = [Head(role, level) for level in range(levels) for role in self._roles]
         return [*heads, Head(HeadRole.MASK_BASIS)] if self._has_basis else heads
 
@@ -126,13 +126,13 @@ class MatchedHeads:
         shape = self._specs[index].shape
         if list(shape[-3:]) == expected:
             return
-        hint = ""
         if self._profile.is_transposed and shape[-1] == expected[-2]:
-            hint = "; if it is [1, anchors, 4 + n], pass array.transpose(0, 2, 1)"
+            problem = "looks like [1, anchors, 4 + n]; pass array.transpose(0, 2, 1)"
         elif self._profile.coding is not Coding.CENTRES and shape[-3] == expected[-1] != shape[-1]:
-            hint = "; if they are [1, C, H, W], pass each as array.transpose(0, 2, 3, 1)"
-        problem = f"{what} must be {expected}, got {list(shape)}"
-        raise self._misfit(f"inputs[{index}].shape", problem, hint)
+            problem = "looks like [1, C, H, W]; pass each head as array.transpose(0, 2, 3, 1)"
+        else:
+            problem = f"must be {expected}, got {list(shape)}"
+        raise self._misfit(f"inputs[{index}].shape", f"{what} {problem}")
 
     def _require_finest_first(self) -> None:
         columns, rows = self._op.model_input_size
@@ -146,13 +146,13 @@ class MatchedHeads:
                 )
             rows, columns = level.rows, level.columns
 
-    def _misfit(self, field: str, problem: str, hint: str = "") -> InvalidRequest:
+    def _misfit(self, field: str, problem: str) -> InvalidRequest:
         op, shapes = self._op, [str(list(spec.shape)) for spec in self._specs[: MAX_HEADS + 1]]
         given = ", ".join(shapes) + ", ..." * (len(self._specs) > len(shapes)) or "none"
         return InvalidRequest(
             field,
             f"{problem}. For {op.task} with num_classes={op.num_classes}, {title(op)} takes "
-            f"{self._expected()}. The shapes given are {given}{hint}",
+            f"{self._expected()}. The shapes given are {given}",
         )
 
     def _expected(self) -> str:
