@@ -175,6 +175,8 @@ def _box_decodes() -> Iterator[tuple[str, Request]]:
     least, many = MlaTiled((1, 1, 1)), {"max_detections": 8000, "num_classes": 1}
     for profile, side, scale, tiles, given in (
         ("yolo_dfl_v1", 30, 1e-41, [least], {"detection_threshold": 0.25, "num_classes": 80}),
+        ("yolo_dfl_v1", 30, 1e-41, [], {"num_classes": 336, "max_detections": 1}),
+        ("yolo_export_v1", 30, 1e-41, [], {"num_classes": 336, "max_detections": 1}),
         ("ssd300", 1, 1e-41, [least], {"num_classes": 21}),
         ("centernet_v1", 56, 1e-41, [least], {"num_classes": 1}),
         ("yolo_dfl_v1", 50, 0.03, [], many),

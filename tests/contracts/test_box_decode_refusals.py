@@ -36,13 +36,21 @@ CHW = floats(*((1, spec.shape[2], *spec.shape[:2]) for spec in HEADS))
     [
         (decode(inputs=()), "inputs", "heads, 0, does not fit...given are none"),
         (decode(inputs=HEADS[:3]), "inputs", "boxes [H, W, 64], scores [H, W, 5]...[4, 5, 64]"),
-        (decode(inputs=HEADS * 700), "inputs", "4200 heads...1 to 6 levels...[7, 9, 5], ..."),
+        (decode(inputs=HEADS * 700), "inputs", "heads, 4200,...1 to 6 levels...[7, 9, 5], ..."),
         (decode(num_classes=80), "inputs[1].shape", "must be [7, 9, 80], got [7, 9, 5]"),
         (decode(inputs=CHW), "inputs[0].shape", "transpose(0, 2, 3, 1)...[1, 64, 7, 9]"),
         (decode(inputs=HEADS[0::3]), "inputs[1].shape", "must be [7, 9, 5], got [4, 5, 5]"),
         (decode(inputs=HEADS[2:4] + HEADS[:2]), "inputs[2].shape", "finest first...5x4; got 9x7"),
         (decode(model_input_size=(8, 8)), "inputs[0].shape", "the model's input, 8x8; got 9x7"),
         (decode(inputs=floats((2, 7, 9, 64), (2, 7, 9, 5))), "inputs[0].shape", "one image's"),
+        (decode("detr_v1", floats((9, 4), (9, 6))), "inputs[0].shape", "[9, 4]...boxes [1, N, 4]"),
+        (decode("yolov5_v1", floats((1, 3, 7, 9, 10)) * 3), "inputs[0].shape", "[H, W, 30]"),
+        (decode("yolo_export_v1", floats((1, 300, 6))), "inputs[0].shape", "already decoded"),
+        (
+            decode(inputs=floats((48, 80, 64), (48, 80, 5)), model_input_size=(384, 640)),
+            "model_input_size",
+            "(width, height)...80 cells wide and 48 high; got (384, 640)",
+        ),
         (decode(task="pose"), "inputs[2].shape", "pose head of level 0 must be [7, 9, 51]"),
         (decode(task="segmentation"), "inputs", "then mask_basis [160, 160, 32]"),
         (
@@ -144,7 +152,8 @@ def test_extensions_are_named():
     [
         ("ssd300", (300, 300), (), {"num_classes": 91}),
         ("efficientdet_v1", (512, 512), (8, 16, 32, 64, 128), {"num_classes": 90}),
-        ("rcnn_proposals_v1", (1216, 800), (4, 8, 16, 32, 64), {"max_detections": 1000}),
+        ("rcnn_proposals_v1", (1216, 800), (4, 8, 16, 32, 64), {"max_detections": 4000}),
+        ("efficientdet_v1", (1280, 1280), (8, 16, 32, 64, 128), {"num_classes": 90}),
         ("yolo_dfl_v1", (640, 640), (8, 16, 32), {"num_classes": 80, "task": "segmentation"}),
         ("yolov5_v1", (1280, 1280), (8, 16, 32), {"num_classes": 80, "max_detections": 1000}),
     ],

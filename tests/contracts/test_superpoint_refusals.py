@@ -38,7 +38,7 @@ def with_output(index, *spec):
         (call(coarse=(1, 32, 6, 8)), "inputs[1].shape", "transpose"),
         (call((6, 8, 32), (6, 8, 65)), "inputs[0].shape", "wrong order"),
         (call(heads=[DESCRIPTORS, LOGITS]), "inputs[1].shape", "wrong order"),
-        (call((2, 6, 8, 65), (2, 6, 8, 32)), "inputs[0].shape", "one image's"),
+        (call((2, 6, 8, 65), (2, 6, 8, 32)), "inputs[0].shape", "after any ones"),
         (call((48, 65), ()), "inputs[0].shape", r"got logits \[48, 65\] and descriptors \[\]"),
         (call((0, 8, 65), (0, 8, 32)), "inputs[0].shape", r"H and W in 1\.\.512"),
         (call((6, 513, 65), (6, 513, 32)), "inputs[0].shape", r"H and W in 1\.\.512"),

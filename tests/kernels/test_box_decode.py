@@ -169,6 +169,41 @@ def test_values_that_are_not_finite(rig, profile):
         assert not count_of(check(rig, op, [np.full_like(array, value) for array in arrays]))
 
 
+@pytest.mark.parametrize(("profile", "background"), [("detr_v1", 2), ("torchvision_lite320", 0)])
+def test_a_score_that_is_not_finite_puts_nothing_in_an_empty_scene(rig, profile, background):
+    op = box_op(profile, num_classes=2 + (profile != "detr_v1"))
+    arrays = [np.full(shape, 0.5, np.float32) for _, _, shape in head_shapes(op)]
+    assert count_of(check(rig, op, arrays))
+    for scores in arrays[1::2]:
+        scores.reshape(-1, 3)[:, background] = 9
+    for anchor, (channel, value) in enumerate(itertools.product(range(3), SPECIALS[:4])):
+        arrays[1].reshape(-1, 3)[anchor, channel] = value
+    assert not count_of(check(rig, op, arrays))
+
+
+def one_anchor(rig, corners, scores, *rest, **given):
+    op = box_op("decoded_v1", **{"num_classes": 1, "resize": "stretch"} | given)
+    return check(rig, op, [np.float32([[corners]]), np.float32([[scores]]), *rest])
+
+
+def test_two_negative_factors_are_no_detection(rig):
+    assert count_of(one_anchor(rig, [1, 1, 9, 9], [0.9, 0.9])) == 1
+    assert count_of(one_anchor(rig, [1, 1, 9, 9], [-0.9, -0.9])) == 0
+
+
+@pytest.mark.parametrize(("coefficient", "is_drawn"), [(1, True), (np.inf, False), (np.nan, False)])
+def test_a_coefficient_that_is_not_finite_draws_nothing(rig, coefficient, is_drawn):
+    heads = np.full((1, 1, 32), coefficient, np.float32), np.ones((160, 160, 32), np.float32)
+    outputs = one_anchor(rig, [1, 1, 9, 9], [0.9], *heads, task="segmentation", max_detections=1)
+    assert outputs["extra"].any() == is_drawn
+
+
+def test_an_exact_half_pixel_rounds_up(rig):
+    """360 of 640 is 58.5 of 104, which a scale in float32 makes 58.499996."""
+    sizes = {"model_input_size": (640, 640), "original_image_size": (104, 640)}
+    assert one_anchor(rig, [0, 0, 360, 9], [0.9], **sizes)["boxes"][0, 2] == 59
+
+
 @pytest.mark.parametrize("profile", ["yolo_dfl_v1", "centernet_v1", "rcnn_proposals_v1"])
 def test_equal_scores_keep_their_order_and_overflow_the_capacity(rig, profile):
     op, arrays = noisy(box_op(profile, detection_threshold=0, nms_iou_threshold=0))

@@ -83,7 +83,8 @@ async def test_heads_go_one_by_one_or_as_a_list(client):
         (HEADS[:2], {"heads": HEADS[2:]}, "heads: was also given by position"),
         ([], {"boxes": HEADS[0]}, "boxes: is not a port; the inputs are heads"),
         ([HEADS[:2], HEADS[2:]], {}, r"inputs\[0\]: must be an array or a tensor"),
-        ([[]], {}, "inputs: heads, 0, does not fit"),
+        ([[]], {}, "inputs: the number of heads, 0, does not fit"),
+        ([memoryview(HEADS[0])], {}, r"inputs\[0\]: must be an array or a tensor"),
     ],
 )
 async def test_other_ways_are_refused(near, positional, named, message):

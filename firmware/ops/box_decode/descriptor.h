@@ -54,7 +54,7 @@ struct evfw_box_level {
 /* From the model's input to the image, along x or y. */
 struct evfw_box_axis {
     float model_side;
-    float destination, scale, source;
+    float destination, destination_side, source, source_side;
     uint32_t image_side;
 };
 
@@ -82,4 +82,4 @@ struct evfw_box_decode_desc {
 };
 
 _Static_assert(offsetof(struct evfw_box_decode_desc, boxes) == 112, "a relocation patches this");
-_Static_assert(sizeof(struct evfw_box_decode_desc) == 3616, "the wire has no padding");
+_Static_assert(sizeof(struct evfw_box_decode_desc) == 3624, "the wire has no padding");

@@ -67,8 +67,10 @@ static inline float clipped(float x, float limit) {
     return x > 0 ? (x < limit ? x : limit) : 0;
 }
 
+/* Dividing last keeps an exact half exact, which a rounded scale would not. */
 static inline float to_image(const struct evfw_box_axis *axis, float x) {
-    return clipped((x - axis->destination) * axis->scale + axis->source, (float)axis->image_side);
+    const float in_source = (x - axis->destination) * axis->source_side / axis->destination_side;
+    return clipped(in_source + axis->source, (float)axis->image_side);
 }
 
 /* fields.c. An anchor's first `count` values. */

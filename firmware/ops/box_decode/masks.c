@@ -30,7 +30,8 @@ static void draw_block(const float *restrict basis, const float *restrict coeffi
 #pragma GCC unroll 32
         for (size_t k = 0; k < BOX_MASK_CHANNELS; k++)
             lanes[k % SUM_LANES] += basis[k * SIDE + x] * coefficients[k];
-        pixels[x] = join_lanes(lanes) > 0 ? 255 : 0;
+        const float sum = join_lanes(lanes);
+        pixels[x] = (sum > 0) & is_finite(sum) ? 255 : 0;
     }
 }
 

@@ -67,10 +67,11 @@ static bool score_anchor(const struct scorer *scorer, const struct place *place,
     const uint32_t first = first_class(desc), count = class_count(desc);
     const float best = greatest(values + first, count);
     const float background = desc->background ? values[first ? 0 : count] : -INFINITY;
+    if (!is_finite(best) || (desc->background && !is_finite(background)))
+        return false;
     /* A softmax is at most the sigmoid of the lead over the background. */
     const bool is_softmax = desc->activation == ACTIVATION_SOFTMAX;
-    if (!is_finite(best) || !(background < INFINITY) ||
-        (is_softmax ? best - background : best) < desc->least_raw)
+    if ((is_softmax ? best - background : best) < desc->least_raw)
         return false;
 
     const uint32_t class = first + first_equal(values + first, count, best);

@@ -1,5 +1,6 @@
 """A network's outputs, as BoxDecode and SuperPoint read them. Mirrors firmware/ops/head."""
 
+from collections.abc import Sequence
 from ctypes import c_float, c_int32, c_uint32
 from dataclasses import dataclass
 from enum import StrEnum
@@ -54,12 +55,16 @@ class HeadTensor(Struct):
     )
 
 
+def is_one_image(shape: Sequence[int]) -> bool:
+    return len(shape) >= 3 and set(shape[:-3]) <= {1} and all(shape)
+
+
 def describe_head(spec: TensorSpec, head: Head, index: int) -> HeadTensor:
     """Admits `inputs[index]`, whose entry in `heads` is `head`."""
     field, what = f"inputs[{index}]", f"the {head.role} head"
     require_dtype(spec, field, what, _DTYPES)
     require_layout(spec, field, what, (Contiguous, Strided, MlaCBlocked, MlaTiled))
-    if len(spec.shape) < 3 or set(spec.shape[:-3]) - {1} or not all(spec.shape):
+    if not is_one_image(spec.shape):
         raise InvalidRequest(
             f"{field}.shape",
             f"{what} must be one image's [H, W, C], not empty, with only ones before it; "

@@ -60,8 +60,8 @@ def _variadic(port: str, positional: Sequence[Any], named: Mapping[str, Any]) ->
             problem = "was also given by position" if name == port else "is not a port"
             raise InvalidRequest(name, f"{problem}; the inputs are {port}")
     given = list(named.values() or positional)
-    is_list = len(given) == 1 and isinstance(given[0], Sequence)
-    return list(as_list(given[0], port)) if is_list else given
+    is_list = len(given) == 1 and isinstance(given[0], list | tuple)
+    return list(given[0]) if is_list else given
 
 
 def planned_inputs(

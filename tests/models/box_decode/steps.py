@@ -90,6 +90,8 @@ def _candidates(op, level):
     best_class = values[..., classes].argmax(-1) + classes.start
     best = np.take_along_axis(values, best_class[..., None], -1)[..., 0]
     passes = (values < np.inf).all(-1) & np.isfinite(best)
+    backgrounds = np.delete(values, np.arange(values.shape[-1])[classes], -1)
+    passes &= np.isfinite(backgrounds).all(-1)
 
     activation = op.score_activation or _ACTIVATIONS.get(_family(op), "sigmoid")
     activate = (lambda x: x) if activation == "identity" else sigmoid
@@ -100,6 +102,7 @@ def _candidates(op, level):
         score = activate(best)
     if decoded.objectness is not None:
         passes &= np.isfinite(decoded.objectness)
+        passes &= (activate(decoded.objectness) >= 0) & (score >= 0)
         score = activate(decoded.objectness) * score
     passes &= np.isfinite(score) & (score >= F(op.detection_threshold))
 
@@ -141,7 +144,7 @@ def _to_image(op, points):
     else:
         destination = (0, 0, *canvas)
     source, destination = F(source), F(destination)
-    mapped = (points - destination[:2]) * (source[2:] / destination[2:]) + source[:2]
+    mapped = (points - destination[:2]) * source[2:] / destination[2:] + source[:2]
     return np.where(mapped > 0, np.minimum(mapped, F(op.original_image_size)), F(0))
 
 
@@ -178,4 +181,5 @@ def _draw_mask(op, mask, basis, coefficients, corners):
     at = np.arange(160, dtype=F)
     inside = np.ix_((top <= at) & (at < bottom), (left <= at) & (at < right))
     pixels, weights = (np.where(abs(v) < 2.0**-40, F(0), v) for v in (basis[inside], coefficients))
-    mask[inside] = 255 * (lane_sum(pixels * weights) > 0)
+    sums = lane_sum(pixels * weights)
+    mask[inside] = 255 * ((sums > 0) & np.isfinite(sums))

@@ -6,6 +6,7 @@ from evkernels.contract import Contract, Encoding, Specs
 from evkernels.descriptor import wire_code
 from evkernels.dtypes import DType
 from evkernels.errors import InvalidRequest, Unsupported
+from evkernels.layouts import MlaCBlocked, MlaTiled
 from evkernels.ops.box_decode.descriptor import (
     CANDIDATE_BYTES,
     CONTEXT_BYTES,
@@ -28,9 +29,9 @@ from evkernels.ops.rules import positive_float32, require_range, require_spec
 from evkernels.plan import Target
 from evkernels.spec import TensorSpec
 
-# With a tile for each value, and every product subnormal.
+# With every product subnormal, and in a tiled head, a tile for each value.
 _WORST_NS_PER_JOB, _WORST_NS_PER_ANCHOR, _WORST_NS_PER_SLOT = 100_000, 8000, 20_000
-_WORST_NS_PER_VALUE, _WORST_NS_PER_EXP = 300, 800
+_WORST_NS_PER_VALUE, _WORST_NS_PER_TILED_VALUE, _WORST_NS_PER_EXP = 80, 300, 800
 _WORST_NS_PER_PAIR, _WORST_NS_PER_PROPOSAL_PAIR, _WORST_NS_PER_MASK_PRODUCT = 50, 300, 8
 
 
@@ -77,7 +78,7 @@ class BoxDecodeContract(Contract[BoxDecode]):
             desc,
             [head.tensor.span for head in desc.heads[: len(inputs)]],
             [desc.boxes, desc.scores, desc.classes, desc.count, desc.extra][: len(outputs)],
-            _worst_ns(desc, anchors) / 1e9,
+            _worst_ns(desc, inputs, anchors) / 1e9,
             workspace=desc.workspace,
             extensions=_extensions(op, inputs),
             advice_on_time="lower max_detections, or use smaller heads",
@@ -132,8 +133,8 @@ def _describe(op: BoxDecode, profile: Profile, heads: MatchedHeads) -> BoxDecode
     )
     if activation is not ScoreActivation.IDENTITY:
         desc.least_raw = _safe_logit(desc.threshold)
-    else:  # a factor above 1 can make up for any other
-        desc.least_raw = -math.inf if desc.has_objectness else desc.threshold
+    else:  # a factor above 1 can make up for any other that is positive
+        desc.least_raw = 0 if desc.has_objectness else desc.threshold
     return desc
 
 
@@ -152,20 +153,24 @@ def _extensions(op: BoxDecode, inputs: Specs) -> tuple[str, ...]:
     return tuple(name for name, is_used in used.items() if is_used)
 
 
-def _worst_ns(desc: BoxDecodeDesc, anchors: int) -> int:
+def _worst_ns_to_read(spec: TensorSpec) -> int:
+    is_tiled = isinstance(spec.layout, MlaTiled | MlaCBlocked)
+    return math.prod(spec.shape) * (_WORST_NS_PER_TILED_VALUE if is_tiled else _WORST_NS_PER_VALUE)
+
+
+def _worst_ns(desc: BoxDecodeDesc, inputs: Specs, anchors: int) -> int:
     """Every anchor is a candidate, and is compared with every box kept before it."""
-    values = sum(head.height * head.width * head.channels for head in desc.heads)
     exps = desc.score_count * (desc.activation == wire_code(ScoreActivation.SOFTMAX))
     exps += 64 * (desc.coding == Coding.BINS)
     kept = min(desc.capacity, anchors)
-    if desc.coding == Coding.PROPOSALS:
-        pairs = min(anchors, desc.level_count * kept) * kept * _WORST_NS_PER_PROPOSAL_PAIR
+    if desc.coding == Coding.PROPOSALS:  # a kept box meets only its own level's best
+        pairs = kept * kept * _WORST_NS_PER_PROPOSAL_PAIR
     else:
-        pairs = anchors * kept * _WORST_NS_PER_PAIR
+        pairs = (anchors * kept - kept * (kept + 1) // 2) * _WORST_NS_PER_PAIR
     products = desc.capacity * MASK_SIDE**2 * MASK_CHANNELS * (desc.extra_kind == Extra.MASKS)
     return int(
         _WORST_NS_PER_JOB
-        + values * _WORST_NS_PER_VALUE
+        + sum(map(_worst_ns_to_read, inputs))
         + anchors * (_WORST_NS_PER_ANCHOR + exps * _WORST_NS_PER_EXP)
         + desc.capacity * _WORST_NS_PER_SLOT
         + pairs * (desc.iou_threshold > 0)

@@ -71,8 +71,9 @@ class BoxAxis(Struct):
     _fields_ = (
         ("model_side", c_float),
         ("destination", c_float),
-        ("scale", c_float),
+        ("destination_side", c_float),
         ("source", c_float),
+        ("source_side", c_float),
         ("image_side", c_uint32),
     )
 

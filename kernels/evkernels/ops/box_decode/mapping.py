@@ -21,8 +21,9 @@ def describe_axes(op: BoxDecode, profile: Profile) -> tuple[BoxAxis, ...]:
         BoxAxis(
             model_side=op.model_input_size[axis],
             destination=old[axis],
-            scale=new[2 + axis] / old[2 + axis],
+            destination_side=old[2 + axis],
             source=new[axis],
+            source_side=new[2 + axis],
             image_side=op.original_image_size[axis],
         )
         for axis in (0, 1)

@@ -18,10 +18,11 @@ from evkernels.ops.box_decode.descriptor import (
 )
 from evkernels.ops.box_decode.parameters import BoxDecode, BoxTask
 from evkernels.ops.box_decode.profiles import Profile, in_words, title
-from evkernels.ops.heads import Head, HeadRole, HeadTensor, describe_head
+from evkernels.ops.heads import Head, HeadRole, HeadTensor, describe_head, is_one_image
 from evkernels.ops.rules import either
 
 _BASIS = [MASK_SIDE, MASK_SIDE, MASK_CHANNELS]
+_DECODED_ROW = 6  # corners, a score and a class
 _TASK_ROLES = {BoxTask.POSE: (HeadRole.POSE,), BoxTask.SEGMENTATION: (HeadRole.MASK_COEFFICIENTS,)}
 
 
@@ -31,6 +32,11 @@ class Level:
     rows: int
     columns: int
     anchors: int  # in a cell
+
+
+def _has_one_stride(level: Level, width: int, height: int) -> bool:
+    """Whether one stride gives both sides of the grid, however they were rounded."""
+    return abs(level.columns * height - level.rows * width) < width + height
 
 
 class MatchedHeads:
@@ -43,6 +49,7 @@ class MatchedHeads:
         self.score_count = op.num_classes + (profile.background is Background.LAST)
         self.scores_hold_objectness = False  # as a refusal assumes, until the heads are known
         heads = self._named(self._default_heads())
+        self._require_one_image(heads)
         self.tensors: list[HeadTensor] = list(map(describe_head, specs, heads, itertools.count()))
         self._indices = {(head.role, head.level): index for index, head in enumerate(heads)}
         self.basis = self._indices.get((HeadRole.MASK_BASIS, 0), 0)
@@ -52,6 +59,7 @@ class MatchedHeads:
             self._require_shape(self.basis, "the mask_basis head", _BASIS)
         if profile.has_grid:
             self._require_finest_first()
+            self._require_width_first()
 
     def values(self, role: HeadRole) -> int:
         """How many an anchor has in a head."""
@@ -91,6 +99,15 @@ class MatchedHeads:
                 )
         return heads
 
+    def _require_one_image(self, heads: Sequence[Head]) -> None:
+        for index, (spec, head) in enumerate(zip(self._specs, heads, strict=True)):
+            if not is_one_image(spec.shape):
+                raise self._misfit(
+                    f"inputs[{index}].shape",
+                    f"the {head.role} head must be one image's: three axes, none empty, with only "
+                    f"ones before them; got {list(spec.shape)}",
+                )
+
     def _finds_objectness_in_scores(self) -> bool:
         if self._profile.coding is not Coding.CORNERS:
             return False
@@ -128,6 +145,8 @@ class MatchedHeads:
             return
         if self._profile.is_transposed and shape[-1] == expected[-2]:
             problem = "looks like [1, anchors, 4 + n]; pass array.transpose(0, 2, 1)"
+        elif self._profile.is_transposed and shape[-1] == _DECODED_ROW:
+            problem = "looks like [1, detections, 6], which the model has already decoded"
         elif self._profile.coding is not Coding.CENTRES and shape[-3] == expected[-1] != shape[-1]:
             problem = "looks like [1, C, H, W]; pass each head as array.transpose(0, 2, 3, 1)"
         else:
@@ -145,6 +164,15 @@ class MatchedHeads:
                     f"{bound}, {columns}x{rows}; got {level.columns}x{level.rows}",
                 )
             rows, columns = level.rows, level.columns
+
+    def _require_width_first(self) -> None:
+        size, finest = self._op.model_input_size, self.levels[0]
+        if _has_one_stride(finest, *size[::-1]) and not _has_one_stride(finest, *size):
+            raise InvalidRequest(
+                "model_input_size",
+                f"must be (width, height), and level 0 is {finest.columns} cells wide and "
+                f"{finest.rows} high; got {size}",
+            )
 
     def _misfit(self, field: str, problem: str) -> InvalidRequest:
         op, shapes = self._op, [str(list(spec.shape)) for spec in self._specs[: MAX_HEADS + 1]]
