@@ -46,10 +46,16 @@ CHW = floats(*((1, spec.shape[2], *spec.shape[:2]) for spec in HEADS))
         (decode("detr_v1", floats((9, 4), (9, 6))), "inputs[0].shape", "[9, 4]...boxes [1, N, 4]"),
         (decode("yolov5_v1", floats((1, 3, 7, 9, 10)) * 3), "inputs[0].shape", "[H, W, 30]"),
         (decode("yolo_export_v1", floats((1, 300, 6))), "inputs[0].shape", "already decoded"),
+        (decode("yolo_export_v1", floats((1, 99, 10))), "inputs[0].shape", "YOLOv5's"),
+        (
+            decode("yolo_export_v1", floats((1, 300, 6)), num_classes=2),
+            "inputs[0].shape",
+            "already decoded...; or like...transpose(0, 2, 1)",
+        ),
         (
             decode(inputs=floats((48, 80, 64), (48, 80, 5)), model_input_size=(384, 640)),
             "model_input_size",
-            "(width, height)...80 cells wide and 48 high; got (384, 640)",
+            "(width, height)...80 cells wide and 48 high...got (384, 640)",
         ),
         (decode(task="pose"), "inputs[2].shape", "pose head of level 0 must be [7, 9, 51]"),
         (decode(task="segmentation"), "inputs", "then mask_basis [160, 160, 32]"),

@@ -131,8 +131,9 @@ def _operations():
 
 def _command_line():
     for name, command in typer.main.get_command(cli._app).commands.items():
+        yield f"$ evrun {name}"
         for parameter in command.params:
-            if not getattr(parameter, "hidden", False):
+            if parameter.param_type_name == "option" and not parameter.hidden:
                 flags = *parameter.opts, *parameter.secondary_opts
                 yield from (f"$ evrun {name} {flag}" for flag in flags)
 

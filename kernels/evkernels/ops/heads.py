@@ -60,16 +60,10 @@ def is_one_image(shape: Sequence[int]) -> bool:
 
 
 def describe_head(spec: TensorSpec, head: Head, index: int) -> HeadTensor:
-    """Admits `inputs[index]`, whose entry in `heads` is `head`."""
+    """Admits `inputs[index]`, whose entry in `heads` is `head`. Its shape is one image's."""
     field, what = f"inputs[{index}]", f"the {head.role} head"
     require_dtype(spec, field, what, _DTYPES)
     require_layout(spec, field, what, (Contiguous, Strided, MlaCBlocked, MlaTiled))
-    if not is_one_image(spec.shape):
-        raise InvalidRequest(
-            f"{field}.shape",
-            f"{what} must be one image's [H, W, C], not empty, with only ones before it; "
-            f"got {list(spec.shape)}",
-        )
     height, width, channels = spec.shape[-3:]
     scale = _scale(spec, head, f"heads[{index}]")
     tensor = tensors.describe(spec, _placement(spec, field, what))

@@ -22,7 +22,6 @@ from evkernels.ops.heads import Head, HeadRole, HeadTensor, describe_head, is_on
 from evkernels.ops.rules import either
 
 _BASIS = [MASK_SIDE, MASK_SIDE, MASK_CHANNELS]
-_DECODED_ROW = 6  # corners, a score and a class
 _TASK_ROLES = {BoxTask.POSE: (HeadRole.POSE,), BoxTask.SEGMENTATION: (HeadRole.MASK_COEFFICIENTS,)}
 
 
@@ -143,15 +142,22 @@ class MatchedHeads:
         shape = self._specs[index].shape
         if list(shape[-3:]) == expected:
             return
-        if self._profile.is_transposed and shape[-1] == expected[-2]:
-            problem = "looks like [1, anchors, 4 + n]; pass array.transpose(0, 2, 1)"
-        elif self._profile.is_transposed and shape[-1] == _DECODED_ROW:
-            problem = "looks like [1, detections, 6], which the model has already decoded"
+        if self._profile.is_transposed and (others := self._other_exports(shape[-1])):
+            problem = f"looks like {'; or like '.join(others)}"
         elif self._profile.coding is not Coding.CENTRES and shape[-3] == expected[-1] != shape[-1]:
             problem = "looks like [1, C, H, W]; pass each head as array.transpose(0, 2, 3, 1)"
         else:
             problem = f"must be {expected}, got {list(shape)}"
         raise self._misfit(f"inputs[{index}].shape", f"{what} {problem}")
+
+    def _other_exports(self, row: int) -> list[str]:
+        """Rows of six can be any of these, and transposing the wrong one gives false boxes."""
+        exports = (
+            (6, "[1, detections, 6], which is already decoded and has no profile"),
+            (5 + self.score_count, "YOLOv5's [1, anchors, 5 + n], which has no profile"),
+            (4 + self.score_count, "[1, anchors, 4 + n], which needs array.transpose(0, 2, 1)"),
+        )
+        return [export for length, export in exports if length == row]
 
     def _require_finest_first(self) -> None:
         columns, rows = self._op.model_input_size
@@ -171,7 +177,7 @@ class MatchedHeads:
             raise InvalidRequest(
                 "model_input_size",
                 f"must be (width, height), and level 0 is {finest.columns} cells wide and "
-                f"{finest.rows} high; got {size}",
+                f"{finest.rows} high, unless its heads are [W, H, C]; got {size}",
             )
 
     def _misfit(self, field: str, problem: str) -> InvalidRequest:

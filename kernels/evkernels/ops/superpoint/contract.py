@@ -7,7 +7,7 @@ from evkernels.descriptor import wire_code
 from evkernels.dtypes import DType
 from evkernels.errors import InvalidRequest, Unsupported
 from evkernels.ops import tensors
-from evkernels.ops.heads import Head, HeadRole, HeadTensor, describe_head
+from evkernels.ops.heads import Head, HeadRole, HeadTensor, describe_head, is_one_image
 from evkernels.ops.rules import require_dtype, require_range, require_spec
 from evkernels.ops.superpoint import descriptor as wire
 from evkernels.ops.superpoint.cost import worst_ns
@@ -130,8 +130,7 @@ def _describe_heads(op: SuperPoint, inputs: Specs) -> tuple[HeadTensor, HeadTens
 
 
 def _is_grid(shape: tuple[int, ...]) -> bool:
-    is_one_image = len(shape) >= 3 and all(shape) and set(shape[:-3]) <= {1}
-    return is_one_image and max(shape[-3:-1]) <= wire.MAX_CELLS
+    return is_one_image(shape) and max(shape[-3:-1]) <= wire.MAX_CELLS
 
 
 def _misfit(index: int, logits: tuple[int, ...], coarse: tuple[int, ...]) -> InvalidRequest:
