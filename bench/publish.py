@@ -37,6 +37,7 @@ def read_cases(paths: Iterable[str]) -> list[Runs]:
     for path in paths:
         for fields in json.loads(Path(path).read_text())["rows"]:
             del fields["ratio"]
+            fields["required"] = fields["required"] or fields["goal"]  # some have only a goal
             cases[fields["case"], fields["isa"]].append(Row(**fields))
     return [sorted(runs, key=margin) for runs in cases.values()]
 
