@@ -33,7 +33,11 @@ def changed(port, *spec):
         (changed(0, (8, 12), "uint8", Strided((16, 1))), "inputs[0].layout", "y must be contig"),
         (changed(1, (8, 12), "uint8"), "inputs[1].shape", r"u must be .*\[4, 6\]"),
         (changed(2, (4, 6), "int8"), "inputs[2].dtype", "v must be .* got int8"),
-        (changed(3, (8, 12), "float32"), "inputs[3].dtype", "1/32 pixel, must .* uint16"),
+        (
+            changed(3, (8, 12), "float32"),
+            "inputs[3].dtype",
+            "disparity, in 1/32 .* must be .* uint16",
+        ),
         (changed(4, (), "float32"), "inputs[4].shape", r"bf must be .*\[1\]"),
         (changed(5, (4,), "float32"), "inputs[5].shape", r"projection must be .*\[3\]"),
         (changed(6, (3, 8, 12), "uint8"), "outputs[0].shape", "rgb must be"),
