@@ -33,6 +33,9 @@ def hard_requests() -> Iterator[tuple[str, Request]]:
                 output = TensorSpec((batch, height, width, 3), dtype, *tiles)
                 name = f"{interpolation} to {output}"
                 yield name, Request(op, (TensorSpec(source, "uint8"),), (output,))
+    subnormal = ops.Preproc(destination=evrun.Rect(0, 0, 512, 512), multiplier=(1e-42,) * 3)
+    source_spec, output = (TensorSpec((512, 512, 3), dtype) for dtype in ("uint8", "float32"))
+    yield "Preproc to subnormals", Request(subnormal, (source_spec,), (output,))
     yield from _steep_filters()
     yield from _transforms()
     yield from _argmaxes()
@@ -47,12 +50,13 @@ def hard_requests() -> Iterator[tuple[str, Request]]:
 
 
 def _transforms() -> Iterator[tuple[str, Request]]:
-    """Subnormal products, a block for each element or two, and strides that miss the caches."""
+    """Subnormal products, a block or a row for each element, and strides that miss the caches."""
     quant = ops.QuantTess(multiplier=1e-38, rounding="toward_negative")
     dequant = ops.DetessDequant(scale=1e-42)
     for shape, tiles in (
         ((200, 200, 3), MlaTiled((1, 1, 1), "pad_to_16")),
         ((20_000, 2, 1, 1), MlaTiled((1,))),
+        ((10, 4000, 1, 1), MlaTiled((4000, 1, 1), "pad_to_16")),
         ((1024, 1024), MlaTiled((1024, 1024), axes=(1, 0))),
     ):
         linear, tiled = TensorSpec(shape, "float32"), TensorSpec(shape, "int8", tiles)

@@ -8,7 +8,7 @@ import pytest
 from google.rpc import error_details_pb2
 from grpc_status import rpc_status
 
-from evkernels.admission import Request
+from evkernels.admission import Request, admit
 from evkernels.plan import Target
 from evrun import (
     InvalidRequest,
@@ -254,6 +254,15 @@ async def test_refusal(client, daemon, error, code, call, field, said):
 async def test_the_limits_themselves_are_admitted(client, call):
     plan = await client.prepare(call.operation, call.inputs, call.outputs)
     assert plan.outputs == (call.outputs or (TensorSpec((256,), "int32"),))
+
+
+@pytest.mark.parametrize("field", ["offset", "multiplier"])
+def test_only_coefficients_that_can_make_subnormals_lengthen_the_worst_case(field):
+    zero, small, tiny = (
+        admit(preproc(output=FP32, **{field: (1, -value, 1)})).worst_seconds
+        for value in (0, 1e-6, 1e-42)
+    )
+    assert zero == small < tiny
 
 
 @pytest.mark.parametrize(

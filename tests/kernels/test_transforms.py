@@ -95,6 +95,8 @@ def test_every_tail(rig, name):
         ("CastTess", (3, 150, 170), MlaTiled((64, 64, 3), "pad_to_16", axes=(1, 2, 0))),
         ("Tess", (70, 40, 30), MlaTiled((16, 40, 70), "pad_to_16", axes=(1, 2, 0))),
         ("Tess", (3, 8201), MlaTiled((2, 4100), "pad_to_16")),
+        ("QuantTess", (9001, 1, 1), MlaTiled((9001, 1, 1), "pad_to_16")),
+        ("DetessCast", (2001, 5, 3), MlaTiled((2001, 3, 3), "pad_to_16")),
         ("Tess", (70_001,), MlaTiled((4099,), "compact")),
         ("DetessCast", (150, 170, 3), MlaTiled((40, 170, 3), "pad_to_16")),
         ("DetessCast", (20, 30, 150), MlaCBlocked((20, 30, 150))),

@@ -58,13 +58,15 @@ static void convert(const struct transform_job *job, struct grid in, struct grid
                     struct extent n, const struct sweeps *sweeps) {
     if (pixels_adjoin(&in, n) && pixels_adjoin(&out, n))
         n = (struct extent){n.rows, 1, n.pixels * n.channels};
+    if (n.channels < LEAST_RUN) { /* then both sides are staged, so the block is one run */
+        const uint32_t run = n.rows * n.channels, group = job->kernels->group;
+        n = (struct extent){1, 1, run < group ? group : run};
+    }
     if (n.pixels == 1 && !sweeps->input.row_bytes && !sweeps->output.row_bytes) {
         n = (struct extent){1, n.rows, n.channels}; /* the loop over pixels is the tighter one */
         in.pixel_step = in.row_step;
         out.pixel_step = out.row_step;
     }
-    if (n.channels < LEAST_RUN) /* then both sides are staged, and a run may go on into the next */
-        n.channels = LEAST_RUN;
     job->kernels->convert[format_of(&job->input, &in)][format_of(&job->output, &out)](
         &in, &out, &n, &job->coefficients, sweeps);
 }

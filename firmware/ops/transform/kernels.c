@@ -131,6 +131,6 @@ SPECIALISED void convert_rounding(enum format from, struct grid in, enum format 
 CONVERSIONS(DEFINE)
 
 const struct transform_kernels *EVFW_TIERED(transform_kernels)(void) {
-    static const struct transform_kernels kernels = {{CONVERSIONS(LIST)}, NARROW_KERNELS};
+    static const struct transform_kernels kernels = {{CONVERSIONS(LIST)}, NARROW_KERNELS, GROUP};
     return &kernels;
 }

@@ -20,7 +20,7 @@ struct coefficients {
     enum rounding rounding;
 };
 
-/* Each grid's channels are adjacent, and there are at least LEAST_RUN of them. */
+/* Each grid's channels are adjacent, and there is at least one group of them. */
 typedef void convert_fn(const struct grid *from, const struct grid *to, const struct extent *extent,
                         const struct coefficients *coefficients, const struct sweeps *sweeps);
 
@@ -38,6 +38,7 @@ struct narrow_kernels {
 struct transform_kernels {
     convert_fn *convert[FORMATS][FORMATS]; /* [from][to] */
     const struct narrow_kernels *narrow;   /* NULL without vectors */
+    uint32_t group;                        /* elements converted at once, at most LEAST_RUN */
 };
 
 typedef const struct transform_kernels *transform_kernels_fn(void);

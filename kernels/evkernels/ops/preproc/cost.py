@@ -25,6 +25,9 @@ _PER_ROW = 3_000
 _PER_SLOT = 30_000
 _PER_FILTER_TAP = 4
 _PER_FILTER_WEIGHT = 150
+_PER_SUBNORMAL_PIXEL = 300  # some CPUs take a hundred cycles or more over each such product
+
+_TINY_COEFFICIENT = 1e-15  # larger ones cannot make a product subnormal
 
 _FILTER_WIDTHS: dict[str, int] = {
     Interpolation.BILINEAR_ANTIALIAS: 2,
@@ -57,6 +60,8 @@ def worst_seconds(op: Preproc, crops: Sequence[Crop], canvas: Canvas, output: Te
         sampling *= slots
     width, height = canvas.size
     fixed = slots * (_PER_SLOT + width * _PER_COLUMN + height * _PER_ROW)
+    if any(0 < abs(value) < _TINY_COEFFICIENT for value in (*op.offset, *op.multiplier)):
+        fixed += slots * width * (height + 1) * _PER_SUBNORMAL_PIXEL  # and one row of padding
     return (fixed + sampling + output.nbytes * _PER_OUTPUT_BYTE) / 1e9
 
 
