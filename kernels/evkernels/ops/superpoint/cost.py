@@ -9,7 +9,7 @@ from evkernels.ops.superpoint.parameters import SuperPointProfile
 from evkernels.ops.tensors import Storage
 
 _NS_PER_JOB, _NS_PER_SLOT = 50_000, 50
-_NS_PER_LOGIT, _NS_PER_TAP_CHANNEL = 120, 150  # if products are subnormal
+_NS_PER_LOGIT, _NS_PER_TAP_CHANNEL = 200, 150  # if products are subnormal
 _NS_PER_PATCH = 200  # with its cache miss
 _NS_PER_POOLED_PIXEL = 3  # for each pixel along the window's side
 _NS_PER_SUPPRESSED_CELL = 10
