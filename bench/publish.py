@@ -35,9 +35,12 @@ def typical(runs: Runs) -> Row:
 def read_cases(paths: Iterable[str]) -> list[Runs]:
     cases = defaultdict(list)
     for path in paths:
-        for fields in json.loads(Path(path).read_text())["rows"]:
+        rows = json.loads(Path(path).read_text())["rows"]
+        for fields in rows:
             del fields["ratio"]
             fields["required"] = fields["required"] or fields["goal"]  # some have only a goal
+            if fields["isa"] == "avx2" != rows[0]["isa"]:
+                fields["case"] += ", both on AVX2"
             cases[fields["case"], fields["isa"]].append(Row(**fields))
     return [sorted(runs, key=margin) for runs in cases.values()]
 
