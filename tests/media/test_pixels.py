@@ -1,4 +1,7 @@
-"""Colour tags, pixel formats and rotation."""
+"""Colour tags, pixel formats, rotation and proportions."""
+
+import struct
+from fractions import Fraction
 
 import av
 import numpy as np
@@ -120,3 +123,33 @@ async def test_a_phones_rotation(tmp_path, pixel_format, degrees, hflip):
     for before, after in zip(plain, turned, strict=True):
         upright = [np.rot90(plane, degrees // 90) for plane in before.planes]
         assert same_planes(after, [plane[:, ::-1] if hflip else plane for plane in upright])
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.ts", "a.avi", "a.h264"])
+@pytest.mark.parametrize("aspect", [None, Fraction(64, 45), Fraction(8, 9)], ids=str)
+async def test_pixels_that_are_not_square(tmp_path, name, aspect):
+    frames = await frames_of(clip(tmp_path / name, 3, aspect=aspect))
+    assert {(frame.size, frame.pixel_aspect) for frame in frames} == {((72, 48), aspect or 1)}
+    assert type(frames[0].pixel_aspect) is Fraction
+
+
+async def test_a_quarter_turn_inverts_the_pixels_proportions(tmp_path):
+    path = clip(tmp_path / "a.mp4", 1, aspect=Fraction(4, 3), display={"degrees": 90})
+    (frame,) = await frames_of(path)
+    assert (frame.size, frame.pixel_aspect) == ((48, 72), Fraction(3, 4))
+
+
+async def test_the_containers_proportions_overrule_the_codecs(tmp_path):
+    path = clip(tmp_path / "a.mp4", aspect=Fraction(4, 3))
+    before, after = (struct.pack(">4s2I", b"pasp", *ratio) for ratio in ((4, 3), (2, 1)))
+    path.write_bytes(path.read_bytes().replace(before, after))
+    assert {frame.pixel_aspect for frame in await frames_of(path)} == {2}
+
+
+async def test_proportions_change_with_the_frame_that_has_them(tmp_path):
+    options = {"x264-params": "bframes=3:b-adapt=0:scenecut=0"}
+    aspects = [Fraction(16, 15), Fraction(64, 45)]
+    parts = [clip(tmp_path / "a.h264", 20, options=options, aspect=a).read_bytes() for a in aspects]
+    (tmp_path / "a.h264").write_bytes(b"".join(parts))
+    frames = await frames_of(tmp_path / "a.h264")
+    assert [frame.pixel_aspect for frame in frames] == [aspects[0]] * 20 + [aspects[1]] * 20

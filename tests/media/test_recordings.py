@@ -45,6 +45,14 @@ async def test_reordered_frames_come_in_order_with_their_times(tmp_path):
     assert [frame.pts for frame in frames] == pytest.approx(np.arange(40) / 30)
 
 
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.avi"])
+async def test_tags_that_are_not_utf8(tmp_path, name):
+    data = clip(tmp_path / name).read_bytes()
+    assert b"Lavf" in data
+    (tmp_path / name).write_bytes(data.replace(b"Lavf", "Café".encode("latin-1")))
+    assert len(await frames_of(tmp_path / name)) == 10
+
+
 async def test_a_file_waits_for_a_slow_reader(tmp_path):
     async with media.open_camera(clip(tmp_path / "a.mp4", 50)) as camera:
         await eventually(lambda: camera.stats.sent == 4)

@@ -31,18 +31,30 @@ def as_av_frame(planes):
     return av.VideoFrame.from_ndarray(packed, "yuv420p")
 
 
-def write(path, frames, codec="libx264", tags=BT709_LIMITED, display=None, options=None, **muxing):
+def write(
+    path,
+    frames,
+    codec="libx264",
+    tags=BT709_LIMITED,
+    display=None,
+    options=None,
+    aspect=None,
+    **muxing,
+):
     """Losslessly, unless `options` say otherwise. A frame is I420 planes, or PyAV's own."""
     frames = [as_av_frame(frame) if isinstance(frame, list) else frame for frame in frames]
     if options is None:
         options = {"qp": "0", "preset": "ultrafast"} if codec == "libx264" else {}
     with av.open(f"file:{path}", "w", options=muxing) as container:
         stream = container.add_stream(codec, 30, options)
-        stream.width, stream.height = frames[0].width, frames[0].height
-        stream.pix_fmt = frames[0].format.name
+        encoder = stream.codec_context
+        encoder.width, encoder.height = frames[0].width, frames[0].height
+        encoder.pix_fmt = frames[0].format.name
         for name, value in tags.items():
-            for tagged in (stream.codec_context, *frames):
+            for tagged in (encoder, *frames):
                 setattr(tagged, name, value)
+        if aspect:
+            encoder.sample_aspect_ratio = aspect
         if display:
             stream.set_display_rotation(**display)
         for frame in [*frames, None]:

@@ -134,6 +134,7 @@ class Feed:
                     planes=picture.planes,
                     format=picture.format,
                     color_matrix=picture.color_matrix,
+                    pixel_aspect=picture.pixel_aspect,
                     discontinuity=self._is_after_gap,
                     arrived=picture.arrived,
                 )

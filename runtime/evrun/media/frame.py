@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass, field
+from fractions import Fraction
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +25,8 @@ class Frame:
     """Preproc's inputs for `format`: upright, read-only, and each [H, W, C]."""
     format: InputFormat
     color_matrix: ColorMatrix
+    pixel_aspect: Fraction = Fraction(1)
+    """A pixel's width over its height in `planes`. `size` counts stored pixels."""
     discontinuity: bool = False
     """Whether the connection was lost, or the stream was damaged, since the frame before."""
     arrived: float = field(default_factory=time.monotonic, repr=False)

@@ -8,6 +8,7 @@ import av
 from av.container import InputContainer
 
 from evrun.errors import DeadlineExceeded, Error, Unauthenticated, Unavailable
+from evrun.media.decoding.decoder import open_container
 from evrun.media.source import Kind, Source, kind_of, refusal
 
 _PORTS = {"rtsp": 554, "rtsps": 322, "http": 80, "https": 443}
@@ -28,9 +29,7 @@ def dial(source: Source, timeout: float) -> InputContainer:
         else:
             options = {"analyzeduration": "100000", "fpsprobesize": "0"}
     try:
-        return av.open(
-            location, "r", container_format, options, timeout=timeout, metadata_errors="replace"
-        )
+        return open_container(location, container_format, options, timeout=timeout)
     except av.FFmpegError as error:
         failure = _why_undialled(source, error, timeout)
     raise failure  # out here, so that FFmpeg's error, which quotes the URL, is not its context

@@ -1,5 +1,6 @@
 """Turns decoded frames into planes that Preproc takes."""
 
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -42,7 +43,7 @@ class Pictures:
         self._turn = Turn()
         self._angle: int | None = None
 
-    def of(self, frame: VideoFrame, arrived: float) -> Picture:
+    def of(self, frame: VideoFrame, aspect: Fraction, arrived: float) -> Picture:
         if frame.rotation != self._angle:  # reading side data keeps a frame until the next GC
             self._angle, self._turn = frame.rotation, turn_of(frame)
         colors, pts = colors_of(frame, self._override), frame.time
@@ -58,7 +59,8 @@ class Pictures:
         for plane in planes:
             plane.flags.writeable = False  # the decoder still predicts later frames from it
         matrix = matrix or ColorMatrix.BT601_FULL
-        return Picture(planes, input_format, matrix, colors.assumption, pts, arrived)
+        aspect = 1 / aspect if self._turn.transposes else aspect
+        return Picture(planes, input_format, matrix, aspect, colors.assumption, pts, arrived)
 
     def _format_as_it_is(self, frame: VideoFrame) -> InputFormat | None:
         if not (input_format := _AS_THEY_ARE.get(frame.format.name)):

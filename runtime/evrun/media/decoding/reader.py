@@ -1,6 +1,7 @@
 """What a feed needs of a connection or a file."""
 
 from collections.abc import Iterator
+from fractions import Fraction
 from typing import NamedTuple, Protocol
 
 from evrun.media.frame import Planes
@@ -12,6 +13,7 @@ class Picture(NamedTuple):
     planes: Planes
     format: InputFormat
     color_matrix: ColorMatrix
+    pixel_aspect: Fraction
     assumption: str | None  # about its colours, for the log
     pts: float | None
     arrived: float

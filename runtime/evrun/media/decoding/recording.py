@@ -9,7 +9,7 @@ import av
 from av.container import InputContainer
 
 from evrun.errors import InvalidRequest
-from evrun.media.decoding.decoder import Decoder, video_stream
+from evrun.media.decoding.decoder import Decoder, open_container, video_stream
 from evrun.media.decoding.reader import Picture
 from evrun.media.decoding.truncation import is_cut_short, lacks_index
 from evrun.media.source import Kind, Source, kind_of, refusal
@@ -88,9 +88,7 @@ def _open(source: Source) -> InputContainer:
         raise refusal(source, "is empty; copy or record it again")
     try:
         # The prefix keeps a colon in the name from being read as a protocol.
-        return av.open(
-            f"file:{source.location}", "r", container_format, options, metadata_errors="replace"
-        )
+        return open_container(f"file:{source.location}", container_format, options)
     except av.FFmpegError as error:
         failure = _why_unopened(source, error)
     raise failure  # out here, so that FFmpeg's error, which quotes the location, is not its context
@@ -110,7 +108,7 @@ def _why_unopened(source: Source, error: av.FFmpegError) -> InvalidRequest:
 
 def _frames_declared(container: InputContainer, stream: av.VideoStream) -> int | None:
     seconds = (container.duration or 0) / av.time_base
-    return stream.frames or round(seconds * (stream.average_rate or 0)) or None
+    return stream.frames or round(seconds * float(stream.average_rate or 0)) or None
 
 
 def _doubt_about_size(source: Source) -> str:
