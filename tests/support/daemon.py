@@ -22,7 +22,7 @@ class Daemon:
     def __init__(self, folder, *flags, env=None, command=EVRUN, listen=None, may_fork=True):
         self.folder = folder
         self._log_path = folder / "log"
-        addresses = listen or [f"unix:{folder}/s", "127.0.0.1:0"]
+        addresses = [f"unix:{folder}/s", "127.0.0.1:0"] if listen is None else listen
         listen = [f"--listen={address}" for address in addresses]
         start = forks.Process if may_fork and forks.can_fork(command) else subprocess.Popen
         with self._log_path.open("a") as log:

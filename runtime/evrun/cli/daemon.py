@@ -10,13 +10,16 @@ from typing import Annotated
 from evrun import sync
 from evrun.cli.options import in_panel
 from evrun.client.blocking import block
-from evrun.client.channel import Channel, Credentials, Tls, TlsMismatch, require_address
+from evrun.client.channel import Channel, Credentials, NotOnTcp, Tls, TlsMismatch, require_address
 from evrun.client.client import Client
 from evrun.client.connecting import connect, local
 from evrun.errors import InvalidRequest, Unauthenticated, Unavailable
 from evrun.wire.credentials import checked_token, read_token
+from evrun.wire.default_socket import find_default_address
 from evrun.wire.grpc_log import quieten_grpc
 from evrun.wire.status import Status
+
+AUTO = "auto"
 
 _FLAGS = {
     "address": "--connect",
@@ -47,6 +50,10 @@ class AccessFlags:
     ] = None
 
 
+def address_of(flag: str) -> str:
+    return find_default_address() if flag == AUTO else flag
+
+
 def open_client(address: str | None, flags: AccessFlags) -> sync.Client:
     """Without an address, the daemon is a private one."""
     return sync.Client(block(_connect(address, flags)))
@@ -66,6 +73,7 @@ async def _connect(address: str | None, flags: AccessFlags) -> Client:
         if flags != AccessFlags():
             raise InvalidRequest("--connect", "is needed with a token file or TLS")
         return await local()
+    address = address_of(address)
     quieten_grpc()
     with _in_terms_of_flags():
         return await connect(address, token=_token(flags), tls=_tls(flags))
@@ -112,5 +120,7 @@ def _in_terms_of_flags() -> Iterator[None]:
     except Unauthenticated as error:
         flags = "--token-file or EVRUN_TOKEN, or --tls-cert and --tls-key"
         raise Unauthenticated(f"{error}; credentials come from {flags}") from None
+    except NotOnTcp:
+        raise
     except Unavailable as error:
         raise Unavailable(f"{error}; check --connect, or start one with 'evrun serve'") from None

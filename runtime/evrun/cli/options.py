@@ -14,7 +14,7 @@ Connect = Annotated[
     str | None,
     typer.Option(
         metavar="ADDRESS",
-        help="Use the daemon at unix:PATH or HOST:PORT.",
+        help="Use the daemon at unix:PATH or HOST:PORT, or auto for your own.",
         show_default="a private daemon",
     ),
 ]

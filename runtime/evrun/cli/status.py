@@ -6,12 +6,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from evrun.cli.daemon import AccessFlags, fetch_status
+from evrun.cli.daemon import AUTO, AccessFlags, address_of, fetch_status
 from evrun.cli.flag_groups import with_flag_groups
 from evrun.cli.options import AsJson
 from evrun.cli.terminal import plain_console, print_json, printable
 from evrun.wire.status import DeviceStatus, SessionStatus, Status
-from evrun.wire.transport import DEFAULT_ADDRESS
 
 if TYPE_CHECKING:
     from rich.table import Table
@@ -20,19 +19,23 @@ if TYPE_CHECKING:
 @with_flag_groups
 def status(
     connect: Annotated[
-        str, typer.Option(metavar="ADDRESS", help="The daemon's unix:PATH or HOST:PORT.")
-    ] = DEFAULT_ADDRESS,
+        str,
+        typer.Option(
+            metavar="ADDRESS", help="The daemon's unix:PATH or HOST:PORT, or auto for your own."
+        ),
+    ] = AUTO,
     as_json: AsJson = False,
     *,
     access: AccessFlags,
 ) -> None:
     """Show a running daemon's devices, sessions, pools and limits."""
-    report = fetch_status(connect, access)
+    address = address_of(connect)
+    report = fetch_status(address, access)
     if as_json:
-        print_json({"address": connect, **dataclasses.asdict(report)})
+        print_json({"address": address, **dataclasses.asdict(report)})
         return
     console = plain_console()
-    console.print(printable(f"evrun {report.version} at {connect}"), soft_wrap=True)
+    console.print(printable(f"evrun {report.version} at {address}"), soft_wrap=True)
     for table in _tables(report):
         console.print()
         console.print(table)

@@ -237,7 +237,11 @@ class Client:
 
 
 def connect(
-    address: str, *, token: str | None = None, tls: TlsChoice = None, shared_memory: bool = True
+    address: str | None = None,
+    *,
+    token: str | None = None,
+    tls: TlsChoice = None,
+    shared_memory: bool = True,
 ) -> Client:
     """See `evrun.connect`."""
     return Client(

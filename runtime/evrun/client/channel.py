@@ -17,10 +17,11 @@ from evrun.wire.convert import decode
 from evrun.wire.credentials import PathLike, checked_token, read_authorities, read_identity
 from evrun.wire.errors import from_rpc_error
 from evrun.wire.status import Status
-from evrun.wire.transport import CLIENT_OPTIONS
+from evrun.wire.transport import CLIENT_OPTIONS, is_loopback
 
 _ANSWER_SECONDS = 10
 _SERVER_NAME = "grpc.ssl_target_name_override"
+_RESOLVER = re.compile("^(dns:/*|ipv[46]:)")
 _HUNG_UP = re.compile("Socket closed|reset by peer|Broken pipe|CERTIFICATE_REQUIRED|_ALERT_")
 _UNTRUSTED = re.compile("CERTIFICATE_VERIFY_FAILED(: [^:]+)?")
 _WRONG_NAME = re.compile("Hostname Verification|is not in peer certificate")
@@ -28,6 +29,10 @@ _WRONG_NAME = re.compile("Hostname Verification|is not in peer certificate")
 
 class TlsMismatch(Unavailable):
     """Something answers at the address, but the two ends disagree about TLS."""
+
+
+class NotOnTcp(Unavailable):
+    """Nothing listens on that port of this host."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -111,6 +116,13 @@ class Channel:
         cause, details = from_rpc_error(error, what_happened), error.details() or ""
         if not isinstance(cause, Unavailable) or "failed to connect" not in details:
             return cause
+        place = _RESOLVER.sub("", self.address)
+        if "Connection refused" in details and is_loopback(place.rpartition(":")[0]):
+            return NotOnTcp(
+                f"{what_happened}: nothing listens there; a daemon uses TCP only if it is started "
+                f"with 'evrun serve --listen {place}', and otherwise evrun.connect() with no "
+                "address, or --connect auto, finds it"
+            )
         if _HUNG_UP.search(details):
             if not self._credentials.tls:
                 return TlsMismatch(f"{what_happened}: it hung up, as it does if it needs TLS")

@@ -10,6 +10,7 @@ from evrun.client.forks import require_not_forked
 from evrun.client.link import Link, open_link
 from evrun.client.private_daemon import PrivateDaemon, private_daemon
 from evrun.client.renewal import RenewingLink
+from evrun.wire.default_socket import find_default_address
 
 
 class _OutsideDaemon(NamedTuple):
@@ -58,17 +59,26 @@ class Connecting:
 
 
 def connect(
-    address: str, *, token: str | None = None, tls: TlsChoice = None, shared_memory: bool = True
+    address: str | None = None,
+    *,
+    token: str | None = None,
+    tls: TlsChoice = None,
+    shared_memory: bool = True,
 ) -> Connecting:
     """Opens a session with the daemon at `unix:PATH` or `HOST:PORT`. Of several, as in
-    `ipv4:A:PORT,B:PORT` or behind one DNS name, it takes the first that accepts.
+    `ipv4:A:PORT,B:PORT` or behind one DNS name, it takes the first that accepts. With no address,
+    it finds the daemon of this user's plain `evrun serve`, or else the system's service.
 
     `tls` is True, the path of the CA's certificate, or an `evrun.Tls`. With `shared_memory=False`,
     bytes travel inside gRPC even on the daemon's own host.
     """
-    require_address(address)
-    daemon, credentials = _OutsideDaemon(address), Credentials(token, tls)
-    return Connecting(lambda: contextlib.nullcontext(daemon), credentials, shared_memory)
+    if address is not None:
+        require_address(address)
+    return Connecting(
+        lambda: contextlib.nullcontext(_OutsideDaemon(address or find_default_address())),
+        Credentials(token, tls),
+        shared_memory,
+    )
 
 
 def local() -> Connecting:

@@ -6,7 +6,6 @@ import os
 import re
 import socket
 import stat
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -14,23 +13,12 @@ import grpc
 
 from evkernels.errors import shown
 from evrun.errors import InvalidRequest, Unavailable
-from evrun.wire.transport import DEFAULT_ADDRESS, is_loopback, socket_path
+from evrun.wire.transport import is_loopback, socket_path
 
 MAX_SOCKET_PATH = 107
 
 # Without its brackets, gRPC would read an IPv6 host and its port as one other host.
 _HOST_AND_PORT = re.compile(r"([\w.-]+|\[[\w:.%-]+\]):([0-9]{1,5})", re.ASCII)
-
-
-def default_addresses() -> tuple[str, ...]:
-    if runtime_folder := os.environ.get("XDG_RUNTIME_DIR"):
-        folder = Path(runtime_folder, "evrun")
-    else:
-        folder = Path(tempfile.gettempdir(), f"evrun-{os.getuid()}")
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    if folder.lstat().st_uid != os.getuid():
-        raise Unavailable(f"{folder} belongs to another user; choose an address with --listen")
-    return f"unix:{folder / 'evrun.sock'}", DEFAULT_ADDRESS
 
 
 def require_safe(address: str, protected: bool) -> None:

@@ -18,13 +18,14 @@ from evrun.errors import InvalidRequest
 from evrun.service import host
 from evrun.service.access import Access
 from evrun.service.health import Health
-from evrun.service.listeners import default_addresses, host_and_port, listening, require_safe
+from evrun.service.listeners import host_and_port, listening, require_safe
 from evrun.service.parsing import MAX_SESSION_MESSAGE
 from evrun.service.readiness import ServiceManager
 from evrun.service.runtime import Runtime
 from evrun.service.servicer import SERVICE_NAME, Reflection, Servicer
 from evrun.service.settings import Settings
 from evrun.service.side_socket import SideSocket
+from evrun.wire.default_socket import claim_default_address
 from evrun.wire.transport import is_loopback, server_options
 
 _LAST_REPLY_SECONDS = 2
@@ -66,7 +67,7 @@ async def serving(settings: Settings) -> AsyncIterator[list[str]]:
     """Serves until the block ends, and then drains. Gives the addresses that it listens on."""
     settings = dataclasses.replace(
         settings,
-        listen=settings.listen or default_addresses(),
+        listen=settings.listen or (claim_default_address(),),
         limits=host.fit_descriptor_limit(settings.limits),
     )
     access = Access(settings)

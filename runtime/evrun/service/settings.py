@@ -8,7 +8,7 @@ from typing import NamedTuple
 from evkernels.descriptor import ISA_NAMES, MAX_WORKERS
 from evrun.service import setting_kinds as kinds
 from evrun.wire.status import Limits
-from evrun.wire.transport import DEFAULT_ADDRESS, KEEPALIVE_SECONDS
+from evrun.wire.transport import KEEPALIVE_SECONDS
 
 _GIB = 1 << 30
 MOST_SESSION_BYTES = 3 * _GIB  # one job's buffers must fit in the device's 32-bit address space
@@ -48,7 +48,7 @@ class Setting(NamedTuple):
 REACH = {
     "listen": Setting(
         kinds.ADDRESSES,
-        f"unix:PATH or HOST:PORT. May be repeated. Default: a Unix socket and {DEFAULT_ADDRESS}.",
+        "unix:PATH or HOST:PORT. May be repeated. Default: a Unix socket for this user alone.",
     ),
     "metrics": Setting(kinds.ADDRESS, "Serve Prometheus figures at HOST:PORT."),
     "token_file": Setting(kinds.FILE, "Require this bearer token. Or set EVRUN_TOKEN."),

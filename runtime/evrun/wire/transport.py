@@ -2,8 +2,6 @@
 
 import ipaddress
 
-DEFAULT_ADDRESS = "127.0.0.1:50074"
-
 KEEPALIVE_SECONDS = 30
 
 Options = tuple[tuple[str, int | str], ...]

@@ -1,0 +1,77 @@
+"""Where a daemon listens, and where a client looks, when neither is given an address."""
+
+import os
+import socket
+import stat
+import sys
+import tempfile
+from pathlib import Path
+
+from evrun.errors import Unavailable
+
+SERVICE_SOCKET = Path("/run/evrun/evrun.sock")  # as deploy/ installs it; only root can make it
+
+_NAME = "evrun.sock"
+
+
+def claim_default_address() -> str:
+    """The folder keeps other users out, whatever the umask gives the socket."""
+    runtime = os.environ.get("XDG_RUNTIME_DIR")
+    # After su or sudo, the variable may still name the first user's folder.
+    folder = Path(runtime, "evrun") if runtime and _is_ours(Path(runtime)) else _temporary_folder()
+    try:
+        folder.mkdir(mode=0o700, exist_ok=True)
+        if not _is_ours(folder) or folder.is_symlink():
+            raise Unavailable(
+                f"{folder} is a link or another user's folder; choose an address with --listen"
+            )
+        folder.chmod(0o700)
+    except OSError as error:
+        raise Unavailable(
+            f"cannot listen in {folder}: {error.strerror}; choose an address with --listen"
+        ) from None
+    return f"unix:{folder / _NAME}"
+
+
+def find_default_address() -> str:
+    """This user's daemon, or else the system's. Never one that another user could have planted."""
+    if sys.platform != "linux":
+        raise Unavailable("the daemon runs on Linux only; give the address of one")
+    # A program that cron starts lacks the variable that its user's daemon had.
+    runtime = os.environ.get("XDG_RUNTIME_DIR") or f"/run/user/{os.getuid()}"
+    own = [Path(runtime, "evrun", _NAME), _temporary_folder() / _NAME]
+    for path in [*(path for path in own if _is_private(path.parent)), SERVICE_SOCKET]:
+        if _has_listener(path):
+            return f"unix:{path}"
+    raise Unavailable(
+        f"this user has no daemon at {own[0]} or {own[1]}, and none is in reach at "
+        f"{SERVICE_SOCKET}; start one with 'evrun serve', or give the address of one that was "
+        "started with --listen"
+    )
+
+
+def _temporary_folder() -> Path:
+    return Path(tempfile.gettempdir(), f"evrun-{os.getuid()}")
+
+
+def _is_ours(folder: Path) -> bool:
+    return os.path.isdir(folder) and folder.stat().st_uid == os.getuid()
+
+
+def _is_private(folder: Path) -> bool:
+    try:
+        found = folder.lstat()
+    except OSError:
+        return False
+    return stat.S_ISDIR(found.st_mode) and found.st_uid == os.getuid() and not found.st_mode & 0o022
+
+
+def _has_listener(path: Path) -> bool:
+    """A daemon that was killed leaves its socket's file behind."""
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.setblocking(False)
+        try:
+            probe.connect(str(path))
+        except OSError as error:
+            return isinstance(error, BlockingIOError)  # its backlog is full
+    return True
