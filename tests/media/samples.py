@@ -1,14 +1,42 @@
-"""Image files that Pillow cannot write, and ones that nothing can read."""
+"""Image files that Pillow cannot write, ones that nothing can read, and what files load as."""
 
 import io
 import itertools
 import struct
+import tempfile
 import zlib
 
 import numpy as np
 from PIL import Image
 
+from evrun.media import load_image
 from tests.support.cases import noise
+
+AS_STORED = {  # how a camera stores an upright picture under each orientation
+    1: lambda upright: upright,
+    2: np.fliplr,
+    3: lambda upright: np.rot90(upright, 2),
+    4: np.flipud,
+    5: lambda upright: upright.swapaxes(0, 1),
+    6: np.rot90,
+    7: lambda upright: np.rot90(upright, 2).swapaxes(0, 1),
+    8: lambda upright: np.rot90(upright, -1),
+}
+
+
+def loaded(data):
+    with tempfile.NamedTemporaryFile() as file:
+        file.write(data)
+        file.flush()
+        pixels = load_image(file.name)
+    assert (pixels.dtype, pixels.shape[2:]) == (np.uint8, (3,))
+    assert pixels.flags.c_contiguous
+    assert pixels.flags.writeable
+    return pixels
+
+
+def assert_near(pixels, expected, tolerance=0):
+    assert np.abs(pixels.astype(int) - expected).max() <= tolerance
 
 
 def encoded(image, file_format, **options):
@@ -44,6 +72,57 @@ def cmyk_profile_of_gray_inks():
     return header + struct.pack(">I4sII", 1, b"A2B0", start, len(table)) + table
 
 
+def _box(name, *parts):
+    body = b"".join(parts)
+    return struct.pack(">I", 8 + len(body)) + name + body
+
+
+def avif_grid(pixels, quarter_turns=0):
+    """Four tiles of 64x64 that `pixels` need not fill, to be turned anticlockwise."""
+
+    def found(data, name):
+        start = data.index(name) - 4
+        return data[start : start + int.from_bytes(data[start : start + 4])]
+
+    def full_box(name, *parts, version=0, flags=0):
+        return _box(name, bytes((version, 0, 0, flags)), *parts)
+
+    def shorts(*numbers):
+        return struct.pack(f">{len(numbers)}H", *numbers)
+
+    height, width, _ = pixels.shape
+    padded = np.pad(pixels, ((0, 128 - height), (0, 128 - width), (0, 0)), "edge")
+    options = {"quality": 100, "subsampling": "4:4:4", "speed": 10}
+    corners = itertools.product((0, 64), repeat=2)
+    tiles = [encoded(padded[y : y + 64, x : x + 64], "AVIF", **options) for y, x in corners]
+    items = [found(tile, b"mdat")[8:] for tile in tiles] + [shorts(0, 0x101, width, height)]
+    properties = (
+        full_box(b"ispe", struct.pack(">2I", 64, 64)),
+        found(tiles[0], b"av1C"),
+        found(tiles[0], b"pixi"),
+        full_box(b"ispe", struct.pack(">2I", width, height)),
+        _box(b"irot", bytes([quarter_turns])),
+    )
+    uses = [shorts(item) + b"\3\1\x82\3" for item in (1, 2, 3, 4)] + [shorts(5) + b"\3\4\3\x85"]
+    kinds = [full_box(b"infe", shorts(n, 0), b"av01\0", version=2, flags=1) for n in (1, 2, 3, 4)]
+    head = _box(b"ftyp", b"avif", bytes(4), b"avifmif1miaf")
+    starts = itertools.accumulate(map(len, items), initial=len(head) + 8)
+    places = [
+        shorts(number, 0, 1) + struct.pack(">2I", start, len(item))
+        for number, item, start in zip(range(1, 6), items, starts, strict=False)
+    ]
+    meta = full_box(
+        b"meta",
+        full_box(b"hdlr", bytes(4), b"pict", bytes(13)),
+        full_box(b"pitm", shorts(5)),
+        full_box(b"iloc", shorts(0x4400, 5), *places),
+        full_box(b"iinf", shorts(5), *kinds, full_box(b"infe", shorts(5, 0), b"grid\0", version=2)),
+        full_box(b"iref", _box(b"dimg", shorts(5, 4, 1, 2, 3, 4))),
+        _box(b"iprp", _box(b"ipco", *properties), full_box(b"ipma", shorts(0, 5), *uses)),
+    )
+    return head + _box(b"mdat", *items) + meta
+
+
 def _first_half(file_format):
     data = encoded(noise((64, 64, 3)), file_format)
     return data[: len(data) // 2]
@@ -58,14 +137,15 @@ UNREADABLE = {  # each name's contents, and what its refusal says
     "empty.png": (b"", "is empty"),
     "text.jpg": (b"<html>Not found</html>", "is not an image"),
     "drawing.eps": (encoded(noise((4, 4, 3)), "EPS"), "is not an image"),
-    "signature.png": (b"\x89PNG\r\n\x1a\n", "header is damaged"),
+    "signature.png": (b"\x89PNG\r\n\x1a\n", "lacks a whole header"),
     **{
         f"half.{kind}": (_first_half(kind), "is truncated")
-        for kind in ("jpeg", "png", "gif", "bmp", "tiff", "webp", "ppm")
+        for kind in ("jpeg", "png", "gif", "bmp", "tiff", "webp", "ppm", "avif")
     },
     "strip.tiff": (_tiff_with_damaged_strip(), "damaged"),
-    "bomb.png": (png_of_16_bit_rgb(np.zeros((1, 1, 3)), (50_000, 50_000)), "too many to decode"),
-    "signed.tiff": (encoded(np.int32([[-5, 9]]), "TIFF"), "from -5 to 9"),
-    "metres.tiff": (encoded(np.float32([[0.5, 7.25]]), "TIFF"), "from 0.5 to 7.25"),
+    "bomb.png": (png_of_16_bit_rgb(np.zeros((1, 1, 3)), (16385, 16384)), "268,451,840 pixels"),
+    "movie.mpg": (b"\0\0\1\xb3\x14\0\xf0\x13" + bytes(64), "is not an image"),
+    "signed.tiff": (encoded(np.int32([[-5, 9]]), "TIFF"), "has int32 samples"),
+    "metres.tiff": (encoded(np.float32([[0.5, 7.25]]), "TIFF"), "the sample 7.25"),
     "nan.tiff": (encoded(np.float32([[0, np.nan]]), "TIFF"), "nan"),
 }

@@ -1,60 +1,46 @@
+import io
+import os
+import sys
+
 import numpy as np
+import pillow_heif
 import pytest
 from PIL import ExifTags, Image
 
 from evrun import InvalidRequest
 from evrun.media import load_image
 from evrun.media.files import load_gray_or_rgb
-from tests.media.samples import UNREADABLE, cmyk_profile_of_gray_inks, encoded, png_of_16_bit_rgb
+from tests.media.samples import (
+    AS_STORED,
+    UNREADABLE,
+    assert_near,
+    avif_grid,
+    cmyk_profile_of_gray_inks,
+    encoded,
+    loaded,
+    png_of_16_bit_rgb,
+)
 from tests.support.cases import noise
 
 RGB = noise((6, 10, 3))
 LEVELS = np.arange(256).reshape(16, 16)
 
-AS_STORED = {  # how a camera stores an upright picture under each orientation
-    1: lambda upright: upright,
-    2: np.fliplr,
-    3: lambda upright: np.rot90(upright, 2),
-    4: np.flipud,
-    5: lambda upright: upright.swapaxes(0, 1),
-    6: np.rot90,
-    7: lambda upright: np.rot90(upright, 2).swapaxes(0, 1),
-    8: lambda upright: np.rot90(upright, -1),
-}
-
-
-@pytest.fixture
-def load(tmp_path):
-    def load(data):
-        (tmp_path / "image").write_bytes(data)
-        pixels = load_image(tmp_path / "image")
-        assert (pixels.dtype, pixels.shape[2:]) == (np.uint8, (3,))
-        assert pixels.flags.c_contiguous
-        assert pixels.flags.writeable
-        return pixels
-
-    return load
-
-
-def assert_near(pixels, expected, tolerance=0):
-    assert np.abs(pixels.astype(int) - expected).max() <= tolerance
-
 
 @pytest.mark.parametrize("file_format", ["JPEG", "PNG", "TIFF"])
 @pytest.mark.parametrize("orientation", AS_STORED)
-def test_exif_orientation(load, orientation, file_format):
+def test_exif_orientation(orientation, file_format):
     upright = noise((2, 3, 3)).repeat(8, axis=0).repeat(8, axis=1)
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = orientation
     options = {"quality": 100, "subsampling": 0} if file_format == "JPEG" else {}
-    pixels = load(encoded(AS_STORED[orientation](upright), file_format, exif=exif, **options))
+    pixels = loaded(encoded(AS_STORED[orientation](upright), file_format, exif=exif, **options))
     assert_near(pixels, upright, 2)
 
 
 @pytest.mark.parametrize("exif", [b"Exif\0\0junk", b"Exif\0\0II*\0\x08\0\0\0\xff\xff\x12\x01"])
 @pytest.mark.parametrize("file_format", ["JPEG", "PNG"])
-def test_damaged_exif_does_not_cost_the_picture(load, exif, file_format):
-    assert load(encoded(RGB, file_format, exif=exif)).shape == RGB.shape
+def test_damaged_exif_does_not_cost_the_picture(exif, file_format):
+    assert loaded(encoded(RGB, file_format, exif=exif)).shape == RGB.shape
 
 
 @pytest.mark.parametrize(
@@ -62,34 +48,34 @@ def test_damaged_exif_does_not_cost_the_picture(load, exif, file_format):
     [(None, (255, 0, 0)), (b"junk", (255, 0, 0)), (cmyk_profile_of_gray_inks(), (119, 119, 119))],
     ids=["no profile", "damaged profile", "profile"],
 )
-def test_cmyk(load, profile, expected):
+def test_cmyk(profile, expected):
     red_inks = Image.new("CMYK", (8, 8), (0, 255, 255, 0))
-    assert_near(load(encoded(red_inks, "JPEG", icc_profile=profile)), expected, 3)
+    assert_near(loaded(encoded(red_inks, "JPEG", icc_profile=profile)), expected, 3)
 
 
-def test_palette_gives_colours_not_indices(load):
+def test_palette_gives_colours_not_indices():
     image = Image.fromarray(np.uint8([[0, 1, 2]]))
     image.putpalette([200, 0, 0, 0, 150, 0, 9, 9, 9])
-    assert load(encoded(image, "PNG")).tolist() == [[[200, 0, 0], [0, 150, 0], [9, 9, 9]]]
-    assert load(encoded(image, "PNG", transparency=b"\xff\x80\0")).tolist() == [
+    assert loaded(encoded(image, "PNG")).tolist() == [[[200, 0, 0], [0, 150, 0], [9, 9, 9]]]
+    assert loaded(encoded(image, "PNG", transparency=b"\xff\x80\0")).tolist() == [
         [[200, 0, 0], [127, 202, 127], [255, 255, 255]]
     ]
 
 
-def test_one_bit(load):
-    assert load(encoded(np.array([[False, True]]), "PNG")).tolist() == [[[0] * 3, [255] * 3]]
+def test_one_bit():
+    assert loaded(encoded(np.array([[False, True]]), "PNG")).tolist() == [[[0] * 3, [255] * 3]]
 
 
 @pytest.mark.parametrize("channels", [2, 4])
-def test_alpha_is_laid_over_white(load, channels):
+def test_alpha_is_laid_over_white(channels):
     stored = noise((9, 9, channels))
     opacity = stored[..., -1:] / 255
-    assert_near(load(encoded(stored, "PNG")), stored[..., :-1] * opacity + 255 * (1 - opacity), 1)
+    assert_near(loaded(encoded(stored, "PNG")), stored[..., :-1] * opacity + 255 * (1 - opacity), 1)
 
 
 @pytest.mark.parametrize("samples", [np.uint8([[7, 9]]), np.uint16([[7, 9 * 257]])])
-def test_a_transparent_gray_level_is_white(load, samples):
-    assert load(encoded(samples, "PNG", transparency=7)).tolist() == [[[255] * 3, [9] * 3]]
+def test_a_transparent_gray_level_is_white(samples):
+    assert loaded(encoded(samples, "PNG", transparency=7)).tolist() == [[[255] * 3, [9] * 3]]
 
 
 @pytest.mark.parametrize(
@@ -100,36 +86,94 @@ def test_a_transparent_gray_level_is_white(load, samples):
         ("TIFF", "<u2", 257),
         ("TIFF", ">u2", 257),
         ("PPM", "<u2", 257),
-        ("TIFF", "i4", 1),
-        ("TIFF", "i4", 257),
         ("TIFF", "f4", 1 / 255),
-        ("TIFF", "f4", 1),
-        ("TIFF", "f4", 257),
+        ("PPM", "f4", 1 / 255),
     ],
 )
-def test_deep_gray_is_scaled(load, file_format, dtype, step):
-    assert_near(load(encoded((LEVELS * step).astype(dtype), file_format)), LEVELS[..., None])
+def test_deep_gray_is_scaled(file_format, dtype, step):
+    assert_near(loaded(encoded((LEVELS * step).astype(dtype), file_format)), LEVELS[..., None])
 
 
 @pytest.mark.parametrize("file_format", ["PNG", "TIFF", "PPM"])
-def test_a_dark_16_bit_image_stays_dark(load, file_format):
-    assert_near(load(encoded(LEVELS.astype(np.uint16), file_format)), 0)
+def test_a_dark_16_bit_image_stays_dark(file_format):
+    assert_near(loaded(encoded(LEVELS.astype(np.uint16), file_format)), 0)
 
 
-def test_16_bit_rgb_is_scaled(load):
-    assert_near(load(png_of_16_bit_rgb(RGB.astype(int) * 257)), RGB)
+def test_16_bit_rgb_is_scaled():
+    assert_near(loaded(png_of_16_bit_rgb(RGB.astype(int) * 257)), RGB)
 
 
 @pytest.mark.parametrize("file_format", ["GIF", "PNG", "TIFF"])
-def test_the_first_frame_is_used(load, file_format):
+def test_the_first_frame_is_used(file_format):
     red, blue = (Image.new("RGB", (4, 4), color) for color in ("red", "blue"))
-    assert_near(load(encoded(red, file_format, save_all=True, append_images=[blue])), (255, 0, 0))
+    assert_near(loaded(encoded(red, file_format, save_all=True, append_images=[blue])), (255, 0, 0))
 
 
-def test_an_image_that_pillow_only_warns_about_loads_quietly(load, monkeypatch, recwarn):
-    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 40)
-    assert_near(load(encoded(RGB, "PNG")), RGB)
-    assert not recwarn
+def test_a_200_megapixel_header_is_within_the_limit():
+    pillows_limit = Image.MAX_IMAGE_PIXELS
+    with pytest.raises(InvalidRequest, match="truncated"):
+        loaded(png_of_16_bit_rgb(np.zeros((1, 1, 3)), (16320, 12240))[:-20])
+    assert pillows_limit == Image.MAX_IMAGE_PIXELS
+
+
+@pytest.mark.parametrize("orientation", [1, 4, 6, 7])
+def test_a_picture_of_several_bands(monkeypatch, orientation):
+    monkeypatch.setattr("evrun.media.files._BAND_PIXELS", 40)
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    assert_near(loaded(encoded(AS_STORED[orientation](RGB), "PNG", exif=exif)), RGB)
+
+
+def test_a_pipe():
+    reader, writer = os.pipe()
+    with open(reader), open(writer, "wb") as pipe:
+        pipe.write(encoded(RGB, "PNG"))
+        pipe.close()
+        assert_near(load_image(f"/dev/fd/{reader}"), RGB)
+
+
+PATCHES = noise((3, 4, 3)).repeat(32, axis=0).repeat(30, axis=1)
+
+
+@pytest.mark.parametrize("turns", [0, 1, 3])
+def test_a_tiled_avif_is_whole_and_upright(turns):
+    assert_near(loaded(avif_grid(PATCHES, turns)), np.rot90(PATCHES, turns), 3)
+
+
+def heic(pixels, mode="RGB", **options):
+    file = io.BytesIO()
+    image = pillow_heif.from_bytes(mode, pixels.shape[1::-1], pixels.tobytes())
+    image.save(file, quality=-1, chroma=444, **options)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("orientation", [1, 3, 5, 6])
+def test_a_heic_is_turned_once(orientation):
+    """A phone says how in both the container and the EXIF."""
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    file = io.BytesIO()
+    stored = Image.fromarray(AS_STORED[orientation](PATCHES))
+    pillow_heif.encode(
+        "RGB", stored.size, stored.tobytes(), file, quality=-1, chroma=444, exif=exif.tobytes()
+    )
+    assert (b"irot" in file.getvalue() or b"imir" in file.getvalue()) == (orientation != 1)
+    assert_near(loaded(file.getvalue()), PATCHES, 3)
+
+
+def test_a_10_bit_heic_in_tiles_with_a_thumbnail():
+    data = heic(PATCHES.astype("<u2") * 257, "RGB;16", tile_size=64, thumbnails=[32])
+    assert b"grid" in data
+    assert_near(loaded(data), PATCHES, 3)
+    with pytest.raises(InvalidRequest, match="is truncated"):
+        loaded(data[: len(data) * 3 // 4])
+
+
+def test_a_heic_names_the_extra_that_it_needs(monkeypatch):
+    data = heic(PATCHES)
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    with pytest.raises(InvalidRequest, match=r"is a HEIC image.* evrun\[heic\]"):
+        loaded(data)
 
 
 @pytest.mark.parametrize("name", ["PHOTO.PNG", "café au lait.png", "really a png.jpg"])
@@ -145,10 +189,10 @@ def test_gray_is_told_from_the_pixels(tmp_path, mode):
 
 
 @pytest.mark.parametrize("name", UNREADABLE)
-def test_unreadable_contents(load, name):
+def test_unreadable_contents(name):
     data, cause = UNREADABLE[name]
-    with pytest.raises(InvalidRequest, match=rf"^path: '.*image' .*{cause}.*; .+\Z"):
-        load(data)
+    with pytest.raises(InvalidRequest, match=rf"^path: '.*' .*{cause}.*; .+\Z"):
+        loaded(data)
 
 
 @pytest.mark.parametrize(

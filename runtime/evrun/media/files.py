@@ -3,56 +3,88 @@
 import contextlib
 import io
 import os
-import threading
-import warnings
-from typing import IO
+import re
+from collections.abc import Callable
+from typing import IO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, UnidentifiedImageError
 
 from evkernels.errors import shown
 from evrun.errors import InvalidRequest
-from evrun.media.modes import UnknownRange, to_gray_or_rgb
+from evrun.media import pillow_formats
+from evrun.media.placement import Size
+from evrun.media.raster import Raster, Unreadable, unsupported
 
 Pixels = NDArray[np.uint8]
 
-_TO_UPRIGHT = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
+_TIFF_HEADERS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_BAND_PIXELS = 1 << 20  # so that no conversion copies the whole picture
 
-# Warning filters belong to the whole process: two threads would restore each other's.
-_warning_filters = threading.Lock()
+
+class Photo(NamedTuple):
+    """An image file's picture, upright. Its point p is at `origin + p / reduction` in `pixels`."""
+
+    pixels: Pixels
+    size: Size
+    has_color: bool
+    reduction: int
+    origin: tuple[float, float]
+
+
+class _Turn(NamedTuple):
+    """What makes an EXIF orientation upright: swapping the axes, and then reversing them."""
+
+    transposes: bool
+    flips_x: bool
+    flips_y: bool
+
+    @classmethod
+    def of(cls, orientation: object) -> "_Turn":
+        flips = orientation in (2, 3, 6, 7), orientation in (3, 4, 7, 8)
+        return cls(orientation in (5, 6, 7, 8), *flips)
+
+    def upright(self, size: Size) -> Size:
+        return (size[1], size[0]) if self.transposes else size
+
+    def as_stored(self, upright: Pixels) -> Pixels:
+        view = upright[:: -1 if self.flips_y else 1, :: -1 if self.flips_x else 1]
+        return view.swapaxes(0, 1) if self.transposes else view
 
 
 def load_image(path: str | os.PathLike[str]) -> Pixels:
-    """The file's first frame as an upright uint8 RGB [H, W, 3] array.
+    """The file's first picture, at full size, as an upright uint8 RGB [H, W, 3] array.
 
     Transparent pixels are laid over white, and deeper samples are scaled to 8 bits.
     A file that cannot be read raises `InvalidRequest`.
     """
-    pixels = load_gray_or_rgb(path)
-    return pixels.repeat(3, axis=-1) if pixels.shape[-1] == 1 else pixels
+    return read_photo(path, mode="RGB").pixels
 
 
 def load_gray_or_rgb(path: str | os.PathLike[str]) -> Pixels:
     """As `load_image`, but [H, W, 1] when no pixel has any colour, however the file stores it."""
+    return read_photo(path).pixels
+
+
+def read_photo(
+    path: str | os.PathLike[str],
+    *,
+    mode: str | None = None,
+    most_reduction: Callable[[Size], int] = lambda size: 1,
+) -> Photo:
+    """`mode` is "RGB", or "L" for BT.601's luma. Without one, it is "L" if that loses nothing.
+
+    `most_reduction` gets the upright size, and says how far the decoder may divide it.
+    """
     if not isinstance(path, str | os.PathLike):
         raise InvalidRequest("path", f"must be a str or a Path, got {shown(path)}")
     name = os.fspath(path)
-    with _open(name) as file, _warning_filters, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module=r"PIL\.")
+    with _open(name) as file:
         try:
-            return _decode(file)
-        except MemoryError:
+            return _assemble(_decode(file, most_reduction), mode)
+        except (MemoryError, ImportError, InvalidRequest):
             raise
-        except Exception as error:  # Pillow's decoders report damage with many types
+        except Exception as error:  # decoders report damage with many types
             raise _refusal(name, _why_undecodable(error)) from None
 
 
@@ -75,51 +107,55 @@ def _open(name: str) -> io.BufferedReader:
         return file
 
 
-def _decode(file: io.BufferedReader) -> Pixels:
-    Image.init()
-    # Pillow reads PostScript by running it in Ghostscript.
-    formats = [name for name in Image.ID if name != "EPS"]
-    with Image.open(file, formats=formats) as image:
-        if image.format in ("JPEG", "MPO") and image.fp:
-            _require_end_marker(image.fp)
-        image.load()  # first: the TIFF decoder applies the orientation itself, and clears it
-        plain, turn = to_gray_or_rgb(image), _turn_to_upright(image)
-    values = np.array(plain if turn is None else plain.transpose(turn))
-    if values.ndim == 2:
-        return values[..., None]
-    is_gray = all(np.array_equal(values[..., 0], values[..., other]) for other in (1, 2))
-    return values[..., :1].copy() if is_gray else values
+def _decode(file: IO[bytes], most_reduction: Callable[[Size], int]) -> Raster:
+    if not file.seekable():
+        file = io.BytesIO(file.read())
+    is_tiff = file.read(4) in _TIFF_HEADERS
+    file.seek(0)
+    if is_tiff:
+        from evrun.media import tiff  # its libraries are slow to import
+
+        return tiff.decode(file)
+    return pillow_formats.decode(
+        file, lambda size, orientation: most_reduction(_Turn.of(orientation).upright(size))
+    )
 
 
-def _require_end_marker(file: IO[bytes]) -> None:
-    """The decoder takes the zeros that an interrupted download leaves for pixels."""
-    scans = file.read()
-    if scans.endswith(bytes(16)) and b"\xff\xd9" not in scans:
-        raise OSError("it ends in zeros")
+def _assemble(raster: Raster, mode: str | None) -> Photo:
+    turn, reduction = _Turn.of(raster.orientation), raster.reduction
+    size = turn.upright(raster.size)
+    width, height = (-(-side // reduction) for side in size)
+    band_mode = mode or raster.rows(0, 1).mode
+    pixels = np.empty((height, width, len(band_mode)), np.uint8)
+    # NumPy moves whole pixels much faster than it moves their bytes.
+    whole_pixels = f"V{len(band_mode)}"
+    stored = turn.as_stored(pixels.view(whole_pixels))[..., 0]
+    step, has_color = max(1, _BAND_PIXELS // stored.shape[1]), False
+    for top in range(0, len(stored), step):
+        band = raster.rows(top, min(top + step, len(stored)))
+        has_color = has_color or (band.mode == "RGB" and _has_color(np.asarray(band)))
+        values = (band if band.mode == band_mode else band.convert(band_mode)).tobytes()
+        stored[top : top + step] = np.frombuffer(values, whole_pixels).reshape(band.height, -1)
+    if not (mode or has_color):
+        pixels = np.ascontiguousarray(pixels[..., :1])
+    # A reduced picture's last row and column may be partial, and a flip makes them the first.
+    x = width - size[0] / reduction if turn.flips_x else 0
+    y = height - size[1] / reduction if turn.flips_y else 0
+    return Photo(pixels, size, has_color, reduction, (x, y))
 
 
-def _turn_to_upright(image: Image.Image) -> Image.Transpose | None:
-    try:
-        return _TO_UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-    except Exception:  # as in a viewer, damaged metadata does not cost the picture
-        return None
+def _has_color(rgb: Pixels) -> bool:
+    return not all(np.array_equal(rgb[..., 0], rgb[..., other]) for other in (1, 2))
 
 
 def _why_undecodable(error: Exception) -> str:
     detail = " ".join(str(error).split()) or type(error).__name__
-    match error:
-        case UnknownRange():
-            return f"{detail}; rescale it, or save it with 8 or 16 bits"
-        case Image.DecompressionBombError():
-            limit = 2 * (Image.MAX_IMAGE_PIXELS or 0)
-            return f"declares more than {limit:,} pixels, too many to decode; reduce it first"
-        case UnidentifiedImageError():
-            return (
-                "is not an image in a known format, or its header is damaged; "
-                "convert it to PNG or JPEG"
-            )
-        case _:
-            return f"is truncated or damaged ({detail}); copy or export it again"
+    if isinstance(error, Unreadable):
+        return detail
+    # Decoders have no type of their own for a sound file that is beyond them.
+    if isinstance(error, NotImplementedError) or re.search(r"(?i)support|too large|limit", detail):
+        return str(unsupported(detail))
+    return f"is truncated or damaged ({detail}); copy or export it again"
 
 
 def _refusal(name: str, problem: str) -> InvalidRequest:
