@@ -12,12 +12,12 @@ from bench.comparison import Comparison, KernelJob, Recipe
 from bench.photos import FULL_HD, Pixels, gray_photo
 from evkernels.ops.features.parameters import CornerSearch
 from evrun import TensorSpec, ops
-from tests.models.features import brief, corners
+from tests.models.features import brief, corners, without_ties
 from tests.support.cases import noise
 from tests.support.features import modelled_features
 
 _THRESHOLD = 30
-_CAPACITY = 8192  # holds all of the photograph's corners, about 4000
+_CAPACITY = 8192  # holds all of the photograph's corners, about 1200
 
 
 def _job(op: CornerSearch, image: Pixels) -> KernelJob:
@@ -27,13 +27,12 @@ def _job(op: CornerSearch, image: Pixels) -> KernelJob:
 
 
 def _opencv_fast(image: Pixels) -> Recipe:
-    """Without suppression it finds our corners, but does not score them."""
-    detector = cv2.FastFeatureDetector.create(
-        _THRESHOLD, False, cv2.FAST_FEATURE_DETECTOR_TYPE_9_16
-    )
+    """It scores and suppresses as we do, but drops equal neighbours, and scores one less."""
+    detector = cv2.FastFeatureDetector.create(_THRESHOLD, True, cv2.FAST_FEATURE_DETECTOR_TYPE_9_16)
     gray = image[..., 0]
-    found = np.asarray(cv2.KeyPoint.convert(detector.detect(gray)))
-    if len(found) > _CAPACITY or not np.array_equal(found, corners(gray, _THRESHOLD)[:, :2]):
+    found = [[*point.pt, point.response + 1] for point in detector.detect(gray)]
+    ours = corners(gray, _THRESHOLD)
+    if len(ours) > _CAPACITY or found != without_ties(gray, ours).tolist():
         raise AssertionError(f"OpenCV's {len(found)} corners are not those that we return")
     return lambda: detector.detect(gray)
 
@@ -69,7 +68,7 @@ def _fast_brief() -> Comparison:
 
 
 def noise_job(tenths: int, grid: tuple[int, int] | None, distance: int) -> KernelJob:
-    """A quarter of the pixels are corners. Ten tenths are 1080p with the largest capacity."""
+    """A tenth of the pixels are corners. Ten tenths are 1080p with the largest capacity."""
     op = ops.Fast(capacity=65_536 * tenths // 10, threshold=0, encoding="packed")
     if grid:
         columns, rows = grid[0], max(grid[1] * tenths // 10, 1)

@@ -20,4 +20,6 @@ def features() -> Iterator[Request]:
         op = FastBrief(capacity=200, threshold=90, grid_columns=5, grid_rows=4, minimum_distance=3)
         yield Request(op, (TensorSpec((*shape, 1), "uint8"),))
     yield Request(FastBrief(capacity=600), (TensorSpec((257, 1030, 1), "uint8"),))
+    # Fewer rows than workers, and with their neighbours the centres fill whole vectors.
+    yield Request(FastBrief(capacity=50, threshold=0), (TensorSpec((32, 156, 1), "uint8"),))
     yield Request(Fast(capacity=600), (TensorSpec((65, 4096, 1), "uint8"),))

@@ -7,9 +7,9 @@ from evkernels.admission import Request, admit
 from evkernels.ops.features.descriptor import FeaturesDesc
 from evrun import DeviceFault, ops
 from tests.kernels.rig import Bound
-from tests.models.features import RING
+from tests.models.features import RING, corners
 from tests.support.cases import noise, packed
-from tests.support.features import modelled_bytes
+from tests.support.features import crowded_corners, modelled_bytes
 
 CONTENTS = {
     "noise": noise,
@@ -29,6 +29,16 @@ def grid(columns, rows, distance=0):
 
 def int32(*values):
     return np.int32(values).tobytes()
+
+
+def check_dots(rig, op, shape, dots, expected):
+    """Dots are x, y and level, on black. One that has few others on its ring scores its level."""
+    image = np.zeros((*shape, 1), np.uint8)
+    for x, y, level in dots:
+        image[y, x] = level
+    record = np.frombuffer(modelled_bytes(op, image), np.int32)
+    assert list(map(tuple, record[1:][: 3 * record[0]].reshape(-1, 3).tolist())) == expected
+    rig.check(op, [packed(image)], [], record.tobytes(), devices=rig.devices)
 
 
 SIDES = st.integers(1, 5) | st.integers(1, 120)
@@ -54,6 +64,8 @@ def test_any_request(rig, kind, outer, centres, content, capacity, threshold, en
 def test_every_tail(rig):
     for centres in (*range(1, 66), 255, 256, 257, 1023, 1024, 1025, 1057):
         check(rig, ops.Fast(capacity=2000, threshold=0), noise((12, centres + 6, 1), centres))
+    for centres in (1, 13, 14, 15, 29, 30, 31, 62, 63, 64):
+        check(rig, ops.FastBrief(capacity=300, threshold=0), noise((60, centres + 30, 1), centres))
 
 
 def test_an_arc_needs_nine_pixels_and_scores_its_weakest(rig):
@@ -80,6 +92,75 @@ def test_a_lone_pixel_scores_its_contrast(rig, level, threshold, found):
     expected = int32(*np.multiply([1, 20, 4, level, 0, 0, 0], found))
     op = ops.Fast(capacity=2, threshold=threshold, encoding="packed")
     rig.check(op, [packed(image)], [], expected)
+
+
+@pytest.mark.parametrize("level", [99, 100, 101])
+def test_only_a_stronger_neighbour_suppresses(rig, level):
+    """Each direction, at each column of a vector and of the tail, and across each band's edge."""
+    dots, expected = [], []
+    neighbours = [(dx - 1, dy - 1) for dx, dy in np.ndindex(3, 3) if (dx, dy) != (1, 1)]
+    for row, column in np.ndindex(8, 33):
+        (dx, dy), x, y = neighbours[row], 4 + 7 * column, 4 + 7 * row + column % 2
+        dots += [(x, y, 100), (x + dx, y + dy, level)]
+        expected += [dot for dot in dots[-2:] if dot[2] == max(level, 100)]
+    expected.sort(key=lambda dot: (dot[1], dot[0]))
+    check_dots(rig, ops.Fast(capacity=600, encoding="packed"), (59, 233), dots, expected)
+
+
+@pytest.mark.parametrize("kind", [ops.Fast, ops.FastBrief])
+@pytest.mark.parametrize("selection", [{}, grid(1, 1)])
+def test_a_neighbour_in_another_band_suppresses(rig, kind, selection):
+    """Every row has a dot that loses to the next row's, and one that loses to the last row's."""
+    dots, expected = [], []
+    for y in range(15, 27):
+        x = 15 + 12 * (y - 15)
+        dots += [(x, y, 50), (x, y + 1, 90), (x + 6, y, 90), (x + 6, y + 1, 50)]
+        expected += [(x + 6, y, 90), (x, y + 1, 90)]
+    op = kind(capacity=48, encoding="packed", **selection)
+    check_dots(rig, op, (43, 170), dots, expected)
+
+
+@pytest.mark.parametrize(
+    ("levels", "kept"),
+    [
+        ((50, 60, 70), [2]),  # a suppressed candidate still suppresses
+        ((70, 70, 70), [0, 1, 2]),
+        ((70, 50, 60), [0, 2]),
+        ((60, 60, 70), [0, 2]),
+    ],
+)
+def test_three_in_a_row(rig, levels, kept):
+    dots = [(20 + index, 4, level) for index, level in enumerate(levels)]
+    op = ops.Fast(capacity=3, encoding="packed")
+    check_dots(rig, op, (9, 50), dots, [dots[index] for index in kept])
+
+
+@pytest.mark.parametrize("side", [41, 60, 77])
+@pytest.mark.parametrize(("kind", "border"), [(ops.Fast, 3), (ops.FastBrief, 15)])
+def test_a_neighbour_counts_wherever_its_ring_fits(rig, kind, border, side):
+    """At each edge and corner of the centres, a dot has a stronger one just outside."""
+    ends = {-1: border, 0: side // 2, 1: side - 1 - border}
+    places = [(ends[dx], ends[dy], dx, dy) for dy in ends for dx in ends]
+    inside = [(x, y, 50) for x, y, _, _ in places]
+    outside = [(x + dx, y + dy, 90) for x, y, dx, dy in places if dx or dy]
+    expected = inside if kind is ops.Fast else [inside[4]]
+    check_dots(rig, kind(capacity=9, encoding="packed"), (side, side), inside + outside, expected)
+
+
+@pytest.mark.parametrize("selection", [{}, grid(2, 1)])
+def test_a_suppressed_candidate_takes_no_slot_or_quota(rig, selection):
+    """The first loses to a neighbour in the next row and the next cell."""
+    dots = [(29, 5, 80), (30, 6, 90), (10, 12, 40)]
+    op = ops.Fast(capacity=2, encoding="packed", **selection)
+    check_dots(rig, op, (20, 60), dots, dots[1:])
+
+
+def test_no_score_outlives_its_row_or_image(rig):
+    images = np.zeros((2, 20, 50, 1), np.uint8)
+    images[0, 3, 20], images[0, 7, 20], images[0, 16, 45] = 90, 50, 200
+    images[1, 3, 45], images[1, 4, 21] = 40, 35
+    expected = int32(3, 20, 3, 90, 20, 7, 50, 45, 16, 200, 2, 45, 3, 40, 21, 4, 35, 0, 0, 0)
+    rig.check(ops.Fast(capacity=3, encoding="packed"), [packed(images)], [], expected)
 
 
 @pytest.mark.parametrize("selection", [{}, grid(2, 2, 3)])
@@ -136,7 +217,9 @@ def test_the_longest_sides(rig, kind, shape):
 @pytest.mark.parametrize("selection", [{}, grid(1, 1), grid(256, 256, 2)])
 def test_the_largest_capacity(rig, selection):
     op = ops.Fast(capacity=65536, threshold=0, **selection)
-    check(rig, op, noise((512, 512, 1)) if selection else noise((600, 512, 1)))
+    image = crowded_corners((72, 4096, 1))
+    assert len(corners(image[..., 0], 0)) > op.capacity
+    check(rig, op, image)
 
 
 @pytest.mark.parametrize(

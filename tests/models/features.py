@@ -1,4 +1,4 @@
-"""FAST's scores and selection, and BRIEF, as docs/features.md states them."""
+"""FAST's scores, suppression and selection, and BRIEF, as docs/features.md states them."""
 
 import collections
 import functools
@@ -10,21 +10,35 @@ RING = [(0, -3), (1, -3), (2, -2), (3, -1), (3, 0), (3, 1), (2, 2), (1, 3)]
 RING += [(-dx, -dy) for dx, dy in RING]
 
 
-def corners(image, threshold, border=3):
-    """Rows of x, y and score, in raster order, for an image of [H, W]."""
+def scores_of(image):
+    """Every pixel's score, for an image of [H, W]. It is 0 where no ring fits."""
     height, width = image.shape
     levels = image.astype(np.int16)
 
     def moved(dx, dy):
-        return levels[border + dy : height - border + dy, border + dx : width - border + dx]
+        return levels[3 + dy : height - 3 + dy, 3 + dx : width - 3 + dx]
 
     differences = np.stack([moved(*offset) - moved(0, 0) for offset in RING + RING[:8]])
     scores = np.zeros_like(differences[0])
     for start in range(16):
         arc = differences[start : start + 9]
         scores = np.maximum(scores, np.maximum(arc.min(0), -arc.max(0)))
-    ys, xs = np.nonzero(scores > threshold)
-    return np.stack([xs + border, ys + border, scores[ys, xs]], 1)
+    return np.pad(scores, 3)
+
+
+def corners(image, threshold, border=3):
+    """Rows of x, y and score, in raster order, for an image of [H, W]."""
+    scores = scores_of(image)
+    ys, xs = np.nonzero(scores[border:-border, border:-border] > threshold)
+    ys, xs = ys + border, xs + border
+    beaten = [scores[ys + dy - 1, xs + dx - 1] > scores[ys, xs] for dy, dx in np.ndindex(3, 3)]
+    return np.stack([xs, ys, scores[ys, xs]], 1)[~np.any(beaten, 0)]
+
+
+def without_ties(image, found):
+    """The corners that OpenCV keeps too: those that no neighbour equals."""
+    scores, (xs, ys, own) = scores_of(image), found.T
+    return found[sum(scores[ys + dy - 1, xs + dx - 1] == own for dy, dx in np.ndindex(3, 3)) == 1]
 
 
 def best_of_cells(found, shape, capacity, columns, rows):

@@ -1,21 +1,35 @@
+from pathlib import Path
+
 import cv2
 import numpy as np
 import pytest
 from skimage import data
 
-from evrun import Graph, TensorSpec, ops
+from evrun import Graph, TensorSpec, media, ops
+from tests.models.features import without_ties
 from tests.support.features import modelled_features
 
 
-@pytest.mark.parametrize(("photograph", "threshold"), [("camera", 30), ("coins", 7), ("text", 0)])
-async def test_the_corners_of_a_photograph_are_opencvs(near, photograph, threshold):
+async def corners_of(client, image, threshold):
+    op = ops.Fast(capacity=65536, threshold=threshold)
+    points, scores, (count,) = map(np.asarray, await client.run(op, image[..., None]))
+    return np.column_stack([points, scores])[:count]
+
+
+@pytest.mark.parametrize(("photograph", "threshold"), [("camera", 30), ("coins", 7), ("text", 1)])
+async def test_the_corners_of_a_photograph_are_opencvs_and_the_ties(near, photograph, threshold):
     image = getattr(data, photograph)()
-    detector = cv2.FastFeatureDetector.create(threshold, False, cv2.FAST_FEATURE_DETECTOR_TYPE_9_16)
-    expected = cv2.KeyPoint.convert(detector.detect(image))
-    result = await near.run(ops.Fast(capacity=65536, threshold=threshold), image[..., None])
-    (count,) = np.asarray(result["count"])
-    assert count > 1000
-    assert np.array_equal(np.asarray(result["points"])[:count], expected)
+    detector = cv2.FastFeatureDetector.create(threshold, True, cv2.FAST_FEATURE_DETECTOR_TYPE_9_16)
+    theirs = [[*point.pt, point.response + 1] for point in detector.detect(image)]
+    ours = await corners_of(near, image, threshold)
+    assert len(ours) > len(theirs) > 1000
+    assert without_ties(image, ours).tolist() == theirs
+
+
+async def test_the_sample_photograph_has_as_many_corners_as_by_the_vendors_rule(near):
+    photograph = media.load_image(Path(__file__).parents[2] / "examples/coffee.jpg")
+    gray = cv2.cvtColor(photograph, cv2.COLOR_RGB2GRAY)
+    assert len(await corners_of(near, gray, 30)) == 1308
 
 
 async def test_descriptors_match_across_a_shift(near):

@@ -1,10 +1,12 @@
-/* FAST's scores, from minima and maxima of the ring's own levels. */
+/* FAST's scores and their suppression, from minima and maxima alone. */
 #include "features/detect.h"
+
+#include <string.h>
 
 #include "features/levels.h"
 #include "operation.h"
 
-enum { RING = 16, HALF_RING = RING / 2 };
+enum { RING = 16, HALF_RING = RING / 2, RADIUS = FEATURES_FAST_BORDER };
 
 /* Unrolled, a ring's arrays stay in registers and its offsets are constants. */
 #define UNROLLED _Pragma("GCC unroll 8")
@@ -60,7 +62,7 @@ SPECIALISED levels contrast(levels centre, levels bright, levels dark) {
     return brighter(excess(bright, centre), excess(centre, dark));
 }
 
-/* Whether a lane may hold a corner, by four pixels of its ring or by eight. */
+/* Whether a lane may hold a candidate, by four pixels of its ring or by eight. */
 SPECIALISED bool is_promising(const uint8_t *pixels, ptrdiff_t pitch, levels threshold,
                               bool by_eight) {
     levels bright = bound(true, pixels, pitch, 0), dark = bound(false, pixels, pitch, 0);
@@ -71,24 +73,38 @@ SPECIALISED bool is_promising(const uint8_t *pixels, ptrdiff_t pitch, levels thr
     return lanes_above(contrast(load_levels(pixels), bright, dark), threshold);
 }
 
-SPECIALISED corner *append_corners(const uint8_t *pixels, ptrdiff_t pitch, levels threshold,
-                                   corner origin, uint32_t seen_lanes, corner *next) {
-    const levels scores = contrast(load_levels(pixels), best_arc(true, pixels, pitch),
-                                   best_arc(false, pixels, pitch));
-    uint8_t score_of[LEVEL_LANES];
-    store_levels(score_of, scores);
-    lane_set lanes = lanes_above(scores, threshold) & ~(lane_set)0 << seen_lanes * BITS_PER_LANE;
-    for (; lanes; lanes &= lanes - 1) {
-        const uint32_t lane = first_lane(lanes);
-        *next++ = origin + corner_at(lane, 0, score_of[lane]);
-    }
-    return next;
+/* One row's scores, by x. Those of pixels that are no candidates are only known not to exceed the
+ * threshold, which is enough: they suppress nothing. So only the listed vectors need clearing. */
+struct scored_row {
+    uint8_t *scores;
+    uint16_t *starts; /* of the vectors that hold a candidate, from left to right */
+    uint32_t count;
+};
+
+static struct scored_row empty_row(uint32_t width, struct arena *arena) {
+    const size_t size = width + LEVEL_LANES;
+    uint8_t *scores = memset(arena_take(arena, size), 0, size);
+    return (struct scored_row){scores, arena_take(arena, width * sizeof(uint16_t)), 0};
 }
 
-/* Searches as many as LEVEL_LANES vectors: two sieves, then the scores. A sieve collects what
- * passes in a set, since a branch for each vector would be a guess. */
-SPECIALISED corner *search_vectors(const uint8_t *pixels, ptrdiff_t pitch, uint32_t count,
-                                   levels threshold, corner origin, corner *next) {
+SPECIALISED void clear_row(struct scored_row *row) {
+    for (; row->count; row->count--)
+        store_levels(row->scores + row->starts[row->count - 1], same_level(0));
+}
+
+/* Returns whether a lane is a candidate. */
+SPECIALISED bool store_scores(const uint8_t *pixels, ptrdiff_t pitch, levels threshold,
+                              uint8_t *to) {
+    const levels scores = contrast(load_levels(pixels), best_arc(true, pixels, pitch),
+                                   best_arc(false, pixels, pitch));
+    store_levels(to, scores);
+    return lanes_above(scores, threshold);
+}
+
+/* Which of as many as LEVEL_LANES vectors pass two sieves. A sieve collects what passes in a set,
+ * since a branch for each vector would be a guess. */
+SPECIALISED lane_set sieve(const uint8_t *pixels, ptrdiff_t pitch, uint32_t count,
+                           levels threshold) {
     lane_set coarse = 0, fine = 0;
     for (size_t i = 0; i < count; i++)
         coarse |= (lane_set)is_promising(pixels + i * LEVEL_LANES, pitch, threshold, false)
@@ -98,30 +114,81 @@ SPECIALISED corner *search_vectors(const uint8_t *pixels, ptrdiff_t pitch, uint3
         fine |= (lane_set)is_promising(pixels + i * LEVEL_LANES, pitch, threshold, true)
                 << i * BITS_PER_LANE;
     }
-    for (; fine; fine &= fine - 1) {
-        const uint32_t x = first_lane(fine) * LEVEL_LANES;
-        next = append_corners(pixels + x, pitch, threshold, origin + x, 0, next);
-    }
-    return next;
+    return fine;
 }
 
-uint32_t EVFW_TIERED(detect_row)(const uint8_t *image, uint32_t width, uint32_t y, uint32_t border,
-                                 uint8_t threshold, corner *corners) {
-    const uint32_t centres = width - 2 * border, vectors = centres / LEVEL_LANES;
-    if (LEVEL_LANES > 1 && !vectors)
-        return detect_row_scalar(image, width, y, border, threshold, corners);
-    const uint8_t *row = image + (size_t)y * width + border;
-    const ptrdiff_t pitch = (ptrdiff_t)width;
-    const levels least = same_level(threshold);
-    const corner origin = corner_at(border, y, BEST_SCORE);
-    corner *next = corners;
-    for (uint32_t done = 0; done < vectors; done += LEVEL_LANES) {
-        const uint32_t x = done * LEVEL_LANES, count = evfw_min(vectors - done, LEVEL_LANES);
-        next = search_vectors(row + x, pitch, count, least, origin + x, next);
+/* Fills a cleared row with the scores of row `y`, leaving out `margin` pixels at either end. */
+static uint32_t score_row(const struct band *band, uint32_t y, uint32_t margin, uint8_t *scores,
+                          uint16_t *starts) {
+    const uint8_t *pixels = band->image + (size_t)y * band->width;
+    const ptrdiff_t pitch = (ptrdiff_t)band->width;
+    const levels threshold = same_level(band->threshold);
+    const uint32_t end = band->width - margin, tail = end - (end - margin) % LEVEL_LANES;
+    uint32_t count = 0;
+    for (uint32_t left = margin; left < tail; left += LEVEL_LANES * LEVEL_LANES) {
+        const uint32_t vectors = evfw_min((tail - left) / LEVEL_LANES, LEVEL_LANES);
+        for (lane_set set = sieve(pixels + left, pitch, vectors, threshold); set; set &= set - 1) {
+            const uint32_t x = left + first_lane(set) * LEVEL_LANES;
+            starts[count] = (uint16_t)x;
+            count += store_scores(pixels + x, pitch, threshold, scores + x);
+        }
     }
-    /* A last vector ends where the centres do, and overlaps the one before. */
-    const uint32_t rest = centres % LEVEL_LANES, last = centres - LEVEL_LANES;
-    if (rest && is_promising(row + last, pitch, least, true))
-        next = append_corners(row + last, pitch, least, origin + last, LEVEL_LANES - rest, next);
-    return (uint32_t)(next - corners);
+    /* The tail is scored in a vector that ends with it, and listed as one that starts with it. */
+    const uint32_t last = end - LEVEL_LANES;
+    if (tail < end && is_promising(pixels + last, pitch, threshold, true)) {
+        starts[count] = (uint16_t)tail;
+        count += store_scores(pixels + last, pitch, threshold, scores + last);
+    }
+    return count;
+}
+
+SPECIALISED levels best_of_three(const uint8_t *scores) {
+    return brighter(load_levels(scores),
+                    brighter(load_levels(scores - 1), load_levels(scores + 1)));
+}
+
+/* Lists the candidates of row `y` that no neighbour beats, and returns how many there are. */
+static uint32_t list_corners(const struct band *band, uint32_t y, const uint8_t *above,
+                             const struct scored_row row, const uint8_t *below, corner *corners) {
+    const levels threshold = same_level(band->threshold);
+    const uint32_t border = band->border, centres = band->width - 2 * border;
+    uint32_t count = 0;
+    for (uint32_t i = 0; i < row.count; i++) {
+        const uint32_t start = row.starts[i];
+        const levels own = load_levels(row.scores + start);
+        const levels best =
+            brighter(best_of_three(row.scores + start),
+                     brighter(best_of_three(above + start), best_of_three(below + start)));
+        lane_set lanes = lanes_above(own, threshold) & ~lanes_above(best, own);
+        for (; lanes; lanes &= lanes - 1) {
+            const uint32_t x = start + first_lane(lanes);
+            corners[count] = corner_at(x, y, row.scores[x]);
+            count += x - border < centres;
+        }
+    }
+    return count;
+}
+
+void EVFW_TIERED(detect_band)(const struct band *band, struct selection *selection,
+                              struct arena arena) {
+    const uint32_t margin = band->border > RADIUS ? band->border - 1 : RADIUS;
+    if (LEVEL_LANES > 1 && band->width - 2 * margin < LEVEL_LANES) {
+        detect_band_scalar(band, selection, arena);
+        return;
+    }
+    corner *corners = arena_take(&arena, band->width * sizeof *corners);
+    struct scored_row above = empty_row(band->width, &arena);
+    struct scored_row middle = empty_row(band->width, &arena);
+    struct scored_row below = empty_row(band->width, &arena);
+    /* Scoring runs a row ahead of `y`, and starts with the row above the band. */
+    for (uint32_t y = band->top - 2; y < band->end && selection_wants_row(selection, y); y++) {
+        const struct scored_row oldest = above;
+        above = middle, middle = below, below = oldest;
+        clear_row(&below);
+        if (y + 1 >= RADIUS && y + 1 < band->height - RADIUS)
+            below.count = score_row(band, y + 1, margin, below.scores, below.starts);
+        if (y >= band->top)
+            selection_offer(selection, corners,
+                            list_corners(band, y, above.scores, middle, below.scores, corners));
+    }
 }

@@ -2,12 +2,20 @@
  * twice, so a host that rewrites the image can only change which they are and their scores. */
 #pragma once
 
-#include "features/corner.h"
+#include "features/selection.h"
 #include "tier.h"
 
-/* Lists the corners of row `y` from left to right, leaving out `border` pixels at either end, and
- * returns how many there are. */
-typedef uint32_t detect_row_fn(const uint8_t *image, uint32_t width, uint32_t y, uint32_t border,
-                               uint8_t threshold, corner *corners);
+/* Rows `top` to `end` - 1 of an image, without `border` pixels at either side. */
+struct band {
+    const uint8_t *image;
+    uint32_t width, height;
+    uint32_t top, end, border;
+    uint8_t threshold;
+};
 
-EVFW_DECLARE_BASE_TIERS(detect_row_fn, detect_row);
+/* Offers the band's corners in raster order, for as long as the selection wants them. A candidate
+ * just outside the band suppresses as any other does. */
+typedef void detect_band_fn(const struct band *band, struct selection *selection,
+                            struct arena arena);
+
+EVFW_DECLARE_BASE_TIERS(detect_band_fn, detect_band);

@@ -68,9 +68,9 @@ static evfw_refusal bind_ports(const struct evfw_port *port, struct features_job
 }
 
 static evfw_refusal run(const struct evfw_port *port, const void *descriptor, bool describes) {
-    static detect_row_fn *const tiers[EVFW_ISA_COUNT] = EVFW_BASE_TIER_TABLE(detect_row);
+    static detect_band_fn *const tiers[EVFW_ISA_COUNT] = EVFW_BASE_TIER_TABLE(detect_band);
     struct features_job job = {
-        .detect_row = tiers[port->isa],
+        .detect_band = tiers[port->isa],
         .border = describes ? FEATURES_BRIEF_BORDER : FEATURES_FAST_BORDER,
     };
     memcpy(&job.desc, descriptor, sizeof job.desc);
@@ -92,7 +92,7 @@ static evfw_refusal run_fast_brief(const struct evfw_port *port, void *descripto
     return run(port, descriptor, true);
 }
 
-const struct evfw_operation evfw_fast = {EVFW_OP_FAST, 1, sizeof(struct evfw_features_desc),
+const struct evfw_operation evfw_fast = {EVFW_OP_FAST, 2, sizeof(struct evfw_features_desc),
                                          .run = run_fast};
 const struct evfw_operation evfw_fast_brief = {
-    EVFW_OP_FAST_BRIEF, 1, sizeof(struct evfw_features_desc), .run = run_fast_brief};
+    EVFW_OP_FAST_BRIEF, 2, sizeof(struct evfw_features_desc), .run = run_fast_brief};

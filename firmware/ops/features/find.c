@@ -14,20 +14,21 @@ static corner *take_corners(const struct features_job *job, struct arena *arena)
 }
 
 /* The winners in one of `bands` equal bands of rows. */
-static uint32_t search_band(const struct features_job *job, size_t image, uint32_t band,
+static uint32_t search_band(const struct features_job *job, size_t image, uint32_t part,
                             uint32_t bands, corner *winners, struct arena arena) {
     const struct evfw_features_desc *desc = &job->desc;
-    const uint8_t *pixels = job->images + image * pixels_of(job);
     const uint32_t rows = desc->height - 2 * job->border;
-    const uint32_t end = job->border + evfw_split(rows, band + 1, bands);
-    corner *found = arena_take(&arena, desc->width * sizeof *found);
+    const struct band band = {
+        .image = job->images + image * pixels_of(job),
+        .width = desc->width,
+        .height = desc->height,
+        .top = job->border + evfw_split(rows, part, bands),
+        .end = job->border + evfw_split(rows, part + 1, bands),
+        .border = job->border,
+        .threshold = (uint8_t)desc->threshold,
+    };
     struct selection selection = selection_open(desc, winners, &arena);
-    for (uint32_t y = job->border + evfw_split(rows, band, bands);
-         y < end && selection_wants_row(&selection, y); y++) {
-        const uint32_t count =
-            job->detect_row(pixels, desc->width, y, job->border, (uint8_t)desc->threshold, found);
-        selection_offer(&selection, found, count);
-    }
+    job->detect_band(&band, &selection, arena);
     return selection_close(&selection);
 }
 

@@ -13,7 +13,7 @@ struct feature_field {
 /* A descriptor that has been validated and bound. */
 struct features_job {
     struct evfw_features_desc desc;
-    detect_row_fn *detect_row;
+    detect_band_fn *detect_band;
     uint32_t border;
     const uint8_t *images;
     struct feature_field points, scores, count;

@@ -30,7 +30,7 @@ _WORST_NS_PER_SLOT, _WORST_NS_PER_SPACED_POINT, _WORST_NS_PER_DESCRIPTOR = 200, 
 
 
 class _CornerContract(Contract[CornerSearch]):
-    abi_version = 1
+    abi_version = 2
     targets = (Target.EV74,)
     border: ClassVar[int]
     max_side: ClassVar[int]
@@ -168,7 +168,10 @@ def _check_grid(op: CornerSearch) -> None:
 
 
 def _worst_ns(op: CornerSearch, pixels: int, capacity: int) -> int:
-    """For one image, in which every pixel is a corner and beats those before it."""
+    """For one image, as if every pixel were a corner that beats those before it in its cell.
+
+    Suppression is not counted on to thin them, since equal neighbours all stay.
+    """
     per_pixel = _WORST_NS_PER_PIXEL + bool(op.grid_columns) * _WORST_NS_PER_GRID_PIXEL
     per_point = bool(op.minimum_distance) * _WORST_NS_PER_SPACED_POINT
     per_point += isinstance(op, FastBrief) * _WORST_NS_PER_DESCRIPTOR

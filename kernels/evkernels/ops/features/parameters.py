@@ -25,7 +25,7 @@ class CornerSearch(Operation):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Fast(CornerSearch):
-    """Finds the FAST 9-of-16 corners of `image` uint8 [..., H, W, 1].
+    """Finds the FAST 9-of-16 corners of `image` uint8 [..., H, W, 1] that no neighbour outscores.
 
     It gives int32 `points` [..., K, 2], `scores` [..., K] and `count` [..., 1], or packed
     `features` [..., 1 + 3K]: the first K corners in raster order, or the best of each grid cell.

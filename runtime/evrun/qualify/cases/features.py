@@ -10,7 +10,7 @@ from evkernels.spec import TensorSpec
 from evrun.qualify.case import Case, Step, case
 from evrun.qualify.patterns import Pattern, constant, noise, noise_of
 
-_TAILS = (1, 2, 15, 16, 17, 31, 32, 33, 65, 257, 1025)  # centres in a row
+_TAILS = (1, 2, 14, 15, 16, 17, 30, 31, 32, 33, 65, 257, 1025)  # centres in a row
 _ties = noise_of(0, 0, 0, 128, 255)
 _specks = noise_of(*[100, 101, 103] * 85, 220)  # about one corner in 256 pixels
 
