@@ -22,6 +22,15 @@ def test_gray_is_counted_as_it_is_at_any_width(connected):
     assert (outcome.json["converted_to_gray"], outcome.stderr) == (False, "")
 
 
+def test_every_pixel_of_a_large_photo_is_counted(connected):
+    pixels = np.full((300, 4500, 3), 7, np.uint8)
+    pixels[-1, -1] = (255, 0, 0)  # its only colour is in its last band
+    Image.fromarray(pixels).save("large.bmp")
+    report = connected("histogram large.bmp --json").json
+    counts = {level: count for level, count in enumerate(report["counts"]) if count}
+    assert (counts, report["converted_to_gray"]) == ({7: 300 * 4500 - 1, 76: 1}, True)
+
+
 def test_palette_indices_are_not_levels(connected):
     image = Image.fromarray(np.uint8([[0, 0, 1]]))
     image.putpalette([200] * 3 + [50] * 3)

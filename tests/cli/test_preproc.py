@@ -174,3 +174,15 @@ def test_a_presets_picture(connected, photo):
     expected = Image.fromarray(photo).resize((384, 256), Image.BILINEAR).crop((80, 16, 304, 240))
     with Image.open("out.png") as picture:
         assert picture.tobytes() == expected.tobytes()
+
+
+def test_a_photo_that_is_too_large_for_preproc(connected):
+    white = Image.new("RGB", (6001, 1003))
+    white.paste("white", (3000, 0, 6001, 1003))
+    white.save("large.jpg")
+    report = connected("preproc large.jpg --size 240x240 -o out.npy --json").json
+    assert report["source_size"] == [6001, 1003]
+    assert report["destination"] == {"x": 0, "y": 100, "width": 240, "height": 40}
+    expected = np.full((240, 240, 3), 114)
+    expected[100:140, :120], expected[100:140, 120:] = 0, 255
+    assert np.array_equal(np.load("out.npy"), expected)

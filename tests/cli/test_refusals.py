@@ -68,10 +68,16 @@ def test_unreadable_images(refused, command, name):
     assert cause in message
 
 
-@pytest.mark.parametrize(("size", "fits"), [((8192, 4), "4096x2"), ((2, 4097), "2x4096")])
-def test_a_photo_that_is_too_large(refused, size, fits):
-    Image.new("RGB", size).save("large.png")
-    assert f"reduce it to {fits}" in refused("preproc large.png --size 4x4 -o out.png")
+def test_a_large_photo_cannot_keep_its_size(refused):
+    Image.new("RGB", (4097, 2)).save("large.png")
+    said = refused("preproc large.png --size 4x4 --interpolation identity -o out.png")
+    assert said == "evrun: --interpolation: identity cannot resize, got 4097x2 to 4x1"
+
+
+@pytest.mark.parametrize("link", [os.link, os.symlink])
+def test_the_input_under_another_name(refused, photo, link):
+    link("photo.png", "other.png")
+    assert "is the input file" in refused("preproc photo.png --size 4x4 -o other.png")
 
 
 def test_a_name_cannot_break_the_line(refused):

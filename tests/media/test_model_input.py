@@ -1,5 +1,8 @@
 """`ModelInput` gives what the models' own preprocessing does."""
 
+from dataclasses import replace
+from fractions import Fraction
+
 import cv2
 import numpy as np
 import pytest
@@ -8,7 +11,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import evrun
-from evrun import InvalidRequest, MlaTiled, Rect, TensorSpec, Unsupported, media
+from evrun import InvalidRequest, MlaTiled, Rect, TensorSpec, Unsupported, media, ops
 from evrun.media import ModelInput
 from tests.media.videos import PHOTO, clip, frames_of, i420
 from tests.models.preproc import preproc
@@ -93,6 +96,65 @@ async def test_a_frame_goes_in_as_its_planes(client, tmp_path):
         i420(0), (40, 40, 3), "uint8", destination=(0, 6, 40, 27), padding=(1, 2, 3), **fields
     )
     assert (await model.preprocess(client, frame)).tensor.tobytes() == expected
+
+
+async def test_pixels_that_are_not_square(near):
+    pal = noise((576, 720, 3))
+    stored = media.Frame(
+        id=0, source="", pts=0, planes=(pal,), format="rgb", color_matrix="bt601_full"
+    )
+    frame = replace(stored, pixel_aspect=Fraction(64, 45))
+    detector, classifier = (
+        ModelInput.ultralytics(dtype="uint8", layout="hwc"),
+        ModelInput.imagenet(),
+    )
+    assert (await detector.preprocess(near, stored)).geometry.destination == Rect(0, 64, 640, 512)
+
+    ready = await detector.preprocess(near, frame)
+    assert ready.geometry == detector.geometry((720, 576), pixel_aspect=64 / 45)
+    assert ready.geometry.to_source([0, 140, 640, 500]).tolist() == [0, 0, 720, 576]
+    assert np.abs(ready.array[140:500] - cv2.resize(pal, (640, 360)).astype(int)).max() <= 1
+    assert detector.operation((720, 576), pixel_aspect=64 / 45).destination == Rect(
+        0, 140, 640, 360
+    )
+    assert (await classifier.preprocess(near, frame)).geometry.destination.width == 455
+    (square,) = (await detector.preprocess(near, frame, rois=[(9, 9, 45, 64)])).geometry
+    assert square.destination == Rect(0, 0, 640, 640)
+
+
+@pytest.mark.parametrize(
+    ("size", "aspect", "box"),
+    [((720, 576), 64 / 45, [315, 224, 90, 128]), ((8160, 4590), 1, [3570, 1785, 1020, 1020])],
+)
+async def test_box_decode_maps_back_to_stored_pixels(near, size, aspect, box):
+    geometry = ModelInput.ultralytics().geometry(size, pixel_aspect=aspect)
+    predictions = np.zeros((1, 4 + 80, 8400), np.float32)
+    predictions[0, :5, 0] = 320, 320, 80, 80, 0.9
+    op = ops.BoxDecode(
+        profile="yolo_export_v1",
+        num_classes=80,
+        model_input_size=geometry.canvas_size,
+        original_image_size=geometry.source_size,
+        destination=geometry.destination,
+    )
+    assert np.asarray((await near.run(op, predictions))["boxes"])[0].tolist() == box
+
+
+@pytest.mark.parametrize("aspect", [0, -1, float("nan"), float("inf"), "4:3", (4, 3), True])
+def test_bad_pixel_aspects(aspect):
+    with pytest.raises(InvalidRequest, match=r"^pixel_aspect: must be a pixel's width"):
+        ModelInput((8, 8)).geometry((8, 8), pixel_aspect=aspect)
+
+
+@pytest.mark.parametrize(
+    ("matrix", "levels"), [({}, [0, 255]), ({"color_matrix": "bt601_full"}, [16, 235])]
+)
+async def test_an_operation_takes_yuv_as_untagged_video(near, matrix, levels):
+    model = ModelInput((2, 2), dtype="uint8")
+    y, uv = np.uint8([[[16], [235]]] * 2), np.full((1, 1, 2), 128, np.uint8)
+    op = model.operation((2, 2), "nv12", **matrix)
+    (tensor,) = await near.run(op, y, uv, outputs=[model.spec])
+    assert np.asarray(tensor)[0].tolist() == [[level] * 3 for level in levels]
 
 
 async def test_batches_gray_tiles_and_device_tensors(near):
@@ -217,9 +279,10 @@ RGB = noise((8, 8, 3))
         (RGB[..., 0], {}, r"image.shape: .* add the channel axis"),
         (noise((3, 8, 8)), {}, r"image.shape: .* if this is CHW"),
         (RGB.astype(np.float32), {}, "image.dtype: .* scale to 0..255"),
-        ("photo.jpg", {}, "image: must be an array"),
+        (b"photo", {}, "image: must be an array"),
+        ("photo.jpg", {}, "path: 'photo.jpg' does not exist"),
         (RGB[None], {"rois": []}, "image.shape: crops come from one image"),
-        (RGB, {"rois": [(0, 0, 2, 2), (1, 1, 0, 4)]}, r"rois\[1\]: each side must be in 1..4096"),
+        (RGB, {"rois": [(0, 0, 2, 2), (1, 1, 0, 4)]}, r"rois\[1\]: must be from 1x1 to 4096x4096"),
         (RGB, {"rois": [(0.5, 0, 2, 2)]}, r"rois\[0\].x: .* for corners, use corners="),
         (RGB, {"rois": (0, 0, 2, 2)}, r"rois\[0\]: must be a Rect"),
         (RGB, {"corners": [(4, 0, 2, 2)]}, r"corners\[0\]: must be finite, with x1 <= x2"),
@@ -238,8 +301,6 @@ async def test_a_refusal_counts_crops_across_jobs(near):
     with pytest.raises(Unsupported, match=r"^rois\[60\]: box_average"):
         await model.preprocess(near, RGB, rois=[(0, 0, 4, 4)] * 60 + [(0, 0, 99, 99)])
     assert (await near.status()).allocated_bytes == 0
-    with pytest.raises(Unsupported, match=r"^image: .* got 4097x1"):
-        await model.preprocess(near, noise((1, 4097, 3)))
 
 
 def test_models_are_values():

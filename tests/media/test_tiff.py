@@ -227,6 +227,7 @@ def test_raw_files_are_refused(data):
         (lambda: tiff(GRAY.astype("c8"), "minisblack"), "has complex64 samples"),
         (lambda: tiff(np.float32([[[0], [255]]]), "minisblack"), "the sample 255, and floats"),
         (lambda: tiff(RGB.astype("u2"), "ycbcr", subsampling=(1, 1)), "16-bit samples in .* YCBCR"),
+        (lambda: with_tags(pages(FULL), BitsPerSample=(24,) * 3), "24-bit samples"),
         (lambda: with_tags(pages(FULL), Compression=32809), r"cannot decode \(compression THUNDER"),
         (lambda: with_tags(pages(FULL), PhotometricInterpretation=5), "inks other than CMYK"),
         (lambda: with_tags(pages(FULL), ImageWidth=20000, ImageLength=20000), "400,000,000 pixels"),

@@ -7,7 +7,7 @@ from evrun import ops
 from evrun.cli import terminal
 from evrun.cli.daemon import AccessFlags, open_client
 from evrun.cli.flag_groups import with_flag_groups
-from evrun.cli.input_file import luma, read_gray_or_rgb
+from evrun.cli.input_file import reading_file
 from evrun.cli.options import AsJson, Connect, ImageFile
 
 
@@ -20,12 +20,13 @@ def histogram(
     access: AccessFlags,
 ) -> None:
     """Chart an image's 256 grey levels. A colour image is converted to grey first."""
-    pixels = read_gray_or_rgb(file)
-    height, width, channels = pixels.shape
-    has_color = channels == 3
-    gray = luma(pixels) if has_color else pixels
+    from evrun.media.files import read_photo
+
+    with reading_file():
+        photo = read_photo(file, mode="L")
+    (width, height), has_color = photo.size, photo.has_color
     with open_client(connect, access) as client:
-        result = client.run(ops.Histogram(), gray)
+        result = client.run(ops.Histogram(), photo.pixels)
     counts = np.asarray(result["counts"])
 
     if as_json:

@@ -4,29 +4,27 @@ import dataclasses
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import numpy as np
 import typer
-from numpy.typing import NDArray
 
 from evkernels.admission import Request, admit
 from evkernels.dtypes import DType
 from evkernels.layouts import MlaTiled, Planar
-from evkernels.ops.preproc.descriptor import MAX_SIDE
 from evkernels.spec import TensorSpec
 from evrun.cli import terminal
 from evrun.cli.daemon import AccessFlags, open_client
 from evrun.cli.flag_groups import with_flag_groups
 from evrun.cli.flag_values import refusal
-from evrun.cli.input_file import read_gray_or_rgb
+from evrun.cli.input_file import reading_file
 from evrun.cli.model_flags import ModelFlags
 from evrun.cli.options import AsJson, Connect, ImageFile
 from evrun.cli.output_file import require_writable
 from evrun.cli.tensor_files import write_tensor
+from evrun.client.ports import specs_of
 from evrun.errors import FieldError, InvalidRequest
-from evrun.ops import Preproc
 
 if TYPE_CHECKING:
-    from evrun.media import ModelInput
+    from evrun.media import Geometry, ModelInput
+    from evrun.media.oversize import Job
 
 
 @with_flag_groups
@@ -51,20 +49,19 @@ def preproc(
     """Resize an image into a picture to look at, or into a model's input."""
     require_writable(output, file)
     model = _model_for(output, flags)
-    pixels = read_gray_or_rgb(file)
-    op, spec = _admitted(model, file, pixels), model.spec
+    job, geometry = _admitted(model, file)
     with open_client(connect, access) as client:
-        result = client.run(op, pixels, outputs=[spec])
+        result = client.run(job.op, *job.planes, outputs=[model.spec])
     write_tensor(output, result["image"])
 
-    height, width, _ = pixels.shape
+    (width, height), spec = geometry.source_size, model.spec
     if as_json:
         terminal.print_json(
             {
                 "file": str(file),
                 "output": str(output),
                 "source_size": [width, height],
-                "destination": dataclasses.asdict(op.destination),
+                "destination": dataclasses.asdict(geometry.destination),
                 "spec": _spec_report(spec),
                 "bytes": spec.nbytes,
                 **terminal.run_report(result),
@@ -72,7 +69,7 @@ def preproc(
         )
         return
     print(terminal.printable(f"Wrote {output}: {_describe(spec, output.suffix.lower())}"))
-    print(f"The {width}x{height} image became {op.destination}")
+    print(f"The {width}x{height} image became {geometry.destination}")
     print(terminal.describe_run(result))
 
 
@@ -89,25 +86,20 @@ def _model_for(output: Path, flags: ModelFlags) -> "ModelInput":
     return flags.picture()
 
 
-def _admitted(model: "ModelInput", file: Path, pixels: NDArray[np.uint8]) -> Preproc:
+def _admitted(model: "ModelInput", file: Path) -> tuple["Job", "Geometry"]:
     """Whatever would be refused is refused before any daemon starts."""
-    from evrun.media import letterbox
+    from evrun.media.image_input import image_input
+    from evrun.media.model_input import job_for, read_for
 
-    height, width, channels = pixels.shape
-    if max(width, height) > MAX_SIDE:
-        fits = letterbox((width, height), (MAX_SIDE, MAX_SIDE))
-        raise InvalidRequest(
-            "",
-            f"{str(file)!r} is {width}x{height}, and Preproc takes at most {MAX_SIDE} pixels a "
-            f"side; crop it, or reduce it to {fits.width}x{fits.height} first",
-        )
-    op = model.operation((width, height), "gray" if channels == 1 else "rgb")
+    with reading_file():
+        photo = read_for(model, file)
     try:
-        admit(Request(op, (TensorSpec(pixels.shape, pixels.dtype),), (model.spec,)))
+        job, spec, geometry = job_for(model, image_input(photo))
+        admit(Request(job.op, tuple(specs_of(job.planes, "image")), (spec,)))
     except FieldError as error:
         flag = "--interpolation" if error.field == "interpolation" else "--resize"
         raise InvalidRequest(flag, error.reason) from None
-    return op
+    return job, geometry
 
 
 def _describe(spec: TensorSpec, extension: str) -> str:

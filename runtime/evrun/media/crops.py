@@ -1,7 +1,8 @@
 """Cuts any number of crops from one image, in their order, however few a job takes."""
 
+import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -18,13 +19,15 @@ from evrun.client.client import Client
 from evrun.client.ports import Input, specs_of
 from evrun.client.tensor import Tensor
 from evrun.errors import FieldError, InvalidRequest
+from evrun.media.image_input import ImageInput
+from evrun.media.oversize import crop_job
 from evrun.media.placement import Geometry, as_numbers
 from evrun.ops import Preproc, Roi
 
 _MOST_JOB_BYTES = 16 << 20  # so that a long list stays within the session's quota
 
 
-def regions_of(rois: Any, corners: ArrayLike | None) -> Sequence[Rect]:
+def regions_of(image: ImageInput, rois: Any, corners: ArrayLike | None) -> Sequence[Rect]:
     """Preproc would drop an invalid one, and every later crop would then belong to another box."""
     if corners is None:
         field, regions = "rois", _rects(rois)
@@ -32,12 +35,16 @@ def regions_of(rois: Any, corners: ArrayLike | None) -> Sequence[Rect]:
         field, regions = "corners", _around(corners)
     else:
         raise InvalidRequest("corners", "cannot go with rois; give one or the other")
+    # The host resizes what Preproc cannot, if it has the pixels.
+    reach = 0 if isinstance(image.planes[0], DeviceTensor) else 2
+    width, height = (max(MAX_SIDE, reach * side) for side in image.size)
+    farthest = max(MAX_ORIGIN, width, height)
     for index, region in enumerate(regions):
-        x, y, *sides = region
-        if not (all(1 <= side <= MAX_SIDE for side in sides) and max(abs(x), abs(y)) <= MAX_ORIGIN):
+        has_size = 1 <= region.width <= width and 1 <= region.height <= height
+        if not has_size or max(abs(region.x), abs(region.y)) > farthest:
             raise InvalidRequest(
                 f"{field}[{index}]",
-                f"each side must be in 1..{MAX_SIDE} and the origin within {MAX_ORIGIN} of 0, "
+                f"must be from 1x1 to {width}x{height}, with its origin within {farthest} of 0, "
                 f"got {region}",
             )
     return regions
@@ -46,26 +53,51 @@ def regions_of(rois: Any, corners: ArrayLike | None) -> Sequence[Rect]:
 async def cut(
     client: Client,
     op: Preproc,
-    planes: Sequence[Input],
+    image: ImageInput,
     geometries: Sequence[Geometry],
     each: TensorSpec,
     timeout: float | None,
 ) -> Tensor:
     """`each` is one crop's spec."""
+    sides = (max(g.source_roi.width, g.source_roi.height) for g in geometries)
+    if image.is_oversize or max(sides, default=0) > MAX_SIDE:
+        return await _cut_singly(client, op, image, geometries, each, timeout)
+    return await _cut_in_lists(client, op, image.planes, geometries, each, timeout)
+
+
+async def _cut_singly(
+    client: Client,
+    op: Preproc,
+    image: ImageInput,
+    geometries: Sequence[Geometry],
+    each: TensorSpec,
+    timeout: float | None,
+) -> Tensor:
+    storage = np.empty((len(geometries), each.nbytes), np.uint8)
+    for index, geometry in enumerate(geometries):
+        with _named_as_rois(index):
+            job = await asyncio.to_thread(crop_job, op, image, geometry)
+            (crop,) = await client.run(job.op, *job.planes, outputs=[each], timeout=timeout)
+        storage[index] = crop._storage
+    return Tensor(_stacked(each, len(geometries)), storage)
+
+
+async def _cut_in_lists(
+    client: Client,
+    op: Preproc,
+    planes: Sequence[Input],
+    geometries: Sequence[Geometry],
+    each: TensorSpec,
+    timeout: float | None,
+) -> Tensor:
     per_job = max(1, min(MAX_CROPS, _MOST_JOB_BYTES // each.nbytes))
 
     async def run(inputs: Sequence[Input], first: int) -> Tensor:
         part = geometries[first : first + per_job]
         rois = [Roi(0, *g.source_roi, destination=g.destination) for g in part]  # type: ignore[misc]
         job, outputs = replace(op, source_rois=rois), [_stacked(each, len(part))]
-        try:
+        with _named_as_rois(first):
             result = await client.run(job, *inputs, outputs=outputs, timeout=timeout)
-        except FieldError as error:
-            name, _, index = error.field.partition("[")
-            if name != "source_rois":
-                raise
-            field = f"rois[{first + int(index.partition(']')[0])}]"
-            raise type(error)(field, error.reason) from None
         tensor: Tensor = result[0]
         return tensor
 
@@ -77,6 +109,19 @@ async def cut(
             crops = (await run(inputs, first))._storage
             storage[first : first + per_job] = crops.reshape(-1, each.nbytes)
     return Tensor(_stacked(each, len(geometries)), storage)
+
+
+@contextlib.contextmanager
+def _named_as_rois(first: int) -> Iterator[None]:
+    """For a job whose list starts at this index of the caller's."""
+    try:
+        yield
+    except FieldError as error:
+        name, _, index = error.field.partition("[")
+        if name != "source_rois":
+            raise
+        field = f"rois[{first + int(index.partition(']')[0])}]"
+        raise type(error)(field, error.reason) from None
 
 
 def _stacked(each: TensorSpec, count: int) -> TensorSpec:

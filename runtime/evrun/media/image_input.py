@@ -1,6 +1,7 @@
 """Sorts out what a caller gives a model as its image."""
 
 import functools
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,11 +10,15 @@ from numpy.typing import NDArray
 
 from evkernels.layouts import Strided
 from evkernels.ops.images import require_pixels
-from evkernels.ops.preproc.descriptor import require_representable
+from evkernels.ops.preproc.descriptor import MAX_SIDE, require_representable
+from evkernels.ops.preproc.planes import PLANES
 from evkernels.spec import TensorSpec
+from evkernels.values import coercer
 from evrun.client.buffers import DeviceTensor
 from evrun.client.ports import Input
 from evrun.client.tensor import Tensor, as_host_data, spec_of
+from evrun.errors import InvalidRequest
+from evrun.media.files import Photo
 from evrun.media.frame import Frame
 from evrun.media.placement import Size
 from evrun.ops import ColorMatrix, InputFormat
@@ -25,21 +30,51 @@ class ImageInput(NamedTuple):
     color_matrix: ColorMatrix
     size: Size
     batch: tuple[int, ...] = ()
+    pixel_aspect: Fraction = Fraction(1)
+    reduction: int = 1
+    """With `origin`, as in a `Photo`."""
+    origin: tuple[float, float] = (0, 0)
+
+    @property
+    def is_oversize(self) -> bool:
+        return max(self.size) > MAX_SIDE
 
 
 def image_input(image: Any) -> ImageInput:
     if isinstance(image, Frame):
-        require_representable(image.size, "image")
+        if max(image.size) > MAX_SIDE:
+            _require_planes(image)
         planes = tuple(map(_with_its_pitch, image.planes))
-        return ImageInput(planes, image.format, image.color_matrix, image.size)
+        return ImageInput(
+            planes, image.format, image.color_matrix, image.size, (), image.pixel_aspect
+        )
+    if isinstance(image, Photo):
+        pixels = image_input(image.pixels)
+        return pixels._replace(size=image.size, reduction=image.reduction, origin=image.origin)
     data = image if isinstance(image, DeviceTensor) else as_host_data(image, "image")
     spec = data.spec if isinstance(data, DeviceTensor) else spec_of(data, "image")
     is_gray = len(spec.shape) == 2 or spec.shape[-1:] == (1,)
     input_format = InputFormat.GRAY if is_gray else InputFormat.RGB
     require_pixels(spec, "image", f"{input_format} pixels", 1 if is_gray else 3)
     *batch, height, width, _ = spec.shape
-    require_representable((width, height), "image")
+    if isinstance(data, DeviceTensor):  # the host cannot reach its pixels
+        require_representable((width, height), "image")
     return ImageInput((data,), input_format, ColorMatrix.BT601_FULL, (width, height), tuple(batch))
+
+
+def _require_planes(frame: Frame) -> None:
+    """For a frame that Preproc will not see, and so not check."""
+    (width, height), name = frame.size, coercer(InputFormat)(frame.format, "image.format")
+    shapes = [
+        (height / p.height_divisor, width / p.width_divisor, p.channels) for p in PLANES[name]
+    ]
+    if [(plane.shape, plane.dtype) for plane in frame.planes] != [
+        (s, np.dtype("u1")) for s in shapes
+    ]:
+        given = ", ".join(f"{plane.dtype} {list(plane.shape)}" for plane in frame.planes)
+        raise InvalidRequest(
+            "image.planes", f"must be the uint8 planes of {width}x{height} {name}, got {given}"
+        )
 
 
 def _with_its_pitch(plane: NDArray[np.uint8]) -> Input:

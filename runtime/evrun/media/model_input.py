@@ -1,9 +1,12 @@
 """What a model expects of its input."""
 
+import asyncio
 import functools
+import os
 from collections.abc import Awaitable, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from enum import StrEnum
+from fractions import Fraction
 from typing import Any, Generic, Self, TypeVar, cast, overload
 
 import numpy as np
@@ -11,10 +14,11 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from evkernels.dtypes import DType
 from evkernels.errors import shown
-from evkernels.geometry import Rect
+from evkernels.geometry import Rect, centered_fit
 from evkernels.layouts import Contiguous, Layout, Planar
 from evkernels.ops.preproc.canvas import admit_canvas
 from evkernels.ops.preproc.descriptor import MAX_SIDE
+from evkernels.ops.preproc.planes import is_yuv
 from evkernels.spec import TensorSpec
 from evkernels.values import coercer
 from evrun.client import blocking
@@ -22,9 +26,18 @@ from evrun.client.client import Client
 from evrun.client.tensor import Tensor, in_stored_order
 from evrun.errors import InvalidRequest
 from evrun.media.crops import cut, regions_of
-from evrun.media.image_input import image_input
+from evrun.media.files import Photo, read_photo
+from evrun.media.image_input import ImageInput, image_input
 from evrun.media.model_values import NO_MEAN, NO_STD, Rgb, refusal, with_values
-from evrun.media.placement import CropOrigin, Geometry, Size, center_crop, letterbox, positive_size
+from evrun.media.oversize import Job, resized_job
+from evrun.media.placement import (
+    CropOrigin,
+    Geometry,
+    Size,
+    center_crop,
+    positive_size,
+    true_proportions,
+)
 from evrun.ops import ColorMatrix, InputFormat, Interpolation, OutputFormat, Preproc
 
 G = TypeVar("G", Geometry, tuple[Geometry, ...])
@@ -32,6 +45,7 @@ Rois = Sequence[Rect | Sequence[int]] | NDArray[np.integer[Any]]
 
 _LAYOUTS: dict[str, Layout] = {"hwc": Contiguous(), "chw": Planar()}
 _LEAST_CROP_FRACTION = 0.05
+_LEAST_OVERSAMPLING = 3  # on each axis, a decoder that reduces leaves this many pixels for one
 
 
 class Resize(StrEnum):
@@ -132,13 +146,18 @@ class ModelInput:
         scale, zero_point = coerce("scale", float | None), coerce("zero_point", int)
         store("_op", with_values(op, dtype, mean, std, scale, zero_point))
 
-    def geometry(self, source_size: Size, roi: Rect | None = None) -> Geometry:
-        """Where an image of this size, or this part of it, lands."""
+    def geometry(
+        self, source_size: Size, roi: Rect | None = None, *, pixel_aspect: Fraction | float = 1
+    ) -> Geometry:
+        """Where an image of this size, or this part of it, lands.
+
+        `pixel_aspect` is a pixel's width over its height, as a `Frame` has it.
+        """
         source_size = positive_size(source_size, "source_size")
         roi = coercer(Rect | None)(roi, "roi") or Rect(0, 0, *source_size)
-        sides = positive_size((roi.width, roi.height), "roi")
+        sides = true_proportions(positive_size((roi.width, roi.height), "roi"), pixel_aspect)
         if self.resize == Resize.LETTERBOX:
-            destination = letterbox(sides, self.size)
+            destination = centered_fit(sides, self.size)
         elif self.resize == Resize.CENTER_CROP:
             destination = center_crop(sides, self.size, self.crop_fraction, self.crop_origin)
         else:
@@ -151,10 +170,18 @@ class ModelInput:
         self,
         source_size: Size,
         input_format: InputFormat | str = InputFormat.RGB,
-        color_matrix: ColorMatrix | str = ColorMatrix.BT601_FULL,
+        color_matrix: ColorMatrix | str | None = None,
+        *,
+        pixel_aspect: Fraction | float = 1,
     ) -> Preproc:
-        """What `preprocess` runs on such an image, for plans and device tensors of your own."""
-        destination = self.geometry(source_size).destination
+        """What `preprocess` runs on such an image, for plans and device tensors of your own.
+
+        YUV with no `color_matrix` is BT.601 in limited range, as untagged video is.
+        """
+        destination = self.geometry(source_size, pixel_aspect=pixel_aspect).destination
+        if color_matrix is None:
+            is_video = is_yuv(coercer(InputFormat)(input_format, "input_format"))
+            color_matrix = ColorMatrix.BT601_LIMITED if is_video else ColorMatrix.BT601_FULL
         return replace(
             self._op, destination=destination, input_format=input_format, color_matrix=color_matrix
         )
@@ -183,7 +210,7 @@ class ModelInput:
         corners: ArrayLike | None = None,
         timeout: float | None = None,
     ) -> Ready[Any]:
-        """Takes a `Frame`, or uint8 RGB or gray pixels [..., H, W, C].
+        """Takes a `Frame`, an image file's path, or uint8 RGB or gray pixels [..., H, W, C].
 
         `rois` (x, y, width, height) or `corners` (x1, y1, x2, y2) ask for one crop each instead.
         """
@@ -193,22 +220,28 @@ class ModelInput:
                 "must come from evrun.local() or evrun.connect(); with one from evrun.sync, call "
                 f"preprocess_sync(); got {shown(client)}",
             )
+        is_whole = rois is None and corners is None
+        if isinstance(image, str | os.PathLike):
+            read = functools.partial(read_for, self) if is_whole else read_photo
+            image = await asyncio.to_thread(read, image)
         source = image_input(image)
-        if rois is None and corners is None:
-            op, spec, geometry = _request(
-                self, source.size, source.format, source.color_matrix, source.batch
-            )
-            (tensor,) = await client.run(op, *source.planes, outputs=[spec], timeout=timeout)
+        if is_whole:
+            if source.is_oversize:
+                job, spec, geometry = await asyncio.to_thread(job_for, self, source)
+            else:
+                job, spec, geometry = job_for(self, source)
+            (tensor,) = await client.run(job.op, *job.planes, outputs=[spec], timeout=timeout)
             return Ready(tensor, geometry)
         if source.batch:
             raise InvalidRequest(
                 "image.shape", f"crops come from one image, got a batch of {list(source.batch)}"
             )
-        geometries = tuple(self.geometry(source.size, roi) for roi in regions_of(rois, corners))
-        op = replace(self._op, input_format=source.format, color_matrix=source.color_matrix)
-        return Ready(
-            await cut(client, op, source.planes, geometries, self.spec, timeout), geometries
+        geometries = tuple(
+            self.geometry(source.size, roi, pixel_aspect=source.pixel_aspect)
+            for roi in regions_of(source, rois, corners)
         )
+        op = replace(self._op, input_format=source.format, color_matrix=source.color_matrix)
+        return Ready(await cut(client, op, source, geometries, self.spec, timeout), geometries)
 
     def preprocess_sync(self, client: blocking.Client, image: Any, **options: Any) -> Ready[Any]:
         """`preprocess`, for a client from `evrun.sync`."""
@@ -218,13 +251,39 @@ class ModelInput:
         return blocking.block(cast(Awaitable[Ready[Any]], work))
 
 
+def read_for(model: ModelInput, path: str | os.PathLike[str]) -> Photo:
+    """The file's picture. One that is too large for Preproc may be reduced as it is decoded."""
+
+    def most_reduction(size: Size) -> int:
+        _, _, width, height = model.geometry(size).destination
+        most = min(size[0] // width, size[1] // height) // _LEAST_OVERSAMPLING
+        return most if max(size) > MAX_SIDE else 1
+
+    return read_photo(path, most_reduction=most_reduction)
+
+
+def job_for(model: ModelInput, image: ImageInput) -> tuple[Job, TensorSpec, Geometry]:
+    """For the whole image. It takes time if that is oversize."""
+    op, spec, geometry = _request(
+        model, image.size, image.format, image.color_matrix, image.batch, image.pixel_aspect
+    )
+    job = resized_job(op, image, geometry) if image.is_oversize else Job(op, image.planes)
+    return job, spec, geometry
+
+
 @functools.lru_cache(maxsize=256)
 def _request(
-    model: ModelInput, size: Size, input_format: str, color_matrix: str, batch: tuple[int, ...]
+    model: ModelInput,
+    size: Size,
+    input_format: str,
+    color_matrix: str,
+    batch: tuple[int, ...],
+    pixel_aspect: Fraction,
 ) -> tuple[Preproc, TensorSpec, Geometry]:
     """A camera asks the same for every frame, and building it costs more than the kernel does."""
+    op = model.operation(size, input_format, color_matrix, pixel_aspect=pixel_aspect)
     spec = replace(model.spec, shape=(*batch, *model.spec.shape))
-    return model.operation(size, input_format, color_matrix), spec, model.geometry(size)
+    return op, spec, model.geometry(size, pixel_aspect=pixel_aspect)
 
 
 def _layout(layout: object) -> Layout:

@@ -3,15 +3,20 @@
 import math
 from dataclasses import dataclass
 from enum import StrEnum
+from fractions import Fraction
+from numbers import Real
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from evkernels.errors import shown
 from evkernels.geometry import Rect, centered_fit
 from evkernels.values import coercer
 from evrun.errors import InvalidRequest
 
 Size = tuple[int, int]
+
+_MOST_ASPECT = 4096
 
 
 class CropOrigin(StrEnum):
@@ -89,6 +94,19 @@ def as_numbers(given: ArrayLike, field: str) -> NDArray[np.float64]:
         return np.asarray(given).astype(np.float64)
     except (RuntimeError, TypeError, ValueError) as error:
         raise InvalidRequest(field, f"must be an array of numbers ({error})") from None
+
+
+def true_proportions(size: Size, pixel_aspect: Fraction | float) -> Size:
+    """Whole numbers in the proportions that the picture has when it is shown."""
+    is_number = isinstance(pixel_aspect, Real) and not isinstance(pixel_aspect, bool)
+    if not (is_number and 1 / _MOST_ASPECT <= pixel_aspect <= _MOST_ASPECT):
+        raise InvalidRequest(
+            "pixel_aspect",
+            f"must be a pixel's width over its height, from 1/{_MOST_ASPECT} to {_MOST_ASPECT}, "
+            f"got {shown(pixel_aspect)}",
+        )
+    aspect = Fraction(float(pixel_aspect)).limit_denominator()
+    return size[0] * aspect.numerator, size[1] * aspect.denominator
 
 
 def positive_size(size: object, field: str, largest: float = math.inf) -> Size:

@@ -70,7 +70,8 @@ def _require_decodable(page: TiffPage, file_size: int) -> None:
         raise too_large(pixels)
     if (samples := max(page.size, np.prod(page.chunks, dtype=object))) > _MOST_SAMPLES:
         raise unsupported(f"{samples:,} samples, where the limit is {_MOST_SAMPLES:,}")
-    if page.dtype is None:
+    # tifffile misreads integers of 24 bits.
+    if page.dtype is None or (page.bitspersample == 24 and page.dtype.kind != "f"):
         raise unsupported(f"{page.bitspersample}-bit samples of format {page.sampleformat}")
     if page.compression not in TIFF.DECOMPRESSORS:
         raise unsupported(f"compression {getattr(page.compression, 'name', page.compression)}")
@@ -114,8 +115,8 @@ class _Meaning:
             stored_colors != 4 or page.tags.valueof("InkSet", 1) != 1
         ):
             raise unsupported("inks other than CMYK")
-        if self._mode == "LAB" and stored_colors != 3:
-            raise unsupported("Lab without a and b")
+        if self._mode == "LAB" and (stored_colors != 3 or page.compression == COMPRESSION.JPEG):
+            raise unsupported("Lab in JPEG, or without a and b")
         # tifffile scales samples of unequal depths, such as RGB 565, to 8 bits.
         self._bits = page.bitspersample if isinstance(page.bitspersample, int) else 8
         self._profile = page.iccprofile
