@@ -1,10 +1,13 @@
 """The flags that say what `evrun stream` writes."""
 
+import contextlib
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Self
+
+import typer
 
 from evrun.cli.flag_values import refusal
 from evrun.cli.options import in_panel
@@ -13,6 +16,7 @@ from evrun.cli.output_file import os_errors_refused, output_refusal
 STDOUT = Path("-")
 
 _PANEL = "Output"
+_STDOUT_FILENO = 1
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -30,9 +34,23 @@ class OutputFlags:
         Path | None,
         in_panel(_PANEL, "Write a JSON line with each frame's histogram; - is stdout.", "FILE"),
     ] = None
+    overwrite: Annotated[
+        bool,
+        typer.Option(
+            "--overwrite", help="Replace an earlier run's output.", rich_help_panel=_PANEL
+        ),
+    ] = False
     frames: Annotated[int | None, in_panel(_PANEL, "Stop after this many frames in all.", "N")] = (
         None
     )
+
+    def with_stdout_named(self) -> Self:
+        """Lines for the file that stdout goes to must use it, or the summary would land on them."""
+        with contextlib.suppress(OSError):
+            path = self.histograms
+            if path and path.is_file() and os.path.samestat(path.stat(), os.fstat(_STDOUT_FILENO)):
+                return replace(self, histograms=STDOUT)
+        return self
 
     def require_usable(self, locations: Sequence[str]) -> None:
         """Finds out before any work is done, and without creating anything."""

@@ -3,27 +3,28 @@
 import asyncio
 import contextlib
 import dataclasses
-import io
 import json
 import os
 import re
-import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from evkernels.layouts import MlaTiled
 from evrun import ops
-from evrun.cli.input_file import luma
 from evrun.cli.model_flags import ModelFlags
-from evrun.cli.output_file import os_errors_refused
-from evrun.cli.stream_flags import STDOUT, OutputFlags
+from evrun.cli.output_file import output_refusal
+from evrun.cli.stream_claims import FrameFolder, LineFile
+from evrun.cli.stream_flags import OutputFlags
 from evrun.cli.tensor_files import write_tensor
 from evrun.client.client import Client
-from evrun.media import Frame, Geometry, Ready
+from evrun.media import Frame, Geometry, Ready, Source
+
+_BAND_ROWS = 256
 
 
 class Products(NamedTuple):
@@ -33,12 +34,35 @@ class Products(NamedTuple):
 
 
 class Outputs:
-    def __init__(self, flags: OutputFlags, model: ModelFlags, names: Sequence[str]) -> None:
+    def __init__(self, flags: OutputFlags, model: ModelFlags, sources: Sequence[Source]) -> None:
         self._flags = flags
         self._model = model.model()
         self._picture = model.picture()
-        self._folders = {name: _folder_name(place, name) for place, name in enumerate(names)}
-        self._lines: io.FileIO | None = None
+        self._sources = sources
+        self._folders: dict[tuple[str, str], FrameFolder] = {}  # by flag and source
+        self._lines: LineFile | None = None
+
+    @contextlib.contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Refuses outputs that are not this run's to write. What stays empty is removed again."""
+        flags, by_path = self._flags, dict[str, FrameFolder]()
+        inputs = {os.path.dirname(os.path.realpath(source.location)) for source in self._sources}
+        with contextlib.ExitStack() as claims:
+            for flag, root in (("--tensors", flags.tensors), ("--previews", flags.previews)):
+                if not root:
+                    continue
+                for place, source in enumerate(self._sources):
+                    path = root / _folder_name(place, source.name)
+                    if (real := os.path.realpath(path)) in inputs:
+                        raise output_refusal(path, "holds a source; choose another folder", flag)
+                    if real not in by_path:  # the two flags may name one folder
+                        folder = FrameFolder(path, flag, flags.overwrite)
+                        by_path[real] = claims.enter_context(folder.claimed())
+                    self._folders[flag, source.name] = by_path[real]
+            if flags.histograms:
+                lines = LineFile(flags.histograms, "--histograms", flags.overwrite)
+                self._lines = claims.enter_context(lines.claimed())
+            yield
 
     async def compute(self, client: Client, frame: Frame) -> Products:
         ready, preview, counts = await self._model.preprocess(client, frame), None, None
@@ -51,46 +75,27 @@ class Outputs:
         return Products(ready, preview, counts)
 
     def write(self, frame: Frame, products: Products) -> None:
-        """It blocks. Nothing is created until there is a frame to put in it."""
+        """It blocks. An earlier run's output stays until there is a frame to replace it."""
         if self._flags.tensors and self._is_saved(frame):
             extension = "bin" if isinstance(self._model.layout, MlaTiled) else "npy"
-            self._save(self._flags.tensors, "--tensors", frame, extension, products.ready)
-        if self._flags.previews and products.preview:
-            self._save(self._flags.previews, "--previews", frame, "jpg", products.preview)
-        if products.counts is not None:
-            self._write_line(_report(frame, products.ready.geometry, products.counts))
-
-    def close(self) -> None:
-        if self._lines:
-            self._lines.close()
+            path = self._folders["--tensors", frame.source].path_of(frame.id, extension)
+            write_tensor(path, products.ready.tensor, "--tensors")
+        if products.preview:
+            path = self._folders["--previews", frame.source].path_of(frame.id, "jpg")
+            write_tensor(path, products.preview.tensor, "--previews")
+        if self._lines and products.counts is not None:
+            self._lines.write(_report(frame, products.ready.geometry, products.counts))
 
     def _is_saved(self, frame: Frame) -> bool:
         return frame.id % self._flags.every == 0
 
-    def _save(
-        self, root: Path, flag: str, frame: Frame, extension: str, ready: Ready[Geometry]
-    ) -> None:
-        folder = root / self._folders[frame.source]
-        with os_errors_refused(folder, flag):
-            folder.mkdir(parents=True, exist_ok=True)
-        write_tensor(folder / f"{frame.id:08}.{extension}", ready.tensor, flag)
-
-    def _write_line(self, line: str) -> None:
-        path = self._flags.histograms
-        assert path
-        is_stdout = path == STDOUT
-        with contextlib.nullcontext() if is_stdout else os_errors_refused(path, "--histograms"):
-            if not self._lines:
-                # Unbuffered: a reader gets each line at once, and no lock is held at exit.
-                self._lines = io.FileIO(os.dup(sys.stdout.fileno()) if is_stdout else path, "w")
-            rest = f"{line}\n".encode()
-            while rest:
-                rest = rest[self._lines.write(rest) or 0 :]
-
 
 def _luma_of(frame: Frame) -> NDArray[np.uint8]:
+    """BT.601's. It goes in bands, because Pillow copies what it is given."""
     (pixels,) = frame.planes
-    return luma(pixels[..., ::-1] if frame.format == "bgr" else pixels)
+    rgb = pixels[..., ::-1] if frame.format == "bgr" else pixels
+    bands = (Image.fromarray(rgb[top : top + _BAND_ROWS]) for top in range(0, len(rgb), _BAND_ROWS))
+    return np.concatenate([band.convert("L") for band in bands])[..., None]
 
 
 def _folder_name(place: int, source: str) -> str:

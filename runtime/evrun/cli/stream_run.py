@@ -1,7 +1,6 @@
 """One run of `evrun stream`, from its first connection to its summary."""
 
 import asyncio
-import contextlib
 import functools
 import json
 import signal
@@ -38,18 +37,18 @@ class StreamRun:
     ) -> None:
         self._sources = distinctly_named(sources, None)
         self._reading = reading
-        self._flags = flags
+        self._flags = flags.with_stdout_named()
         self._as_json = as_json
-        self._outputs = Outputs(flags, model, [source.name for source in self._sources])
+        self._outputs = Outputs(self._flags, model, self._sources)
         self._results: media.Results[Products] | None = None
         self._signal: signal.Signals | None = None
         self._started = self._ended = 0.0
 
     async def until_stopped(self, address: str | None, access: AccessFlags) -> None:
-        loop, work = asyncio.get_running_loop(), asyncio.create_task(self._run(address, access))
-        for number in _STOP_SIGNALS:
-            loop.add_signal_handler(number, self._stop, work, number)
-        with events_on_stderr(), contextlib.closing(self._outputs):
+        with self._outputs.claimed(), events_on_stderr():
+            work = asyncio.create_task(self._run(address, access))
+            for number in _STOP_SIGNALS:
+                work.get_loop().add_signal_handler(number, self._stop, work, number)
             await asyncio.wait([work])
         error = None if work.cancelled() else work.exception()
         stats = self._results.stats if self._results else {}
