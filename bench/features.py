@@ -68,12 +68,12 @@ def _fast_brief() -> Comparison:
 
 
 def noise_job(tenths: int, grid: tuple[int, int] | None, distance: int) -> KernelJob:
-    """A tenth of the pixels are corners. Ten tenths are 1080p with the largest capacity."""
+    """A tenth of the pixels are corners. Ten tenths are about 1080p, at full capacity."""
     op = ops.Fast(capacity=65_536 * tenths // 10, threshold=0, encoding="packed")
     if grid:
         columns, rows = grid[0], max(grid[1] * tenths // 10, 1)
         op = replace(op, grid_columns=columns, grid_rows=rows, minimum_distance=distance)
-    return _job(op, noise((108 * tenths, 1920, 1)))
+    return _job(op, noise((107 * tenths + 6, 1920, 1)))  # six rows hold no centre
 
 
 # By name: the grid's columns and rows, and the minimum distance.

@@ -151,6 +151,9 @@ SPECIALISED levels best_of_three(const uint8_t *scores) {
 static uint32_t list_corners(const struct band *band, uint32_t y, const uint8_t *above,
                              const struct scored_row row, const uint8_t *below, corner *corners) {
     const levels threshold = same_level(band->threshold);
+    /* Few vectors hold more corners than this, so the loop over them ends predictably. */
+    enum { AT_ONCE = (LEVEL_LANES + 7) / 8 };
+    const lane_set last_lane = (lane_set)1 << (LEVEL_LANES - 1) * BITS_PER_LANE;
     const uint32_t border = band->border, centres = band->width - 2 * border;
     uint32_t count = 0;
     for (uint32_t i = 0; i < row.count; i++) {
@@ -160,10 +163,13 @@ static uint32_t list_corners(const struct band *band, uint32_t y, const uint8_t 
             brighter(best_of_three(row.scores + start),
                      brighter(best_of_three(above + start), best_of_three(below + start)));
         lane_set lanes = lanes_above(own, threshold) & ~lanes_above(best, own);
-        for (; lanes; lanes &= lanes - 1) {
-            const uint32_t x = start + first_lane(lanes);
-            corners[count] = corner_at(x, y, row.scores[x]);
-            count += x - border < centres;
+        while (lanes) {
+            UNROLLED
+            for (uint32_t step = 0; step < AT_ONCE; step++, lanes &= lanes - 1) {
+                const uint32_t x = start + first_lane(lanes | last_lane);
+                corners[count] = corner_at(x, y, row.scores[x]); /* it stays if it is counted */
+                count += (lanes != 0) & (x - border < centres);
+            }
         }
     }
     return count;
