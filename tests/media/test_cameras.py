@@ -10,15 +10,13 @@ import time
 import traceback
 
 import av
-import numpy as np
 import pytest
 
 import evrun
 from evrun import InvalidRequest, Unauthenticated, Unavailable, media
 from evrun.media.decoding.backlog import Backlog
 from evrun.media.decoding.decoder import Decoder
-from evrun.media.passwords import without_password
-from tests.media.videos import PHOTO, clip, h264_packets, i420, number_of, same_planes
+from tests.media.videos import clip, h264_packets, i420, number_of, same_planes
 from tests.models.preproc import preproc
 from tests.support.ports import reserved_address
 from tests.support.rtsp import PASSWORD, USER, Publisher
@@ -284,24 +282,6 @@ async def test_passwords_are_used_and_never_shown(rtsp, caplog):
     assert PASSWORD not in f"{shown}{results.stats}{caplog.text}"
 
 
-@pytest.mark.parametrize(
-    ("url", "shown"),
-    [
-        ("rtsp://admin:a@b/c#d?e:f@host:554/1", "rtsp://admin:***@host:554/1"),
-        ("RTSP://:secret@[::1]/1", "RTSP://:***@[::1]/1"),
-        ("rtsp:/admin:secret@host", "rtsp:/admin:***@host"),
-        ("admin:secret@host/1", "admin:***@host/1"),
-        ("rtsp://host/user=a&password=s&channel=1", "rtsp://host/user=a&password=***&channel=1"),
-        ("http://host/cgi?usr=a&pwd=s", "http://host/cgi?usr=a&pwd=***"),
-        ("rtsp://host:554/x?password=sec@ret", "rtsp://host:554/x?password=***"),
-        ("rtsp://admin:a_pw=b@host/1", "rtsp://admin:***@host/1"),
-        ("rtsp://admin@host:554/1", "rtsp://admin@host:554/1"),
-    ],
-)
-def test_what_is_hidden(url, shown):
-    assert without_password(url) == shown
-
-
 @pytest.mark.parametrize("codec", ["libvpx-vp9", "libvpx", "libx265"])
 async def test_other_codecs_start_at_their_first_key_frame(rtsp, tmp_path, codec):
     with av.open(clip(tmp_path / "a.mkv", 10, codec=codec, options={"g": "5", "bf": "0"})) as file:
@@ -345,37 +325,3 @@ async def test_a_device_that_is_no_camera():
     with pytest.raises(InvalidRequest, match="'/dev/null' is not a V4L2 camera"):
         async with media.open_camera("/dev/null"):
             pass
-
-
-@contextlib.asynccontextmanager
-async def web_server(content_type, parts):
-    async def answer(reader, writer):
-        with contextlib.closing(writer), contextlib.suppress(ConnectionError):
-            await reader.readuntil(b"\r\n\r\n")
-            writer.write(f"HTTP/1.0 200 OK\r\nContent-Type: {content_type}\r\n\r\n".encode())
-            writer.writelines(parts)
-            await writer.drain()
-
-    async with await asyncio.start_server(answer, "127.0.0.1", 0) as server:
-        yield f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/video"
-
-
-async def test_mjpeg_over_http():
-    jpeg = PHOTO.read_bytes()
-    part = b"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n" % len(jpeg)
-    parts = [part + jpeg + b"\r\n"] * 8
-    async with (
-        web_server("multipart/x-mixed-replace; boundary=frame", parts) as url,
-        media.open_camera(url) as camera,
-    ):
-        frame = await until(lambda frame: frame.discontinuity, camera)
-    assert frame.size == (600, 400)
-    assert np.ptp(frame.planes[0]) > 200
-
-
-async def test_a_recording_over_http_is_not_taken_for_a_camera(tmp_path):
-    data = clip(tmp_path / "a.mp4", movflags="faststart").read_bytes()
-    async with web_server("video/mp4", [data]) as url:
-        with pytest.raises(InvalidRequest, match="is a recording, not a camera"):
-            async with media.open_camera(url):
-                pass

@@ -28,7 +28,8 @@ USER, PASSWORD = "viewer", "hunter2"
 class RtspServer:
     """Anybody may publish. Paths under private/ need USER and PASSWORD to be read."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, certificate=None, **more_settings):
+        """With a trustme `certificate`, it also speaks RTSPS, at `secure_address`."""
         self._folder = folder
         self._resources = contextlib.ExitStack()
         self.address = self._resources.enter_context(reserved_address())
@@ -45,7 +46,13 @@ class RtspServer:
                 {"user": USER, "pass": PASSWORD, "permissions": [{"action": "read"}]},
             ],
             "paths": {"all_others": None},
+            **more_settings,
         }
+        if certificate:
+            self.secure_address = self._resources.enter_context(reserved_address())
+            certificate.private_key_and_cert_chain_pem.write_to_path(folder / "pem")
+            settings |= {"rtspEncryption": "optional", "rtspsAddress": self.secure_address}
+            settings |= {"rtspServerKey": "pem", "rtspServerCert": "pem"}
         (folder / "mediamtx.yml").write_text(json.dumps(settings))
         self.start()
 

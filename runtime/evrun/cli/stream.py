@@ -18,9 +18,9 @@ from evrun.errors import InvalidRequest
 @with_flag_groups
 def stream(
     locations: Annotated[
-        list[str],
+        list[str] | None,
         typer.Argument(metavar="SOURCE...", help="A video file, rtsp://..., or /dev/video0."),
-    ],
+    ] = None,
     *,
     outputs: OutputFlags,
     reading: SourceFlags,
@@ -35,11 +35,14 @@ def stream(
     """
     from evrun.cli.stream_run import StreamRun
 
+    if not (locations or reading.cameras):
+        raise typer.BadParameter("name at least one, or give --cameras", param_hint="SOURCE...")
     if model.size is None and not model.preset:
         model = dataclasses.replace(model, size="640x640")
-    outputs.require_usable(locations)
     try:
-        run = StreamRun(reading.sources(locations), reading, model, outputs, as_json)
+        sources = reading.sources(locations or [])
+        outputs.require_usable([str(source.location) for source in sources])
+        run = StreamRun(sources, reading, model, outputs, as_json)
         asyncio.run(run.until_stopped(connect, access))
     except InvalidRequest as error:
         raise reading.in_terms_of_flags(error) from None

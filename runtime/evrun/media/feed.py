@@ -5,14 +5,23 @@ import contextlib
 import functools
 import threading
 import time
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from evkernels.values import coercer
-from evrun.errors import DeadlineExceeded, Error, InvalidRequest, Unavailable, Unsupported
+from evrun.errors import (
+    DeadlineExceeded,
+    Error,
+    InvalidRequest,
+    Unauthenticated,
+    Unavailable,
+    Unsupported,
+)
 from evrun.media.backoff import Backoff
 from evrun.media.frame import Frame
 from evrun.media.mailbox import Mailbox
-from evrun.media.source import Source, is_live
+from evrun.media.network.remote import Remote, Replayed
+from evrun.media.source import Source, is_live, is_url
 from evrun.media.stats import State, Tally, log
 
 if TYPE_CHECKING:
@@ -36,6 +45,7 @@ class Feed:
         self.error: BaseException | None = None  # what ended it, once `frames` has ended
         self.max_age = max_age if is_live(source) else None
         self._timeout = timeout
+        self._remote = Remote(source, timeout) if is_url(str(source.location)) else None
         self._reader: Reader | None = None
         self._first_attempt: asyncio.Future[BaseException | None] = self._loop.create_future()
         self._finished: asyncio.Future[BaseException | None] = self._loop.create_future()
@@ -57,11 +67,14 @@ class Feed:
         if reader := self._reader:
             reader.interrupt()
         await asyncio.wait([self._finished], timeout=_CLOSE_SECONDS)
+        if self._remote:
+            self._remote.login.close()
         if self.tally.state is not State.FAILED:
             self.tally.state = State.ENDED
 
     def _run(self) -> None:
         try:
+            self._new_reader = _readers_of(self.source, self._timeout, self.max_age, self._remote)
             if is_live(self.source):
                 self._read_for_ever()
             else:
@@ -81,22 +94,42 @@ class Feed:
             try:
                 return self._read()
             except Error as error:
-                # Retrying a mistake cannot help, and a wrong password can lock the account.
-                if not (self._has_opened or isinstance(error, Unavailable | DeadlineExceeded)):
+                if self._is_final(error):
                     raise
                 if self.tally.state is State.RUNNING and (
                     time.monotonic() - started > _STEADY_SECONDS
                 ):
                     backoff.reset()
                 self._report(error)
-            if self._stopping.wait(backoff.seconds()):
+            if not self._pause(backoff.seconds()):
                 return None
+
+    def _is_final(self, error: Error) -> bool:
+        """Retrying a mistake cannot help. But a camera that comes late may refuse as it starts."""
+        if isinstance(error, Unauthenticated):
+            return self.tally.state is State.CONNECTING
+        is_passing = self._has_opened or isinstance(error, Unavailable | DeadlineExceeded)
+        return isinstance(error, Replayed) or not is_passing
+
+    def _pause(self, seconds: float) -> bool:
+        """Also for as long as the password must rest. False if the feed is closed meanwhile."""
+        while not self._stopping.wait(seconds):
+            if not (seconds := min(self._seconds_held(), 1)):  # another source may end it early
+                return True
+        return False
+
+    def _seconds_held(self) -> float:
+        return self._remote.login.seconds_held if self._remote else 0
 
     def _report(self, error: Error) -> None:
         if self._stopping.is_set():
             return
         is_owners = self.tally.state is State.CONNECTING and isinstance(error, Unavailable)
-        if not is_owners and describe(error) != self.tally.error:
+        if self._remote:
+            self._remote.login.is_first_attempt = False
+        if (held := self._seconds_held()) and isinstance(error, Unauthenticated):
+            log.warning("%s; retrying in %.0f s, so as not to lock the account", error, held)
+        elif not is_owners and describe(error) != self.tally.error:
             log.warning("%s; retrying", describe(error))
         self.tally.state, self.tally.error = State.RETRYING, describe(error)
         self._is_after_gap = self._has_opened
@@ -104,7 +137,7 @@ class Feed:
 
     def _read(self) -> None:
         """One connection, or the whole of a file."""
-        with contextlib.closing(_reader_for(self.source, self._timeout, self.max_age)) as reader:
+        with contextlib.closing(self._new_reader()) as reader:
             self._reader = reader
             try:
                 if not self._stopping.is_set():
@@ -180,9 +213,12 @@ def positive_seconds(value: object, field: str) -> float:
     return seconds
 
 
-def _reader_for(source: Source, timeout: float, max_age: float | None) -> "Reader":
+def _readers_of(
+    source: Source, timeout: float, max_age: float | None, remote: Remote | None
+) -> Callable[[], "Reader"]:
     """Imports PyAV here, off the event loop, since loading FFmpeg takes a while."""
     try:
+        from evrun.media.decoding.http_camera import History
         from evrun.media.decoding.live import LiveReader
         from evrun.media.decoding.recording import RecordingReader
     except ModuleNotFoundError as error:
@@ -192,4 +228,6 @@ def _reader_for(source: Source, timeout: float, max_age: float | None) -> "Reade
             "",
             "cameras and videos need PyAV: install evrun's 'camera' extra, or run 'pip install av'",
         ) from None
-    return LiveReader(source, timeout, max_age) if is_live(source) else RecordingReader(source)
+    if is_live(source):
+        return functools.partial(LiveReader, source, timeout, max_age, remote, History())
+    return functools.partial(RecordingReader, source)

@@ -37,9 +37,11 @@ class Backlog:
     def has_ended(self) -> bool:
         return self._end is not None
 
-    def put(self, packet: "av.Packet[Any]", is_key: bool) -> None:
+    def put(self, packet: "av.Packet[Any]", is_key: bool, due: float | None) -> None:
+        """A packet that is `due` later counts as arriving then."""
         with self._changed:
-            self._last_put = now = time.monotonic()
+            now = time.monotonic()
+            self._last_put = max(self._last_put, due or now)
             is_behind = self._arrivals and now - self._arrivals[0].moment > self._longest_lag
             if (is_behind and is_key) or len(self._arrivals) >= _MOST_PACKETS:
                 self._skipped += sum(1 + arrival.skipped for arrival in self._arrivals)
@@ -49,9 +51,19 @@ class Backlog:
                 self._wait_for_key -= 1
                 self._skipped += self._has_started
                 return
-            self._arrivals.append(Arrival(packet, now, self._skipped))
+            self._arrivals.append(Arrival(packet, due or now, self._skipped))
             self._skipped, self._wait_for_key, self._has_started = 0, 0, True
             self._changed.notify()
+
+    def excuse(self, seconds: float = 0) -> None:
+        """Silence until `seconds` from now is no stall."""
+        with self._changed:
+            self._last_put = max(self._last_put, time.monotonic() + seconds)
+
+    def abandon(self, cause: BaseException) -> None:
+        with self._changed:
+            self._arrivals.clear()
+            self.end(cause)
 
     def end(self, cause: BaseException) -> None:
         with self._changed:
@@ -61,10 +73,12 @@ class Backlog:
     def take(self, timeout: float) -> Arrival | None:
         """None once nothing has been put for `timeout` seconds. At the end, raises its cause."""
         with self._changed:
-            while not self._arrivals:
-                if self._end:
+            while not self._arrivals or self._arrivals[0].moment > time.monotonic():
+                if self._arrivals:
+                    left = self._arrivals[0].moment - time.monotonic()
+                elif self._end:
                     raise self._end
-                if (left := self._last_put + timeout - time.monotonic()) <= 0:
+                elif (left := self._last_put + timeout - time.monotonic()) <= 0:
                     return None
                 self._changed.wait(left)
             return self._arrivals.popleft()

@@ -1,110 +1,122 @@
-"""Connects to a live source, or says why it cannot."""
+"""Opens a V4L2 or an RTSP camera, or says why it cannot."""
 
 import errno
-import socket
-from urllib.parse import urlsplit
+from collections.abc import Iterator
+from typing import Any, Protocol
 
 import av
 from av.container import InputContainer
 
-from evrun.errors import DeadlineExceeded, Error, Unauthenticated, Unavailable
+from evrun.errors import Error, Unavailable
+from evrun.media.decoding.backlog import Backlog
 from evrun.media.decoding.decoder import open_container
-from evrun.media.source import Kind, Source, kind_of, refusal
+from evrun.media.network.remote import Remote, no_stream, no_video, stall
+from evrun.media.network.rtsp_relay import RtspRelay
+from evrun.media.source import Source, refusal
 
-_PORTS = {"rtsp": 554, "rtsps": 322, "http": 80, "https": 443}
-_PROBE_SECONDS = 0.5
+# A packet of any stream, and when to decode it if not at once.
+Packets = Iterator[tuple["av.Packet[Any]", float | None]]
+
+_NO_PROBING = {"probesize": "32"}  # probing for long would only make the first frames old
 _V4L2_FORMATS = {"i420": "yuv420p", "yuyv": "yuyv422"}
 
 
-def dial(source: Source, timeout: float) -> InputContainer:
-    # Probing for long would only make the first frames old.
-    location, container_format, options = str(source.location), None, {"probesize": "32"}
-    if kind_of(source) is Kind.V4L2:
-        container_format, options = "v4l2", {**options, **_mode(source)}
-    else:
-        scheme, colon, rest = location.partition(":")
-        location = scheme.lower() + colon + rest
-        if kind_of(source) is Kind.RTSP:  # over UDP, a busy host loses pieces of pictures
-            options |= {"rtsp_flags": "prefer_tcp", "allowed_media_types": "video"}
-        else:
-            options = {"analyzeduration": "100000", "fpsprobesize": "0"}
-    try:
-        return open_container(location, container_format, options, timeout=timeout)
-    except av.FFmpegError as error:
-        failure = _why_undialled(source, error, timeout)
-    raise failure  # out here, so that FFmpeg's error, which quotes the URL, is not its context
+class Connection(Protocol):
+    """One attempt to read a live source."""
+
+    def open(self) -> InputContainer: ...
+
+    def packets(self, container: InputContainer, video: av.VideoStream) -> Packets: ...
+
+    def explain(self, error: av.FFmpegError | None, has_opened: bool) -> Error:
+        """Why it ended, in words that quote no URL."""
+
+    def interrupt(self) -> None:
+        """From any thread."""
+
+    def close(self) -> None: ...
 
 
-def stall(source: Source, timeout: float) -> DeadlineExceeded:
-    return DeadlineExceeded(f"{source.name!r} stalled: it sent no video for {timeout:g} s")
+class DeviceConnection:
+    def __init__(self, source: Source, timeout: float) -> None:
+        self._source = source
+        self._timeout = timeout
+
+    def open(self) -> InputContainer:
+        source = self._source
+        asked = {
+            "video_size": source.size and "{}x{}".format(*source.size),
+            "input_format": source.format and _V4L2_FORMATS.get(source.format, source.format),
+            "framerate": source.fps,
+        }
+        mode = {name: str(value) for name, value in asked.items() if value}
+        return open_container(str(source.location), "v4l2", _NO_PROBING | mode, self._timeout)
+
+    def packets(self, container: InputContainer, video: av.VideoStream) -> Packets:
+        return ((packet, None) for packet in container.demux())
+
+    def explain(self, error: av.FFmpegError | None, has_opened: bool) -> Error:
+        source = self._source
+        if isinstance(error, av.ExitError):
+            return stall(source, self._timeout)
+        match None if has_opened or not error else error.errno:
+            case errno.ENOENT:
+                return Unavailable(
+                    f"{source.name!r} does not exist; check that the camera is plugged in"
+                )
+            case errno.EACCES:
+                return refusal(
+                    source, "cannot be opened; its user must be in the device's group, 'video'"
+                )
+            case errno.ENOTTY | errno.ENOSYS:
+                return refusal(source, "is not a V4L2 camera")
+            case errno.EINVAL:
+                return refusal(
+                    source, "offers no such size or format; see 'v4l2-ctl --list-formats-ext'"
+                )
+        return _as_ffmpeg_says(source, error, has_opened)
+
+    def interrupt(self) -> None:
+        """PyAV cannot interrupt a driver."""
+
+    def close(self) -> None:
+        pass
 
 
-def silence(source: Source, timeout: float) -> Error:
-    """To FFmpeg, a camera that is not there looks like one that accepts and says nothing."""
-    if kind_of(source) is Kind.V4L2 or not (obstacle := _obstacle(source)):
-        return stall(source, timeout)
-    return _unreachable(source, obstacle)
+class RtspConnection:
+    def __init__(self, remote: Remote, backlog: Backlog) -> None:
+        self._remote = remote
+        self._relay = RtspRelay(remote, backlog.excuse)
+
+    def open(self) -> InputContainer:
+        options = _NO_PROBING | {"allowed_media_types": "video"}
+        if self._remote.home.is_secure or self._remote.proxy:  # UDP would go round them
+            options |= {"rtsp_transport": "tcp", "protocol_whitelist": "rtsp,tcp"}
+        else:  # over UDP, a busy host loses pieces of pictures
+            options |= {"rtsp_flags": "prefer_tcp", "protocol_whitelist": "rtsp,tcp,rtp,udp"}
+        return open_container(self._relay.alias, "rtsp", options)
+
+    def packets(self, container: InputContainer, video: av.VideoStream) -> Packets:
+        return ((packet, None) for packet in container.demux())
+
+    def explain(self, error: av.FFmpegError | None, has_opened: bool) -> Error:
+        return self._relay.failure or why_stream_ended(self._remote.source, error, has_opened)
+
+    def interrupt(self) -> None:
+        self._relay.interrupt()
+
+    def close(self) -> None:
+        self._relay.close()
 
 
-def _mode(source: Source) -> dict[str, str]:
-    asked = {
-        "video_size": source.size and "{}x{}".format(*source.size),
-        "input_format": source.format and _V4L2_FORMATS.get(source.format, source.format),
-        "framerate": source.fps,
-    }
-    return {name: str(value) for name, value in asked.items() if value}
+def why_stream_ended(source: Source, error: av.FFmpegError | None, has_opened: bool) -> Error:
+    if isinstance(error, av.HTTPNotFoundError):
+        return no_stream(source)
+    if isinstance(error, av.InvalidDataError | EOFError) and not has_opened:
+        return no_video(source)
+    return _as_ffmpeg_says(source, error, has_opened)
 
 
-def _why_undialled(source: Source, error: av.FFmpegError, timeout: float) -> Error:
-    if kind_of(source) is Kind.V4L2:
-        return _why_device_failed(source, error)
-    match error:
-        case av.HTTPUnauthorizedError() | av.HTTPForbiddenError():
-            return Unauthenticated(
-                f"{source.name!r} refused the user name or password; give them as "
-                "USER:PASSWORD@HOST, with any punctuation in them percent-encoded"
-            )
-        case av.HTTPNotFoundError():
-            return Unavailable(f"{source.name!r} has no stream at that path; check the URL")
-        case av.ExitError() | TimeoutError():
-            return silence(source, timeout)
-        case av.InvalidDataError() | EOFError():
-            return Unavailable(f"{source.name!r} answers, but not with video; check the URL")
-        case ConnectionRefusedError():
-            return _unreachable(source, error.strerror)
-    if obstacle := _obstacle(source):  # FFmpeg calls a failed lookup an input/output error
-        return _unreachable(source, obstacle)
-    return Unavailable(f"{source.name!r} cannot be opened ({error.strerror})")
-
-
-def _why_device_failed(source: Source, error: av.FFmpegError) -> Error:
-    if error.errno == errno.ENOENT:
-        return Unavailable(f"{source.name!r} does not exist; check that the camera is plugged in")
-    if error.errno == errno.EACCES:
-        return refusal(source, "cannot be opened; its user must be in the device's group, 'video'")
-    if error.errno in (errno.ENOTTY, errno.ENOSYS):
-        return refusal(source, "is not a V4L2 camera")
-    if error.errno == errno.EINVAL:
-        return refusal(source, "offers no such size or format; see 'v4l2-ctl --list-formats-ext'")
-    return Unavailable(f"{source.name!r} cannot be opened ({error.strerror})")
-
-
-def _obstacle(source: Source) -> str | None:
-    """What keeps a TCP connection from the source's host, in words that quote none of its URL."""
-    try:
-        url = urlsplit(str(source.location))
-        if not url.hostname:
-            return "its URL has no host"
-        address = url.hostname, url.port or _PORTS[url.scheme]
-        socket.create_connection(address, _PROBE_SECONDS).close()
-    except ValueError:
-        return "its URL is malformed; percent-encode any punctuation in a password"
-    except socket.gaierror:
-        return "its host's name is unknown"
-    except OSError as error:
-        return error.strerror or "it does not answer"
-    return None
-
-
-def _unreachable(source: Source, obstacle: str | None) -> Unavailable:
-    return Unavailable(f"{source.name!r} cannot be reached ({obstacle})")
+def _as_ffmpeg_says(source: Source, error: av.FFmpegError | None, has_opened: bool) -> Error:
+    what = "dropped the connection" if has_opened else "cannot be opened"
+    return Unavailable(f"{source.name!r} {what}" + (f" ({error.strerror})" if error else ""))

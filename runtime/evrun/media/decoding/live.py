@@ -1,18 +1,20 @@
 """Reads one connection to a live source."""
 
+import contextlib
 import threading
 from collections.abc import Iterator
 from typing import Any
 
 import av
-from av.container import InputContainer
 
-from evrun.errors import DeadlineExceeded, Unavailable
+from evrun.errors import DeadlineExceeded, Error, Unavailable
 from evrun.media.decoding.backlog import Backlog
 from evrun.media.decoding.decoder import Decoder, video_stream
-from evrun.media.decoding.dialling import dial, silence, stall
+from evrun.media.decoding.dialling import Connection, DeviceConnection, RtspConnection
+from evrun.media.decoding.http_camera import History, HttpConnection
 from evrun.media.decoding.reader import Picture
-from evrun.media.source import Kind, Source, kind_of, refusal
+from evrun.media.network.remote import Remote, stall
+from evrun.media.source import Kind, Source, kind_of
 from evrun.media.stats import Loss
 
 _CLOSE_SECONDS = 0.2
@@ -24,12 +26,27 @@ class LiveReader:
     to wait for a read that PyAV cannot interrupt. That read ends by itself: within `timeout`, or
     when a V4L2 driver gives up."""
 
-    def __init__(self, source: Source, timeout: float, max_age: float | None) -> None:
+    def __init__(
+        self,
+        source: Source,
+        timeout: float,
+        max_age: float | None,
+        remote: Remote | None,
+        history: History,
+    ) -> None:
         self.total_frames: int | None = None
         self._source = source
         self._timeout = timeout
         self._backlog = Backlog(max_age)
         self._decoder: Decoder | None = None
+        self._remote = remote
+        self._connection: Connection
+        if not remote:
+            self._connection = DeviceConnection(source, timeout)
+        elif kind_of(source) is Kind.RTSP:
+            self._connection = RtspConnection(remote, self._backlog)
+        else:
+            self._connection = HttpConnection(remote, self._backlog, history)
         name = f"evrun {source.name} receiver"
         self._receiver = threading.Thread(target=self._receive, name=name, daemon=True)
         self._receiver.start()
@@ -46,41 +63,43 @@ class LiveReader:
                 yield picture
             if fruitless > _MOST_PACKETS_WITHOUT_PICTURE:
                 raise DeadlineExceeded(f"{self._source.name!r} sends video that cannot be decoded")
-        raise (stall if self._decoder else silence)(self._source, self._timeout)
+        raise self._remote.silence() if self._remote else stall(self._source, self._timeout)
 
     def interrupt(self) -> None:
-        self._backlog.end(Unavailable(f"{self._source.name!r} is closed"))
+        self._backlog.abandon(Unavailable(f"{self._source.name!r} is closed"))
+        self._connection.interrupt()
 
     def close(self) -> None:
         self.interrupt()
         self._receiver.join(_CLOSE_SECONDS)
 
     def _receive(self) -> None:
-        source = self._source
         try:
-            with dial(source, self._timeout) as container:
-                self._backlog.end(self._receive_from(container))
+            with contextlib.closing(self._connection):
+                self._backlog.end(self._receive_all())
         except BaseException as error:
+            error.__context__ = None  # another library's error may quote the URL
             self._backlog.end(error)
 
-    def _receive_from(self, container: InputContainer) -> BaseException:
+    def _receive_all(self) -> Error:
         """Returns why the connection ended."""
-        source = self._source
-        stream = video_stream(container, source)
-        if kind_of(source) is Kind.HTTP and container.duration:
-            return refusal(source, "is a recording, not a camera; download it, and open the file")
-        self._decoder = Decoder(stream, source)
+        connection = self._connection
         try:
-            for packet in container.demux():  # all streams, or sound alone would keep us here
-                if self._backlog.has_ended:
-                    break
-                if packet.size and packet.stream_index == stream.index:
-                    self._backlog.put(packet, _is_key(packet, stream.codec_context.name))
-        except av.ExitError:
-            return stall(source, self._timeout)
+            with connection.open() as container:
+                stream = video_stream(container, self._source)
+                self._decoder = Decoder(stream, self._source)
+                # All streams, or sound alone would keep us here.
+                for packet, due in connection.packets(container, stream):
+                    if self._backlog.has_ended:
+                        break
+                    if packet.size and packet.stream_index == stream.index:
+                        self._backlog.put(packet, _is_key(packet, stream.codec_context.name), due)
         except av.FFmpegError as error:
-            return Unavailable(f"{source.name!r} dropped the connection ({error.strerror})")
-        return Unavailable(f"{source.name!r} dropped the connection")
+            failure = connection.explain(error, has_opened=bool(self._decoder))
+        else:
+            failure = connection.explain(None, has_opened=True)
+        failure.__context__ = None
+        return failure
 
 
 def _is_key(packet: "av.Packet[Any]", codec: str) -> bool:

@@ -1,0 +1,76 @@
+"""Spaces out the attempts with a password that a camera refuses, since cameras lock accounts."""
+
+import threading
+import time
+import weakref
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+# Three failures in a few minutes can lock an account for half an hour. The first wait is short,
+# because a camera that is starting may refuse everybody.
+WAITS = (30.0, 600.0, 1860.0)
+_LONGEST_TURN_SECONDS = 5
+
+
+@dataclass
+class _Refusals:
+    count: int = 0
+    held_until: float = 0
+
+    def add(self) -> None:
+        self.held_until = time.monotonic() + WAITS[min(self.count, len(WAITS) - 1)]
+        self.count += 1
+
+
+@dataclass
+class _Account(_Refusals):
+    turn: object = None
+    turn_ends: float = 0
+
+
+_lock = threading.Lock()
+_accounts = weakref.WeakValueDictionary[Hashable, _Account]()
+
+
+class Login:
+    """One source's use of an account. Sources that share one try its password in turn, so that a
+    refusal is known to the others before they try."""
+
+    def __init__(self, account: Hashable) -> None:
+        with _lock:
+            self._account = _accounts.setdefault(account, _Account())
+        # Its own too: an account may be good for one of a recorder's cameras and not for another.
+        self._own = _Refusals()
+        self.is_first_attempt = True
+
+    @property
+    def seconds_held(self) -> float:
+        # A refusal at the first attempt is final, so one other source may check for itself.
+        is_second_opinion = self.is_first_attempt and self._account.count < 2
+        until = max(self._own.held_until, 0 if is_second_opinion else self._account.held_until)
+        return max(0, until - time.monotonic())
+
+    def take_turn(self) -> bool:
+        """False while it is held, or another source awaits the camera's answer."""
+        with _lock:
+            account, now = self._account, time.monotonic()
+            if self.seconds_held or (account.turn not in (None, self) and now < account.turn_ends):
+                return False
+            account.turn, account.turn_ends = self, now + _LONGEST_TURN_SECONDS
+            return True
+
+    def end_turn(self, is_accepted: bool | None) -> None:
+        """None if the camera did not say."""
+        with _lock:
+            self.is_first_attempt &= is_accepted is None
+            for refusals in (self._account, self._own):
+                if is_accepted:
+                    refusals.count, refusals.held_until = 0, 0
+                elif is_accepted is not None:
+                    refusals.add()
+            if self._account.turn is self:
+                self._account.turn = None
+
+    def close(self) -> None:
+        """An account is forgotten with its last source, even if a traceback still holds that."""
+        self._account = _Account()
