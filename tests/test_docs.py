@@ -1,5 +1,6 @@
 """The manual's Python examples run, its links lead somewhere, and its settings are the code's."""
 
+import os
 import re
 import sys
 from pathlib import Path
@@ -22,6 +23,8 @@ EXAMPLES = [
 
 @pytest.mark.parametrize("code", EXAMPLES)
 def test_example(code):
+    if "os.memfd_create" in code and not hasattr(os, "memfd_create"):
+        pytest.skip("this Python was built without os.memfd_create")
     ended = forks.run([sys.executable, "-c", code], cwd=ROOT)
     assert (ended.returncode, ended.stderr) == (0, "")
 

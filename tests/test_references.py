@@ -10,7 +10,6 @@ from onnx import TensorProto
 import evrun
 from evrun import MlaCBlocked, MlaTiled, Tensor, TensorSpec, ops
 from tests.models.known_layouts import BLOCKED, TILED
-from tests.support.onnx_runtime import onnx_operator
 
 EVERY_HALF = np.arange(2**16, dtype=np.uint16)
 EVERY_INT8 = np.arange(-128, 128, dtype=np.int8)
@@ -35,6 +34,11 @@ def run(daemon):
 def bits(tensor):
     values = np.asarray(tensor)
     return values.view(f"u{values.itemsize}")
+
+
+def onnx_operator(*arguments, **attributes):
+    peer = pytest.importorskip("tests.support.onnx_runtime")  # the newest Python may have none
+    return peer.onnx_operator(*arguments, **attributes)
 
 
 def onnx_linear(name, values, dtype, scale, zero_point):

@@ -11,6 +11,7 @@ import pytest
 
 import evrun
 from evrun import InvalidRequest, ResourceExhausted, TensorSpec, ops
+from evrun.memory.memfd import F_ADD_SEALS, F_SEAL_FUTURE_WRITE, F_SEAL_SHRINK, F_SEAL_WRITE
 from tests.support.cases import Case, noise
 from tests.support.histograms import COUNTS, IMAGE, HistogramJobs, flat, level_counted
 from tests.support.memfds import memfd
@@ -57,7 +58,7 @@ async def test_two_imports_of_one_frame_are_one_buffer(daemon, near):
 
 
 async def test_a_read_only_frame_is_only_an_input(near):
-    with memfd(flat(3).tobytes(), seals=fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_WRITE) as fd:
+    with memfd(flat(3).tobytes(), seals=F_SEAL_SHRINK | F_SEAL_WRITE) as fd:
         buffer = await near.import_fd(fd)
     image = buffer.tensor(IMAGE)
     for use in (
@@ -75,7 +76,7 @@ async def test_a_frame_that_is_sealed_later_fails_only_its_own_job(near):
     """The daemon's mapping stands, but the firmware can no longer make one."""
     with memfd(flat(3).tobytes()) as fd:
         image = (await near.import_fd(fd)).tensor(IMAGE)
-        fcntl.fcntl(fd, fcntl.F_ADD_SEALS, 0x10)
+        fcntl.fcntl(fd, F_ADD_SEALS, F_SEAL_FUTURE_WRITE)
     with pytest.raises(ResourceExhausted, match="could not map"):
         await near.run(ops.Histogram(), image)
     assert level_counted((await near.run(ops.Histogram(), flat(1)))[0]) == 1

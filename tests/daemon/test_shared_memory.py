@@ -14,6 +14,7 @@ import pytest
 
 import evrun
 from evrun import DeviceFault, InvalidRequest, MlaTiled, Planar, Strided, TensorSpec, ops
+from evrun.memory.memfd import F_ADD_SEALS, F_SEAL_FUTURE_WRITE
 from tests.support.cases import Case, counts_of, noise, noise_planes
 from tests.support.histograms import COUNTS, IMAGE, HistogramJobs, flat, level_counted
 from tests.support.raw_session import RawSession, knock
@@ -148,7 +149,7 @@ def test_a_shared_buffer_cannot_be_resized_or_resealed(daemon):
             for change in (
                 lambda: file.truncate(0),
                 lambda: file.truncate(1 << 20),
-                lambda: fcntl.fcntl(fd, fcntl.F_ADD_SEALS, 0x10),
+                lambda: fcntl.fcntl(fd, F_ADD_SEALS, F_SEAL_FUTURE_WRITE),
             ):
                 with pytest.raises(PermissionError):
                     change()

@@ -13,6 +13,7 @@ import os
 
 import numpy as np
 
+from evrun.memory import memfd
 from tests.fake_board.board import Board
 
 POISON = 0xDD
@@ -41,7 +42,7 @@ def allocate(board, size):
     size = -(-size // mmap.PAGESIZE) * mmap.PAGESIZE
     if board["cma_bytes"] is not None and sum(_live(board).values()) + size > board["cma_bytes"]:
         raise OSError(errno.ENOMEM, os.strerror(errno.ENOMEM))
-    fd = os.memfd_create(f"dma-buf:{board.folder}")
+    fd = memfd.create(f"dma-buf:{board.folder}")
     os.pwrite(fd, bytes([POISON]) * size, 0)
     with device_view(fd).open("wb") as file:
         file.write(bytes([_STALE]) * size)  # the kernel's zeros never left the cache

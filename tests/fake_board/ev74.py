@@ -12,6 +12,7 @@ import threading
 from evkernels.descriptor import ISA_NAMES, MAX_DESCRIPTOR_BYTES
 from evrun.devices import soft_protocol as wire
 from evrun.devices.firmware_process import firmware_path
+from evrun.memory import memfd
 from tests.fake_board import dma_bufs
 from tests.fake_board.board import GRAPH_ID
 
@@ -50,7 +51,7 @@ class Ev74:
         with theirs:
             self._process = subprocess.Popen(command, stdin=theirs)
         with self._process, self._socket:
-            with open(os.memfd_create("low addresses"), "rb") as nothing:
+            with open(memfd.create("low addresses"), "rb") as nothing:
                 self._map(0, nothing.fileno(), FIRST_ADDRESS - 2 * _PAGE)
             self._is_running.set()
             unanswered = []  # after one of these, it is wedged

@@ -7,6 +7,7 @@ import os
 import re
 import struct
 
+from evrun.memory import memfd
 from tests.fake_board import dma_bufs
 from tests.fake_board.driver import SUBMIT, Driver, failure
 
@@ -40,7 +41,7 @@ def plugged_in(board):
 
 
 def _file_of(text):
-    fd = os.memfd_create("text")
+    fd = memfd.create("text")
     os.pwrite(fd, text.encode(), 0)
     return fd
 
@@ -91,7 +92,7 @@ def _ioctl(fd, request, *rest):
 
 
 def _fcntl(fd, command, *rest):
-    if command == fcntl.F_GET_SEALS and dma_bufs.board_of(fd):
+    if command == memfd.F_GET_SEALS and dma_bufs.board_of(fd):
         raise failure(errno.EINVAL)
     return _real["fcntl"](fd, command, *rest)
 

@@ -1,12 +1,13 @@
 import contextlib
 import fcntl
-import os
+
+from evrun.memory.memfd import F_ADD_SEALS, F_SEAL_SHRINK, create
 
 
 @contextlib.contextmanager
-def memfd(data, size=None, seals=fcntl.F_SEAL_SHRINK):
-    with open(os.memfd_create("frame", os.MFD_ALLOW_SEALING), "r+b", buffering=0) as file:
+def memfd(data, size=None, seals=F_SEAL_SHRINK):
+    with open(create("frame"), "r+b", buffering=0) as file:
         file.write(data)
         file.truncate(size)
-        fcntl.fcntl(file, fcntl.F_ADD_SEALS, seals)
+        fcntl.fcntl(file, F_ADD_SEALS, seals)
         yield file.fileno()

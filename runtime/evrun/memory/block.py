@@ -11,12 +11,13 @@ from collections.abc import Callable
 import numpy as np
 
 from evkernels.packing import Bytes
+from evrun.memory import memfd
 
 # Above this many bytes, work on memory moves off the event loop.
 LARGE = 4 << 20
 DESCRIPTORS_PER_BLOCK = 2  # mmap keeps a copy of its own
 
-_SEALS = fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SEAL
+_SEALS = memfd.F_SEAL_SHRINK | memfd.F_SEAL_GROW | memfd.F_SEAL_SEAL
 _PUNCH_HOLE_KEEP_SIZE = 3
 _libc = ctypes.CDLL(None)
 _ids = itertools.count(1)
@@ -69,10 +70,10 @@ class Block:
         os.close(self.fd)
 
     def _create(self) -> None:
-        fd = os.memfd_create("evrun", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+        fd = memfd.create("evrun")
         try:
             os.ftruncate(fd, self.size)
-            fcntl.fcntl(fd, fcntl.F_ADD_SEALS, _SEALS)
+            fcntl.fcntl(fd, memfd.F_ADD_SEALS, _SEALS)
         except OSError:
             os.close(fd)
             raise

@@ -7,9 +7,8 @@ import re
 from typing import NamedTuple
 
 from evrun.errors import InvalidRequest
+from evrun.memory import memfd
 from evrun.memory.block import Block
-
-_F_SEAL_FUTURE_WRITE = 0x10
 
 Inode = tuple[int, int]
 
@@ -51,7 +50,7 @@ def inode_of(fd: int) -> Inode:
 def inspect(fd: int) -> Foreign:
     """Until its kind is known, it asks only what no file system could make it wait for."""
     try:
-        seals: int | None = fcntl.fcntl(fd, fcntl.F_GET_SEALS)
+        seals: int | None = fcntl.fcntl(fd, memfd.F_GET_SEALS)
     except OSError:
         seals = None
     exporter = _exporter_of(fd) if seals is None else None
@@ -61,7 +60,7 @@ def inspect(fd: int) -> Foreign:
     if seals is not None:
         if status.st_dev != _memfd_device():
             raise InvalidRequest("fd", "must be a memfd of ordinary pages, got another kind")
-        if not seals & fcntl.F_SEAL_SHRINK:
+        if not seals & memfd.F_SEAL_SHRINK:
             raise InvalidRequest(
                 "fd", f"a memfd must be sealed with F_SEAL_SHRINK, got the seals {seals:#x}"
             )
@@ -70,7 +69,7 @@ def inspect(fd: int) -> Foreign:
         raise InvalidRequest("fd", "must be open for reading, got a write-only descriptor")
     if not status.st_size:
         raise InvalidRequest("fd", "must hold at least one byte, got an empty file")
-    write_sealed = (seals or 0) & (fcntl.F_SEAL_WRITE | _F_SEAL_FUTURE_WRITE)
+    write_sealed = (seals or 0) & (memfd.F_SEAL_WRITE | memfd.F_SEAL_FUTURE_WRITE)
     writable = mode == os.O_RDWR and not write_sealed
     return Foreign(fd, (status.st_dev, status.st_ino), status.st_size, writable, exporter)
 
@@ -84,5 +83,5 @@ def _exporter_of(fd: int) -> str | None:
 @functools.cache
 def _memfd_device() -> int:
     """Huge pages are on another one, and a hole in them is a SIGBUS once they run out."""
-    with open(os.memfd_create("evrun"), "rb") as ordinary:
+    with open(memfd.create("evrun"), "rb") as ordinary:
         return inode_of(ordinary.fileno())[0]
