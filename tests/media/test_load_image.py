@@ -9,7 +9,7 @@ from PIL import ExifTags, Image
 
 from evrun import InvalidRequest
 from evrun.media import load_image
-from evrun.media.files import load_gray_or_rgb
+from evrun.media.files import read_photo
 from tests.media.samples import (
     AS_STORED,
     UNREADABLE,
@@ -185,7 +185,7 @@ def test_the_name_does_not_matter(tmp_path, name):
 @pytest.mark.parametrize("mode", ["1", "L", "LA", "P", "RGB", "RGBA"])
 def test_gray_is_told_from_the_pixels(tmp_path, mode):
     Image.fromarray(RGB).convert("L").convert(mode).save(tmp_path / "gray.png")
-    assert load_gray_or_rgb(tmp_path / "gray.png").shape == (6, 10, 1)
+    assert read_photo(tmp_path / "gray.png").pixels.shape == (6, 10, 1)
 
 
 @pytest.mark.parametrize("name", UNREADABLE)

@@ -61,11 +61,6 @@ def load_image(path: str | os.PathLike[str]) -> Pixels:
     return read_photo(path, mode="RGB").pixels
 
 
-def load_gray_or_rgb(path: str | os.PathLike[str]) -> Pixels:
-    """As `load_image`, but [H, W, 1] when no pixel has any colour, however the file stores it."""
-    return read_photo(path).pixels
-
-
 def read_photo(
     path: str | os.PathLike[str],
     *,
