@@ -336,9 +336,10 @@ async def test_many_sources_with_one_wrong_password():
     assert guard.failures == 2
 
 
-async def test_a_camera_that_is_forbidden_does_not_hold_up_the_accounts_others():
+@pytest.mark.parametrize("forbidden", ["0", "2"])
+async def test_a_camera_that_is_forbidden_does_not_hold_up_the_accounts_others(forbidden):
     def recorder(request):
-        return request.reply(403) if request.target == "/1" else still(request)
+        return request.reply(403) if request.target == f"/{forbidden}" else still(request)
 
     with Server(Guard(recorder)) as server:
         urls = [f"http://me:hunter2@{server.address}/{number}" for number in range(3)]
@@ -346,4 +347,5 @@ async def test_a_camera_that_is_forbidden_does_not_hold_up_the_accounts_others()
             served = []
             while len(served) < 6:
                 served.append((await anext(results))[0].source[-1])
-    assert set(served) == {"0", "2"}
+    assert set(served) == {"0", "1", "2"} - {forbidden}
+    assert not any(stats.reconnects for stats in results.stats.values())

@@ -1,5 +1,6 @@
 """Spaces out the attempts with a password that a camera refuses, since cameras lock accounts."""
 
+import math
 import threading
 import time
 import weakref
@@ -10,16 +11,21 @@ from dataclasses import dataclass
 # because a camera that is starting may refuse everybody.
 WAITS = (30.0, 600.0, 1860.0)
 _LONGEST_TURN_SECONDS = 5
+_PROOF_SECONDS = 5
 
 
 @dataclass
 class _Refusals:
     count: int = 0
     held_until: float = 0
+    last_accepted: float = -math.inf
 
     def add(self) -> None:
         self.held_until = time.monotonic() + WAITS[min(self.count, len(WAITS) - 1)]
         self.count += 1
+
+    def clear(self) -> None:
+        self.count, self.held_until, self.last_accepted = 0, 0, time.monotonic()
 
 
 @dataclass
@@ -63,11 +69,15 @@ class Login:
         """None if the camera did not say."""
         with _lock:
             self.is_first_attempt &= is_accepted is None
-            for refusals in (self._account, self._own):
-                if is_accepted:
-                    refusals.count, refusals.held_until = 0, 0
-                elif is_accepted is not None:
-                    refusals.add()
+            if is_accepted:
+                self._own.clear()
+                self._account.clear()
+            elif is_accepted is not None:
+                self._own.add()
+                # If the password has just worked, but never here, this camera alone is forbidden.
+                is_proven = time.monotonic() - self._account.last_accepted < _PROOF_SECONDS
+                if not is_proven or self._own.last_accepted > -math.inf:
+                    self._account.add()
             if self._account.turn is self:
                 self._account.turn = None
 
