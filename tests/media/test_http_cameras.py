@@ -62,6 +62,12 @@ async def test_a_live_stream_plays(tmp_path, name):
     assert are_right(frames)
 
 
+async def test_a_live_server_may_make_up_a_length(tmp_path):
+    data = stream_bytes(tmp_path, "a.ts")
+    with Server(lambda request: request.reply(200, data, Content_Length=999_999_999)) as server:
+        assert are_right(await first_frames(f"http://{server.address}/live"))
+
+
 async def test_the_frames_of_a_fragment_come_at_the_cameras_pace(tmp_path):
     data = stream_bytes(tmp_path, "a.mp4")
     with Server(lambda request: request.reply(200, data, False)) as server:
@@ -103,7 +109,7 @@ async def test_a_recording_in_a_live_format_is_never_looped(tmp_path, name, leng
 
 
 @pytest.mark.parametrize("length", [True, False])
-@pytest.mark.parametrize("kind", ["JPEG", "PNG"])
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "GIF"])
 async def test_a_still_picture_is_polled(kind, length, caplog):
     counter, started = itertools.count(), time.monotonic()
 

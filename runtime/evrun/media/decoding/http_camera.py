@@ -21,7 +21,7 @@ from evrun.media.source import refusal
 
 _STILLS_A_SECOND = 2.0
 _RECORDING = "is a recording, not a camera; download it, and open the file"
-_ENDLESS = 2**31 - 1  # some live servers declare a length, of this or more
+_ENDLESS = 64 << 20  # some live servers declare a huge length that they do not mean
 _IN_BATCHES = ("hls", "mov", "matroska")
 _PACE = 0.9  # a little faster than the camera, so that a lag shrinks
 _MOST_SECONDS_AHEAD, _HLS_SECONDS_AHEAD = 12, 4
@@ -62,7 +62,8 @@ class HttpConnection:
             container_format, options, body.name = "hls", options | _HLS_OPTIONS, home.text
         elif self._is_multipart and body.start.lstrip().startswith(b"--"):
             container_format = "mpjpeg"
-        elif self._has_length and body.start[4:8] == b"ftyp":  # its index may be at its end
+        elif body.start[4:8] == b"ftyp" and (self._has_length or b"mdat" in body.start[:64]):
+            # FFmpeg would download all of it, if its index is at its end.
             raise refusal(self._remote.source, _RECORDING)
         container: InputContainer = av.open(
             body, "r", container_format, options, io_open=files.open_nested, **_ANY_TAGS
@@ -71,7 +72,7 @@ class HttpConnection:
 
     def packets(self, container: InputContainer, video: av.VideoStream) -> Packets:
         kind = container.format.name.partition(",")[0]
-        if kind.endswith("_pipe"):
+        if kind.endswith("_pipe") or kind == "gif":
             return self._pictures(container)
         # The duration of a fragmented MP4 is only that of what has come so far.
         is_fragmented = kind == "mov" and b"mvex" in self._body.start
@@ -104,7 +105,7 @@ class HttpConnection:
         packets = (packet for packet in container.demux() if packet.size)
         first = list(itertools.islice(packets, 2))
         # A JPEG may have a preview or a depth map after it.
-        is_image = self._has_length and self._body.headers.get_content_maintype() == "image"
+        is_image = self._has_length and self._body.headers.get_content_type() == "image/jpeg"
         if len(first) == 1 or (first and is_image):
             yield from self._poll(bytes(first[0]))
         elif self._has_length and first:
