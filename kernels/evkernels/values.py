@@ -87,7 +87,7 @@ def coercer(hint: Any) -> Coercer:
 
 
 def _integer(value: Any, field: str) -> int:
-    if type(value) is not int and not isinstance(value, np.integer):
+    if type(value) is not int and (not isinstance(value, np.integer) or _is_duration(value)):
         raise InvalidRequest(field, f"must be an integer, got {shown(value)}")
     if int(value) not in _INT64:
         raise InvalidRequest(field, f"must fit in 64 bits, got {int(value).bit_length()} bits")
@@ -95,9 +95,14 @@ def _integer(value: Any, field: str) -> int:
 
 
 def _real(value: Any, field: str) -> float:
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or _is_duration(value):
         raise InvalidRequest(field, f"must be a number, got {shown(value)}")
     return float(_integer(value, field) if isinstance(value, int) else value)
+
+
+def _is_duration(value: Any) -> bool:
+    """NumPy counts it among the integers, though it has a unit."""
+    return isinstance(value, np.timedelta64)
 
 
 def _member(enum: type[Enum], value: Any, field: str) -> Enum:

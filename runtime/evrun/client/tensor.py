@@ -11,6 +11,7 @@ from evkernels.errors import field_path, shown
 from evkernels.layouts import Contiguous, Planar
 from evkernels.packing import Bytes, is_viewable, pack, unpack
 from evkernels.spec import TensorSpec, require_storage
+from evrun.client.arrays import advice_on_dtype, plain_array, require_only_values
 from evrun.errors import InvalidRequest
 
 
@@ -24,6 +25,11 @@ class Tensor:
 
     def __init__(self, spec: TensorSpec, data: bytes | bytearray | memoryview | NDArray[Any]):
         require_spec(spec, "spec")
+        require_only_values(data, "data")
+        if isinstance(data, np.ndarray) and not data.dtype.isnative:
+            raise InvalidRequest(
+                "data.dtype", f"is {data.dtype}; use {advice_on_dtype(data.dtype)}"
+            )
         storage = _flat_bytes(data)
         require_storage(spec, len(storage), "data")
         self._spec = spec
@@ -73,16 +79,9 @@ def require_spec(spec: object, field: str) -> TensorSpec:
 
 def as_host_data(value: Any, field: str) -> HostData:
     """Takes any kind of array as a NumPy one, without copying it."""
-    if isinstance(value, Tensor | np.ndarray):
+    if type(value) is np.ndarray or isinstance(value, Tensor):
         return value
-    try:
-        if hasattr(value, "__dlpack__"):
-            return np.from_dlpack(value)
-        if hasattr(value, "__array__") or hasattr(value, "__array_interface__"):
-            return np.asarray(value)
-    except (BufferError, RuntimeError, TypeError, ValueError) as error:
-        raise InvalidRequest(field, f"NumPy cannot read this array: {error}") from None
-    raise InvalidRequest(field, f"must be an array or a tensor, got {type(value).__name__}")
+    return plain_array(value, field)
 
 
 def spec_of(data: HostData, field: str) -> TensorSpec:
@@ -91,15 +90,10 @@ def spec_of(data: HostData, field: str) -> TensorSpec:
     try:
         dtype = DType(data.dtype)  # type: ignore[arg-type]
     except ValueError:
-        advice = ".astype(np.float32), or for pixels np.uint8 after scaling to 0..255"
-        if data.dtype.kind == "b":
-            advice = ".astype(np.uint32) for a mask"
-        elif data.dtype.kind in "iu":
-            advice = ".astype(np.int32) or np.uint32; np.uint8 for pixels, np.uint16 for disparity"
         raise InvalidRequest(
             f"{field}.dtype",
             f"no operation takes {data.dtype}, and dtypes are never converted silently; "
-            f"use {advice}",
+            f"use {advice_on_dtype(data.dtype)}",
         ) from None
     try:
         return _contiguous(data.shape, dtype)
