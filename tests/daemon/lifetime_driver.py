@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import re
+import weakref
 from collections import Counter
 from typing import NamedTuple
 
@@ -12,12 +13,22 @@ import pytest
 import evrun
 from evkernels.ops.histogram import HistogramDesc
 from evrun import TensorSpec, ops
-from tests.daemon.lifetime_model import CLOSED, Failure, Model, outcome_of_reading
+from tests.daemon.lifetime_model import (
+    BAD_TIMEOUT,
+    CANCELLED,
+    CLOSED,
+    Failure,
+    Model,
+    outcome_of_reading,
+)
+from tests.support.cancelling import Interrupted, drop_staging, take_credits
 from tests.support.histograms import COUNTS, IMAGE
+from tests.support.memfds import memfd
 from tests.support.waiting import eventually
 
 # The status counts a leased staging arena with the rest, which together stay smaller than one.
 _ARENA_BYTES = 256 << 10
+_HANDLES = ("buffer", "import", "plan")
 
 
 class _Figures(NamedTuple):
@@ -35,11 +46,13 @@ class _Ledger:
 
     def __init__(self, client):
         self.owed = Counter()
+        self.work_sent = 0
         stream = client._link.latest.session._stream
         put, deliver = stream.outbox.put, stream._deliver
 
         def count_command(command, *rest):
             self.owed[command.id] += bool(command.id)
+            self.work_sent += command.WhichOneof("kind") in ("submit", "write", "read", "map")
             put(command, *rest)
 
         def count_reply(reply, *rest):
@@ -63,6 +76,7 @@ class Driver:
         self._clients, self._ledgers, self._buffers = {}, {}, {}
         self._jobs, self._map_blocks = {}, {}
         self._kept_mappings = []
+        self._plans = weakref.WeakSet()  # a kept error may keep one alive
         self._before = daemon.status()
         self._staging_lingers = False
 
@@ -73,10 +87,10 @@ class Driver:
         assert client.shared_memory == shared_memory
         return session
 
-    async def disconnect(self, session):
+    async def disconnect(self, session, point=None):
         unfinished = [work for work in self.calls if work.session is session]
         self.model.disconnect(session)
-        await self._clients.pop(session).close()
+        await Interrupted(self._clients.pop(session).close(), point).ended()
         for work in unfinished:
             await _expect(self.calls.pop(work), CLOSED, work)
         await self._leave_lost_maps(session)
@@ -87,37 +101,72 @@ class Driver:
         self._buffers[buffer] = allocated
         return buffer
 
-    async def free(self, buffer):
+    async def free(self, buffer, point=None):
         self.model.free(buffer)
-        await self._buffers[buffer].free()
+        await Interrupted(self._buffers[buffer].free(), point).ended()
 
     async def submit(self, work, prepared=False):
-        client = self._clients[work.session]
         data = None if work.data is None else work.data.copy()
-        match work.kind:
-            case "write":
-                call = self._tensor(work.target).write(data)
-            case "read":
-                call = self._tensor(work.source).read()
-            case "map":
-                block = self._map_blocks[work] = contextlib.AsyncExitStack()
-                call = block.enter_async_context(self._tensor(work.target).map())
-            case "job":
-                spec = TensorSpec((1, work.pixels, 1), "uint8")
-                image = self._tensor(work.source, spec) if work.source else data.reshape(spec.shape)
-                counts = self._tensor(work.target, COUNTS) if work.target else COUNTS
-                op = ops.Histogram() if work.steps == 1 else _graph(spec, work.steps)
-                if prepared:
-                    plan = await client.prepare(op, [spec] if work.steps == 1 else None)
-                    call = self._jobs[work] = await plan.submit([image], [counts])
-                else:
-                    call = client.run(op, image, outputs=[counts])
+        call = await self._call(work, data, prepared)
+        if prepared:
+            call = self._jobs[work] = await call
         self.calls[work] = asyncio.ensure_future(call)
         await asyncio.sleep(0)  # lets the task take its place among the session's commands
         await self._heard(work.session)
         if data is not None:
             data.fill(0xEE)  # the SDK has had its chance to copy it
         self.model.submit(work)
+
+    async def submit_wrongly(self, job, prepared):
+        await _expect(await self._call(job, job.data, prepared, timeout=-1), BAD_TIMEOUT, job)
+        await self._heard(job.session)
+        self.model.withdraw(job, BAD_TIMEOUT)
+
+    async def interrupt(self, work, prepared, point, obstacle):
+        """Work that does not get as far as the point goes on as any other."""
+        model, ledger = self.model, self._ledgers[work.session]
+        call, sent_before = await self._call(work, work.data, prepared), ledger.work_sent
+        attempt = await self._attempt(work.session, call, point, obstacle)
+        await self._heard(work.session)
+        attempt.disarm()
+        if not attempt.has_landed:
+            if prepared:
+                self._jobs[work] = await attempt.task
+            self.calls[work] = asyncio.ensure_future(self._jobs.get(work, attempt.task))
+            await asyncio.sleep(0)  # lets the task begin to wait
+            model.submit(work)
+            return
+        await attempt.ended()
+        await self._heard(work.session)
+        if ledger.work_sent == sent_before:
+            model.withdraw(work, CANCELLED)
+            return
+        model.submit(work)
+        model.reached["cancel as the reply comes"] += work.outcome is not None and point == 2
+        is_kept = self._daemon.status().jobs_in_flight == len(model.jobs)
+        if work in model.ready and not model.running and is_kept:
+            await self._dispatch()
+        if work.outcome is None or work in model.maps:
+            model.cancel(work)
+
+    async def interrupt_making(self, session, what, point, obstacle):
+        client = self._clients[session]
+        with memfd(b"", 4096) as fd:
+            call = {
+                "buffer": lambda: client.empty(IMAGE),
+                "import": lambda: client.import_fd(fd),
+                "plan": lambda: client.prepare(ops.Histogram(), [IMAGE]),
+                "status": client.status,
+                "client": lambda: evrun.connect(self._daemon.address),
+            }[what]()
+            attempt = await self._attempt(session, call, point, obstacle)
+            if await attempt.ended():
+                self.model.reached["cancel as a handle comes"] += point == 2 and what in _HANDLES
+            elif what != "status":
+                made = attempt.task.result()
+                await (made.close() if what == "client" else made.free())
+        await self._heard(session)
+        await _becomes(self._ownerless_plans, 0, "plans that nobody holds")
 
     async def cancel(self, work):
         call = self.calls.pop(work)
@@ -131,9 +180,9 @@ class Driver:
         self.entered[work][:] = data
         self.model.modify(work, data)
 
-    async def leave(self, work):
+    async def leave(self, work, point=None):
         del self.entered[work]
-        await self._map_blocks.pop(work).aclose()
+        await Interrupted(self._map_blocks.pop(work).aclose(), point).ended()
         await self._heard(work.session)
         self.model.leave(work)
 
@@ -153,8 +202,7 @@ class Driver:
     async def check(self):
         model = self.model
         if model.ready and not model.running:
-            held = await eventually(lambda: self._gate.held, f"one of {model.ready} to start")
-            model.dispatch(HistogramDesc.from_buffer_copy(held[0]).pixels)
+            await self._dispatch()
         await self._check_figures()
         await self._check_calls()
         await self._check_contents()
@@ -177,6 +225,45 @@ class Driver:
         for block in self._map_blocks.values():
             with contextlib.suppress(evrun.Error):
                 await block.aclose()
+
+    async def _call(self, work, data, prepared, **options):
+        """Has yet to take its first step."""
+        client = self._clients[work.session]
+        match work.kind:
+            case "write":
+                return self._tensor(work.target).write(data)
+            case "read":
+                return self._tensor(work.source).read()
+            case "map":
+                block = self._map_blocks[work] = contextlib.AsyncExitStack()
+                return block.enter_async_context(self._tensor(work.target).map())
+        spec = TensorSpec((1, work.pixels, 1), "uint8")
+        image = self._tensor(work.source, spec) if work.source else data.reshape(spec.shape)
+        counts = self._tensor(work.target, COUNTS) if work.target else COUNTS
+        op = ops.Histogram() if work.steps == 1 else _graph(spec, work.steps)
+        if not prepared:
+            return client.run(op, image, outputs=[counts], **options)
+        plan = await client.prepare(op, [spec] if work.steps == 1 else None)
+        self._plans.add(plan)
+        return plan.submit([image], [counts], **options)
+
+    async def _attempt(self, session, call, point, obstacle):
+        client = self._clients[session]
+        if obstacle == "staging":
+            drop_staging(client)
+        give_back = take_credits(client) if obstacle == "credits" else lambda: None
+        attempt = Interrupted(call, point)
+        await asyncio.sleep(0)  # its first step
+        give_back()
+        return attempt
+
+    async def _dispatch(self):
+        held = await eventually(lambda: self._gate.held, f"one of {self.model.ready} to start")
+        self.model.dispatch(HistogramDesc.from_buffer_copy(held[0]).pixels)
+
+    def _ownerless_plans(self):
+        held = sum(not plan._session.ended for plan in self._plans)
+        return sum(session.plans for session in self._daemon.status().sessions) - held
 
     def _tensor(self, span, spec=None):
         spec = spec or TensorSpec((span.size,), "uint8")

@@ -90,6 +90,7 @@ class Failure(NamedTuple):
 
 
 CANCELLED = Failure("Cancelled", "cancelled before it ran")
+BAD_TIMEOUT = Failure("InvalidRequest", "timeout: must be zero or more")
 CLOSED = Failure("Unavailable", "client is closed")
 KILLED = Failure("DeviceFault", "firmware (died|hung)")
 # Whether such a job names the expulsion or an input that it spoiled is left open.
@@ -210,6 +211,13 @@ class Model:
             work.doom = CANCELLED
             self._advance()
 
+    def withdraw(self, work, failure):
+        """It ended before the SDK sent it."""
+        self._note(f"{work.kind} that was never sent")
+        work.outcome = failure
+        self._spoil(work)
+        self._advance()
+
     def modify(self, work, data):
         """Without shared memory the bytes arrive later, but nothing may look before then."""
         work.target.bytes[:] = data
@@ -326,6 +334,9 @@ class Model:
             "another session's handle",
             any(s.buffer.session is not work.session and not s.buffer.is_freed for s in work.spans),
         )
+        self._spoil(work)
+
+    def _spoil(self, work):
         if work.kind in ("job", "write") and work.target in self._own_spans(work):
             spared = work.reads + [other.target for other in self.maps]
             if lost := work.target.without(spared):

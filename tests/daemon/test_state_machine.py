@@ -30,6 +30,7 @@ STEP_SECONDS = 100  # only turns a hang into a failure
 BUFFER_SIZES = (3072, 3072, 5120)
 OFFSETS = (0, 1024, 2048, 512, 1536, 1008)
 MOST_SESSIONS, MOST_BUFFERS, MOST_PENDING = 3, 3, 12
+OBSTACLES = (None, "staging", "credits")
 MOST_KILLS_IN_A_ROW = 3  # each doubles the wait for a restart
 
 MUST_REACH = {
@@ -60,6 +61,10 @@ MUST_REACH = {
     "cancel between a graph's steps",
     "kill in a graph's later step",
     "graph abandoned between steps",
+    "job that was never sent",
+    "write that was never sent",
+    "cancel as the reply comes",
+    "cancel as a handle comes",
 }
 MUST_REACH_ON_CVU = {
     "read after write",
@@ -143,6 +148,7 @@ class Lifetimes(RuleBasedStateMachine):
             (self.modify_map, 2, driver.entered),
             (self.leave_map, 4, driver.entered),
             (self.cancel, 10 if model.ready else 5, driver.calls),
+            (self.interrupt_making, 3, model.sessions),
             (self.allocate, 2, model.sessions),
             (self.free, 2, model.sessions),
             (self.kill_firmware, kill_weight, may_kill),
@@ -204,7 +210,7 @@ class Lifetimes(RuleBasedStateMachine):
         self.allocate(self.do(self.driver.connect, f"s{next(self.serials)}", shared_memory))
 
     def disconnect(self):
-        self.do(self.driver.disconnect, self.session())
+        self.do(self.driver.disconnect, self.session(), self.late_point())
 
     def allocate(self, session=None):
         session = session or self.session()
@@ -217,29 +223,29 @@ class Lifetimes(RuleBasedStateMachine):
         return buffer
 
     def free(self):
-        self.do(self.driver.free, self.buffer(self.session()))
+        self.do(self.driver.free, self.buffer(self.session()), self.late_point())
 
     def write(self):
         session = self.session()
         span = self.span(session, self.pick([1024, 512, 2048]))
-        self.do(self.driver.submit, Work("write", session, None, span, self.noise(span.size)))
+        self.begin(Work("write", session, None, span, self.noise(span.size)))
 
     def read(self):
         session = self.session()
         span = self.span(session, self.pick([1024, 512, 2048]))
-        self.do(self.driver.submit, Work("read", session, span))
+        self.begin(Work("read", session, span))
 
     def enter_map(self):
         session = self.session()
         span = self.span(session, self.pick([1024, 512]))
-        self.do(self.driver.submit, Work("map", session, span, span))
+        self.begin(Work("map", session, span, span))
 
     def modify_map(self):
         work = self.pick(list(self.driver.entered))
         self.do(self.driver.modify, work, self.noise(work.target.size))
 
     def leave_map(self):
-        self.do(self.driver.leave, self.pick(list(self.driver.entered)))
+        self.do(self.driver.leave, self.pick(list(self.driver.entered)), self.late_point())
 
     def submit_job(self):
         session = self.pick(self.submitters())
@@ -263,7 +269,30 @@ class Lifetimes(RuleBasedStateMachine):
             job.target = self.span(session, COUNTS.nbytes)
             if job.target.touches(job.reads):  # a second try, or too many would be refused
                 job.target = self.span(session, COUNTS.nbytes)
-        self.do(self.driver.submit, job, self.pick([False, True]))
+        if self.pick(range(12)) == 11:
+            self.do(self.driver.submit_wrongly, job, self.pick([False, True]))
+        else:
+            self.begin(job, self.pick([False, True]))
+
+    def begin(self, work, prepared=False):
+        """Now and then with a cancel at one of its awaits."""
+        if self.pick([False, False, False, True]):
+            point, obstacle = self.pick([1, 2, 0]), self.pick(OBSTACLES)
+            self.do(self.driver.interrupt, work, prepared, point, obstacle)
+        else:
+            self.do(self.driver.submit, work, prepared)
+
+    def interrupt_making(self):
+        session = self.session()
+        kinds = ["buffer", "plan", "status", "client"]
+        kinds += ["import"] * (session.shared_memory and not self.rig.is_cvu)
+        what = self.pick(kinds)
+        point = self.pick(range(8) if what == "client" else [2, 1, 0])
+        self.do(self.driver.interrupt_making, session, what, point, self.pick(OBSTACLES))
+
+    def late_point(self):
+        """For calls that have done their work by their first await."""
+        return self.pick([None, None, 1, 2, 3])
 
     def drop_frame(self):
         """The next array is staged while the device has yet to read that of a cancelled job."""
@@ -280,7 +309,8 @@ class Lifetimes(RuleBasedStateMachine):
     def cancel(self):
         calls = list(self.driver.calls)
         unblocked = [job for job in (*self.model.ready, self.model.running) if job in calls]
-        self.do(self.driver.cancel, self.pick(calls + unblocked))
+        begun = [job for job in self.model.ready if job.steps_done and job in calls]
+        self.do(self.driver.cancel, self.pick(begun or calls + unblocked))
 
     def finish_job(self):
         self.kills_in_a_row = 0

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import functools
 import threading
-from collections.abc import Awaitable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn, Self, TypeVar
 
 from numpy.typing import NDArray
@@ -31,18 +31,33 @@ def _start_loop() -> asyncio.AbstractEventLoop:
     return loop
 
 
-def block(awaitable: Awaitable[T]) -> T:
+def block(awaitable: Awaitable[T], undo: Callable[[T], Awaitable[object]] | None = None) -> T:
+    """Ctrl-C cancels the work, and has `undo` take back a result that came all the same."""
+    started: list[asyncio.Future[Any] | None] = []
+
     async def wait() -> T:
+        started.append(asyncio.current_task())
         return await awaitable
+
+    async def withdraw() -> None:
+        task = (started and started.pop()) or asyncio.ensure_future(awaitable)
+        task.cancel()
+        await asyncio.wait([task])
+        if not task.cancelled() and not task.exception() and undo:
+            await undo(task.result())
 
     require_not_forked()
     with _loop_lock:
         loop = _start_loop()
-    future = asyncio.run_coroutine_threadsafe(wait(), loop)
     try:
-        return future.result()
-    finally:
-        future.cancel()  # after Ctrl-C, the work is still going
+        return asyncio.run_coroutine_threadsafe(wait(), loop).result()
+    except BaseException:
+        asyncio.run_coroutine_threadsafe(withdraw(), loop).result()
+        raise
+
+
+async def _cancel(job: jobs.Job) -> None:
+    job.cancel()
 
 
 class DeviceTensor:
@@ -72,7 +87,7 @@ class DeviceTensor:
     @contextlib.contextmanager
     def map(self) -> Iterator[NDArray[Any]]:
         mapping = self._inner.map()
-        array = block(mapping.__aenter__())
+        array = block(mapping.__aenter__(), lambda _: mapping.__aexit__(None, None, None))
         try:
             yield array
         finally:
@@ -120,11 +135,7 @@ class Job:
 
     def cancel(self) -> None:
         """Ends the wait, with `concurrent.futures.CancelledError`, and a job yet to start."""
-
-        async def cancel() -> None:
-            self._inner.cancel()
-
-        block(cancel())
+        block(_cancel(self._inner))
 
     def result(self) -> Result:
         """Waits for the job."""
@@ -163,8 +174,8 @@ class Plan:
         **ports: Any,
     ) -> Job:
         named = unwrap(ports)
-        job = block(self._inner.submit(unwrap(inputs), unwrap(outputs), timeout=timeout, **named))
-        return Job(job, outputs)
+        sending = self._inner.submit(unwrap(inputs), unwrap(outputs), timeout=timeout, **named)
+        return Job(block(sending, _cancel), outputs)
 
     def free(self) -> None:
         block(self._inner.free())
@@ -210,18 +221,17 @@ class Client:
         **ports: Any,
     ) -> Plan:
         named = unwrap(ports)
-        return Plan(
-            block(self._inner.prepare(op, unwrap(inputs), unwrap(outputs), target, **named))
-        )
+        preparing = self._inner.prepare(op, unwrap(inputs), unwrap(outputs), target, **named)
+        return Plan(block(preparing, jobs.Plan.free))
 
     def alloc(self, nbytes: int) -> Buffer:
-        return Buffer(block(self._inner.alloc(nbytes)))
+        return Buffer(block(self._inner.alloc(nbytes), buffers.Buffer.free))
 
     def import_fd(self, fd: int) -> Buffer:
-        return Buffer(block(self._inner.import_fd(fd)))
+        return Buffer(block(self._inner.import_fd(fd), buffers.Buffer.free))
 
     def empty(self, spec: TensorSpec) -> DeviceTensor:
-        return DeviceTensor(block(self._inner.empty(spec)))
+        return DeviceTensor(block(self._inner.empty(spec), buffers.DeviceTensor.free))
 
     def status(self) -> Status:
         return block(self._inner.status())
@@ -245,13 +255,16 @@ def connect(
 ) -> Client:
     """See `evrun.connect`."""
     return Client(
-        block(connecting.connect(address, token=token, tls=tls, shared_memory=shared_memory))
+        block(
+            connecting.connect(address, token=token, tls=tls, shared_memory=shared_memory),
+            client.Client.close,
+        )
     )
 
 
 def local() -> Client:
     """Starts a private daemon, which ends with the client or with this process."""
-    return Client(block(connecting.local()))
+    return Client(block(connecting.local(), client.Client.close))
 
 
 def unwrap(value: Any) -> Any:

@@ -1,8 +1,10 @@
 """Memory that the daemon holds for this session."""
 
+import asyncio
 import contextlib
+import itertools
 import weakref
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -10,14 +12,19 @@ from numpy.typing import NDArray
 
 from evkernels.layouts import Strided
 from evkernels.packing import Bytes, is_viewable, unpack
+from evkernels.ports import MAX_INPUTS
 from evkernels.spec import TensorSpec, alignment, has_holes
 from evkernels.values import coercer
+from evrun.client.call import Call, checked, invalidation, reason_for
 from evrun.client.cargo import Cargo
-from evrun.client.session import Session, checked
+from evrun.client.session import Session
 from evrun.client.tensor import Tensor, as_host_data, require_match, require_spec
+from evrun.client.unstarted import invalidates_if_unstarted
 from evrun.errors import InvalidRequest, Unavailable
 from evrun.v1 import session_pb2 as pb
 from evrun.wire.convert import encode
+
+_PORT_DEPTH = 3  # the lists around a chunk: a call's arguments, its inputs, and a column
 
 
 class Owned:
@@ -97,20 +104,30 @@ class DeviceTensor:
     def offset(self) -> int:
         return self._offset
 
+    @invalidates_if_unstarted
     async def write(self, data: Any) -> None:
         """Stores an array's values or a Tensor's bytes. A strided tensor's holes are left alone."""
-        await self._write(data, pb.Write(view=self._view))
+        try:
+            command, cargo = self._write_of(data)
+        except BaseException as error:
+            self._invalidate(None, data, reason_for(error))
+            raise
+        await self._session().ask(command, cargo)
 
-    async def _write(self, data: Any, message: pb.Write) -> None:
+    def _write_of(self, data: Any) -> tuple[pb.Command, Cargo]:
         spec, host = self._spec, as_host_data(data, "data")
         require_match(host, spec, "data")
-        command = pb.Command(write=message)
+        command, cargo = pb.Command(write=pb.Write(view=self._view)), Cargo()
         if isinstance(spec.layout, Strided):
             encode(spec, command.write.strided)
             spec, host = TensorSpec(spec.shape, spec.dtype), np.asarray(host)
-        cargo = Cargo()
         cargo.send(command.write.source, spec, host)
-        await self._session().ask(command, cargo)
+        return command, cargo
+
+    def _invalidate(self, _: None, data: Any, reason: str) -> None:
+        if command := invalidation([self._view], _views_in(data), reason):
+            self._name_holes(command.invalidate)
+            self._buffer._session.post(command)
 
     async def read(self) -> Tensor:
         command, cargo = pb.Command(read=pb.Read(view=self._view)), Cargo()
@@ -154,14 +171,14 @@ class DeviceTensor:
 
         command = pb.Command(map=pb.Map(view=self._view, send_descriptor=memory is None))
         self._name_holes(command.map)
-        sent = await session.send(command, on_success=receive)
+        call = session.post(command, on_success=receive)
         try:
-            checked(await sent.reply)
+            checked(await call.reply)
             assert memory is not None
             with memory.access(writes=memory.bytes.flags.writeable):
                 yield memory.bytes[self._offset : self._offset + self._spec.nbytes]
         finally:
-            session.tell(pb.Command(unmap=pb.Unmap(command=sent.id)))
+            _end_map(session, call)
         session.require_open()
         if side.has_hung_up():
             raise Unavailable("the session ended during map(), and its memory with it")
@@ -173,33 +190,29 @@ class DeviceTensor:
         cargo.staged_bytes = 0  # a map's bytes always come inline
         command = pb.Command(map=pb.Map(view=self._view, send_bytes=True))
         self._name_holes(command.map)
-        sent = await session.send(command, cargo)
-        changed = None
+        call, write = session.post(command, cargo), None
         try:
-            checked(await sent.reply)
+            checked(await call.reply)
             original = cargo.received[0]._storage
             storage = original.copy()
             try:
                 yield storage
             finally:
-                changed = None if np.array_equal(storage, original) else storage
+                if self._buffer._finalizer.alive and not np.array_equal(storage, original):
+                    command, cargo = self._write_of(Tensor(self._spec, storage))
+                    command.write.unmap.command = call.id  # so that no job can come between them
+                    write = session.post(command, cargo)
         finally:
-            unmap = pb.Unmap(command=sent.id)
-            try:
-                if changed is not None and self._buffer._finalizer.alive:
-                    # The write ends the map, so that no job can come between them.
-                    await self._write(
-                        Tensor(self._spec, changed), pb.Write(view=self._view, unmap=unmap)
-                    )
-            finally:
-                session.tell(pb.Command(unmap=unmap))
+            _end_map(session, call)
+            if write:  # a cancel ends only the wait, as a shared map's changes are never lost
+                checked(await asyncio.shield(write.reply))
         session.require_open()
 
     async def free(self) -> None:
         """Frees the buffer, and with it every other tensor in it."""
         await self._buffer.free()
 
-    def _name_holes(self, message: pb.Read | pb.Map) -> None:
+    def _name_holes(self, message: pb.Read | pb.Map | pb.Invalidate) -> None:
         """So that a failed job's output in them does not make this tensor unreadable."""
         if has_holes(self._spec):
             encode(self._spec, message.strided)
@@ -213,3 +226,24 @@ class DeviceTensor:
 
     def __repr__(self) -> str:
         return f"<DeviceTensor {self._spec}>"
+
+
+def invalidate(session: Session, outputs: Any, inputs: Any, reason: str) -> None:
+    """For a job that ends before it has a place in line. Its ports are as the caller gave them."""
+    if command := invalidation(_views_in(outputs), _views_in(inputs), reason):
+        session.post(command)
+
+
+def _views_in(given: Any, depth: int = _PORT_DEPTH) -> Iterator[pb.View]:
+    if isinstance(given, DeviceTensor):
+        yield given._view
+    elif depth and isinstance(given, Sequence | Mapping) and not isinstance(given, str | bytes):
+        items = given.values() if isinstance(given, Mapping) else given
+        for item in itertools.islice(items, MAX_INPUTS):
+            yield from _views_in(item, depth - 1)
+
+
+def _end_map(session: Session, call: Call) -> None:
+    session.abandon(call)
+    if call.is_sent:
+        session.tell(pb.Command(unmap=pb.Unmap(command=call.id)))

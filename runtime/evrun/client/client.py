@@ -3,16 +3,17 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from evkernels.contract import Operation
 from evkernels.ops import contract_of
 from evkernels.spec import TensorSpec
 from evkernels.values import coercer
-from evrun.client.buffers import Buffer, DeviceTensor
+from evrun.client.buffers import Buffer, DeviceTensor, invalidate
+from evrun.client.call import reason_for
 from evrun.client.graph import Graph, encoded
-from evrun.client.jobs import Deadline, Plan, Signature, fitted_ports, submit
+from evrun.client.jobs import Deadline, Plan, Signature, fitted_ports, start_job
 from evrun.client.link import Link
 from evrun.client.ports import (
     Input,
@@ -28,6 +29,7 @@ from evrun.client.requests import Requests, request_of
 from evrun.client.result import Result, facts_in
 from evrun.client.session import Session
 from evrun.client.tensor import require_spec
+from evrun.client.unstarted import invalidates_if_unstarted
 from evrun.errors import InvalidRequest, ResourceExhausted, Unsupported
 from evrun.v1 import session_pb2 as pb
 from evrun.wire.convert import decode
@@ -56,6 +58,7 @@ class Client:
         """Whether pixels bypass gRPC, as they do on the daemon's host."""
         return self._link.latest.session.side is not None
 
+    @invalidates_if_unstarted
     async def run(
         self,
         op: Operation | Graph,
@@ -67,22 +70,15 @@ class Client:
         **ports: Any,
     ) -> Result:
         """Runs one operation or graph on arrays, tensors or device tensors, and waits for it."""
-        if isinstance(op, Graph):
-            graph, signature = encoded(op, target)
-            command = pb.Command(submit=pb.Submit(graph=graph))
-            fitted = fitted_ports(signature, inputs, ports, outputs)
-            return await self._run(command, signature, *fitted, timeout)
-        values, names = flatten_ports(op, inputs, ports)
-        targets = [] if outputs is None else as_outputs(outputs)
         try:
-            sources = as_inputs(values)
-            request = request_of(op, sources, targets, target, names)
-        except InvalidRequest as error:
-            raise naming_port(error, names) from None
-        message, signature = self._requests.admit(request)
-        command = pb.Command()
-        command.submit.request.CopyFrom(message)
-        return await self._run(command, signature, sources, targets or signature.outputs, timeout)
+            submission = self._admit(op, inputs, ports, outputs, target)
+            deadline = None if timeout is None else Deadline.after(timeout)
+            link = self._link.ready() or await self._renewed_by(deadline)
+            job = start_job(link.session, *submission, deadline)
+        except BaseException as error:
+            self._invalidate(outputs, (inputs, ports), reason_for(error))
+            raise
+        return await job
 
     async def prepare(
         self,
@@ -109,7 +105,7 @@ class Client:
         signature = Signature(
             request.inputs, request.outputs or output_specs, results, facts_in(prepared), op, names
         )
-        return Plan(session, prepared, signature)
+        return Plan(self._link, session, prepared, signature)
 
     async def alloc(self, nbytes: int) -> Buffer:
         """Device memory, filled with zeros."""
@@ -143,23 +139,38 @@ class Client:
         """Ends the session: its memory is freed, and its jobs that have not started never do."""
         await self._resources.aclose()
 
-    async def _run(
+    def _admit(
         self,
-        command: pb.Command,
-        signature: Signature,
-        inputs: Sequence[Input],
-        outputs: Sequence[Output],
-        timeout: float | None,
-    ) -> Result:
-        deadline = None if timeout is None else Deadline.after(timeout)
-        link = self._link.ready() or await self._renewed_by(deadline)
-        return await (await submit(link.session, command, signature, inputs, outputs, deadline))
+        op: Operation | Graph,
+        inputs: Sequence[Any],
+        ports: Mapping[str, Any],
+        outputs: Outputs | None,
+        target: str | None,
+    ) -> tuple[pb.Command, Signature, Sequence[Input], Sequence[Output]]:
+        if isinstance(op, Graph):
+            graph, signature = encoded(op, target)
+            command = pb.Command(submit=pb.Submit(graph=graph))
+            return command, signature, *fitted_ports(signature, inputs, ports, outputs)
+        values, names = flatten_ports(op, inputs, ports)
+        targets = [] if outputs is None else as_outputs(outputs)
+        try:
+            sources = as_inputs(values)
+            request = request_of(op, sources, targets, target, names)
+        except InvalidRequest as error:
+            raise naming_port(error, names) from None
+        message, signature = self._requests.admit(request)
+        command = pb.Command()
+        command.submit.request.CopyFrom(message)
+        return command, signature, sources, targets or signature.outputs
+
+    def _invalidate(self, outputs: Any, inputs: Any, reason: str) -> None:
+        invalidate(self._link.latest.session, outputs, inputs, reason)
 
     async def _prepare_graph(self, graph: Graph, target: str | None) -> Plan:
         message, signature = encoded(graph, target)
         session = (self._link.ready() or await self._link.renewed()).session
         reply = await session.ask(pb.Command(prepare=pb.Prepare(graph=message)))
-        return Plan(session, reply.prepared, signature)
+        return Plan(self._link, session, reply.prepared, signature)
 
     async def _renewed_by(self, deadline: Deadline | None) -> Link:
         if deadline is None:

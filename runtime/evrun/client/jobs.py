@@ -1,7 +1,7 @@
 """Submitting jobs, and waiting for them."""
 
 import asyncio
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,8 @@ from evkernels.contract import Operation
 from evkernels.graph import GraphPlan
 from evkernels.spec import TensorSpec
 from evkernels.values import coercer
-from evrun.client.buffers import DeviceTensor, Owned
+from evrun.client.buffers import DeviceTensor, Owned, invalidate
+from evrun.client.call import Call, checked, reason_for
 from evrun.client.cargo import Cargo
 from evrun.client.graph_ports import graph_inputs, graph_outputs
 from evrun.client.ports import (
@@ -23,9 +24,11 @@ from evrun.client.ports import (
     planned_inputs,
     require_fit,
 )
+from evrun.client.renewal import RenewingLink
 from evrun.client.result import Result
-from evrun.client.session import Sent, Session, checked
+from evrun.client.session import Session
 from evrun.client.tensor import Tensor
+from evrun.client.unstarted import invalidates_if_unstarted
 from evrun.errors import DeadlineExceeded, InvalidRequest
 from evrun.v1 import session_pb2 as pb
 
@@ -68,67 +71,83 @@ class Job:
     def __init__(
         self,
         session: Session,
-        sent: Sent,
+        call: Call,
         signature: Signature,
         outputs: Sequence[Output],
         deadline: Deadline | None,
     ) -> None:
         self._session = session
-        self._sent = sent
+        self._call = call
         self._signature = signature
         self._outputs = outputs
         self._result: Result | None = None
-        self._expired: Deadline | None = None
+        self._expired: Callable[[], DeadlineExceeded] | None = None
         if deadline:
             timer = session.loop.call_at(deadline.at, self._expire, deadline)
-            sent.reply.add_done_callback(lambda _: timer.cancel())
+            call.reply.add_done_callback(lambda _: timer.cancel())
 
     def done(self) -> bool:
         """Whether awaiting the job would return at once."""
-        return self._sent.reply.done()
+        return self._call.reply.done()
 
     def cancel(self) -> None:
         """Ends the wait, with `asyncio.CancelledError`, and the job too if it has not started."""
-        self._sent.reply.cancel()
-        self._session.cancel(self._sent)
+        self._session.abandon(self._call)
 
     def __await__(self) -> Generator[Any, None, Result]:
         return self._wait().__await__()
 
     def _expire(self, deadline: Deadline) -> None:
         if not self.done():
-            self._expired = deadline
+            self._expired = deadline.error if self._call.is_sent else deadline.unsent_error
+            self._session.abandon(self._call, str(self._expired()))
+
+    async def _wait_until_sent(self) -> None:
+        try:
+            await self._call.wait_in_line()
+        except asyncio.CancelledError:
             self.cancel()
+            raise
+        if not self._call.is_sent:
+            await self  # which raises the reason
 
     async def _wait(self) -> Result:
         try:
-            reply = await self._sent.reply
+            reply = await self._call.reply
         except asyncio.CancelledError:
-            self._session.cancel(self._sent)
+            self.cancel()
             waiter = asyncio.current_task()
             if self._expired and not (waiter and waiter.cancelling()):
-                raise self._expired.error() from None
+                raise self._expired() from None
             raise
         if self._result is None:
             completed, signature = checked(reply).completed, self._signature
-            received = iter(self._sent.cargo.received if self._sent.cargo else ())
-            tensors = [
-                next(received) if isinstance(output, TensorSpec) else output
-                for output in self._outputs
-            ]
-            for name in completed.report.skipped:  # staging still has an earlier job's bytes
-                at = signature.output_ports.index(name)
-                if isinstance(spec := self._outputs[at], TensorSpec):
-                    tensors[at] = Tensor(spec, np.zeros(spec.nbytes, np.uint8))
+            tensors, cargo = self._outputs, self._call.cargo
+            if cargo:
+                tensors = self._with_received(cargo, completed.report.skipped)
             self._result = Result(signature.output_ports, tensors, completed, signature.facts)
         return self._result
+
+    def _with_received(self, cargo: Cargo, skipped: Sequence[str]) -> list[Any]:
+        received = iter(cargo.received)
+        tensors = [
+            next(received) if isinstance(output, TensorSpec) else output for output in self._outputs
+        ]
+        for name in skipped:  # staging still has an earlier job's bytes
+            at = self._signature.output_ports.index(name)
+            if isinstance(spec := self._outputs[at], TensorSpec):
+                tensors[at] = Tensor(spec, np.zeros(spec.nbytes, np.uint8))
+        return tensors
 
 
 class Plan(Owned):
     """A request that the daemon has admitted, from `client.prepare`. Jobs can share it."""
 
-    def __init__(self, session: Session, prepared: pb.Prepared, signature: Signature) -> None:
+    def __init__(
+        self, link: RenewingLink, session: Session, prepared: pb.Prepared, signature: Signature
+    ) -> None:
         super().__init__(session, prepared.handle)
+        self._link = link
         self._signature = signature
         self._workspace = prepared.workspace_bytes
         self._extensions = tuple(prepared.extensions)
@@ -152,6 +171,7 @@ class Plan(Owned):
         """What this plan uses that the vendor's kernels refuse."""
         return self._extensions
 
+    @invalidates_if_unstarted
     async def submit(
         self,
         /,
@@ -164,11 +184,22 @@ class Plan(Owned):
         """Returns once the job is sent and any arrays are copied; the daemon's refusals come
         through the job. Without `outputs`, the results come back as host tensors."""
         signature, command = self._signature, pb.Command()
-        sources, targets = fitted_ports(signature, inputs, ports, outputs)
-        command.submit.plan = self._handle
-        deadline = None if timeout is None else Deadline.after(timeout)
-        self._require_not_lost("the plan")
-        return await submit(self._session, command, signature, sources, targets, deadline)
+        try:
+            sources, targets = fitted_ports(signature, inputs, ports, outputs)
+            command.submit.plan = self._handle
+            deadline = None if timeout is None else Deadline.after(timeout)
+            self._require_not_lost("the plan")
+            job = start_job(self._session, command, signature, sources, targets, deadline)
+        except BaseException as error:
+            self._invalidate(outputs, (inputs, ports), reason_for(error))
+            raise
+        if not job._call.is_sent:
+            await job._wait_until_sent()
+        return job
+
+    def _invalidate(self, outputs: Any, inputs: Any, reason: str) -> None:
+        # The outputs may have been made again in a later session than the plan's.
+        invalidate(self._link.latest.session, outputs, inputs, reason)
 
 
 def fitted_ports(
@@ -186,7 +217,7 @@ def fitted_ports(
     return sources, targets
 
 
-async def submit(
+def start_job(
     session: Session,
     command: pb.Command,
     signature: Signature,
@@ -194,6 +225,7 @@ async def submit(
     outputs: Sequence[Output],
     deadline: Deadline | None,
 ) -> Job:
+    """If it raises, the job has no place in line. From then on, the session sees to its end."""
     cargo, message = Cargo(), command.submit
     for source, spec in zip(inputs, signature.inputs, strict=True):
         if isinstance(source, DeviceTensor):
@@ -210,12 +242,7 @@ async def submit(
         else:
             cargo.receive(message.outputs.add().view, target)
 
-    sending = session.send(command, None if cargo.is_empty else cargo)
-    if deadline is None:
-        return Job(session, await sending, signature, outputs, None)
-    message.timeout_seconds = deadline.timeout  # it holds even if this process stalls
-    try:
-        async with asyncio.timeout_at(deadline.at):
-            return Job(session, await sending, signature, outputs, deadline)
-    except TimeoutError:
-        raise deadline.unsent_error() from None
+    if deadline:
+        message.timeout_seconds = deadline.timeout  # it holds even if this process stalls
+    call = session.post(command, None if cargo.is_empty else cargo)
+    return Job(session, call, signature, outputs, deadline)

@@ -86,8 +86,11 @@ class Staging:
         if not arena.spans:
             arena.used = ALIGNMENT
             self._idle_bytes += len(arena.memory)
-            if arena.is_retired or self._idle_bytes > self._most_idle:
-                self._drop(arena)
+            self.drop_if_surplus(arena)
+
+    def drop_if_surplus(self, idle: Arena) -> None:
+        if idle.is_retired or self._idle_bytes > self._most_idle:
+            self._drop(idle)
 
     def trim(self) -> bool:
         """Frees every idle arena, and says whether there was one."""

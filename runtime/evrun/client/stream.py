@@ -33,23 +33,24 @@ class Stream:
         self._tasks = [asyncio.create_task(self._read()), asyncio.create_task(self._write())]
 
     async def wait_closed(self) -> None:
-        if not self._tasks:
+        if not (tasks := self._tasks):
             return
         try:
             # If the daemon ends the call, it has let go of our memory, and gRPC is left with no
             # event to deliver to a loop that may be about to close.
-            await asyncio.wait(self._tasks, timeout=_CLOSE_SECONDS)
+            await asyncio.wait(tasks, timeout=_CLOSE_SECONDS)
         finally:
-            self._call.cancel()
-            for task in self._tasks:
+            if self._call:
+                self._call.cancel()
+            for task in tasks:
                 task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
-        # gRPC keeps the connection open for as long as anything refers to the call.
-        self._tasks.clear()
-        self._call = None
+            # gRPC keeps the connection open for as long as anything refers to the call.
+            self._tasks, self._call = [], None
+        await asyncio.gather(*tasks, return_exceptions=True)
 
     async def _write(self) -> None:
-        with contextlib.suppress(grpc.RpcError, asyncio.InvalidStateError):  # the reader says why
+        # The reader says why.
+        with contextlib.suppress(grpc.RpcError, asyncio.InvalidStateError, asyncio.CancelledError):
             while await self.outbox.wait():
                 request = pb.SessionRequest()
                 self.outbox.take(request.commands)
@@ -70,5 +71,7 @@ class Stream:
                         self._deliver(reply, payload)
         except grpc.aio.AioRpcError as error:
             cause = from_rpc_error(error, f"the session with {self._address} was lost")
+        except asyncio.CancelledError:
+            pass  # the task would keep its traceback, which refers to the call
         finally:
             self._end(cause)

@@ -1,7 +1,7 @@
 """Which bytes of a buffer were meant to hold a result that never came.
 
-Calling valid bytes invalid is safe; the reverse is not. So tensors with holes are told apart only
-by being the same tensor, and are otherwise taken to share bytes wherever their spans do.
+Calling valid bytes invalid is safe; the reverse is not. So tensors with holes are taken to share
+bytes wherever their spans do, unless it is quick to show that they share none.
 """
 
 import bisect
@@ -9,10 +9,14 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from evkernels.spec import TensorSpec
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from evkernels.spec import TensorSpec, byte_strides
 
 _MAX_SPANS = 256
 _MAX_REWRITTEN = 64
+_MAX_OVERLAP_WORK = 100  # the candidates that NumPy's solver may try
 
 
 class Elements(NamedTuple):
@@ -72,7 +76,14 @@ class Validity:
 
     def invalidate(self, start: int, end: int, only: Only, cause: str) -> None:
         if start < end:
-            self._forget(start, end, only)
+            if only:  # a refusal marks a tensor in parts, on either side of a map
+                self._invalid = [
+                    span
+                    for span in self._invalid
+                    if span.lost != only or span.start < start or span.end > end
+                ]
+            else:
+                self._forget(start, end, None)
             self._invalid.append(InvalidSpan(start, end, cause, only))
             self._bound()
 
@@ -115,7 +126,23 @@ def _spoils(span: InvalidSpan, start: int, end: int, only: Only) -> bool:
         return False
     if isinstance(only, Pieces):
         return any(_spoils(span, *piece) for piece in only.near(span.start, span.end))
-    return only not in span.rewritten
+    return only not in span.rewritten and not _interleave(span.lost, only)
+
+
+def _interleave(one: Only, other: Only) -> bool:
+    """Whether each lies wholly in the other's holes."""
+    if not (isinstance(one, Elements) and isinstance(other, Elements)):
+        return False
+    origin = np.empty(1, np.uint8)  # only addresses are compared, and nothing is read
+    first, second = (
+        as_strided(
+            as_strided(origin, (offset + 1,))[offset:],
+            (*spec.shape, spec.dtype.itemsize),
+            (*byte_strides(spec), 1),
+        )
+        for offset, spec in (one, other)
+    )
+    return not np.may_share_memory(first, second, max_work=_MAX_OVERLAP_WORK)  # type: ignore[arg-type]
 
 
 def _meets(span: InvalidSpan, start: int, end: int) -> bool:

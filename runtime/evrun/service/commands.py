@@ -1,14 +1,12 @@
 """Dispatches one session's commands, and owns its plans."""
 
 from evkernels.graph import lent_bytes
-from evkernels.ports import MAX_INPUTS
-from evrun.errors import Error, ResourceExhausted, Unsupported
+from evrun.errors import Error, Unsupported
 from evrun.executor.job import Tenant
-from evrun.executor.timeline import Work
-from evrun.memory.buffer import View, subtract
 from evrun.service.accepted import Accepted, ReserveReply
 from evrun.service.buffers import SessionBuffers
 from evrun.service.handles import Handles
+from evrun.service.invalidations import Invalidations
 from evrun.service.plans import Admitted, operation_in
 from evrun.service.runtime import Runtime
 from evrun.service.side_socket import SideChannel
@@ -16,9 +14,8 @@ from evrun.service.submissions import Submissions
 from evrun.service.transfers import Transfers
 from evrun.v1 import session_pb2 as pb
 from evrun.wire.convert import encode
+from evrun.wire.errors import encode_error
 from evrun.wire.payload import Payload
-
-_MAX_PENDING_REFUSALS = 1024
 
 
 class Commands:
@@ -32,13 +29,13 @@ class Commands:
         self._tenant = tenant
         self._transfers = Transfers(runtime.executor, self.buffers)
         self._submissions = Submissions(runtime, tenant, self.buffers, self.plans)
-        self._pending_refusals: set[Work[None]] = set()
+        self._invalidations = Invalidations(runtime.executor, self.buffers)
 
     async def start(
         self, command: pb.Command, payload: Payload, reserve_reply: ReserveReply
     ) -> pb.Reply | Accepted:
         kind = command.WhichOneof("kind")
-        if kind not in ("free", "unmap"):
+        if kind not in ("free", "unmap", "invalidate"):
             self._runtime.require_serving()
         if kind in ("free", "map"):
             self._submissions.forget_bindings()
@@ -54,6 +51,8 @@ class Commands:
             case "unmap":
                 self.buffers.end_map(command.unmap.command)
                 return pb.Reply()
+            case "invalidate":
+                return self._invalidations.requested(command.invalidate) or pb.Reply()
             case "allocate":
                 return pb.Reply(allocated=await self.buffers.allocate(command))
             case "adopt":
@@ -66,32 +65,13 @@ class Commands:
                 return pb.Reply()
         raise Unsupported("kind", "the command is empty, or only a newer evrun knows it")
 
-    def refused(self, command: pb.Command, error: Error) -> None:
-        """Commands that are already on their way must not take old bytes for this one's result."""
-        message, buffers = command.submit, self.buffers
+    def refused(self, command: pb.Command, error: Error, has_credit: bool) -> pb.Reply | Accepted:
         if command.HasField("submit"):
-            admitted = self.plans.items.get(message.plan)
-            operation = admitted.plan.operation if admitted else operation_in(message)
+            admitted = self.plans.items.get(command.submit.plan)
+            operation = admitted.plan.operation if admitted else operation_in(command.submit)
             self._runtime.journal.refused(self._tenant, operation, error)
-        reads = buffers.known_spans(port.view for port in message.inputs[:MAX_INPUTS])
-        targets = [port.view for port in message.outputs[:MAX_INPUTS]]  # a graph has many
-        if not command.write.HasField("strided"):  # the holes of one may be another tensor
-            targets.append(command.write.view)
-        writes = [view for view in buffers.known_spans(targets) if view.buffer.block.writable]
-        # A refusal must not cost the caller its input, or what it is writing in a map.
-        maps = [kept for buffer in {v.buffer for v in writes} for kept in buffers.mapped_in(buffer)]
-        if lost := subtract(writes, [*reads, *maps]):
-            self._invalidate(lost, Error(str(error)))  # a copy, without the command's frames
-
-    def _invalidate(self, views: list[View], error: Error) -> None:
-        # A refusal holds no credit, yet its mark waits for the work before it.
-        if len(self._pending_refusals) >= _MAX_PENDING_REFUSALS:
-            raise ResourceExhausted(
-                f"session_jobs: over {_MAX_PENDING_REFUSALS} refused commands wait behind others"
-            )
-        marked = self._runtime.executor.invalidate(views, error)
-        self._pending_refusals.add(marked)
-        marked.when_retired(lambda: self._pending_refusals.remove(marked))
+        reply = pb.Reply(error=encode_error(error))
+        return self._invalidations.refused(command, reply, has_credit) or reply
 
     async def _prepare(self, message: pb.Prepare) -> pb.Reply:
         self.plans.require_room()

@@ -8,11 +8,9 @@ from evkernels.ports import MAX_INPUTS
 from evrun.errors import InvalidRequest, ResourceExhausted
 from evrun.v1.runtime_pb2 import ExecuteRequest
 from evrun.v1.session_pb2 import SessionRequest
-from evrun.wire.payload import PIECE_BYTES
+from evrun.wire.payload import MAX_SESSION_MESSAGE, PIECE_BYTES
 
 Inputs = Sequence[bytes | memoryview]
-
-MAX_SESSION_MESSAGE = 2 * PIECE_BYTES
 
 _MAX_REQUEST_BYTES = PIECE_BYTES
 _INPUTS_FIELD = ExecuteRequest.INPUTS_FIELD_NUMBER

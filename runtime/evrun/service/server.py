@@ -19,13 +19,13 @@ from evrun.service import host
 from evrun.service.access import Access
 from evrun.service.health import Health
 from evrun.service.listeners import host_and_port, listening, require_safe
-from evrun.service.parsing import MAX_SESSION_MESSAGE
 from evrun.service.readiness import ServiceManager
 from evrun.service.runtime import Runtime
 from evrun.service.servicer import SERVICE_NAME, Reflection, Servicer
 from evrun.service.settings import Settings
 from evrun.service.side_socket import SideSocket
 from evrun.wire.default_socket import claim_default_address
+from evrun.wire.payload import MAX_SESSION_MESSAGE
 from evrun.wire.transport import is_loopback, server_options
 
 _LAST_REPLY_SECONDS = 2

@@ -185,8 +185,7 @@ class Session:
                 reserve_reply = functools.partial(self._charge, ticket)
                 started = await self._commands.start(command, payload, reserve_reply)
         except Error as error:
-            self._commands.refused(command, error)
-            started = pb.Reply(error=encode_error(error))
+            started = self._commands.refused(command, error, ticket.credited_bytes is not None)
         if isinstance(started, pb.Reply):
             self._reply(ticket, started, [])
             return

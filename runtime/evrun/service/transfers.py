@@ -91,16 +91,7 @@ class Transfers:
     def _tensor(
         self, message: pb.Write | pb.Read | pb.Map, written: bool = False
     ) -> tuple[View, TensorSpec | None]:
-        """The command's view, and its strided spec if it has one."""
-        view = self._buffers.view(message.view, "view", written)
-        if not message.HasField("strided"):
-            return view, None
-        spec = decode(TensorSpec, message.strided, "strided")
-        if not isinstance(spec.layout, Strided) or spec.nbytes != view.size:
-            raise InvalidRequest(
-                "strided", f"must be Strided and span {view.size} bytes, got {spec}"
-            )
-        return view.holding(spec), spec
+        return strided_in(self._buffers.view(message.view, "view", written), message)
 
     def _counterpart(self, message: pb.View, field: str, view: View, size: int) -> View:
         other = self._buffers.view(message, field)
@@ -109,6 +100,18 @@ class Transfers:
         if other.size != size:
             raise InvalidRequest(f"{field}.size", f"must be {size}, got {other.size}")
         return other
+
+
+def strided_in(
+    view: View, message: pb.Write | pb.Read | pb.Map | pb.Invalidate
+) -> tuple[View, TensorSpec | None]:
+    """The command's view, and its strided spec if it has one."""
+    if not message.HasField("strided"):
+        return view, None
+    spec = decode(TensorSpec, message.strided, "strided")
+    if not isinstance(spec.layout, Strided) or spec.nbytes != view.size:
+        raise InvalidRequest("strided", f"must be Strided and span {view.size} bytes, got {spec}")
+    return view.holding(spec), spec
 
 
 def _copying(copy: Work[Any]) -> Accepted:

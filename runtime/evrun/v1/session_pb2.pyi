@@ -137,6 +137,7 @@ class Command(google.protobuf.message.Message):
     MAP_FIELD_NUMBER: builtins.int
     UNMAP_FIELD_NUMBER: builtins.int
     ADOPT_FIELD_NUMBER: builtins.int
+    INVALIDATE_FIELD_NUMBER: builtins.int
     id: builtins.int
     """Chosen by the client and repeated in the one reply. Zero asks for no reply."""
     payload_size: builtins.int
@@ -166,6 +167,8 @@ class Command(google.protobuf.message.Message):
     def unmap(self) -> global___Unmap: ...
     @property
     def adopt(self) -> global___Adopt: ...
+    @property
+    def invalidate(self) -> global___Invalidate: ...
     def __init__(
         self,
         *,
@@ -183,10 +186,11 @@ class Command(google.protobuf.message.Message):
         map: global___Map | None = ...,
         unmap: global___Unmap | None = ...,
         adopt: global___Adopt | None = ...,
+        invalidate: global___Invalidate | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["adopt", b"adopt", "allocate", b"allocate", "cancel", b"cancel", "close", b"close", "free", b"free", "kind", b"kind", "map", b"map", "prepare", b"prepare", "read", b"read", "submit", b"submit", "unmap", b"unmap", "write", b"write"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["adopt", b"adopt", "allocate", b"allocate", "cancel", b"cancel", "close", b"close", "free", b"free", "id", b"id", "kind", b"kind", "map", b"map", "payload", b"payload", "payload_size", b"payload_size", "prepare", b"prepare", "read", b"read", "submit", b"submit", "unmap", b"unmap", "write", b"write"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["allocate", "free", "write", "read", "prepare", "submit", "cancel", "close", "map", "unmap", "adopt"] | None: ...
+    def HasField(self, field_name: typing.Literal["adopt", b"adopt", "allocate", b"allocate", "cancel", b"cancel", "close", b"close", "free", b"free", "invalidate", b"invalidate", "kind", b"kind", "map", b"map", "prepare", b"prepare", "read", b"read", "submit", b"submit", "unmap", b"unmap", "write", b"write"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["adopt", b"adopt", "allocate", b"allocate", "cancel", b"cancel", "close", b"close", "free", b"free", "id", b"id", "invalidate", b"invalidate", "kind", b"kind", "map", b"map", "payload", b"payload", "payload_size", b"payload_size", "prepare", b"prepare", "read", b"read", "submit", b"submit", "unmap", b"unmap", "write", b"write"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["allocate", "free", "write", "read", "prepare", "submit", "cancel", "close", "map", "unmap", "adopt", "invalidate"] | None: ...
 
 global___Command = Command
 
@@ -648,6 +652,43 @@ class Cancel(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["command", b"command"]) -> None: ...
 
 global___Cancel = Cancel
+
+@typing.final
+class Invalidate(google.protobuf.message.Message):
+    """Takes the place of a Submit or Write that the client gave up before sending it. As after a
+    refusal, the outputs are invalid until they are overwritten, but for the bytes of the inputs and
+    of open maps. Views of buffers that the session does not have are ignored.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    OUTPUTS_FIELD_NUMBER: builtins.int
+    INPUTS_FIELD_NUMBER: builtins.int
+    REASON_FIELD_NUMBER: builtins.int
+    STRIDED_FIELD_NUMBER: builtins.int
+    reason: builtins.str
+    """What a read of the outputs will be told."""
+    @property
+    def outputs(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___View]: ...
+    @property
+    def inputs(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___View]: ...
+    @property
+    def strided(self) -> evrun.v1.tensor_pb2.TensorSpec:
+        """As in Write, for a single output."""
+
+    def __init__(
+        self,
+        *,
+        outputs: collections.abc.Iterable[global___View] | None = ...,
+        inputs: collections.abc.Iterable[global___View] | None = ...,
+        reason: builtins.str = ...,
+        strided: evrun.v1.tensor_pb2.TensorSpec | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_strided", b"_strided", "strided", b"strided"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_strided", b"_strided", "inputs", b"inputs", "outputs", b"outputs", "reason", b"reason", "strided", b"strided"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_strided", b"_strided"]) -> typing.Literal["strided"] | None: ...
+
+global___Invalidate = Invalidate
 
 @typing.final
 class Close(google.protobuf.message.Message):

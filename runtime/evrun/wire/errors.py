@@ -26,10 +26,17 @@ _CODES: dict[type[errors.Error], grpc.StatusCode] = {
 _CLASSES = {code.value[0]: cls for cls, code in _CODES.items()}
 
 
+def wire_text(text: str) -> str:
+    """As much of it as a message may carry."""
+    return text[:_MAX_MESSAGE].encode(errors="replace").decode()
+
+
 def encode_error(error: errors.Error) -> session_pb2.Error:
     code = next(code for cls, code in _CODES.items() if isinstance(error, cls))
     field = error.field if isinstance(error, errors.FieldError) else ""
-    return session_pb2.Error(code=code.value[0], message=str(error)[:_MAX_MESSAGE], field=field)
+    return session_pb2.Error(
+        code=code.value[0], message=wire_text(str(error)), field=wire_text(field)
+    )
 
 
 def decode_error(message: session_pb2.Error) -> errors.Error:

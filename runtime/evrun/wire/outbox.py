@@ -5,12 +5,15 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Generic, Protocol, TypeVar
 
+from evrun.errors import ResourceExhausted
 from evrun.v1.session_pb2 import Command, Reply
-from evrun.wire.payload import PIECE_BYTES
+from evrun.wire.payload import MAX_SESSION_MESSAGE, PIECE_BYTES
 
 FrameT = TypeVar("FrameT", Command, Reply)
 
 _LINGER_SECONDS = 0.0005  # the event loop rounds it up to one millisecond
+_FRAMING_BYTES = 8  # the tags and lengths around a frame and its piece
+_LARGEST_FRAME = MAX_SESSION_MESSAGE - _FRAMING_BYTES
 
 
 class Frames(Protocol[FrameT]):
@@ -25,8 +28,9 @@ class Frames(Protocol[FrameT]):
 
 class Outbox(Generic[FrameT]):
     def __init__(self) -> None:
-        # A frame (None continues the last one's payload), its piece, and what to call once taken.
-        self._entries: deque[tuple[FrameT | None, bytes, Callable[[], None] | None]] = deque()
+        # A frame (None continues the last one's payload), its piece, the size of both, and what to
+        # call once they are taken.
+        self._entries: deque[tuple[FrameT | None, bytes, int, Callable[[], None] | None]] = deque()
         self._wakeup = asyncio.Event()
         self._closed = False
         self._discarding = False
@@ -42,16 +46,29 @@ class Outbox(Generic[FrameT]):
         taken: Callable[[], None] | None = None,
         may_linger: bool = False,
     ) -> None:
-        """A frame that `may_linger` waits up to a millisecond for others to share its message."""
+        """A frame that `may_linger` waits up to a millisecond for others to share its message.
+
+        One that no message could hold is refused here, as sending it would end the session.
+        """
         if self._discarding:
             return
         if payload:
             frame.payload_size = sum(map(len, payload))
-        pieces = payload or (b"",)
-        for index, piece in enumerate(pieces, 1):
-            self._entries.append(
-                (frame if index == 1 else None, piece, taken if index == len(pieces) else None)
+        if (size := frame.ByteSize()) > _LARGEST_FRAME:
+            raise ResourceExhausted(
+                f"message size: without its tensors' bytes, this request takes {size} bytes, and "
+                f"the limit is {MAX_SESSION_MESSAGE >> 20} MiB; split the graph, or shorten its "
+                "lists"
             )
+        if not payload:
+            self._entries.append((frame, b"", size, taken))
+        elif size + len(payload[0]) > _LARGEST_FRAME:
+            payload = (b"", *payload)
+        head: FrameT | None = frame
+        for index, piece in enumerate(payload, 1):
+            is_last = index == len(payload)
+            self._entries.append((head, piece, size + len(piece), taken if is_last else None))
+            head, size = None, 0
         if not may_linger:
             self._wakeup.set()
         elif not self._lingering:
@@ -77,11 +94,10 @@ class Outbox(Generic[FrameT]):
         """Moves whatever is ready, up to one message's worth, into `frames`."""
         size = 0
         while self._entries:
-            frame, piece, taken = self._entries[0]
-            cost = len(piece) + (frame.ByteSize() if frame is not None else 0)
+            frame, piece, cost, taken = self._entries[0]
             if size and size + cost > PIECE_BYTES:
                 return
-            size += cost
+            size += cost + _FRAMING_BYTES
             self._entries.popleft()
             if frame is None:
                 frames.add().payload = piece
