@@ -18,6 +18,7 @@ from tests.support.box_heads import SCENE, converted, stored_head, yolo_scene
 
 Array = NDArray[Any]
 
+_IOU = 0.7  # the default of both profiles
 _GRIDS = (80, 40, 20)
 _STRIDES = np.concatenate([np.full((side**2, 1), 640 / side, np.float32) for side in _GRIDS])
 _CELLS = np.concatenate([np.indices((side, side))[::-1].reshape(2, -1).T for side in _GRIDS])
@@ -37,14 +38,15 @@ def _corners(bins: Array, anchors: Array) -> Array:
 
 
 def _suppressed(op: ops.BoxDecode, corners: Array, scores: Array, classes: Array) -> list[Array]:
-    corners = (corners - _ORIGIN) * (op.original_image_size[0] / _PLACED.width)
+    in_model = np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]])
+    # OpenCV has no limit on the boxes that it keeps, so it gets a few times as many as can be.
+    arguments: Any = in_model, scores, classes, 0, _IOU, 1, 3 * op.max_detections
+    kept = np.asarray(cv2.dnn.NMSBoxesBatched(*arguments))[: op.max_detections]
+    corners = (corners[kept] - _ORIGIN) * (op.original_image_size[0] / _PLACED.width)
     boxes = (np.minimum(np.maximum(corners, 0), _LIMIT) + 0.5).astype(np.int32)
     boxes[:, 2:] -= boxes[:, :2]
-    whole = np.flatnonzero(np.minimum(boxes[:, 2], boxes[:, 3]))
-    # OpenCV has no limit on the boxes that it keeps, so it gets a few times as many as can be.
-    arguments: Any = boxes[whole], scores[whole], classes[whole], 0, op.nms_iou_threshold, 1, 1500
-    kept = whole[cv2.dnn.NMSBoxesBatched(*arguments)[: op.max_detections]]
-    return [boxes[kept], scores[kept], classes[kept]]
+    whole = np.minimum(boxes[:, 2], boxes[:, 3]) > 0
+    return [boxes[whole], scores[kept[whole]], classes[kept[whole]]]
 
 
 def _numpy_heads(op: ops.BoxDecode, arrays: Sequence[Array]) -> list[Array]:

@@ -180,7 +180,7 @@ def _box_decodes() -> Iterator[tuple[str, Request]]:
     for profile, side, scale, tiles, given in (
         ("yolo_dfl_v1", 30, 1e-41, [least], {"detection_threshold": 0.25, "num_classes": 80}),
         ("yolo_dfl_v1", 30, 1e-41, [], {"num_classes": 336, "max_detections": 1}),
-        ("yolo_export_v1", 30, 1e-41, [], {"num_classes": 336, "max_detections": 1}),
+        ("yolo_export_v1", 30, 1e-41, [], {"num_classes": 336, "model_input_size": (1, 1)}),
         ("ssd300", 1, 1e-41, [least], {"num_classes": 21}),
         ("centernet_v1", 56, 1e-41, [least], {"num_classes": 1}),
         ("yolo_dfl_v1", 50, 0.03, [], many),
@@ -189,7 +189,11 @@ def _box_decodes() -> Iterator[tuple[str, Request]]:
     ):
         op = box_op(profile, **{"detection_threshold": 0, "nms_iou_threshold": 1} | given)
         shapes = head_shapes(op, [(side, side)] * 5)
-        op = replace(op, heads=[ops.Head(role, level, scale) for role, level, _ in shapes])
+        # Only the last level shows that the scores are logits, so all the others are read twice.
+        heads = [
+            ops.Head(role, n, 0.03 if n == shapes[-1][1] > 0 else scale) for role, n, _ in shapes
+        ]
+        op = replace(op, heads=heads)
         inputs = tuple(TensorSpec(shape, "int8", *tiles) for _, _, shape in shapes)
         yield f"BoxDecode {profile} with {given}", Request(op, inputs)
 

@@ -73,7 +73,6 @@ async def decode(
         destination=geometry.destination,
         source_roi=geometry.source_roi,
         detection_threshold=threshold,
-        nms_iou_threshold=0,  # DETR finds each object once
     )
     *found, count = map(np.asarray, await client.run(op, *heads))
     return [column[: count[0]] for column in found]

@@ -39,7 +39,7 @@ class Export:
         ready = await self.input.preprocess(client, picture)
         feed = {self.session.get_inputs()[0].name: ready.array[None]}
         predictions, *_ = await asyncio.to_thread(self.session.run, None, feed)
-        op = ops.BoxDecode(
+        op = ops.BoxDecode(  # its defaults are Ultralytics': score 0.25, IoU 0.7, 300 boxes
             profile="yolo_export_v1",
             num_classes=len(self.names),
             model_input_size=ready.geometry.canvas_size,

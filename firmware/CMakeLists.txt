@@ -30,6 +30,8 @@ add_library(evfw STATIC
   ops/spans.c
   ops/argmax/argmax.c
   ops/argmax/walk.c
+  ops/box_decode/activation.c
+  ops/box_decode/box_checks.c
   ops/box_decode/box_decode.c
   ops/box_decode/candidates.c
   ops/box_decode/fields.c

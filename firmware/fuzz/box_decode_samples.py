@@ -18,4 +18,5 @@ def box_decodes() -> Iterator[Request]:
     )
     heads = (TensorSpec((31, 33, 4), "float32"), TensorSpec((31, 33, 80), "float32"))
     yield Request(large, heads)
+    yield Request(replace(large, profile="yolo_center_v1", score_activation="sigmoid"), heads)
     yield Request(replace(large, profile="yolo_export_v1"), (TensorSpec((1, 84, 999), "float32"),))

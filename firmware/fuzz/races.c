@@ -52,7 +52,8 @@ static void run_seed(const char *path, int workers, struct tally *tallies) {
     choices.workers = (uint8_t)(workers - 1);
     latest = (struct tally){0};
     struct outcome outcome = input_run(choices, descriptor, size, run_watched);
-    require(outcome.status == EVFW_OK, "a seed was refused, or is too large");
+    require(outcome.status == EVFW_OK || outcome.status == EVFW_REJECTED,
+            "a seed was refused, or is too large");
     struct tally *tally = &tallies[registry_index(outcome)];
     tally->jobs++;
     tally->divided += latest.divided;

@@ -49,7 +49,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     memcpy(&choices, data, sizeof choices);
     struct outcome outcome =
         input_run(choices, data + sizeof choices, size - sizeof choices, run_in_turn);
-    require(!checks_seeds || outcome.status == EVFW_OK, "a seed was refused, or is too large");
+    /* Noise may contradict a sound descriptor. */
+    require(!checks_seeds || outcome.status == EVFW_OK || outcome.status == EVFW_REJECTED,
+            "a seed was refused, or is too large");
     inputs++;
     if (outcome.status == EVFW_OK) {
         size_t operation = registry_index(outcome);

@@ -20,16 +20,12 @@ from parity.boxes.cases import (
     rows,
 )
 
-# They suppress before rounding, and we do so after.
-SHARE_WITH_NMS = 0.99
 
-
-def _ssdlite(iou: float) -> Case:
+def _ssdlite() -> Case:
     network = detection.ssdlite320_mobilenet_v3_large(
         weights_backbone=None,
         num_classes=CLASSES,
         score_thresh=THRESHOLD,
-        nms_thresh=iou or 1,
         detections_per_img=10_000,
     ).eval()
     boxes = randomize(network.head.regression_head.module_list)
@@ -40,11 +36,9 @@ def _ssdlite(iou: float) -> Case:
         (320, 320),
         ssd_recipe="torchvision_lite320",
         original_image_size=(1920, 1080),
-        nms_iou_threshold=iou,
     )
     theirs = rows(found["boxes"], found["scores"], found["labels"])
-    share = SHARE_WITH_NMS if iou else 1
-    return Case("torchvision's SSDlite", op, by_level(boxes, scores), theirs, None, share)
+    return Case("torchvision's SSDlite", op, by_level(boxes, scores), theirs, has_nms=True)
 
 
 def _proposals() -> Case:
@@ -65,11 +59,10 @@ def _proposals() -> Case:
         num_classes=1,
         original_image_size=size,
         detection_threshold=0,
-        nms_iou_threshold=network.nms_thresh,
         max_detections=1000,
     )
     theirs = rows(corners, chances[kept], levels[kept])
-    return Case("torchvision's Faster R-CNN", op, by_level(boxes, scores), theirs)
+    return Case("torchvision's Faster R-CNN", op, by_level(boxes, scores), theirs, has_nms=True)
 
 
 def _efficientdet() -> Case:
@@ -87,25 +80,25 @@ def _efficientdet() -> Case:
     found = found[found[:, 4] >= THRESHOLD]
     theirs = rows(found[:, :4], found[:, 4], found[:, 5] - 1)  # they count from 1
     heads = [hwc(head) for head in by_level(boxes, scores)]
-    op = operation("efficientdet_v1", size, nms_iou_threshold=0.5)
-    return Case("effdet", op, heads, theirs, None, SHARE_WITH_NMS)
+    op = operation("efficientdet_v1", size)
+    return Case("effdet", op, heads, theirs, has_nms=True)
 
 
 def _suppression() -> Case:
-    """On whole pixels inside the image, nothing separates their NMS from ours."""
-    origins = torch.randint(150, (3000, 2))
-    corners = torch.cat([origins, origins + torch.randint(20, 100, (3000, 2))], 1).float()
+    origins = 250 * torch.rand(3000, 2) - 15
+    corners = torch.cat([origins, origins + 20 + 80 * torch.rand(3000, 2)], 1)
     chances = torch.rand(3000, CLASSES)
     scores, classes = chances.max(1)
-    kept = batched_nms(3 * corners, scores, classes, 0.4567)
+    kept = batched_nms(corners, scores, classes, 0.4567)
     op = operation("decoded_v1", (256, 256), nms_iou_threshold=0.4567)
     theirs = rows(3 * corners, scores, classes)[kept]
-    return Case("torchvision's batched_nms", op, [corners[None], chances[None]], theirs)
+    return Case(
+        "torchvision's batched_nms", op, [corners[None], chances[None]], theirs, has_nms=True
+    )
 
 
 def cases() -> Iterator[Case]:
     yield _suppression()
-    yield _ssdlite(0)
-    yield _ssdlite(0.45)
+    yield _ssdlite()
     yield _proposals()
     yield _efficientdet()

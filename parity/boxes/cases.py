@@ -23,7 +23,7 @@ class Case:
     heads: Sequence[Any]  # H, W, C
     theirs: Any  # rows of x1, y1, x2, y2 in the image, the score and the class
     extra: Any = None  # their keypoints or masks
-    least_share: float = 1
+    has_nms: bool = False
 
 
 class Agreement(NamedTuple):
@@ -37,13 +37,13 @@ class Agreement(NamedTuple):
 
 
 def operation(profile: str, size: Size, **fields: Any) -> ops.BoxDecode:
-    """Unless `fields` say otherwise, the image is three times the model's size."""
+    """Unless `fields` say otherwise, the image is three times the model's size. NMS is left at
+    its default."""
     defaults: dict[str, Any] = {
         "num_classes": CLASSES,
         "original_image_size": (3 * size[0], 3 * size[1]),
         "resize": "stretch",
         "detection_threshold": THRESHOLD,
-        "nms_iou_threshold": 0,
         "max_detections": 10_000,
     }
     return ops.BoxDecode(profile=profile, model_input_size=size, **defaults | fields)
@@ -53,7 +53,7 @@ def hwc(head: Any) -> Any:
     return head[0].permute(1, 2, 0).clone()
 
 
-def randomize(modules: Iterable[Any], mean: float = 0, std: float = 1) -> list[Any]:
+def randomize(modules: Iterable[Any], mean: Any = 0, std: float = 1) -> list[Any]:
     """Replaces the modules' outputs with noise. The list fills with it as they run."""
     heads = []
 

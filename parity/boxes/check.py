@@ -9,8 +9,19 @@ import torch
 
 import evrun
 from parity.boxes import anchored, checkouts, yolo
-from parity.boxes.cases import Case, compare
+from parity.boxes.cases import Array, Case, compare
 from tests.models.box_decode import box_decode
+
+# Ultralytics moves each class's boxes apart before its NMS. In float32 that rounds them, which
+# decides a pair whose IoU is within about 1e-4 of the threshold.
+LEAST_SHARE_WITH_NMS = 0.999
+
+
+def shifted(op: evrun.ops.BoxDecode, head: Array) -> Array:
+    """The first head, moved along by a cell. In an export, only the boxes move."""
+    if op.profile == "yolo_export_v1":
+        return np.hstack([np.roll(head[:, :4], 1, axis=2), head[:, 4:]])
+    return np.roll(head, 1, axis=1)
 
 
 async def agrees(client: evrun.Client, case: Case) -> bool:
@@ -18,17 +29,18 @@ async def agrees(client: evrun.Client, case: Case) -> bool:
     modelled, result = box_decode(op, heads), await client.run(op, *heads)
     found = compare(case, modelled)
     # These must disagree, or the comparison could not tell anything apart.
-    wrong = [box_decode(op, [np.roll(heads[0], 1, axis=1), *heads[1:]])]
-    if op.nms_iou_threshold:
+    wrong = [box_decode(op, [shifted(op, heads[0]), *heads[1:]])]
+    if case.has_nms:
         wrong.append(box_decode(replace(op, nms_iou_threshold=0), heads))
+    least = LEAST_SHARE_WITH_NMS if case.has_nms else 1
     passed = (
         all(np.array_equal(*pair) for pair in zip(result, modelled, strict=True))
         and found.detections >= 200
-        and found.share >= case.least_share
+        and found.share >= least
         and found.extra_error < 0.001
-        and all(compare(case, outputs).share < case.least_share for outputs in wrong)
+        and all(compare(case, outputs).share < least for outputs in wrong)
     )
-    what = f"{op.ssd_recipe or op.profile}, {op.task}, NMS {op.nms_iou_threshold or 'off'}"
+    what = f"{op.ssd_recipe or op.profile}, {op.task}, NMS {'on' if case.has_nms else 'off'}"
     print(f"{what}, against {case.name}: {found}{'' if passed else '. FAILED'}")
     return passed
 

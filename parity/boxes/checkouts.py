@@ -1,6 +1,7 @@
 """Cases from families whose makers publish no package, given clones of their repositories."""
 
 import ast
+import functools
 import itertools
 import math
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import torchvision
 import yaml
 from torchvision.ops import box_convert
 
@@ -39,11 +41,17 @@ def _load(folder: Path, wanted: dict[str, str], **given: Any) -> Any:
     return SimpleNamespace(**scope)
 
 
-def _best(predictions: Any) -> tuple[Any, Any]:
-    """From rows of cx, cy, w, h, objectness and scores: the detections, and which rows they are."""
-    scores, classes = (predictions[:, 4:5] * predictions[:, 5 : 5 + CLASSES]).max(1)
-    corners = box_convert(predictions[:, :4], "cxcywh", "xyxy")
-    return rows(3 * corners, scores, classes)[scores >= THRESHOLD], scores >= THRESHOLD
+def _suppressed(folder: Path, file: str, predictions: Any, **options: Any) -> Any:
+    """Their NMS at its own IoU. Each row has corners, the score, the class and any coefficients."""
+    to_corners = functools.partial(box_convert, in_fmt="cxcywh", out_fmt="xyxy")
+    clock = SimpleNamespace(time=lambda: 0)  # they give up after a time
+    given = {"torchvision": torchvision, "xywh2xyxy": to_corners, "time": clock}
+    code = _load(folder, {file: "non_max_suppression"}, **given)
+    return code.non_max_suppression(predictions, THRESHOLD, **options)[0]
+
+
+def _in_image(found: Any) -> Any:
+    return rows(3 * found[:, :4], found[:, 4], found[:, 5])
 
 
 def _anchored_yolo(kind: Any, config: Path, size: tuple[int, int]) -> tuple[Any, Any]:
@@ -51,7 +59,9 @@ def _anchored_yolo(kind: Any, config: Path, size: tuple[int, int]) -> tuple[Any,
     head = kind(CLASSES, anchors, ch=(16, 16, 16)).eval()
     head.stride = torch.tensor([8.0, 16, 32])
     head.anchors /= head.stride.view(-1, 1, 1)  # as their models do
-    return randomize(head.m, -0.7), head(features(size))
+    means = torch.full((3, head.no, 1, 1), -0.7)
+    means[:, [2, 3, 5]] = 1.5  # large boxes, mostly of one class, so that NMS has work to do
+    return randomize(head.m, means.flatten(0, 1)), head(features(size))
 
 
 def _yolov5(folder: Path) -> Iterator[Case]:
@@ -63,25 +73,26 @@ def _yolov5(folder: Path) -> Iterator[Case]:
     code = _load(folder, wanted, check_version=lambda *_: True, Proto=lambda *_: lambda _: basis)
     config = folder / "models/yolov5s.yaml"
     heads, output = _anchored_yolo(code.Detect, config, SIZE)
-    yield Case("yolov5's Detect", operation("yolov5_v1", SIZE), heads, _best(output[0][0])[0])
+    found = _suppressed(folder, "utils/general.py", output[0], max_det=10_000)
+    yield Case("yolov5's Detect", operation("yolov5_v1", SIZE), heads, _in_image(found), None, True)
 
     size = (640, 640)
     heads, output = _anchored_yolo(code.Segment, config, size)
-    theirs, chosen = _best(output[0][0])
-    found = output[0][0][chosen]
-    corners = box_convert(found[:, :4], "cxcywh", "xyxy")
-    masks = code.process_mask(basis[0], found[:, -32:], corners, size)
+    found = _suppressed(folder, "utils/general.py", output[0], max_det=2000, nm=32)
+    masks = code.process_mask(basis[0], found[:, -32:], found[:, :4], size)
     # They keep an anchor's coefficients after its scores, in the same head.
     parts = [head.unflatten(2, (3, -1)).split([5 + CLASSES, 32], 3) for head in heads]
     heads = [part.flatten(2) for level in parts for part in level] + [hwc(basis)]
     op = operation("yolov5_v1", size, task="segmentation", max_detections=2000)
-    yield Case("yolov5's Segment", op, heads, theirs, masks)
+    yield Case("yolov5's Segment", op, heads, _in_image(found), masks, has_nms=True)
 
 
 def _yolov7(folder: Path) -> Iterator[Case]:
     code = _load(folder, {"models/yolo.py": "Detect"})
     heads, output = _anchored_yolo(code.Detect, folder / "cfg/deploy/yolov7.yaml", SIZE)
-    yield Case("yolov7's Detect", operation("yolov7_v1", SIZE), heads, _best(output[0][0])[0])
+    theirs = _in_image(_suppressed(folder, "utils/general.py", output[0]))
+    op = operation("yolov7_v1", SIZE, max_detections=300)  # their code keeps no more
+    yield Case("yolov7's Detect", op, heads, theirs, has_nms=True)
 
 
 def _yolov6(folder: Path) -> Iterator[Case]:
@@ -94,8 +105,9 @@ def _yolov6(folder: Path) -> Iterator[Case]:
     layers = [torch.nn.Conv2d(16, channels, 1) for channels in (16, 16, 16, CLASSES, 4) * 3]
     head = code.Detect(CLASSES, head_layers=layers, use_dfl=False).eval()
     roles = randomize(head.reg_preds, 4), randomize(head.cls_preds, -2)
-    theirs, _ = _best(head(features(SIZE))[0])
-    yield Case("YOLOv6's Detect", operation("yolov6_v1", SIZE), by_level(*roles), theirs)
+    found = _suppressed(folder, "yolov6/utils/nms.py", head(features(SIZE)), max_det=10_000)
+    op = operation("yolov6_v1", SIZE)
+    yield Case("YOLOv6's Detect", op, by_level(*roles), _in_image(found), has_nms=True)
 
 
 def _centernet(folder: Path) -> Iterator[Case]:
@@ -114,7 +126,10 @@ def _centernet(folder: Path) -> Iterator[Case]:
 
 
 def _ssd300(folder: Path) -> Iterator[Case]:
-    wanted = {"utils.py": "Encoder DefaultBoxes dboxes300_coco", "model.py": "SSD300"}
+    wanted = {
+        "utils.py": "calc_iou_tensor Encoder DefaultBoxes dboxes300_coco",
+        "model.py": "SSD300",
+    }
     given = {"sqrt": math.sqrt, "itertools": itertools, "ResNet": lambda _: None}
     code = _load(folder / "PyTorch/Detection/SSD/ssd", wanted, **given)
     backbone = torch.nn.Conv2d(3, 16, 1)
@@ -122,11 +137,11 @@ def _ssd300(folder: Path) -> Iterator[Case]:
     network = code.SSD300(backbone).eval()
     roles = randomize(network.loc), randomize(network.conf, std=3)
     encoder = code.Encoder(code.dboxes300_coco())
-    corners, chances = encoder.scale_back_batch(*network(torch.zeros(1, 3, 38, 38)))
-    scores, classes = chances[0, :, 1:].max(1)
-    theirs = rows(900 * corners[0], scores, classes + 1)[scores >= THRESHOLD]
+    outputs = network(torch.zeros(1, 3, 38, 38))
+    ((corners, classes, scores),) = encoder.decode_batch(*outputs, max_output=10_000)
+    theirs = rows(900 * corners, scores, classes)[scores >= THRESHOLD]
     op = operation("ssd_v1", (300, 300), ssd_recipe="ssd300", num_classes=network.label_num)
-    yield Case("NVIDIA's SSD300", op, by_level(*roles), theirs)
+    yield Case("NVIDIA's SSD300", op, by_level(*roles), theirs, has_nms=True)
 
 
 _FAMILIES = {

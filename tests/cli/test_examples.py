@@ -164,6 +164,7 @@ async def test_the_detector_takes_a_video(capsys):
 def write_export(**changes):
     """Its scores are scaled by the input's top-left value, a letterbox's 114 / 255."""
     anchors = [[150, 150, 100, 50, 0, 2], [152, 150, 100, 50, 0, 1.9], [50, 99, 20, 30, 1, 0]]
+    anchors.append([175, 150, 100, 50, 0, 1.5])
     values = np.float32(anchors).T[None]
     constants = {
         "boxes": values[:, :4],
@@ -173,7 +174,7 @@ def write_export(**changes):
     }
     model = onnx.parser.parse_model("""
         <ir_version: 8, opset_import: ["" : 17]>
-        export (float[1, 3, 320, 300] images) => (float[1, 6, 3] output0) {
+        export (float[1, 3, 320, 300] images) => (float[1, 6, 4] output0) {
             values = Reshape(images, flat)
             corner = Gather(values, first)
             scores = Mul(weights, corner)
@@ -189,8 +190,10 @@ def test_an_ultralytics_export():
     write_export()
     command = [sys.executable, ROOT / "examples/ultralytics_onnx.py", "model.onnx"]
     shown = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    # The photograph is halved, and lies 60 rows down. The second anchor is suppressed.
-    assert shown == "spoon 89% 200x100 at (200, 130); cup 45% 40x60 at (80, 48)\n"
+    # The photograph is halved, and lies 60 rows down. The second anchor is suppressed. The last
+    # has an IoU of 0.6 with the first, which Ultralytics allows.
+    spoons = "spoon 89% 200x100 at (200, 130); spoon 67% 200x100 at (250, 130)"
+    assert shown == f"{spoons}; cup 45% 40x60 at (80, 48)\n"
 
 
 @pytest.mark.parametrize(

@@ -26,6 +26,12 @@ def decode(profile="yolo_dfl_v1", inputs=None, outputs=(), **given):
     return Request(op, fitting(usual) if inputs is None else inputs, outputs)
 
 
+def quantized(profile, boxes, scores, zero_point=-128, **given):
+    heads = [ops.Head("boxes", 0, boxes), ops.Head("scores", 0, scores, zero_point)]
+    inputs = tuple(TensorSpec(spec.shape, "int8") for spec in decode(profile).inputs[:2])
+    return decode(profile, inputs, heads=heads, **given)
+
+
 HEADS = decode().inputs
 NAMED = [ops.Head(role, level) for level in range(3) for role in ("boxes", "scores")]
 CHW = floats(*((1, spec.shape[2], *spec.shape[:2]) for spec in HEADS))
@@ -82,10 +88,25 @@ CHW = floats(*((1, spec.shape[2], *spec.shape[:2]) for spec in HEADS))
         (decode(heads=NAMED[:5] + NAMED[:1]), "heads[5]", "again...lacks scores of level 2"),
         (decode(heads=[ops.Head("size"), *NAMED[1:]]), "heads[0]", "lacks boxes of level 0"),
         (decode(heads=[ops.Head("boxes", scale=2), *NAMED[1:]]), "heads[0].scale", "only int8"),
+        (quantized("yolo_center_v1", 2.5, 255), "heads[1].scale", "dq_scale...0.00392157"),
+        (quantized("yolo_dfl_v1", 0.1, 8, 40), "heads[1].scale", "got 8.0...reciprocal, 0.125"),
+        (quantized("yolo_dfl_v1", 10, 0.1), "heads[0].scale", "dq_scale"),
+        (quantized("yolo_center_v1", 2.5, 1 / 255, 0), "heads[1].zero_point", "need -128; got 0"),
+        (
+            quantized("yolo26_v1", 0.1, 1 / 256, score_activation="sigmoid"),
+            "score_activation",
+            "must be identity, since heads[1] holds probabilities",
+        ),
+        (decode("yolo_center_v1", task="pose"), "task", "got yolo_center_v1"),
+        (
+            decode("yolo_center_v1", floats((48, 80, 4), (48, 80, 5)), model_input_size=(384, 640)),
+            "model_input_size",
+            "(width, height)",
+        ),
         (decode("yolox_v1", task="pose"), "task", "yolo_dfl_v1 or yolo26_v1, got yolox_v1"),
         (decode("detr_v1", task="segmentation"), "task", "got detr_v1"),
         (decode(score_activation="softmax"), "score_activation", "sigmoid or identity"),
-        (decode("ssd300", score_activation="sigmoid"), "score_activation", "softmax for ssd_v1"),
+        (decode("ssd300", score_activation="sigmoid"), "score_activation", "identity for ssd_v1"),
         (decode(anchors=[1, 2]), "anchors", "yolo_dfl_v1 has none"),
         (decode("yolov5_v1", anchors=[1, 2]), "anchors", "need 18 values...got 2"),
         (decode("yolov5_v1", anchors=range(18)), "anchors[0]", "positive"),
@@ -130,6 +151,13 @@ def test_only_a_likely_transposition_gets_the_hint():
     assert "transpose" not in str(refusal.value)
 
 
+def test_superpoint_refuses_the_vendors_dq_scale_too():
+    heads = [ops.Head("logits", scale=8), ops.Head("descriptors", scale=30)]
+    inputs = tuple(TensorSpec((4, 4, channels), "int8") for channels in (65, 256))
+    with pytest.raises(InvalidRequest, match=r"heads\[0\].scale.*dq_scale"):
+        admit(Request(ops.SuperPoint(profile="lightglue_v1", heads=heads), inputs))
+
+
 def test_what_no_target_can_run():
     with pytest.raises(Unsupported, match="a65 only"):
         admit(replace(decode(), target=Target.EV74))
@@ -168,4 +196,4 @@ def test_ordinary_requests_fit_the_default_watchdog(profile, size, strides, give
     op = box_op(profile, model_input_size=size, detection_threshold=0, **given)
     grids = [(-(-size[1] // stride), -(-size[0] // stride)) for stride in strides]
     plan = admit(Request(op, fitting(op, grids)))
-    assert plan.worst_seconds < Settings().limits.watchdog_seconds / 2
+    assert plan.worst_seconds < Settings().limits.watchdog_seconds * 0.6

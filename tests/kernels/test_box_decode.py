@@ -8,7 +8,7 @@ import pytest
 
 from evkernels.admission import Request, admit
 from evkernels.ops.box_decode.descriptor import BoxDecodeDesc
-from evrun import Contiguous, DeviceFault, MlaCBlocked, MlaTiled, Strided, ops
+from evrun import Contiguous, DeviceFault, MlaCBlocked, MlaTiled, Strided, TensorSpec, ops
 from tests.kernels.rig import Bound
 from tests.models.box_decode import box_decode
 from tests.support.box_heads import (
@@ -139,6 +139,7 @@ def test_pose(rig, profile):
         ("yolov5_v1", "bfloat16", blocked),
         ("yolov7_v1", "int8", dense),
         ("decoded_v1", "bfloat16", dense),
+        ("yolo_center_v1", "int8", blocked),
     ],
 )
 def test_segmentation(rig, profile, dtype, layout):
@@ -160,7 +161,9 @@ def test_values_that_are_not_finite(rig, profile):
     op, arrays = noisy(box_op(profile, detection_threshold=0), ["float32", "bfloat16", "float32"])
     for array in arrays:
         spoiled = rng.random(array.shape) < (0.01 if array.shape[-1] == 64 else 0.08)
-        array[spoiled] = rng.choice(SPECIALS, spoiled.sum())
+        is_probable = profile in ("decoded_v1", "yolo_export_v1", "yolo_center_v1")
+        specials = SPECIALS[~np.isfinite(SPECIALS) | (abs(SPECIALS) < 1) | (not is_probable)]
+        array[spoiled] = rng.choice(specials, spoiled.sum())
     for threshold in (0, 0.3):
         outputs = check(rig, replace(op, detection_threshold=threshold), arrays)
         assert count_of(outputs)
@@ -223,6 +226,52 @@ def test_a_lower_iou_threshold_suppresses_more(rig, profile):
         for iou in (0.01, 0.5, 1, 0)
     ]
     assert counts[0] < counts[1] < counts[2] == counts[3]
+
+
+def pair(rig, boxes, **given):
+    """What is left of two boxes, each as x, y, width and height in the model's pixels."""
+    x, y, width, height = np.float32(boxes).T
+    head = np.float32([[x + width / 2, y + height / 2, width, height, [0.9, 0.8]]])
+    sizes = {"model_input_size": (640, 640), "original_image_size": (640, 640)}
+    outputs = check(rig, box_op("yolo_export_v1", num_classes=1, **sizes | given), [head])
+    return outputs["boxes"][: count_of(outputs)].tolist()
+
+
+def test_nms_sees_boxes_before_they_are_clipped_or_rounded(rig):
+    assert pair(rig, [[-150, 0, 200, 9], [0, 0, 60, 9]]) == [[0, 0, 50, 9], [0, 0, 60, 9]]
+    assert pair(rig, [[-190, 0, 200, 9], [-160, 0, 200, 9]]) == [[0, 0, 10, 9]]
+    assert pair(rig, [[8.6, 9, 2, 2], [9.4, 9, 2, 2]]) == [[9, 9, 2, 2]] * 2
+
+
+def test_a_box_in_the_padding_suppresses_and_takes_a_place(rig):
+    wide = {"original_image_size": (640, 360)}  # it starts at row 140
+    assert pair(rig, [[0, 40, 9, 100], [0, 50, 9, 100]], **wide) == []
+    apart = [[0, 40, 9, 100], [0, 200, 9, 100]]
+    assert pair(rig, apart, max_detections=2, **wide) == [[0, 60, 9, 100]]
+    assert pair(rig, apart, max_detections=1, **wide) == []
+
+
+@pytest.mark.parametrize(
+    ("profile", "iou"),
+    [
+        *itertools.product(("detr_v1", "yolo26_v1", "centernet_v1"), [0]),
+        *itertools.product(("yolov5_v1", "yolov6_v1", "yolov7_v1", "yolox_v1"), [0.45]),
+        *itertools.product(("decoded_v1", "ssd300"), [0.45]),
+        ("efficientdet_v1", 0.5),
+        ("torchvision_lite320", 0.55),
+        *itertools.product(("mobilenet300", "mobilenet320"), [0.6]),
+        *itertools.product(("yolo_dfl_v1", "yolo_export_v1", "yolo_center_v1"), [0.7]),
+        ("rcnn_proposals_v1", 0.7),
+    ],
+)
+def test_the_default_iou_is_the_familys(profile, iou):
+    op = box_op(profile)
+    specs = tuple(TensorSpec(shape, "float32") for _, _, shape in head_shapes(op))
+    default, same, other = (
+        admit(Request(replace(op, nms_iou_threshold=given), specs)).descriptor
+        for given in (None, iou, 0 if iou else 0.45)
+    )
+    assert default == same != other
 
 
 def test_a_saturated_sigmoid_reaches_a_threshold_of_one(rig):

@@ -104,6 +104,23 @@ async def test_as_a_step_of_a_graph(near):
     assert bytes_of(await near.run(graph, *codes)) == [expected[n].tobytes() for n in (0, 3)]
 
 
+async def test_detr_keeps_two_people_side_by_side_unless_nms_is_asked_for(near):
+    boxes = np.float32([[[0.45, 0.5, 0.2, 0.6], [0.51, 0.5, 0.2, 0.6]]])
+    logits = np.float32([[[9, 0, 0], [8, 0, 0]]])
+    for given, count in (({}, 2), ({"nms_iou_threshold": 0.45}, 1)):
+        op = box_op("detr_v1", num_classes=2, **given)
+        assert np.asarray((await near.run(op, boxes, logits))[3]) == count
+
+
+async def test_a_contradiction_is_refused_and_the_plan_still_works(near):
+    op = box_op("yolo_export_v1", num_classes=1, original_image_size=(75, 56))
+    plan = await near.prepare(op, [TensorSpec((1, 5, 1), "float32")])
+    head = np.float32([30, 30, 20, 10, 0.9]).reshape(1, 5, 1)
+    with pytest.raises(InvalidRequest, match=r"inputs\[0\]: logits need score_activation"):
+        await (await plan.submit([head * 3]))
+    assert np.asarray((await (await plan.submit([head])))[0])[0].tolist() == [20, 25, 20, 10]
+
+
 def test_over_grpc_the_inputs_need_no_names(daemon):
     parameters = {
         "profile": "BOX_PROFILE_YOLO_DFL_V1",

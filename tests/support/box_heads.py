@@ -52,6 +52,7 @@ def head_shapes(op, grids=SMALL_GRIDS, objectness=False):
         "efficientdet_v1": ((9,) * 5, {"boxes": 4, "scores": n}),
         "detr_v1": ((1,), {"boxes": 4, "scores": n + 1}),
         "yolo_export_v1": ((1,), {"predictions": 4 + n}),
+        "yolo_center_v1": ((1,) * 3, {"boxes": 4, "scores": n}),
         "centernet_v1": ((1,), {"scores": n, "size": 2, "offset": 2}),
         "rcnn_proposals_v1": ((3,) * 5, {"boxes": 4, "scores": 1}),
     }[op.profile]
@@ -75,19 +76,25 @@ def noise_heads(op, shapes, seed=0):
     """Sixteenths, so that many tie. The boxes overlap, and few scores are high."""
     rng, heads = np.random.default_rng(seed), []
     activation = op.score_activation or op.profile
-    is_probability = activation in ("identity", "decoded_v1", "yolo_export_v1")
+    is_probability = activation in ("identity", "decoded_v1", "yolo_export_v1", "yolo_center_v1")
     for role, _, shape in shapes:
         values = rng.normal(0, 1.5, shape)
         if role in ("scores", "objectness", "predictions"):
-            values = values / 4 if is_probability else values - (role == "scores") * 2
+            values = (values / 4).clip(-1, 1) if is_probability else values - (role == "scores") * 2
         if op.profile == "yolo_export_v1":
             values[:, :4] = rng.uniform(0, 60, values[:, :4].shape)
+        elif role == "boxes" and op.profile == "yolo_center_v1":
+            values = rng.uniform(0, 60, shape)
+        elif role == "predictions" and is_probability:
+            values = abs(values)
         elif role in ("boxes", "size") and op.profile in ("yolo26_v1", "yolov6_v1", "centernet_v1"):
             values += 2
         elif role == "boxes" and op.profile == "decoded_v1":
             values = values * 8 + np.resize([20, 15, 50, 40], shape)
         elif role == "boxes" and op.profile == "detr_v1":
             values = rng.random(shape)
+        elif role == "offset":
+            values /= 4
         heads.append(np.float32(np.rint(values * 16) / 16))
     return heads
 

@@ -133,6 +133,7 @@ open_job(const struct evfw_port *port, const void *descriptor, struct box_job **
     struct box_job *job = *opened = (struct box_job *)workspace;
     job->desc = desc;
     job->port = port;
+    job->anchor_count = totals->first_anchor;
     for (uint32_t i = 0; i < desc.head_count; i++) { /* again: the stack has no room for them all */
         head_open(&job->heads[i], &desc.heads[i]);
         job->heads[i].tensor.memory = ports[HEADS + i].memory;
@@ -149,17 +150,44 @@ open_job(const struct evfw_port *port, const void *descriptor, struct box_job **
     return NULL;
 }
 
+/* Not inlined either. */
+__attribute__((noinline)) static evfw_refusal reject(void *descriptor, struct misfit misfit) {
+    char reason[sizeof (struct evfw_header){0}.error] = "inputs[";
+    char *end = reason + sizeof "inputs[" - 1;
+    if (misfit.head >= 10)
+        *end++ = (char)('0' + misfit.head / 10);
+    *end++ = (char)('0' + misfit.head % 10);
+    memcpy(end, "]: ", 3);
+    for (end += 3; *misfit.rule && end < reason + sizeof reason - 1;)
+        *end++ = *misfit.rule++;
+    return evfw_reject(descriptor, reason, misfit.value);
+}
+
+static struct misfit check_best(const struct box_job *job, struct ranking *ranking) {
+    const size_t count = evfw_min(ranking->count, CHECKED_CANDIDATES);
+    if (!count)
+        return FITS;
+    const struct misfit misfit = check_probabilities(job, candidate_anchor(*ranked(ranking, 0)));
+    return misfit.rule ? misfit : check_boxes(job, ranked(ranking, count - 1), count);
+}
+
 static evfw_refusal run(const struct evfw_port *port, void *descriptor) {
     static evfw_task *const mask_tiers[EVFW_ISA_COUNT] = EVFW_BASE_TIER_TABLE(draw_masks);
     struct box_job *job = NULL;
     const evfw_refusal refusal = open_job(port, descriptor, &job);
     if (refusal)
         return refusal;
-    select_boxes(job, find_candidates(job));
+    struct misfit misfit = settle_activation(job);
+    if (misfit.rule)
+        return reject(descriptor, misfit);
+    struct ranking ranking = find_candidates(job);
+    if ((misfit = check_best(job, &ranking)).rule)
+        return reject(descriptor, misfit);
+    select_boxes(job, &ranking);
     if (job->desc.extra_kind == EXTRA_MASKS)
         port->parallel_for(mask_tiers[port->isa], job, port->workers, job->desc.extra.size);
     return NULL;
 }
 
-const struct evfw_operation evfw_box_decode = {EVFW_OP_BOX_DECODE, 1,
+const struct evfw_operation evfw_box_decode = {EVFW_OP_BOX_DECODE, 2,
                                                sizeof(struct evfw_box_decode_desc), .run = run};

@@ -44,7 +44,7 @@ static candidate *keep_best(candidate *first, size_t count, size_t most) {
     return move_down(first, first + ranking.count, most);
 }
 
-struct heap find_candidates(struct box_job *job) {
+struct ranking find_candidates(struct box_job *job) {
     const struct evfw_box_decode_desc *desc = &job->desc;
     uint64_t bytes = 0;
     for (uint32_t index = 0; index < desc->level_count; index++)
@@ -60,5 +60,6 @@ struct heap find_candidates(struct box_job *job) {
         if (desc->coding == CODING_PROPOSALS && (size_t)(end - first) > desc->capacity)
             end = keep_best(first, (size_t)(end - first), desc->capacity);
     }
-    return heap_of(job->candidates, (size_t)(end - job->candidates));
+    const size_t count = (size_t)(end - job->candidates);
+    return (struct ranking){heap_of(job->candidates, count), count};
 }

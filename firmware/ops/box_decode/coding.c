@@ -44,14 +44,9 @@ static bool read_bins(const struct box_job *job, const struct place *place, floa
 }
 
 static bool read_values(const struct box_job *job, const struct place *place, float values[4]) {
-    const struct evfw_box_level *level = &job->desc.levels[place->level];
     if (job->desc.coding == CODING_BINS)
         return read_bins(job, place, values);
-    if (job->desc.coding == CODING_PEAKS) {
-        read_field(job, &level->offset, place, 2, values);
-        read_field(job, &level->boxes, place, 2, values + 2);
-    } else
-        read_field(job, &level->boxes, place, 4, values);
+    read_four(job, place, values);
     return all_finite(values, 4);
 }
 
@@ -75,8 +70,9 @@ static inline struct interval decode_axis(const struct evfw_box_decode_desc *des
     case CODING_DISTANCES:
         return (struct interval){centre - a * stride, centre + b * stride};
     case CODING_YOLOV5: {
-        const float root = sigmoid(b) * 2;
-        return around((sigmoid(a) * 2 + (cell - 0.5f)) * stride, root * root * size);
+        const bool is_raw = desc->activation != ACTIVATION_IDENTITY;
+        const float root = (is_raw ? sigmoid(b) : b) * 2;
+        return around(((is_raw ? sigmoid(a) : a) * 2 + (cell - 0.5f)) * stride, root * root * size);
     }
     case CODING_YOLOX:
         return around((cell + a) * stride, exponential(b) * stride);

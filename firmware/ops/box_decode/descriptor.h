@@ -70,16 +70,18 @@ struct evfw_box_decode_desc {
     uint32_t basis; /* which head, for masks */
     uint32_t coding, activation, background, extra_kind;
     uint32_t has_objectness;
+    uint32_t is_activation_assumed; /* so it gives way to heads that hold probabilities */
+    uint32_t is_normalised;         /* box values are in 0..1 */
+    uint32_t clips_before_nms;      /* to the destination */
     uint32_t is_y_first;
     uint32_t is_transposed; /* a head's columns are its channels, and its channels its columns */
     uint32_t score_count;   /* of an anchor, with any background */
     uint32_t capacity;
     float threshold;
-    float least_raw; /* nothing less can reach the threshold, once activated */
+    float least_raw; /* nothing less can reach the threshold; worked out here for identity */
     float iou_threshold;
     float centre_variance, size_variance;
-    uint32_t zero;
 };
 
 _Static_assert(offsetof(struct evfw_box_decode_desc, boxes) == 112, "a relocation patches this");
-_Static_assert(sizeof(struct evfw_box_decode_desc) == 3624, "the wire has no padding");
+_Static_assert(sizeof(struct evfw_box_decode_desc) == 3632, "the wire has no padding");

@@ -23,8 +23,8 @@ struct corners {
 };
 
 struct kept {
-    struct corners in_image;
-    uint32_t earlier; /* 1 + the slot of the last box before it in its group, or 0 */
+    struct corners in_nms;
+    uint32_t earlier; /* 1 + the index of the last box before it in its group, or 0 */
     struct corners in_model;
     float coefficients[BOX_MASK_CHANNELS];
 };
@@ -35,10 +35,10 @@ struct box_job {
     struct head heads[BOX_MAX_HEADS];
     struct level levels[BOX_MAX_LEVELS];
     uint32_t latest[BOX_MAX_CLASSES + 1]; /* as `earlier`, for the next box of each group */
-    uint32_t count;
+    uint32_t anchor_count, count;
     candidate *candidates; /* room for every anchor */
-    struct kept *kept;
-    uint8_t *marks; /* one for each cell */
+    struct kept *kept;     /* by slot; and from the end, those that left nothing in the image */
+    uint8_t *marks;        /* one for each cell */
     uint8_t *boxes, *scores, *classes, *count_port, *extra;
 };
 
@@ -52,6 +52,45 @@ _Static_assert(BOX_MAX_CLASSES < 1 << CLASS_BITS && BOX_MAX_ANCHORS <= 1 << (32 
 struct area {
     uint32_t top, bottom, left, right;
 };
+
+/* A value that contradicts the request. */
+struct misfit {
+    const char *rule; /* or NULL, if there is none */
+    uint32_t head;
+    float value;
+};
+
+#define FITS ((struct misfit){NULL, 0, 0})
+
+/* Candidates, ordered only as far as they were asked for. */
+struct ranking {
+    struct heap rest;
+    size_t count;
+};
+
+/* The best has rank 0. Those that were ordered end the array, the best last. */
+static inline const candidate *ranked(struct ranking *ranking, size_t rank) {
+    const size_t at = ranking->count - 1 - rank;
+    while (ranking->rest.count > at)
+        heap_take(&ranking->rest);
+    return ranking->rest.keys + at;
+}
+
+static inline struct place place_of(const struct box_job *job, uint32_t anchor) {
+    uint32_t index = job->desc.level_count - 1;
+    while (anchor < job->levels[index].first_anchor)
+        index--;
+    const uint32_t each = job->desc.levels[index].anchors, columns = job->levels[index].columns;
+    const uint32_t local = anchor - job->levels[index].first_anchor, cell = local / each;
+    return (struct place){index, {cell % columns, cell / columns}, local % each};
+}
+
+enum { SPREAD = 16 };
+
+/* One of SPREAD anchors, evenly spaced through all levels. */
+static inline uint32_t spread_anchor(const struct box_job *job, uint32_t index) {
+    return evfw_split(job->anchor_count - 1, index, SPREAD - 1);
+}
 
 /* The scores that can win: all but the background. */
 static inline uint32_t first_class(const struct evfw_box_decode_desc *desc) {
@@ -94,8 +133,29 @@ static inline void read_field(const struct box_job *job, const struct evfw_box_f
         values[i] = head_dequantize(head, (int8_t)codes[i]);
 }
 
+/* The box values of any coding but bins. */
+static inline void read_four(const struct box_job *job, const struct place *place,
+                             float values[4]) {
+    const struct evfw_box_level *level = &job->desc.levels[place->level];
+    if (job->desc.coding == CODING_PEAKS) {
+        read_field(job, &level->offset, place, 2, values);
+        read_field(job, &level->boxes, place, 2, values + 2);
+    } else
+        read_field(job, &level->boxes, place, 4, values);
+}
+
 /* Marks the cells of `area` in which an anchor may reach the threshold. */
 void mark_cells(const struct box_job *job, uint32_t level, struct area area);
+
+/* activation.c. Changes an assumed activation to identity, if the heads hold probabilities. */
+struct misfit settle_activation(struct box_job *job);
+
+/* Under identity, an anchor's scores must be probabilities. */
+struct misfit check_probabilities(const struct box_job *job, uint32_t anchor);
+
+/* box_checks.c. `best` has the best candidates, the very best last. */
+enum { CHECKED_CANDIDATES = 8 };
+struct misfit check_boxes(const struct box_job *job, const candidate *best, size_t count);
 
 /* score.c. Writes the candidates of the marked cells, and returns how many. */
 typedef uint32_t score_fn(const struct box_job *job, uint32_t level, struct area area,
@@ -103,14 +163,14 @@ typedef uint32_t score_fn(const struct box_job *job, uint32_t level, struct area
 EVFW_DECLARE_BASE_TIERS(score_fn, score_cells);
 
 /* candidates.c */
-struct heap find_candidates(struct box_job *job);
+struct ranking find_candidates(struct box_job *job);
 
 /* coding.c. An anchor's box in the model's pixels, if that is finite. */
 typedef bool decode_fn(const struct box_job *job, const struct place *place, struct corners *box);
 EVFW_DECLARE_BASE_TIERS(decode_fn, decode_box);
 
 /* select.c. Takes candidates until the outputs are full, and writes all of those but masks. */
-void select_boxes(struct box_job *job, struct heap ranking);
+void select_boxes(struct box_job *job, struct ranking *ranking);
 
 /* masks.c. A task for each worker. */
 EVFW_DECLARE_BASE_TIERS(evfw_task, draw_masks);

@@ -2,61 +2,63 @@
 #include "box_decode/floats.h"
 #include "box_decode/job.h"
 
-static struct place place_of(const struct box_job *job, uint32_t anchor) {
-    uint32_t index = job->desc.level_count - 1;
-    while (anchor < job->levels[index].first_anchor)
-        index--;
-    const uint32_t each = job->desc.levels[index].anchors, columns = job->levels[index].columns;
-    const uint32_t local = anchor - job->levels[index].first_anchor, cell = local / each;
-    return (struct place){index, {cell % columns, cell / columns}, local % each};
-}
-
 /* Half away from zero, for 0..BOX_MAX_SIDE. Adding 0.5 would round once too often. */
 static inline float rounded(float x) {
     const int32_t whole = (int32_t)x;
     return (float)(whole + (x - (float)whole >= 0.5f));
 }
 
-/* False if nothing is left of the box. */
-static bool map_to_image(const struct box_job *job, struct kept *box, bool is_whole) {
-    bool has_area = true;
-    for (size_t axis = X; axis <= Y; axis++) {
-        const float low = to_image(&job->desc.axes[axis], box->in_model.low[axis]);
-        const float high = to_image(&job->desc.axes[axis], box->in_model.high[axis]);
-        box->in_image.low[axis] = is_whole ? rounded(low) : low;
-        box->in_image.high[axis] = is_whole ? rounded(high) : high;
-        has_area &= box->in_image.high[axis] > box->in_image.low[axis];
-    }
-    return has_area;
-}
-
 static inline float side(const struct corners *box, size_t axis) {
     return box->high[axis] - box->low[axis];
 }
 
-static inline uint32_t whole_area(const struct corners *box) {
-    return (uint32_t)side(box, X) * (uint32_t)side(box, Y);
+static inline bool has_area(const struct corners *box) {
+    return (side(box, X) > 0) & (side(box, Y) > 0);
 }
 
-static inline bool overlaps(const struct corners *a, const struct corners *b, float threshold,
-                            bool is_whole) {
+static inline float area(const struct corners *box) {
+    return side(box, X) * side(box, Y);
+}
+
+static inline float within(const struct evfw_box_axis *axis, float x) {
+    const float end = axis->destination + axis->destination_side;
+    return x < axis->destination ? axis->destination : x > end ? end : x;
+}
+
+static struct corners for_nms(const struct evfw_box_decode_desc *desc, struct corners box) {
+    for (size_t axis = X; axis <= Y && desc->clips_before_nms; axis++) {
+        box.low[axis] = within(&desc->axes[axis], box.low[axis]);
+        box.high[axis] = within(&desc->axes[axis], box.high[axis]);
+    }
+    flush_tiny(box.low, 2);
+    flush_tiny(box.high, 2);
+    return box;
+}
+
+static struct corners in_image(const struct evfw_box_decode_desc *desc, struct corners box) {
+    const bool is_whole = desc->coding != CODING_PROPOSALS;
+    for (size_t axis = X; axis <= Y; axis++) {
+        const float low = to_image(&desc->axes[axis], box.low[axis]);
+        const float high = to_image(&desc->axes[axis], box.high[axis]);
+        box.low[axis] = is_whole ? rounded(low) : low;
+        box.high[axis] = is_whole ? rounded(high) : high;
+    }
+    return box;
+}
+
+static inline bool overlaps(const struct corners *a, const struct corners *b, float threshold) {
     struct corners both;
     for (size_t axis = X; axis <= Y; axis++) {
         both.low[axis] = a->low[axis] > b->low[axis] ? a->low[axis] : b->low[axis];
         both.high[axis] = a->high[axis] < b->high[axis] ? a->high[axis] : b->high[axis];
     }
-    if (!((side(&both, X) > 0) & (side(&both, Y) > 0)))
-        return false;
-    const float shared = side(&both, X) * side(&both, Y);
-    const float either = is_whole ? (float)(whole_area(a) + whole_area(b) - whole_area(&both))
-                                  : (side(a, X) * side(a, Y) + side(b, X) * side(b, Y)) - shared;
-    return shared / either > threshold;
+    return has_area(&both) && area(&both) / ((area(a) + area(b)) - area(&both)) > threshold;
 }
 
-static bool is_suppressed(const struct box_job *job, const struct kept *box, bool is_whole) {
+static bool is_suppressed(const struct box_job *job, const struct corners *box, uint32_t latest) {
     const float threshold = job->desc.iou_threshold;
-    for (uint32_t link = threshold > 0 ? box->earlier : 0; link; link = job->kept[link - 1].earlier)
-        if (overlaps(&box->in_image, &job->kept[link - 1].in_image, threshold, is_whole))
+    for (uint32_t link = threshold > 0 ? latest : 0; link; link = job->kept[link - 1].earlier)
+        if (overlaps(box, &job->kept[link - 1].in_nms, threshold))
             return true;
     return false;
 }
@@ -87,8 +89,8 @@ static void write_pose(const struct box_job *job, const struct place *place) {
 }
 
 static void write_detection(const struct box_job *job, candidate best, const struct place *place,
-                            struct kept *box) {
-    const struct corners *at = &box->in_image;
+                            const struct corners *at) {
+    struct kept *box = &job->kept[job->count];
     const float exact[4] = {at->low[X], at->low[Y], side(at, X), side(at, Y)};
     const int32_t whole[4] = {(int32_t)exact[0], (int32_t)exact[1], (int32_t)exact[2],
                               (int32_t)exact[3]};
@@ -114,22 +116,33 @@ static void clear_unused(const struct box_job *job, uint8_t *port, const struct 
         memset(port + job->count * slot_bytes, 0, (job->desc.capacity - job->count) * slot_bytes);
 }
 
-void select_boxes(struct box_job *job, struct heap ranking) {
+void select_boxes(struct box_job *job, struct ranking *ranking) {
     static decode_fn *const tiers[EVFW_ISA_COUNT] = EVFW_BASE_TIER_TABLE(decode_box);
     const struct evfw_box_decode_desc *desc = &job->desc;
-    const bool is_whole = desc->coding != CODING_PROPOSALS;
+    const bool is_by_level = desc->coding == CODING_PROPOSALS;
+    uint32_t unseen = desc->capacity; /* the first of the kept that left nothing in the image */
     memset(job->latest, 0, sizeof job->latest);
-    for (job->count = 0; ranking.count && job->count < desc->capacity;) {
-        const candidate best = heap_take(&ranking);
+    job->count = 0;
+    for (size_t rank = 0; rank < ranking->count && job->count < unseen; rank++) {
+        const candidate best = *ranked(ranking, rank);
         const struct place place = place_of(job, candidate_anchor(best));
-        uint32_t *latest = &job->latest[is_whole ? candidate_class(best) : place.level];
-        struct kept *box = &job->kept[job->count];
-        box->earlier = *latest;
-        if (!tiers[job->port->isa](job, &place, &box->in_model) ||
-            !map_to_image(job, box, is_whole) || is_suppressed(job, box, is_whole))
+        uint32_t *latest = &job->latest[is_by_level ? place.level : candidate_class(best)];
+        struct corners in_model;
+        if (!tiers[job->port->isa](job, &place, &in_model))
             continue;
-        write_detection(job, best, &place, box);
-        *latest = ++job->count;
+        const struct corners in_nms = for_nms(desc, in_model);
+        if (!has_area(&in_nms) || is_suppressed(job, &in_nms, *latest))
+            continue;
+        const struct corners mapped = in_image(desc, in_nms);
+        const uint32_t index = has_area(&mapped) ? job->count : --unseen;
+        job->kept[index].in_nms = in_nms;
+        job->kept[index].in_model = in_model;
+        job->kept[index].earlier = *latest;
+        *latest = index + 1;
+        if (has_area(&mapped)) {
+            write_detection(job, best, &place, &mapped);
+            job->count++;
+        }
     }
     write_slot(job->count_port, 0, &job->count, sizeof job->count);
     clear_unused(job, job->boxes, &desc->boxes);

@@ -15,6 +15,7 @@ from evkernels.spec import TensorSpec, byte_strides, require_distinct_elements
 from evkernels.values import Value
 
 _DTYPES = (DType.INT8, DType.BFLOAT16, DType.FLOAT32)
+_COARSEST_SCALE = 2
 
 
 class HeadRole(StrEnum):
@@ -66,8 +67,23 @@ def describe_head(spec: TensorSpec, head: Head, index: int) -> HeadTensor:
     require_layout(spec, field, what, (Contiguous, Strided, MlaCBlocked, MlaTiled))
     height, width, channels = spec.shape[-3:]
     scale = _scale(spec, head, f"heads[{index}]")
+    if head.role is HeadRole.LOGITS:
+        require_fine_scale(head, index)
     tensor = tensors.describe(spec, _placement(spec, field, what))
     return HeadTensor(tensor, height, width, channels, scale, head.zero_point)
+
+
+def require_fine_scale(head: Head, index: int) -> None:
+    """For logits, probabilities and offsets, which span far less than 255 coarse steps."""
+    if head.scale and head.scale > _COARSEST_SCALE:
+        advice = f"The vendor's dq_scale divides, so give its reciprocal, {1 / head.scale:.6g}"
+        if head.role is HeadRole.PREDICTIONS:
+            advice += ". If boxes in pixels set the scale, quantize them apart from the scores"
+        raise InvalidRequest(
+            f"heads[{index}].scale",
+            f"multiplies each code, and must be at most {_COARSEST_SCALE} for the {head.role} "
+            f"head; got {head.scale}. {advice}",
+        )
 
 
 def _placement(spec: TensorSpec, field: str, what: str) -> tensors.Placement:

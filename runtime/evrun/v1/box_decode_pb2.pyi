@@ -41,6 +41,7 @@ class _BoxProfileEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._Enu
     BOX_PROFILE_YOLO_EXPORT_V1: _BoxProfile.ValueType  # 11
     BOX_PROFILE_CENTERNET_V1: _BoxProfile.ValueType  # 12
     BOX_PROFILE_RCNN_PROPOSALS_V1: _BoxProfile.ValueType  # 13
+    BOX_PROFILE_YOLO_CENTER_V1: _BoxProfile.ValueType  # 14
 
 class BoxProfile(_BoxProfile, metaclass=_BoxProfileEnumTypeWrapper): ...
 
@@ -58,6 +59,7 @@ BOX_PROFILE_DETR_V1: BoxProfile.ValueType  # 10
 BOX_PROFILE_YOLO_EXPORT_V1: BoxProfile.ValueType  # 11
 BOX_PROFILE_CENTERNET_V1: BoxProfile.ValueType  # 12
 BOX_PROFILE_RCNN_PROPOSALS_V1: BoxProfile.ValueType  # 13
+BOX_PROFILE_YOLO_CENTER_V1: BoxProfile.ValueType  # 14
 global___BoxProfile = BoxProfile
 
 class _BoxTask:
@@ -170,9 +172,9 @@ class BoxDecode(google.protobuf.message.Message):
     detection_threshold: builtins.float
     """default 0.25"""
     nms_iou_threshold: builtins.float
-    """default 0.45"""
+    """default: the family's own; 0 is no NMS"""
     score_activation: global___ScoreActivation.ValueType
-    """default: the profile's"""
+    """default: the profile's, or identity for probabilities"""
     @property
     def model_input_size(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
         """width, height"""

@@ -67,9 +67,9 @@ def _distances(op, level):
     return Decoded(raw, _from_distances(level, raw), scores)
 
 
-def _anchored_yolo(op, level):
+def _anchored_yolo(op, level, squash=sigmoid):
     values = level.per_anchor("predictions", op.num_classes + 5)
-    doubled = sigmoid(values[..., :4]) * F(2)
+    doubled = squash(values[..., :4]) * F(2)
     centre = (doubled[..., :2] + (level.cell - HALF)) * level.stride
     size = doubled[..., 2:] * doubled[..., 2:] * level.anchors
     return Decoded(values[..., :4], _around(centre, size), values[..., 5:], values[..., 4])
@@ -107,7 +107,8 @@ def _ssd(op, level):
 
 def _efficientdet(op, level):
     raw, scores = _boxes_and_scores(level, op.num_classes)
-    return Decoded(raw, _from_deltas(raw[..., [1, 0, 3, 2]], level.centre, level.anchors), scores)
+    raw = raw[..., [1, 0, 3, 2]]
+    return Decoded(raw, _from_deltas(raw, level.centre, level.anchors), scores)
 
 
 def _rcnn(op, level):
@@ -128,11 +129,16 @@ def _export(op, level):
     return Decoded(values[..., :4], _around(values[..., :2], values[..., 2:4]), values[..., 4:])
 
 
+def _centres(op, level):
+    raw, scores = _boxes_and_scores(level, op.num_classes)
+    return Decoded(raw, _around(raw[..., :2], raw[..., 2:]), scores)
+
+
 def _centernet(op, level):
     size, offset = level.per_anchor("size", 2), level.per_anchor("offset", 2)
     corners = _around((level.cell + offset) * level.stride, size * level.stride)
     scores = level.per_anchor("scores", op.num_classes)
-    return Decoded(np.concatenate([size, offset], -1), corners, scores)
+    return Decoded(np.concatenate([offset, size], -1), corners, scores)
 
 
 _PAIR = ("boxes", "scores")
@@ -149,6 +155,7 @@ PROFILES = {
     "efficientdet_v1": (_efficientdet, _PAIR),
     "detr_v1": (_detr, _PAIR),
     "yolo_export_v1": (_export, ("predictions",)),
+    "yolo_center_v1": (_centres, _PAIR),
     "centernet_v1": (_centernet, ("scores", "size", "offset")),
     "rcnn_proposals_v1": (_rcnn, _PAIR),
 }

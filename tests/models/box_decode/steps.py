@@ -2,35 +2,42 @@
 
 import numpy as np
 
+from tests.models.box_decode import checks
 from tests.models.box_decode.anchors import DEFAULT_ANCHORS
 from tests.models.box_decode.profiles import HALF, PROFILES, Level
 from tests.models.heads import F, exp, lane_sum, real_values, sigmoid
 
 _TASK_ROLES = {"detection": (), "pose": ("pose",), "segmentation": ("mask_coefficients",)}
-_ACTIVATIONS = {
-    "decoded_v1": "identity",
-    "yolo_export_v1": "identity",
-    "detr_v1": "softmax",
-    "ssd300": "softmax",
-    "torchvision_lite320": "softmax",
+_IOU_THRESHOLDS = {
+    **dict.fromkeys(("detr_v1", "yolo26_v1", "centernet_v1"), 0),
+    **dict.fromkeys(("yolo_dfl_v1", "yolo_export_v1", "yolo_center_v1", "rcnn_proposals_v1"), 0.7),
+    **dict.fromkeys(("mobilenet300", "mobilenet320"), 0.6),
+    "torchvision_lite320": 0.55,
+    "efficientdet_v1": 0.5,
 }
+_CLIP_BEFORE_NMS = ("torchvision_lite320", "efficientdet_v1", "rcnn_proposals_v1")
 
 
 @np.errstate(all="ignore")
 def box_decode(op, inputs):
     """boxes, scores, classes, count, and then any pose, masks or levels."""
     levels, basis = _levels(op, inputs)
-    by_level = [_candidates(op, level) for level in levels]
-    found = {name: np.concatenate([part[name] for part in by_level]) for name in by_level[0]}
+    found, order = _checked_candidates(op, levels)
     proposals = op.profile == "rcnn_proposals_v1"
 
-    corners = _to_image(op, found["corners"].reshape(-1, 2, 2)).reshape(-1, 4)
+    seen = found["corners"].reshape(-1, 2, 2)
+    if _family(op) in _CLIP_BEFORE_NMS:
+        _, destination = _rectangles(op)
+        seen = seen.clip(destination[:2], destination[:2] + destination[2:])
+    seen = _flushed(seen)
+    order = order[(found["finite"] & (seen[:, 1] > seen[:, 0]).all(1))[order]]
+    kept = _suppress(op, order, seen.reshape(-1, 4), found["level" if proposals else "class"])
+
+    corners = _to_image(op, seen).reshape(-1, 4)
     if not proposals:
         corners = np.floor(corners.astype(np.float64) + 0.5).astype(np.int64)
     boxes = np.concatenate([corners[:, :2], corners[:, 2:] - corners[:, :2]], 1)
-    order = np.argsort(-found["score"], kind="stable")
-    order = order[(found["finite"] & (boxes[:, 2:] > 0).all(1))[order]]
-    kept = _suppress(op, order, corners, found["level" if proposals else "class"])
+    kept = kept[(boxes[kept, 2:] > 0).all(1)]
 
     outputs = [
         _slots(op, boxes[kept], F if proposals else np.int32),
@@ -83,9 +90,28 @@ def _levels(op, inputs):
     return levels, heads.get(("mask_basis", 0))
 
 
-def _candidates(op, level):
+def _checked_candidates(op, levels):
+    """Their columns, and their order."""
+    decode = PROFILES[op.profile][0]
+    decoded = [decode(op, level) for level in levels]
+    anchors = checks.Anchors(levels, decoded)
+    activation = checks.activation_of(op, decoded, anchors)
+    if activation == "identity" and op.profile in ("yolov5_v1", "yolov7_v1"):
+        decoded = [decode(op, level, squash=F) for level in levels]
+
+    parts = zip(levels, decoded, anchors.firsts, strict=True)
+    by_level = [_candidates(op, activation, *part) for part in parts]
+    found = {name: np.concatenate([part[name] for part in by_level]) for name in by_level[0]}
+    order = np.argsort(-found["score"], kind="stable")
+    best = [anchors[number] for number in found["anchor"][order[:8]]]
+    if activation == "identity":
+        checks.check_probabilities([anchors[first] for first in anchors.firsts] + best[:1])
+    checks.check_boxes(op, activation, best, anchors.spread())
+    return found, order
+
+
+def _candidates(op, activation, level, decoded, first):
     """The anchors whose scores pass, in raster and then anchor order."""
-    decoded = PROFILES[op.profile][0](op, level)
     values, classes = decoded.scores, decoded.classes or slice(0, None)
     best_class = values[..., classes].argmax(-1) + classes.start
     best = np.take_along_axis(values, best_class[..., None], -1)[..., 0]
@@ -93,7 +119,6 @@ def _candidates(op, level):
     backgrounds = np.delete(values, np.arange(values.shape[-1])[classes], -1)
     passes &= np.isfinite(backgrounds).all(-1)
 
-    activation = op.score_activation or _ACTIVATIONS.get(_family(op), "sigmoid")
     activate = (lambda x: x) if activation == "identity" else sigmoid
     if activation == "softmax":
         top = values.max(-1)
@@ -115,6 +140,7 @@ def _candidates(op, level):
     found = {
         "score": score + F(0),
         "class": best_class,
+        "anchor": first + np.arange(passes.size).reshape(passes.shape),
         "level": np.full(passes.shape, level.index),
         "corners": decoded.corners,
         "finite": np.isfinite(decoded.raw).all(-1) & np.isfinite(decoded.corners).all(-1),
@@ -133,7 +159,11 @@ def _peaks(heat, best_class):
     return ~(np.stack(around) > heat[y, x, best_class]).any(0)
 
 
-def _to_image(op, points):
+def _flushed(values):
+    return np.where(abs(values) < 2.0**-40, F(0), values)
+
+
+def _rectangles(op):
     source = np.array([*(op.source_roi or (0, 0, *op.original_image_size))])
     canvas = np.array(op.model_input_size)
     if op.destination is not None:
@@ -143,13 +173,20 @@ def _to_image(op, points):
         destination = (*(canvas - size) // 2, *size)
     else:
         destination = (0, 0, *canvas)
-    source, destination = F(source), F(destination)
+    return F(source), F(destination)
+
+
+def _to_image(op, points):
+    source, destination = _rectangles(op)
     mapped = (points - destination[:2]) * source[2:] / destination[2:] + source[:2]
     return np.where(mapped > 0, np.minimum(mapped, F(op.original_image_size)), F(0))
 
 
 def _suppress(op, order, corners, groups):
-    if F(op.nms_iou_threshold) == 0:
+    threshold = op.nms_iou_threshold
+    if threshold is None:
+        threshold = _IOU_THRESHOLDS.get(_family(op), 0.45)
+    if threshold == 0:
         return order[: op.max_detections]
     low, high, groups = corners[order, :2], corners[order, 2:], groups[order]
     areas = (high - low).prod(1)
@@ -162,7 +199,7 @@ def _suppress(op, order, corners, groups):
         sides = np.minimum(high[rest], high[first]) - np.maximum(low[rest], low[first])
         shared = np.maximum(sides, 0).prod(1)
         union = (areas[first] + areas[rest]) - shared
-        alive[rest[shared.astype(F) / union.astype(F) > F(op.nms_iou_threshold)]] = False
+        alive[rest[shared / union > F(threshold)]] = False
     return order[kept]
 
 
@@ -180,6 +217,5 @@ def _draw_mask(op, mask, basis, coefficients, corners):
     (left, top), (right, bottom) = corners.reshape(2, 2) * (F(160) / F(op.model_input_size))
     at = np.arange(160, dtype=F)
     inside = np.ix_((top <= at) & (at < bottom), (left <= at) & (at < right))
-    pixels, weights = (np.where(abs(v) < 2.0**-40, F(0), v) for v in (basis[inside], coefficients))
-    sums = lane_sum(pixels * weights)
+    sums = lane_sum(_flushed(basis[inside]) * _flushed(coefficients))
     mask[inside] = 255 * ((sums > 0) & np.isfinite(sums))

@@ -25,6 +25,12 @@ from evkernels.ops.box_decode.mapping import describe_axes
 from evkernels.ops.box_decode.matching import MatchedHeads
 from evkernels.ops.box_decode.parameters import BoxDecode, BoxProfile, BoxTask, ScoreActivation
 from evkernels.ops.box_decode.profiles import Profile, profile_of
+from evkernels.ops.box_decode.quantization import (
+    SCORING_ROLES,
+    known_activation,
+    require_fine_scales,
+    require_zero_points,
+)
 from evkernels.ops.rules import positive_float32, require_range, require_spec
 from evkernels.plan import Target
 from evkernels.spec import TensorSpec
@@ -38,7 +44,7 @@ _WORST_NS_PER_PAIR, _WORST_NS_PER_PROPOSAL_PAIR, _WORST_NS_PER_MASK_PRODUCT = 50
 class BoxDecodeContract(Contract[BoxDecode]):
     name = "box_decode"
     opcode = 20
-    abi_version = 1
+    abi_version = 2
     targets = (Target.A65,)
     parameters = BoxDecode
     is_variadic = True
@@ -55,12 +61,13 @@ class BoxDecodeContract(Contract[BoxDecode]):
     def encode(self, op: BoxDecode, inputs: Specs, outputs: Specs) -> Encoding:
         profile = profile_of(op)
         for field in ("detection_threshold", "nms_iou_threshold"):
-            if not 0 <= (value := getattr(op, field)) <= 1:
+            if not 0 <= (value := getattr(op, field) or 0) <= 1:
                 raise InvalidRequest(field, f"must be in 0..1, got {value}")
         if op.nms_iou_threshold:  # rounding must not turn suppression off
             positive_float32(op.nms_iou_threshold, "nms_iou_threshold")
         axes = describe_axes(op, profile)
         heads = MatchedHeads(op, profile, inputs)
+        require_fine_scales(profile, heads.named)
         for index, (port, spec) in enumerate(_outputs(op, _capacity(op)).items()):
             what = f"with max_detections={op.max_detections}, {port}"
             require_spec(outputs[index], f"outputs[{index}]", what, spec)
@@ -78,7 +85,7 @@ class BoxDecodeContract(Contract[BoxDecode]):
             desc,
             [head.tensor.span for head in desc.heads[: len(inputs)]],
             [desc.boxes, desc.scores, desc.classes, desc.count, desc.extra][: len(outputs)],
-            _worst_ns(desc, inputs, anchors) / 1e9,
+            _worst_ns(desc, inputs, heads, anchors) / 1e9,
             workspace=desc.workspace,
             extensions=_extensions(op, inputs),
             advice_on_time="lower max_detections, or use smaller heads",
@@ -109,7 +116,10 @@ def _outputs(op: BoxDecode, capacity: int) -> dict[str, TensorSpec]:
 
 def _describe(op: BoxDecode, profile: Profile, heads: MatchedHeads) -> BoxDecodeDesc:
     extras = {BoxTask.POSE: profile.pose, BoxTask.SEGMENTATION: Extra.MASKS}
-    activation = op.score_activation or profile.activations[0]
+    known = known_activation(op, heads.named)
+    activation = known or profile.activations[0]
+    if activation is ScoreActivation.IDENTITY:
+        require_zero_points(heads.named)
     desc = BoxDecodeDesc(
         heads=tuple(heads.tensors),
         levels=describe_levels(op, profile, heads),
@@ -122,19 +132,21 @@ def _describe(op: BoxDecode, profile: Profile, heads: MatchedHeads) -> BoxDecode
         extra_kind=extras.get(BoxTask(op.task), Extra.NONE),
         has_objectness=heads.scores_hold_objectness
         or profile.coding in (Coding.YOLOV5, Coding.YOLOX),
+        is_activation_assumed=known is None,
+        is_normalised=profile.is_normalised,
+        clips_before_nms=profile.clips_before_nms,
         is_y_first=profile.is_y_first,
         is_transposed=profile.is_transposed,
         score_count=heads.score_count,
         capacity=op.max_detections,
         threshold=op.detection_threshold,
-        iou_threshold=op.nms_iou_threshold,
+        iou_threshold=profile.iou_threshold
+        if op.nms_iou_threshold is None
+        else op.nms_iou_threshold,
         centre_variance=profile.variances[0],
         size_variance=profile.variances[1],
     )
-    if activation is not ScoreActivation.IDENTITY:
-        desc.least_raw = _safe_logit(desc.threshold)
-    else:  # a factor above 1 can make up for any other that is positive
-        desc.least_raw = 0 if desc.has_objectness else desc.threshold
+    desc.least_raw = _safe_logit(desc.threshold)
     return desc
 
 
@@ -149,6 +161,7 @@ def _extensions(op: BoxDecode, inputs: Specs) -> tuple[str, ...]:
         "float32_heads": any(spec.dtype is DType.FLOAT32 for spec in inputs),
         "box_rectangles": bool(op.destination or op.source_roi),
         "yolo_export": op.profile is BoxProfile.YOLO_EXPORT_V1,
+        "yolo_center": op.profile is BoxProfile.YOLO_CENTER_V1,
     }
     return tuple(name for name, is_used in used.items() if is_used)
 
@@ -158,7 +171,7 @@ def _worst_ns_to_read(spec: TensorSpec) -> int:
     return math.prod(spec.shape) * (_WORST_NS_PER_TILED_VALUE if is_tiled else _WORST_NS_PER_VALUE)
 
 
-def _worst_ns(desc: BoxDecodeDesc, inputs: Specs, anchors: int) -> int:
+def _worst_ns(desc: BoxDecodeDesc, inputs: Specs, heads: MatchedHeads, anchors: int) -> int:
     """Every anchor is a candidate, and is compared with every box kept before it."""
     exps = desc.score_count * (desc.activation == wire_code(ScoreActivation.SOFTMAX))
     exps += 64 * (desc.coding == Coding.BINS)
@@ -168,9 +181,12 @@ def _worst_ns(desc: BoxDecodeDesc, inputs: Specs, anchors: int) -> int:
     else:
         pairs = (anchors * kept - kept * (kept + 1) // 2) * _WORST_NS_PER_PAIR
     products = desc.capacity * MASK_SIDE**2 * MASK_CHANNELS * (desc.extra_kind == Extra.MASKS)
+    scoring = (s for s, head in zip(inputs, heads.named, strict=True) if head.role in SCORING_ROLES)
+    is_surveyed = desc.activation != wire_code(ScoreActivation.IDENTITY)
     return int(
         _WORST_NS_PER_JOB
         + sum(map(_worst_ns_to_read, inputs))
+        + sum(map(_worst_ns_to_read, scoring)) * is_surveyed
         + anchors * (_WORST_NS_PER_ANCHOR + exps * _WORST_NS_PER_EXP)
         + desc.capacity * _WORST_NS_PER_SLOT
         + pairs * (desc.iou_threshold > 0)

@@ -98,6 +98,9 @@ class BoxDecodeDesc(Struct):
         ("background", c_uint32),
         ("extra_kind", c_uint32),
         ("has_objectness", c_uint32),
+        ("is_activation_assumed", c_uint32),
+        ("is_normalised", c_uint32),
+        ("clips_before_nms", c_uint32),
         ("is_y_first", c_uint32),
         ("is_transposed", c_uint32),
         ("score_count", c_uint32),
@@ -107,5 +110,4 @@ class BoxDecodeDesc(Struct):
         ("iou_threshold", c_float),
         ("centre_variance", c_float),
         ("size_variance", c_float),
-        ("zero", c_uint32),
     )

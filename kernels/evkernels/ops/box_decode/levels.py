@@ -7,7 +7,7 @@ from evkernels.errors import InvalidRequest
 from evkernels.ops.box_decode.anchors import Anchors
 from evkernels.ops.box_decode.descriptor import BoxField, BoxLevel, Coding
 from evkernels.ops.box_decode.matching import Level, MatchedHeads
-from evkernels.ops.box_decode.parameters import BoxDecode, BoxProfile
+from evkernels.ops.box_decode.parameters import BoxDecode
 from evkernels.ops.box_decode.profiles import Profile
 from evkernels.ops.heads import HeadRole
 from evkernels.ops.rules import positive_float32
@@ -51,7 +51,7 @@ def _strides(op: BoxDecode, profile: Profile, number: int, level: Level) -> tupl
     if profile.strides:
         return profile.strides[number], profile.strides[number]
     if not profile.has_grid:
-        return (width, height) if op.profile is BoxProfile.DETR_V1 else (1, 1)
+        return (width, height) if profile.is_normalised else (1, 1)
     if profile.coding is Coding.PROPOSALS:
         return width // level.columns, height // level.rows
     return width / level.columns, height / level.rows

@@ -47,7 +47,7 @@ class MatchedHeads:
         self._has_basis = op.task is BoxTask.SEGMENTATION
         self.score_count = op.num_classes + (profile.background is Background.LAST)
         self.scores_hold_objectness = False  # as a refusal assumes, until the heads are known
-        heads = self._named(self._default_heads())
+        heads = self.named = self._named(self._default_heads())
         self._require_one_image(heads)
         self.tensors: list[HeadTensor] = list(map(describe_head, specs, heads, itertools.count()))
         self._indices = {(head.role, head.level): index for index, head in enumerate(heads)}
@@ -58,6 +58,7 @@ class MatchedHeads:
             self._require_shape(self.basis, "the mask_basis head", _BASIS)
         if profile.has_grid:
             self._require_finest_first()
+        if profile.coding is not Coding.CORNERS and not profile.is_list:
             self._require_width_first()
 
     def values(self, role: HeadRole) -> int:
@@ -126,7 +127,7 @@ class MatchedHeads:
         rows, columns, channels = self._specs[inputs[self._roles[0]]].shape[-3:]
         if profile.grids:
             rows = columns = profile.grids[level]
-        elif profile.coding is Coding.CENTRES:
+        elif profile.is_list:
             rows, columns = 1, channels if profile.is_transposed else columns
         for role, index in inputs.items():
             shape = self._shape(rows, columns, anchors * self.values(role))
@@ -144,7 +145,7 @@ class MatchedHeads:
             return
         if self._profile.is_transposed and (others := self._other_exports(shape[-1])):
             problem = f"looks like {'; or like '.join(others)}"
-        elif self._profile.coding is not Coding.CENTRES and shape[-3] == expected[-1] != shape[-1]:
+        elif not self._profile.is_list and shape[-3] == expected[-1] != shape[-1]:
             problem = "looks like [1, C, H, W]; pass each head as array.transpose(0, 2, 3, 1)"
         else:
             problem = f"must be {expected}, got {list(shape)}"
@@ -191,7 +192,7 @@ class MatchedHeads:
 
     def _expected(self) -> str:
         profile = self._profile
-        rows, columns = ("1", "N") if profile.coding is Coding.CENTRES else ("H", "W")
+        rows, columns = ("1", "N") if profile.is_list else ("H", "W")
         varies = profile.coding is Coding.CORNERS or profile.grids
         each = len(profile.anchors[0]) if profile.anchors else 1
         parts = []

@@ -23,6 +23,7 @@ class BoxProfile(StrEnum):
     YOLO_EXPORT_V1 = "yolo_export_v1"
     CENTERNET_V1 = "centernet_v1"
     RCNN_PROPOSALS_V1 = "rcnn_proposals_v1"
+    YOLO_CENTER_V1 = "yolo_center_v1"
 
 
 class BoxTask(StrEnum):
@@ -71,7 +72,7 @@ class BoxDecode(Operation):
     ssd_recipe: SsdRecipe | str | None = None
     max_detections: int = 300
     detection_threshold: float = 0.25
-    nms_iou_threshold: float = 0.45
-    """0 turns suppression off."""
+    nms_iou_threshold: float | None = None
+    """0 turns suppression off. Default: the family's own."""
     score_activation: ScoreActivation | str | None = None
-    """Default: the profile's."""
+    """Default: the profile's, or none if the heads hold probabilities."""

@@ -31,10 +31,14 @@ class Profile:
     classes: range = range(1, MAX_CLASSES + 1)
     background: Background = Background.NONE
     anchors: Anchors = ()
+    iou_threshold: float = 0.45  # the family's own, or 0 if it has no NMS
+    clips_before_nms: bool = False
     pose: Extra | None = None
     has_masks: bool = False
     is_y_first: bool = False
     is_transposed: bool = False
+    is_list: bool = False  # a head has one row
+    is_normalised: bool = False  # box values are in 0..1
     # The rest are for SSD's recipes.
     model_side: int | None = None
     grids: Sequence[int] = ()
@@ -44,7 +48,7 @@ class Profile:
 
     @property
     def has_grid(self) -> bool:
-        """Whether a box depends on its cell. If not, a head is only a list."""
+        """Whether a box depends on its cell."""
         return self.coding not in (Coding.CORNERS, Coding.CENTRES)
 
     def has_task(self, task: BoxTask | str) -> bool:
@@ -52,9 +56,8 @@ class Profile:
         return has.get(BoxTask(task), True)
 
 
-_YOLOV5 = Profile(
-    Coding.YOLOV5, (HeadRole.PREDICTIONS,), (_SIGMOID,), anchors=anchors.YOLOV5, has_masks=True
-)
+_ultralytics = functools.partial(Profile, iou_threshold=0.7)
+_YOLOV5 = Profile(Coding.YOLOV5, (HeadRole.PREDICTIONS,), anchors=anchors.YOLOV5, has_masks=True)
 _SSD = Profile(
     Coding.DELTAS,
     levels=_SIX,
@@ -63,8 +66,10 @@ _SSD = Profile(
     variances=(0.1, 0.2),
 )
 _PROFILES = {
-    BoxProfile.YOLO_DFL_V1: Profile(Coding.BINS, pose=Extra.DOUBLED_POSE, has_masks=True),
-    BoxProfile.YOLO26_V1: Profile(Coding.DISTANCES, pose=Extra.CENTRED_POSE, has_masks=True),
+    BoxProfile.YOLO_DFL_V1: _ultralytics(Coding.BINS, pose=Extra.DOUBLED_POSE, has_masks=True),
+    BoxProfile.YOLO26_V1: Profile(
+        Coding.DISTANCES, iou_threshold=0, pose=Extra.CENTRED_POSE, has_masks=True
+    ),
     BoxProfile.YOLOV6_V1: Profile(Coding.DISTANCES),
     BoxProfile.YOLOV5_V1: _YOLOV5,
     BoxProfile.YOLOV7_V1: replace(_YOLOV5, anchors=anchors.YOLOV7),
@@ -76,24 +81,51 @@ _PROFILES = {
     ),
     BoxProfile.SSD_V1: _SSD,
     BoxProfile.EFFICIENTDET_V1: Profile(
-        Coding.DELTAS, levels=_FIVE, anchors=anchors.EFFICIENTDET, is_y_first=True
+        Coding.DELTAS,
+        levels=_FIVE,
+        anchors=anchors.EFFICIENTDET,
+        iou_threshold=0.5,
+        clips_before_nms=True,
+        is_y_first=True,
     ),
     BoxProfile.DETR_V1: Profile(
-        Coding.CENTRES, activations=(_SOFTMAX,), levels=_ONE, background=Background.LAST
+        Coding.CENTRES,
+        activations=(_SOFTMAX, _IDENTITY),
+        levels=_ONE,
+        background=Background.LAST,
+        iou_threshold=0,
+        is_list=True,
+        is_normalised=True,
     ),
-    BoxProfile.YOLO_EXPORT_V1: Profile(
-        Coding.CENTRES, (HeadRole.PREDICTIONS,), (_IDENTITY, _SIGMOID), _ONE, is_transposed=True
+    BoxProfile.YOLO_EXPORT_V1: _ultralytics(
+        Coding.CENTRES,
+        (HeadRole.PREDICTIONS,),
+        (_IDENTITY, _SIGMOID),
+        _ONE,
+        is_transposed=True,
+        is_list=True,
+    ),
+    BoxProfile.YOLO_CENTER_V1: _ultralytics(
+        Coding.CENTRES, activations=(_IDENTITY, _SIGMOID), has_masks=True
     ),
     BoxProfile.CENTERNET_V1: Profile(
-        Coding.PEAKS, (HeadRole.SCORES, HeadRole.SIZE, HeadRole.OFFSET), levels=_ONE
+        Coding.PEAKS,
+        (HeadRole.SCORES, HeadRole.SIZE, HeadRole.OFFSET),
+        levels=_ONE,
+        iou_threshold=0,
     ),
     BoxProfile.RCNN_PROPOSALS_V1: Profile(
-        Coding.PROPOSALS, levels=_FIVE, classes=_ONE, anchors=anchors.RCNN
+        Coding.PROPOSALS,
+        levels=_FIVE,
+        classes=_ONE,
+        anchors=anchors.RCNN,
+        iou_threshold=0.7,
+        clips_before_nms=True,
     ),
 }
 
-_softmax_ssd = functools.partial(replace, _SSD, activations=(_SOFTMAX,))
-_mobilenet = functools.partial(replace, _SSD, activations=(_SIGMOID,), is_y_first=True)
+_softmax_ssd = functools.partial(replace, _SSD, activations=(_SOFTMAX, _IDENTITY))
+_mobilenet = functools.partial(replace, _SSD, iou_threshold=0.6, is_y_first=True)
 _RECIPES = {
     SsdRecipe.SSD300: _softmax_ssd(
         model_side=300,
@@ -112,6 +144,8 @@ _RECIPES = {
         model_side=320,
         grids=(20, 10, 5, 3, 2, 1),
         anchors=anchors.classic_ssd(320, anchors.mobile_sides(320), (6,) * 6),
+        iou_threshold=0.55,
+        clips_before_nms=True,
     ),
 }
 

@@ -1,0 +1,123 @@
+/* Finds whether the scores are logits or probabilities. docs/box-checks.md has the rules. */
+#include "box_decode/floats.h"
+#include "box_decode/job.h"
+
+enum { FEWEST_TO_TELL = 8 };
+
+/* What the finite values of a field are, over all levels. */
+enum content { TOO_FEW, ZEROS, PROBABILITIES, LOGITS };
+
+struct survey {
+    enum content content;
+    uint32_t head; /* and a value in it, of PROBABILITIES */
+    float value;
+};
+
+/* False if a value is no probability. That ends the survey, so real logits cost one anchor. */
+static bool survey_anchor(const float *values, uint32_t count, uint32_t *finite) {
+    uint32_t own = 0, outside = 0;
+    for (uint32_t k = 0; k < count; k++) {
+        own += is_finite(values[k]);
+        outside |= is_finite(values[k]) & !is_probability(values[k]);
+    }
+    *finite += own;
+    return !outside;
+}
+
+static struct survey survey_field(const struct box_job *job, bool is_objectness) {
+    const uint32_t count = is_objectness ? 1 : job->desc.score_count;
+    struct survey found = {ZEROS, 0, 0};
+    uint32_t finite = 0;
+    float values[BOX_MAX_CLASSES + 1];
+    for (uint32_t anchor = 0; anchor < job->anchor_count; anchor++) {
+        const struct place place = place_of(job, anchor);
+        const struct evfw_box_level *level = &job->desc.levels[place.level];
+        const struct evfw_box_field *field = is_objectness ? &level->objectness : &level->scores;
+        read_field(job, field, &place, count, values);
+        if (!survey_anchor(values, count, &finite))
+            return (struct survey){LOGITS, 0, 0};
+        const float value = found.content == ZEROS ? furthest(values, count) : 0;
+        if (value != 0)
+            found = (struct survey){PROBABILITIES, field->head, value};
+    }
+    return finite < FEWEST_TO_TELL ? (struct survey){TOO_FEW, 0, 0} : found;
+}
+
+/* Probabilities with a wrong scale or zero point are no longer in 0..1, but their background is
+ * still flat, and near enough to 0 that a sigmoid lifts it over the threshold. */
+static struct misfit check_background(const struct box_job *job) {
+    const struct evfw_box_decode_desc *desc = &job->desc;
+    if (desc->activation != ACTIVATION_SIGMOID || desc->has_objectness || desc->threshold == 0 ||
+        job->anchor_count < SPREAD)
+        return FITS;
+    float values[BOX_MAX_CLASSES + 1], bests[SPREAD], lowest = INFINITY;
+    for (uint32_t i = 0; i < SPREAD; i++) {
+        const struct place place = place_of(job, spread_anchor(job, i));
+        read_field(job, &desc->levels[place.level].scores, &place, desc->score_count, values);
+        bests[i] = greatest(values, desc->score_count);
+        if (is_finite(bests[i]) &&
+            (lowest = bests[i] < lowest ? bests[i] : lowest) < desc->least_raw)
+            return FITS;
+    }
+    uint32_t flat = 0;
+    for (uint32_t i = 0; i < SPREAD; i++)
+        flat += is_finite(bests[i]) && bests[i] - lowest <= 0.05f;
+    if (4 * flat < 3 * SPREAD || fabsf(lowest) > MOST_PROBABLE)
+        return FITS;
+    return (struct misfit){"the background passes, so check score_activation, scale and zero_point",
+                           desc->levels[0].scores.head, lowest};
+}
+
+static struct misfit compare_with_values(struct box_job *job) {
+    struct evfw_box_decode_desc *desc = &job->desc;
+    const struct survey scores = survey_field(job, false);
+    const struct survey objectness =
+        desc->has_objectness ? survey_field(job, true) : (struct survey){TOO_FEW, 0, 0};
+    const struct survey *likely = scores.content == PROBABILITIES ? &scores : &objectness;
+    const bool has_logits = scores.content == LOGITS || objectness.content == LOGITS;
+    if (likely->content == PROBABILITIES && has_logits)
+        return (struct misfit){
+            "one score_activation serves objectness and scores, but only one holds logits",
+            likely->head, likely->value};
+    if (likely->content == PROBABILITIES && !desc->is_activation_assumed)
+        return (struct misfit){"probabilities need score_activation identity; all are in 0..1",
+                               likely->head, likely->value};
+    if (desc->is_activation_assumed && !has_logits &&
+        (likely->content == PROBABILITIES || scores.content == ZEROS))
+        desc->activation = ACTIVATION_IDENTITY;
+    return scores.content == LOGITS ? check_background(job) : FITS;
+}
+
+static struct misfit check_field(const struct box_job *job, const struct evfw_box_field *field,
+                                 const struct place *place, uint32_t count) {
+    float values[BOX_MAX_CLASSES + 1];
+    read_field(job, field, place, count, values);
+    const float value = furthest(values, count);
+    if (fabsf(value) <= MOST_PROBABLE)
+        return FITS;
+    return (struct misfit){"logits need score_activation sigmoid or softmax; identity takes 0..1",
+                           field->head, value};
+}
+
+struct misfit check_probabilities(const struct box_job *job, uint32_t anchor) {
+    const struct evfw_box_decode_desc *desc = &job->desc;
+    if (desc->activation != ACTIVATION_IDENTITY)
+        return FITS;
+    const struct place place = place_of(job, anchor);
+    const struct evfw_box_level *level = &desc->levels[place.level];
+    const struct misfit misfit = check_field(job, &level->scores, &place, desc->score_count);
+    return misfit.rule || !desc->has_objectness ? misfit
+                                                : check_field(job, &level->objectness, &place, 1);
+}
+
+struct misfit settle_activation(struct box_job *job) {
+    struct evfw_box_decode_desc *desc = &job->desc;
+    struct misfit misfit =
+        desc->activation == ACTIVATION_IDENTITY ? FITS : compare_with_values(job);
+    if (desc->activation == ACTIVATION_IDENTITY) /* a factor may be a little above 1 */
+        desc->least_raw = desc->has_objectness ? 0 : desc->threshold;
+    /* Nearly every anchor of a real head is background, whose logits are far from 0..1. */
+    for (uint32_t index = 0; index < desc->level_count && !misfit.rule; index++)
+        misfit = check_probabilities(job, job->levels[index].first_anchor);
+    return misfit;
+}
