@@ -74,6 +74,19 @@ def rtsp_camera(request):
     return None
 
 
+def endless_rtsp_camera(request):
+    def play():
+        with contextlib.suppress(OSError):
+            for packet in rtp_packets(3000):
+                request.socket.sendall(b"$\0" + len(packet).to_bytes(2) + packet)
+                time.sleep(0.02)  # a camera's pace
+
+    if request.method != "PLAY":
+        return rtsp_camera(request)
+    request.reply()
+    return threading.Thread(target=play, daemon=True).start()
+
+
 def rtp_packets(frames=20):
     units = [
         (n, unit)
@@ -132,15 +145,20 @@ async def test_rtsps_from_a_real_server(secure_camera, ca):
         assert all(same_planes(frame, i420(number_of(frame))) for frame in frames)
 
 
-async def test_rtsp_from_a_camera_that_has_only_udp():
+@pytest.mark.parametrize("host", ["127.0.0.1", "::1"])
+async def test_rtsp_from_a_camera_that_has_only_udp(host):
     ports = []
+    try:
+        sink = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, socket.SOCK_DGRAM)
+        sink.bind((host, 0))
+    except OSError:
+        pytest.skip("this host has no IPv6")
 
     def camera(request):
         if request.method == "PLAY":
             request.reply()
-            with socket.socket(type=socket.SOCK_DGRAM) as sender:
-                for packet in rtp_packets():
-                    sender.sendto(packet, ("127.0.0.1", ports[0]))
+            for packet in rtp_packets():
+                sink.sendto(packet, (host, ports[0]))
         elif request.method != "SETUP":
             rtsp_camera(request)
         elif "TCP" in (transport := request.headers["Transport"]):
@@ -149,8 +167,7 @@ async def test_rtsp_from_a_camera_that_has_only_udp():
             ports.append(int(transport.rpartition("=")[2].partition("-")[0]))
             request.reply(Session="1", Transport=f"{transport};server_port={own}-{own}")
 
-    with socket.socket(type=socket.SOCK_DGRAM) as sink, Server(camera) as server:
-        sink.bind(("127.0.0.1", 0))
+    with sink, Server(camera, is_ipv6=":" in host) as server:
         own = sink.getsockname()[1]
         (frame,) = await first_frames(f"rtsp://{server.address}/v")
     assert same_planes(frame, i420(number_of(frame)))
@@ -304,26 +321,22 @@ def test_no_third_failure_comes_within_ten_minutes_nor_a_fourth_within_a_lockout
     assert min(lockout.WAITS[2:]) > 1800
 
 
-async def test_video_that_flows_outlives_a_change_of_password(monkeypatch):
+@pytest.mark.parametrize(("scheme", "failures"), [("Basic", 1), ("Digest", 2)])
+async def test_video_that_flows_outlives_a_change_of_password(scheme, failures, monkeypatch):
     monkeypatch.setattr(lockout, "WAITS", (3600,))
 
     def camera(request):
-        if request.method != "PLAY":
-            return rtsp_camera(request)
-        request.reply()
-        guard.password = "changed"
-        return threading.Thread(target=play, args=(request,), daemon=True).start()
+        if guard.password == "changed":
+            guard.nonce += "+"
+        guard(request)
+        if request.method == "PLAY":
+            guard.password = "changed"
 
-    def play(request):
-        with contextlib.suppress(OSError):
-            for packet in rtp_packets(3000):
-                request.socket.sendall(b"$\0" + len(packet).to_bytes(2) + packet)
-                time.sleep(0.02)  # a camera's pace
-
-    with Server(guard := Guard(camera)) as server:
+    guard = Guard(endless_rtsp_camera, scheme=scheme)
+    with Server(camera) as server:
         async with media.open_camera(f"rtsp://me:hunter2@{server.address}/v", timeout=60) as live:
-            await eventually(lambda: [r.method for r in server.requests].count("OPTIONS") > 3)
-            assert (live.stats.state, guard.failures) == ("running", 1)
+            await eventually(lambda: [r.method for r in server.requests].count("OPTIONS") > 4)
+            assert (live.stats.state, guard.failures) == ("running", failures)
         await eventually(lambda: server.requests[-1].method == "TEARDOWN")
 
 

@@ -32,7 +32,13 @@ NAMES = {
     "rtsp://host/me:s3cret/main": "rtsp://host/me:***/main",
     "rtsp://host/token/s3cret/main": "rtsp://host/token/***/main",
     "rtsp://host/a8Xk2Pq9": "rtsp://host/***",
+    "rtsp://host/admin/1234/main": "rtsp://host/admin/***/main",
+    "rtsp://host/live/pwd_1234": "rtsp://host/live/pwd_***",
+    "rtsp://host/live&me&1234": "rtsp://host/live&***&***",
+    "http://host/v?p=1234&pin=12": "http://host/v?p=***&pin=***",
     # Mistyped
+    "rtsp://admin:12/s3cret==@host/1": "rtsp://admin:***",
+    "rtsp://admin:P@ss#1=@192.0.2.1": "rtsp://admin:***",
     "rtsp:/admin:s3cret@host": "rtsp:/admin:***@host",
     "rtsp//admin:s3cret@host": "rtsp//admin:***@host",
     "rtsp:admin:s3cret@host": "rtsp:***@host",

@@ -40,11 +40,12 @@ class Server(socketserver.ThreadingTCPServer):
     daemon_threads = True
     request_queue_size = 32
 
-    def __init__(self, answer, certificate=None):
-        super().__init__(("127.0.0.1", 0), None)
+    def __init__(self, answer, certificate=None, is_ipv6=False):
+        self.address_family = socket.AF_INET6 if is_ipv6 else socket.AF_INET
+        super().__init__(("::1" if is_ipv6 else "127.0.0.1", 0), None)
         self.answer = answer
         self.requests = []
-        self.address = f"127.0.0.1:{self.server_address[1]}"
+        self.address = f"{'[::1]' if is_ipv6 else '127.0.0.1'}:{self.server_address[1]}"
         self.show(certificate)
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 

@@ -7,13 +7,16 @@ _SCHEME = re.compile(r"[a-z][a-z0-9+.-]{0,31}(?::[/\\]+|;?//)|//", re.IGNORECASE
 _LOCAL_PATH = re.compile(r"unix:|(?:/(?!/)|\.{1,2}/|~)(?!.*:/)")
 _AUTHORITY = re.compile(r"[^/?#]*")
 _HOST_AND_PORT = re.compile(r"(?:\[[^]]*\]|[^:;&=%]*)(?::\d{0,5})?")
-_START_OF_PARAMETERS = re.compile(r"[?#;]|=|%3[dfb]", re.IGNORECASE)
+_START_OF_PARAMETERS = re.compile(r"[?#;&=]|%3[dfb]", re.IGNORECASE)
 # These tell one recorder's cameras apart, and a number so short is no secret.
 _CHANNEL = re.compile(
     r"(?:ch|chn|channel|cam|camera|monitor|stream|subtype|profile)(?:_?(?:id|no))?=\d{1,3}",
     re.IGNORECASE,
 )
-_SECRET_WORD = re.compile(r"pass(?:w(?:or)?d)?|pwd|token|key|auth|secret", re.IGNORECASE)
+_SECRET_WORDS = r"(?:pass(?:w(?:or)?d)?|pwd?|pin|token|key|auth|secret|admin)"
+_SECRET_WORD = re.compile(_SECRET_WORDS, re.IGNORECASE)
+_START_OF_SECRET = re.compile(rf":|(?<![a-z]){_SECRET_WORDS}[-_,]", re.IGNORECASE)
+_LATER_HOST = re.compile(r"@(?:[\w.-]+(?::\d+)?/|\d+(?:\.\d+){3})")
 _PASSWORD_PARAMETER = re.compile(r"(?:pas|pw|auth|[?&;]p(?==))\w*=[^&;]*", re.IGNORECASE)
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
 _LONG_TOKEN = 16
@@ -39,6 +42,10 @@ def without_password(url: str) -> str:
     credentials, at, place = _split_at_host(url[start:])
     if not scheme and ":" not in credentials:  # such as clip@2x.mp4
         credentials, at, place = "", "", url
+    first, colon, _ = (credentials + at + _AUTHORITY.findall(place)[0]).partition(":")
+    if scheme and colon and _LATER_HOST.search(place):
+        # That "@" may end a password, so what seems to be the host may be a part of one.
+        return url[:start] + ("***" if "@" in first or _is_token(first) else first) + ":***"
     user, _, password = credentials.partition(":")
     shown_user = at and (f"{user}:***@" if password and not _is_token(user) else "***@")
     parameters = _START_OF_PARAMETERS.search(place)
@@ -99,8 +106,10 @@ def _hidden_path(place: str) -> str:
             shown.append("***")
         elif _is_token(segment):
             shown.append(f"***{_tag(segment)}")
+        elif (secret := _START_OF_SECRET.search(segment)) and secret.end() < len(segment):
+            shown.append(segment[: secret.end()] + "***")
         else:
-            shown.append(re.sub(r":.+", ":***", segment))
+            shown.append(segment)
     return "/".join(shown)
 
 

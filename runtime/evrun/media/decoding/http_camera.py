@@ -72,7 +72,7 @@ class HttpConnection:
 
     def packets(self, container: InputContainer, video: av.VideoStream) -> Packets:
         kind = container.format.name.partition(",")[0]
-        if kind.endswith("_pipe") or kind == "gif":
+        if kind.endswith("_pipe") or kind == "gif" or (kind == "mjpeg" and self._has_length):
             return self._pictures(container)
         # The duration of a fragmented MP4 is only that of what has come so far.
         is_fragmented = kind == "mov" and b"mvex" in self._body.start

@@ -72,6 +72,7 @@ class LiveReader:
     def close(self) -> None:
         self.interrupt()
         self._receiver.join(_CLOSE_SECONDS)
+        self._decoder = None  # the last error's traceback would keep its pictures and threads
 
     def _receive(self) -> None:
         try:

@@ -9,8 +9,7 @@ import secrets
 from collections.abc import Iterable
 from typing import Self
 
-_SCHEME = re.compile(r"(?:^|,)\s*(basic|digest)(?:\s+|$)", re.IGNORECASE)
-_FIELD = re.compile(r'([\w-]+)\s*=\s*(?:"((?:\\.|[^"\\])*)"|([^\s,]*))')
+_SCHEME_OR_FIELD = re.compile(r'([\w-]+)\s*(?:(=)\s*(?:"((?:\\.|[^"\\])*)"|([^\s,]*)))?')
 _HASHES = {"MD5": "md5", "SHA-256": "sha256", "SHA-512-256": "sha512_256"}
 
 
@@ -31,12 +30,10 @@ class Challenge:
         """Digest before Basic, which gives the password away."""
         offers: list[dict[str, str] | None] = []
         for header in headers:
-            _, *parts = _SCHEME.split(header)
-            for scheme, rest in zip(parts[::2], parts[1::2], strict=True):
-                fields = {name.lower(): a or b for name, a, b in reversed(_FIELD.findall(rest))}
-                if scheme.lower() == "basic":
+            for scheme, fields in _schemes_in(header):
+                if scheme == "basic":
                     offers.append(None)
-                elif _hash_of(fields):
+                elif scheme == "digest" and _hash_of(fields):
                     offers.append(fields)
         # Some cameras offer SHA-256 for accounts that have only an MD5 hash.
         offers.sort(key=lambda offer: (offer is None, _hash_of(offer or {}) != "md5"))
@@ -47,6 +44,16 @@ class Challenge:
         """The password was right, and only the nonce was too old."""
         return (self._digest or {}).get("stale", "").lower() == "true"
 
+    @property
+    def nonce(self) -> str:
+        return (self._digest or {}).get("nonce", "")
+
+    def renew(self, information: str) -> None:
+        """A reply's Authentication-Info may name the nonce of the next request."""
+        nonce = _schemes_in(information)[0][1].get("nextnonce")
+        if self._digest and nonce and nonce != self.nonce:
+            self._digest["nonce"], self._uses = nonce, 0
+
     def answer(self, credentials: bytes, method: str, uri: str) -> str:
         if (asked := self._digest) is None:
             return basic(credentials)
@@ -56,17 +63,18 @@ class Challenge:
 
         self._uses += 1
         user, _, password = credentials.decode("latin-1").partition(":")
-        realm, nonce = asked.get("realm", ""), asked.get("nonce", "")
+        realm, nonce = asked.get("realm", ""), self.nonce
         count, our_nonce = f"{self._uses:08x}", secrets.token_hex(8)
         key = digest(user, re.sub(r"\\(.)", r"\1", realm), password)
         if asked.get("algorithm", "").lower().endswith("-sess"):
             key = digest(key, nonce, our_nonce)
-        protection = (count, our_nonce, "auth") if asked.get("qop") else ()
+        has_qop = "auth" in re.split(r"[\s,]", asked.get("qop", "").lower())
+        protection = (count, our_nonce, "auth") if has_qop else ()
         response = digest(key, nonce, *protection, digest(method, uri))
         escaped_user = re.sub(r'["\\]', r"\\\g<0>", re.sub(r"[\r\n]", "", user))
         fields = [f'username="{escaped_user}"', f'realm="{realm}"', f'nonce="{nonce}"']
         fields += [f'uri="{uri}"', f'response="{response}"']
-        if "algorithm" in asked:
+        if asked.get("algorithm"):
             fields.append(f"algorithm={asked['algorithm']}")
         if "opaque" in asked:
             fields.append(f'opaque="{asked["opaque"]}"')
@@ -75,5 +83,16 @@ class Challenge:
         return "Digest " + ", ".join(fields)
 
 
+def _schemes_in(header: str) -> list[tuple[str, dict[str, str]]]:
+    """Each with its fields. The first has no name, and holds those that precede any scheme."""
+    schemes: list[tuple[str, dict[str, str]]] = [("", {})]
+    for name, equals, quoted, bare in _SCHEME_OR_FIELD.findall(header):
+        if equals:
+            schemes[-1][1].setdefault(name.lower(), quoted or bare)
+        elif name.lower() in ("basic", "digest", "bearer", "negotiate", "ntlm"):
+            schemes.append((name.lower(), {}))
+    return schemes
+
+
 def _hash_of(fields: dict[str, str]) -> str:
-    return _HASHES.get(fields.get("algorithm", "MD5").upper().removesuffix("-SESS"), "")
+    return _HASHES.get((fields.get("algorithm") or "MD5").upper().removesuffix("-SESS"), "")

@@ -10,7 +10,9 @@ from dataclasses import dataclass
 # Three failures in a few minutes can lock an account for half an hour. The first wait is short,
 # because a camera that is starting may refuse everybody.
 WAITS = (30.0, 600.0, 1860.0)
-_LONGEST_TURN_SECONDS = 5
+# A refusal comes quickly. A recorder that is slow to answer for one camera is fetching its video,
+# so once a password seems good, the others hardly wait.
+_TURN_SECONDS, _SHORT_TURN_SECONDS = 3, 0.25
 _PROOF_SECONDS = 5
 
 
@@ -32,6 +34,10 @@ class _Refusals:
 class _Account(_Refusals):
     turn: object = None
     turn_ends: float = 0
+
+    @property
+    def is_proven(self) -> bool:
+        return time.monotonic() - self.last_accepted < _PROOF_SECONDS
 
 
 _lock = threading.Lock()
@@ -60,9 +66,20 @@ class Login:
         """False while it is held, or another source awaits the camera's answer."""
         with _lock:
             account, now = self._account, time.monotonic()
-            if self.seconds_held or (account.turn not in (None, self) and now < account.turn_ends):
+            is_taken = account.turn not in (None, self)
+            if self.seconds_held or (is_taken and now < account.turn_ends):
                 return False
-            account.turn, account.turn_ends = self, now + _LONGEST_TURN_SECONDS
+            seems_good = not account.count and (account.is_proven or is_taken)
+            account.turn = self
+            account.turn_ends = now + (_SHORT_TURN_SECONDS if seems_good else _TURN_SECONDS)
+            return True
+
+    def retry_at_once(self) -> bool:
+        """Counts a refusal that may not be the password's, but only a first. The turn goes on."""
+        with _lock:
+            if self._own.count or self._account.count:
+                return False
+            self._own.count = self._account.count = 1
             return True
 
     def end_turn(self, is_accepted: bool | None) -> None:
@@ -75,8 +92,7 @@ class Login:
             elif is_accepted is not None:
                 self._own.add()
                 # If the password has just worked, but never here, this camera alone is forbidden.
-                is_proven = time.monotonic() - self._account.last_accepted < _PROOF_SECONDS
-                if not is_proven or self._own.last_accepted > -math.inf:
+                if not self._account.is_proven or self._own.last_accepted > -math.inf:
                     self._account.add()
             if self._account.turn is self:
                 self._account.turn = None

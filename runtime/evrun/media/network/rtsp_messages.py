@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-_END_OF_HEAD = re.compile(rb"\n\r?\n")
+# Some cameras go on with video where the empty line should be, or after a body of no length.
+_END_OF_HEAD = re.compile(rb"\n\r?\n|\n(?=\$)")
 _LONGEST_MESSAGE = 1 << 20
 
 

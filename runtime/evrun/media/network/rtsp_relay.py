@@ -16,7 +16,7 @@ from evrun.errors import Error, Unavailable
 from evrun.media.network.authorization import Challenge
 from evrun.media.network.remote import MOST_REDIRECTS, REFUSALS, Remote, no_video
 from evrun.media.network.rtsp_messages import Message, Splitter
-from evrun.media.network.url import Url
+from evrun.media.network.url import Url, header_text
 
 _CHUNK = 1 << 16
 _POLL_SECONDS, _TURN_POLL_SECONDS = 0.1, 0.01
@@ -34,11 +34,15 @@ class RtspRelay:
         self.waiting = waiting
         self.failure: Error | None = None  # the true cause of whatever FFmpeg then reports
         self._ends = math.inf
+        # For video over UDP, FFmpeg opens sockets of the same family as this one.
+        is_ipv6 = ":" in remote.home.host and not remote.proxy
+        host, family = ("::1", socket.AF_INET6) if is_ipv6 else ("127.0.0.1", socket.AF_INET)
         try:
-            self._listener = socket.create_server(("127.0.0.1", 0))
+            self._listener = socket.create_server((host, 0), family=family)
         except OSError as error:
             raise remote.unreachable(f"no port on loopback: {error.strerror}") from None
-        self.alias = f"rtsp://127.0.0.1:{self._listener.getsockname()[1]}/{secrets.token_hex(16)}"
+        port = self._listener.getsockname()[1]
+        self.alias = Url("rtsp", host, port, f"/{secrets.token_hex(16)}", b"").text
         name = f"evrun {remote.source.name} relay"
         self._thread = threading.Thread(target=self._run, name=name, daemon=True)
         self._thread.start()
@@ -194,9 +198,12 @@ class _Conversation:
         is_stale = bool(challenge and challenge.is_stale and not self._was_stale)
         self._was_stale = is_stale
         will_retry = bool(challenge) and (is_stale or not self._challenge)
-        self._challenge = challenge or self._challenge  # its nonce may suit the next keep-alive
         if will_retry:
             self._login.end_turn(None)
+        elif challenge and self._challenge and self._is_signed and self._is_playing:
+            # Some cameras let a nonce expire, and do not call it stale.
+            will_retry = challenge.nonce != self._challenge.nonce and self._login.retry_at_once()
+        self._challenge = challenge or self._challenge  # its nonce may suit the next keep-alive
         return will_retry
 
     def _take_reply(self, reply: Message, status: int, asked: Message) -> None:
@@ -208,9 +215,11 @@ class _Conversation:
         if is_refused and not self._is_playing:
             raise self._remote.refused(self._url)
         self._is_playing |= method == "PLAY" and status < 300
+        if self._challenge:
+            self._challenge.renew(reply.get("Authentication-Info"))
         reply.set("CSeq", asked.get("CSeq"))
         if 300 <= status < 400:
-            self._redirect = self._remote.follow(reply.get("Location"), self._url)
+            self._redirect = self._remote.follow(header_text(reply.get("Location")), self._url)
             reply.set("Location", self._relay.alias)
         transport = reply.get("Transport")
         if "server_port" in transport and "source=" not in transport:  # UDP comes directly

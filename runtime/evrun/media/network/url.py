@@ -61,3 +61,8 @@ class Url:
         """The same server does, and so does the same host once it moves to TLS."""
         is_same = (self.scheme, self.port) == (other.scheme, other.port)
         return self.host == other.host and (is_same or other.scheme == f"{self.scheme}s")
+
+
+def header_text(value: str) -> str:
+    """A header is read as Latin-1, and a URL in it must be sent back as the same bytes."""
+    return value.encode("latin-1").decode(errors="surrogateescape")

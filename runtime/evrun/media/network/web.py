@@ -3,6 +3,9 @@
 import contextlib
 import http.client
 import http.cookiejar
+import io
+import itertools
+import re
 import time
 import urllib.request
 from collections.abc import Callable, Mapping
@@ -10,12 +13,15 @@ from collections.abc import Callable, Mapping
 from evrun.errors import Unauthenticated, Unavailable
 from evrun.media.network.authorization import Challenge
 from evrun.media.network.remote import MOST_REDIRECTS, REFUSALS, Remote, no_stream
-from evrun.media.network.url import Url
+from evrun.media.network.url import Url, header_text
 
 _REDIRECTS = (301, 302, 303, 307, 308)
 _TURN_POLL_SECONDS = 0.01
 _HEADERS = {"User-Agent": "evrun", "Accept": "*/*", "Connection": "close"}
 _PAGES = ("text/html", "text/xml", "application/xml", "application/json", "text/plain")
+_STATUS = re.compile(rb"(?:HTTP\S*|ICY)\s+([0-9]{3})", re.IGNORECASE)
+_HEADER = re.compile(rb"[!-9;-~]+:|[ \t]")
+_MOST_LINES, _LONGEST_LINE = 100, 1 << 14
 
 
 class Web:
@@ -40,7 +46,7 @@ class Web:
                 raise no_stream(remote.source)
             if response.status not in _REDIRECTS or "Location" not in response.headers:
                 raise Unavailable(f"{name!r} cannot be opened (HTTP status {response.status})")
-            url = remote.follow(response.headers["Location"], url)
+            url = remote.follow(header_text(response.headers["Location"]), url)
         raise Unavailable(f"{name!r} redirects more than {MOST_REDIRECTS} times")
 
     def _logged_in(self, url: Url, headers: Mapping[str, str]) -> http.client.HTTPResponse:
@@ -97,6 +103,7 @@ class Web:
         if remote.proxy and not url.is_secure:
             target, sent = url.text, sent | remote.proxy_headers()
         connection = http.client.HTTPConnection(url.host, url.port)
+        connection.response_class = _Response
         # The response keeps the socket open for as long as it needs it.
         with contextlib.closing(remote.connect(url)) as connection.sock:
             try:
@@ -110,6 +117,28 @@ class Web:
                 ) from None
         self._cookies.extract_cookies(response, request)
         return response
+
+
+class _Response(http.client.HTTPResponse):
+    """Tidies a camera's head, since http.client ignores every header after a malformed one."""
+
+    def begin(self) -> None:
+        stream = self.fp
+        lines = itertools.islice(iter(lambda: stream.readline(_LONGEST_LINE), b""), _MOST_LINES)
+        head = []
+        for line in filter(bytes.strip, lines):
+            if not (status := _STATUS.match(line)):
+                raise http.client.BadStatusLine("")
+            headers = filter(_HEADER.match, itertools.takewhile(bool, map(bytes.rstrip, lines)))
+            head += [b"HTTP/1.1 " + status[1], *headers, b"", b""]
+            if status[1] != b"100":
+                break
+            head.clear()
+        self.fp = io.BufferedReader(io.BytesIO(b"\r\n".join(head)))
+        try:
+            super().begin()
+        finally:
+            self.fp = stream
 
 
 def _challenge_in(response: http.client.HTTPResponse) -> Challenge | None:
