@@ -1,11 +1,14 @@
 import io
 import os
+import struct
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pillow_heif
 import pytest
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, JpegImagePlugin
 
 from evrun import InvalidRequest
 from evrun.media import load_image
@@ -116,6 +119,32 @@ def test_a_200_megapixel_header_is_within_the_limit():
     assert pillows_limit == Image.MAX_IMAGE_PIXELS
 
 
+def test_threads_decode_side_by_side(monkeypatch, tmp_path):
+    both, load_prepare = threading.Barrier(2), JpegImagePlugin.JpegImageFile.load_prepare
+
+    def meet(image):
+        both.wait(30)
+        load_prepare(image)
+
+    monkeypatch.setattr(JpegImagePlugin.JpegImageFile, "load_prepare", meet)
+    (path := tmp_path / "photo.jpg").write_bytes(encoded(RGB, "JPEG"))
+    with ThreadPoolExecutor(2) as pool:
+        assert [pixels.shape for pixels in pool.map(load_image, [path] * 2)] == [RGB.shape] * 2
+
+
+def test_an_ordinary_photograph_leaves_the_programs_pillow_limit_alone(monkeypatch):
+    limits, real_open = [], Image.open
+
+    def watched_open(*args, **options):
+        limits.append(Image.MAX_IMAGE_PIXELS)
+        return real_open(*args, **options)
+
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 1000)
+    monkeypatch.setattr(Image, "open", watched_open)
+    assert_near(loaded(encoded(RGB, "PNG")), RGB)
+    assert limits == [1000]
+
+
 @pytest.mark.parametrize("orientation", [1, 4, 6, 7])
 def test_a_picture_of_several_bands(monkeypatch, orientation):
     monkeypatch.setattr("evrun.media.files._BAND_PIXELS", 40)
@@ -138,6 +167,13 @@ PATCHES = noise((3, 4, 3)).repeat(32, axis=0).repeat(30, axis=1)
 @pytest.mark.parametrize("turns", [0, 1, 3])
 def test_a_tiled_avif_is_whole_and_upright(turns):
     assert_near(loaded(avif_grid(PATCHES, turns)), np.rot90(PATCHES, turns), 3)
+
+
+def test_an_avif_past_the_limit_is_told_the_limit():
+    size = b"ispe" + struct.pack(">3I", 0, 10, 6)
+    data = encoded(RGB, "AVIF").replace(size, b"ispe" + struct.pack(">3I", 0, 17000, 17000))
+    with pytest.raises(InvalidRequest, match="268,435,456"):
+        loaded(data)
 
 
 def heic(pixels, mode="RGB", **options):

@@ -195,13 +195,35 @@ def test_the_picture_is_not_the_thumbnail(each):
     assert_near(loaded(pages(*each)), RGB)
 
 
+@pytest.mark.parametrize("kept", [0, 20])
+def test_a_file_that_ends_within_its_second_page(kept):
+    def cut(*each):
+        with tifffile.TiffFile(io.BytesIO(data := pages(*each))) as opened:
+            first = opened.pages[0]
+            return data[: (first.subifds or [opened.pages[-1].offset])[0] + kept]
+
+    assert_near(loaded(cut(FULL, THUMBNAIL)), RGB)
+    assert_near(loaded(cut({**FULL, "subifds": 1}, THUMBNAIL)), RGB)
+    for thumbnail in (THUMBNAIL, {**THUMBNAIL, "subifds": 1}):
+        with pytest.raises(InvalidRequest, match="is truncated or damaged"):
+            loaded(cut(thumbnail, FULL))
+
+
+def test_an_odd_tag_is_logged_only_for_the_programs_own_reading(caplog):
+    data = with_tags(pages(FULL), ResolutionUnit=999)
+    assert_near(loaded(data), RGB)
+    assert not caplog.records
+    tifffile.imread(io.BytesIO(data))
+    assert "999" in caplog.text
+
+
 MOSAIC = {"data": GRAY[..., 0].astype("u2"), "photometric": "cfa"}
 
 
-def canon_raw():
-    """The header's first page moves on by eight bytes, to make room for Canon's mark."""
+def marked(mark):
+    """The first page moves to the end, to make room for a maker's mark after the header."""
     data = pages(FULL)
-    return b"II*\0" + len(data).to_bytes(4, "little") + b"CR\2\0" + data[12:] + data[8:]
+    return b"II*\0" + len(data).to_bytes(4, "little") + mark + data[16:] + data[8:]
 
 
 @pytest.mark.parametrize(
@@ -212,7 +234,8 @@ def canon_raw():
         lambda: pages(FULL, MOSAIC),
         lambda: pages(MOSAIC),
         lambda: pages({**THUMBNAIL, "extratags": [(271, "s", 0, "A maker")]}),
-        canon_raw,
+        lambda: marked(b"CR\2\0\0\0\0\0"),
+        lambda: marked(b"IIIICwaR"),
     ],
 )
 def test_raw_files_are_refused(data):

@@ -19,6 +19,7 @@ from evrun.media.raster import Raster, Unreadable, unsupported
 Pixels = NDArray[np.uint8]
 
 _TIFF_HEADERS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_BEYOND_THE_DECODER = re.compile("support|not implemented|too large|limit", re.I)
 _BAND_PIXELS = 1 << 20  # so that no conversion copies the whole picture
 
 
@@ -148,7 +149,7 @@ def _why_undecodable(error: Exception) -> str:
     if isinstance(error, Unreadable):
         return detail
     # Decoders have no type of their own for a sound file that is beyond them.
-    if isinstance(error, NotImplementedError) or re.search(r"(?i)support|too large|limit", detail):
+    if isinstance(error, NotImplementedError) or _BEYOND_THE_DECODER.search(detail):
         return str(unsupported(detail))
     return f"is truncated or damaged ({detail}); copy or export it again"
 

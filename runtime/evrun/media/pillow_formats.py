@@ -1,11 +1,12 @@
 """Decodes every image format but TIFF, through Pillow."""
 
+import contextlib
 import os
 import re
 import struct
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import IO
 
 from PIL import ExifTags, Image, UnidentifiedImageError
@@ -23,17 +24,15 @@ _process_settings = threading.Lock()
 
 def decode(file: IO[bytes], most_reduction: Callable[[tuple[int, int], object], int]) -> Raster:
     """`most_reduction` is asked with a JPEG's size and orientation."""
-    with _process_settings, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module=r"PIL\.|pillow_heif")
-        image = _open(file)
-        size, reduction = image.size, 1
-        if (pixels := image.width * image.height) > MAX_PIXELS:
-            raise too_large(pixels)
-        if image.format in ("JPEG", "MPO"):
-            _require_end_marker(file)
-            reduction = _reduce(image, most_reduction(size, _orientation(image)))
-        image.load()
-        orientation = _orientation(image)
+    image = _open(file)
+    size, reduction = image.size, 1
+    if (pixels := image.width * image.height) > MAX_PIXELS:
+        raise too_large(pixels)
+    if image.format in ("JPEG", "MPO"):
+        _require_end_marker(file)
+        reduction = _reduce(image, most_reduction(size, _orientation(image)))
+    image.load()
+    orientation = _orientation(image)
     if (image.format, image.mode) == ("PPM", "I"):  # 16 bits, in Pillow's signed mode
         image = image.convert("I;16")
 
@@ -43,23 +42,45 @@ def decode(file: IO[bytes], most_reduction: Callable[[tuple[int, int], object], 
     return Raster(size if reduction > 1 else image.size, orientation, rows, reduction)
 
 
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """For headers and metadata only, so that threads decode their pixels side by side."""
+    with _process_settings, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module=r"PIL\.|pillow_heif")
+        yield
+
+
+@_quietly()
 def _open(file: IO[bytes]) -> Image.Image:
     Image.init()
     if is_heif := _HEIF_HEADER.match(file.read(12)):  # or AVIF, which has the same container
         _require_whole_boxes(file)
-    # Its own limit is below a 200-megapixel phone's. It refuses at twice this setting.
-    usual, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, MAX_PIXELS // 2
+    formats = [name for name in Image.ID if name not in _LEFT_OUT]
     try:
-        return Image.open(file, formats=[name for name in Image.ID if name not in _LEFT_OUT])
-    except Image.DecompressionBombError as error:
-        raise too_large(int(re.findall(r"\d+", str(error))[0])) from None
+        return Image.open(file, formats=formats)
+    except Image.DecompressionBombError:
+        return _open_huge(file, formats)
     except UnidentifiedImageError:
         if is_heif and not is_heif[1].startswith(b"avi"):
             return _open_heif(file)
+        if is_heif:  # libavif has the same limit, and Pillow does not pass on its reason
+            raise Unreadable(
+                f"is an AVIF image with a faulty header, or over {MAX_PIXELS:,} pixels; "
+                "export it again, or reduce it"
+            ) from None
         raise Unreadable(
             "is not an image of a kind that evrun reads, or lacks a whole header; "
             "convert it to PNG or JPEG"
         ) from None
+
+
+def _open_huge(file: IO[bytes], formats: list[str]) -> Image.Image:
+    """Pillow's limit is below a 200-megapixel phone's. It refuses at twice its setting."""
+    usual, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, MAX_PIXELS // 2
+    try:
+        return Image.open(file, formats=formats)
+    except Image.DecompressionBombError as error:
+        raise too_large(int(re.findall(r"\d+", str(error))[0])) from None
     finally:
         Image.MAX_IMAGE_PIXELS = usual
 
@@ -103,6 +124,7 @@ def _reduce(jpeg: Image.Image, most: int) -> int:
     return 1
 
 
+@_quietly()
 def _orientation(image: Image.Image) -> object:
     try:
         return image.getexif().get(ExifTags.Base.Orientation)

@@ -1,13 +1,27 @@
 """Decodes a TIFF's picture. tifffile gives the samples, and the tags say what they mean."""
 
+import contextlib
 import itertools
+import logging
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextvars import ContextVar
 from typing import IO, Any
 
 import imagecodecs
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageChops
-from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TIFF, TiffFile, TiffPage
+from tifffile import (
+    COMPRESSION,
+    EXTRASAMPLE,
+    PHOTOMETRIC,
+    TIFF,
+    TiffFile,
+    TiffFileError,
+    TiffFrame,
+    TiffPage,
+)
 
 from evrun.media.modes import to_gray_or_rgb, to_levels
 from evrun.media.raster import MAX_PIXELS, Raster, Unreadable, too_large, unsupported
@@ -24,13 +38,19 @@ _MODES: dict[int, str] = {
 _MOST_PAGES_SEARCHED = 16
 _MOST_SAMPLES = 4 * MAX_PIXELS
 _READ_BYTES = 16 << 20
+# Canon's and Phase One's raw files start with a preview that is not marked as one.
+_RAW_HEADER = re.compile(rb".{8}(CR\x02|IIII.waR|MMMMRaw)", re.DOTALL)
+
+# tifffile logs each odd tag, which would reach stderr. The program's own use of it still does.
+_is_decoding = ContextVar("is_decoding", default=False)
+logging.getLogger("tifffile").addFilter(lambda _: not _is_decoding.get())
 
 
 def decode(file: IO[bytes]) -> Raster:
-    is_canon_raw = file.read(11)[8:] == b"CR\2"  # its first page is a preview, not marked as one
+    has_raw_header = bool(_RAW_HEADER.match(file.read(16)))
     file.seek(0)
-    with TiffFile(file, name="image") as tiff:
-        page = _picture(tiff, is_canon_raw)
+    with _quietly(), TiffFile(file, name="image") as tiff:
+        page = _picture(tiff, has_raw_header)
         _require_decodable(page, tiff.filehandle.size)
         photometric = _photometric(page)
         if photometric in _MODES:
@@ -45,24 +65,46 @@ def decode(file: IO[bytes]) -> Raster:
     return Raster(size, orientation, lambda top, bottom: meaning.of(samples[top:bottom]))
 
 
-def _picture(tiff: TiffFile, is_canon_raw: bool) -> TiffPage:
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    token = _is_decoding.set(True)
+    try:
+        yield
+    finally:
+        _is_decoding.reset(token)
+
+
+def _picture(tiff: TiffFile, has_raw_header: bool) -> TiffPage:
     """The first page that is neither a thumbnail, a pyramid's upper level nor a mask."""
-    pages = [page.aspage() for page in itertools.islice(tiff.pages, _MOST_PAGES_SEARCHED)]
+    pages = list(_until_damage(lambda: tiff.pages))
     if not pages:
         raise OSError("it has no page")
-    below = itertools.islice(pages[0].pages or (), _MOST_PAGES_SEARCHED)
-    pages[1:1] = [page.aspage() for page in below]
+    pages[1:1] = _until_damage(lambda: pages[0].pages or ())
     pictures = [page for page in pages if not (page.is_reduced or page.is_mask)]
     has_sensor_data = any(
         page.photometric in (PHOTOMETRIC.CFA, PHOTOMETRIC.LINEAR_RAW) for page in pages
     )
     # Some cameras keep the sensor's data in their own tags, and only a preview in a page.
-    if is_canon_raw or has_sensor_data or (not pictures and "Make" in pages[0].tags):
+    if has_raw_header or has_sensor_data or (not pictures and "Make" in pages[0].tags):
         raise Unreadable(
             "is a camera's raw file, in which only previews are finished pictures; "
             "develop it to JPEG or TIFF"
         )
+    if not pictures and (pages[0].subifds or _leads_to_a_lost_page(tiff)):
+        raise OSError("only its thumbnails are left")
     return (pictures or pages)[0]
+
+
+def _until_damage(pages: Callable[[], Iterable[TiffPage | TiffFrame]]) -> Iterator[TiffPage]:
+    """A later page's damage does not cost the picture."""
+    with contextlib.suppress(TiffFileError):
+        for page in itertools.islice(pages(), _MOST_PAGES_SEARCHED):
+            yield page.aspage()
+
+
+def _leads_to_a_lost_page(tiff: TiffFile) -> bool:
+    tiff.filehandle.seek(tiff.pages.next_page_offset or 0)
+    return tiff.filehandle.read(tiff.tiff.offsetsize) != bytes(tiff.tiff.offsetsize)
 
 
 def _require_decodable(page: TiffPage, file_size: int) -> None:
@@ -76,7 +118,7 @@ def _require_decodable(page: TiffPage, file_size: int) -> None:
     if page.compression not in TIFF.DECOMPRESSORS:
         raise unsupported(f"compression {getattr(page.compression, 'name', page.compression)}")
     # tifffile would make up what is missing.
-    ends = list(map(sum, zip(page.dataoffsets, page.databytecounts, strict=True)))
+    ends = list(map(sum, zip(page.dataoffsets, page.databytecounts, strict=False)))
     if not pixels or len(ends) < np.prod(page.chunked) or max(ends) > file_size:
         raise OSError("some of its strips or tiles are missing")
 
