@@ -90,8 +90,7 @@ def test_the_users_own_comes_before_the_systems(serve):
 @as_root
 def test_another_users_runtime_folder_is_left_alone(serve, home):
     os.chown(home / "run", NOBODY, NOBODY)
-    daemon = serve()
-    assert found() == daemon.address
+    assert serve().address == f"unix:{home}/tmp/evrun-0/evrun.sock"
     assert not list((home / "run").iterdir())
 
 

@@ -123,4 +123,5 @@ def _in_terms_of_flags() -> Iterator[None]:
     except NotOnTcp:
         raise
     except Unavailable as error:
-        raise Unavailable(f"{error}; check --connect, or start one with 'evrun serve'") from None
+        advice = "check --connect, or start one with 'evrun serve --listen ADDRESS'"
+        raise Unavailable(f"{error}; {advice}") from None

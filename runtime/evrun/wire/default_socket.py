@@ -16,9 +16,7 @@ _NAME = "evrun.sock"
 
 def claim_default_address() -> str:
     """The folder keeps other users out, whatever the umask gives the socket."""
-    runtime = os.environ.get("XDG_RUNTIME_DIR")
-    # After su or sudo, the variable may still name the first user's folder.
-    folder = Path(runtime, "evrun") if runtime and _is_ours(Path(runtime)) else _temporary_folder()
+    folder = _runtime_folder() or _temporary_folder()
     try:
         folder.mkdir(mode=0o700, exist_ok=True)
         if not _is_ours(folder) or folder.is_symlink():
@@ -38,8 +36,8 @@ def find_default_address() -> str:
     if sys.platform != "linux":
         raise Unavailable("the daemon runs on Linux only; give the address of one")
     # A program that cron starts lacks the variable that its user's daemon had.
-    runtime = os.environ.get("XDG_RUNTIME_DIR") or f"/run/user/{os.getuid()}"
-    own = [Path(runtime, "evrun", _NAME), _temporary_folder() / _NAME]
+    runtime = _runtime_folder() or Path(f"/run/user/{os.getuid()}/evrun")
+    own = [runtime / _NAME, _temporary_folder() / _NAME]
     for path in [*(path for path in own if _is_private(path.parent)), SERVICE_SOCKET]:
         if _has_listener(path):
             return f"unix:{path}"
@@ -48,6 +46,12 @@ def find_default_address() -> str:
         f"{SERVICE_SOCKET}; start one with 'evrun serve', or give the address of one that was "
         "started with --listen"
     )
+
+
+def _runtime_folder() -> Path | None:
+    """After su or sudo, the variable may still name the first user's folder."""
+    runtime = os.environ.get("XDG_RUNTIME_DIR")
+    return Path(runtime, "evrun") if runtime and _is_ours(Path(runtime)) else None
 
 
 def _temporary_folder() -> Path:
