@@ -69,6 +69,32 @@ async def test_colours_come_back(
     assert not caplog.messages
 
 
+def pq(nits):
+    power = (nits / 10_000) ** (2610 / 16384)
+    return ((107 + 2413 * power) / (128 + 2392 * power)) ** (2523 / 32)
+
+
+def hlg(nits):
+    scene = (nits / 1000) ** (1 / 1.2)
+    bright = 0.17883277 * np.log((12 * scene - 0.28466892).clip(1e-9)) + 0.55991073
+    return np.where(scene <= 1 / 12, np.sqrt(3 * scene), bright)
+
+
+@pytest.mark.parametrize(("transfer", "encode"), [(16, pq), (18, hlg)], ids=["pq", "hlg"])
+async def test_high_dynamic_range_is_mapped_to_the_ordinary(tmp_path, transfer, encode):
+    """Ordinary colours, with white at 203 nits as in ITU-R BT.2408, and then highlights."""
+    colours = np.array([(0, 0, 0), (118, 118, 118), (180, 70, 60), (70, 170, 80), (60, 70, 190)])
+    to_bt2020 = np.array([[6274, 3293, 433], [691, 9195, 114], [164, 880, 8956]]) / 10_000
+    nits = [*(203 * (colours / 255) ** 2.4 @ to_bt2020.T), [203] * 3, [400] * 3, [1000] * 3]
+    levels = [yuv_of(255 * signal, 9, False, 10) for signal in encode(np.array(nits))]
+    stored = [flat_frame("yuv420p10le", (32, 40), yuv) for yuv in levels]
+    tags = {"colorspace": 9, "color_range": 1, "color_primaries": 9, "color_trc": transfer}
+    frames = await frames_of(write(tmp_path / "a.mkv", stored, "ffv1", tags))
+    expected = [*colours, 226, 241, 249]
+    for frame, colour in zip(frames, expected, strict=True):
+        assert np.abs(frame.planes[0].astype(int) - colour).max() <= 3
+
+
 async def test_limited_range_black_and_white_are_exact(near, tmp_path):
     stored = [flat_frame("yuv420p", (16, 16), (level, 128, 128)) for level in (16, 235)]
     black, white = await frames_of(write(tmp_path / "a.mp4", stored))

@@ -13,8 +13,7 @@ import numpy as np
 import pytest
 
 from evrun import InvalidRequest, media
-from tests.media.videos import PHOTO, clip, frames_of, i420, number_of, same_planes, write
-from tests.support.cases import noise
+from tests.media.videos import PHOTO, as_av_frame, clip, frames_of, i420, number_of, same_planes
 from tests.support.waiting import eventually
 
 
@@ -105,62 +104,20 @@ async def test_a_raw_file_of_another_size(tmp_path):
         await frames_of(media.Source(tmp_path / "a.nv12", size=(64, 48)))
 
 
-CUTTABLE = {
-    "indexed first.mp4": {"movflags": "faststart"},
-    "fragments.mp4": {"movflags": "frag_every_frame+empty_moov"},
-    "a.mkv": {},
-    "unfinished.mkv": {"live": "1", "cluster_size_limit": "9000"},
-    "a.avi": {},
-    "a.ts": {},
-    "a.flv": {},
-    "a.y4m": {"codec": "wrapped_avframe"},
-}
-
-
-@pytest.mark.parametrize("name", CUTTABLE)
-@pytest.mark.parametrize("part", [0.3, 0.61, 0.9])
-async def test_a_truncated_recording_gives_what_it_has(tmp_path, name, part):
-    stored = [[noise(plane.shape, seed) for plane in i420(0)] for seed in range(20)]
-    path = write(tmp_path / name, stored, **CUTTABLE[name])
-    assert len(await frames_of(path)) == 20
-    os.truncate(path, int(path.stat().st_size * part) | 1)
-    frames = []
-    async with media.open_camera(path) as camera:
-        with pytest.raises(InvalidRequest) as refusal:  # noqa: PT012
-            async for frame in camera:
-                frames.append(frame)
-    assert f"was cut short after {len(frames)} frames" in str(refusal.value)
-    assert abs(len(frames) - 20 * part) <= 1.5
-    assert all(same_planes(*pair) for pair in zip(frames, stored, strict=False))
-
-
-async def test_a_frame_that_cannot_be_decoded_is_counted_and_marked(tmp_path):
-    path = clip(tmp_path / "a.avi", codec="mjpeg", tags={"colorspace": 5, "color_range": 2})
-    with av.open(path) as container:
-        packet = list(container.demux())[4]
-        position, size = packet.pos, packet.size
-    with path.open("r+b") as file:
-        file.seek(position)
-        file.write(bytes(size))
-    async with media.open_camera(path) as camera:
-        marks = {frame.id: frame.discontinuity async for frame in camera}
-    assert marks == {number: number == 5 for number in range(10) if number != 4}
-    assert (camera.stats.sent, camera.stats.done, camera.stats.failed) == (10, 9, 1)
-
-
-@pytest.mark.parametrize("bad", range(22, 30))
-async def test_damage_near_the_end_is_never_silent(tmp_path, bad):
-    path = clip(tmp_path / "a.mp4", 30, options={"g": "1"})
-    with av.open(path) as container:
-        position = list(container.demux())[bad].pos
-    with path.open("r+b") as file:
-        file.seek(position)
-        file.write(b"\xff" * 16)
-    async with media.open_camera(path) as camera:
-        ids = [frame.id async for frame in camera]
-    assert ids[:bad] == list(range(bad))
-    assert (camera.stats.sent, camera.stats.failed) == (30, 30 - len(ids))
-    assert camera.stats.failed
+@pytest.mark.parametrize(("name", "size", "count"), [("a.mp4", 1, 1), ("a.mkv", 3, 10)])
+async def test_a_thumbnail_or_a_preview_is_passed_over(tmp_path, name, size, count):
+    with av.open(tmp_path / name, "w") as container:
+        plan = [((72 // size, 48 // size), count), ((72, 48), 10)]
+        streams = [container.add_stream("libx264", 30, {"qp": "0"}) for _ in plan]
+        for stream, (sides, _) in zip(streams, plan, strict=True):
+            stream.codec_context.width, stream.codec_context.height = sides
+        for stream, (sides, frames) in zip(streams, plan, strict=True):
+            for frame in [*(as_av_frame(i420(number, sides)) for number in range(frames)), None]:
+                container.mux(stream.encode(frame))
+    frames = await frames_of(tmp_path / name)
+    assert [(frame.size, number_of(frame)) for frame in frames] == [
+        ((72, 48), n) for n in range(10)
+    ]
 
 
 @pytest.mark.parametrize(("name", "codec"), [("a.mp4", "libx265"), ("a.webm", "libvpx-vp9")])

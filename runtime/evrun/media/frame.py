@@ -29,6 +29,8 @@ class Frame:
     """A pixel's width over its height in `planes`. `size` counts stored pixels."""
     discontinuity: bool = False
     """Whether the connection was lost, or the stream was damaged, since the frame before."""
+    is_damaged: bool = False
+    """Whether some of its pixels may be wrong: it follows damage, with no key frame between."""
     arrived: float = field(default_factory=time.monotonic, repr=False)
     """When its data was read, by `time.monotonic()`."""
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from evkernels.ops.preproc.planes import PLANES
 from evrun.media.decoding.colors import Colors, colors_of
 from evrun.media.decoding.reader import Picture
+from evrun.media.decoding.tones import is_high_range, to_ordinary
 from evrun.media.decoding.turns import Turn, turn_of
 from evrun.media.source import Source
 from evrun.ops import ColorMatrix, InputFormat
@@ -43,12 +44,12 @@ class Pictures:
         self._turn = Turn()
         self._angle: int | None = None
 
-    def of(self, frame: VideoFrame, aspect: Fraction, arrived: float) -> Picture:
+    def of(self, frame: VideoFrame, aspect: Fraction, pts: float | None, arrived: float) -> Picture:
         if frame.rotation != self._angle:  # reading side data keeps a frame until the next GC
             self._angle, self._turn = frame.rotation, turn_of(frame)
-        colors, pts = colors_of(frame, self._override), frame.time
+        colors = colors_of(frame, self._override)
         input_format, matrix = self._format_as_it_is(frame), colors.matrix
-        if not (input_format and matrix):
+        if not (input_format and matrix) or is_high_range(frame):
             frame, input_format, matrix = self._to_rgb(frame, colors), InputFormat.RGB, None
         planes = tuple(
             self._turn.apply(_view(frame, index, plane.channels))
@@ -74,14 +75,16 @@ class Pictures:
         matrix = None  # the frame's own
         if colors.matrix:
             matrix = Colorspace.ITU709 if "709" in colors.matrix else Colorspace.ITU601
-        return self._converter.reformat(
+        is_high = is_high_range(frame)
+        rgb = self._converter.reformat(
             frame,
-            format="rgb24",
+            format="gbrp16le" if is_high else "rgb24",  # its rgb48 has wrong rows with these flags
             src_colorspace=matrix,
             src_color_range=ColorRange.JPEG if colors.is_full_range else ColorRange.MPEG,
             dst_color_range=ColorRange.JPEG,
             interpolation=_EXACTLY,
         )
+        return to_ordinary(rgb) if is_high else rgb
 
 
 def _view(frame: VideoFrame, index: int, channels: int) -> NDArray[np.uint8]:

@@ -17,6 +17,7 @@ class Picture(NamedTuple):
     assumption: str | None  # about its colours, for the log
     pts: float | None
     arrived: float
+    is_damaged: bool = False
 
 
 class Reader(Protocol):

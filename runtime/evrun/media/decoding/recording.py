@@ -1,76 +1,55 @@
-"""Reads a video file, or a raw one, to its end."""
+"""Opens a video file, a raw one or a photograph, or says why it cannot."""
 
+import contextlib
+import functools
 import os
-import time
 from collections.abc import Iterator
-from typing import Any
 
 import av
 from av.container import InputContainer
 
 from evrun.errors import InvalidRequest
-from evrun.media.decoding.decoder import Decoder, open_container, video_stream
+from evrun.media.decoding import photograph
+from evrun.media.decoding.decoder import open_container, video_stream
+from evrun.media.decoding.packets import declared_count
+from evrun.media.decoding.playback import Playback
 from evrun.media.decoding.reader import Picture
-from evrun.media.decoding.truncation import is_cut_short, lacks_index
 from evrun.media.source import Kind, Source, kind_of, refusal
 from evrun.media.stats import Loss
+
+_GUESS_TIMES = 1  # AVFMT_FLAG_GENPTS
 
 
 class RecordingReader:
     def __init__(self, source: Source) -> None:
         self.total_frames: int | None = None
         self._source = source
-        self._container = _open(source)
-        self._is_cut_short = False
-        self._damage: str | None = None
+        self._opened = contextlib.ExitStack()
 
     def pictures(self) -> Iterator[Picture | Loss]:
         source = self._source
-        stream = video_stream(self._container, source)
-        self.total_frames = _frames_declared(self._container, stream)
-        decoder, count = Decoder(stream, source), 0
-        for picture in self._decoded(decoder, stream):
-            count += not isinstance(picture, str)
-            yield picture
-        frames = f"{count} frame{'' if count == 1 else 's'}"
-        if self._is_cut_short:
-            raise refusal(source, f"was cut short after {frames}{_doubt_about_size(source)}")
-        if self._damage:
-            raise refusal(source, f"is damaged or was cut short after {frames} ({self._damage})")
-        if not count:
-            raise refusal(source, "has no frame that can be decoded")
+        if os.path.isdir(source.location):
+            raise refusal(source, "is a folder; name a video file in it")
+        if os.path.isfile(source.location) and not os.path.getsize(source.location):
+            raise refusal(source, "is empty; copy or record it again")
+        if self._is_photograph():
+            self.total_frames = photograph.frame_count(source)
+            return photograph.pictures(source, self.total_frames)
+        container = self._opened.enter_context(_open(source))
+        stream = video_stream(container, source)
+        self.total_frames = _frames_declared(container, stream)
+        return Playback(source, container, stream, functools.partial(_open, source)).pictures()
 
     def interrupt(self) -> None:
         """A file keeps nobody waiting."""
 
     def close(self) -> None:
-        self._container.close()
+        self._opened.close()
 
-    def _decoded(self, decoder: Decoder, stream: av.VideoStream) -> Iterator[Picture | Loss]:
-        for packet in self._whole_packets(stream):
-            yield from decoder.decode(packet, time.monotonic())
-        yield from decoder.finish(time.monotonic())
-
-    def _whole_packets(self, stream: av.VideoStream) -> Iterator["av.Packet[Any]"]:
-        """Stays one packet behind, so as to leave out the one that a truncated file ends in."""
-        last = None
-        try:
-            for packet in self._container.demux(stream):
-                if packet.size:
-                    if last:
-                        yield last
-                    last = packet
-        except av.FFmpegError as error:
-            self._damage = error.strerror
-        container_format = self._container.format.name
-        self._is_cut_short = is_cut_short(self._source.location, container_format)
-        if last and container_format == "yuv4mpegpipe":  # nothing follows its last frame
-            self._is_cut_short = (last.pos or 0) + last.size < (self._container.size or 0)
-        # A transport stream gives no lengths, so FFmpeg cannot mark a part of a picture there.
-        if last and (last.is_corrupt or (self._is_cut_short and container_format == "mpegts")):
-            self._is_cut_short = True
-        elif last:
-            yield last
+    def _is_photograph(self) -> bool:
+        path = os.fspath(self._source.location)
+        is_readable = os.path.isfile(path) and os.access(path, os.R_OK)
+        return is_readable and kind_of(self._source) is Kind.FILE and photograph.is_one(path)
 
 
 def _open(source: Source) -> InputContainer:
@@ -82,15 +61,14 @@ def _open(source: Source) -> InputContainer:
             "pixel_format": "nv12" if source.format == "nv12" else "yuv420p",
             "framerate": str(source.fps or 25),
         }
-    if os.path.isdir(source.location):
-        raise refusal(source, "is a folder; name a video file in it")
-    if os.path.isfile(source.location) and not os.path.getsize(source.location):
-        raise refusal(source, "is empty; copy or record it again")
     try:
         # The prefix keeps a colon in the name from being read as a protocol.
-        return open_container(f"file:{source.location}", container_format, options)
+        container = open_container(f"file:{source.location}", container_format, options)
     except av.FFmpegError as error:
         failure = _why_unopened(source, error)
+    else:
+        container.flags &= ~_GUESS_TIMES  # PyAV's default, whose guesses can be out of order
+        return container
     raise failure  # out here, so that FFmpeg's error, which quotes the location, is not its context
 
 
@@ -99,17 +77,15 @@ def _why_unopened(source: Source, error: av.FFmpegError) -> InvalidRequest:
         return refusal(source, "does not exist; check the path")
     if not os.access(source.location, os.R_OK):
         return refusal(source, "cannot be read; check its permissions")
-    if os.path.isfile(source.location) and lacks_index(source.location):
+    if os.path.isfile(source.location) and photograph.brand(os.fspath(source.location)):
         return refusal(
-            source, "was cut short before its index, without which no frame can be found"
+            source, "was cut short before its index, or that is damaged, so no frame can be found"
         )
     return refusal(source, f"is not a video in a known format, or is damaged ({error.strerror})")
 
 
 def _frames_declared(container: InputContainer, stream: av.VideoStream) -> int | None:
+    if stream.frames:
+        return declared_count(stream) or None
     seconds = (container.duration or 0) / av.time_base
-    return stream.frames or round(seconds * float(stream.average_rate or 0)) or None
-
-
-def _doubt_about_size(source: Source) -> str:
-    return ", or its size is not {}x{}".format(*source.size) if source.size else ""
+    return round(seconds * float(stream.average_rate or 0)) or None

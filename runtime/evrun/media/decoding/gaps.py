@@ -1,0 +1,106 @@
+"""Finds the places where a demuxer has passed over frames.
+
+After damage it looks for the next place that it understands. It says so only in FFmpeg's log,
+which belongs to the whole process and so stays off.
+"""
+
+import os
+from collections import deque
+from typing import Any
+
+import av
+from av.container import InputContainer
+
+CELLS = {188: 0, 192: 4, 204: 0}  # their sizes in a transport stream, and where the sync byte is
+_CHUNK_HEADER_BYTES = 8  # an index may point at these, and a packet past them
+_LEAST_SKIP_BYTES = 64
+_PAGE_BYTES = 4096  # where packets share pages or are interleaved, positions are this coarse
+_MOST_BYTES_SAMPLED = 1 << 20
+_MOST_OTHERS = 1 << 16
+
+
+class Index:
+    """Follows a stream's packets through the index that the file had when it was opened."""
+
+    def __init__(self, stream: av.VideoStream) -> None:
+        self.has_last = False  # whether it lists the last packet that was looked for
+        self.lag = 0  # of a demuxer that tells the time by counting frames
+        self._entries = stream.index_entries
+        self._count = len(self._entries)  # the demuxer adds what it reads
+        self._lists_frames = bool(stream.frames)  # and not just places to seek to
+        self._next = 0
+        self._passed = 0
+
+    def missing_before(self, packet: "av.Packet[Any]") -> int | None:
+        """None if it cannot tell."""
+        self.has_last = False
+        while self._next < self._count and packet.pos is not None:
+            entry = self._entries[self._next]
+            if entry.size and entry.pos > packet.pos:
+                break
+            self._next += 1
+            if entry.size and packet.pos - entry.pos <= _CHUNK_HEADER_BYTES:
+                missing, self._passed, self.has_last = max(self._passed, 0), 0, True
+                if missing and packet.dts is not None:
+                    self.lag = entry.timestamp - packet.dts
+                return missing if self._lists_frames else None
+            self._passed += bool(entry.size) and self._lists_frames
+        self._passed -= 1
+        return None
+
+    def frames_left(self) -> int:
+        left = range(self._next, self._count if self.has_last else 0)
+        return sum(bool(e.size) and not e.is_discard for e in map(self._entries.__getitem__, left))
+
+
+class Skips:
+    """Compares the bytes from one frame to the next with those that packets account for."""
+
+    def __init__(self, container: InputContainer, path: str) -> None:
+        self.most_overhead = 0
+        self._path = path if os.path.isfile(path) else None
+        self._position: int | None = None
+        self._read = 0
+        self._others: deque[tuple[int, int]] = deque(maxlen=_MOST_OTHERS)
+        self._overhead = self._spans = 0
+        name = container.format.name
+        self._has_cells = name == "mpegts"
+        is_paged = name == "mpeg" or (name == "mpegts" and len(container.streams) > 1)
+        self._least = _PAGE_BYTES if is_paged else _LEAST_SKIP_BYTES
+
+    def add_other(self, packet: "av.Packet[Any]") -> None:
+        """Another stream's packet, which may be given before the frames that it lies behind."""
+        previous = self._others[-1][0] if self._others else 0
+        self._others.append((previous if packet.pos is None else packet.pos, packet.size))
+
+    def is_before(self, packet: "av.Packet[Any]", periods: float, is_telling: bool) -> bool:
+        """`periods` have passed since the last frame, and a pause has its overhead too."""
+        if packet.pos is None or packet.pos == self._position:
+            self._read, self._least = self._read + packet.size, _PAGE_BYTES
+            return False
+        start, read = self._position, self._read
+        self._position, self._read = packet.pos, packet.size
+        while self._others and self._others[0][0] < packet.pos:
+            read += self._others.popleft()[1]
+        if start is None or not is_telling:
+            return False
+        span = packet.pos - start
+        if self._has_cells and all(span % size for size in CELLS):
+            return True
+        unread = span - read - span // 12  # less the headers of a transport stream
+        if unread > self._least:
+            unread -= self.padding(start, span)
+        usual = self._overhead / max(self._spans, 1)
+        is_skip = unread > self._least + 2 * (self.most_overhead + usual * periods)
+        if not is_skip or round(periods) == 1:  # such as a stream that FFmpeg does not list
+            self._overhead, self._spans = self._overhead + max(unread, 0), self._spans + 1
+            self.most_overhead = max(self.most_overhead, unread)
+        return is_skip
+
+    def padding(self, start: int, span: int) -> int:
+        """Muxers fill with 0xFF. What has gone through a pipe gets the benefit of the doubt."""
+        if not self._path:
+            return span
+        with open(self._path, "rb", buffering=0) as file:
+            sample = os.pread(file.fileno(), min(span, _MOST_BYTES_SAMPLED), start)
+        return sample.count(0xFF) * span // max(len(sample), 1)
