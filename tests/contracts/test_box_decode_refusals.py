@@ -97,6 +97,7 @@ CHW = floats(*((1, spec.shape[2], *spec.shape[:2]) for spec in HEADS))
             "score_activation",
             "must be identity, since heads[1] holds probabilities",
         ),
+        (quantized("yolo26_v1", 0.1, 1 / 256, 128), "heads[1].zero_point", "need -128; got 128"),
         (decode("yolo_center_v1", task="pose"), "task", "got yolo_center_v1"),
         (
             decode("yolo_center_v1", floats((48, 80, 4), (48, 80, 5)), model_input_size=(384, 640)),

@@ -68,6 +68,7 @@ class BoxDecodeContract(Contract[BoxDecode]):
         axes = describe_axes(op, profile)
         heads = MatchedHeads(op, profile, inputs)
         require_fine_scales(profile, heads.named)
+        require_zero_points(heads.named)
         for index, (port, spec) in enumerate(_outputs(op, _capacity(op)).items()):
             what = f"with max_detections={op.max_detections}, {port}"
             require_spec(outputs[index], f"outputs[{index}]", what, spec)
@@ -117,9 +118,6 @@ def _outputs(op: BoxDecode, capacity: int) -> dict[str, TensorSpec]:
 def _describe(op: BoxDecode, profile: Profile, heads: MatchedHeads) -> BoxDecodeDesc:
     extras = {BoxTask.POSE: profile.pose, BoxTask.SEGMENTATION: Extra.MASKS}
     known = known_activation(op, heads.named)
-    activation = known or profile.activations[0]
-    if activation is ScoreActivation.IDENTITY:
-        require_zero_points(heads.named)
     desc = BoxDecodeDesc(
         heads=tuple(heads.tensors),
         levels=describe_levels(op, profile, heads),
@@ -127,7 +125,7 @@ def _describe(op: BoxDecode, profile: Profile, heads: MatchedHeads) -> BoxDecode
         level_count=len(heads.levels),
         basis=heads.basis,
         coding=profile.coding,
-        activation=wire_code(activation),
+        activation=wire_code(known or profile.activations[0]),
         background=profile.background,
         extra_kind=extras.get(BoxTask(op.task), Extra.NONE),
         has_objectness=heads.scores_hold_objectness

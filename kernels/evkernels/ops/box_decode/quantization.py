@@ -35,7 +35,7 @@ def known_activation(op: BoxDecode, heads: Sequence[Head]) -> ScoreActivation | 
 
 
 def require_zero_points(heads: Sequence[Head]) -> None:
-    """Under identity. Codes that span 1 around 0 are probabilities that lost their zero point."""
+    """Codes that span 1 around 0 are probabilities that lost their zero point."""
     for index, head in enumerate(heads):
         spans_one = head.scale and 0.95 <= 255 * head.scale <= _MOST_PROBABLE
         if head.role in SCORING_ROLES and spans_one and head.zero_point >= 0:
