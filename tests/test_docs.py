@@ -13,7 +13,7 @@ from scripts.draw_layouts import FIGURES, draw
 from tests.support import forks
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLES = [
     pytest.param(code, id=f"{page.name} {number}")
     for page in PAGES
@@ -41,7 +41,7 @@ def test_links(page):
 
 def test_the_readme_links_every_page():
     linked = re.findall(r"\]\(docs/([\w-]+\.md)", PAGES[0].read_text())
-    assert set(linked) == {page.name for page in PAGES[1:]}
+    assert set(linked) == {page.name for page in PAGES[2:]}
 
 
 def test_the_pictures_of_layouts_are_current():

@@ -87,6 +87,7 @@ def test_a_source_shows_no_secret():
     source = media.Source(url, name=url, proxy="http://me:s3cret@proxy:3128")
     assert "s3cret" not in f"{source} {dataclasses.asdict(source)} {dataclasses.astuple(source)}"
     assert source.location == url
+    assert repr(media.Source("/videos/a.mp4").location) == "'/videos/a.mp4'"
 
 
 @pytest.mark.parametrize(

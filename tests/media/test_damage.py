@@ -192,6 +192,8 @@ async def test_frames_that_are_predicted_from_damage_say_so(recorded, tmp_path):
         if picture != "failed":
             assert picture.is_damaged == (GROUP < number < 2 * GROUP)
             assert picture.is_damaged or same_planes(picture, expected.planes)
+    marked = [frame.id for frame in await frames_of(path) if frame.is_damaged]
+    assert marked == [13, 14, 15, *range(17, 24)]
 
 
 async def test_a_frame_that_cannot_be_decoded_is_counted_and_marked(recorded, tmp_path, caplog):

@@ -65,6 +65,12 @@ def test_the_commands_find_it(serve):
     assert len(daemon.events("session opened")) == sessions + 1
 
 
+def test_tcp_can_be_asked_for_beside_it(serve):
+    daemon = serve(["auto", "127.0.0.1:0"])
+    assert found() == daemon.address
+    evrun.sync.connect(daemon.tcp_address).close()
+
+
 def test_a_folder_that_was_left_open_is_closed(serve, home):
     (home / "run/evrun").mkdir()
     (home / "run/evrun").chmod(0o777)

@@ -15,11 +15,9 @@ from evrun.client.client import Client
 from evrun.client.connecting import connect, local
 from evrun.errors import InvalidRequest, Unauthenticated, Unavailable
 from evrun.wire.credentials import checked_token, read_token
-from evrun.wire.default_socket import find_default_address
+from evrun.wire.default_socket import AUTO, find_default_address
 from evrun.wire.grpc_log import quieten_grpc
 from evrun.wire.status import Status
-
-AUTO = "auto"
 
 _FLAGS = {
     "address": "--connect",

@@ -168,6 +168,7 @@ class Feed:
                     format=picture.format,
                     color_matrix=picture.color_matrix,
                     pixel_aspect=picture.pixel_aspect,
+                    is_damaged=picture.is_damaged,
                     discontinuity=self._is_after_gap,
                     arrived=picture.arrived,
                 )

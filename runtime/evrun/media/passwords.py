@@ -30,7 +30,7 @@ class Secret(str):
     __slots__ = ()
 
     def __repr__(self) -> str:
-        return repr(without_password(self))
+        return repr(without_password(str(self)))
 
 
 def without_password(url: str) -> str:

@@ -24,7 +24,7 @@ from evrun.service.runtime import Runtime
 from evrun.service.servicer import SERVICE_NAME, Reflection, Servicer
 from evrun.service.settings import Settings
 from evrun.service.side_socket import SideSocket
-from evrun.wire.default_socket import claim_default_address
+from evrun.wire.default_socket import AUTO, claim_default_address
 from evrun.wire.payload import MAX_SESSION_MESSAGE
 from evrun.wire.transport import is_loopback, server_options
 
@@ -67,7 +67,9 @@ async def serving(settings: Settings) -> AsyncIterator[list[str]]:
     """Serves until the block ends, and then drains. Gives the addresses that it listens on."""
     settings = dataclasses.replace(
         settings,
-        listen=settings.listen or (claim_default_address(),),
+        listen=tuple(
+            claim_default_address() if a == AUTO else a for a in settings.listen or [AUTO]
+        ),
         limits=host.fit_descriptor_limit(settings.limits),
     )
     access = Access(settings)

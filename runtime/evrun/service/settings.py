@@ -48,7 +48,7 @@ class Setting(NamedTuple):
 REACH = {
     "listen": Setting(
         kinds.ADDRESSES,
-        "unix:PATH or HOST:PORT. May be repeated. Default: a Unix socket for this user alone.",
+        "unix:PATH or HOST:PORT. May be repeated. Default: auto, a socket for this user alone.",
     ),
     "metrics": Setting(kinds.ADDRESS, "Serve Prometheus figures at HOST:PORT."),
     "token_file": Setting(kinds.FILE, "Require this bearer token. Or set EVRUN_TOKEN."),

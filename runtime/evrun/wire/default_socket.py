@@ -9,6 +9,7 @@ from pathlib import Path
 
 from evrun.errors import Unavailable
 
+AUTO = "auto"  # stands for the default address in --listen and --connect
 SERVICE_SOCKET = Path("/run/evrun/evrun.sock")  # as deploy/ installs it; only root can make it
 
 _NAME = "evrun.sock"
