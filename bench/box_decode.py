@@ -18,7 +18,7 @@ from tests.support.box_heads import SCENE, converted, stored_head, yolo_scene
 
 Array = NDArray[Any]
 
-_IOU = 0.7  # the default of both profiles
+_IOU = 0.45  # the default of both profiles
 _GRIDS = (80, 40, 20)
 _STRIDES = np.concatenate([np.full((side**2, 1), 640 / side, np.float32) for side in _GRIDS])
 _CELLS = np.concatenate([np.indices((side, side))[::-1].reshape(2, -1).T for side in _GRIDS])

@@ -39,12 +39,13 @@ class Export:
         ready = await self.input.preprocess(client, picture)
         feed = {self.session.get_inputs()[0].name: ready.array[None]}
         predictions, *_ = await asyncio.to_thread(self.session.run, None, feed)
-        op = ops.BoxDecode(  # its defaults are Ultralytics': score 0.25, IoU 0.7, 300 boxes
+        op = ops.BoxDecode(
             profile="yolo_export_v1",
             num_classes=len(self.names),
             model_input_size=ready.geometry.canvas_size,
             original_image_size=ready.geometry.source_size,
             destination=ready.geometry.destination,
+            nms_iou_threshold=0.7,  # as Ultralytics' own predictions have
         )
         boxes, scores, classes, count = map(np.asarray, await client.run(op, predictions))
         found = [

@@ -36,6 +36,7 @@ def _ssdlite() -> Case:
         (320, 320),
         ssd_recipe="torchvision_lite320",
         original_image_size=(1920, 1080),
+        nms_iou_threshold=network.nms_thresh,
     )
     theirs = rows(found["boxes"], found["scores"], found["labels"])
     return Case("torchvision's SSDlite", op, by_level(boxes, scores), theirs, has_nms=True)
@@ -60,6 +61,7 @@ def _proposals() -> Case:
         original_image_size=size,
         detection_threshold=0,
         max_detections=1000,
+        nms_iou_threshold=network.nms_thresh,
     )
     theirs = rows(corners, chances[kept], levels[kept])
     return Case("torchvision's Faster R-CNN", op, by_level(boxes, scores), theirs, has_nms=True)
@@ -80,7 +82,7 @@ def _efficientdet() -> Case:
     found = found[found[:, 4] >= THRESHOLD]
     theirs = rows(found[:, :4], found[:, 4], found[:, 5] - 1)  # they count from 1
     heads = [hwc(head) for head in by_level(boxes, scores)]
-    op = operation("efficientdet_v1", size)
+    op = operation("efficientdet_v1", size, nms_iou_threshold=0.5)  # fixed in their code
     return Case("effdet", op, heads, theirs, has_nms=True)
 
 

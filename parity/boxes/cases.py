@@ -37,8 +37,7 @@ class Agreement(NamedTuple):
 
 
 def operation(profile: str, size: Size, **fields: Any) -> ops.BoxDecode:
-    """Unless `fields` say otherwise, the image is three times the model's size. NMS is left at
-    its default."""
+    """Unless `fields` say otherwise, the image is three times the model's size."""
     defaults: dict[str, Any] = {
         "num_classes": CLASSES,
         "original_image_size": (3 * size[0], 3 * size[1]),

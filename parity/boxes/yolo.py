@@ -65,6 +65,7 @@ def _ultralytics(kind: str, profile: str, task: str) -> Iterator[Case]:
     fields: dict[str, Any] = {
         "original_image_size": image,
         "resize": "letterbox",
+        "nms_iou_threshold": iou if dfl else None,
         "max_detections": MOST_MASKS if basis else 10_000,
     }
     name = f"ultralytics' {kind}"

@@ -251,20 +251,9 @@ def test_a_box_in_the_padding_suppresses_and_takes_a_place(rig):
     assert pair(rig, apart, max_detections=1, **wide) == []
 
 
-@pytest.mark.parametrize(
-    ("profile", "iou"),
-    [
-        *itertools.product(("detr_v1", "yolo26_v1", "centernet_v1"), [0]),
-        *itertools.product(("yolov5_v1", "yolov6_v1", "yolov7_v1", "yolox_v1"), [0.45]),
-        *itertools.product(("decoded_v1", "ssd300"), [0.45]),
-        ("efficientdet_v1", 0.5),
-        ("torchvision_lite320", 0.55),
-        *itertools.product(("mobilenet300", "mobilenet320"), [0.6]),
-        *itertools.product(("yolo_dfl_v1", "yolo_export_v1", "yolo_center_v1"), [0.7]),
-        ("rcnn_proposals_v1", 0.7),
-    ],
-)
-def test_the_default_iou_is_the_familys(profile, iou):
+@pytest.mark.parametrize("profile", PROFILES)
+def test_nms_is_off_by_default_only_for_the_families_trained_without_it(profile):
+    iou = 0 if profile in ("detr_v1", "yolo26_v1", "centernet_v1") else 0.45
     op = box_op(profile)
     specs = tuple(TensorSpec(shape, "float32") for _, _, shape in head_shapes(op))
     default, same, other = (

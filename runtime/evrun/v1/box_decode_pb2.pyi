@@ -172,7 +172,7 @@ class BoxDecode(google.protobuf.message.Message):
     detection_threshold: builtins.float
     """default 0.25"""
     nms_iou_threshold: builtins.float
-    """default: the family's own; 0 is no NMS"""
+    """0 is no NMS; default 0.45, or 0 for DETR, YOLO26 and CenterNet"""
     score_activation: global___ScoreActivation.ValueType
     """default: the profile's, or identity for probabilities"""
     @property

@@ -8,13 +8,7 @@ from tests.models.box_decode.profiles import HALF, PROFILES, Level
 from tests.models.heads import F, exp, lane_sum, real_values, sigmoid
 
 _TASK_ROLES = {"detection": (), "pose": ("pose",), "segmentation": ("mask_coefficients",)}
-_IOU_THRESHOLDS = {
-    **dict.fromkeys(("detr_v1", "yolo26_v1", "centernet_v1"), 0),
-    **dict.fromkeys(("yolo_dfl_v1", "yolo_export_v1", "yolo_center_v1", "rcnn_proposals_v1"), 0.7),
-    **dict.fromkeys(("mobilenet300", "mobilenet320"), 0.6),
-    "torchvision_lite320": 0.55,
-    "efficientdet_v1": 0.5,
-}
+_TRAINED_WITHOUT_NMS = ("detr_v1", "yolo26_v1", "centernet_v1")
 _CLIP_BEFORE_NMS = ("torchvision_lite320", "efficientdet_v1", "rcnn_proposals_v1")
 
 
@@ -185,7 +179,7 @@ def _to_image(op, points):
 def _suppress(op, order, corners, groups):
     threshold = op.nms_iou_threshold
     if threshold is None:
-        threshold = _IOU_THRESHOLDS.get(_family(op), 0.45)
+        threshold = 0 if op.profile in _TRAINED_WITHOUT_NMS else 0.45
     if threshold == 0:
         return order[: op.max_detections]
     low, high, groups = corners[order, :2], corners[order, 2:], groups[order]

@@ -138,14 +138,18 @@ def _describe(op: BoxDecode, profile: Profile, heads: MatchedHeads) -> BoxDecode
         score_count=heads.score_count,
         capacity=op.max_detections,
         threshold=op.detection_threshold,
-        iou_threshold=profile.iou_threshold
-        if op.nms_iou_threshold is None
-        else op.nms_iou_threshold,
+        iou_threshold=_iou_threshold(op, profile),
         centre_variance=profile.variances[0],
         size_variance=profile.variances[1],
     )
     desc.least_raw = _safe_logit(desc.threshold)
     return desc
+
+
+def _iou_threshold(op: BoxDecode, profile: Profile) -> float:
+    if op.nms_iou_threshold is not None:
+        return op.nms_iou_threshold
+    return 0.45 if profile.needs_nms else 0
 
 
 def _safe_logit(threshold: float) -> float:

@@ -73,6 +73,6 @@ class BoxDecode(Operation):
     max_detections: int = 300
     detection_threshold: float = 0.25
     nms_iou_threshold: float | None = None
-    """0 turns suppression off. Default: the family's own."""
+    """0 turns suppression off. Default: 0.45, or off for DETR, YOLO26 and CenterNet."""
     score_activation: ScoreActivation | str | None = None
     """Default: the profile's, or none if the heads hold probabilities."""

@@ -31,7 +31,7 @@ class Profile:
     classes: range = range(1, MAX_CLASSES + 1)
     background: Background = Background.NONE
     anchors: Anchors = ()
-    iou_threshold: float = 0.45  # the family's own, or 0 if it has no NMS
+    needs_nms: bool = True  # or the family is trained to find each object once
     clips_before_nms: bool = False
     pose: Extra | None = None
     has_masks: bool = False
@@ -56,7 +56,6 @@ class Profile:
         return has.get(BoxTask(task), True)
 
 
-_ultralytics = functools.partial(Profile, iou_threshold=0.7)
 _YOLOV5 = Profile(Coding.YOLOV5, (HeadRole.PREDICTIONS,), anchors=anchors.YOLOV5, has_masks=True)
 _SSD = Profile(
     Coding.DELTAS,
@@ -66,9 +65,9 @@ _SSD = Profile(
     variances=(0.1, 0.2),
 )
 _PROFILES = {
-    BoxProfile.YOLO_DFL_V1: _ultralytics(Coding.BINS, pose=Extra.DOUBLED_POSE, has_masks=True),
+    BoxProfile.YOLO_DFL_V1: Profile(Coding.BINS, pose=Extra.DOUBLED_POSE, has_masks=True),
     BoxProfile.YOLO26_V1: Profile(
-        Coding.DISTANCES, iou_threshold=0, pose=Extra.CENTRED_POSE, has_masks=True
+        Coding.DISTANCES, needs_nms=False, pose=Extra.CENTRED_POSE, has_masks=True
     ),
     BoxProfile.YOLOV6_V1: Profile(Coding.DISTANCES),
     BoxProfile.YOLOV5_V1: _YOLOV5,
@@ -84,7 +83,6 @@ _PROFILES = {
         Coding.DELTAS,
         levels=_FIVE,
         anchors=anchors.EFFICIENTDET,
-        iou_threshold=0.5,
         clips_before_nms=True,
         is_y_first=True,
     ),
@@ -93,11 +91,11 @@ _PROFILES = {
         activations=(_SOFTMAX, _IDENTITY),
         levels=_ONE,
         background=Background.LAST,
-        iou_threshold=0,
+        needs_nms=False,
         is_list=True,
         is_normalised=True,
     ),
-    BoxProfile.YOLO_EXPORT_V1: _ultralytics(
+    BoxProfile.YOLO_EXPORT_V1: Profile(
         Coding.CENTRES,
         (HeadRole.PREDICTIONS,),
         (_IDENTITY, _SIGMOID),
@@ -105,27 +103,26 @@ _PROFILES = {
         is_transposed=True,
         is_list=True,
     ),
-    BoxProfile.YOLO_CENTER_V1: _ultralytics(
+    BoxProfile.YOLO_CENTER_V1: Profile(
         Coding.CENTRES, activations=(_IDENTITY, _SIGMOID), has_masks=True
     ),
     BoxProfile.CENTERNET_V1: Profile(
         Coding.PEAKS,
         (HeadRole.SCORES, HeadRole.SIZE, HeadRole.OFFSET),
         levels=_ONE,
-        iou_threshold=0,
+        needs_nms=False,
     ),
     BoxProfile.RCNN_PROPOSALS_V1: Profile(
         Coding.PROPOSALS,
         levels=_FIVE,
         classes=_ONE,
         anchors=anchors.RCNN,
-        iou_threshold=0.7,
         clips_before_nms=True,
     ),
 }
 
 _softmax_ssd = functools.partial(replace, _SSD, activations=(_SOFTMAX, _IDENTITY))
-_mobilenet = functools.partial(replace, _SSD, iou_threshold=0.6, is_y_first=True)
+_mobilenet = functools.partial(replace, _SSD, is_y_first=True)
 _RECIPES = {
     SsdRecipe.SSD300: _softmax_ssd(
         model_side=300,
@@ -144,7 +141,6 @@ _RECIPES = {
         model_side=320,
         grids=(20, 10, 5, 3, 2, 1),
         anchors=anchors.classic_ssd(320, anchors.mobile_sides(320), (6,) * 6),
-        iou_threshold=0.55,
         clips_before_nms=True,
     ),
 }
