@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+import queue
 import signal
 import threading
 
@@ -11,7 +12,6 @@ import pytest
 
 import evrun
 from evrun import DeviceFault, TensorSpec, ops
-from evrun.client import blocking
 from tests.support.cancelling import Interrupted, drop_staging, take_credits
 from tests.support.histograms import COUNTS, IMAGE, HistogramJobs, flat, level_counted
 from tests.support.memfds import memfd
@@ -201,15 +201,16 @@ def test_ctrl_c_invalidates_the_outputs_of_a_job_that_waits(daemon):
 
 def test_ctrl_c_takes_back_a_result_that_has_come(daemon, monkeypatch):
     """A notebook keeps the last traceback, so nothing may wait for the collector."""
-    submit, results = asyncio.run_coroutine_threadsafe, []
+    results = []
 
-    def interrupt(call):
-        def too_late(work, loop):
+    class TooLate(queue.SimpleQueue):
+        def get(self):
             monkeypatch.undo()
-            results.append(submit(work, loop).result())
+            results.append(super().get().result())
             raise KeyboardInterrupt
 
-        monkeypatch.setattr(blocking.asyncio, "run_coroutine_threadsafe", too_late)
+    def interrupt(call):
+        monkeypatch.setattr(queue, "SimpleQueue", TooLate)
         with pytest.raises(KeyboardInterrupt):
             call()
 

@@ -1,8 +1,10 @@
 """Blocking wrappers that run the async SDK on an event loop of their own."""
 
 import asyncio
+import concurrent.futures
 import contextlib
 import functools
+import queue
 import threading
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn, Self, TypeVar
@@ -33,14 +35,18 @@ def _start_loop() -> asyncio.AbstractEventLoop:
 
 def block(awaitable: Awaitable[T], undo: Callable[[T], Awaitable[object]] | None = None) -> T:
     """Ctrl-C cancels the work, and has `undo` take back a result that came all the same."""
-    started: list[asyncio.Future[Any] | None] = []
+    started: list[asyncio.Future[T]] = []
+    finished = queue.SimpleQueue[asyncio.Future[T]]()  # Ctrl-C can corrupt a Future's lock
 
-    async def wait() -> T:
-        started.append(asyncio.current_task())
-        return await awaitable
+    def start() -> None:
+        started.append(asyncio.ensure_future(awaitable))
+        started[0].add_done_callback(finished.put)
 
     async def withdraw() -> None:
-        task = (started and started.pop()) or asyncio.ensure_future(awaitable)
+        if not started:  # its first step is what closes, frees or takes a place in line
+            start()
+            await asyncio.sleep(0)
+        task = started.pop()
         task.cancel()
         await asyncio.wait([task])
         if not task.cancelled() and not task.exception() and undo:
@@ -50,10 +56,14 @@ def block(awaitable: Awaitable[T], undo: Callable[[T], Awaitable[object]] | None
     with _loop_lock:
         loop = _start_loop()
     try:
-        return asyncio.run_coroutine_threadsafe(wait(), loop).result()
+        loop.call_soon_threadsafe(start)
+        finished.get()
     except BaseException:
         asyncio.run_coroutine_threadsafe(withdraw(), loop).result()
         raise
+    if started[0].cancelled():
+        raise concurrent.futures.CancelledError
+    return started.pop().result()
 
 
 async def _cancel(job: jobs.Job) -> None:
@@ -86,12 +96,11 @@ class DeviceTensor:
 
     @contextlib.contextmanager
     def map(self) -> Iterator[NDArray[Any]]:
-        mapping = self._inner.map()
-        array = block(mapping.__aenter__(), lambda _: mapping.__aexit__(None, None, None))
+        mapping = contextlib.AsyncExitStack()
         try:
-            yield array
+            yield block(mapping.enter_async_context(self._inner.map()))
         finally:
-            block(mapping.__aexit__(None, None, None))
+            block(mapping.aclose())
 
     def free(self) -> None:
         block(self._inner.free())
