@@ -67,9 +67,9 @@ class _Ledger:
 
 
 class Driver:
-    def __init__(self, daemon, gate, maps_in_place):
-        self._maps_in_place = maps_in_place
-        self.model = Model()
+    def __init__(self, daemon, gate, has_dma_bufs):
+        self._maps_in_place = not has_dma_bufs
+        self.model = Model(line=64 if has_dma_bufs else 1)
         self.calls = {}  # work that a caller waits for, and the task that does
         self.entered = {}  # maps, and their arrays
         self._daemon, self._gate = daemon, gate
@@ -143,9 +143,6 @@ class Driver:
             return
         model.submit(work)
         model.reached["cancel as the reply comes"] += work.outcome is not None and point == 2
-        is_kept = self._daemon.status().jobs_in_flight == len(model.jobs)
-        if work in model.ready and not model.running and is_kept:
-            await self._dispatch()
         if work.outcome is None or work in model.maps:
             model.cancel(work)
 
@@ -202,7 +199,8 @@ class Driver:
     async def check(self):
         model = self.model
         if model.ready and not model.running:
-            await self._dispatch()
+            held = await eventually(lambda: self._gate.held, f"one of {model.ready} to start")
+            model.dispatch(HistogramDesc.from_buffer_copy(held[0]).pixels)
         await self._check_figures()
         await self._check_calls()
         await self._check_contents()
@@ -256,10 +254,6 @@ class Driver:
         await asyncio.sleep(0)  # its first step
         give_back()
         return attempt
-
-    async def _dispatch(self):
-        held = await eventually(lambda: self._gate.held, f"one of {self.model.ready} to start")
-        self.model.dispatch(HistogramDesc.from_buffer_copy(held[0]).pixels)
 
     def _ownerless_plans(self):
         held = sum(not plan._session.ended for plan in self._plans)

@@ -26,8 +26,9 @@ class Session:
 
 
 class Buffer:
-    def __init__(self, name, session, size):
+    def __init__(self, name, session, size, line):
         self.name, self.session, self.size = name, session, size
+        self.line = line  # in a dma-buf, spans on one cache line wait for each other
         self.bytes = np.zeros(size, np.uint8)
         self.causes = [None] * size  # for an invalid byte, a pattern that its error must match
         self.is_freed = False
@@ -52,6 +53,11 @@ class Span(NamedTuple):
     @property
     def causes(self):
         return self.buffer.causes[self.start : self.end]
+
+    @property
+    def whole_lines(self):
+        line = self.buffer.line
+        return Span(self.buffer, self.start // line * line, -(-self.end // line) * line)
 
     def set_cause(self, cause):
         self.buffer.causes[self.start : self.end] = [cause] * self.size
@@ -142,7 +148,7 @@ class Work:
             ("write after write", self.writes, earlier.writes),
             ("write after read", self.writes, earlier.reads),
         ):
-            if any(span.touches(others) for span in own):
+            if any(span.whole_lines.touches(others) for span in own):
                 return name
         return None
 
@@ -154,7 +160,8 @@ def outcome_of_reading(span):
 
 
 class Model:
-    def __init__(self):
+    def __init__(self, line):
+        self.line = line
         self.sessions = []  # the open ones
         self.buffers = []  # every one that there has been
         self.pending = []
@@ -175,7 +182,7 @@ class Model:
         self._end(session)
 
     def allocate(self, session, size):
-        buffer = Buffer(f"b{len(self.buffers)}", session, size)
+        buffer = Buffer(f"b{len(self.buffers)}", session, size, self.line)
         self.buffers.append(buffer)
         self.changed.add(buffer)
         return buffer
@@ -309,7 +316,7 @@ class Model:
 
     def readable_at_once(self, buffer):
         """Spans that are each valid throughout, or invalid for one cause."""
-        busy = [span for work in (*self.pending, *self.maps) for span in work.writes]
+        busy = [span.whole_lines for work in (*self.pending, *self.maps) for span in work.writes]
         idle = [] if buffer.is_freed else Span(buffer, 0, buffer.size).without(busy)
         return [run for span in idle for run, _ in span.runs(span.causes)]
 

@@ -98,7 +98,7 @@ class Rig:
             self._daemon = await asyncio.to_thread(
                 self._start_daemon, "--watchdog-seconds", "3600", env=self._gate.env
             )
-        return Driver(self._daemon, self._gate, maps_in_place=not self.is_cvu)
+        return Driver(self._daemon, self._gate, has_dma_bufs=self.is_cvu)
 
     def stop(self):
         if self._daemon:
@@ -278,6 +278,8 @@ class Lifetimes(RuleBasedStateMachine):
         """Now and then with a cancel at one of its awaits."""
         if self.pick([False, False, False, True]):
             point, obstacle = self.pick([1, 2, 0]), self.pick(OBSTACLES)
+            if work.kind == "job" and point and not self.model.running:
+                point, obstacle = 1, "credits"  # once sent, it would race its cancel to the device
             self.do(self.driver.interrupt, work, prepared, point, obstacle)
         else:
             self.do(self.driver.submit, work, prepared)
@@ -342,7 +344,7 @@ class Lifetimes(RuleBasedStateMachine):
 
     def span(self, session, size):
         buffer = self.buffer(session)
-        # The model does not know that, in a dma-buf, spans on one cache line wait for each other.
+        # The model does not know that leaving a map of a dma-buf waits for work on its cache lines.
         offsets = [offset for offset in OFFSETS if not (self.rig.is_cvu and offset % 64)]
         start = self.pick([offset for offset in offsets if offset + size <= buffer.size])
         return Span(buffer, start, start + size)
@@ -359,7 +361,9 @@ class Lifetimes(RuleBasedStateMachine):
 
 
 @pytest.fixture
-async def rig(start_daemon, tmp_path_factory, device_name):
+async def rig(start_daemon, tmp_path_factory, device_name, monkeypatch):
+    # Whether a call waits for staging must not depend on the time, or a history would not repeat.
+    monkeypatch.setattr("evrun.client.staging._IDLE_SECONDS", 3600)
     started = Rig(start_daemon, tmp_path_factory, device_name)
     yield started
     started.stop()
