@@ -91,13 +91,12 @@ CHW = floats(*((1, spec.shape[2], *spec.shape[:2]) for spec in HEADS))
         (quantized("yolo_center_v1", 2.5, 255), "heads[1].scale", "dq_scale...0.00392157"),
         (quantized("yolo_dfl_v1", 0.1, 8, 40), "heads[1].scale", "got 8.0...reciprocal, 0.125"),
         (quantized("yolo_dfl_v1", 10, 0.1), "heads[0].scale", "dq_scale"),
-        (quantized("yolo_center_v1", 2.5, 1 / 255, 0), "heads[1].zero_point", "need -128; got 0"),
+        (quantized("yolo_center_v1", 2.5, 1.25), "heads[1].scale", "at most 1.05...got 1.25"),
         (
             quantized("yolo26_v1", 0.1, 1 / 256, score_activation="sigmoid"),
             "score_activation",
             "must be identity, since heads[1] holds probabilities",
         ),
-        (quantized("yolo26_v1", 0.1, 1 / 256, 128), "heads[1].zero_point", "need -128; got 128"),
         (decode("yolo_center_v1", task="pose"), "task", "got yolo_center_v1"),
         (
             decode("yolo_center_v1", floats((48, 80, 4), (48, 80, 5)), model_input_size=(384, 640)),

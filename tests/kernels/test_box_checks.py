@@ -91,15 +91,44 @@ def test_heads_that_fit(rig, profile, coding, scores, activation, is_dense):
     assert_finds_both(rig, op, scene(coding, scores, is_dense))
 
 
+def in_int8(op, heads, scale, zero_point, stated):
+    """The scores, quantized with `zero_point`, and an operation that gives `stated` for it."""
+    heads[1::2] = [np.int8((np.rint(h / scale) + zero_point).clip(-128, 127)) for h in heads[1::2]]
+    roles = (("boxes", None, 0), ("scores", scale, stated))
+    named = [ops.Head(role, level, *rest) for level in (0, 1) for role, *rest in roles]
+    return replace(op, heads=named), heads
+
+
 def test_probabilities_in_other_dtypes(rig):
     op, heads = square("yolov6_v1"), scene("distances")
     heads[1::2] = [head.astype(ml_dtypes.bfloat16) for head in heads[1::2]]
     assert_finds_both(rig, op, heads, 0.004)
     for scale, zero_point in ((1 / 255, -128), (1.05 / 255, -128), (1 / 127, 0)):
-        heads[1::2] = [np.int8(np.rint(h / scale) + zero_point) for h in scene("distances")[1::2]]
-        roles = (("boxes", None, 0), ("scores", scale, zero_point))
-        named = [ops.Head(role, level, *rest) for level in (0, 1) for role, *rest in roles]
-        assert_finds_both(rig, replace(op, heads=named), heads, 0.004)
+        quantized = in_int8(op, scene("distances"), scale, zero_point, zero_point)
+        assert_finds_both(rig, *quantized, 0.004)
+
+
+@pytest.mark.parametrize(
+    ("profile", "coding"), [("yolo_center_v1", "centres"), ("yolo26_v1", "distances")]
+)
+def test_a_lost_zero_point_is_told_from_one_that_is_0(rig, profile, coding):
+    op = square(profile)
+    for scale, stated in ((1 / 255, 0), (1 / 256, 128), (0.9 / 255, 0)):
+        assert_refused(rig, *in_int8(op, scene(coding), scale, -128, stated), "zero_point")
+    outputs = check(rig, *in_int8(op, scaled(scene(coding), scores=0.5), 1 / 255, 0, 0))
+    assert outputs["boxes"][: count_of(outputs)].tolist() == BOXES
+
+
+def test_logits_of_0_may_pass_where_the_boxes_are_empty(rig):
+    heads = scene("distances", "logits", is_dense=False)
+    heads[1::2] = [head.clip(0) for head in heads[1::2]]
+    assert_finds_both(rig, square("yolo26_v1"), heads)
+
+
+def test_a_filling_is_not_taken_for_corners(rig):
+    heads = scene("centres", is_dense=False)
+    heads[::2] = [np.where(head, head, np.float32(300)) for head in heads[::2]]
+    assert_finds_both(rig, square("yolo_center_v1"), heads)
 
 
 @pytest.mark.parametrize("profile", PROFILES)
@@ -111,6 +140,15 @@ def test_an_empty_scene_is_empty_as_logits_as_probabilities_and_as_zeros(rig, pr
         assert not count_of(check(rig, op, heads))
     if profile not in ("decoded_v1", "yolo_export_v1", "yolo_center_v1"):
         assert not count_of(check(rig, op, [head - 9 for head in heads]))
+
+
+def test_a_few_scores_that_sum_to_1_get_no_second_softmax(rig):
+    op = square("detr_v1", num_classes=2)
+    boxes = np.float32([[[170, 200, 100, 50], [120, 120, 200, 220]]]) / SIDE
+    chances = np.float32([[[0.9, 0.05, 0.05], [0.1, 0.8, 0.1]]])
+    assert_finds_both(rig, op, [boxes, chances])
+    assert_refused(rig, replace(op, score_activation="softmax"), [boxes, chances], "identity")
+    assert check(rig, op, [boxes, chances / 2])["scores"][0] == pytest.approx(0.43337, abs=1e-4)
 
 
 def test_yolov5_after_its_sigmoid(rig):
@@ -142,6 +180,7 @@ def test_another_profiles_boxes(rig, profile, coding, advice, is_dense):
 
 CENTRES, CORNERS, DISTANCES = map(scene, ("centres", "corners", "distances"))
 LOGITS = scene("centres", "logits")
+ONE_BOX = [np.float32([[[170, 200, 100, 50]]]), np.float32([[[0.9]]])]
 QUERIES = [CENTRES[2].reshape(1, -1, 4), LOGITS[3].reshape(1, -1, 3)]
 
 
@@ -159,6 +198,8 @@ QUERIES = [CENTRES[2].reshape(1, -1, 4), LOGITS[3].reshape(1, -1, 3)]
         (square("yolo_center_v1"), scaled(CENTRES, 1 / SIDE), 0, "model_input_size"),
         (square("decoded_v1"), listed(scaled(CORNERS, 1 / SIDE)), 0, "model_input_size"),
         (square("decoded_v1"), listed(CENTRES), 0, "centres and sizes"),
+        (square("decoded_v1", num_classes=1), ONE_BOX, 0, "centres and sizes"),
+        (square("yolo26_v1"), [np.roll(head, 7, 0) for head in CENTRES[:2]], 0, "in pixels"),
         (square("yolo_center_v1"), CORNERS, 0, "corners need"),
         (square("yolo_export_v1"), exported(CORNERS), 0, "corners need"),
         (square("detr_v1", num_classes=2), QUERIES, 0, "box values in 0..1"),
@@ -188,6 +229,8 @@ def test_other_contradictions(rig, op, heads, field, advice):
         ("yolo_center_v1", (1, 2), (5, 5, 4, 4), [3, 3, 4, 4]),
         ("decoded_v1", (0, 0), (0, 0, 1, 1), [0, 0, 1, 1]),
         ("yolo26_v1", (0, 0), (10, 10, 10, 10), [0, 0, 168, 168]),
+        ("yolo26_v1", (0, 0), (20, 20, 20, 20), [0, 0, SIDE, SIDE]),
+        ("yolo26_v1", (5, 5), (100, 100, 100, 100), [0, 0, SIDE, SIDE]),
         ("yolo26_v1", (9, 9), (1000, 1000, 1000, 1000), [0, 0, SIDE, SIDE]),
     ],
 )

@@ -136,3 +136,23 @@ def test_over_grpc_the_inputs_need_no_names(daemon):
     outputs = daemon.stub.Execute(message).outputs
     assert [output.port for output in outputs] == ["boxes", "scores", "classes", "count"]
     assert [output.data for output in outputs] == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("profile", "given", "count"),
+    [
+        ("YOLO26_V1", {}, 2),
+        ("YOLO26_V1", {"nms_iou_threshold": 0.45}, 1),
+        ("YOLOV6_V1", {}, 1),
+        ("YOLOV6_V1", {"nms_iou_threshold": 0}, 2),
+    ],
+)
+def test_over_grpc_no_iou_is_not_an_iou_of_0(daemon, profile, given, count):
+    heads = np.full((1, 2, 4), 2, np.float32), np.float32([[[3], [2]]])  # an IoU of 0.6
+    sizes = {"model_input_size": [16, 8], "original_image_size": [16, 8]}
+    parameters = {"profile": f"BOX_PROFILE_{profile}", "num_classes": 1, **sizes, **given}
+    inputs = [{"shape": list(head.shape), "dtype": "D_TYPE_FLOAT32"} for head in heads]
+    request = {"operation": {"box_decode": parameters}, "inputs": inputs}
+    message = json_format.ParseDict({"request": request}, ExecuteRequest())
+    message.inputs.extend(head.tobytes() for head in heads)
+    assert daemon.stub.Execute(message).outputs[3].data == np.int32(count).tobytes()

@@ -7,7 +7,7 @@ import pytest
 from google.protobuf import json_format
 
 from evkernels.ops.superpoint.contract import output_specs
-from evrun import Unsupported, ops
+from evrun import InvalidRequest, Unsupported, ops
 from evrun.v1.runtime_pb2 import ExecuteRequest
 from tests.support.superpoint import INT8_HEADS, PROFILES, as_dtype, point_bytes, random_heads
 
@@ -46,6 +46,19 @@ async def test_jobs_in_flight_each_have_their_own_context(client):
     plan = await client.prepare(op, frames[0], output_specs(30, 20, "int8"))
     for frame, job in [(frame, await plan.submit(frame)) for frame in frames]:
         assert b"".join(one.tobytes() for one in await job) == point_bytes(op, frame, 30, "int8")
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+async def test_probabilities_are_refused_but_logits_that_resemble_them_are_not(client, dtype):
+    logits, coarse = random_heads(4, 5, 8)
+    chances = np.exp(logits) / np.exp(logits).sum(-1, keepdims=True)
+    head = ops.Head("logits", 0, 1 / 255, -128) if dtype == "int8" else ops.Head("logits")
+    op = ops.SuperPoint(profile="lightglue_v1", heads=[head, ops.Head("descriptors")])
+    with pytest.raises(InvalidRequest, match="logits: must be from before softmax"):
+        await client.run(op, as_dtype(chances, dtype, head), coarse)
+    chances[-1, -1] = 0
+    heads = [as_dtype(chances, dtype, head), coarse]
+    assert b"".join(one.tobytes() for one in await client.run(op, *heads)) == point_bytes(op, heads)
 
 
 async def test_the_sdk_refuses_the_vendors_own_profile(client):

@@ -24,10 +24,18 @@ static bool survey_anchor(const float *values, uint32_t count, uint32_t *finite)
     return !outside;
 }
 
+static bool sums_to_one(const float *values, uint32_t count) {
+    float total = 0;
+    for (uint32_t k = 0; k < count; k++)
+        total += values[k];
+    return total >= 0.95f && total <= MOST_PROBABLE;
+}
+
 static struct survey survey_field(const struct box_job *job, bool is_objectness) {
     const uint32_t count = is_objectness ? 1 : job->desc.score_count;
     struct survey found = {ZEROS, 0, 0};
     uint32_t finite = 0;
+    bool is_softmaxed = job->desc.activation == ACTIVATION_SOFTMAX && count > 1;
     float values[BOX_MAX_CLASSES + 1];
     for (uint32_t anchor = 0; anchor < job->anchor_count; anchor++) {
         const struct place place = place_of(job, anchor);
@@ -36,11 +44,24 @@ static struct survey survey_field(const struct box_job *job, bool is_objectness)
         read_field(job, field, &place, count, values);
         if (!survey_anchor(values, count, &finite))
             return (struct survey){LOGITS, 0, 0};
+        if (finite < FEWEST_TO_TELL)
+            is_softmaxed &= sums_to_one(values, count);
         const float value = found.content == ZEROS ? furthest(values, count) : 0;
         if (value != 0)
             found = (struct survey){PROBABILITIES, field->head, value};
     }
-    return finite < FEWEST_TO_TELL ? (struct survey){TOO_FEW, 0, 0} : found;
+    return finite < FEWEST_TO_TELL && !is_softmaxed ? (struct survey){TOO_FEW, 0, 0} : found;
+}
+
+/* In these codings, zeros are an empty box, which is never a detection. */
+static bool has_no_box(const struct box_job *job, const struct place *place) {
+    const uint32_t coding = job->desc.coding;
+    if (coding != CODING_DISTANCES && coding != CODING_CORNERS && coding != CODING_CENTRES &&
+        coding != CODING_PEAKS)
+        return false;
+    float values[4];
+    read_four(job, place, values);
+    return furthest(values, 4) == 0;
 }
 
 /* Probabilities with a wrong scale or zero point are no longer in 0..1, but their background is
@@ -60,8 +81,10 @@ static struct misfit check_background(const struct box_job *job) {
             return FITS;
     }
     uint32_t flat = 0;
-    for (uint32_t i = 0; i < SPREAD; i++)
-        flat += is_finite(bests[i]) && bests[i] - lowest <= 0.05f;
+    for (uint32_t i = 0; i < SPREAD; i++) {
+        const struct place place = place_of(job, spread_anchor(job, i));
+        flat += is_finite(bests[i]) && bests[i] - lowest <= 0.05f && !has_no_box(job, &place);
+    }
     if (4 * flat < 3 * SPREAD || fabsf(lowest) > MOST_PROBABLE)
         return FITS;
     return (struct misfit){"the background passes, so check score_activation, scale and zero_point",
@@ -110,10 +133,30 @@ struct misfit check_probabilities(const struct box_job *job, uint32_t anchor) {
                                                 : check_field(job, &level->objectness, &place, 1);
 }
 
+/* Codes that span no more than 1 are no logits, so none of their values is negative. */
+static struct misfit check_zero_point(const struct box_job *job, uint32_t level) {
+    const struct evfw_box_field *field = &job->desc.levels[level].scores;
+    const struct head *head = &job->heads[field->head];
+    if (head->tensor.type != TENSOR_INT8 || 255 * head->scale > MOST_PROBABLE)
+        return FITS;
+    const struct place place = {.level = level};
+    float values[BOX_MAX_CLASSES + 1];
+    read_field(job, field, &place, job->desc.score_count, values);
+    for (uint32_t k = 0; k < job->desc.score_count; k++)
+        if (values[k] < LEAST_PROBABLE)
+            return (struct misfit){
+                "a probability is negative, so check zero_point, which is subtracted", field->head,
+                values[k]};
+    return FITS;
+}
+
 struct misfit settle_activation(struct box_job *job) {
     struct evfw_box_decode_desc *desc = &job->desc;
-    struct misfit misfit =
-        desc->activation == ACTIVATION_IDENTITY ? FITS : compare_with_values(job);
+    struct misfit misfit = FITS;
+    for (uint32_t index = 0; index < desc->level_count && !misfit.rule; index++)
+        misfit = check_zero_point(job, index);
+    if (!misfit.rule && desc->activation != ACTIVATION_IDENTITY)
+        misfit = compare_with_values(job);
     if (desc->activation == ACTIVATION_IDENTITY) /* a factor may be a little above 1 */
         desc->least_raw = desc->has_objectness ? 0 : desc->threshold;
     /* Nearly every anchor of a real head is background, whose logits are far from 0..1. */

@@ -77,6 +77,11 @@ static bool is_inverted(const float values[4]) {
     return values[2] < values[X] || values[3] < values[Y];
 }
 
+/* One number four times is more likely a filling than a place. */
+static bool is_uniform(const float values[4]) {
+    return all_within(values, 4, values[0], values[0]);
+}
+
 static bool is_outside(const struct evfw_box_decode_desc *desc, const float values[4]) {
     const float half = desc->coding == CODING_CENTRES ? 0.5f : 0;
     return values[X] - values[2] * half > desc->axes[X].model_side ||
@@ -105,7 +110,8 @@ static struct sign sign_in_cells(const struct box_job *job, const struct sample 
     const float *values = sample->values;
     const bool overhangs = values[X] > (float)sample->place.cell[X] + OVERHANG ||
                            values[Y] > (float)sample->place.cell[Y] + OVERHANG;
-    if (overhangs && (touches_cell(job, sample, false) || touches_cell(job, sample, true)))
+    if (overhangs && !is_uniform(values) &&
+        (touches_cell(job, sample, false) || touches_cell(job, sample, true)))
         return (struct sign){IN_PIXELS, true};
     if (desc->coding == CODING_YOLOV5 && desc->activation == ACTIVATION_IDENTITY)
         return (struct sign){
@@ -118,6 +124,9 @@ static struct sign sign_in_cells(const struct box_job *job, const struct sample 
     const float side = (float)(level->rows > level->columns ? level->rows : level->columns);
     const bool is_far =
         !all_within(values, 4, -INFINITY, side + OVERHANG) || all_within(values, 4, -INFINITY, -2);
+    if (is_far && desc->coding == CODING_DISTANCES && !is_uniform(values) &&
+        all_within(values, 4, OVERHANG, INFINITY))
+        return (struct sign){IN_PIXELS, true};
     return (struct sign){is_far ? FAR : NULL, false};
 }
 
@@ -158,6 +167,7 @@ static struct misfit vote(const struct box_job *job, const struct sample *sample
             is_telling = sign.is_telling;
         }
     }
+    is_telling |= against == count && first.rule == CENTRES; /* or nothing would be left */
     return 2 * against >= count && (is_telling || against >= FEWEST_UNUSUAL) ? first : FITS;
 }
 
@@ -185,7 +195,7 @@ static const char *spread_rule(const struct evfw_box_decode_desc *desc,
     bool is_near_the_edge = false;
     for (const struct sample *sample = samples; sample < samples + count; sample++) {
         inverted += is_inverted(sample->values);
-        is_near_the_edge |= sample->values[X] > edge;
+        is_near_the_edge |= sample->values[X] > edge && !is_uniform(sample->values);
     }
     if (desc->coding == CODING_CORNERS)
         return 4 * inverted >= 3 * SPREAD ? CENTRES : NULL;

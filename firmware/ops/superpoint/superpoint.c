@@ -51,6 +51,29 @@ static float hopeless_gap(float floor) {
     return gap;
 }
 
+/* The sum of a cell's values, or 0 if one of them is no probability. */
+static float total_probability(const struct head *logits, uint32_t y, uint32_t x) {
+    float values[SUPERPOINT_LOGITS], total = 0;
+    head_read(logits, y, x, 0, SUPERPOINT_LOGITS, values);
+    for (size_t k = 0; k < SUPERPOINT_LOGITS; k++) {
+        if (!(values[k] >= 0 && values[k] <= 1.05f))
+            return 0;
+        total += values[k];
+    }
+    return total;
+}
+
+/* Real logits cost one cell. The bounds leave room for 65 roundings to int8. */
+static bool is_after_softmax(const struct head *logits, uint32_t rows, uint32_t columns) {
+    for (uint32_t y = 0; y < rows; y++)
+        for (uint32_t x = 0; x < columns; x++) {
+            const float total = total_probability(logits, y, x);
+            if (total < 0.7f || total > 1.3f)
+                return false;
+        }
+    return true;
+}
+
 static void divide_workspace(struct superpoint_job *job, void *workspace, size_t cells) {
     job->scores = workspace;
     job->live = (pixel_set *)(job->scores + cells);
@@ -119,6 +142,11 @@ static evfw_refusal run(const struct evfw_port *port, void *descriptor) {
 
     job.logits.tensor.memory = ports[LOGITS].memory;
     job.coarse.tensor.memory = ports[COARSE].memory;
+    if (is_after_softmax(&job.logits, job.rows, job.columns))
+        return evfw_reject(
+            descriptor,
+            "logits: must be from before softmax, so cells must not all have a sum near 1",
+            total_probability(&job.logits, 0, 0));
     job.out_points = (float *)ports[POINTS].memory;
     job.out_scores = (float *)ports[SCORES].memory;
     job.out_descriptors = ports[DESCRIPTORS].memory;

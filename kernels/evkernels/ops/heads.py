@@ -73,15 +73,15 @@ def describe_head(spec: TensorSpec, head: Head, index: int) -> HeadTensor:
     return HeadTensor(tensor, height, width, channels, scale, head.zero_point)
 
 
-def require_fine_scale(head: Head, index: int) -> None:
+def require_fine_scale(head: Head, index: int, coarsest: float = _COARSEST_SCALE) -> None:
     """For logits, probabilities and offsets, which span far less than 255 coarse steps."""
-    if head.scale and head.scale > _COARSEST_SCALE:
+    if head.scale and head.scale > coarsest:
         advice = f"The vendor's dq_scale divides, so give its reciprocal, {1 / head.scale:.6g}"
         if head.role is HeadRole.PREDICTIONS:
             advice += ". If boxes in pixels set the scale, quantize them apart from the scores"
         raise InvalidRequest(
             f"heads[{index}].scale",
-            f"multiplies each code, and must be at most {_COARSEST_SCALE} for the {head.role} "
+            f"multiplies each code, and must be at most {coarsest} for the {head.role} "
             f"head; got {head.scale}. {advice}",
         )
 

@@ -46,12 +46,18 @@ def _within(values, least, most):
     return bool(((values >= least) & (values <= most)).all())
 
 
-def _content(arrays):
+def _content(arrays, is_softmax=False):
     values = np.concatenate([array.ravel() for array in arrays if array is not None] or [[]])
     values = values[np.isfinite(values)]
     if not _within(values, LEAST, MOST):
         return "logits"
-    return "few" if len(values) < 8 else "probabilities" if values.any() else "zeros"
+    if len(values) >= 8:
+        return "probabilities" if values.any() else "zeros"
+    is_softmaxed = is_softmax and all(
+        array.shape[-1] > 1 and _within(array.cumsum(-1)[..., -1], F(0.95), MOST)
+        for array in arrays
+    )
+    return "probabilities" if is_softmaxed else "few"
 
 
 def activation_of(op, decoded, anchors):
@@ -61,9 +67,10 @@ def activation_of(op, decoded, anchors):
     if any(head.zero_point == -128 and 255 * head.scale <= 1.05 for head in scoring):
         usual = "identity"
     activation = op.score_activation or usual
+    _check_zero_points(op, decoded)
     if activation == "identity":
         return activation
-    scores = _content(one.scores for one in decoded)
+    scores = _content([one.scores for one in decoded], activation == "softmax")
     contents = scores, _content(one.objectness for one in decoded)
     if "probabilities" in contents and "logits" in contents:
         raise Contradiction("only one holds logits")
@@ -75,10 +82,25 @@ def activation_of(op, decoded, anchors):
     return "identity" if is_probable and not op.score_activation else activation
 
 
+def _check_zero_points(op, decoded):
+    for head in op.heads or ():
+        is_narrow = (
+            head.role in ("scores", "predictions") and head.scale and 255 * F(head.scale) <= MOST
+        )
+        if is_narrow and decoded[head.level].scores[0, 0, 0].min() < LEAST:
+            raise Contradiction("check zero_point")
+
+
+def _has_box(op, anchor):
+    is_sized = op.profile in (*_IDENTITY, "yolo26_v1", "yolov6_v1", "centernet_v1")
+    return not is_sized or anchor.values[np.isfinite(anchor.values)].any()
+
+
 def _check_background(op, anchors, count):
     bests = F([anchor.scores[:count].max() for anchor in anchors.spread()])
     lowest = bests[np.isfinite(bests)].min(initial=np.inf)
-    is_flat = (np.isfinite(bests) & (bests - lowest <= F(0.05))).sum() >= 12
+    has_box = np.array([_has_box(op, anchor) for anchor in anchors.spread()], bool)
+    is_flat = (has_box & np.isfinite(bests) & (bests - lowest <= F(0.05))).sum() >= 12
     least = F(op.detection_threshold).item() * (1 - 1e-4)
     has_objectness = len(anchors[0].scores) > count
     if (
@@ -120,9 +142,8 @@ def _sign(op, activation, anchor):
             return "distances in cells", True
         low = values[:2] - values[2:] * F(0 if are_corners else 0.5)
         return ("far off", False) if (low > level.model_size).any() else None
-    if (values[:2] > anchor.cell + 16).any() and (
-        _touches(anchor, False) or _touches(anchor, True)
-    ):
+    overhangs = (values[:2] > anchor.cell + 16).any() and len(set(values)) > 1
+    if overhangs and (_touches(anchor, False) or _touches(anchor, True)):
         return "boxes in pixels", True
     if op.profile in ("yolov5_v1", "yolov7_v1") and activation == "identity":
         return None if _within(values, LEAST, MOST) else ("box values in 0..1", True)
@@ -133,6 +154,9 @@ def _sign(op, activation, anchor):
     ):
         return "swapped", True
     is_far = values.max() > level.grid.max() + 16 or values.max() <= -2
+    is_long = values.min() >= 16 and len(set(values)) > 1
+    if is_far and is_long and op.profile in ("yolo26_v1", "yolov6_v1"):
+        return "boxes in pixels", True
     if is_far and op.profile in ("yolo26_v1", "yolov6_v1", "centernet_v1"):
         return "far off", False
     return None
@@ -164,7 +188,8 @@ def check_boxes(op, activation, best, spread):
 
     signs = list(filter(None, (_sign(op, activation, anchor) for anchor in best)))
     telling = [advice for advice, is_telling in signs if is_telling]
-    if 2 * len(signs) >= len(best) and (telling or len(signs) >= 3):
+    leaves_nothing = len(signs) == len(best) and signs[0][0] == "centres and sizes need"
+    if 2 * len(signs) >= len(best) and (telling or leaves_nothing or len(signs) >= 3):
         raise Contradiction(telling[0] if telling else signs[0][0])
 
     inverted = sum(map(_is_inverted, spread))
@@ -172,5 +197,7 @@ def check_boxes(op, activation, best, spread):
         raise Contradiction("centres and sizes need")
     if op.profile in ("yolo_export_v1", "yolo_center_v1", "detr_v1") and len(spread) == 16:
         edge = 0.75 * (1 if op.profile == "detr_v1" else width)
-        if not inverted and any(anchor.values[0] > edge for anchor in spread):
+        if not inverted and any(
+            one.values[0] > edge and len(set(one.values)) > 1 for one in spread
+        ):
             raise Contradiction("corners need")

@@ -29,7 +29,6 @@ from evkernels.ops.box_decode.quantization import (
     SCORING_ROLES,
     known_activation,
     require_fine_scales,
-    require_zero_points,
 )
 from evkernels.ops.rules import positive_float32, require_range, require_spec
 from evkernels.plan import Target
@@ -67,8 +66,7 @@ class BoxDecodeContract(Contract[BoxDecode]):
             positive_float32(op.nms_iou_threshold, "nms_iou_threshold")
         axes = describe_axes(op, profile)
         heads = MatchedHeads(op, profile, inputs)
-        require_fine_scales(profile, heads.named)
-        require_zero_points(heads.named)
+        require_fine_scales(op, profile, heads.named)
         for index, (port, spec) in enumerate(_outputs(op, _capacity(op)).items()):
             what = f"with max_detections={op.max_detections}, {port}"
             require_spec(outputs[index], f"outputs[{index}]", what, spec)

@@ -13,10 +13,13 @@ _ANY_SCALE = (HeadRole.SIZE, HeadRole.MASK_COEFFICIENTS, HeadRole.MASK_BASIS)
 _MOST_PROBABLE = 1.05
 
 
-def require_fine_scales(profile: Profile, heads: Sequence[Head]) -> None:
+def require_fine_scales(op: BoxDecode, profile: Profile, heads: Sequence[Head]) -> None:
     are_pixels = not (profile.has_grid or profile.is_normalised)
+    are_probable = (op.score_activation or profile.activations[0]) is ScoreActivation.IDENTITY
     for index, head in enumerate(heads):
-        if head.role not in _ANY_SCALE and not (are_pixels and head.role is HeadRole.BOXES):
+        if head.role in SCORING_ROLES and are_probable:
+            require_fine_scale(head, index, _MOST_PROBABLE)
+        elif head.role not in _ANY_SCALE and not (are_pixels and head.role is HeadRole.BOXES):
             require_fine_scale(head, index)
 
 
@@ -32,18 +35,6 @@ def known_activation(op: BoxDecode, heads: Sequence[Head]) -> ScoreActivation | 
                 )
             return ScoreActivation.IDENTITY
     return op.score_activation
-
-
-def require_zero_points(heads: Sequence[Head]) -> None:
-    """Codes that span 1 around 0 are probabilities that lost their zero point."""
-    for index, head in enumerate(heads):
-        spans_one = head.scale and 0.95 <= 255 * head.scale <= _MOST_PROBABLE
-        if head.role in SCORING_ROLES and spans_one and head.zero_point >= 0:
-            raise InvalidRequest(
-                f"heads[{index}].zero_point",
-                f"is subtracted from each code, so probabilities with a scale of {head.scale} "
-                f"need -128; got {head.zero_point}",
-            )
 
 
 def _holds_probabilities(head: Head) -> bool:

@@ -10,6 +10,7 @@ from evkernels.ops.tensors import Storage
 
 _NS_PER_JOB, _NS_PER_SLOT = 50_000, 50
 _NS_PER_LOGIT, _NS_PER_TAP_CHANNEL = 200, 150  # if products are subnormal
+_NS_PER_CHECKED_LOGIT = 5  # all are read twice, if only the last shows that they are logits
 _NS_PER_PATCH = 200  # with its cache miss
 _NS_PER_POOLED_PIXEL = 3  # for each pixel along the window's side
 _NS_PER_SUPPRESSED_CELL = 10
@@ -37,6 +38,7 @@ def worst_ns(desc: SuperPointDesc) -> int:
     return int(
         _NS_PER_JOB
         + cells * _cell_ns(desc.logits, _NS_PER_LOGIT)
+        + cells * _cell_ns(desc.logits, _NS_PER_CHECKED_LOGIT)
         + nms
         + (cells + turns) * _NS_PER_TURN
         + points * _TAPS * _cell_ns(desc.coarse, _NS_PER_TAP_CHANNEL)
