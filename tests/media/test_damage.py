@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import re
 import struct
 from fractions import Fraction
 from typing import NamedTuple
@@ -19,15 +20,18 @@ from tests.support.cases import noise
 COUNT, GROUP = 60, 12
 X264 = f"keyint={GROUP}:scenecut=0:b-adapt=0:threads=1:bframes="
 X265 = f"keyint={GROUP}:log-level=none:pools=none:frame-threads=1"
+VPX = {"g": str(GROUP), "deadline": "realtime", "cpu-used": "8"}
 CODECS = {
     "h264": ("libx264", {"preset": "ultrafast", "x264-params": X264 + "0"}),
     "h264b": ("libx264", {"preset": "superfast", "x264-params": X264 + "3"}),
     "open": ("libx264", {"preset": "superfast", "x264-params": X264 + "3:open-gop=1"}),
     "hevc": ("libx265", {"preset": "ultrafast", "x265-params": X265}),
     "mpeg2": ("mpeg2video", {"g": str(GROUP), "bf": "2"}),
+    "mpeg1": ("mpeg1video", {"g": str(GROUP)}),
     "mpeg4": ("mpeg4", {"g": str(GROUP), "bf": "2"}),
     "mjpeg": ("mjpeg", {"strict": "-1"}),
-    "vp9": ("libvpx-vp9", {"g": str(GROUP), "deadline": "realtime", "cpu-used": "8"}),
+    "vp9": ("libvpx-vp9", VPX),
+    "alpha": ("libvpx-vp9", VPX),
 }
 FRAGMENTS = {"movflags": "frag_keyframe+empty_moov"}
 UNSTEADY = tuple(np.cumsum(np.resize([1, 1, 2, 1, 3, 1, 1], COUNT)) - 1)
@@ -53,10 +57,14 @@ def recorded(tmp_path_factory):
         ):
             video = container.add_stream(codec, 25, dict(options))
             video.codec_context.width, video.codec_context.height = 96, 64
+            if name.startswith("alpha"):
+                video.codec_context.pix_fmt = "yuva420p"
             audio = sound and container.add_stream("aac", 8000)
             for number, time in enumerate(times):
                 samples = np.roll(texture, 5 * number, 0) * (not is_flat) + np.uint8(40 + number)
                 frame = av.VideoFrame.from_ndarray(samples, "yuv420p")
+                if name.startswith("alpha"):
+                    frame = av.VideoFrame.from_ndarray(np.dstack([samples[:64]] * 4), "rgba")
                 frame.pts, frame.time_base = int(time), Fraction(1, 25)
                 container.mux(video.encode(frame))
             container.mux(video.encode())
@@ -156,6 +164,22 @@ async def test_a_long_run_of_frames_that_cannot_be_decoded(recorded, tmp_path):
     frames, stats, _ = await read(path, spoil(data, start, end - start, "zeros"))
     assert [frame.id for frame in frames] == [*range(GROUP), *range(15 * GROUP, 200)]
     assert stats.failed == 14 * GROUP
+
+
+@pytest.mark.parametrize("name", ["h264b.ts", "h264b.m2ts"])
+async def test_a_single_cell_that_is_overwritten(recorded, tmp_path, name):
+    path = tmp_path / name
+    path.write_bytes(data := recorded(name, is_flat=True))
+    for start in [packet_at(path, number)[0] for number in range(GROUP + 1, GROUP + 9)]:
+        frames, stats, _ = await read(path, spoil(data, start, 100, "zeros"))
+        assert stats.failed == COUNT - len(frames) > 0
+
+
+async def test_zeros_in_a_bare_stream(recorded, tmp_path):
+    data = recorded(name := "h264b.h264")
+    for start in range(len(data) // 4, len(data) * 3 // 4, len(data) // 11):
+        _, stats, error = await read(tmp_path / name, spoil(data, start, len(data) // 20, "zeros"))
+        assert stats.failed or error
 
 
 async def test_a_lost_beginning(recorded, tmp_path):
@@ -280,6 +304,36 @@ async def test_a_cameras_trailer(recorded, tmp_path, name, trailer):
     assert len(await whole_times(tmp_path / name, recorded(name) + trailer)) == COUNT
 
 
+async def test_transparency_is_not_bytes_passed_over(recorded, tmp_path):
+    assert len(await whole_times(tmp_path / "a.webm", recorded("alpha.webm", (0, 9, 10, 30)))) == 4
+
+
+async def test_a_cameras_faulty_metadata_takes_no_frame(recorded, tmp_path):
+    """An SEI message that claims more bytes than it has, before each frame."""
+    data = recorded("hevc.hevc")
+    faulty = re.sub(b"(?=\0\0\1[\0\2\x26\x28\x2a]\1)", b"\0\0\1\x4e\1\xe5\x40camera\x80", data)
+    assert len(faulty) > len(data)
+    assert len(await whole_times(tmp_path / "a.hevc", faulty)) == COUNT
+
+
+async def test_a_hidden_frame_in_a_packet_of_its_own(recorded, tmp_path):
+    def with_hidden_key_frame(packets):
+        body = bytes(packets[GROUP])
+        hidden = av.Packet(bytes([body[0] & ~2]) + body[1:])  # the bit is show_frame
+        hidden.pts = hidden.dts = packets[GROUP].pts
+        hidden.time_base = packets[GROUP].time_base
+        return [*packets[:GROUP], hidden, *packets[GROUP:]]
+
+    (tmp_path / "a.webm").write_bytes(recorded("vp9.webm"))
+    path = remux(tmp_path / "a.webm", tmp_path / "b.webm", with_hidden_key_frame, fflags="-autobsf")
+    assert len(await whole_times(path)) == COUNT
+
+
+async def test_small_frames_that_share_a_stamp_in_a_program_stream(recorded, tmp_path):
+    times = await whole_times(tmp_path / "a.mpg", recorded("mpeg1.mpg", is_flat=True))
+    assert np.diff(times) == pytest.approx([0.04] * (COUNT - 1))
+
+
 @pytest.mark.parametrize("declared", [COUNT // 2, COUNT * 2])
 async def test_a_wrong_length_in_the_header(recorded, tmp_path, declared):
     avi, mkv = bytearray(recorded("h264b.avi")), bytearray(recorded("h264b.mkv"))
@@ -290,8 +344,8 @@ async def test_a_wrong_length_in_the_header(recorded, tmp_path, declared):
         assert (await read(tmp_path / name)).stats.total_frames == declared
 
 
-def remux(source, path, change):
-    with av.open(source) as old, av.open(path, "w") as new:
+def remux(source, path, change, **muxing):
+    with av.open(source) as old, av.open(path, "w", options=muxing) as new:
         stream = new.add_stream_from_template(old.streams.video[0])
         for packet in change([packet for packet in old.demux() if packet.size]):
             packet.stream = stream

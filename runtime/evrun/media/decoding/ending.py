@@ -12,7 +12,6 @@ from evrun.media.decoding.gaps import CELLS
 from evrun.media.decoding.packets import Packets, demux
 
 _LEAST_PADDING = 1 << 16
-_MOST_CELLS = 1 << 14
 
 
 class Ending(Enum):
@@ -29,7 +28,7 @@ def ending_of(path: str, packets: Packets, last: "av.Packet[Any]") -> Ending:
     may_hide_part = not packets.is_indexed and packets.tail > 0 and os.path.isfile(path)
     is_ragged = False
     if may_hide_part and packets.format == "mpegts":
-        may_hide_part = is_ragged = _has_broken_cell(path, last.pos or 0)
+        may_hide_part = is_ragged = _has_broken_cell(path, packets, last.pos or 0)
     parts = _partial_packets(path, packets) if may_hide_part else {}
     if last.stream_index in parts:
         return Ending.CUT_IN_FRAME if parts[last.stream_index] == last.pos else Ending.CUT
@@ -77,12 +76,10 @@ def _partial_packets(path: str, packets: Packets) -> dict[int, int]:
     return {number: place[0] for number, place in padded.items() if place > plain.get(number, ())}
 
 
-def _has_broken_cell(path: str, position: int) -> bool:
+def _has_broken_cell(path: str, packets: Packets, position: int) -> bool:
     """A cut leaves a part of a cell, and damage leaves whole ones without their sync bytes."""
-    with open(path, "rb") as file:
-        cells = os.pread(file.fileno(), _MOST_CELLS * max(CELLS), position)
-        rest = os.fstat(file.fileno()).st_size - position
-    if sizes := [size for size, sync in CELLS.items() if set(cells[sync::size]) == {0x47}]:
+    rest = os.path.getsize(path) - position
+    if sizes := packets.skips.cell_sizes(position, rest):
         return all(rest % size for size in sizes)
     return any(position % size == rest % size == 0 for size in CELLS)  # or else it is a trailer
 

@@ -12,6 +12,7 @@ import av
 from av.container import InputContainer
 
 CELLS = {188: 0, 192: 4, 204: 0}  # their sizes in a transport stream, and where the sync byte is
+_SYNC = b"\x47"
 _CHUNK_HEADER_BYTES = 8  # an index may point at these, and a packet past them
 _LEAST_SKIP_BYTES = 64
 _PAGE_BYTES = 4096  # where packets share pages or are interleaved, positions are this coarse
@@ -61,6 +62,7 @@ class Skips:
         self._path = path if os.path.isfile(path) else None
         self._position: int | None = None
         self._read = 0
+        self._due = 0.0  # the next frame's time of decoding, at the latest
         self._others: deque[tuple[int, int]] = deque(maxlen=_MOST_OTHERS)
         self._overhead = self._spans = 0
         name = container.format.name
@@ -75,18 +77,23 @@ class Skips:
 
     def is_before(self, packet: "av.Packet[Any]", periods: float, is_telling: bool) -> bool:
         """`periods` have passed since the last frame, and a pause has its overhead too."""
+        is_late = (packet.dts or 0) > self._due
+        self._due = (packet.dts or 0) + 1.5 * (packet.duration or 0)
         if packet.pos is None or packet.pos == self._position:
             self._read, self._least = self._read + packet.size, _PAGE_BYTES
             return False
         start, read = self._position, self._read
-        self._position, self._read = packet.pos, packet.size
+        beside = sum(data.data_size for data in packet.iter_sidedata())  # such as transparency
+        self._position, self._read = packet.pos, packet.size + beside
         while self._others and self._others[0][0] < packet.pos:
             read += self._others.popleft()[1]
         if start is None or not is_telling:
             return False
         span = packet.pos - start
-        if self._has_cells and all(span % size for size in CELLS):
-            return True
+        if self._has_cells:
+            sizes = self.cell_sizes(start, span) if is_late else CELLS  # reading takes time
+            if all(span % size for size in sizes):
+                return True
         unread = span - read - span // 12  # less the headers of a transport stream
         if unread > self._least:
             unread -= self.padding(start, span)
@@ -99,8 +106,16 @@ class Skips:
 
     def padding(self, start: int, span: int) -> int:
         """Muxers fill with 0xFF. What has gone through a pipe gets the benefit of the doubt."""
-        if not self._path:
-            return span
+        sample = self._sample(start, span)
+        return sample.count(0xFF) * span // len(sample) if sample else span
+
+    def cell_sizes(self, start: int, span: int) -> list[int]:
+        """Those with which every sync byte is in its place."""
+        sample = self._sample(start, span)
+        return [size for size, sync in CELLS.items() if not sample[sync::size].strip(_SYNC)]
+
+    def _sample(self, start: int, span: int) -> bytes:
+        if not self._path or span <= 0:
+            return b""
         with open(self._path, "rb", buffering=0) as file:
-            sample = os.pread(file.fileno(), min(span, _MOST_BYTES_SAMPLED), start)
-        return sample.count(0xFF) * span // max(len(sample), 1)
+            return os.pread(file.fileno(), min(span, _MOST_BYTES_SAMPLED), start)

@@ -15,6 +15,7 @@ from av.video.frame import PictureType
 from evrun.media.decoding.clock import Clock
 from evrun.media.decoding.packets import Coded, Flag
 
+_HAVE_HIDDEN_FRAMES = ("vp8", "vp9")  # which are only predicted from, and may be a whole packet
 _NEARBY = 4  # packets, since frames are stored a little out of order
 _MOST_HELD_BACK = 64  # by a decoder and its threads
 _PLACEHOLDER_BYTES = 20  # such a packet says "nothing has changed", and has no picture
@@ -54,7 +55,7 @@ class Ledger:
         self._group = self._first_group = -1
         self._group_stamp: int | None = None
         self._last_stamp: int | None = None
-        self._is_reordered = False
+        self._is_reordered = self._is_shown_later = False
         self._is_interlaced = False
 
     def enter(self, coded: Coded) -> None:
@@ -65,7 +66,9 @@ class Ledger:
         elif stamp is not None and self._last_stamp is not None:
             self._is_reordered |= stamp < self._last_stamp
         self._last_stamp = self._last_stamp if stamp is None else stamp
-        if self._is_reordered and packet.pts is None:
+        if packet.pts is not None:
+            self._is_shown_later |= packet.dts is not None and packet.dts < packet.pts
+        elif self._is_reordered or self._is_shown_later:
             stamp = None  # it is the time of decoding, which is too early
         if coded.follows_skip:
             self._signs.add(number)
@@ -75,7 +78,7 @@ class Ledger:
         if not packet.is_discard:  # an edit list leaves it out
             is_optional = (
                 packet.size < _PLACEHOLDER_BYTES
-                or self._codec.name == "vp8"  # whose hidden frames have packets of their own
+                or self._codec.name in _HAVE_HIDDEN_FRAMES
                 or self._may_lead(stamp)
             )
             flags = coded.flag is Flag.CORRUPT, coded.flag is Flag.BEFORE_GAP
@@ -151,7 +154,8 @@ class Ledger:
     def _is_near_damage(self, entry: _Entry) -> bool:
         if self._signs:
             self._signs = {n for n in self._signs if n >= entry.number - 8 * _NEARBY}
-        return any(abs(entry.number - number) <= _NEARBY for number in self._signs)
+        # A lost P-frame leaves its gap after the B-frames that follow it in the file.
+        return any(-_NEARBY <= entry.number - number <= 2 * _NEARBY for number in self._signs)
 
     def _write_off(self, entries: list[_Entry]) -> Iterator[None]:
         for entry in entries:

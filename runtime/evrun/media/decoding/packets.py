@@ -1,5 +1,6 @@
 """Reads a recording's packets, and notes what is amiss around them and after the last."""
 
+import re
 from collections import deque
 from collections.abc import Iterator
 from enum import Enum, auto
@@ -14,6 +15,8 @@ from evrun.media.decoding.gaps import Index, Skips
 # In these, packets lie end to end, so that other bytes mean something.
 _DENSE_FORMATS = ("avi", "flv", "matroska", "mov", "mpeg", "mpegts", "yuv4mpegpipe")
 _DECLARE_DURATION = ("flv", "matroska")
+# In bare H.264 and H.265, zeros may only pad the room before a start code.
+_BLANK = re.compile(bytes(256) + rb"[^\0\1]")
 _SEAM_PACKETS = 2
 _USUAL_B_FRAMES = 3
 _LATE_SECONDS = 0.3
@@ -71,7 +74,7 @@ class Packets:
         self.largest = 0
         self.is_last_partial = False
         self.index = Index(stream)
-        self._skips = Skips(container, path)
+        self.skips = Skips(container, path)
         self._container = container
         self._stream = stream
         self._period = period_of(stream)
@@ -97,7 +100,7 @@ class Packets:
                     held[-1] = held[-1]._replace(flag=Flag.BEFORE_GAP)
                 held.append(coded)
             else:
-                self._skips.add_other(packet)
+                self.skips.add_other(packet)
             self._count_in(packet)
             if len(held) > _SEAM_PACKETS:
                 yield held.popleft()
@@ -141,9 +144,9 @@ class Packets:
     def stops_early(self) -> bool:
         """A header may be wrong and a file may have a trailer, so neither is enough by itself."""
         frame_bytes = self._end_position / max(self._count, 1)
-        spare = self.tail - _INDEX_BYTES_A_KEY * self._keys - self._skips.most_overhead
+        spare = self.tail - _INDEX_BYTES_A_KEY * self._keys - self.skips.most_overhead
         if (short := self.frames_short()) is None:
-            spare -= self._skips.padding(self._end_position, self.tail) + self.largest // 12
+            spare -= self.skips.padding(self._end_position, self.tail) + self.largest // 12
             has_tables = self.format not in ("mpegts", "mpeg")
             return spare > _TRAILER_BYTES + has_tables * _INDEX_BYTES_A_PACKET * self._all_count
         if not (short and self._declares_duration):
@@ -174,10 +177,11 @@ class Packets:
         if not self._count and missing is None:
             missing = self._frames_before_start()
         is_telling = self.format in _DENSE_FORMATS and not self.index.has_last
-        follows_skip = self._skips.is_before(packet, periods, is_telling)
+        follows_skip = self.skips.is_before(packet, periods, is_telling)
         self._count += 1
         self._keys += packet.is_keyframe
-        flag = Flag.CORRUPT if packet.is_corrupt else None
+        is_blanked = self.format in ("h264", "hevc") and _BLANK.search(memoryview(packet))
+        flag = Flag.CORRUPT if packet.is_corrupt or is_blanked else None
         return Coded(packet, stamp, missing, follows_skip, flag)
 
     def _frames_before_start(self) -> int | None:
@@ -210,7 +214,7 @@ class Packets:
 
 
 def _at_seam(coded: Coded) -> Coded:
-    return coded._replace(flag=Flag.SEAM) if coded.flag is Flag.CORRUPT else coded
+    return coded._replace(flag=Flag.SEAM) if coded.packet.is_corrupt else coded
 
 
 def _stamp(packet: "av.Packet[Any]") -> int | None:

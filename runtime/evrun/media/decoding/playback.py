@@ -17,8 +17,6 @@ from evrun.media.decoding.reader import Picture
 from evrun.media.source import Source, refusal
 from evrun.media.stats import Loss, log
 
-# These decoders hide damage and flag no frame, unless they are told to stop at it.
-_HIDE_DAMAGE = ("hevc", "mjpeg")
 _MOST_B_FRAMES = 16
 _MOST_PLACES_LOGGED = 5
 _MOST_FRAMES_CUT_OFF = 1_000_000  # a damaged header can declare any number
@@ -144,7 +142,8 @@ class Playback:
 
 
 def _decoder(stream: av.VideoStream, source: Source, *, is_pipelined: bool) -> Decoder:
-    if stream.codec_context.name in _HIDE_DAMAGE:
+    # Or it would hide damage. Other decoders would then stop at a camera's faulty metadata too.
+    if stream.codec_context.name == "mjpeg":
         stream.codec_context.options = {"err_detect": "explode"}
     return Decoder(stream, source, is_pipelined=is_pipelined)
 
