@@ -57,8 +57,9 @@ class Index:
 class Skips:
     """Compares the bytes from one frame to the next with those that packets account for."""
 
-    def __init__(self, container: InputContainer, path: str) -> None:
+    def __init__(self, container: InputContainer, path: str, period: float) -> None:
         self.most_overhead = 0
+        self._period = period
         self._path = path if os.path.isfile(path) else None
         self._position: int | None = None
         self._read = 0
@@ -78,7 +79,7 @@ class Skips:
     def is_before(self, packet: "av.Packet[Any]", periods: float, is_telling: bool) -> bool:
         """`periods` have passed since the last frame, and a pause has its overhead too."""
         is_late = (packet.dts or 0) > self._due
-        self._due = (packet.dts or 0) + 1.5 * (packet.duration or 0)
+        self._due = (packet.dts or 0) + 1.5 * self._period
         if packet.pos is None or packet.pos == self._position:
             self._read, self._least = self._read + packet.size, _PAGE_BYTES
             return False

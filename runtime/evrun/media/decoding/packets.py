@@ -74,7 +74,7 @@ class Packets:
         self.largest = 0
         self.is_last_partial = False
         self.index = Index(stream)
-        self.skips = Skips(container, path)
+        self.skips = Skips(container, path, period_of(stream))
         self._container = container
         self._stream = stream
         self._period = period_of(stream)
