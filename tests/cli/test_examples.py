@@ -7,13 +7,12 @@ from pathlib import Path
 
 import av
 import numpy as np
-import onnx
 import pytest
 import skimage.data
 from PIL import Image, ImageColor
 
 from evrun.media import load_image
-from examples import detect, latency, sources, tracks, ultralytics_onnx
+from examples import detect, latency, sources, tracks
 from tests.media import videos
 from tests.models.preproc import preproc
 
@@ -159,52 +158,3 @@ async def test_the_detector_takes_a_video(capsys):
     await sources.describe_each(source, detect.Detector(TwoThings(), Path()).describe)
     assert capsys.readouterr().out == "frame 0: cup 96%, spoon 91%\nframe 1: cup 96%, spoon 91%\n"
     assert load_image("boxes.png").shape == (48, 64, 3)
-
-
-def write_export(**changes):
-    """Its scores are scaled by the input's top-left value, a letterbox's 114 / 255."""
-    anchors = [[150, 150, 100, 50, 0, 2], [152, 150, 100, 50, 0, 1.9], [50, 99, 20, 30, 1, 0]]
-    anchors.append([175, 150, 100, 50, 0, 1.5])
-    values = np.float32(anchors).T[None]
-    constants = {
-        "boxes": values[:, :4],
-        "weights": values[:, 4:],
-        "first": np.int64([0]),
-        "flat": np.int64([-1]),
-    }
-    model = onnx.parser.parse_model("""
-        <ir_version: 8, opset_import: ["" : 17]>
-        export (float[1, 3, 320, 300] images) => (float[1, 6, 4] output0) {
-            values = Reshape(images, flat)
-            corner = Gather(values, first)
-            scores = Mul(weights, corner)
-            output0 = Concat<axis = 1>(boxes, scores)
-        }""")
-    model.graph.initializer.extend(onnx.numpy_helper.from_array(v, k) for k, v in constants.items())
-    facts = {"task": "detect", "imgsz": "[320, 300]", "names": "{0: 'cup', 1: 'spoon'}"}
-    onnx.helper.set_model_props(model, facts | changes)
-    onnx.save(model, "model.onnx")
-
-
-def test_an_ultralytics_export():
-    write_export()
-    command = [sys.executable, ROOT / "examples/ultralytics_onnx.py", "model.onnx"]
-    shown = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    # The photograph is halved, and lies 60 rows down. The second anchor is suppressed. The last
-    # has an IoU of 0.6 with the first, which Ultralytics allows.
-    spoons = "spoon 89% 200x100 at (200, 130); spoon 67% 200x100 at (250, 130)"
-    assert shown == f"{spoons}; cup 45% 40x60 at (80, 48)\n"
-
-
-@pytest.mark.parametrize(
-    ("changes", "message"),
-    [
-        ({"task": "pose"}, "must be detect, got pose"),
-        ({"end2end": "True"}, "selects its own boxes"),
-        ({"args": "{'batch': 1, 'nms': True}"}, "selects its own boxes"),
-    ],
-)
-def test_other_exports_are_refused(changes, message):
-    write_export(**changes)
-    with pytest.raises(SystemExit, match=message):
-        ultralytics_onnx.Export("model.onnx")

@@ -187,6 +187,13 @@ async def test_one_crop_a_box_in_their_order(client, count):
         assert geometry.to_source([0, 0]).tolist() == [x, y]
 
 
+@pytest.mark.parametrize("field", ["rois", "corners"])
+async def test_a_hidden_box_is_not_cropped(near, field):
+    boxes = np.ma.masked_equal([[1, 1, 5, 5], [9, 9, 9, 9]], 9)
+    with pytest.raises(InvalidRequest, match=f"{field}: .* hides 4 of its values"):
+        await ModelInput((4, 4)).preprocess(near, noise((20, 20, 3)), **{field: boxes})
+
+
 @pytest.mark.parametrize(
     "model",
     [

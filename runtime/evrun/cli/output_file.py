@@ -15,6 +15,8 @@ def require_writable(output: Path, source: Path) -> None:
     """Finds out before any work is done."""
     with os_errors_refused(output):
         target = _behind_links(output)
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            target.stat()  # from Python 3.14 on, the questions below hide every error
         if target.is_dir():
             raise output_refusal(output, "is a folder; name a file in it")
         if not target.parent.is_dir():

@@ -53,7 +53,9 @@ async def private_daemon() -> AsyncIterator[PrivateDaemon]:
     finally:
         with ours, contextlib.suppress(OSError):
             ours.shutdown(socket.SHUT_RDWR)  # a forked child may hold a copy
-        await asyncio.to_thread(_reap, daemon, address)
+        # A cancel would take it off the executor's queue, and leave a zombie.
+        reaping = asyncio.get_running_loop().run_in_executor(None, _reap, daemon, address)
+        await asyncio.shield(reaping)
 
 
 async def _first_line(daemon: socket.socket) -> str:

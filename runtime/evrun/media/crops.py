@@ -14,6 +14,7 @@ from evkernels.ops.preproc.crops import MAX_ORIGIN
 from evkernels.ops.preproc.descriptor import MAX_CROPS, MAX_SIDE
 from evkernels.spec import TensorSpec
 from evkernels.values import coercer
+from evrun.client.arrays import require_only_values
 from evrun.client.buffers import DeviceTensor
 from evrun.client.client import Client
 from evrun.client.ports import Input, specs_of
@@ -145,6 +146,7 @@ async def _uploaded(client: Client, planes: Sequence[Input]) -> AsyncIterator[Se
 
 
 def _rects(rois: Any) -> Sequence[Rect]:
+    require_only_values(rois, "rois")
     try:
         regions: Sequence[Rect] = coercer(Sequence[Rect])(rois, "rois")
     except InvalidRequest as error:

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from evkernels.errors import shown
 from evkernels.geometry import Rect, centered_fit
 from evkernels.values import coercer
+from evrun.client.arrays import require_only_values
 from evrun.errors import InvalidRequest
 
 Size = tuple[int, int]
@@ -90,6 +91,7 @@ def _mapped(given: ArrayLike, old: Rect, new: Rect, limit: Size | None) -> NDArr
 
 
 def as_numbers(given: ArrayLike, field: str) -> NDArray[np.float64]:
+    require_only_values(given, field)
     try:
         return np.asarray(given).astype(np.float64)
     except (RuntimeError, TypeError, ValueError) as error:
