@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import itertools
 
 import numpy as np
 import pytest
@@ -95,6 +96,40 @@ async def test_after_a_cancel_before_the_first_step(client, jobs, counts):
             await asyncio.wait_for(call(), 0)
         await require_invalid(counts, "cancelled before it ran")
     assert inspect.iscoroutinefunction(client.run)
+
+
+async def test_a_task_that_never_starts_spares_only_the_calls_made_after_it(client, jobs, counts):
+    for call, other in itertools.product(writers(jobs, counts), repeat=2):
+        replaced = asyncio.create_task(call())
+        replaced.cancel()
+        await other()
+        await asyncio.wait([replaced])
+        assert np.asarray(await counts.read())[2] in (0, 1024)
+
+        earlier, last = asyncio.create_task(other()), asyncio.create_task(call())
+        last.cancel()
+        await asyncio.wait([earlier, last])
+        await require_invalid(counts, "cancelled before it ran")
+
+
+async def test_a_task_that_never_starts_invalidates_what_no_later_call_wrote(client, counts):
+    half = TensorSpec((128,), "int32")
+    replaced = asyncio.create_task(client.run(HISTOGRAM, flat(2), outputs=[counts]))
+    replaced.cancel()
+    await counts.buffer.tensor(half).write(np.full(128, 7, np.int32))
+    assert (np.asarray(await counts.buffer.tensor(half).read()) == 7).all()
+    await require_invalid(counts.buffer.tensor(half, 512), "cancelled before it ran")
+
+
+async def test_thousands_of_outputs_in_one_buffer_are_joined_at_the_smallest_gaps(client):
+    buffer, byte = await client.alloc(1 << 16), TensorSpec((1,), "uint8")
+    outputs = [buffer.tensor(byte, at) for at in (*range(0, 8000, 2), *range(9000, 17000, 2))]
+    with pytest.raises(InvalidRequest):
+        await client.run(HISTOGRAM, flat(2), outputs=outputs)
+    for output in (*outputs[::250], outputs[3999], outputs[-1]):
+        await require_invalid(output, "got 8000")
+    for between in (7999, 8999, 16999):
+        assert (await buffer.tensor(byte, between).read()).tobytes() == b"\0"
 
 
 async def test_after_a_cancel_while_staging_is_allocated(near):

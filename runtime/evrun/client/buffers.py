@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import weakref
+from collections import deque
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
@@ -25,6 +26,7 @@ from evrun.v1 import session_pb2 as pb
 from evrun.wire.convert import encode
 
 _PORT_DEPTH = 3  # the lists around a chunk: a call's arguments, its inputs, and a column
+_MAX_CLAIMS = 256  # forgetting one can only make good bytes invalid
 
 
 class Owned:
@@ -55,6 +57,8 @@ class Buffer(Owned):
         super().__init__(session, handle)
         self._nbytes = nbytes
         self._needs_sync = needs_sync
+        # The latest calls to write here, each as its number and its tensor's spec and offset.
+        self._claims = deque[tuple[int, TensorSpec, int]](maxlen=_MAX_CLAIMS)
 
     @property
     def nbytes(self) -> int:
@@ -128,6 +132,18 @@ class DeviceTensor:
         if command := invalidation([self._view], _views_in(data), reason):
             self._name_holes(command.invalidate)
             self._buffer._session.post(command)
+
+    def _claim(self, number: int) -> None:
+        self._buffer._claims.append((number, self._spec, self._offset))
+
+    def _claimed_after(self, number: int) -> list["DeviceTensor"]:
+        """What later calls write in its buffer. Another tensor's holes may be its own bytes."""
+        return [
+            DeviceTensor(spec, self._buffer, offset)
+            for claimed, spec, offset in self._buffer._claims
+            if claimed > number
+            and (not has_holes(spec) or (spec, offset) == (self._spec, self._offset))
+        ]
 
     async def read(self) -> Tensor:
         command, cargo = pb.Command(read=pb.Read(view=self._view)), Cargo()

@@ -3,21 +3,32 @@ when no time is left. Python then runs none of an `async def`, not even a `final
 
 import functools
 import inspect
+import itertools
 import sys
-from collections.abc import Callable, Coroutine, Generator
+from collections.abc import Callable, Coroutine, Generator, Mapping
 from typing import Any, TypeVar, cast
 
 from evrun.client.call import CANCELLED
 
 MethodT = TypeVar("MethodT", bound=Callable[..., Coroutine[Any, Any, Any]])
 
+_numbers = itertools.count()  # calls are numbered as they are made
+
 
 def invalidates_if_unstarted(method: MethodT) -> MethodT:
     """For a method of an object that has `_invalidate(outputs, inputs, reason)`. Any argument but
-    `outputs` may hold inputs."""
+    `outputs` may hold inputs. A method with no `outputs` writes its own object."""
+    outputs = inspect.signature(method).parameters.get("outputs")
+    by_position = method.__code__.co_varnames[: method.__code__.co_argcount]
+    position = by_position.index("outputs") if "outputs" in by_position else sys.maxsize
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        return _Watched(method(*args, **kwargs))
+        coroutine = method(*args, **kwargs)
+        if not outputs:
+            return _Watched(coroutine, args[:1])
+        return _Watched(
+            coroutine, args[position] if position < len(args) else kwargs.get("outputs")
+        )
 
     functools.update_wrapper(call, method)
     if sys.version_info >= (3, 12):
@@ -30,26 +41,45 @@ def invalidates_if_unstarted(method: MethodT) -> MethodT:
 
 
 class _Watched(Coroutine[Any, Any, Any]):
-    __slots__ = ("_coroutine",)
+    __slots__ = ("_coroutine", "_number", "_outputs")
 
-    def __init__(self, coroutine: Coroutine[Any, Any, Any]) -> None:
+    def __init__(self, coroutine: Coroutine[Any, Any, Any], outputs: Any) -> None:
         self._coroutine = coroutine
+        self._number = next(_numbers)
+        self._outputs = outputs  # until it starts
 
     def __await__(self) -> Generator[Any, None, Any]:
+        self._start()
         return self._coroutine.__await__()
 
     def send(self, value: Any) -> Any:
+        self._start()
         return self._coroutine.send(value)
 
     def throw(self, *error: Any) -> Any:
         if inspect.getcoroutinestate(self._coroutine) == inspect.CORO_CREATED:
             arguments = dict(inspect.getcoroutinelocals(self._coroutine))
             owner, outputs = arguments.pop("self"), arguments.pop("outputs", None)
-            owner._invalidate(outputs, list(arguments.values()), CANCELLED)
+            # A task hears of its cancel late: the call that replaces it may have gone already.
+            newer = [t for out in self._take_outputs() for t in out._claimed_after(self._number)]
+            owner._invalidate(outputs, [*arguments.values(), newer], CANCELLED)
         return self._coroutine.throw(*error)
 
     def close(self) -> None:
+        self._outputs = None
         self._coroutine.close()
+
+    def _start(self) -> None:
+        if self._outputs is not None:
+            for tensor in self._take_outputs():
+                tensor._claim(self._number)
+
+    def _take_outputs(self) -> list[Any]:
+        """Those that are device tensors."""
+        given, self._outputs = self._outputs, None
+        if not isinstance(given, list | tuple):
+            given = given.values() if isinstance(given, Mapping) else ()
+        return [output for output in given if hasattr(output, "_claim")]
 
     def __getattr__(self, name: str) -> Any:
         """Such as the frame and the name that a task shows."""

@@ -14,7 +14,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from evkernels.spec import TensorSpec, byte_strides
 
-_MAX_SPANS = 256
+MAX_SPANS = 256
 _MAX_REWRITTEN = 64
 _MAX_OVERLAP_WORK = 100  # the candidates that NumPy's solver may try
 
@@ -101,7 +101,7 @@ class Validity:
         """Drops what a write of these bytes is sure to cover."""
         if only:
             self._invalid = [span for span in self._invalid if span.lost != only]
-        else:
+        elif any(span.start < end and start < span.end for span in self._invalid):
             self._invalid = [*self._within(0, start), *self._within(end, 2**64)]
 
     def _within(self, start: int, end: int) -> list[InvalidSpan]:
@@ -114,7 +114,7 @@ class Validity:
     def _bound(self) -> None:
         """Joins the closest spans."""
         spans = self._invalid
-        while len(spans) > _MAX_SPANS:
+        while len(spans) > MAX_SPANS:
             spans.sort(key=lambda span: span.start)
             at = min(range(len(spans) - 1), key=lambda n: spans[n + 1].start - spans[n].end)
             first, second = spans[at : at + 2]

@@ -2,13 +2,15 @@
 that are already on their way must not take the old bytes for its result."""
 
 import contextlib
-from collections.abc import Iterable
+import itertools
+from collections.abc import Iterable, Iterator
 
 from evkernels.ports import MAX_INPUTS
 from evrun.errors import Error, ResourceExhausted
 from evrun.executor.executor import Executor
 from evrun.executor.timeline import Work
-from evrun.memory.buffer import subtract
+from evrun.memory.buffer import View, subtract
+from evrun.memory.validity import MAX_SPANS
 from evrun.service.accepted import Accepted
 from evrun.service.buffers import SessionBuffers
 from evrun.service.transfers import strided_in
@@ -55,7 +57,7 @@ class Invalidations:
         writes = [view for view in buffers.known_spans(outputs) if view.buffer.block.writable]
         # It must not cost the caller its input, or what it is writing in a map.
         maps = [kept for buffer in {v.buffer for v in writes} for kept in buffers.mapped_in(buffer)]
-        lost = subtract(writes, [*buffers.known_spans(inputs), *maps])
+        lost = list(_joined(subtract(writes, [*buffers.known_spans(inputs), *maps])))
         if len(writes) == 1:  # the holes of a strided write may be another tensor
             with contextlib.suppress(Error):
                 elements = strided_in(writes[0], strides)[0].only
@@ -70,3 +72,13 @@ class Invalidations:
         self._uncredited.add(mark)
         mark.when_retired(lambda: self._uncredited.remove(mark))
         return None
+
+
+def _joined(parts: Iterable[View]) -> Iterator[View]:
+    """A buffer keeps only so many invalid spans, and joining the closest one by one takes seconds.
+    The parts are in order."""
+    for buffer, group in itertools.groupby(parts, lambda part: part.buffer):
+        spans = list(group)
+        by_gap = sorted(range(1, len(spans)), key=lambda at: spans[at - 1].end - spans[at].offset)
+        for first, stop in itertools.pairwise([0, *sorted(by_gap[: MAX_SPANS - 1]), len(spans)]):
+            yield View(buffer, spans[first].offset, spans[stop - 1].end - spans[first].offset)
