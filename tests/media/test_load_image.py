@@ -208,6 +208,9 @@ def test_a_10_bit_heic_in_tiles_with_a_thumbnail():
 def test_a_heic_names_the_extra_that_it_needs(monkeypatch):
     data = heic(PATCHES)
     monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    Image.init()
+    # imageio, which other tests use, registers it with Pillow.
+    monkeypatch.setattr(Image, "ID", [name for name in Image.ID if name != "HEIF"])
     with pytest.raises(InvalidRequest, match=r"is a HEIC image.* evrun\[heic\]"):
         loaded(data)
 

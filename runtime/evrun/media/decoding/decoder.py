@@ -27,10 +27,10 @@ def open_container(
     location: Any,
     container_format: str | None,
     options: dict[str, str],
-    timeout: float | None = None,
+    **settings: Any,
 ) -> InputContainer:
     container: InputContainer = av.open(
-        location, "r", container_format, options, timeout=timeout, **_ANY_TAGS
+        location, "r", container_format, options, **settings, **_ANY_TAGS
     )
     return container
 

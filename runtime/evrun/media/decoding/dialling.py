@@ -50,7 +50,9 @@ class DeviceConnection:
             "framerate": source.fps,
         }
         mode = {name: str(value) for name, value in asked.items() if value}
-        return open_container(str(source.location), "v4l2", _NO_PROBING | mode, self._timeout)
+        return open_container(
+            str(source.location), "v4l2", _NO_PROBING | mode, timeout=self._timeout
+        )
 
     def packets(self, container: InputContainer, video: av.VideoStream) -> Packets:
         return ((packet, None) for packet in container.demux())

@@ -13,7 +13,7 @@ from av.container import InputContainer
 
 from evrun.errors import Error
 from evrun.media.decoding.backlog import Backlog
-from evrun.media.decoding.decoder import _ANY_TAGS
+from evrun.media.decoding.decoder import open_container
 from evrun.media.decoding.dialling import Packets, why_stream_ended
 from evrun.media.decoding.http_files import Body, HttpFiles
 from evrun.media.network.remote import Remote, Replayed
@@ -65,10 +65,7 @@ class HttpConnection:
         elif body.start[4:8] == b"ftyp" and (self._has_length or b"mdat" in body.start[:64]):
             # FFmpeg would download all of it, if its index is at its end.
             raise refusal(self._remote.source, _RECORDING)
-        container: InputContainer = av.open(
-            body, "r", container_format, options, io_open=files.open_nested, **_ANY_TAGS
-        )
-        return container
+        return open_container(body, container_format, options, io_open=files.open_nested)
 
     def packets(self, container: InputContainer, video: av.VideoStream) -> Packets:
         kind = container.format.name.partition(",")[0]
