@@ -3,6 +3,7 @@ BIN := .venv/bin
 # Tests start hundreds of processes, and each would compile evrun again.
 unexport PYTHONDONTWRITEBYTECODE
 FIRMWARE := $(shell find firmware -type f -not -name '*.pyc')
+KERNEL_TESTS := $(shell find tests/ops -name 'test_kernel*.py' | sort)
 C_SOURCES := $(filter %.c %.h,$(FIRMWARE)) $(wildcard bench/*.c)
 
 .PHONY: demo test bench soak parity promises lint format stubs firmware sanitize seeds fuzz races clean
@@ -23,7 +24,7 @@ soak: .venv/.evrun .venv/.bench
 # torch is no dependency of ours, so it gets an environment of its own.
 TORCH ?= torch torchvision
 parity: build/parity/.ready
-	CHECKOUTS='$(CHECKOUTS)' build/parity/bin/python -m parity $(ARGS)
+	CHECKOUTS='$(CHECKOUTS)' build/parity/bin/python -m tests.parity $(ARGS)
 
 PROTO_RECORD := tests/promises/proto.binpb
 
@@ -68,7 +69,7 @@ MEMORY_SANITIZERS := address,undefined,float-cast-overflow
 sanitize: .venv/.test .venv/.lint
 	$(CMAKE) -S firmware -B build/sanitize -DCMAKE_BUILD_TYPE=RelWithDebInfo -DEVFW_SANITIZE=$(MEMORY_SANITIZERS)
 	$(CMAKE) --build build/sanitize --parallel
-	EVRUN_FIRMWARE=build/sanitize/evrun-firmware $(BIN)/python -m pytest -n 2 tests/kernels $(ARGS)
+	EVRUN_FIRMWARE=build/sanitize/evrun-firmware $(BIN)/python -m pytest -n 2 $(KERNEL_TESTS) $(ARGS)
 
 CLANG ?= clang
 FUZZ_SECONDS ?= 600
@@ -110,7 +111,7 @@ build/aarch64/emulated build/armhf/emulated: build/%/emulated: $(FIRMWARE) .venv
 	printf '#!/bin/sh\nexec $(QEMU) "$${0%%/*}/evrun-firmware" "$$@"\n' >$@
 	chmod +x $@
 
-EMULATED_TESTS = EVRUN_FIRMWARE=$< $(BIN)/python -m pytest --timeout=600 tests/kernels $(ARGS)
+EMULATED_TESTS = EVRUN_FIRMWARE=$< $(BIN)/python -m pytest --timeout=600 $(KERNEL_TESTS) $(ARGS)
 
 arm: arm-neonfp16 arm-neon
 
@@ -130,7 +131,7 @@ instructions: build/aarch64/emulated .venv/.bench
 	QEMU_CPU=cortex-a76 QEMU_PLUGIN=$(CURDIR)/build/count_instructions.so EVRUN_FIRMWARE=$< \
 		$(BIN)/python -m bench.instructions $(ARGS)
 
-# docs/porting.md promises both.
+# docs/contributing/porting.md promises both.
 ARCHIVE_NEEDS := __divdi3 __udivdi3 __umoddi3 memcpy memset
 ARCHIVE_STACK_BYTES := 8192
 
@@ -142,8 +143,8 @@ archive: .venv/.lint
 	arc-linux-gnu-ar rcs build/arc/libevrun.a build/arc/evrun.o
 	LC_ALL=C arc-linux-gnu-nm --undefined-only --just-symbols build/arc/evrun.o >build/arc/undefined
 	printf '%s\n' $(ARCHIVE_NEEDS) | diff - build/arc/undefined
-	$(BIN)/python scripts/stack_use.py build/arc $(ARCHIVE_STACK_BYTES)
-	sed -n '/^```c$$/,/^```$$/{/^```/!p}' docs/porting.md >build/arc/port.c
+	$(BIN)/python firmware/toolchains/stack_use.py build/arc $(ARCHIVE_STACK_BYTES)
+	sed -n '/^```c$$/,/^```$$/{/^```/!p}' docs/contributing/porting.md >build/arc/port.c
 	arc-linux-gnu-gcc -std=c11 -pedantic -Wall -Wextra -Werror -ffreestanding -Ifirmware/include \
 		-c build/arc/port.c -o build/arc/port.o
 
@@ -173,10 +174,10 @@ extras: | .venv/.evrun
 	$(BIN)/python -m pip install --quiet --requirement .venv/extras.txt
 	@touch .venv/.test .venv/.bench .venv/.lint
 
-build/parity/.ready: pyproject.toml $(wildcard parity/*.txt) $(filter-out firmware/fuzz/%,$(FIRMWARE))
+build/parity/.ready: pyproject.toml $(wildcard tests/parity/*.txt) $(filter-out firmware/fuzz/%,$(FIRMWARE))
 	$(PYTHON) -m venv build/parity
-	build/parity/bin/python -m pip install --quiet --editable '.[camera]' $(foreach name,$(TORCH),'$(name)') --requirement parity/requirements.txt
-	build/parity/bin/python -m pip install --quiet --no-deps --no-build-isolation --requirement parity/families.txt
+	build/parity/bin/python -m pip install --quiet --editable '.[camera]' $(foreach name,$(TORCH),'$(name)') --requirement tests/parity/requirements.txt
+	build/parity/bin/python -m pip install --quiet --no-deps --no-build-isolation --requirement tests/parity/families.txt
 	@touch $@
 
 build/generator/.ready:

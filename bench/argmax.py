@@ -8,7 +8,7 @@ import numpy as np
 from bench.comparison import Comparison, KernelJob
 from evkernels.layouts import Layout
 from evrun import Contiguous, MlaCBlocked, TensorSpec, ops
-from tests.models.argmax import argmax
+from reference.argmax import argmax
 from tests.support.onnx_runtime import onnx_operator
 from tests.support.tensors import stored
 

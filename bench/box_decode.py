@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from bench.comparison import Comparison, KernelJob, Recipe
 from evrun import MlaCBlocked, TensorSpec, ops
 from evrun.media import letterbox
-from tests.models.box_decode import box_decode
+from reference.box_decode import box_decode
 from tests.support.box_heads import SCENE, converted, stored_head, yolo_scene
 
 Array = NDArray[Any]

@@ -12,7 +12,7 @@ from bench.comparison import Comparison, KernelJob, Recipe
 from bench.photos import FULL_HD, Pixels, gray_photo
 from evkernels.ops.features.parameters import CornerSearch
 from evrun import TensorSpec, ops
-from tests.models.features import brief, corners, without_ties
+from reference.features import brief, corners, without_ties
 from tests.support.cases import noise
 from tests.support.features import modelled_features
 

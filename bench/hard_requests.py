@@ -9,7 +9,7 @@ import numpy as np
 import evrun
 from bench.tracker import unsettled_inputs
 from evkernels.admission import Request
-from evkernels.ops import simor_depth
+from evkernels.ops.simor_depth import contract as simor_depth
 from evrun import MlaCBlocked, MlaTiled, Strided, Tensor, TensorSpec, ops
 from tests.support.box_heads import box_op, head_shapes
 from tests.support.cases import noise

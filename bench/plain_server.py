@@ -13,7 +13,7 @@ from google.protobuf.wrappers_pb2 import BytesValue
 
 from bench.photos import FULL_HD
 from bench.preproc import OpenCvLetterbox, letterbox_case
-from evrun.service.host import keep_freed_memory
+from evrun.daemon.process_tuning import keep_freed_memory
 
 ECHO, LETTERBOX_STREAM, LETTERBOX_UNARY = "Echo", "LetterboxStream", "LetterboxUnary"
 _CODEC: Any = (BytesValue.FromString, BytesValue.SerializeToString)

@@ -7,9 +7,9 @@ import numpy as np
 
 from bench.comparison import Comparison, KernelJob
 from bench.photos import gray_photo, rgb_photo
-from evkernels.ops.simor_depth import output_specs
+from evkernels.ops.simor_depth.contract import output_specs
 from evrun import ops
-from tests.models.simor_depth import simor_depth
+from reference.simor_depth import simor_depth
 
 _WIDTH, _HEIGHT = 640, 360
 _BASELINE_MM, _F, _CX, _CY = 75.0, 450.0, 319.5, 179.5

@@ -18,7 +18,7 @@ import evrun
 from bench.daemon import Server, running_daemon
 from evkernels.admission import Request
 from evrun import ops
-from evrun.memory.block import DESCRIPTORS_PER_BLOCK
+from evrun.daemon.memory.block import DESCRIPTORS_PER_BLOCK
 from evrun.v1 import job_pb2
 from evrun.v1 import session_pb2 as pb
 from evrun.v1.runtime_pb2_grpc import RuntimeServiceStub

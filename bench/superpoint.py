@@ -12,7 +12,7 @@ from bench.comparison import Comparison, KernelJob
 from bench.photos import gray_photo
 from evkernels.ops.superpoint.contract import output_specs
 from evrun import ops
-from tests.models.superpoint import THRESHOLDS
+from reference.superpoint import THRESHOLDS
 from tests.support.superpoint import INT8_HEADS, PROFILES, as_dtype, modelled_points
 
 Array = NDArray[Any]

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from bench.comparison import Comparison, KernelJob
 from bench.photos import FULL_HD, gray_photo
 from evrun import TensorSpec, ops
-from tests.models.tracker import tracker_bytes
+from reference.tracker import tracker_bytes
 from tests.support.cases import noise
 from tests.support.motion import corners, fourier_shifted, opencv_tracks, tracker_inputs
 

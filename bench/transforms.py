@@ -15,7 +15,7 @@ from bench.comparison import Comparison, KernelJob, Recipe
 from bench.photos import rgb_photo
 from evkernels.layouts import Layout
 from evrun import MlaCBlocked, MlaTiled
-from tests.models.transforms import convert
+from reference.transforms import convert
 from tests.support.onnx_runtime import onnx_operator
 from tests.support.transforms import Transform
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from bench.comparison import Comparison, KernelJob, Recipe
 from evrun import Client, TensorSpec, ops
-from tests.models.value_histogram import value_histogram
+from reference.value_histogram import value_histogram
 
 _ROWS, _BINS, _DOMAIN = 10_000_000, 256, (-4, 4)
 _COUNTS = TensorSpec((_BINS,), "uint32")

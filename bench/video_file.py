@@ -17,7 +17,7 @@ import evrun
 from bench.measure import Row, awaited_medians
 from bench.photos import FULL_HD, Pixels, Size, rgb_photo
 from evrun import media
-from evrun.media.decoding.decoder import FILE_THREADS
+from evrun.media.video.decoding.decoder import FILE_THREADS
 
 CASE = "A 1080p H.264 file to 640x640 INT8"
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import evrun
-from evrun.service import host
+from evrun.daemon import process_tuning as host
 from tests.fake_board import syscalls
 from tests.support import forks
 from tests.support.daemon import Daemon

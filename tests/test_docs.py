@@ -7,13 +7,13 @@ from pathlib import Path
 
 import pytest
 
-from evrun.service.setting_sources import load_settings
-from evrun.service.settings import LIMITS, SETTINGS, Settings
-from scripts.draw_layouts import FIGURES, draw
+from docs.images.draw_layouts import FIGURES, draw
+from evrun.daemon.setting_sources import load_settings
+from evrun.daemon.settings import LIMITS, SETTINGS, Settings
 from tests.support import forks
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
 EXAMPLES = [
     pytest.param(code, id=f"{page.name} {number}")
     for page in PAGES
@@ -40,19 +40,24 @@ def test_links(page):
 
 
 def test_the_readme_links_every_page():
-    linked = re.findall(r"\]\(docs/([\w-]+\.md)", PAGES[0].read_text())
+    linked = re.findall(r"\]\(docs/(?:\w+/)*([\w-]+\.md)", PAGES[0].read_text())
     assert set(linked) == {page.name for page in PAGES[2:]}
 
 
 def test_the_pictures_of_layouts_are_current():
-    """If not, run `python scripts/draw_layouts.py docs/images`."""
-    drawn = {f"images/{name}.svg": draw(spec) for name, spec in FIGURES.items()}
-    shown = re.findall(r"\]\((images/.*?)\)", (ROOT / "docs/tensors.md").read_text())
-    assert {path: (ROOT / "docs" / path).read_text() for path in shown} == drawn
+    """If not, run `python docs/images/draw_layouts.py docs/images`."""
+    drawn = {f"../images/{name}.svg": draw(spec) for name, spec in FIGURES.items()}
+    shown = re.findall(r"\]\((\.\./images/.*?)\)", (ROOT / "docs/reference/tensors.md").read_text())
+    assert {path: (ROOT / "docs/reference" / path).read_text() for path in shown} == drawn
 
 
 def defaults_under(heading):
-    section = (ROOT / "docs/daemon.md").read_text().split(f"## {heading}\n")[1].split("\n## ")[0]
+    section = (
+        (ROOT / "docs/reference/daemon.md")
+        .read_text()
+        .split(f"## {heading}\n")[1]
+        .split("\n## ")[0]
+    )
     return dict(re.findall(r"^\| `(\w+)` \| (.*?) \|", section, re.M))
 
 
@@ -76,6 +81,8 @@ def test_the_tables_of_settings_and_limits():
 
 
 def test_the_example_of_a_settings_file(tmp_path):
-    (example,) = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/daemon.md").read_text(), re.S)
+    (example,) = re.findall(
+        r"```toml\n(.*?)```", (ROOT / "docs/reference/daemon.md").read_text(), re.S
+    )
     (tmp_path / "evrun.toml").write_text(example)
     assert load_settings({}, str(tmp_path / "evrun.toml"), {}).limits.memory_bytes == 2 << 30

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from evkernels.admission import Request
 from evkernels.contract import Operation
 from evkernels.layouts import Contiguous, Strided
-from evkernels.ops.reduce import Reduce, ReduceKind
-from evkernels.ops.scan import Scan
+from evkernels.ops.reduce.contract import Reduce, ReduceKind
+from evkernels.ops.scan.contract import Scan
 from evkernels.spec import TensorSpec
 
 

@@ -19,8 +19,8 @@ from value_histogram_samples import value_histograms
 from evkernels.admission import Request
 from evkernels.geometry import Rect
 from evkernels.layouts import Contiguous, Layout, MlaCBlocked, MlaTiled, Planar, Strided
-from evkernels.ops.argmax import Argmax
-from evkernels.ops.histogram import Histogram
+from evkernels.ops.argmax.contract import Argmax
+from evkernels.ops.histogram.contract import Histogram
 from evkernels.ops.preproc.parameters import (
     ColorMatrix,
     InputFormat,
@@ -29,7 +29,7 @@ from evkernels.ops.preproc.parameters import (
     Quantization,
     Roi,
 )
-from evkernels.ops.simor_depth import SimorDepth, input_specs
+from evkernels.ops.simor_depth.contract import SimorDepth, input_specs
 from evkernels.spec import TensorSpec
 
 _Size = tuple[int, int]  # width, height

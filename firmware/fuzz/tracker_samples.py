@@ -7,7 +7,7 @@ float32 puts some seeds near (0, 0).
 from collections.abc import Iterator
 
 from evkernels.admission import Request
-from evkernels.ops.tracker import Tracker
+from evkernels.ops.tracker.contract import Tracker
 from evkernels.spec import TensorSpec
 
 _PORTS = ("previous", "current", "points", "count", "status")

@@ -4,6 +4,6 @@ set(CMAKE_SYSTEM_PROCESSOR arc)
 set(CMAKE_C_COMPILER arc-linux-gnu-gcc)
 set(CMAKE_TRY_COMPILE_TARGET_TYPE STATIC_LIBRARY)
 # Without -fbuiltin, every four-byte memcpy and every fabsf would be a call.
-# The last two options write what scripts/stack_use.py reads.
+# The last two options write what firmware/toolchains/stack_use.py reads.
 set(CMAKE_C_FLAGS_INIT
   "-ffreestanding -fbuiltin -fno-pie -fno-stack-protector -fcallgraph-info=su -fdump-ipa-cgraph")

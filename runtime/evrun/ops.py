@@ -1,6 +1,6 @@
 """The operations, as frozen dataclasses. An enum field also takes its member's string."""
 
-from evkernels.ops.argmax import Argmax
+from evkernels.ops.argmax.contract import Argmax
 from evkernels.ops.box_decode.parameters import (
     BoxDecode,
     BoxProfile,
@@ -11,7 +11,7 @@ from evkernels.ops.box_decode.parameters import (
 )
 from evkernels.ops.features.parameters import Fast, FastBrief, FeatureEncoding
 from evkernels.ops.heads import Head, HeadRole
-from evkernels.ops.histogram import Histogram
+from evkernels.ops.histogram.contract import Histogram
 from evkernels.ops.preproc.parameters import (
     ColorMatrix,
     InputFormat,
@@ -22,11 +22,11 @@ from evkernels.ops.preproc.parameters import (
     Roi,
     RoiFacts,
 )
-from evkernels.ops.reduce import Reduce, ReduceKind
-from evkernels.ops.scan import Scan
-from evkernels.ops.simor_depth import SimorDepth
+from evkernels.ops.reduce.contract import Reduce, ReduceKind
+from evkernels.ops.scan.contract import Scan
+from evkernels.ops.simor_depth.contract import SimorDepth
 from evkernels.ops.superpoint.parameters import SuperPoint, SuperPointProfile
-from evkernels.ops.tracker import Tracker
+from evkernels.ops.tracker.contract import Tracker
 from evkernels.ops.transforms.parameters import (
     Cast,
     CastTess,

@@ -13,14 +13,14 @@ from PIL import Image, ImageColor
 
 from evrun.media import load_image
 from examples import detect, latency, sources, tracks
+from reference.preproc import preproc
 from tests.media import videos
-from tests.models.preproc import preproc
 
 ROOT = Path(__file__).parents[2]
 
 
 def manual_examples():
-    manual = (ROOT / "docs/command-line.md").read_text(encoding="utf-8")
+    manual = (ROOT / "docs/reference/command-line.md").read_text(encoding="utf-8")
     scripts = "".join(re.findall(r"^```sh\n(.*?)^```", manual, re.DOTALL | re.MULTILINE))
     lines = re.findall(r"^evrun (?!serve)(.*)", scripts.replace("\\\n", ""), re.MULTILINE)
     assert lines

@@ -9,7 +9,7 @@ from PIL import ExifTags, Image
 
 from evrun import sync
 from evrun.media import ModelInput
-from tests.models.preproc import preproc
+from reference.preproc import preproc
 from tests.support.cases import noise
 
 COMMAND = "preproc photo.png --size 48x40"

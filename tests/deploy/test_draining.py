@@ -7,7 +7,7 @@ import sys
 import grpc
 import pytest
 
-from evrun.service import execute_traffic
+from evrun.daemon.rpc import execute_traffic
 from evrun.v1.runtime_pb2 import ExecuteResponse
 from evrun.v1.runtime_pb2_grpc import RuntimeServiceStub
 from tests.deploy.load import copy_request, count_noise, noise
@@ -20,7 +20,8 @@ def hasty(quiet_seconds):
     """A daemon that gives its calls no grace once the drain is over."""
     code = f"""
 from evrun import cli
-from evrun.service import execute_traffic as traffic, server
+from evrun.daemon.rpc import execute_traffic as traffic
+from evrun.daemon import server
 server._LAST_REPLY_SECONDS = 0
 traffic._QUIET_SECONDS = traffic._MOST_LINGERING_SECONDS = {quiet_seconds}
 cli.main()

@@ -10,14 +10,15 @@ from pathlib import Path
 import grpc
 import pytest
 import yaml
-
-from evrun import cli
-from evrun.errors import InvalidRequest
-from evrun.service import logs, server
-from evrun.service.access import Access
+from evrun.service import server
+from evrun.service.rpc.access import Access
 from evrun.service.server import require_safe_addresses
 from evrun.service.setting_sources import load_settings
 from evrun.service.settings import SETTINGS
+from evrun.service.telemetry import logs
+
+from evrun import cli
+from evrun.errors import InvalidRequest
 from evrun.wire.descriptors import beside
 from tests.deploy.files import DEPLOY, ROOT
 from tests.deploy.fleet import TOKEN

@@ -40,7 +40,9 @@ async def front(request, keys, boards):
 
 
 def channel_to(front, keys):
-    (config,) = re.findall(r"```json\n(.*?)```", (ROOT / "docs/many-boards.md").read_text(), re.S)
+    (config,) = re.findall(
+        r"```json\n(.*?)```", (ROOT / "docs/guides/many-boards.md").read_text(), re.S
+    )
     return keys.channel(front.calls_target, ("grpc.service_config", config))
 
 

@@ -8,7 +8,7 @@ import socket
 import pytest
 
 import evrun
-from evrun.service.readiness import ServiceManager
+from evrun.daemon.readiness import ServiceManager
 from evrun.wire.descriptors import socket_address
 from tests.support import forks
 from tests.support.daemon import EVRUN

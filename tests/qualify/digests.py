@@ -9,15 +9,15 @@ import ml_dtypes
 
 from evrun import MlaTiled, Planar, ops
 from evrun.qualify.cases import CASES
-from tests.models.argmax import argmax
-from tests.models.box_decode import box_decode
-from tests.models.columns import reduce, scan
-from tests.models.preproc import preproc
-from tests.models.simor_depth import simor_depth
-from tests.models.storage import stored_values
-from tests.models.tracker import tracker_bytes
-from tests.models.transforms import CARRIERS
-from tests.models.value_histogram import value_histogram
+from reference.argmax import argmax
+from reference.box_decode import box_decode
+from reference.columns import reduce, scan
+from reference.preproc import preproc
+from reference.simor_depth import simor_depth
+from reference.storage import stored_values
+from reference.tracker import tracker_bytes
+from reference.transforms import CARRIERS
+from reference.value_histogram import value_histogram
 from tests.support.cases import counts_of
 from tests.support.features import modelled_features
 from tests.support.superpoint import modelled_points

@@ -9,8 +9,8 @@ import socket
 import sys
 import threading
 
-from evrun.devices import soft_protocol as wire
-from evrun.devices.firmware_process import firmware_path
+from evrun.daemon.devices.soft import protocol as wire
+from evrun.daemon.devices.soft.process import firmware_path
 from tests.support import gated_firmware
 
 _LARGEST_MESSAGE = 8192

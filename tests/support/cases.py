@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from evrun import Contiguous, MlaTiled, Planar, Strided, Tensor, TensorSpec, ops
-from tests.models.preproc import preproc
+from reference.preproc import preproc
 
 FORMATS = {  # each plane's row divisor, column divisor and channels
     "gray": [(1, 1, 1)],

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from evrun import ops
-from tests.models.features import features
+from reference.features import features
 
 
 def crowded_corners(shape):

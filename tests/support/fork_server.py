@@ -19,7 +19,12 @@ LARGEST_MESSAGE = 1 << 18
 STREAMS = (0, 1, 2)
 
 # No more than a daemon has loaded before it serves, so that a late import is still late.
-_PRELOADED = ("evrun.cli", "evrun.service.logs", "evrun.service.private", "evrun.service.server")
+_PRELOADED = (
+    "evrun.cli",
+    "evrun.daemon.telemetry.logs",
+    "evrun.daemon.private",
+    "evrun.daemon.server",
+)
 
 
 def serve(owner):

@@ -13,8 +13,8 @@ import socket
 import sys
 
 from evkernels.descriptor import CAPABILITIES_OPCODE, Header
-from evrun.devices import soft_protocol as wire
-from evrun.devices.firmware_process import firmware_path
+from evrun.daemon.devices.soft import protocol as wire
+from evrun.daemon.devices.soft.process import firmware_path
 from tests.support import gated_firmware
 from tests.support.waiting import eventually
 

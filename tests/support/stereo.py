@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.models.simor_depth import simor_depth
+from reference.simor_depth import simor_depth
 
 
 def stereo_frame(height, width, bf=48_000.5, f=410.25, cx=3.0, cy=2.0):

@@ -3,9 +3,9 @@
 import numpy as np
 
 from evrun import ops
-from tests.models.heads import real_values
-from tests.models.superpoint import superpoint
-from tests.models.transforms import convert, to_float32
+from reference.heads import real_values
+from reference.superpoint import superpoint
+from reference.transforms import convert, to_float32
 
 PROFILES = ("lightglue_v1", "magicleap_demo_v1")
 INT8_HEADS = (ops.Head("logits", scale=0.125, zero_point=-9), ops.Head("descriptors", scale=0.03))

@@ -4,8 +4,8 @@ import numpy as np
 from hypothesis import strategies as st
 
 from evrun import Contiguous, MlaCBlocked, MlaTiled, Strided, Tensor, TensorSpec
-from tests.models.storage import stored_bytes
-from tests.models.transforms import CARRIERS
+from reference.storage import stored_bytes
+from reference.transforms import CARRIERS
 
 JUNK = 0x7F  # in an input's holes and unused lanes: the greatest int8, and a huge float
 

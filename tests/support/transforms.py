@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from evrun import Contiguous, TensorSpec, ops
-from tests.models.storage import stored_bytes
-from tests.models.transforms import convert
+from reference.storage import stored_bytes
+from reference.transforms import convert
 from tests.support.tensors import stored
 
 _FLOATS = ("float32", "bfloat16", "float16")

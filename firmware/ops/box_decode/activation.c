@@ -1,4 +1,5 @@
-/* Finds whether the scores are logits or probabilities. docs/box-checks.md has the rules. */
+/* Finds whether the scores are logits or probabilities. docs/reference/operations/box-checks.md has
+ * the rules. */
 #include "box_decode/floats.h"
 #include "box_decode/job.h"
 

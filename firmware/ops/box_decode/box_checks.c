@@ -1,5 +1,5 @@
 /* Looks at a few anchors for signs that their boxes are in another coding than the profile's.
- * docs/box-checks.md has the rules. */
+ * docs/reference/operations/box-checks.md has the rules. */
 #include "box_decode/floats.h"
 #include "box_decode/job.h"
 

@@ -1,4 +1,5 @@
-/* Each coding's way from an anchor's values to a box. docs/box-profiles.md has the formulas. */
+/* Each coding's way from an anchor's values to a box. docs/reference/operations/box-profiles.md has
+ * the formulas. */
 #include "box_decode/floats.h"
 #include "box_decode/job.h"
 

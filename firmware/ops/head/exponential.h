@@ -1,5 +1,5 @@
 /* One exp for every instruction set, so that scores have the same bytes on all. It has no branch,
- * so loops over it vectorise. docs/heads.md defines it. */
+ * so loops over it vectorise. docs/reference/operations/heads.md defines it. */
 #pragma once
 
 #include "half.h"

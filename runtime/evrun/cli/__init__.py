@@ -13,10 +13,10 @@ import typer
 from evrun.cli.failures import one_line_failures
 from evrun.cli.histogram import histogram
 from evrun.cli.preproc import preproc
-from evrun.cli.qualify import qualify
+from evrun.cli.qualify.command import qualify
 from evrun.cli.serve import serve
 from evrun.cli.status import status
-from evrun.cli.stream import stream
+from evrun.cli.stream.command import stream
 
 _app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
 for _command in (histogram, preproc, stream, serve, status, qualify):

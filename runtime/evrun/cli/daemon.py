@@ -10,9 +10,16 @@ from typing import Annotated
 from evrun import sync
 from evrun.cli.options import in_panel
 from evrun.client.blocking import block
-from evrun.client.channel import Channel, Credentials, NotOnTcp, Tls, TlsMismatch, require_address
 from evrun.client.client import Client
-from evrun.client.connecting import connect, local
+from evrun.client.connection.channel import (
+    Channel,
+    Credentials,
+    NotOnTcp,
+    Tls,
+    TlsMismatch,
+    require_address,
+)
+from evrun.client.connection.connecting import connect, local
 from evrun.errors import InvalidRequest, Unauthenticated, Unavailable
 from evrun.wire.credentials import checked_token, read_token
 from evrun.wire.default_socket import AUTO, find_default_address

@@ -57,7 +57,7 @@ def _fail_on_os_error(error: OSError) -> NoReturn:
 
 
 def _fail(message: str, status: int = 1) -> NoReturn:
-    from evrun.media.passwords import is_url_like, without_password, without_passwords
+    from evrun.media.video.passwords import is_url_like, without_password, without_passwords
 
     # A camera's URL may have been taken for a flag's value. Only here is it known where one ends.
     for word in filter(is_url_like, sys.argv[1:]):

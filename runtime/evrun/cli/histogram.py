@@ -20,7 +20,7 @@ def histogram(
     access: AccessFlags,
 ) -> None:
     """Chart an image's 256 grey levels. A colour image is converted to grey first."""
-    from evrun.media.files import read_photo
+    from evrun.media.images.files import read_photo
 
     with reading_file():
         photo = read_photo(file, mode="L")

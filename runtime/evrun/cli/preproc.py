@@ -24,7 +24,7 @@ from evrun.errors import FieldError, InvalidRequest
 
 if TYPE_CHECKING:
     from evrun.media import Geometry, ModelInput
-    from evrun.media.oversize import Job
+    from evrun.media.preprocessing.oversize import Job
 
 
 @with_flag_groups
@@ -88,8 +88,8 @@ def _model_for(output: Path, flags: ModelFlags) -> "ModelInput":
 
 def _admitted(model: "ModelInput", file: Path) -> tuple["Job", "Geometry"]:
     """Whatever would be refused is refused before any daemon starts."""
-    from evrun.media.image_input import image_input
-    from evrun.media.model_input import job_for, read_for
+    from evrun.media.preprocessing.image_input import image_input
+    from evrun.media.preprocessing.model_input import job_for, read_for
 
     with reading_file():
         photo = read_for(model, file)

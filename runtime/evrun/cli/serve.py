@@ -8,10 +8,10 @@ from typing import Annotated, Any
 
 import typer
 
+from evrun.daemon import setting_kinds as kinds
+from evrun.daemon.setting_sources import flag_of, load_private_settings, load_settings
+from evrun.daemon.settings import LIMITS, OPERATION, REACH, Setting, Settings
 from evrun.errors import Unavailable
-from evrun.service import setting_kinds as kinds
-from evrun.service.setting_sources import flag_of, load_private_settings, load_settings
-from evrun.service.settings import LIMITS, OPERATION, REACH, Setting, Settings
 from evrun.wire.status import Limits
 
 
@@ -31,7 +31,8 @@ def serve(
     if sys.platform != "linux":
         raise Unavailable("the daemon runs on Linux only")
     # Imported late: the other commands also run where the daemon cannot.
-    from evrun.service import logs, private, server
+    from evrun.daemon import private, server
+    from evrun.daemon.telemetry import logs
 
     if owner_fd is not None:
 

@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 
 from evkernels.contract import Operation
 from evkernels.spec import TensorSpec
-from evrun.client import buffers, client, connecting, jobs
-from evrun.client.channel import TlsChoice
-from evrun.client.forks import require_not_forked
+from evrun.client import buffers, client, jobs
+from evrun.client.connection import connecting
+from evrun.client.connection.channel import TlsChoice
+from evrun.client.connection.forks import require_not_forked
 from evrun.client.graph import Graph
 from evrun.client.result import Result
 from evrun.client.tensor import Tensor

@@ -16,10 +16,10 @@ from evkernels.packing import Bytes, is_viewable, unpack
 from evkernels.ports import MAX_INPUTS
 from evkernels.spec import TensorSpec, alignment, has_holes
 from evkernels.values import coercer
-from evrun.client.call import Call, checked, invalidation, reason_for
-from evrun.client.cargo import Cargo
-from evrun.client.session import Session
+from evrun.client.connection.call import Call, checked, invalidation, reason_for
+from evrun.client.connection.session import Session
 from evrun.client.tensor import Tensor, as_host_data, require_match, require_spec
+from evrun.client.transfer.cargo import Cargo
 from evrun.client.unstarted import invalidates_if_unstarted
 from evrun.errors import InvalidRequest, Unavailable
 from evrun.v1 import session_pb2 as pb

@@ -11,10 +11,12 @@ from evkernels.ops import contract_of
 from evkernels.spec import TensorSpec
 from evkernels.values import coercer
 from evrun.client.buffers import Buffer, DeviceTensor, invalidate
-from evrun.client.call import reason_for
+from evrun.client.connection.call import reason_for
+from evrun.client.connection.link import Link
+from evrun.client.connection.renewal import RenewingLink
+from evrun.client.connection.session import Session
 from evrun.client.graph import Graph, encoded
 from evrun.client.jobs import Deadline, Plan, Signature, fitted_ports, start_job
-from evrun.client.link import Link
 from evrun.client.ports import (
     Input,
     Output,
@@ -24,10 +26,8 @@ from evrun.client.ports import (
     flatten_ports,
     naming_port,
 )
-from evrun.client.renewal import RenewingLink
 from evrun.client.requests import Requests, request_of
 from evrun.client.result import Result, facts_in
-from evrun.client.session import Session
 from evrun.client.tensor import require_spec
 from evrun.client.unstarted import invalidates_if_unstarted
 from evrun.errors import InvalidRequest, ResourceExhausted, Unsupported

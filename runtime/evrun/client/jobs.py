@@ -12,8 +12,9 @@ from evkernels.graph import GraphPlan
 from evkernels.spec import TensorSpec
 from evkernels.values import coercer
 from evrun.client.buffers import DeviceTensor, Owned, invalidate
-from evrun.client.call import Call, checked, reason_for
-from evrun.client.cargo import Cargo
+from evrun.client.connection.call import Call, checked, reason_for
+from evrun.client.connection.renewal import RenewingLink
+from evrun.client.connection.session import Session
 from evrun.client.graph_ports import graph_inputs, graph_outputs
 from evrun.client.ports import (
     Input,
@@ -24,10 +25,9 @@ from evrun.client.ports import (
     planned_inputs,
     require_fit,
 )
-from evrun.client.renewal import RenewingLink
 from evrun.client.result import Result
-from evrun.client.session import Session
 from evrun.client.tensor import Tensor
+from evrun.client.transfer.cargo import Cargo
 from evrun.client.unstarted import invalidates_if_unstarted
 from evrun.errors import DeadlineExceeded, InvalidRequest
 from evrun.v1 import session_pb2 as pb

@@ -11,7 +11,7 @@ from evkernels.errors import field_path, shown
 from evkernels.layouts import Contiguous, Planar
 from evkernels.packing import Bytes, is_viewable, pack, unpack
 from evkernels.spec import TensorSpec, require_storage
-from evrun.client.arrays import advice_on_dtype, plain_array, require_only_values
+from evrun.client.transfer.arrays import advice_on_dtype, plain_array, require_only_values
 from evrun.errors import InvalidRequest
 
 

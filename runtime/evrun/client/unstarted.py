@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Coroutine, Generator, Mapping
 from typing import Any, TypeVar, cast
 
-from evrun.client.call import CANCELLED
+from evrun.client.connection.call import CANCELLED
 
 MethodT = TypeVar("MethodT", bound=Callable[..., Coroutine[Any, Any, Any]])
 

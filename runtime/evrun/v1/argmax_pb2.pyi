@@ -12,7 +12,7 @@ DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
 
 @typing.final
 class Argmax(google.protobuf.message.Message):
-    """input -> indices int32, of the greatest elements along one axis. docs/argmax.md has the rules."""
+    """input -> indices int32, of the greatest elements along one axis. docs/reference/operations/argmax.md has the rules."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 

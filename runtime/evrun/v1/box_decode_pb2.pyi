@@ -140,7 +140,7 @@ global___ScoreActivation = ScoreActivation
 
 @typing.final
 class BoxDecode(google.protobuf.message.Message):
-    """heads -> boxes, scores, classes, count, and pose, masks or levels. docs/box-decode.md has the rules."""
+    """heads -> boxes, scores, classes, count, and pose, masks or levels. docs/reference/operations/box-decode.md has the rules."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 

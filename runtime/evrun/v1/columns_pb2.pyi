@@ -40,7 +40,7 @@ global___ReduceKind = ReduceKind
 
 @typing.final
 class Scan(google.protobuf.message.Message):
-    """Operations on columns, whose `values` and `mask` may come in chunks. docs/columns.md has the rules.
+    """Operations on columns, whose `values` and `mask` may come in chunks. docs/reference/operations/columns.md has the rules.
 
     values uint32 or int32 [N] -> output [N], the wrapping prefix sums
     """

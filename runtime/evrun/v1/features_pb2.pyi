@@ -37,7 +37,7 @@ global___FeatureEncoding = FeatureEncoding
 @typing.final
 class Fast(google.protobuf.message.Message):
     """image uint8 [..., H, W, 1] -> points, scores, count; or, packed, features.
-    docs/features.md has the rules.
+    docs/reference/operations/features.md has the rules.
     """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
@@ -136,7 +136,7 @@ global___FastBrief = FastBrief
 
 @typing.final
 class Tracker(google.protobuf.message.Message):
-    """previous, current, points, count, status? -> points, status. docs/tracker.md has the rules."""
+    """previous, current, points, count, status? -> points, status. docs/reference/operations/tracker.md has the rules."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 

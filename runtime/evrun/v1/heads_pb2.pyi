@@ -56,7 +56,7 @@ global___HeadRole = HeadRole
 
 @typing.final
 class Head(google.protobuf.message.Message):
-    """What one input of BoxDecode or SuperPoint holds. docs/heads.md has the rules."""
+    """What one input of BoxDecode or SuperPoint holds. docs/reference/operations/heads.md has the rules."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 

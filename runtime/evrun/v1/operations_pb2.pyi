@@ -152,7 +152,7 @@ global___Histogram = Histogram
 
 @typing.final
 class SimorDepth(google.protobuf.message.Message):
-    """y, u, v, disparity, bf, projection -> rgb, depth, xyz. docs/depth.md has the rules."""
+    """y, u, v, disparity, bf, projection -> rgb, depth, xyz. docs/reference/operations/depth.md has the rules."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 

@@ -41,7 +41,7 @@ global___SuperPointProfile = SuperPointProfile
 
 @typing.final
 class SuperPoint(google.protobuf.message.Message):
-    """logits, descriptors -> points, scores, descriptors, count. docs/superpoint.md has the rules."""
+    """logits, descriptors -> points, scores, descriptors, count. docs/reference/operations/superpoint.md has the rules."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 

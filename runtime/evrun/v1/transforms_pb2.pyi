@@ -31,7 +31,7 @@ class _RoundingEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumT
 
 class Rounding(_Rounding, metaclass=_RoundingEnumTypeWrapper):
     """Each transform takes `input` and gives `output`, of the same shape. Those that end in Tess need
-    the output's spec in the request. docs/transforms.md has the dtypes and layouts.
+    the output's spec in the request. docs/reference/operations/transforms.md has the dtypes and layouts.
     """
 
 ROUNDING_UNSPECIFIED: Rounding.ValueType  # 0

@@ -38,7 +38,7 @@ global___DomainRule = DomainRule
 
 @typing.final
 class ValueHistogram(google.protobuf.message.Message):
-    """values, mask?, domain?, edges? -> counts uint32 [bins]. docs/value-histogram.md has the rules.
+    """values, mask?, domain?, edges? -> counts uint32 [bins]. docs/reference/operations/value-histogram.md has the rules.
     It takes one domain or one list of edges, here or on a port.
     """
 

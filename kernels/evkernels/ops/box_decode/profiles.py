@@ -1,4 +1,4 @@
-"""What each profile means, as docs/box-profiles.md states it."""
+"""What each profile means, as docs/reference/operations/box-profiles.md states it."""
 
 import functools
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""What the scales of int8 heads say about their values, as docs/box-checks.md states it."""
+"""What the scales of int8 heads say about their values, as the manual states it."""
 
 from collections.abc import Sequence
 

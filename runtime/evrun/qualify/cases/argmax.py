@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from evkernels.layouts import Contiguous, Layout, Strided
-from evkernels.ops.argmax import Argmax, ArgmaxContract
+from evkernels.ops.argmax.contract import Argmax, ArgmaxContract
 from evkernels.spec import TensorSpec
 from evrun.qualify.case import Case, Step, case
 from evrun.qualify.patterns import Pattern, constant, noise, noise_of

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from evkernels.layouts import Contiguous, Strided
-from evkernels.ops.reduce import Reduce, ReduceKind
-from evkernels.ops.scan import Scan
+from evkernels.ops.reduce.contract import Reduce, ReduceKind
+from evkernels.ops.scan.contract import Scan
 from evkernels.spec import TensorSpec
 from evrun.qualify.case import Case, Step, case
 from evrun.qualify.patterns import Pattern, noise, noise_of

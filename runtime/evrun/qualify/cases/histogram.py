@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from evkernels.ops.histogram import Histogram
+from evkernels.ops.histogram.contract import Histogram
 from evkernels.spec import TensorSpec
 from evrun.qualify.case import Case, Step, case
 from evrun.qualify.patterns import Pattern, constant, noise, noise_of, ramp

@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Iterator
 
-from evkernels.ops.simor_depth import SimorDepth, input_specs, output_specs
+from evkernels.ops.simor_depth.contract import SimorDepth, input_specs, output_specs
 from evrun.qualify.case import Case, Step, case
 from evrun.qualify.patterns import Pattern, constant, exactly, noise, noise_of
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from evkernels.ops.tracker import Tracker
+from evkernels.ops.tracker.contract import Tracker
 from evkernels.spec import TensorSpec
 from evrun.qualify.case import Case, Step, case
 from evrun.qualify.patterns import Pattern, constant, exactly, noise, noise_of

@@ -1,0 +1,1 @@
+"""evrun stream"""

@@ -1,0 +1,1 @@
+"""Reaches a daemon, and keeps a session with it."""

@@ -1,0 +1,1 @@
+"""Moves the caller's arrays to the daemon, and results back."""

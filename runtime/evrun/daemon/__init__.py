@@ -1,0 +1,1 @@
+"""The daemon, which owns the buffers, the queues and the devices."""

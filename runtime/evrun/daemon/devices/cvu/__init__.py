@@ -1,0 +1,1 @@
+"""The cvu device: a board's EV74, through /dev/cvu."""

@@ -1,0 +1,95 @@
+"""What the executor needs from a device. It has the shape of the board's driver."""
+
+import asyncio
+import ctypes
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from evkernels.descriptor import FirmwareStatus, Header
+from evrun.daemon.memory.block import Block
+from evrun.errors import DeviceFault, Error, InvalidRequest, Unsupported
+
+_HEADER_BYTES = ctypes.sizeof(Header)
+_STATUS = slice(Header.status.offset, Header.status.offset + Header.status.size)
+
+
+class Relocation(NamedTuple):
+    """Asks for the address of `block` + `offset` to be written at `slot` in the descriptor."""
+
+    slot: int
+    block: Block
+    offset: int
+
+
+class Completion(NamedTuple):
+    kernel_seconds: float
+    reply: bytes  # the start of the descriptor, as the firmware left it
+
+
+OnDone = Callable[[Completion | Error], None]
+
+
+class FirmwareLost(DeviceFault):
+    """The firmware died or hung during the job, and is known to have stopped."""
+
+
+class StopUnconfirmed(FirmwareLost):
+    """The firmware may go on using the job's blocks until `stopped` is done, if it ever is."""
+
+    def __init__(self, message: str, stopped: asyncio.Future[Any]) -> None:
+        super().__init__(message)
+        self.stopped = stopped
+
+
+class Device(Protocol):
+    name: str
+
+    @property
+    def restarts(self) -> int: ...
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether it can take a job now."""
+
+    async def ready(self) -> None:
+        """Waits for one attempt to make it so, and raises if that fails."""
+
+    def submit(self, descriptor: bytes, relocations: Sequence[Relocation], on_done: OnDone) -> None:
+        """Starts a job, when it holds no other. `on_done` is called once, from the event loop.
+
+        By then the device has let go of the blocks, unless the outcome is `StopUnconfirmed`.
+        """
+
+    def abort(self, reason: str) -> None:
+        """Makes the job that it holds, if there still is one, end in `FirmwareLost`."""
+
+    async def stop(self) -> None:
+        """Shuts the device down for good. A job that it holds fails."""
+
+
+async def run(device: Device, descriptor: bytes, relocations: Sequence[Relocation]) -> Completion:
+    """One job on a device that has no queue in front of it."""
+    await device.ready()
+    done: asyncio.Future[Completion | Error] = asyncio.get_running_loop().create_future()
+    device.submit(descriptor, relocations, done.set_result)
+    if isinstance(outcome := await asyncio.shield(done), Error):
+        raise outcome
+    return outcome
+
+
+def refusal_in(reply: bytes) -> Error | None:
+    if len(reply) < _HEADER_BYTES:
+        return DeviceFault("the firmware's reply was cut short")
+    if not any(reply[_STATUS]):
+        return None
+    header = Header.from_buffer_copy(reply)
+    said = header.error.decode(errors="replace")
+    if header.status == FirmwareStatus.REJECTED:
+        field, _, rule = said.partition(": ")
+        return InvalidRequest(field, f"{rule}, got {np.float32(header.rejected)!s}")
+    reason = f"the firmware refused the job ({said})"
+    if header.status == FirmwareStatus.UNSUPPORTED:
+        return Unsupported("operation", reason)
+    return DeviceFault(reason)

@@ -1,0 +1,95 @@
+"""One piece of memory that a device can map."""
+
+import asyncio
+import ctypes
+import fcntl
+import itertools
+import mmap
+import os
+from collections.abc import Callable
+
+import numpy as np
+
+from evkernels.packing import Bytes
+from evrun.daemon.memory import memfd
+
+# Above this many bytes, work on memory moves off the event loop.
+LARGE = 4 << 20
+DESCRIPTORS_PER_BLOCK = 2  # mmap keeps a copy of its own
+
+_SEALS = memfd.F_SEAL_SHRINK | memfd.F_SEAL_GROW | memfd.F_SEAL_SEAL
+_PUNCH_HOLE_KEEP_SIZE = 3
+_libc = ctypes.CDLL(None)
+_ids = itertools.count(1)
+
+
+class Block:
+    """A sealed memfd of our own. Subclasses are the other kinds."""
+
+    is_foreign = False
+    writable = True
+    needs_sync = False  # a dma-buf does: see `cpu_access`
+
+    def __init__(self, size: int) -> None:
+        self.id = next(_ids)
+        self.size = size
+        self.fd = -1
+        self.is_reusable = not self.is_foreign
+        self.last_user: object = None
+        self.on_discard: set[Callable[[Block], None]] = set()
+        self.cpu_turn = asyncio.Lock()
+        self._is_exposed = False
+        self._create()
+
+    @property
+    def is_slow_to_close(self) -> bool:
+        return self.size > LARGE
+
+    def cpu_bytes(self, offset: int, size: int) -> Bytes:
+        """The one way for the daemon's CPU to reach this memory."""
+        return self._bytes[offset : offset + size]
+
+    def expose(self) -> int:
+        """The descriptor, for a client. Nothing can make it let go, so nobody else gets this."""
+        self._is_exposed, self.is_reusable = True, False
+        return self.fd
+
+    def commit(self) -> None:
+        """Takes the pages now, so that a shortage is an error here and never a SIGBUS later."""
+        os.posix_fallocate(self.fd, 0, self.size)
+
+    def clear(self) -> None:
+        self.cpu_bytes(0, self.size).fill(0)
+
+    def close(self) -> None:
+        if self.fd < 0:
+            return
+        if self._is_exposed:
+            self._take_back()
+        del self._bytes
+        os.close(self.fd)
+
+    def _create(self) -> None:
+        fd = memfd.create("evrun")
+        try:
+            os.ftruncate(fd, self.size)
+            fcntl.fcntl(fd, memfd.F_ADD_SEALS, _SEALS)
+        except OSError:
+            os.close(fd)
+            raise
+        self._map(fd)
+
+    def _map(self, fd: int) -> None:
+        """It takes `fd`, even if it fails."""
+        access = mmap.ACCESS_WRITE if self.writable else mmap.ACCESS_READ
+        try:
+            self._bytes = np.frombuffer(mmap.mmap(fd, self.size, access=access), np.uint8)
+        except OSError:
+            os.close(fd)
+            raise
+        self.fd = fd
+
+    def _take_back(self) -> None:
+        # The client's mapping would keep the pages. mmap.madvise would hold the GIL.
+        span = ctypes.c_long(0), ctypes.c_long(self.size)
+        _libc.fallocate(self.fd, _PUNCH_HOLE_KEEP_SIZE, *span)

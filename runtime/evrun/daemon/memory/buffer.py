@@ -1,0 +1,130 @@
+"""Buffers, their leases and views of them."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from evkernels.descriptor import CACHE_LINE
+from evkernels.packing import Bytes
+from evkernels.spec import TensorSpec, has_holes
+from evrun.daemon.memory.block import Block
+from evrun.daemon.memory.validity import Elements, Only, Validity
+
+
+@dataclass(slots=True)
+class Usage:
+    owned_bytes: int = 0  # by anyone, staging included
+    staging_bytes: int = 0
+    leased_bytes: int = 0
+    quarantined_bytes: int = 0
+
+
+class Buffer:
+    """A block with owners. It returns once they have freed it and its last lease has ended."""
+
+    __slots__ = (
+        "_give_back",
+        "_leases",
+        "_owners",
+        "_usage",
+        "block",
+        "is_staging",
+        "size",
+        "validity",
+    )
+
+    def __init__(self, block: Block, size: int, usage: Usage, give_back: Callable[[], None]):
+        self.block = block
+        self.size = size
+        self._usage = usage
+        self.validity = Validity()
+        self.is_staging = False  # if so, its client keeps the order and knows what is valid
+        self._give_back = give_back
+        self._leases = 0
+        self._owners = 1
+
+    def retain(self) -> None:
+        """Adds an owner to a buffer that has not yet returned."""
+        self._owners += 1
+
+    def free(self) -> None:
+        self._owners -= 1
+        if not self._owners and not self._leases:
+            self._give_back()
+
+
+class Leases:
+    """Keeps buffers from being reused, whatever their owner does."""
+
+    __slots__ = ("buffers",)
+
+    def __init__(self, buffers: Iterable[Buffer] = ()) -> None:
+        self.buffers: list[Buffer] = []
+        for buffer in buffers:
+            self.add(buffer)
+
+    def add(self, buffer: Buffer) -> None:
+        if not buffer._leases:
+            buffer._usage.leased_bytes += buffer.block.size
+        buffer._leases += 1
+        self.buffers.append(buffer)
+
+    def release(self) -> None:
+        buffers, self.buffers = self.buffers, []
+        for buffer in buffers:
+            buffer._leases -= 1
+            if not buffer._leases:
+                buffer._usage.leased_bytes -= buffer.block.size
+                if not buffer._owners:
+                    buffer._give_back()
+
+
+class View(NamedTuple):
+    """A span that lies inside its buffer."""
+
+    buffer: Buffer
+    offset: int
+    size: int
+    only: Only = None  # if the rest of the span is holes
+
+    @property
+    def end(self) -> int:
+        return self.offset + self.size
+
+    def holding(self, spec: TensorSpec) -> "View":
+        """The tensor that starts where this does. It must fit."""
+        only = Elements(self.offset, spec) if has_holes(spec) else None
+        return View(self.buffer, self.offset, spec.nbytes, only)
+
+    def overlaps(self, other: "View") -> bool:
+        buffer, offset, size, _ = other
+        return self.buffer is buffer and (
+            max(self.offset, offset) < min(self.offset + self.size, offset + size)
+        )
+
+    def shares_a_line(self, other: "View") -> bool:
+        """For spans of one dma-buf. The CPU's copy of a line would undo the device's part of it."""
+        if not (self.size and other.size):
+            return False
+        first, last = max(self.offset, other.offset), min(self.end, other.end) - 1
+        return first // CACHE_LINE <= last // CACHE_LINE
+
+    def cpu_bytes(self) -> Bytes:
+        return self.buffer.block.cpu_bytes(self.offset, self.size)
+
+
+def subtract(views: Sequence[View], others: Sequence[View]) -> list[View]:
+    """The bytes that are in `views` and not in `others`, as spans that do not overlap."""
+    edges: dict[Buffer, list[tuple[int, int, int]]] = {}
+    for group, inside, outside in ((views, 1, 0), (others, 0, 1)):
+        for buffer, offset, size, _ in group:
+            ends = (offset, inside, outside), (offset + size, -inside, -outside)
+            edges.setdefault(buffer, []).extend(ends)
+    parts = []
+    for buffer, changes in edges.items():
+        start = wanted = spared = 0
+        for position, more_wanted, more_spared in sorted(changes):
+            if wanted and not spared and position > start:
+                parts.append(View(buffer, start, position - start))
+            start, wanted, spared = position, wanted + more_wanted, spared + more_spared
+    return parts

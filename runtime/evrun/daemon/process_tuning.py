@@ -1,0 +1,53 @@
+"""Fits the daemon's process to its host."""
+
+import asyncio
+import contextlib
+import ctypes
+import dataclasses
+import resource
+from collections.abc import Callable
+
+from evrun.daemon.memory.block import DESCRIPTORS_PER_BLOCK
+from evrun.wire.status import Limits
+
+_OWN_DESCRIPTORS = 128
+_DESCRIPTORS_PER_SESSION = 2
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+_TRIM_DELAY_SECONDS = 1  # gRPC lets go of a connection's buffers a little later
+
+
+def fit_descriptor_limit(limits: Limits) -> Limits:
+    """Raises the soft limit, which is usually 1024, and lowers the counts that still do not fit."""
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    kept = _OWN_DESCRIPTORS + _DESCRIPTORS_PER_SESSION * limits.sessions + limits.execute_calls
+    buffers = min(limits.buffers, (hard - min(kept, hard // 2)) // DESCRIPTORS_PER_BLOCK)
+    session_buffers = min(limits.session_buffers, max(1, buffers // 2))
+    return dataclasses.replace(limits, buffers=buffers, session_buffers=session_buffers)
+
+
+def keep_freed_memory() -> None:
+    """glibc would give each large message new pages, and faulting them in costs more than the
+    copy. Only the daemon does this: a client's allocator is its own affair."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 64 << 20)
+        mallopt(_M_ARENA_MAX, 1)  # or each thread would keep that much, out of a trim's reach
+
+
+class HeapTrimmer:
+    """Gives the host back the free pages that ended sessions' messages leave scattered."""
+
+    def __init__(self) -> None:
+        self._trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
+        self._is_due = False
+
+    def trim_soon(self) -> None:
+        if self._trim and not self._is_due:
+            self._is_due = True
+            asyncio.get_running_loop().call_later(_TRIM_DELAY_SECONDS, self._start, self._trim)
+
+    def _start(self, trim: Callable[[int], int]) -> None:
+        self._is_due = False
+        with contextlib.suppress(RuntimeError):  # the daemon is exiting, and its threads have gone
+            asyncio.get_running_loop().run_in_executor(None, trim, 0)

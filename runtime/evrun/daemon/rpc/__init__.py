@@ -1,0 +1,1 @@
+"""The daemon's gRPC server: its addresses, access rules and services."""

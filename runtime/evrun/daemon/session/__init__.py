@@ -1,0 +1,1 @@
+"""One client's commands, buffers and plans, whichever transport carries them."""

@@ -1,0 +1,156 @@
+"""The buffers that one session owns, and which spans of them it has mapped."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import Iterable
+
+from evrun.daemon.executor.binding import checked_view
+from evrun.daemon.memory.allocator import Account, Allocator
+from evrun.daemon.memory.buffer import Buffer, Leases, View
+from evrun.daemon.memory.foreign import Foreign, Inode, inode_of, inspect
+from evrun.daemon.session.handles import Handles
+from evrun.daemon.session.side_socket import SideChannel
+from evrun.errors import InvalidRequest, ResourceExhausted
+from evrun.v1 import session_pb2 as pb
+from evrun.wire.descriptors import close_unknown
+
+_MAX_MAPS_IN_A_BUFFER = 64
+
+
+class SessionBuffers:
+    def __init__(self, allocator: Allocator, account: Account, limit: int, side: SideChannel):
+        self._allocator = allocator
+        self._account = account
+        self._limit = limit
+        self._side = side
+        self._handles = Handles[Buffer]("buffer", limit)
+        # Every buffer whose descriptor the client has, until its last lease ends.
+        self._by_inode: dict[Inode, Buffer] = {}
+        self._maps: dict[int, tuple[View, Leases]] = {}
+        self._mapped: dict[Buffer, list[View]] = {}
+
+    def __len__(self) -> int:
+        return len(self._handles.items)
+
+    async def allocate(self, command: pb.Command) -> pb.Allocated:
+        self._handles.require_room()
+        self._allocator.require_room()
+        buffer = await self._allocator.allocate(command.allocate.size, self._account)
+        if command.allocate.staging:
+            try:
+                self.share(command.id, buffer)
+            except BaseException:
+                buffer.free()
+                raise
+            self._allocator.mark_staging(buffer)
+        return self._own(buffer)
+
+    async def adopt(self, command_id: int) -> pb.Allocated:
+        fd = self._side.receive(command_id)
+        try:
+            foreign = inspect(fd)
+        except InvalidRequest:
+            close_unknown(fd)
+            raise
+        except OSError as error:
+            close_unknown(fd)
+            raise ResourceExhausted(f"the daemon could not examine fd: {error.strerror}") from None
+        try:
+            self._handles.require_room()
+            if buffer := self._by_inode.get(foreign.inode):
+                _require_unchanged(foreign, buffer)
+                buffer.retain()  # one Buffer, so that overlaps between the two are seen
+            else:
+                self._allocator.require_room()
+                buffer = await self._allocator.adopt(foreign, self._account)
+                self._remember(foreign.inode, buffer)
+        finally:
+            os.close(fd)
+        return self._own(buffer)
+
+    def share(self, command_id: int, buffer: Buffer) -> None:
+        self._side.require_attached()
+        fd = buffer.block.expose()
+        self._remember(inode_of(fd), buffer)
+        self._side.send(command_id, fd)
+
+    def free(self, handle: int) -> None:
+        self._handles.get(handle, "handle").free()
+        del self._handles.items[handle]
+
+    def view(self, message: pb.View, field: str, written: bool = False) -> View:
+        """A span that a command may use."""
+        view = self._span(message, field)
+        if written and not view.buffer.block.writable:
+            raise InvalidRequest(field, "was imported read-only, so nothing can be written to it")
+        for mapped in self._mapped.get(view.buffer, ()):
+            if view.overlaps(mapped):
+                raise InvalidRequest(
+                    field,
+                    f"bytes {mapped.offset}..{mapped.end} are inside map(); leave that block first",
+                )
+        return view
+
+    def known_spans(self, messages: Iterable[pb.View]) -> list[View]:
+        views = []
+        for message in messages:
+            with contextlib.suppress(InvalidRequest):
+                views.append(self._span(message, ""))
+        return views
+
+    def mapped_in(self, buffer: Buffer) -> list[View]:
+        return self._mapped.get(buffer, [])
+
+    def begin_map(self, command_id: int, view: View) -> None:
+        if command_id in self._maps:
+            raise InvalidRequest("id", f"{command_id} already belongs to an open map")
+        if len(self._maps) >= self._limit:
+            raise ResourceExhausted(f"session_buffers: {self._limit} maps are already open")
+        if len(self.mapped_in(view.buffer)) >= _MAX_MAPS_IN_A_BUFFER:
+            raise ResourceExhausted(f"a buffer may have {_MAX_MAPS_IN_A_BUFFER} maps open at once")
+        self._maps[command_id] = view, Leases([view.buffer])
+        self._mapped.setdefault(view.buffer, []).append(view)
+
+    def is_mapped(self, command_id: int, view: View) -> bool:
+        return command_id in self._maps and self._maps[command_id][0] is view
+
+    def end_map(self, command_id: int) -> None:
+        if command_id in self._maps:
+            view, leases = self._maps.pop(command_id)
+            self._mapped[view.buffer].remove(view)
+            if not self._mapped[view.buffer]:
+                del self._mapped[view.buffer]
+            leases.release()
+
+    def close(self, keep_staging_seconds: float) -> None:
+        if keep_staging_seconds:
+            kept = Leases(buffer for buffer in self._handles.items.values() if buffer.is_staging)
+            asyncio.get_running_loop().call_later(keep_staging_seconds, kept.release)
+        for command_id in list(self._maps):
+            self.end_map(command_id)
+        for handle in list(self._handles.items):
+            self.free(handle)
+
+    def _span(self, message: pb.View, field: str) -> View:
+        buffer = self._handles.get(message.buffer, field)
+        return checked_view(buffer, message.offset, message.size, field)
+
+    def _own(self, buffer: Buffer) -> pb.Allocated:
+        return pb.Allocated(
+            handle=self._handles.add(buffer), size=buffer.size, needs_sync=buffer.block.needs_sync
+        )
+
+    def _remember(self, inode: Inode, buffer: Buffer) -> None:
+        if inode not in self._by_inode:
+            self._by_inode[inode] = buffer
+            buffer.block.on_discard.add(lambda _: self._by_inode.__delitem__(inode))
+
+
+def _require_unchanged(foreign: Foreign, buffer: Buffer) -> None:
+    then, now = (
+        f"{memory.size} {'writable' if memory.writable else 'read-only'} bytes"
+        for memory in (buffer.block, foreign)
+    )
+    if then != now:
+        raise InvalidRequest("fd", f"is already imported as {then}, got {now}; free that first")

@@ -1,0 +1,84 @@
+"""Marks what a job or a write would have written, when it ends without being accepted. Commands
+that are already on their way must not take the old bytes for its result."""
+
+import contextlib
+import itertools
+from collections.abc import Iterable, Iterator
+
+from evkernels.ports import MAX_INPUTS
+from evrun.daemon.executor.executor import Executor
+from evrun.daemon.executor.timeline import Work
+from evrun.daemon.memory.buffer import View, subtract
+from evrun.daemon.memory.validity import MAX_SPANS
+from evrun.daemon.session.accepted import Accepted
+from evrun.daemon.session.buffers import SessionBuffers
+from evrun.daemon.session.transfers import strided_in
+from evrun.errors import Error, ResourceExhausted
+from evrun.v1 import session_pb2 as pb
+from evrun.wire.errors import wire_text
+
+# A mark waits for the work before it. Past this many, its command keeps its credit until then.
+_MAX_UNCREDITED = 1024
+
+
+class Invalidations:
+    """Each method returns None if the command may be answered at once."""
+
+    def __init__(self, executor: Executor, buffers: SessionBuffers) -> None:
+        self._executor = executor
+        self._buffers = buffers
+        self._uncredited: set[Work[None]] = set()
+
+    def requested(self, message: pb.Invalidate) -> Accepted | None:
+        outputs, inputs = message.outputs[:MAX_INPUTS], message.inputs[:MAX_INPUTS]
+        mark = self._mark(outputs, inputs, message, wire_text(message.reason))
+        return self._pace(mark, pb.Reply())
+
+    def refused(self, command: pb.Command, reply: pb.Reply, has_credit: bool) -> Accepted | None:
+        job, write = command.submit, command.write
+        outputs = [write.view, *(port.view for port in job.outputs[:MAX_INPUTS])]
+        inputs = [port.view for port in job.inputs[:MAX_INPUTS]]
+        held = self._pace(self._mark(outputs, inputs, write, reply.error.message), reply)
+        if held and not has_credit:
+            raise ResourceExhausted(
+                f"session_jobs: over {_MAX_UNCREDITED} commands that had no credit wait behind "
+                "others"
+            )
+        return held
+
+    def _mark(
+        self,
+        outputs: Iterable[pb.View],
+        inputs: Iterable[pb.View],
+        strides: pb.Write | pb.Invalidate,
+        reason: str,
+    ) -> Work[None] | None:
+        buffers = self._buffers
+        writes = [view for view in buffers.known_spans(outputs) if view.buffer.block.writable]
+        # It must not cost the caller its input, or what it is writing in a map.
+        maps = [kept for buffer in {v.buffer for v in writes} for kept in buffers.mapped_in(buffer)]
+        lost = list(_joined(subtract(writes, [*buffers.known_spans(inputs), *maps])))
+        if len(writes) == 1:  # the holes of a strided write may be another tensor
+            with contextlib.suppress(Error):
+                elements = strided_in(writes[0], strides)[0].only
+                lost = [part._replace(only=elements) for part in lost]
+        return self._executor.invalidate(lost, Error(reason)) if lost else None
+
+    def _pace(self, mark: Work[None] | None, reply: pb.Reply) -> Accepted | None:
+        if mark is None or mark.has_retired:
+            return None
+        if len(self._uncredited) >= _MAX_UNCREDITED:
+            return Accepted(mark, lambda: (reply, []))
+        self._uncredited.add(mark)
+        mark.when_retired(lambda: self._uncredited.remove(mark))
+        return None
+
+
+def _joined(parts: Iterable[View]) -> Iterator[View]:
+    """A buffer keeps only so many invalid spans, and joining the closest one by one takes seconds.
+    The parts are in order."""
+    for buffer, group in itertools.groupby(parts, lambda part: part.buffer):
+        spans = list(group)
+        by_gap = sorted(range(1, len(spans)), key=lambda at: spans[at - 1].end - spans[at].offset)
+        for first, stop in itertools.pairwise([0, *sorted(by_gap[: MAX_SPANS - 1]), len(spans)]):
+            yield View(buffer, spans[first].offset, spans[stop - 1].end - spans[first].offset)

@@ -1,0 +1,126 @@
+"""The commands that give a client a buffer's bytes, or take them: Write, Read and Map."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from evkernels.layouts import Strided
+from evkernels.packing import Bytes, unpack
+from evkernels.spec import TensorSpec, require_distinct_elements
+from evrun.daemon.executor.executor import Executor
+from evrun.daemon.executor.timeline import Work
+from evrun.daemon.memory.buffer import View
+from evrun.daemon.session.accepted import Accepted, Answer, ReserveReply, require_payload
+from evrun.daemon.session.buffers import SessionBuffers
+from evrun.errors import Cancelled, Error, InvalidRequest
+from evrun.v1 import session_pb2 as pb
+from evrun.wire.convert import decode
+from evrun.wire.payload import Payload, gather, scatter
+
+
+class Transfers:
+    def __init__(self, executor: Executor, buffers: SessionBuffers) -> None:
+        self._executor = executor
+        self._buffers = buffers
+
+    def write(self, command: pb.Command, payload: Payload, reserve_reply: ReserveReply) -> Accepted:
+        message = command.write
+        if message.HasField("unmap"):
+            self._buffers.end_map(message.unmap.command)
+        view, spec = self._tensor(message, written=True)
+        if spec:
+            require_distinct_elements(spec, "strided")
+        size = math.prod(spec.shape) * spec.dtype.itemsize if spec else view.size
+        sources = []
+        if message.HasField("source"):
+            sources.append(self._counterpart(message.source, "source", view, size))
+            reserve_reply(size)  # credits bound the copying that one session can queue
+        require_payload(command, 0 if sources else size)
+
+        def store() -> None:
+            pieces: list[bytes | Bytes] = [*payload, *map(View.cpu_bytes, sources)]
+            if spec and size:
+                _write_values(view, spec, pieces)
+            else:
+                scatter(pieces, [view.cpu_bytes()])
+
+        return _copying(self._executor.copy(sources, [view], store))
+
+    def read(self, message: pb.Read, reserve_reply: ReserveReply) -> Accepted:
+        view, _ = self._tensor(message)
+        reserve_reply(view.size)
+        if not message.HasField("destination"):
+            return _copying(self._executor.copy([view], (), lambda: gather([view.cpu_bytes()])))
+        to = self._counterpart(message.destination, "destination", view, view.size)
+        return _copying(
+            self._executor.copy([view], [to], lambda: np.copyto(to.cpu_bytes(), view.cpu_bytes()))
+        )
+
+    def map(self, command: pb.Command, reserve_reply: ReserveReply) -> Accepted:
+        message, buffers = command.map, self._buffers
+        view, _ = self._tensor(message)
+        # Plain values, so that the waiting map does not keep its whole message alive.
+        command_id, send_bytes, send_descriptor = (
+            command.id,
+            message.send_bytes,
+            message.send_descriptor,
+        )
+        if send_bytes:
+            reserve_reply(view.size)
+        buffers.begin_map(command_id, view)
+        # It reads, so invalid bytes fail it; and it waits for earlier readers, as a write does.
+        turn = self._executor.copy(
+            [view], [view], lambda: gather([view.cpu_bytes()] if send_bytes else [])
+        )
+
+        def answer() -> Answer:
+            if not buffers.is_mapped(command_id, view):  # so the buffer may be someone else's
+                raise Cancelled("the map was ended before it began")
+            try:
+                payload = turn.result()
+                if send_descriptor:
+                    buffers.share(command_id, view.buffer)
+            except Error:
+                buffers.end_map(command_id)
+                raise
+            return pb.Reply(mapped=pb.Mapped(writable=view.buffer.block.writable)), payload
+
+        return Accepted(turn, answer)
+
+    def _tensor(
+        self, message: pb.Write | pb.Read | pb.Map, written: bool = False
+    ) -> tuple[View, TensorSpec | None]:
+        return strided_in(self._buffers.view(message.view, "view", written), message)
+
+    def _counterpart(self, message: pb.View, field: str, view: View, size: int) -> View:
+        other = self._buffers.view(message, field)
+        if not other.buffer.is_staging or other.buffer is view.buffer:
+            raise InvalidRequest(field, "must be in a staging buffer, and not in the view's own")
+        if other.size != size:
+            raise InvalidRequest(f"{field}.size", f"must be {size}, got {other.size}")
+        return other
+
+
+def strided_in(
+    view: View, message: pb.Write | pb.Read | pb.Map | pb.Invalidate
+) -> tuple[View, TensorSpec | None]:
+    """The command's view, and its strided spec if it has one."""
+    if not message.HasField("strided"):
+        return view, None
+    spec = decode(TensorSpec, message.strided, "strided")
+    if not isinstance(spec.layout, Strided) or spec.nbytes != view.size:
+        raise InvalidRequest("strided", f"must be Strided and span {view.size} bytes, got {spec}")
+    return view.holding(spec), spec
+
+
+def _copying(copy: Work[Any]) -> Accepted:
+    return Accepted(copy, lambda: (pb.Reply(), copy.result() or []))
+
+
+def _write_values(view: View, spec: TensorSpec, pieces: list[bytes | Bytes]) -> None:
+    # Only an element's size matters, and BF16 would load a slow library.
+    bits = TensorSpec(spec.shape, f"uint{8 * spec.dtype.itemsize}", spec.layout)
+    values = np.empty(spec.shape, bits.dtype.numpy)
+    scatter(pieces, [values.reshape(-1).view(np.uint8)])
+    unpack(bits, view.cpu_bytes())[...] = values

@@ -1,0 +1,1 @@
+"""What the daemon says about itself: its log, metrics and status."""

@@ -1,0 +1,52 @@
+"""Describes the daemon's state."""
+
+from evkernels.ops import CONTRACTS
+from evkernels.plan import Target
+from evrun.daemon.executor.queue import DeviceQueue
+from evrun.daemon.runtime import Runtime
+from evrun.wire.status import DeviceStatus, PoolStatus, SessionStatus, Status
+
+
+def report(runtime: Runtime, sessions: tuple[SessionStatus, ...]) -> Status:
+    usage, pool = runtime.allocator.usage, runtime.allocator.pool
+    return Status(
+        version=runtime.version,
+        devices=tuple(_describe(*item) for item in runtime.executor.queues.items()),
+        limits=runtime.limits,
+        leased_bytes=usage.leased_bytes,
+        allocated_bytes=usage.owned_bytes - usage.staging_bytes,
+        pooled_bytes=pool.nbytes,
+        jobs_in_flight=runtime.executor.jobs_in_flight,
+        staging_bytes=usage.staging_bytes,
+        quarantined_bytes=usage.quarantined_bytes,
+        sessions=sessions,
+        pools=tuple(
+            PoolStatus(
+                block_bytes=size,
+                idle_blocks=len(pool.by_size.get(size, ())),
+                hits=pool.hits[size],
+                misses=misses,
+            )
+            for size, misses in sorted(pool.misses.items())
+        ),
+    )
+
+
+def _describe(target: Target, queue: DeviceQueue) -> DeviceStatus:
+    capabilities = queue.capabilities
+    return DeviceStatus(
+        target=target,
+        name=queue.device.name,
+        emulated=queue.emulated,
+        isa=capabilities.isa,
+        workers=capabilities.workers,
+        operations=tuple(
+            contract.name
+            for contract in CONTRACTS
+            if target in contract.targets
+            and (contract.opcode, contract.abi_version) in capabilities.operations
+        ),
+        busy=queue.busy,
+        queued_jobs=len(queue.waiting),
+        restarts=queue.device.restarts,
+    )

@@ -1,0 +1,132 @@
+"""Decodes every image format but TIFF, through Pillow."""
+
+import contextlib
+import os
+import re
+import struct
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from typing import IO
+
+from PIL import ExifTags, Image, UnidentifiedImageError
+
+from evrun.media.images.modes import to_gray_or_rgb
+from evrun.media.images.raster import MAX_PIXELS, Raster, Unreadable, too_large
+
+# Pillow runs PostScript in Ghostscript, misreads some TIFFs, and can only identify the rest.
+_LEFT_OUT = ("EPS", "TIFF", "BUFR", "GRIB", "HDF5", "MPEG", "WMF")
+_HEIF_HEADER = re.compile(rb"....ftyp(he[iv].|m[is]f1|avi[fs])", re.DOTALL)
+
+# Warning filters and Pillow's limit belong to the process: two threads would restore each other's.
+_process_settings = threading.Lock()
+
+
+def decode(file: IO[bytes], most_reduction: Callable[[tuple[int, int], object], int]) -> Raster:
+    """`most_reduction` is asked with a JPEG's size and orientation."""
+    image = _open(file)
+    size, reduction = image.size, 1
+    if (pixels := image.width * image.height) > MAX_PIXELS:
+        raise too_large(pixels)
+    if image.format in ("JPEG", "MPO"):
+        _require_end_marker(file)
+        reduction = _reduce(image, most_reduction(size, _orientation(image)))
+    image.load()
+    orientation = _orientation(image)
+    if (image.format, image.mode) == ("PPM", "I"):  # 16 bits, in Pillow's signed mode
+        image = image.convert("I;16")
+
+    def rows(top: int, bottom: int) -> Image.Image:
+        return to_gray_or_rgb(image.crop((0, top, image.width, bottom)))
+
+    return Raster(size if reduction > 1 else image.size, orientation, rows, reduction)
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """For headers and metadata only, so that threads decode their pixels side by side."""
+    with _process_settings, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module=r"PIL\.|pillow_heif")
+        yield
+
+
+@_quietly()
+def _open(file: IO[bytes]) -> Image.Image:
+    Image.init()
+    if is_heif := _HEIF_HEADER.match(file.read(12)):  # or AVIF, which has the same container
+        _require_whole_boxes(file)
+    formats = [name for name in Image.ID if name not in _LEFT_OUT]
+    try:
+        return Image.open(file, formats=formats)
+    except Image.DecompressionBombError:
+        return _open_huge(file, formats)
+    except UnidentifiedImageError:
+        if is_heif and not is_heif[1].startswith(b"avi"):
+            return _open_heif(file)
+        if is_heif:  # libavif has the same limit, and Pillow does not pass on its reason
+            raise Unreadable(
+                f"is an AVIF image with a faulty header, or over {MAX_PIXELS:,} pixels; "
+                "export it again, or reduce it"
+            ) from None
+        raise Unreadable(
+            "is not an image of a kind that evrun reads, or lacks a whole header; "
+            "convert it to PNG or JPEG"
+        ) from None
+
+
+def _open_huge(file: IO[bytes], formats: list[str]) -> Image.Image:
+    """Pillow's limit is below a 200-megapixel phone's. It refuses at twice its setting."""
+    usual, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, MAX_PIXELS // 2
+    try:
+        return Image.open(file, formats=formats)
+    except Image.DecompressionBombError as error:
+        raise too_large(int(re.findall(r"\d+", str(error))[0])) from None
+    finally:
+        Image.MAX_IMAGE_PIXELS = usual
+
+
+def _open_heif(file: IO[bytes]) -> Image.Image:
+    try:
+        from pillow_heif import HeifImageFile
+    except ImportError:
+        raise Unreadable(
+            "is a HEIC image, which needs the heic extra; "
+            "install evrun[heic], or convert it to JPEG"
+        ) from None
+    file.seek(0)
+    return HeifImageFile(file)  # type: ignore[no-untyped-call]
+
+
+def _require_whole_boxes(file: IO[bytes]) -> None:
+    """libheif gives a blank for each tile that lies past the end of the file."""
+    start, end = 0, file.seek(0, os.SEEK_END)
+    while start + 16 <= end:
+        file.seek(start)
+        size, kind, long_size = struct.unpack(">I4sQ", file.read(16))
+        size = long_size if size == 1 else size
+        if kind in (b"meta", b"mdat") and start + size > end:
+            raise OSError(f"its last {start + size - end:,} bytes are missing")
+        start += size if size >= 8 else end
+
+
+def _require_end_marker(file: IO[bytes]) -> None:
+    """The decoder takes the zeros that an interrupted download leaves for pixels."""
+    scans = file.read()
+    if scans.endswith(bytes(16)) and b"\xff\xd9" not in scans:
+        raise OSError("it ends in zeros")
+
+
+def _reduce(jpeg: Image.Image, most: int) -> int:
+    width, height = jpeg.size
+    if most > 1 and (drafted := jpeg.draft(None, (max(1, width // most), max(1, height // most)))):
+        _, (_, _, reduced_width, _) = drafted
+        return round(width / reduced_width)
+    return 1
+
+
+@_quietly()
+def _orientation(image: Image.Image) -> object:
+    try:
+        return image.getexif().get(ExifTags.Base.Orientation)
+    except Exception:  # as in a viewer, damaged metadata does not cost the picture
+        return None

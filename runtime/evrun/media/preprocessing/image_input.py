@@ -1,0 +1,92 @@
+"""Sorts out what a caller gives a model as its image."""
+
+import functools
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+from numpy.typing import NDArray
+
+from evkernels.layouts import Strided
+from evkernels.ops.images import require_pixels
+from evkernels.ops.preproc.descriptor import MAX_SIDE, require_representable
+from evkernels.ops.preproc.planes import PLANES
+from evkernels.spec import TensorSpec
+from evkernels.values import coercer
+from evrun.client.buffers import DeviceTensor
+from evrun.client.ports import Input
+from evrun.client.tensor import Tensor, as_host_data, spec_of
+from evrun.errors import InvalidRequest
+from evrun.media.frame import Frame
+from evrun.media.images.files import Photo
+from evrun.media.preprocessing.placement import Size
+from evrun.ops import ColorMatrix, InputFormat
+
+
+class ImageInput(NamedTuple):
+    planes: tuple[Input, ...]
+    format: InputFormat
+    color_matrix: ColorMatrix
+    size: Size
+    batch: tuple[int, ...] = ()
+    pixel_aspect: Fraction = Fraction(1)
+    reduction: int = 1
+    """With `origin`, as in a `Photo`."""
+    origin: tuple[float, float] = (0, 0)
+
+    @property
+    def is_oversize(self) -> bool:
+        return max(self.size) > MAX_SIDE
+
+
+def image_input(image: Any) -> ImageInput:
+    if isinstance(image, Frame):
+        if max(image.size) > MAX_SIDE:
+            _require_planes(image)
+        planes = tuple(map(_with_its_pitch, image.planes))
+        return ImageInput(
+            planes, image.format, image.color_matrix, image.size, (), image.pixel_aspect
+        )
+    if isinstance(image, Photo):
+        pixels = image_input(image.pixels)
+        return pixels._replace(size=image.size, reduction=image.reduction, origin=image.origin)
+    data = image if isinstance(image, DeviceTensor) else as_host_data(image, "image")
+    spec = data.spec if isinstance(data, DeviceTensor) else spec_of(data, "image")
+    is_gray = len(spec.shape) == 2 or spec.shape[-1:] == (1,)
+    input_format = InputFormat.GRAY if is_gray else InputFormat.RGB
+    require_pixels(spec, "image", f"{input_format} pixels", 1 if is_gray else 3)
+    *batch, height, width, _ = spec.shape
+    if isinstance(data, DeviceTensor):  # the host cannot reach its pixels
+        require_representable((width, height), "image")
+    return ImageInput((data,), input_format, ColorMatrix.BT601_FULL, (width, height), tuple(batch))
+
+
+def _require_planes(frame: Frame) -> None:
+    """For a frame that Preproc will not see, and so not check."""
+    (width, height), name = frame.size, coercer(InputFormat)(frame.format, "image.format")
+    shapes = [
+        (height / p.height_divisor, width / p.width_divisor, p.channels) for p in PLANES[name]
+    ]
+    if [(plane.shape, plane.dtype) for plane in frame.planes] != [
+        (s, np.dtype("u1")) for s in shapes
+    ]:
+        given = ", ".join(f"{plane.dtype} {list(plane.shape)}" for plane in frame.planes)
+        raise InvalidRequest(
+            "image.planes", f"must be the uint8 planes of {width}x{height} {name}, got {given}"
+        )
+
+
+def _with_its_pitch(plane: NDArray[np.uint8]) -> Input:
+    """A decoder's plane travels as the one run of bytes that it is, without being repacked."""
+    row_bytes = plane.nbytes // len(plane)
+    is_packed = plane.dtype == np.uint8 and plane.strides[1:] == (plane.shape[-1], 1)
+    if not (is_packed and row_bytes < plane.strides[0] <= 2 * row_bytes):
+        return plane
+    spec = _pitched(plane.shape, plane.strides)
+    return Tensor(spec, as_strided(plane, (spec.nbytes,), (1,), writeable=False))
+
+
+@functools.lru_cache(maxsize=256)
+def _pitched(shape: tuple[int, ...], strides: tuple[int, ...]) -> TensorSpec:
+    return TensorSpec(shape, "uint8", Strided(strides))

@@ -1,0 +1,1 @@
+"""Reads cameras and recordings, and runs a function on their frames."""

@@ -1,0 +1,124 @@
+"""Opens a V4L2 or an RTSP camera, or says why it cannot."""
+
+import errno
+from collections.abc import Iterator
+from typing import Any, Protocol
+
+import av
+from av.container import InputContainer
+
+from evrun.errors import Error, Unavailable
+from evrun.media.video.decoding.backlog import Backlog
+from evrun.media.video.decoding.decoder import open_container
+from evrun.media.video.network.remote import Remote, no_stream, no_video, stall
+from evrun.media.video.network.rtsp_relay import RtspRelay
+from evrun.media.video.source import Source, refusal
+
+# A packet of any stream, and when to decode it if not at once.
+Packets = Iterator[tuple["av.Packet[Any]", float | None]]
+
+_NO_PROBING = {"probesize": "32"}  # probing for long would only make the first frames old
+_V4L2_FORMATS = {"i420": "yuv420p", "yuyv": "yuyv422"}
+
+
+class Connection(Protocol):
+    """One attempt to read a live source."""
+
+    def open(self) -> InputContainer: ...
+
+    def packets(self, container: InputContainer, video: av.VideoStream) -> Packets: ...
+
+    def explain(self, error: av.FFmpegError | None, has_opened: bool) -> Error:
+        """Why it ended, in words that quote no URL."""
+
+    def interrupt(self) -> None:
+        """From any thread."""
+
+    def close(self) -> None: ...
+
+
+class DeviceConnection:
+    def __init__(self, source: Source, timeout: float) -> None:
+        self._source = source
+        self._timeout = timeout
+
+    def open(self) -> InputContainer:
+        source = self._source
+        asked = {
+            "video_size": source.size and "{}x{}".format(*source.size),
+            "input_format": source.format and _V4L2_FORMATS.get(source.format, source.format),
+            "framerate": source.fps,
+        }
+        mode = {name: str(value) for name, value in asked.items() if value}
+        return open_container(
+            str(source.location), "v4l2", _NO_PROBING | mode, timeout=self._timeout
+        )
+
+    def packets(self, container: InputContainer, video: av.VideoStream) -> Packets:
+        return ((packet, None) for packet in container.demux())
+
+    def explain(self, error: av.FFmpegError | None, has_opened: bool) -> Error:
+        source = self._source
+        if isinstance(error, av.ExitError):
+            return stall(source, self._timeout)
+        match None if has_opened or not error else error.errno:
+            case errno.ENOENT:
+                return Unavailable(
+                    f"{source.name!r} does not exist; check that the camera is plugged in"
+                )
+            case errno.EACCES:
+                return refusal(
+                    source, "cannot be opened; its user must be in the device's group, 'video'"
+                )
+            case errno.ENOTTY | errno.ENOSYS:
+                return refusal(source, "is not a V4L2 camera")
+            case errno.EINVAL:
+                return refusal(
+                    source, "offers no such size or format; see 'v4l2-ctl --list-formats-ext'"
+                )
+        return _as_ffmpeg_says(source, error, has_opened)
+
+    def interrupt(self) -> None:
+        """PyAV cannot interrupt a driver."""
+
+    def close(self) -> None:
+        pass
+
+
+class RtspConnection:
+    def __init__(self, remote: Remote, backlog: Backlog) -> None:
+        self._remote = remote
+        self._relay = RtspRelay(remote, backlog.excuse)
+
+    def open(self) -> InputContainer:
+        options = _NO_PROBING | {"allowed_media_types": "video"}
+        if self._remote.home.is_secure or self._remote.proxy:  # UDP would go round them
+            options |= {"rtsp_transport": "tcp", "protocol_whitelist": "rtsp,tcp"}
+        else:  # over UDP, a busy host loses pieces of pictures
+            options |= {"rtsp_flags": "prefer_tcp", "protocol_whitelist": "rtsp,tcp,rtp,udp"}
+        return open_container(self._relay.alias, "rtsp", options)
+
+    def packets(self, container: InputContainer, video: av.VideoStream) -> Packets:
+        return ((packet, None) for packet in container.demux())
+
+    def explain(self, error: av.FFmpegError | None, has_opened: bool) -> Error:
+        return self._relay.failure or why_stream_ended(self._remote.source, error, has_opened)
+
+    def interrupt(self) -> None:
+        self._relay.interrupt()
+
+    def close(self) -> None:
+        self._relay.close()
+
+
+def why_stream_ended(source: Source, error: av.FFmpegError | None, has_opened: bool) -> Error:
+    if isinstance(error, av.HTTPNotFoundError):
+        return no_stream(source)
+    if isinstance(error, av.InvalidDataError | EOFError) and not has_opened:
+        return no_video(source)
+    return _as_ffmpeg_says(source, error, has_opened)
+
+
+def _as_ffmpeg_says(source: Source, error: av.FFmpegError | None, has_opened: bool) -> Error:
+    what = "dropped the connection" if has_opened else "cannot be opened"
+    return Unavailable(f"{source.name!r} {what}" + (f" ({error.strerror})" if error else ""))

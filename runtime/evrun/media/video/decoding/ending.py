@@ -1,0 +1,96 @@
+"""Tells whether a recording was cut short. A demuxer just stops there."""
+
+import contextlib
+import os
+from enum import Enum, auto
+from typing import Any, BinaryIO
+
+import av
+
+from evrun.media.video.decoding.decoder import NO_DECODING, open_container
+from evrun.media.video.decoding.gaps import CELLS
+from evrun.media.video.decoding.packets import Packets, demux
+
+_LEAST_PADDING = 1 << 16
+
+
+class Ending(Enum):
+    WHOLE = auto()
+    CUT = auto()
+    CUT_IN_FRAME = auto()  # the last packet that the demuxer gave is only a part
+
+
+def ending_of(path: str, packets: Packets, last: "av.Packet[Any]") -> Ending:
+    if last.is_corrupt:
+        return Ending.CUT_IN_FRAME
+    if packets.index.frames_left():
+        return Ending.CUT
+    may_hide_part = not packets.is_indexed and packets.tail > 0 and os.path.isfile(path)
+    is_ragged = False
+    if may_hide_part and packets.format == "mpegts":
+        may_hide_part = is_ragged = _has_broken_cell(path, packets, last.pos or 0)
+    parts = _partial_packets(path, packets) if may_hide_part else {}
+    if last.stream_index in parts:
+        return Ending.CUT_IN_FRAME if parts[last.stream_index] == last.pos else Ending.CUT
+    # A trailer can pass for a part of some other stream.
+    is_other_cut = (parts or packets.is_last_partial) and packets.frames_short() != 0
+    if is_ragged or is_other_cut or (not packets.is_indexed and packets.stops_early()):
+        return Ending.CUT
+    return Ending.WHOLE
+
+
+class _Padded:
+    """A file with zeros after it."""
+
+    def __init__(self, file: BinaryIO, padding: int) -> None:
+        self._file = file
+        self._size = os.fstat(file.fileno()).st_size + padding
+
+    def read(self, count: int) -> bytes:
+        position = self._file.tell()
+        count = max(min(count, self._size - position), 0)
+        data = self._file.read(count).ljust(count, b"\0")
+        self._file.seek(position + count)
+        return data
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        return self._file.seek(
+            *((self._size + offset,) if whence == os.SEEK_END else (offset, whence))
+        )
+
+    def tell(self) -> int:
+        return self._file.tell()
+
+
+def _partial_packets(path: str, packets: Packets) -> dict[int, int]:
+    """The position of each stream's packet that the file ends in.
+
+    A demuxer drops a part of a packet, as it does a trailer, but with padding it becomes a packet.
+    """
+    demuxer, start = packets.format, packets.seconds_reached - 1
+    padding = max(4 * packets.largest, _LEAST_PADDING)
+    try:
+        plain, padded = (_last_places(path, demuxer, start, size) for size in (0, padding))
+    except (av.FFmpegError, OSError):
+        return {}
+    return {number: place[0] for number, place in padded.items() if place > plain.get(number, ())}
+
+
+def _has_broken_cell(path: str, packets: Packets, position: int) -> bool:
+    """A cut leaves a part of a cell, and damage leaves whole ones without their sync bytes."""
+    rest = os.path.getsize(path) - position
+    if sizes := packets.skips.cell_sizes(position, rest):
+        return all(rest % size for size in sizes)
+    return any(position % size == rest % size == 0 for size in CELLS)  # or else it is a trailer
+
+
+def _last_places(path: str, demuxer: str, start: float, padding: int) -> dict[int, tuple[int, int]]:
+    """The position and the size of each stream's last packet."""
+    with (
+        open(path, "rb") as file,
+        open_container(_Padded(file, padding), demuxer, NO_DECODING) as video,
+    ):
+        if start > 0:
+            with contextlib.suppress(av.FFmpegError):
+                video.seek(round(start * av.time_base))
+        return {p.stream_index: (p.pos, p.size) for p in demux(video, []) if p.pos is not None}

@@ -1,1 +1,0 @@
-"""The daemon: gRPC servicers, sessions and the server that hosts them."""

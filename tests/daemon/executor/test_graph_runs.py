@@ -1,0 +1,152 @@
+"""Graphs through Execute, and what happens between their steps."""
+
+import asyncio
+from types import SimpleNamespace
+
+import grpc
+import numpy as np
+import pytest
+from google.protobuf import json_format
+
+import evrun
+from evkernels.descriptor import Header
+from evkernels.ops import contract_of
+from evrun import TensorSpec, ops
+from evrun.client.graph import encoded
+from evrun.daemon.executor.graph_run import GraphRun
+from evrun.daemon.executor.timeline import Timeline
+from evrun.daemon.memory.buffer import Buffer, Usage, View
+from evrun.v1.runtime_pb2 import ExecuteRequest
+from tests.support.cases import noise
+from tests.support.gate import Gate
+from tests.support.waiting import eventually
+
+VALUES = np.int8([1, -2, 3])
+
+
+def call(flag=1, **changes):
+    def port(name, shape, dtype):
+        return {"name": name, "spec": {"shape": shape, "dtype": dtype}}
+
+    last = {"operation": {"quant": {"multiplier": 3}}, "inputs": ["0.output"], "when": "flag"}
+    graph = {
+        "inputs": [port("x", [3], "D_TYPE_INT8"), port("flag", [], "D_TYPE_UINT8")],
+        "steps": [{"operation": {"dequant": {"scale": 2}}, "inputs": ["x"]}, last | changes],
+        "outputs": [{"name": "y", "value": "1.output"}],
+    }
+    message = json_format.ParseDict({"graph": graph}, ExecuteRequest())
+    message.inputs.extend([VALUES.tobytes(), bytes([flag])])
+    return message
+
+
+@pytest.mark.every_device
+def test_execute_runs_a_graph_and_names_what_it_skipped(daemon):
+    for flag, skipped in ((1, []), (0, ["y"])):
+        response = daemon.stub.Execute(call(flag))
+        (output,) = response.outputs
+        assert (output.port, output.data) == ("y", (VALUES * 6 * flag).tobytes())
+        assert list(response.report.skipped) == skipped
+    assert daemon.status().allocated_bytes == 0
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"inputs": ["1.output"]}, "steps[1].inputs[0]: (Quant, port input) must name an input"),
+        ({"inputs": ["x"]}, "steps[1].inputs[0].dtype: (Quant, port input)"),
+        ({"when": "x"}, "steps[1].when: (Quant) must be one integer"),
+        ({"operation": {"quant": {"multiplier": -1}}}, "steps[1].multiplier: (Quant)"),
+        ({"operation": {"preproc": {}}}, "steps[1].destination: is required"),
+    ],
+)
+def test_the_daemon_admits_each_step_itself(daemon, changes, message):
+    with pytest.raises(grpc.RpcError) as refusal:
+        daemon.stub.Execute(call(**changes))
+    assert refusal.value.code() == grpc.StatusCode.INVALID_ARGUMENT
+    assert refusal.value.details().startswith(message)
+
+
+@pytest.fixture
+async def gated(start_daemon, tmp_path_factory):
+    gate = Gate(tmp_path_factory.mktemp("gate"))
+    started = await asyncio.to_thread(start_daemon, env=gate.env)
+    yield started, gate
+    started.process.kill()  # a drain would wait for any job that the gate holds
+    gate.close()
+
+
+async def holds(gate, op):
+    (descriptor,) = await eventually(lambda: gate.held)
+    return Header.from_buffer_copy(descriptor).opcode == contract_of(op).opcode
+
+
+async def submit_three_steps(client):
+    graph = evrun.Graph()
+    (floats,) = graph.add(ops.Dequant(scale=1), graph.input("x", TensorSpec((3,), "int8")))
+    (halves,) = graph.add(ops.Cast(), floats)
+    graph.output(floats=floats, codes=graph.add(ops.Quant(multiplier=1), halves)[0])
+    floats = await client.empty(floats.spec)
+    plan = await client.prepare(graph)
+    return await plan.submit(x=VALUES, outputs={"floats": floats}), floats
+
+
+async def test_another_session_has_its_turn_between_two_steps(gated):
+    daemon, gate = gated
+    async with evrun.connect(daemon.address) as client, evrun.connect(daemon.address) as other:
+        run, _ = await submit_three_steps(client)
+        assert await holds(gate, ops.Dequant(scale=1))
+        light = asyncio.ensure_future(other.run(ops.Histogram(), noise((4, 4, 1))))
+        await eventually(lambda: daemon.status().devices[0].queued_jobs)
+        for op in (ops.Histogram(), ops.Cast(), ops.Quant(multiplier=1)):
+            await gate.finish_job()
+            assert await holds(gate, op)
+        assert np.asarray((await light)["counts"]).sum() == 16
+        await gate.finish_job()
+        assert np.array_equal((await run)["codes"], VALUES)
+
+
+async def test_a_failure_names_its_step_and_stops_the_later_ones(gated):
+    daemon, gate = gated
+    async with evrun.connect(daemon.address) as client:
+        run, floats = await submit_three_steps(client)
+        assert await holds(gate, ops.Dequant(scale=1))
+        await gate.finish_job()
+        assert await holds(gate, ops.Cast())
+        await gate.kill_firmware(daemon.notice_fault)
+        with pytest.raises(evrun.DeviceFault, match=r"^steps\[1\]: \(cast\) the firmware died"):
+            await run
+        with pytest.raises(evrun.DeviceFault, match=r"did not succeed \(steps\[1\]"):
+            await floats.read()
+        status = await client.status()
+        assert (status.jobs_in_flight, status.leased_bytes, gate.held) == (0, 0, [])
+
+
+async def test_a_refusal_leaves_no_old_result_in_any_of_many_outputs(start_daemon):
+    daemon = await asyncio.to_thread(start_daemon, "--graph-steps", "70")
+    graph, spec = evrun.Graph(), TensorSpec((3,), "int8")
+    x = graph.input("x", spec)
+    graph.output(**{f"y{at}": graph.add(ops.Dequant(scale=1), x)[0] for at in range(70)})
+    async with evrun.connect(daemon.address) as client:
+        plan, freed = await client.prepare(graph), await client.empty(spec)
+        outputs = [await client.empty(spec) for spec in plan.outputs]
+        await (await plan.submit([VALUES], outputs))
+        await freed.free()
+        with pytest.raises(evrun.InvalidRequest):
+            await (await plan.submit([freed], outputs))
+        with pytest.raises(evrun.DeviceFault, match="did not succeed"):
+            await outputs[-1].read()
+
+
+def test_a_wide_graph_does_not_compare_each_input_with_each_output(monkeypatch):
+    graph, word = evrun.Graph(), TensorSpec((1,), "uint32")
+    values = [graph.input(f"x{at}", word) for at in range(1000)]
+    graph.output(**{f"y{at}": graph.add(ops.Scan(), values[at])[0] for at in range(16)})
+    buffer = Buffer(SimpleNamespace(size=4096, needs_sync=False), 4096, Usage(), lambda: None)
+    views = [View(buffer, 4 * at, 4) for at in range(1016)]
+    compared = []
+    monkeypatch.setattr(View, "overlaps", lambda *pair: compared.append(pair))
+    plan, timeline = encoded(graph, None)[1].graph, Timeline()
+    for _ in range(2):
+        run = GraphRun(plan, views[:1000], views[1000:], View(buffer, 0, 0), None)
+        timeline.accept(run, lambda _: None)
+    assert len(compared) < 1000

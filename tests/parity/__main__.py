@@ -1,0 +1,41 @@
+"""Runs every check, or those named: python -m parity [NAME...]. Exits with 1 if any disagrees."""
+
+import asyncio
+import importlib
+import inspect
+import os
+import sys
+import tempfile
+
+CHECKS = {
+    "resnet": "tests.parity.resnet",
+    "boxes": "tests.parity.boxes.check",
+    "detr": "tests.parity.detr",
+    "superpoint": "tests.parity.superpoint",
+}
+
+
+def passes(name: str) -> bool:
+    print(f"== {name}", flush=True)
+    verdict = importlib.import_module(CHECKS[name]).main()
+    return bool(asyncio.run(verdict) if inspect.iscoroutine(verdict) else verdict)
+
+
+def main(names: list[str]) -> str | None:
+    if unknown := [name for name in names if name not in CHECKS]:
+        return f"No check is called {unknown[0]}; there are {', '.join(CHECKS)}"
+    with tempfile.TemporaryDirectory() as settings:
+        # Before they are imported: no telemetry, no installing, and none of the user's settings.
+        os.environ.update(
+            HF_HUB_DISABLE_TELEMETRY="1",
+            YOLO_OFFLINE="true",
+            YOLO_AUTOINSTALL="false",
+            YOLO_VERBOSE="false",
+            YOLO_CONFIG_DIR=settings,
+        )
+        failed = [name for name in names or CHECKS if not passes(name)]
+    return f"evrun disagrees with the models' own code in: {', '.join(failed)}" if failed else None
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
