@@ -10,14 +10,14 @@ from pathlib import Path
 import grpc
 import pytest
 import yaml
-from evrun.service import server
-from evrun.service.rpc.access import Access
-from evrun.service.server import require_safe_addresses
-from evrun.service.setting_sources import load_settings
-from evrun.service.settings import SETTINGS
-from evrun.service.telemetry import logs
 
 from evrun import cli
+from evrun.daemon import server
+from evrun.daemon.rpc.access import Access
+from evrun.daemon.server import require_safe_addresses
+from evrun.daemon.setting_sources import load_settings
+from evrun.daemon.settings import SETTINGS
+from evrun.daemon.telemetry import logs
 from evrun.errors import InvalidRequest
 from evrun.wire.descriptors import beside
 from tests.deploy.files import DEPLOY, ROOT
