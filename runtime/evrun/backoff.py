@@ -2,18 +2,21 @@
 
 import random
 
-_FIRST_SECONDS = 0.1
-
 
 class Backoff:
-    def __init__(self, longest: float) -> None:
-        self._longest = longest
-        self._next = _FIRST_SECONDS
+    """Waits that double from `first` up to `longest` seconds.
+
+    Each is shortened at random by up to `jitter` of itself, so that clients that failed together
+    do not all return together.
+    """
+
+    def __init__(self, longest: float, first: float = 0.1, jitter: float = 0.25) -> None:
+        self._longest, self._first, self._jitter = longest, first, jitter
+        self._next = first
 
     def seconds(self) -> float:
-        """Jittered, so that cameras that one recorder dropped do not all return at once."""
         wait, self._next = self._next, min(2 * self._next, self._longest)
-        return wait * random.uniform(0.75, 1)
+        return wait * random.uniform(1 - self._jitter, 1)
 
     def reset(self) -> None:
-        self._next = _FIRST_SECONDS
+        self._next = self._first

@@ -12,7 +12,7 @@ SYNC_READ, SYNC_WRITE, SYNC_END = 1, 2, 4
 
 def begin_access(fd: int, writes: bool) -> None:
     """It covers the whole buffer, and may discard whatever the CPU has written and not ended. So
-    a buffer has one bracket open at a time."""
+    accesses to one buffer must not overlap."""
     _sync(fd, SYNC_READ | SYNC_WRITE * writes)
 
 

@@ -10,7 +10,7 @@ from evkernels.ports import list_ports
 from evkernels.spec import TensorSpec
 from evrun.daemon.devices.device import Relocation
 from evrun.daemon.memory.buffer import Buffer, View, subtract
-from evrun.daemon.memory.validity import Pieces
+from evrun.daemon.memory.validity import JoinedFootprint
 from evrun.errors import InvalidRequest
 
 _FEW_VIEWS = 8  # comparing each of these with every other view is cheap
@@ -51,7 +51,11 @@ def fit_ports(
         for field, others in (("inputs", suspects), ("outputs", writes[:index])):
             for other_index, other in enumerate(others):
                 if output.overlaps(other):
-                    holes = ", and a span includes its holes" if output.only or other.only else ""
+                    holes = (
+                        ", and a span includes its holes"
+                        if output.footprint or other.footprint
+                        else ""
+                    )
                     raise InvalidRequest(
                         f"outputs[{index}]",
                         f"bytes {output.offset}..{output.end} overlap {field}[{other_index}] at "
@@ -102,8 +106,8 @@ def _with_chunks(bound: Bound) -> Bound:
 def _cover(views: Sequence[View]) -> View:
     """The span from the first of one buffer's views to the last. Only theirs need be valid."""
     start, end = min(view.offset for view in views), max(view.end for view in views)
-    pieces = Pieces((view.offset, view.end, view.only) for view in views)
-    return View(views[0].buffer, start, end - start, pieces)
+    parts = JoinedFootprint((view.offset, view.end, view.footprint) for view in views)
+    return View(views[0].buffer, start, end - start, parts)
 
 
 def _unread(writes: Sequence[View], reads: Sequence[View]) -> set[tuple[Buffer, int, int]]:

@@ -121,12 +121,12 @@ class Timeline:
     def retire(self, work: Work[T], outcome: T | Error) -> None:
         """The one place that ends leases. Nothing may still be touching the work's memory."""
         for view in work.writes if isinstance(outcome, Error) else work.written():
-            buffer, offset, size, only = view
+            buffer, offset, size, footprint = view
             if not isinstance(outcome, Error):
-                buffer.validity.overwritten(offset, offset + size, only)
+                buffer.validity.overwritten(offset, offset + size, footprint)
             elif not buffer.is_staging and view not in work.reads:  # a map only waits like a write
                 cause = outcome.cause if isinstance(outcome, _InvalidInput) else str(outcome)
-                buffer.validity.invalidate(offset, offset + size, only, cause)
+                buffer.validity.invalidate(offset, offset + size, footprint, cause)
         for accesses, views in ((self._reads, work.reads), (self._writes, work.writes)):
             for view in views:
                 if (pending := accesses.get(view.buffer)) is not None:
@@ -184,8 +184,8 @@ def _conflicts(pending: _Pending, view: View, found: set[Work[Any]], supersede: 
 
 
 def _unusable_bytes(work: Work[Any]) -> Error | None:
-    for buffer, offset, size, only in work.reads:
-        if (cause := buffer.validity.why_invalid(offset, offset + size, only)) is not None:
+    for buffer, offset, size, footprint in work.reads:
+        if (cause := buffer.validity.why_invalid(offset, offset + size, footprint)) is not None:
             return _InvalidInput(cause)
     for buffer, offset, size, _ in (*work.reads, *work.writes):
         if buffer.validity.quarantined and buffer.validity.is_quarantined(offset, offset + size):

@@ -12,13 +12,13 @@ from evkernels.tiles import round_up
 from evrun.daemon.memory.block import LARGE, Block
 from evrun.daemon.memory.buffer import Buffer, Leases, Usage
 from evrun.daemon.memory.dma_heap import CMA_HEAPS, DmaHeap
-from evrun.daemon.memory.foreign import Foreign, ForeignBlock
+from evrun.daemon.memory.imported import ImportedBlock, ImportedMemory
 from evrun.daemon.memory.pool import Pool, discard
 from evrun.errors import ResourceExhausted, Unsupported
 
 
 class _HostRefused(ResourceExhausted):
-    """Idle blocks may be all that is in the way."""
+    """The host has no memory or descriptors left. Evicting idle blocks may be enough."""
 
 
 @dataclass(slots=True, eq=False)
@@ -48,7 +48,7 @@ class Allocator:
         self._buffers = 0
 
     def require_room(self) -> None:
-        """For all but workspaces: there is one of those a device, and a job must not lack it."""
+        """Workspaces skip this check: a device uses only one, and its job cannot do without it."""
         if self._buffers >= self._max_buffers:
             raise ResourceExhausted(f"buffers: the daemon already holds {self._max_buffers}")
 
@@ -81,20 +81,20 @@ class Allocator:
             return None  # `allocate` makes room
         return buffer
 
-    async def adopt(self, foreign: Foreign, account: Account) -> Buffer:
-        size = foreign.size
+    async def adopt(self, imported: ImportedMemory, account: Account) -> Buffer:
+        size = imported.size
         # The driver gives the EV74 the first page's address, and never checks where the rest are.
-        if self._heap and foreign.exporter not in CMA_HEAPS:
-            given = "a memfd" if foreign.is_memfd else f"one from {shown(foreign.exporter)}"
+        if self._heap and imported.exporter not in CMA_HEAPS:
+            given = "a memfd" if imported.is_memfd else f"one from {shown(imported.exporter)}"
             raise Unsupported(
                 "fd",
                 f"the cvu device needs a contiguous dma-buf, from /dev/dma_heap/{CMA_HEAPS[0]}; "
                 f"got {given}",
             )
         self._check_limits(size, size, account)
-        block = self._new_block(size, lambda: ForeignBlock(foreign))
+        block = self._new_block(size, lambda: ImportedBlock(imported))
         buffer = self._own(block, size, account)
-        if foreign.is_memfd and foreign.writable:
+        if imported.is_memfd and imported.writable:
             await _prepare_in_a_thread(buffer, block.commit)
         return buffer
 

@@ -26,7 +26,7 @@ _ids = itertools.count(1)
 class Block:
     """A sealed memfd of our own. Subclasses are the other kinds."""
 
-    is_foreign = False
+    is_imported = False
     writable = True
     needs_sync = False  # a dma-buf does: see `cpu_access`
 
@@ -34,7 +34,7 @@ class Block:
         self.id = next(_ids)
         self.size = size
         self.fd = -1
-        self.is_reusable = not self.is_foreign
+        self.is_reusable = not self.is_imported
         self.last_user: object = None
         self.on_discard: set[Callable[[Block], None]] = set()
         self.cpu_turn = asyncio.Lock()
@@ -50,7 +50,7 @@ class Block:
         return self._bytes[offset : offset + size]
 
     def expose(self) -> int:
-        """The descriptor, for a client. Nothing can make it let go, so nobody else gets this."""
+        """The descriptor, for a client. It may keep its mapping, so the block is never reused."""
         self._is_exposed, self.is_reusable = True, False
         return self.fd
 

@@ -8,7 +8,7 @@ from evkernels.descriptor import CACHE_LINE
 from evkernels.packing import Bytes
 from evkernels.spec import TensorSpec, has_holes
 from evrun.daemon.memory.block import Block
-from evrun.daemon.memory.validity import Elements, Only, Validity
+from evrun.daemon.memory.validity import Footprint, StridedFootprint, Validity
 
 
 @dataclass(slots=True)
@@ -20,7 +20,7 @@ class Usage:
 
 
 class Buffer:
-    """A block with owners. It returns once they have freed it and its last lease has ended."""
+    """A block in use. It goes back to the allocator once it has no owner and no lease."""
 
     __slots__ = (
         "_give_back",
@@ -80,12 +80,12 @@ class Leases:
 
 
 class View(NamedTuple):
-    """A span that lies inside its buffer."""
+    """A span of bytes inside a buffer."""
 
     buffer: Buffer
     offset: int
     size: int
-    only: Only = None  # if the rest of the span is holes
+    footprint: Footprint = None
 
     @property
     def end(self) -> int:
@@ -93,8 +93,8 @@ class View(NamedTuple):
 
     def holding(self, spec: TensorSpec) -> "View":
         """The tensor that starts where this does. It must fit."""
-        only = Elements(self.offset, spec) if has_holes(spec) else None
-        return View(self.buffer, self.offset, spec.nbytes, only)
+        footprint = StridedFootprint(self.offset, spec) if has_holes(spec) else None
+        return View(self.buffer, self.offset, spec.nbytes, footprint)
 
     def overlaps(self, other: "View") -> bool:
         buffer, offset, size, _ = other
@@ -103,7 +103,10 @@ class View(NamedTuple):
         )
 
     def shares_a_line(self, other: "View") -> bool:
-        """For spans of one dma-buf. The CPU's copy of a line would undo the device's part of it."""
+        """Whether two spans of one dma-buf touch the same cache line.
+
+        Writing back the CPU's copy of that line would undo what the device wrote to it.
+        """
         if not (self.size and other.size):
             return False
         first, last = max(self.offset, other.offset), min(self.end, other.end) - 1

@@ -13,7 +13,7 @@ from evrun.errors import InvalidRequest
 Inode = tuple[int, int]
 
 
-class Foreign(NamedTuple):
+class ImportedMemory(NamedTuple):
     fd: int
     inode: Inode
     size: int
@@ -25,15 +25,15 @@ class Foreign(NamedTuple):
         return self.exporter is None
 
 
-class ForeignBlock(Block):
+class ImportedBlock(Block):
     """Memory that a client gave us. Its descriptor stays the caller's."""
 
-    is_foreign = True
+    is_imported = True
 
-    def __init__(self, foreign: Foreign) -> None:
-        self.writable, self.needs_sync = foreign.writable, not foreign.is_memfd
-        super().__init__(foreign.size)
-        self._map(os.dup(foreign.fd))
+    def __init__(self, imported: ImportedMemory) -> None:
+        self.writable, self.needs_sync = imported.writable, not imported.is_memfd
+        super().__init__(imported.size)
+        self._map(os.dup(imported.fd))
 
     def _create(self) -> None:
         pass
@@ -47,7 +47,7 @@ def inode_of(fd: int) -> Inode:
     return status.st_dev, status.st_ino
 
 
-def inspect(fd: int) -> Foreign:
+def inspect(fd: int) -> ImportedMemory:
     """Until its kind is known, it asks only what no file system could make it wait for."""
     try:
         seals: int | None = fcntl.fcntl(fd, memfd.F_GET_SEALS)
@@ -71,7 +71,7 @@ def inspect(fd: int) -> Foreign:
         raise InvalidRequest("fd", "must hold at least one byte, got an empty file")
     write_sealed = (seals or 0) & (memfd.F_SEAL_WRITE | memfd.F_SEAL_FUTURE_WRITE)
     writable = mode == os.O_RDWR and not write_sealed
-    return Foreign(fd, (status.st_dev, status.st_ino), status.st_size, writable, exporter)
+    return ImportedMemory(fd, (status.st_dev, status.st_ino), status.st_size, writable, exporter)
 
 
 def _exporter_of(fd: int) -> str | None:

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from evrun.daemon.executor.binding import checked_view
 from evrun.daemon.memory.allocator import Account, Allocator
 from evrun.daemon.memory.buffer import Buffer, Leases, View
-from evrun.daemon.memory.foreign import Foreign, Inode, inode_of, inspect
+from evrun.daemon.memory.imported import ImportedMemory, Inode, inode_of, inspect
 from evrun.daemon.session.handles import Handles
 from evrun.daemon.session.side_socket import SideChannel
 from evrun.errors import InvalidRequest, ResourceExhausted
@@ -49,7 +49,7 @@ class SessionBuffers:
     async def adopt(self, command_id: int) -> pb.Allocated:
         fd = self._side.receive(command_id)
         try:
-            foreign = inspect(fd)
+            imported = inspect(fd)
         except InvalidRequest:
             close_unknown(fd)
             raise
@@ -58,13 +58,13 @@ class SessionBuffers:
             raise ResourceExhausted(f"the daemon could not examine fd: {error.strerror}") from None
         try:
             self._handles.require_room()
-            if buffer := self._by_inode.get(foreign.inode):
-                _require_unchanged(foreign, buffer)
+            if buffer := self._by_inode.get(imported.inode):
+                _require_unchanged(imported, buffer)
                 buffer.retain()  # one Buffer, so that overlaps between the two are seen
             else:
                 self._allocator.require_room()
-                buffer = await self._allocator.adopt(foreign, self._account)
-                self._remember(foreign.inode, buffer)
+                buffer = await self._allocator.adopt(imported, self._account)
+                self._remember(imported.inode, buffer)
         finally:
             os.close(fd)
         return self._own(buffer)
@@ -147,10 +147,10 @@ class SessionBuffers:
             buffer.block.on_discard.add(lambda _: self._by_inode.__delitem__(inode))
 
 
-def _require_unchanged(foreign: Foreign, buffer: Buffer) -> None:
+def _require_unchanged(imported: ImportedMemory, buffer: Buffer) -> None:
     then, now = (
         f"{memory.size} {'writable' if memory.writable else 'read-only'} bytes"
-        for memory in (buffer.block, foreign)
+        for memory in (buffer.block, imported)
     )
     if then != now:
         raise InvalidRequest("fd", f"is already imported as {then}, got {now}; free that first")

@@ -60,8 +60,8 @@ class Invalidations:
         lost = list(_joined(subtract(writes, [*buffers.known_spans(inputs), *maps])))
         if len(writes) == 1:  # the holes of a strided write may be another tensor
             with contextlib.suppress(Error):
-                elements = strided_in(writes[0], strides)[0].only
-                lost = [part._replace(only=elements) for part in lost]
+                elements = strided_in(writes[0], strides)[0].footprint
+                lost = [part._replace(footprint=elements) for part in lost]
         return self._executor.invalidate(lost, Error(reason)) if lost else None
 
     def _pace(self, mark: Work[None] | None, reply: pb.Reply) -> Accepted | None:

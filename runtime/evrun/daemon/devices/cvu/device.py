@@ -1,4 +1,4 @@
-"""The cvu device: a board's EV74, through /dev/cvu."""
+"""Sends jobs to the EV74, and finds it again after a hang or a restart."""
 
 import asyncio
 import errno
@@ -7,8 +7,9 @@ from collections.abc import Callable, Coroutine, Sequence
 
 import structlog
 
+from evrun.backoff import Backoff
 from evrun.daemon.devices.capabilities import Capabilities
-from evrun.daemon.devices.cvu.handshake import HeapFull, Unanswered, greet, pause
+from evrun.daemon.devices.cvu.handshake import HeapFull, Unanswered, handshake, wait_for_restart
 from evrun.daemon.devices.cvu.lane import Lane
 from evrun.daemon.devices.cvu.remoteproc import Remoteproc
 from evrun.daemon.devices.cvu.reset import Resetter
@@ -17,8 +18,7 @@ from evrun.daemon.memory.block import Block
 from evrun.daemon.memory.dma_heap import DmaHeap
 from evrun.errors import DeviceFault, Error, ResourceExhausted, Unavailable, WrongFirmware
 
-_FIRST_BACKOFF_SECONDS, _LONGEST_BACKOFF_SECONDS = 0.1, 30
-# Each takes one of the few buffers of the link to the EV74, and with none left a submit blocks.
+# Each unanswered query keeps one of the driver's few buffers, and a submit blocks without one.
 _MOST_UNANSWERED = 16
 
 _log = structlog.get_logger()
@@ -55,7 +55,7 @@ class CvuDevice:
         self._imported: set[Block] = set()  # what the lane's cache may be pinning
         self._pins_freed_memory = False
         self._unpinned: asyncio.Event | None = None  # while somebody waits for that
-        self._attempted: asyncio.Event | None = None  # while there is no lane and one is sought
+        self._attempted: asyncio.Event | None = None  # while it is reconnecting
         self._tasks: set[asyncio.Task[None]] = set()
         self._stopped = False
 
@@ -70,7 +70,7 @@ class CvuDevice:
     async def ready(self) -> None:
         """Only an outage's first attempt is waited for. After it, jobs fail at once."""
         if not (self._lane or self._stopped):
-            await (self._attempted or self._seek()).wait()
+            await (self._attempted or self._start_reconnecting()).wait()
         if self._stopped:
             raise Unavailable("the daemon shut down before the job ran")
         if self.trouble:
@@ -83,7 +83,7 @@ class CvuDevice:
     def abort(self, reason: str) -> None:
         if on_done := self._held:
             self._close_lane()
-            self._seek(self._resetter.begin(reason, on_done))
+            self._start_reconnecting(self._resetter.begin(reason, on_done))
 
     async def unpin(self) -> bool:
         """Only closing the lane makes the driver let go of freed buffers. Says if it had any."""
@@ -164,15 +164,16 @@ class CvuDevice:
             self._unpinned.set()
             self._unpinned = None
 
-    def _seek(self, first: asyncio.Task[bool] | None = None) -> asyncio.Event:
+    def _start_reconnecting(self, first: asyncio.Task[bool] | None = None) -> asyncio.Event:
         self._attempted = attempted = asyncio.Event()
-        self._spawn(self._seek_lane(first, attempted))
+        self._spawn(self._reconnect(first, attempted))
         return attempted
 
-    async def _seek_lane(self, first: asyncio.Task[bool] | None, attempted: asyncio.Event) -> None:
-        # One reset an outage: other firmware would stay silent, and its users lose every job.
+    async def _reconnect(self, first: asyncio.Task[bool] | None, attempted: asyncio.Event) -> None:
+        # Reset only once in an outage. Someone else's firmware would never answer, and each reset
+        # ends its users' jobs.
         may_reset = bool(self._resetter.is_allowed and self._capabilities and not first)
-        backoff, unanswered = _FIRST_BACKOFF_SECONDS, 0
+        backoff, unanswered = Backoff(longest=30, jitter=0), 0
         try:
             is_booting = await asyncio.shield(first) if first else False
             while error := await self._attempt(is_booting):
@@ -182,20 +183,21 @@ class CvuDevice:
                     may_reset, is_booting = False, await asyncio.shield(resetting)
                     continue
                 self._is_wrong_firmware = isinstance(error, WrongFirmware)
-                self._note(str(error))
+                self._set_trouble(str(error))
                 attempted.set()
-                if await pause(backoff if unanswered < _MOST_UNANSWERED else math.inf):
-                    backoff, unanswered = _FIRST_BACKOFF_SECONDS, 0
-                backoff = min(2 * backoff, _LONGEST_BACKOFF_SECONDS)
-                is_booting = await self._resetter.start_if_owed()
-            self._note(None)
+                seconds = backoff.seconds() if unanswered < _MOST_UNANSWERED else math.inf
+                if await wait_for_restart(seconds):
+                    backoff.reset()
+                    unanswered = 0
+                is_booting = await self._resetter.start_if_stopped()
+            self._set_trouble(None)
         finally:
             attempted.set()
             self._attempted = None
 
     async def _attempt(self, is_booting: bool, has_made_room: bool = False) -> Error | None:
         try:
-            lane, capabilities = await greet(
+            lane, capabilities = await handshake(
                 self._graph_id, self._heap, self._timeout, is_booting, self.abort
             )
         except Error as error:
@@ -211,7 +213,7 @@ class CvuDevice:
         self._lane = lane
         return None
 
-    def _note(self, trouble: str | None) -> None:
+    def _set_trouble(self, trouble: str | None) -> None:
         if trouble == self.trouble:
             return
         if trouble and self._capabilities:  # at start-up, it is the command's one line instead

@@ -15,7 +15,7 @@ from evrun.errors import Error, Unavailable, WrongFirmware
 _POLL_SECONDS = 0.02
 _WATCH_SECONDS = 0.5
 _NO_FIRMWARE = "it is there only on a board whose EV74 firmware is running; start that"
-_WAY_OUT = (
+_REMEDY = (
     "the platform's firmware must link evrun's entry under --cvu-graph-id "
     "(docs/contributing/porting.md)"
 )
@@ -29,7 +29,7 @@ class HeapFull(Unavailable):
     """There is no page for the lane's descriptor."""
 
 
-async def greet(
+async def handshake(
     graph_id: int, heap: DmaHeap, timeout: float, is_booting: bool, on_broken: Callable[[str], None]
 ) -> tuple[Lane, Capabilities]:
     answer: asyncio.Future[Completion | Error] = asyncio.get_running_loop().create_future()
@@ -46,9 +46,9 @@ async def greet(
         await asyncio.wait([answer], timeout=timeout)
         if not answer.done():
             silence = f"the EV74 did not answer at graph {graph_id} within {timeout:g} s"
-            raise Unanswered(f"{silence}: it is stuck, and needs a reset, or {_WAY_OUT}")
+            raise Unanswered(f"{silence}: it is stuck, and needs a reset, or {_REMEDY}")
         if isinstance(outcome := answer.result(), NotOurFirmware):
-            raise WrongFirmware(f"{outcome}: {_WAY_OUT}")
+            raise WrongFirmware(f"{outcome}: {_REMEDY}")
         if isinstance(outcome, Error):
             raise Unavailable(f"the EV74 gave no capabilities: {outcome}")
         return lane, capabilities_in(outcome.reply)
@@ -59,8 +59,8 @@ async def greet(
         raise
 
 
-async def pause(seconds: float) -> bool:
-    """Ends early, with True, if the node comes or goes: somebody has restarted the EV74."""
+async def wait_for_restart(seconds: float) -> bool:
+    """Whether the device node came or went within that time, as it does when the EV74 restarts."""
     loop, node = asyncio.get_running_loop(), _node()
     end = loop.time() + seconds
     while (left := end - loop.time()) > 0:
@@ -78,10 +78,10 @@ def _node() -> tuple[int, int] | None:
     return status.st_ino, status.st_ctime_ns
 
 
-async def _open(make: Callable[[], Lane], patience: float) -> Lane:
+async def _open(make: Callable[[], Lane], timeout: float) -> Lane:
     """After a start, the node takes a moment to return, and another to get its permissions."""
     loop = asyncio.get_running_loop()
-    end = loop.time() + patience
+    end = loop.time() + timeout
     while True:
         try:
             return make()

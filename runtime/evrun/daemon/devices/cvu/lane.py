@@ -1,4 +1,4 @@
-"""One opening of /dev/cvu, which carries one job at a time."""
+"""A lane is the driver's name for an open /dev/cvu. It carries one job at a time."""
 
 import asyncio
 import ctypes

@@ -19,7 +19,7 @@ class Resetter:
         self.is_allowed = remoteproc is not None
         self.is_shutting_down = False
         self._remoteproc = remoteproc
-        self._owes_start = False
+        self._needs_start = False
         self._unconfirmed: list[asyncio.Future[None]] = []
         self._latest: asyncio.Task[bool] | None = None
 
@@ -33,14 +33,14 @@ class Resetter:
         if self._latest:
             await self._latest
 
-    async def start_if_owed(self) -> bool:
-        has_started = self._owes_start and await self._step("start")
-        self._owes_start &= not has_started
+    async def start_if_stopped(self) -> bool:
+        has_started = self._needs_start and await self._step("start")
+        self._needs_start &= not has_started
         return has_started
 
     def note_answer(self) -> None:
         """The EV74 runs jobs one after another, so whatever was sent before that one is over."""
-        self._owes_start = False
+        self._needs_start = False
         self._confirm_stops()
 
     def left_running(self, reason: str) -> StopUnconfirmed:
@@ -56,8 +56,8 @@ class Resetter:
         if has_stopped:
             _log.warning("ev74 reset", cause=reason)
             self._confirm_stops()
-            self._owes_start = True
-        return await self.start_if_owed()
+            self._needs_start = True
+        return await self.start_if_stopped()
 
     async def _step(self, name: Literal["stop", "start"]) -> bool:
         if not self._remoteproc:

@@ -1,4 +1,4 @@
-"""The soft device: our firmware on the host's CPU, in a child process."""
+"""Sends jobs to the firmware's process, and replaces that process if it dies or hangs."""
 
 import asyncio
 import itertools
@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import structlog
 
 from evkernels.descriptor import ISA_NAMES
+from evrun.backoff import Backoff
 from evrun.daemon.devices.device import (
     Completion,
     FirmwareLost,
@@ -23,14 +24,13 @@ from evrun.daemon.memory.cpu_access import cpu_access
 from evrun.errors import DeviceFault, Error, ResourceExhausted, Unavailable
 
 _CONFIRM_SECONDS = 2
-_FIRST_BACKOFF_SECONDS, _LONGEST_BACKOFF_SECONDS = 0.05, 2
 _COMPLETION_BYTES = wire.COMPLETION.size
 
 _log = structlog.get_logger()
 
 
 @dataclass(slots=True)
-class _Submission:
+class _SentJob:
     descriptor: bytes
     relocations: Sequence[Relocation]
     on_done: OnDone
@@ -47,11 +47,11 @@ class SoftDevice:
         self.restarts = 0
         self._command = [str(firmware_path()), str(workers), str(ISA_NAMES.index(highest_isa))]
         self._process: FirmwareProcess | None = None
-        self._held: _Submission | None = None  # what the process has been sent
+        self._held: _SentJob | None = None  # what the process has been sent
         self._starting: asyncio.Task[OSError | None] | None = None
         self._recovering: asyncio.Task[None] | None = None
         self._syncing: asyncio.Task[None] | None = None
-        self._backoff = 0.0
+        self._backoff: Backoff | None = None  # from a restart until a job completes
         self._abort_reason: str | None = None
         self._stopped = False
         self._mapped: set[Block] = set()
@@ -71,7 +71,7 @@ class SoftDevice:
             raise Unavailable("the daemon shut down before the job ran")
 
     def submit(self, descriptor: bytes, relocations: Sequence[Relocation], on_done: OnDone) -> None:
-        job = _Submission(descriptor, relocations, on_done)
+        job = _SentJob(descriptor, relocations, on_done)
         for _, block, _ in relocations:
             if block.needs_sync:
                 self._syncing = asyncio.create_task(self._run_in_sync(job))
@@ -93,12 +93,12 @@ class SoftDevice:
             self._process.kill()
             await asyncio.wait([self._process.death], timeout=_CONFIRM_SECONDS)
 
-    def _begin(self, job: _Submission) -> None:
+    def _begin(self, job: _SentJob) -> None:
         if not self._send(job):  # it died while idle, and never saw this job
             self._recover(self._send_again(job))
 
-    async def _run_in_sync(self, job: _Submission) -> None:
-        """To a dma-buf, this device is just the CPU."""
+    async def _run_in_sync(self, job: _SentJob) -> None:
+        """This device is a CPU, so it must sync a dma-buf's caches as the daemon does."""
         done: asyncio.Future[Completion | Error] = asyncio.get_running_loop().create_future()
         on_done, job.on_done = job.on_done, done.set_result
         try:
@@ -110,7 +110,7 @@ class SoftDevice:
             outcome = done.result() if done.done() and isinstance(done.result(), Error) else error
         on_done(outcome)
 
-    def _send(self, job: _Submission) -> bool:
+    def _send(self, job: _SentJob) -> bool:
         process, job.request = self._process, next(self._requests)
         if not process:
             return False
@@ -128,7 +128,7 @@ class SoftDevice:
             self._held = job
         return process.connected
 
-    async def _send_again(self, job: _Submission) -> None:
+    async def _send_again(self, job: _SentJob) -> None:
         try:
             await self.ready()
         except Error as error:
@@ -147,7 +147,7 @@ class SoftDevice:
             assert self._process
             self._process.kill()
             return
-        self._held, self._backoff = None, 0
+        self._held = self._backoff = None
         if result == wire.RAN:
             job.on_done(refusal_in(reply) or Completion(kernel_ns / 1e9, reply))
         elif result != wire.NOT_MAPPED:
@@ -169,7 +169,7 @@ class SoftDevice:
             self._start_soon()
 
     async def _fail_once_dead(
-        self, job: _Submission, process: FirmwareProcess, reason: str | None
+        self, job: _SentJob, process: FirmwareProcess, reason: str | None
     ) -> None:
         await asyncio.wait([process.death], timeout=_CONFIRM_SECONDS)
         if process.death.done():
@@ -188,9 +188,9 @@ class SoftDevice:
         return self._starting
 
     async def _start(self) -> OSError | None:
-        lost, delay = self._process, self._backoff
-        if lost:
-            self._backoff = min(2 * delay or _FIRST_BACKOFF_SECONDS, _LONGEST_BACKOFF_SECONDS)
+        if lost := self._process:
+            delay = self._backoff.seconds() if self._backoff else 0
+            self._backoff = self._backoff or Backoff(first=0.05, longest=2, jitter=0)
             await asyncio.sleep(delay)
         self._mapped.clear()
         try:

@@ -1,4 +1,4 @@
-"""One life of the soft device's child process."""
+"""Starts the firmware's process, exchanges messages with it, and reaps it."""
 
 import asyncio
 import os
@@ -10,11 +10,11 @@ from collections.abc import Callable, Sequence
 from importlib import metadata
 from pathlib import Path
 
+from evrun.backoff import Backoff
 from evrun.errors import Unavailable
 
 _MAX_REPLY = 4096
 _REPLIES_PER_TURN = 4
-_FIRST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.001, 0.1
 
 
 def firmware_path() -> Path:
@@ -71,14 +71,14 @@ class FirmwareProcess:
         self._loop.remove_writer(self._socket)
         self._child.kill()
         self._socket.close()
-        self._reap(_FIRST_POLL_SECONDS)
+        self._reap(Backoff(first=0.001, longest=0.1))
         self._on_lost()
 
-    def _reap(self, delay: float) -> None:
+    def _reap(self, polling: Backoff) -> None:
         # Polling needs no spare descriptor, and no thread that a stuck process would hold for ever.
         status = self._child.poll()
         if status is None:
-            self._loop.call_later(delay, self._reap, min(2 * delay, _LONGEST_POLL_SECONDS))
+            self._loop.call_later(polling.seconds(), self._reap, polling)
         else:
             cause = f"exit status {status}" if status >= 0 else str(signal.strsignal(-status))
             self.death.set_result(cause)
