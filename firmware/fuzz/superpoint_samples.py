@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from evkernels.admission import Request
 from evkernels.layouts import Contiguous, MlaCBlocked, MlaTiled, Strided
-from evkernels.ops.heads import Head
+from evkernels.operands.heads import Head
 from evkernels.ops.superpoint.contract import output_specs
 from evkernels.ops.superpoint.parameters import SuperPoint
 from evkernels.spec import TensorSpec

@@ -1,5 +1,6 @@
 """The operations, as frozen dataclasses. An enum field also takes its member's string."""
 
+from evkernels.operands.heads import Head, HeadRole
 from evkernels.ops.argmax.contract import Argmax
 from evkernels.ops.box_decode.parameters import (
     BoxDecode,
@@ -10,7 +11,6 @@ from evkernels.ops.box_decode.parameters import (
     SsdRecipe,
 )
 from evkernels.ops.features.parameters import Fast, FastBrief, FeatureEncoding
-from evkernels.ops.heads import Head, HeadRole
 from evkernels.ops.histogram.contract import Histogram
 from evkernels.ops.preproc.parameters import (
     ColorMatrix,

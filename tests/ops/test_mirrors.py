@@ -13,7 +13,8 @@ from evkernels import descriptor
 from evkernels.admission import Request
 from evkernels.contract import Operation
 from evkernels.graph import GraphRequest
-from evkernels.ops import CONTRACTS, columns, tensors
+from evkernels.operands import columns, tensors
+from evkernels.ops import CONTRACTS
 from evkernels.ops.box_decode import descriptor as box_decode
 from evkernels.ops.features import descriptor as features
 from evkernels.ops.preproc import descriptor as preproc

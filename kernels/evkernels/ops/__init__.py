@@ -6,7 +6,7 @@ from evkernels.contract import Contract
 from evkernels.errors import InvalidRequest, shown
 from evkernels.ops.argmax.contract import ArgmaxContract
 from evkernels.ops.box_decode.contract import BoxDecodeContract
-from evkernels.ops.features.contracts import FastBriefContract, FastContract
+from evkernels.ops.features.contract import FastBriefContract, FastContract
 from evkernels.ops.histogram.contract import HistogramContract
 from evkernels.ops.preproc.contract import PreprocContract
 from evkernels.ops.reduce.contract import ReduceContract
@@ -14,7 +14,7 @@ from evkernels.ops.scan.contract import ScanContract
 from evkernels.ops.simor_depth.contract import SimorDepthContract
 from evkernels.ops.superpoint.contract import SuperPointContract
 from evkernels.ops.tracker.contract import TrackerContract
-from evkernels.ops.transforms.contracts import TRANSFORMS
+from evkernels.ops.transforms.contract import TRANSFORMS
 from evkernels.ops.value_histogram.contract import ValueHistogramContract
 
 CONTRACTS: tuple[Contract[Any], ...] = (

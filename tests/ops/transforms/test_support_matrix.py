@@ -12,7 +12,7 @@ import pytest
 
 from evkernels.admission import Request, admit
 from evkernels.dtypes import DType
-from evkernels.ops.transforms.contracts import TRANSFORMS
+from evkernels.ops.transforms.contract import TRANSFORMS
 from evkernels.plan import Target
 from evkernels.spec import MAX_RANK
 from evrun import (

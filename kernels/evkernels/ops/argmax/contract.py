@@ -10,8 +10,8 @@ from evkernels.descriptor import Header, Span, Struct
 from evkernels.dtypes import DType
 from evkernels.errors import InvalidRequest
 from evkernels.layouts import Contiguous, MlaCBlocked, MlaTiled, Strided
-from evkernels.ops.rules import require_dtype, require_layout, require_spec
-from evkernels.ops.tensors import (
+from evkernels.operands.checks import require_dtype, require_layout, require_spec
+from evkernels.operands.tensors import (
     AXES,
     Tensor,
     count_patches,

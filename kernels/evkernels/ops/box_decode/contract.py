@@ -6,7 +6,9 @@ from evkernels.contract import Contract, Encoding, Specs
 from evkernels.descriptor import wire_code
 from evkernels.dtypes import DType
 from evkernels.errors import InvalidRequest, Unsupported
+from evkernels.geometry import Rect, centered_fit
 from evkernels.layouts import MlaCBlocked, MlaTiled
+from evkernels.operands.checks import positive_float32, require_range, require_spec
 from evkernels.ops.box_decode.descriptor import (
     CANDIDATE_BYTES,
     CONTEXT_BYTES,
@@ -16,21 +18,27 @@ from evkernels.ops.box_decode.descriptor import (
     MASK_SIDE,
     MAX_ANCHORS,
     MAX_CAPACITY,
+    MAX_SIDE,
+    BoxAxis,
     BoxDecodeDesc,
     Coding,
     Extra,
 )
-from evkernels.ops.box_decode.levels import describe_levels
-from evkernels.ops.box_decode.mapping import describe_axes
-from evkernels.ops.box_decode.matching import MatchedHeads
-from evkernels.ops.box_decode.parameters import BoxDecode, BoxProfile, BoxTask, ScoreActivation
-from evkernels.ops.box_decode.profiles import Profile, profile_of
-from evkernels.ops.box_decode.quantization import (
+from evkernels.ops.box_decode.heads import (
     SCORING_ROLES,
+    MatchedHeads,
+    describe_levels,
     known_activation,
     require_fine_scales,
 )
-from evkernels.ops.rules import positive_float32, require_range, require_spec
+from evkernels.ops.box_decode.parameters import (
+    BoxDecode,
+    BoxProfile,
+    BoxResize,
+    BoxTask,
+    ScoreActivation,
+)
+from evkernels.ops.box_decode.profiles import Profile, profile_of
 from evkernels.plan import Target
 from evkernels.spec import TensorSpec
 
@@ -192,3 +200,58 @@ def _worst_ns(desc: BoxDecodeDesc, inputs: Specs, heads: MatchedHeads, anchors: 
         + pairs * (desc.iou_threshold > 0)
         + products * _WORST_NS_PER_MASK_PRODUCT
     )
+
+
+_MAX_REACH = 2**24  # a float32 holds every whole number up to this
+
+
+def describe_axes(op: BoxDecode, profile: Profile) -> tuple[BoxAxis, ...]:
+    for field in ("model_input_size", "original_image_size"):
+        for index, side in enumerate(getattr(op, field)):
+            require_range(side, f"{field}[{index}]", 1, MAX_SIDE)
+    source = op.source_roi or Rect(0, 0, *op.original_image_size)
+    _require_overlap(source, "source_roi", op.original_image_size, "the original image")
+    old, new = tuple(_destination(op, profile, source)), tuple(source)
+    return tuple(
+        BoxAxis(
+            model_side=op.model_input_size[axis],
+            destination=old[axis],
+            destination_side=old[2 + axis],
+            source=new[axis],
+            source_side=new[2 + axis],
+            image_side=op.original_image_size[axis],
+        )
+        for axis in (0, 1)
+    )
+
+
+def _destination(op: BoxDecode, profile: Profile, source: Rect) -> Rect:
+    if op.destination and op.resize:
+        raise InvalidRequest("resize", f"give it or destination, not both; got {op.resize}")
+    stretch = Rect(0, 0, *op.model_input_size)
+    letterbox = centered_fit((source.width, source.height), op.model_input_size)
+    is_stretch_only = profile.model_side is not None
+    if not (op.destination or op.resize or is_stretch_only or letterbox == stretch):
+        raise InvalidRequest(
+            "resize",
+            f"a {source.width}x{source.height} image can be put on a {stretch.width}x"
+            f'{stretch.height} input in several ways; pass resize="letterbox" or "stretch", or '
+            "the rectangle that Preproc filled, as in destination=ready.geometry.destination",
+        )
+    destination = op.destination or (letterbox if op.resize is BoxResize.LETTERBOX else stretch)
+    _require_overlap(destination, "destination", op.model_input_size, "the model's input")
+    if is_stretch_only and destination != stretch:
+        raise InvalidRequest(
+            "resize" if op.resize else "destination",
+            f"{op.profile} needs the image stretched over its whole input, "
+            f"got {op.resize or destination}",
+        )
+    return destination
+
+
+def _require_overlap(rect: Rect, field: str, size: tuple[int, int], what: str) -> None:
+    if max(map(abs, rect)) > _MAX_REACH:
+        raise InvalidRequest(field, f"no value may be beyond {_MAX_REACH}, got {rect}")
+    spans = ((rect.x, rect.width, size[0]), (rect.y, rect.height, size[1]))
+    if any(max(start, 0) >= min(start + length, side) for start, length, side in spans):
+        raise InvalidRequest(field, f"must cover some of {what}, {size[0]}x{size[1]}; got {rect}")

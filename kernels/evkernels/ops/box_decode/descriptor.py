@@ -4,7 +4,7 @@ from ctypes import c_float, c_uint32
 from enum import IntEnum, auto
 
 from evkernels.descriptor import Header, Span, Struct
-from evkernels.ops.heads import HeadTensor
+from evkernels.operands.heads import HeadTensor
 
 MAX_LEVELS = 6
 MAX_HEADS = 3 * MAX_LEVELS + 1

@@ -6,7 +6,7 @@ from enum import StrEnum
 
 from evkernels.contract import Operation
 from evkernels.geometry import Rect
-from evkernels.ops.heads import Head
+from evkernels.operands.heads import Head
 
 
 class BoxProfile(StrEnum):

@@ -1,12 +1,14 @@
 """What each profile means, as docs/reference/operations/box-profiles.md states it."""
 
 import functools
+import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from evkernels.errors import InvalidRequest
-from evkernels.ops.box_decode import anchors
-from evkernels.ops.box_decode.anchors import Anchors
+from evkernels.operands.checks import either
+from evkernels.operands.heads import HeadRole
 from evkernels.ops.box_decode.descriptor import MAX_CLASSES, MAX_LEVELS, Background, Coding, Extra
 from evkernels.ops.box_decode.parameters import (
     BoxDecode,
@@ -15,8 +17,64 @@ from evkernels.ops.box_decode.parameters import (
     ScoreActivation,
     SsdRecipe,
 )
-from evkernels.ops.heads import HeadRole
-from evkernels.ops.rules import either
+
+Size = tuple[float, float]
+Anchors = Sequence[Sequence[Size]]
+
+YOLOV5: Anchors = (
+    ((10, 13), (16, 30), (33, 23)),
+    ((30, 61), (62, 45), (59, 119)),
+    ((116, 90), (156, 198), (373, 326)),
+)
+YOLOV7: Anchors = (
+    ((12, 16), (19, 36), (40, 28)),
+    ((36, 75), (76, 55), (72, 146)),
+    ((142, 110), (192, 243), (459, 401)),
+)
+_PYRAMID_SIDES = (32, 64, 128, 256, 512)
+
+
+def _shape(side: float, ratio: float) -> Size:
+    return side * math.sqrt(ratio), side / math.sqrt(ratio)
+
+
+def _even(size: Size) -> Size:
+    return 2 * round(size[0] / 2), 2 * round(size[1] / 2)
+
+
+EFFICIENTDET: Anchors = [
+    [
+        (side * 2 ** (octave / 3) * across, side * 2 ** (octave / 3) * down)
+        for octave in range(3)
+        for across, down in ((1, 1), (1.4, 0.7), (0.7, 1.4))
+    ]
+    for side in _PYRAMID_SIDES
+]
+RCNN: Anchors = [[_even(_shape(side, ratio)) for ratio in (2, 1, 0.5)] for side in _PYRAMID_SIDES]
+
+
+def mobile_sides(size: int) -> list[float]:
+    return [size * scale for scale in (0.2, 0.35, 0.5, 0.65, 0.8, 0.95, 1)]
+
+
+def classic_ssd(size: int, sides: Sequence[float], counts: Sequence[int]) -> Anchors:
+    levels = []
+    for (side, following), count in zip(itertools.pairwise(sides), counts, strict=True):
+        wide, wider = _shape(side, 2), _shape(side, 3)
+        between = _shape(math.sqrt(side * following), 1)
+        sizes = [(side, side), between, wide, wide[::-1], wider, wider[::-1]]
+        levels.append([(min(width, size), min(height, size)) for width, height in sizes[:count]])
+    return levels
+
+
+def mobilenet_ssd(size: int) -> Anchors:
+    finest, *sides = mobile_sides(size)
+    levels = [[_shape(0.1 * size, 1), _shape(finest, 2), _shape(finest, 0.5)]]
+    for side, following in itertools.pairwise(sides):
+        between = _shape(math.sqrt(side * following), 1)
+        levels.append([*(_shape(side, ratio) for ratio in (1, 2, 0.5, 3, 0.3333)), between])
+    return levels
+
 
 _IDENTITY, _SIGMOID, _SOFTMAX = ScoreActivation
 _ONE, _FIVE, _SIX = range(1, 2), range(5, 6), range(6, 7)
@@ -56,7 +114,7 @@ class Profile:
         return has.get(BoxTask(task), True)
 
 
-_YOLOV5 = Profile(Coding.YOLOV5, (HeadRole.PREDICTIONS,), anchors=anchors.YOLOV5, has_masks=True)
+_YOLOV5 = Profile(Coding.YOLOV5, (HeadRole.PREDICTIONS,), anchors=YOLOV5, has_masks=True)
 _SSD = Profile(
     Coding.DELTAS,
     levels=_SIX,
@@ -71,7 +129,7 @@ _PROFILES = {
     ),
     BoxProfile.YOLOV6_V1: Profile(Coding.DISTANCES),
     BoxProfile.YOLOV5_V1: _YOLOV5,
-    BoxProfile.YOLOV7_V1: replace(_YOLOV5, anchors=anchors.YOLOV7),
+    BoxProfile.YOLOV7_V1: replace(_YOLOV5, anchors=YOLOV7),
     BoxProfile.YOLOX_V1: Profile(
         Coding.YOLOX, (HeadRole.BOXES, HeadRole.OBJECTNESS, HeadRole.SCORES)
     ),
@@ -82,7 +140,7 @@ _PROFILES = {
     BoxProfile.EFFICIENTDET_V1: Profile(
         Coding.DELTAS,
         levels=_FIVE,
-        anchors=anchors.EFFICIENTDET,
+        anchors=EFFICIENTDET,
         clips_before_nms=True,
         is_y_first=True,
     ),
@@ -116,7 +174,7 @@ _PROFILES = {
         Coding.PROPOSALS,
         levels=_FIVE,
         classes=_ONE,
-        anchors=anchors.RCNN,
+        anchors=RCNN,
         clips_before_nms=True,
     ),
 }
@@ -128,19 +186,19 @@ _RECIPES = {
         model_side=300,
         grids=(38, 19, 10, 5, 3, 1),
         strides=(8, 16, 32, 64, 100, 300),
-        anchors=anchors.classic_ssd(300, (21, 45, 99, 153, 207, 261, 315), (4, 6, 6, 6, 4, 4)),
+        anchors=classic_ssd(300, (21, 45, 99, 153, 207, 261, 315), (4, 6, 6, 6, 4, 4)),
         anchors_take_turns=True,
     ),
     SsdRecipe.MOBILENET300: _mobilenet(
-        model_side=300, grids=(19, 10, 5, 3, 2, 1), anchors=anchors.mobilenet_ssd(300)
+        model_side=300, grids=(19, 10, 5, 3, 2, 1), anchors=mobilenet_ssd(300)
     ),
     SsdRecipe.MOBILENET320: _mobilenet(
-        model_side=320, grids=(20, 10, 5, 3, 2, 1), anchors=anchors.mobilenet_ssd(320)
+        model_side=320, grids=(20, 10, 5, 3, 2, 1), anchors=mobilenet_ssd(320)
     ),
     SsdRecipe.TORCHVISION_LITE320: _softmax_ssd(
         model_side=320,
         grids=(20, 10, 5, 3, 2, 1),
-        anchors=anchors.classic_ssd(320, anchors.mobile_sides(320), (6,) * 6),
+        anchors=classic_ssd(320, mobile_sides(320), (6,) * 6),
         clips_before_nms=True,
     ),
 }

@@ -9,8 +9,8 @@ from evkernels.descriptor import Header, Span, Struct
 from evkernels.dtypes import DType
 from evkernels.errors import InvalidRequest
 from evkernels.layouts import Contiguous
-from evkernels.ops.images import require_pixels
-from evkernels.ops.rules import require_spec
+from evkernels.operands.checks import require_spec
+from evkernels.operands.images import require_pixels
 from evkernels.plan import Target
 from evkernels.spec import TensorSpec, layout_name
 

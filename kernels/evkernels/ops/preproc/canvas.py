@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 
+from evkernels.dtypes import DType
 from evkernels.errors import InvalidRequest
 from evkernels.layouts import Channels, Contiguous, MlaTiled, Planar
+from evkernels.operands.checks import finite_float32, require_range
 from evkernels.ops.preproc.descriptor import DTYPES, WireLayout
 from evkernels.ops.preproc.parameters import InputFormat, OutputFormat, Preproc
 from evkernels.spec import TensorSpec, layout_name
@@ -71,3 +73,51 @@ def _tile_size(layout: MlaTiled, shape: tuple[int, ...]) -> tuple[int, int]:
             "outputs[0].layout.axes", f"must be the trailing H, W, C {trailing}, got {layout.axes}"
         )
     return tile[1], tile[0]
+
+
+_LEAST_HALF = 2.0**-24
+_GREATEST_HALF = 65504.0
+_LEAST_INT8_OFFSET = -65248.0  # so that 255 - offset is still finite in binary16
+
+
+def admit_coefficients(op: Preproc, dtype: DType) -> None:
+    for name, identity in (("offset", 0), ("multiplier", 1)):
+        for index, value in enumerate(getattr(op, name)):
+            field = f"{name}[{index}]"
+            rounded = finite_float32(value, field)
+            if dtype is DType.UINT8 and rounded != identity:
+                raise InvalidRequest(
+                    field, f"uint8 output is raw pixels, so this must be {identity}; got {value}"
+                )
+            if dtype is DType.INT8 and rounded:
+                _require_half(rounded, value, field, "zero, or of magnitude")
+            if dtype is DType.INT8 and name == "offset" and rounded < _LEAST_INT8_OFFSET:
+                raise InvalidRequest(
+                    field, f"for int8 output, must be at least {_LEAST_INT8_OFFSET:g}; got {value}"
+                )
+    for index, level in enumerate(op.padding):
+        if not 0 <= level <= 255:
+            raise InvalidRequest(f"padding[{index}]", f"is a raw pixel in 0..255, got {level}")
+    _admit_quantization(op, dtype)
+
+
+def _admit_quantization(op: Preproc, dtype: DType) -> None:
+    quantization = op.quantization
+    if quantization is None:
+        if dtype is DType.INT8:
+            raise InvalidRequest("quantization", "is required for int8 output, got none")
+        return
+    if dtype is not DType.INT8:
+        raise InvalidRequest("quantization", f"is for int8 output only, but the output is {dtype}")
+    field, value = "quantization.multiplier", quantization.multiplier
+    _require_half(max(finite_float32(value, field), 0), value, field, "positive, in")
+    require_range(quantization.zero_point, "quantization.zero_point", -128, 127)
+
+
+def _require_half(rounded: float, value: float, field: str, rule: str) -> None:
+    if not _LEAST_HALF <= abs(rounded) <= _GREATEST_HALF:
+        raise InvalidRequest(
+            field,
+            f"int8 output is computed in binary16, so this must be {rule} 2**-24..65504; "
+            f"got {value}",
+        )

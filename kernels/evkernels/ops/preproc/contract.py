@@ -1,6 +1,8 @@
 """Admits a Preproc request and encodes its descriptor."""
 
 import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from evkernels.contract import Contract, Encoding, Specs
 from evkernels.descriptor import wire_code
@@ -8,10 +10,8 @@ from evkernels.dtypes import DType
 from evkernels.errors import InvalidRequest
 from evkernels.layouts import Planar
 from evkernels.ops.preproc import descriptor as wire
-from evkernels.ops.preproc.canvas import admit_canvas
-from evkernels.ops.preproc.coefficients import admit_coefficients
-from evkernels.ops.preproc.cost import worst_seconds
-from evkernels.ops.preproc.crops import admit_crops
+from evkernels.ops.preproc.canvas import Canvas, admit_canvas, admit_coefficients
+from evkernels.ops.preproc.crops import Crop, admit_crops
 from evkernels.ops.preproc.parameters import ColorMatrix, Interpolation, Preproc, RoiFacts
 from evkernels.ops.preproc.planes import PLANES, admit_planes, is_yuv
 from evkernels.plan import Target
@@ -101,3 +101,90 @@ def _extensions(op: Preproc, output: TensorSpec) -> tuple[str, ...]:
         "clip_destination": op.clip_destination,
     }
     return tuple(name for name, is_used in used.items() if is_used)
+
+
+# Nanoseconds. `make bench` checks them against the scalar tier.
+_PER_PIXEL: dict[str, int] = {
+    Interpolation.IDENTITY: 60,
+    Interpolation.NEAREST: 60,
+    Interpolation.BILINEAR: 150,
+    Interpolation.BICUBIC: 300,
+    Interpolation.BOX_AVERAGE: 600,
+    Interpolation.BILINEAR_ANTIALIAS: 60,
+    Interpolation.BICUBIC_ANTIALIAS: 60,
+}
+_PER_OUTPUT_BYTE = 4
+_PER_COLUMN = 600
+_PER_ROW = 3_000
+_PER_SLOT = 30_000
+_PER_FILTER_TAP = 4
+_PER_FILTER_WEIGHT = 150
+_PER_SUBNORMAL_PIXEL = 300  # some CPUs take a hundred cycles or more over each such product
+
+_TINY_COEFFICIENT = 1e-15  # larger ones cannot make a product subnormal
+
+_FILTER_WIDTHS: dict[str, int] = {
+    Interpolation.BILINEAR_ANTIALIAS: 2,
+    Interpolation.BICUBIC_ANTIALIAS: 4,
+}
+# From firmware/ops/preproc/rows.h and resampler.h.
+_BATCH = 8
+_STRIP = 32
+_RING_BYTES = 3 * _BATCH * 4096
+_MAX_RING_LINES = 64 * _BATCH
+
+
+class _Axis(NamedTuple):
+    before: int
+    after: int
+    visible: int
+
+    def taps(self, filter_width: int) -> float:
+        """Of one sample, with those that only fill up a pair."""
+        return min(filter_width * max(self.before / self.after, 1), self.before) + 3
+
+    def pixels_read(self, filter_width: int) -> float:
+        return min(self.visible * self.before / self.after + self.taps(filter_width), self.before)
+
+
+def worst_seconds(op: Preproc, crops: Sequence[Crop], canvas: Canvas, output: TensorSpec) -> float:
+    slots = math.prod(canvas.outer)
+    sampling = sum(_sampling(op.interpolation, crop, canvas) for crop in crops)
+    if op.source_rois is None:
+        sampling *= slots
+    width, height = canvas.size
+    fixed = slots * (_PER_SLOT + width * _PER_COLUMN + height * _PER_ROW)
+    if any(0 < abs(value) < _TINY_COEFFICIENT for value in (*op.offset, *op.multiplier)):
+        fixed += slots * width * (height + 1) * _PER_SUBNORMAL_PIXEL  # and one row of padding
+    return (fixed + sampling + output.nbytes * _PER_OUTPUT_BYTE) / 1e9
+
+
+def _sampling(interpolation: str, crop: Crop, canvas: Canvas) -> float:
+    x, y, width, height = crop.destination
+    across = _Axis(crop.source.width, width, _visible(x, width, canvas.size[0]))
+    down = _Axis(crop.source.height, height, _visible(y, height, canvas.size[1]))
+    pixels = across.visible * down.visible
+    time: float = pixels * _PER_PIXEL[interpolation]
+    if pixels and interpolation in _FILTER_WIDTHS:
+        time += _filtering(across, down, _FILTER_WIDTHS[interpolation])
+    return time
+
+
+def _visible(origin: int, extent: int, canvas_extent: int) -> int:
+    return max(min(origin + extent, canvas_extent) - max(origin, 0), 0)
+
+
+def _filtering(across: _Axis, down: _Axis, filter_width: int) -> float:
+    """Follows the firmware's choice of which pass comes first, and of when lines are made again."""
+    column_weights = across.visible * across.taps(filter_width)
+    row_weights = down.visible * down.taps(filter_width)
+    columns = across.pixels_read(filter_width)
+    if down.before - down.after > max(2 * (across.before - across.after), 0):
+        lines, blended = float(down.visible), columns
+    else:
+        lines, blended = down.pixels_read(filter_width), across.visible
+        ring_lines = min(_RING_BYTES / (across.visible + _STRIP), _MAX_RING_LINES)
+        if down.taps(filter_width) + 3 * _BATCH > ring_lines:
+            lines = min(row_weights + 2 * _BATCH * down.visible, lines * (filter_width + 4))
+    taps = (lines + _BATCH) * (column_weights + columns + _STRIP) + row_weights * (blended + _STRIP)
+    return taps * _PER_FILTER_TAP + (column_weights + row_weights) * _PER_FILTER_WEIGHT

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from evkernels.contract import Specs
 from evkernels.errors import InvalidRequest
 from evkernels.layouts import Contiguous, Strided
-from evkernels.ops.images import require_pixels
+from evkernels.operands.images import require_pixels
 from evkernels.ops.preproc.parameters import InputFormat
 from evkernels.spec import TensorSpec, layout_name
 

@@ -7,8 +7,8 @@ from evkernels.chunks import Columns
 from evkernels.contract import Contract, Encoding, Operation, Specs
 from evkernels.descriptor import Header, Span, Struct
 from evkernels.dtypes import DType
-from evkernels.ops.columns import describe_columns, worst_reading_ns
-from evkernels.ops.rules import require_spec
+from evkernels.operands.checks import require_spec
+from evkernels.operands.columns import describe_columns, worst_reading_ns
 from evkernels.plan import Target
 from evkernels.ports import Inputs
 from evkernels.spec import TensorSpec

@@ -7,7 +7,7 @@ from evkernels.contract import Contract, Encoding, Operation, Specs
 from evkernels.descriptor import Header, Span, Struct
 from evkernels.dtypes import DType
 from evkernels.errors import InvalidRequest
-from evkernels.ops.rules import require_spec
+from evkernels.operands.checks import require_spec
 from evkernels.plan import Target
 from evkernels.spec import TensorSpec
 

@@ -1,16 +1,18 @@
 """Admits a request for SuperPoint."""
 
+import math
 from collections.abc import Sequence
 
 from evkernels.contract import Contract, Encoding, Specs
 from evkernels.descriptor import wire_code
 from evkernels.dtypes import DType
 from evkernels.errors import InvalidRequest, Unsupported
-from evkernels.ops import tensors
-from evkernels.ops.heads import Head, HeadRole, HeadTensor, describe_head, is_one_image
-from evkernels.ops.rules import require_dtype, require_range, require_spec
+from evkernels.operands import tensors
+from evkernels.operands.checks import require_dtype, require_range, require_spec
+from evkernels.operands.heads import Head, HeadRole, HeadTensor, describe_head, is_one_image
+from evkernels.operands.tensors import Storage
 from evkernels.ops.superpoint import descriptor as wire
-from evkernels.ops.superpoint.cost import worst_ns
+from evkernels.ops.superpoint.descriptor import CELL, SuperPointDesc
 from evkernels.ops.superpoint.parameters import SuperPoint, SuperPointProfile
 from evkernels.plan import Target
 from evkernels.spec import TensorSpec
@@ -73,7 +75,7 @@ class SuperPointContract(Contract[SuperPoint]):
             desc,
             [spans[port] for port in self.input_ports(op)],
             [desc.points, desc.scores, desc.descriptors, desc.count],
-            worst_ns(desc) / 1e9,
+            _worst_ns(desc) / 1e9,
             workspace=desc.workspace,
             advice_on_time="lower capacity, nms_radius or border, or use a smaller image",
         )
@@ -162,3 +164,47 @@ def _capacity(op: SuperPoint, points: TensorSpec | None) -> int:
             "capacity", f"must equal the {held} points that outputs[0] holds, got {op.capacity}"
         )
     return held
+
+
+_NS_PER_JOB, _NS_PER_SLOT = 50_000, 50
+_NS_PER_LOGIT, _NS_PER_TAP_CHANNEL = 200, 150  # if products are subnormal
+_NS_PER_CHECKED_LOGIT = 5  # all are read twice, if only the last shows that they are logits
+_NS_PER_PATCH = 200  # with its cache miss
+_NS_PER_POOLED_PIXEL = 3  # for each pixel along the window's side
+_NS_PER_SUPPRESSED_CELL = 10
+_NS_PER_TURN = 1000  # of the queue
+_NS_PER_CLEARED_CHANNEL = 4
+_TAPS, _POOLING_ROUNDS = 4, 3
+
+
+def _worst_ns(desc: SuperPointDesc) -> int:
+    """Every pixel is a candidate, and those in the border are the best."""
+    rows, columns, depth = desc.logits.height, desc.logits.width, desc.coarse.channels
+    cells, side = rows * columns, 2 * desc.nms_radius + 1
+    pixels = cells * CELL**2
+    inner = math.prod(max(0, CELL * extent - 2 * desc.border) for extent in (rows, columns))
+    points = min(desc.capacity, inner)
+    turns = taken = points + pixels - inner
+    window_cells = (math.ceil((side - 1) / CELL) + 1) ** 2
+    if desc.profile == wire_code(SuperPointProfile.LIGHTGLUE_V1):
+        pooled = CELL**2 * rows * (columns + math.ceil(side / CELL) + 1)
+        nms = _POOLING_ROUNDS * pooled * (side + CELL) * _NS_PER_POOLED_PIXEL
+        nms += pixels * window_cells * _NS_PER_SUPPRESSED_CELL
+    else:
+        turns = min(pixels, taken * window_cells)
+        nms = taken * window_cells * _NS_PER_SUPPRESSED_CELL
+    return int(
+        _NS_PER_JOB
+        + cells * _cell_ns(desc.logits, _NS_PER_LOGIT)
+        + cells * _cell_ns(desc.logits, _NS_PER_CHECKED_LOGIT)
+        + nms
+        + (cells + turns) * _NS_PER_TURN
+        + points * _TAPS * _cell_ns(desc.coarse, _NS_PER_TAP_CHANNEL)
+        + desc.capacity * (_NS_PER_SLOT + depth * _NS_PER_CLEARED_CHANNEL)
+    )
+
+
+def _cell_ns(head: HeadTensor, ns_per_channel: int) -> int:
+    is_linear = head.tensor.storage == Storage.LINEAR
+    patches = 1 if is_linear else math.ceil(head.channels / head.tensor.tile[-1])
+    return int(patches * _NS_PER_PATCH + (head.channels + CELL) * ns_per_channel)

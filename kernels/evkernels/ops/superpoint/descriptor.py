@@ -3,7 +3,7 @@
 from ctypes import c_float, c_uint32
 
 from evkernels.descriptor import Header, Span, Struct
-from evkernels.ops.heads import HeadTensor
+from evkernels.operands.heads import HeadTensor
 
 CELL, LOGITS = 8, 65
 MAX_CELLS, MAX_DEPTH, MAX_CAPACITY = 512, 4096, 65536

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from evkernels.contract import Operation
-from evkernels.ops.heads import Head
+from evkernels.operands.heads import Head
 
 
 class SuperPointProfile(StrEnum):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from evkernels.descriptor import Header, Struct
 from evkernels.layouts import MlaCBlocked, MlaTiled
-from evkernels.ops.tensors import (
+from evkernels.operands.tensors import (
     AXES,
     Tensor,
     describe,

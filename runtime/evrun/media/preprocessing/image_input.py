@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from evkernels.layouts import Strided
-from evkernels.ops.images import require_pixels
+from evkernels.operands.images import require_pixels
 from evkernels.ops.preproc.descriptor import MAX_SIDE, require_representable
 from evkernels.ops.preproc.planes import PLANES
 from evkernels.spec import TensorSpec

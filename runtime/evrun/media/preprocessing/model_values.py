@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from evkernels.dtypes import DType
-from evkernels.ops.preproc.coefficients import admit_coefficients
+from evkernels.ops.preproc.canvas import admit_coefficients
 from evrun.errors import InvalidRequest
 from evrun.ops import Preproc, Quantization
 

@@ -7,8 +7,8 @@ from evkernels.admission import Request, admit
 from evkernels.dtypes import DType
 from evkernels.geometry import Rect
 from evkernels.layouts import Contiguous, Layout, MlaCBlocked, Strided
+from evkernels.operands.heads import Head
 from evkernels.ops.box_decode.parameters import BoxDecode
-from evkernels.ops.heads import Head
 from evkernels.spec import TensorSpec
 from evrun.qualify.case import Case, Step, case
 from evrun.qualify.patterns import Pattern, constant, noise, noise_of

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from evkernels.layouts import Contiguous, Layout, MlaCBlocked, MlaTiled, Strided
-from evkernels.ops.heads import Head
+from evkernels.operands.heads import Head
 from evkernels.ops.superpoint.contract import output_specs
 from evkernels.ops.superpoint.parameters import SuperPoint
 from evkernels.spec import TensorSpec

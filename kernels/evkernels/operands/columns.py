@@ -7,7 +7,7 @@ from evkernels.descriptor import CACHE_LINE
 from evkernels.dtypes import DType
 from evkernels.errors import InvalidRequest, Unsupported
 from evkernels.layouts import Contiguous, Strided
-from evkernels.ops.rules import require_dtype, require_layout
+from evkernels.operands.checks import require_dtype, require_layout
 from evkernels.ports import Inputs
 from evkernels.spec import byte_strides, require_distinct_elements
 

@@ -6,6 +6,15 @@ from dataclasses import dataclass
 
 from evkernels.contract import Specs
 from evkernels.errors import InvalidRequest
+from evkernels.operands.checks import either, positive_float32
+from evkernels.operands.heads import (
+    Head,
+    HeadRole,
+    HeadTensor,
+    describe_head,
+    is_one_image,
+    require_fine_scale,
+)
 from evkernels.ops.box_decode.descriptor import (
     BINS,
     KEYPOINTS,
@@ -14,12 +23,12 @@ from evkernels.ops.box_decode.descriptor import (
     MAX_CELL_ANCHORS,
     MAX_HEADS,
     Background,
+    BoxField,
+    BoxLevel,
     Coding,
 )
-from evkernels.ops.box_decode.parameters import BoxDecode, BoxTask
-from evkernels.ops.box_decode.profiles import Profile, in_words, title
-from evkernels.ops.heads import Head, HeadRole, HeadTensor, describe_head, is_one_image
-from evkernels.ops.rules import either
+from evkernels.ops.box_decode.parameters import BoxDecode, BoxTask, ScoreActivation
+from evkernels.ops.box_decode.profiles import Anchors, Profile, in_words, title
 
 _BASIS = [MASK_SIDE, MASK_SIDE, MASK_CHANNELS]
 _TASK_ROLES = {BoxTask.POSE: (HeadRole.POSE,), BoxTask.SEGMENTATION: (HeadRole.MASK_COEFFICIENTS,)}
@@ -211,3 +220,95 @@ class MatchedHeads:
         elif profile.coding is Coding.YOLOV5 and self._op.anchors is None:
             text += " (other numbers need anchors=)"
         return text + f", then mask_basis {_BASIS}" * self._has_basis
+
+
+_FIELDS = {
+    HeadRole.SIZE: "boxes",
+    HeadRole.POSE: "extra",
+    HeadRole.MASK_COEFFICIENTS: "extra",
+}
+
+
+def describe_levels(op: BoxDecode, profile: Profile, heads: MatchedHeads) -> tuple[BoxLevel, ...]:
+    anchors = profile.anchors if op.anchors is None else _grouped(op.anchors, heads.levels)
+    return tuple(
+        BoxLevel(
+            anchors=level.anchors,
+            strides=_strides(op, profile, number, level),
+            sizes=tuple(anchors[number]) if anchors else (),
+            **_fields(profile, heads, level),
+        )
+        for number, level in enumerate(heads.levels)
+    )
+
+
+def _grouped(values: Sequence[float], levels: Sequence[Level]) -> Anchors:
+    counts = [level.anchors for level in levels]
+    if len(values) != 2 * sum(counts):
+        raise InvalidRequest(
+            "anchors",
+            f"levels of {counts} anchors need {2 * sum(counts)} values, a width and a height for "
+            f"each; got {len(values)}",
+        )
+    sides = [positive_float32(value, f"anchors[{at}]") for at, value in enumerate(values)]
+    sizes = zip(sides[::2], sides[1::2], strict=True)
+    return [list(itertools.islice(sizes, count)) for count in counts]
+
+
+def _strides(op: BoxDecode, profile: Profile, number: int, level: Level) -> tuple[float, float]:
+    """What the firmware multiplies by to get the model's pixels."""
+    width, height = op.model_input_size
+    if profile.strides:
+        return profile.strides[number], profile.strides[number]
+    if not profile.has_grid:
+        return (width, height) if profile.is_normalised else (1, 1)
+    if profile.coding is Coding.PROPOSALS:
+        return width // level.columns, height // level.rows
+    return width / level.columns, height / level.rows
+
+
+def _fields(profile: Profile, heads: MatchedHeads, level: Level) -> dict[str, BoxField]:
+    fields: dict[str, BoxField] = {}
+    for role, index in level.inputs.items():
+        steps = (1, level.anchors) if profile.anchors_take_turns else (heads.values(role), 1)
+        firsts = {_FIELDS.get(role, role.value): 0}
+        if role is HeadRole.PREDICTIONS:
+            firsts = {"boxes": 0, "objectness": 4, "scores": heads.values(role) - heads.score_count}
+        elif role is HeadRole.SCORES and heads.scores_hold_objectness:
+            firsts = {"objectness": 0, "scores": 1}
+        fields |= {name: BoxField(index, first, *steps) for name, first in firsts.items()}
+    return fields
+
+
+SCORING_ROLES = (HeadRole.SCORES, HeadRole.OBJECTNESS, HeadRole.PREDICTIONS)
+# A size may be thousands of cells, and only the sign of a mask's sum matters.
+_ANY_SCALE = (HeadRole.SIZE, HeadRole.MASK_COEFFICIENTS, HeadRole.MASK_BASIS)
+_MOST_PROBABLE = 1.05
+
+
+def require_fine_scales(op: BoxDecode, profile: Profile, heads: Sequence[Head]) -> None:
+    are_pixels = not (profile.has_grid or profile.is_normalised)
+    are_probable = (op.score_activation or profile.activations[0]) is ScoreActivation.IDENTITY
+    for index, head in enumerate(heads):
+        if head.role in SCORING_ROLES and are_probable:
+            require_fine_scale(head, index, _MOST_PROBABLE)
+        elif head.role not in _ANY_SCALE and not (are_pixels and head.role is HeadRole.BOXES):
+            require_fine_scale(head, index)
+
+
+def known_activation(op: BoxDecode, heads: Sequence[Head]) -> ScoreActivation | str | None:
+    """The one that was asked for, or that a head's quantization leaves no doubt of."""
+    for index, head in enumerate(heads):
+        if head.role in SCORING_ROLES and _holds_probabilities(head):
+            if op.score_activation not in (None, ScoreActivation.IDENTITY):
+                raise InvalidRequest(
+                    "score_activation",
+                    f"must be identity, since heads[{index}] holds probabilities: its zero point "
+                    f"is -128 and its scale {head.scale}; got {op.score_activation}",
+                )
+            return ScoreActivation.IDENTITY
+    return op.score_activation
+
+
+def _holds_probabilities(head: Head) -> bool:
+    return head.zero_point == -128 and head.scale is not None and 255 * head.scale <= _MOST_PROBABLE

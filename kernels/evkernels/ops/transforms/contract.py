@@ -9,8 +9,8 @@ from evkernels.descriptor import wire_code
 from evkernels.dtypes import DType
 from evkernels.errors import InvalidRequest
 from evkernels.layouts import Channels, Contiguous, MlaCBlocked, MlaTiled, Strided
-from evkernels.ops.rules import positive_float32, require_dtype, require_layout, require_range
-from evkernels.ops.tensors import Storage, count_patches
+from evkernels.operands.checks import positive_float32, require_dtype, require_layout, require_range
+from evkernels.operands.tensors import Storage, count_patches
 from evkernels.ops.transforms import parameters as ops
 from evkernels.ops.transforms.descriptor import TransformDesc, describe_walk
 from evkernels.plan import Target

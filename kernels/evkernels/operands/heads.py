@@ -9,8 +9,8 @@ from evkernels.descriptor import Struct
 from evkernels.dtypes import DType
 from evkernels.errors import InvalidRequest
 from evkernels.layouts import Contiguous, MlaCBlocked, MlaTiled, Strided
-from evkernels.ops import tensors
-from evkernels.ops.rules import positive_float32, require_dtype, require_layout, require_range
+from evkernels.operands import tensors
+from evkernels.operands.checks import positive_float32, require_dtype, require_layout, require_range
 from evkernels.spec import TensorSpec, byte_strides, require_distinct_elements
 from evkernels.values import Value
 

@@ -8,6 +8,8 @@ from evkernels.descriptor import MAX_WORKERS, wire_code
 from evkernels.dtypes import DType
 from evkernels.errors import InvalidRequest
 from evkernels.layouts import Contiguous
+from evkernels.operands.checks import require_layout, require_range, require_spec
+from evkernels.operands.images import require_pixels
 from evkernels.ops.features.descriptor import (
     BRIEF_BORDER,
     BRIEF_MAX_SIDE,
@@ -18,8 +20,6 @@ from evkernels.ops.features.descriptor import (
     FeaturesDesc,
 )
 from evkernels.ops.features.parameters import CornerSearch, Fast, FastBrief, FeatureEncoding
-from evkernels.ops.images import require_pixels
-from evkernels.ops.rules import require_layout, require_range, require_spec
 from evkernels.plan import Target
 from evkernels.spec import TensorSpec
 

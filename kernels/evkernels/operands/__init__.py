@@ -1,0 +1,1 @@
+"""What several operations share: the kinds of input that they read, and common checks."""
