@@ -53,7 +53,7 @@ def test_the_pictures_of_layouts_are_current():
 
 def defaults_under(heading):
     section = (
-        (ROOT / "docs/reference/daemon.md")
+        (ROOT / "docs/reference/settings.md")
         .read_text()
         .split(f"## {heading}\n")[1]
         .split("\n## ")[0]
@@ -82,7 +82,7 @@ def test_the_tables_of_settings_and_limits():
 
 def test_the_example_of_a_settings_file(tmp_path):
     (example,) = re.findall(
-        r"```toml\n(.*?)```", (ROOT / "docs/reference/daemon.md").read_text(), re.S
+        r"```toml\n(.*?)```", (ROOT / "docs/reference/settings.md").read_text(), re.S
     )
     (tmp_path / "evrun.toml").write_text(example)
     assert load_settings({}, str(tmp_path / "evrun.toml"), {}).limits.memory_bytes == 2 << 30

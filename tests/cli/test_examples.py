@@ -20,7 +20,7 @@ ROOT = Path(__file__).parents[2]
 
 
 def manual_examples():
-    manual = (ROOT / "docs/reference/command-line.md").read_text(encoding="utf-8")
+    manual = (ROOT / "docs/reference/commands.md").read_text(encoding="utf-8")
     scripts = "".join(re.findall(r"^```sh\n(.*?)^```", manual, re.DOTALL | re.MULTILINE))
     lines = re.findall(r"^evrun (?!serve)(.*)", scripts.replace("\\\n", ""), re.MULTILINE)
     assert lines

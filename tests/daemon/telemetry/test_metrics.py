@@ -88,6 +88,6 @@ async def test_the_figures_follow_the_jobs(start_daemon):
     assert (failure["level"], failure["session"]) == ("error", "s1")
     assert not daemon.events("job refused") + daemon.events("job cancelled")
 
-    manual = (Path(__file__).parents[3] / "docs/reference/daemon.md").read_text()
+    manual = (Path(__file__).parents[3] / "docs/reference/monitoring.md").read_text()
     served = re.findall(r"^# TYPE (evrun_\w+)", metrics_text(daemon), re.M)
     assert set(served) == set(re.findall(r"^\| `(evrun_\w+)`", manual, re.M))
