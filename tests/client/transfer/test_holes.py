@@ -5,7 +5,7 @@ import pytest
 
 from evkernels.admission import Request
 from evrun import DeviceFault, InvalidRequest, Strided, TensorSpec, ops
-from evrun.daemon.memory.validity import Elements, Pieces, Validity
+from evrun.daemon.memory.validity import JoinedFootprint, StridedFootprint, Validity
 from evrun.v1.runtime_pb2 import ExecuteRequest
 from evrun.wire.convert import encode
 from tests.support.tensors import random_values
@@ -128,16 +128,16 @@ def test_joining_spans_that_overlap_loses_no_invalid_byte():
     validity = Validity()
     validity.invalidate(0, 10_000, None, "first")
     for offset in range(300):
-        validity.invalidate(offset, offset + HALF.nbytes, Elements(offset, HALF), "later")
+        validity.invalidate(offset, offset + HALF.nbytes, StridedFootprint(offset, HALF), "later")
     assert validity.why_invalid(9_999, 10_000, None)
 
 
 def test_an_invalid_span_is_compared_only_with_the_chunks_near_it():
     rows = [(8 * row, 8 * row + 4, None) for row in reversed(range(4096))]
-    assert list(Pieces(rows).near(804, 808)) == []
-    assert list(Pieces(rows).near(803, 809)) == [(800, 804, None), (808, 812, None)]
+    assert list(JoinedFootprint(rows).near(804, 808)) == []
+    assert list(JoinedFootprint(rows).near(803, 809)) == [(800, 804, None), (808, 812, None)]
 
     validity = Validity()
     validity.invalidate(804, 808, None, "lost")
-    assert not validity.why_invalid(0, 8 * 4096, Pieces(rows))
-    assert validity.why_invalid(0, 8 * 4096, Pieces([*rows, (0, 805, None)]))
+    assert not validity.why_invalid(0, 8 * 4096, JoinedFootprint(rows))
+    assert validity.why_invalid(0, 8 * 4096, JoinedFootprint([*rows, (0, 805, None)]))
