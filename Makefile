@@ -6,7 +6,7 @@ FIRMWARE := $(shell find firmware -type f -not -name '*.pyc')
 KERNEL_TESTS := $(shell find tests/ops -name 'test_kernel*.py' | sort)
 C_SOURCES := $(filter %.c %.h,$(FIRMWARE)) $(wildcard bench/*.c)
 
-.PHONY: demo test bench soak parity promises lint format stubs firmware sanitize seeds fuzz races clean
+.PHONY: demo test docs bench soak parity promises lint format stubs firmware sanitize seeds fuzz races clean
 .PHONY: arm arm-neon arm-neonfp16 arm32 instructions archive
 
 demo: .venv/.evrun
@@ -14,6 +14,9 @@ demo: .venv/.evrun
 
 test: .venv/.evrun .venv/.test
 	$(BIN)/python -m pytest -n 3 $(ARGS)
+
+docs: .venv/.lint
+	$(BIN)/mkdocs build
 
 bench: .venv/.evrun .venv/.bench
 	$(BIN)/python -m bench $(ARGS)

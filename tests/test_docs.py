@@ -31,17 +31,19 @@ def test_example(code):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links(page):
+    """As a git host follows them. Only `make docs` knows the anchors that docstrings generate."""
     for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page
         assert target.exists()
-        if anchor:
+        if anchor and not anchor.startswith("evrun."):
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
 
 
-def test_the_readme_links_every_page():
-    linked = re.findall(r"\]\(docs/(?:\w+/)*([\w-]+\.md)", PAGES[0].read_text())
-    assert set(linked) == {page.name for page in PAGES[2:]}
+def test_the_navigation_lists_every_page():
+    listed = re.findall(r"^ +- (?:.*: )?(\S+\.md)$", (ROOT / "mkdocs.yml").read_text(), re.M)
+    pages = {ROOT / "docs" / page for page in listed if not page.startswith("repository/")}
+    assert pages == set(ROOT.glob("docs/**/*.md"))
 
 
 def test_the_pictures_of_layouts_are_current():

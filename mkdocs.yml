@@ -1,0 +1,99 @@
+# `make docs` builds the manual into build/site. Neither the build nor the site contacts another host.
+site_name: evrun
+site_dir: build/site
+strict: true
+use_directory_urls: false  # so that the site also works from a folder, without a server
+
+# To add a page, add its line here. Its first heading is its title. The build fails if a page is missing.
+nav:
+  - index.md
+  - Guides:
+      - guides/sdk.md
+      - guides/graphs.md
+      - guides/model-inputs.md
+      - guides/cameras.md
+      - guides/recordings.md
+      - guides/access.md
+      - guides/deployment.md
+      - guides/many-boards.md
+      - guides/board.md
+      - guides/qualify.md
+  - Reference:
+      - Python API:
+          - reference/api/evrun.md
+          - reference/api/sync.md
+          - reference/api/media.md
+          - reference/api/errors.md
+      - Operations:
+          - reference/operations/preproc.md
+          - reference/operations/transforms.md
+          - reference/operations/heads.md
+          - reference/operations/box-decode.md
+          - reference/operations/box-profiles.md
+          - reference/operations/box-checks.md
+          - reference/operations/superpoint.md
+          - reference/operations/argmax.md
+          - reference/operations/features.md
+          - reference/operations/tracker.md
+          - reference/operations/depth.md
+          - reference/operations/histogram.md
+          - reference/operations/value-histogram.md
+          - reference/operations/columns.md
+      - reference/tensors.md
+      - reference/command-line.md
+      - reference/daemon.md
+      - reference/grpc.md
+      - reference/glossary.md
+  - performance.md
+  - Contributing:
+      - contributing/architecture.md
+      - contributing/porting.md
+  - repository/CHANGELOG.md
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+not_in_nav: /repository/
+exclude_docs: |
+  *.py
+  __pycache__/
+
+hooks:
+  - docs/repository_files.py
+
+theme:
+  name: material
+  font: false  # the default loads web fonts
+  features: [content.code.copy, navigation.footer, navigation.indexes, navigation.sections, navigation.tabs]
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc:
+      permalink: true
+      # The anchors that a git host gives to headings, so that one link works in both places.
+      slugify: !!python/object/apply:pymdownx.slugs.slugify {kwds: {case: lower}}
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [runtime, kernels]
+          options:
+            preload_modules: [evkernels]
+            docstring_style: google
+            docstring_section_style: list
+            filters: ["!^_"]
+            members_order: source
+            heading_level: 3
+            show_root_heading: true
+            show_root_full_path: false
+            show_bases: false
+            show_source: false
+            separate_signature: true
+            show_signature_annotations: true
+            signature_crossrefs: true
+            line_length: 88
