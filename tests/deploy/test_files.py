@@ -19,7 +19,7 @@ from evrun.daemon.setting_sources import load_settings
 from evrun.daemon.settings import SETTINGS
 from evrun.daemon.telemetry import logs
 from evrun.errors import InvalidRequest
-from evrun.wire.descriptors import beside
+from evrun.wire.side_socket import side_socket_path
 from tests.deploy.files import DEPLOY, ROOT
 from tests.deploy.fleet import TOKEN
 from tests.support.daemon import EVRUN
@@ -76,7 +76,7 @@ def test_the_examples_commented_lines(keys):
 def test_the_units_umask_lets_its_group_connect_and_share_memory(start_daemon):
     daemon = start_daemon(command=("sh", "-c", f'umask {UNIT["UMask"]}; exec "$@"', "sh", *EVRUN))
     socket = Path(daemon.address.removeprefix("unix:"))
-    side = Path(beside(str(socket)))
+    side = Path(side_socket_path(str(socket)))
     modes = [stat.S_IMODE(path.stat().st_mode) for path in (socket, side.parent, side)]
     assert modes == [0o770, 0o710, 0o770]
 

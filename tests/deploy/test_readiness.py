@@ -9,7 +9,7 @@ import pytest
 
 import evrun
 from evrun.daemon.readiness import ServiceManager
-from evrun.wire.descriptors import socket_address
+from evrun.wire.side_socket import socket_address
 from tests.support import forks
 from tests.support.daemon import EVRUN
 from tests.support.histograms import HistogramJobs, flat

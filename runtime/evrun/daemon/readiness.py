@@ -5,7 +5,7 @@ import socket
 
 import structlog
 
-from evrun.wire.descriptors import socket_address
+from evrun.wire.side_socket import socket_address
 
 _SEND_SECONDS = 1
 

@@ -25,7 +25,7 @@ from evrun.daemon.session.side_socket import SideSocket
 from evrun.daemon.settings import Settings
 from evrun.errors import InvalidRequest
 from evrun.wire.default_socket import AUTO, claim_default_address
-from evrun.wire.payload import MAX_SESSION_MESSAGE
+from evrun.wire.session_stream import MAX_SESSION_MESSAGE
 from evrun.wire.transport import is_loopback, server_options
 
 _LAST_REPLY_SECONDS = 2

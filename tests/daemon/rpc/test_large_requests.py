@@ -8,8 +8,7 @@ import pytest
 import evrun
 from evrun import DeviceFault, ResourceExhausted, TensorSpec, ops
 from evrun.v1 import session_pb2 as pb
-from evrun.wire.outbox import Outbox
-from evrun.wire.payload import MAX_SESSION_MESSAGE, PIECE_BYTES, gather
+from evrun.wire.session_stream import MAX_SESSION_MESSAGE, PIECE_BYTES, Outbox, gather
 from tests.support.waiting import eventually
 
 PHOTO, CROP = TensorSpec((600, 600, 3), "uint8"), TensorSpec((1, 4, 4, 3), "uint8")

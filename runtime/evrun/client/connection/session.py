@@ -19,9 +19,8 @@ from evrun.client.transfer.shared_memory import SharedMemory
 from evrun.client.transfer.staging import Arena, Staging
 from evrun.errors import DeviceFault, Error, Unavailable
 from evrun.v1 import session_pb2 as pb
-from evrun.wire.credits import Credits
 from evrun.wire.errors import decode_error, encode_error
-from evrun.wire.payload import Payload
+from evrun.wire.session_stream import Credits, Payload
 
 
 class Session:

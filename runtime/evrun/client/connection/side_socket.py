@@ -8,7 +8,12 @@ import sys
 
 from evrun.client.transfer.shared_memory import SharedMemory
 from evrun.v1 import session_pb2 as pb
-from evrun.wire.descriptors import beside, receive_descriptor, send_descriptor, socket_address
+from evrun.wire.side_socket import (
+    receive_descriptor,
+    send_descriptor,
+    side_socket_path,
+    socket_address,
+)
 from evrun.wire.transport import is_this_host, socket_path
 
 _ATTACH_SECONDS = 5
@@ -43,7 +48,7 @@ async def attach(offer: pb.SideSocket, address: str) -> SideSocket | None:
         return None
     paths = [offer.path]
     if own_path := socket_path(address):  # a container sees the same folder under another name
-        paths.append(beside(own_path))
+        paths.append(side_socket_path(own_path))
     loop = asyncio.get_running_loop()
     for path in dict.fromkeys(paths):
         with contextlib.suppress(OSError, ValueError), contextlib.ExitStack() as on_failure:

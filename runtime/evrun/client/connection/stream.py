@@ -11,8 +11,7 @@ import grpc
 from evrun.errors import Error, Unavailable
 from evrun.v1 import session_pb2 as pb
 from evrun.wire.errors import from_rpc_error
-from evrun.wire.outbox import Outbox
-from evrun.wire.payload import Payload
+from evrun.wire.session_stream import Outbox, Payload
 
 _CLOSE_SECONDS = 2
 

@@ -10,7 +10,7 @@ from evrun.client.tensor import HostData, Tensor, storage_of
 from evrun.client.transfer.staging import ALIGNMENT, Span
 from evrun.errors import Unavailable
 from evrun.v1 import session_pb2 as pb
-from evrun.wire.payload import Payload, gather, scatter
+from evrun.wire.session_stream import Payload, gather, scatter
 
 
 class Cargo:

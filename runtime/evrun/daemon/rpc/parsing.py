@@ -8,7 +8,7 @@ from evkernels.ports import MAX_INPUTS
 from evrun.errors import InvalidRequest, ResourceExhausted
 from evrun.v1.runtime_pb2 import ExecuteRequest
 from evrun.v1.session_pb2 import SessionRequest
-from evrun.wire.payload import MAX_SESSION_MESSAGE, PIECE_BYTES
+from evrun.wire.session_stream import MAX_SESSION_MESSAGE, PIECE_BYTES
 
 Inputs = Sequence[bytes | memoryview]
 

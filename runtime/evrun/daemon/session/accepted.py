@@ -7,7 +7,7 @@ from evrun.daemon.executor.job import Submission
 from evrun.daemon.executor.timeline import Work
 from evrun.errors import InvalidRequest
 from evrun.v1 import session_pb2 as pb
-from evrun.wire.payload import Payload
+from evrun.wire.session_stream import Payload
 
 Answer = tuple[pb.Reply, Payload]
 ReserveReply = Callable[[int], None]  # is told the size of a reply's payload, and may refuse it

@@ -13,7 +13,7 @@ from evrun.daemon.session.handles import Handles
 from evrun.daemon.session.side_socket import SideChannel
 from evrun.errors import InvalidRequest, ResourceExhausted
 from evrun.v1 import session_pb2 as pb
-from evrun.wire.descriptors import close_unknown
+from evrun.wire.side_socket import close_unknown
 
 _MAX_MAPS_IN_A_BUFFER = 64
 

@@ -15,7 +15,7 @@ from evrun.errors import Error, Unsupported
 from evrun.v1 import session_pb2 as pb
 from evrun.wire.convert import encode
 from evrun.wire.errors import encode_error
-from evrun.wire.payload import Payload
+from evrun.wire.session_stream import Payload
 
 
 class Commands:

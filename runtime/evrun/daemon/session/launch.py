@@ -15,7 +15,7 @@ from evrun.daemon.executor.job import Report, Submission, Tenant
 from evrun.daemon.executor.timeline import Work
 from evrun.daemon.memory.buffer import View
 from evrun.daemon.runtime import Runtime
-from evrun.wire.payload import Payload, scatter
+from evrun.wire.session_stream import Payload, scatter
 
 Bindings = Sequence[View | None]  # None stands for an inline port
 

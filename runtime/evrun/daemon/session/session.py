@@ -19,10 +19,8 @@ from evrun.errors import (
     Unavailable,
 )
 from evrun.v1 import session_pb2 as pb
-from evrun.wire.credits import Credits
 from evrun.wire.errors import decode_error, encode_error
-from evrun.wire.outbox import Outbox
-from evrun.wire.payload import Payload
+from evrun.wire.session_stream import Credits, Outbox, Payload
 from evrun.wire.status import SessionStatus
 
 _BYTE_CREDITS = 64 << 20

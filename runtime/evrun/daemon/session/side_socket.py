@@ -13,7 +13,12 @@ from pathlib import Path
 from evrun.daemon.rpc.listeners import MAX_SOCKET_PATH
 from evrun.errors import Unavailable, Unsupported
 from evrun.v1 import session_pb2 as pb
-from evrun.wire.descriptors import beside, receive_descriptor, send_descriptor, socket_address
+from evrun.wire.side_socket import (
+    receive_descriptor,
+    send_descriptor,
+    side_socket_path,
+    socket_address,
+)
 from evrun.wire.transport import socket_path
 
 _TOKEN_BYTES = 32
@@ -132,7 +137,7 @@ def _digest(token: bytes) -> bytes:
 
 def _choose_path(addresses: Sequence[str]) -> str:
     for path in filter(None, map(socket_path, addresses)):
-        if len(os.fsencode(side := beside(os.path.abspath(path)))) <= MAX_SOCKET_PATH:
+        if len(os.fsencode(side := side_socket_path(os.path.abspath(path)))) <= MAX_SOCKET_PATH:
             return side
     # Like a loopback port, it is in reach of this host's users, and it leaves no file behind.
     return f"@evrun-{secrets.token_hex(8)}"

@@ -16,7 +16,7 @@ from evrun.daemon.session.plans import Admitted
 from evrun.errors import InvalidRequest
 from evrun.v1 import session_pb2 as pb
 from evrun.v1.operations_pb2 import Facts
-from evrun.wire.payload import Payload, gather
+from evrun.wire.session_stream import Payload, gather
 
 _MAX_BINDINGS = 256
 _MAX_REMEMBERED_BYTES = 512 << 10  # of messages; the longest list of chunks fits

@@ -16,7 +16,7 @@ from evrun.daemon.session.buffers import SessionBuffers
 from evrun.errors import Cancelled, Error, InvalidRequest
 from evrun.v1 import session_pb2 as pb
 from evrun.wire.convert import decode
-from evrun.wire.payload import Payload, gather, scatter
+from evrun.wire.session_stream import Payload, gather, scatter
 
 
 class Transfers:

@@ -1,5 +1,8 @@
-"""Passes file descriptors over a side socket. Each belongs to one command, and nothing waits:
-a descriptor is always sent before the command or reply that calls for it."""
+"""The side socket, which carries file descriptors beside a session's stream.
+
+Each descriptor belongs to one command, and is sent before the command or reply that needs it, so
+the receiver never waits for one.
+"""
 
 import os
 import socket
@@ -14,9 +17,8 @@ def socket_address(path: str) -> str:
     return "\0" + path[1:] if path.startswith("@") else path
 
 
-def beside(grpc_socket: str) -> str:
-    """Where the side socket is, for a gRPC socket's path."""
-    return f"{grpc_socket}.side/socket"
+def side_socket_path(main_socket: str) -> str:
+    return f"{main_socket}.side/socket"
 
 
 def send_descriptor(side: socket.socket, command_id: int, fd: int) -> None:

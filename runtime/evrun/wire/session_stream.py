@@ -1,19 +1,88 @@
-"""Batches one end's commands or replies into messages, for the stream's only writer."""
+"""The rules of a session's stream, which both ends follow whatever the transport.
+
+Credits bound what is in flight. A payload travels as pieces that each fit in one message, and an
+outbox batches frames (commands or replies) and their pieces into messages.
+"""
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Sequence
-from typing import Generic, Protocol, TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, Protocol, TypeVar
 
+import numpy as np
+
+from evkernels.packing import Bytes
 from evrun.errors import ResourceExhausted
 from evrun.v1.session_pb2 import Command, Reply
-from evrun.wire.payload import MAX_SESSION_MESSAGE, PIECE_BYTES
 
+PIECE_BYTES = 1 << 20
+MAX_SESSION_MESSAGE = 2 * PIECE_BYTES
+
+Payload = list[bytes]
 FrameT = TypeVar("FrameT", Command, Reply)
 
 _LINGER_SECONDS = 0.0005  # the event loop rounds it up to one millisecond
 _FRAMING_BYTES = 8  # the tags and lengths around a frame and its piece
 _LARGEST_FRAME = MAX_SESSION_MESSAGE - _FRAMING_BYTES
+
+
+@dataclass(slots=True)
+class Credits:
+    """How many commands, and how many bytes of payload, a session may have unanswered."""
+
+    commands: int
+    nbytes: int
+    largest_command: int
+    commands_held: int = 0
+    bytes_held: int = 0
+
+    def allow(self, nbytes: int) -> bool:
+        """Whether a command may go now. Raises if it never could."""
+        if nbytes > self.largest_command:
+            raise ResourceExhausted(
+                f"session_memory_bytes: one command moves {nbytes} bytes; the limit is "
+                f"{self.largest_command}"
+            )
+        fits = not nbytes or not self.bytes_held or self.bytes_held + nbytes <= self.nbytes
+        return fits and self.commands_held < self.commands
+
+    def take(self, nbytes: int) -> None:
+        self.commands_held += 1
+        self.bytes_held += nbytes
+
+    def give_back(self, nbytes: int) -> None:
+        self.commands_held -= 1
+        self.bytes_held -= nbytes
+
+
+def gather(sources: Iterable[Bytes]) -> Payload:
+    """Copies the sources, back to back. Small ones share a piece, as each piece costs a frame."""
+    pieces: list[list[Any]] = []
+    room = 0
+    for source in sources:
+        for start in range(0, len(source), PIECE_BYTES):
+            part = source[start : start + PIECE_BYTES]
+            if len(part) > room:
+                pieces.append([])
+                room = PIECE_BYTES
+            pieces[-1].append(part)
+            room -= len(part)
+    return [b"".join(parts) for parts in pieces]
+
+
+def scatter(payload: Iterable[bytes | memoryview | Bytes], destinations: Sequence[Bytes]) -> None:
+    """Fills the destinations in turn. Together they are as long as the payload."""
+    remaining = iter(destinations)
+    room = np.empty(0, np.uint8)
+    for piece in payload:
+        data = np.frombuffer(piece, np.uint8)
+        while len(data):
+            while not len(room):
+                room = next(remaining)
+            count = min(len(data), len(room))
+            room[:count] = data[:count]
+            room, data = room[count:], data[count:]
 
 
 class Frames(Protocol[FrameT]):
@@ -27,6 +96,8 @@ class Frames(Protocol[FrameT]):
 
 
 class Outbox(Generic[FrameT]):
+    """Holds one end's frames until the stream's only writer takes them."""
+
     def __init__(self) -> None:
         # A frame (None continues the last one's payload), its piece, the size of both, and what to
         # call once they are taken.
