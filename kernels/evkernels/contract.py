@@ -45,18 +45,20 @@ class Contract(ABC, Generic[OperationT]):
     opcode: ClassVar[int]
     abi_version: ClassVar[int]
     targets: ClassVar[tuple[Target, ...]]  # the first is the default
+    inputs: ClassVar[tuple[str, ...]]  # the required input ports
+    outputs: ClassVar[tuple[str, ...]]
     optional_ports: ClassVar[tuple[str, ...]] = ()  # inputs that follow the required ones
     chunked_ports: ClassVar[tuple[str, ...]] = ()  # inputs that may be a list of tensors
     is_variadic: ClassVar[bool] = False  # its one input port takes any number of whole tensors
     facts: ClassVar[type[Value] | None] = None
     parameters: type[OperationT]
 
-    @abstractmethod
     def input_ports(self, op: OperationT) -> tuple[str, ...]:
-        """The required ones."""
+        """Override this, or `output_ports`, where the parameters decide which ports there are."""
+        return self.inputs
 
-    @abstractmethod
-    def output_ports(self, op: OperationT) -> tuple[str, ...]: ...
+    def output_ports(self, op: OperationT) -> tuple[str, ...]:
+        return self.outputs
 
     def advice_on_inputs(self, op: OperationT) -> str:
         """Ends the refusal of a request with the wrong number of inputs."""

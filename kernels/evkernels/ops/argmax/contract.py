@@ -60,13 +60,9 @@ class ArgmaxContract(Contract[Argmax]):
     opcode = 12
     abi_version = 1
     targets = (Target.A65,)
+    inputs = ("input",)
+    outputs = ("indices",)
     parameters = Argmax
-
-    def input_ports(self, op: Argmax) -> tuple[str, ...]:
-        return ("input",)
-
-    def output_ports(self, op: Argmax) -> tuple[str, ...]:
-        return ("indices",)
 
     def infer_outputs(self, op: Argmax, inputs: Specs) -> Specs:
         (source,) = inputs

@@ -53,11 +53,9 @@ class BoxDecodeContract(Contract[BoxDecode]):
     opcode = 20
     abi_version = 2
     targets = (Target.A65,)
+    inputs = ("heads",)
     parameters = BoxDecode
     is_variadic = True
-
-    def input_ports(self, op: BoxDecode) -> tuple[str, ...]:
-        return ("heads",)
 
     def output_ports(self, op: BoxDecode) -> tuple[str, ...]:
         return tuple(_outputs(op, 1))

@@ -32,11 +32,9 @@ _WORST_NS_PER_SLOT, _WORST_NS_PER_SPACED_POINT, _WORST_NS_PER_DESCRIPTOR = 200, 
 class _CornerContract(Contract[CornerSearch]):
     abi_version = 2
     targets = (Target.EV74,)
+    inputs = ("image",)
     border: ClassVar[int]
     max_side: ClassVar[int]
-
-    def input_ports(self, op: CornerSearch) -> tuple[str, ...]:
-        return ("image",)
 
     def output_ports(self, op: CornerSearch) -> tuple[str, ...]:
         return tuple(_outputs(op, (), 1))

@@ -41,13 +41,9 @@ class HistogramContract(Contract[Histogram]):
     opcode = 1
     abi_version = 1
     targets = (Target.EV74,)
+    inputs = ("image",)
+    outputs = ("counts",)
     parameters = Histogram
-
-    def input_ports(self, op: Histogram) -> tuple[str, ...]:
-        return ("image",)
-
-    def output_ports(self, op: Histogram) -> tuple[str, ...]:
-        return ("counts",)
 
     def infer_outputs(self, op: Histogram, inputs: Specs) -> Specs:
         return [TensorSpec((*inputs[0].shape[:-3], _BINS), DType.INT32)]

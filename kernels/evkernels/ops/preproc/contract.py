@@ -25,14 +25,12 @@ class PreprocContract(Contract[Preproc]):
     opcode = 2
     abi_version = 2
     targets = (Target.EV74,)
+    outputs = ("image",)
     facts = RoiFacts
     parameters = Preproc
 
     def input_ports(self, op: Preproc) -> tuple[str, ...]:
         return tuple(plane.port for plane in PLANES[op.input_format])
-
-    def output_ports(self, op: Preproc) -> tuple[str, ...]:
-        return ("image",)
 
     def advice_on_inputs(self, op: Preproc) -> str:
         if not is_yuv(op.input_format):

@@ -46,15 +46,11 @@ class ReduceContract(Contract[Reduce]):
     opcode = 15
     abi_version = 1
     targets = (Target.EV74,)
+    inputs = ("values",)
+    outputs = ("output",)
     optional_ports = ("mask",)
     chunked_ports = ("values", "mask")
     parameters = Reduce
-
-    def input_ports(self, op: Reduce) -> tuple[str, ...]:
-        return ("values",)
-
-    def output_ports(self, op: Reduce) -> tuple[str, ...]:
-        return ("output",)
 
     def infer_outputs(self, op: Reduce, inputs: Specs) -> Specs:
         return [TensorSpec((2 if op.kind is ReduceKind.EXTENT else 1,), inputs[0].dtype)]

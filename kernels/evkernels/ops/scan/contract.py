@@ -40,14 +40,10 @@ class ScanContract(Contract[Scan]):
     opcode = 14
     abi_version = 1
     targets = (Target.EV74,)
+    inputs = ("values",)
+    outputs = ("output",)
     chunked_ports = ("values",)
     parameters = Scan
-
-    def input_ports(self, op: Scan) -> tuple[str, ...]:
-        return ("values",)
-
-    def output_ports(self, op: Scan) -> tuple[str, ...]:
-        return ("output",)
 
     def infer_outputs(self, op: Scan, inputs: Inputs) -> Specs:
         return [TensorSpec((describe_columns(inputs, "Scan", _DTYPES).rows,), inputs[0].dtype)]

@@ -39,13 +39,9 @@ class SimorDepthContract(Contract[SimorDepth]):
     opcode = 19
     abi_version = 1
     targets = (Target.EV74,)
+    inputs = _INPUTS
+    outputs = _OUTPUTS
     parameters = SimorDepth
-
-    def input_ports(self, op: SimorDepth) -> tuple[str, ...]:
-        return _INPUTS
-
-    def output_ports(self, op: SimorDepth) -> tuple[str, ...]:
-        return _OUTPUTS
 
     def infer_outputs(self, op: SimorDepth, inputs: Specs) -> Specs:
         return output_specs(*_frame_size(inputs[0]))

@@ -32,14 +32,12 @@ class SuperPointContract(Contract[SuperPoint]):
     opcode = 21
     abi_version = 1
     targets = (Target.A65,)
+    outputs = _OUTPUTS
     parameters = SuperPoint
 
     def input_ports(self, op: SuperPoint) -> tuple[str, ...]:
         _require_public(op.profile)  # before anything else can be found wrong
         return tuple(str(head.role) for head in _heads(op))
-
-    def output_ports(self, op: SuperPoint) -> tuple[str, ...]:
-        return _OUTPUTS
 
     def infer_outputs(self, op: SuperPoint, inputs: Specs) -> Specs:
         _, coarse = _describe_heads(op, inputs)

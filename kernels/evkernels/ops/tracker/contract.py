@@ -64,14 +64,10 @@ class TrackerContract(Contract[Tracker]):
     opcode = 18
     abi_version = 1
     targets = (Target.EV74,)
+    inputs = ("previous", "current", "points", "count")
+    outputs = ("points", "status")
     optional_ports = ("status",)
     parameters = Tracker
-
-    def input_ports(self, op: Tracker) -> tuple[str, ...]:
-        return ("previous", "current", "points", "count")
-
-    def output_ports(self, op: Tracker) -> tuple[str, ...]:
-        return ("points", "status")
 
     def advice_on_inputs(self, op: Tracker) -> str:
         return "; a prior status goes by name, as status="

@@ -29,15 +29,11 @@ _WORST_NS_PER_ELEMENT, _WORST_NS_PER_BLOCK = 60, 500
 class _Transform(Contract[Operation]):
     abi_version = 1
     targets = (Target.EV74, Target.A65)
+    inputs = ("input",)
+    outputs = ("output",)
     dtypes: ClassVar[Mapping[DType, tuple[DType, ...]]]  # each input's outputs, the default first
     input_layouts: ClassVar[tuple[type, ...]] = _LINEAR
     output_layouts: ClassVar[tuple[type, ...]] = _LINEAR
-
-    def input_ports(self, op: Operation) -> tuple[str, ...]:
-        return ("input",)
-
-    def output_ports(self, op: Operation) -> tuple[str, ...]:
-        return ("output",)
 
     def infer_outputs(self, op: Operation, inputs: Specs) -> Specs:
         (source,) = inputs

@@ -123,15 +123,11 @@ class ValueHistogramContract(Contract[ValueHistogram]):
     opcode = 13
     abi_version = 1
     targets = (Target.EV74,)
+    inputs = ("values",)
+    outputs = ("counts",)
     optional_ports = ("mask", "domain", "edges")
     chunked_ports = ("values", "mask")
     parameters = ValueHistogram
-
-    def input_ports(self, op: ValueHistogram) -> tuple[str, ...]:
-        return ("values",)
-
-    def output_ports(self, op: ValueHistogram) -> tuple[str, ...]:
-        return ("counts",)
 
     def infer_outputs(self, op: ValueHistogram, inputs: Inputs) -> Specs:
         describe_columns(inputs, "ValueHistogram")  # the bounds are read in the values' dtype
