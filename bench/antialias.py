@@ -13,7 +13,7 @@ from PIL import Image
 
 from bench.comparison import Comparison, KernelJob
 from bench.photos import FULL_HD, nv12_photo, rgb_photo
-from tests.support.cases import IMAGENET, Case
+from tests.support.images import IMAGENET, Case
 
 _SIDE = 224
 _WIDTH, _HEIGHT = 455, 256

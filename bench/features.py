@@ -13,8 +13,8 @@ from bench.photos import FULL_HD, Pixels, gray_photo
 from evkernels.ops.features.parameters import CornerSearch
 from evrun import TensorSpec, ops
 from reference.features import brief, corners, without_ties
-from tests.support.cases import noise
 from tests.support.features import modelled_features
+from tests.support.images import noise
 
 _THRESHOLD = 30
 _CAPACITY = 8192  # holds all of the photograph's corners, about 1200

@@ -12,7 +12,7 @@ from evkernels.admission import Request
 from evkernels.ops.simor_depth import contract as simor_depth
 from evrun import MlaCBlocked, MlaTiled, Strided, Tensor, TensorSpec, ops
 from tests.support.box_heads import box_op, head_shapes
-from tests.support.cases import noise
+from tests.support.images import noise
 
 
 def hard_requests() -> Iterator[tuple[str, Request]]:

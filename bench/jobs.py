@@ -11,7 +11,7 @@ from bench.photos import FULL_HD
 from bench.preproc import letterbox_case
 from evkernels.contract import Operation
 from evrun import MlaTiled, TensorSpec, ops
-from tests.support.cases import counts_of, noise
+from tests.support.images import counts_of, noise
 from tests.support.tensors import random_values
 from tests.support.transforms import Transform
 

@@ -14,7 +14,7 @@ from bench.comparison import Comparison, KernelJob, Recipe
 from bench.photos import FULL_HD, Pixels, Size, nv12_photo, rgb_photo
 from evrun import Tensor
 from evrun.media import letterbox
-from tests.support.cases import IMAGENET, Case
+from tests.support.images import IMAGENET, Case
 
 _UNIT_INT8 = {"multiplier": (1 / 255,) * 3, "quantization": (255, -128)}
 _IMAGENET_INT8 = {**IMAGENET, "quantization": (48, -14)}

@@ -9,7 +9,7 @@ from bench.comparison import Comparison, KernelJob
 from bench.photos import FULL_HD, gray_photo
 from evrun import TensorSpec, ops
 from reference.tracker import tracker_bytes
-from tests.support.cases import noise
+from tests.support.images import noise
 from tests.support.motion import corners, fourier_shifted, opencv_tracks, tracker_inputs
 
 _POINTS, _SHIFT = 500, (7.3, -4.6)

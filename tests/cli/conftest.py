@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from evrun.cli import main
-from tests.support.cases import noise
+from tests.support.images import noise
 
 
 class Outcome(NamedTuple):

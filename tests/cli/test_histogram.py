@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.support.cases import counts_of, noise
+from tests.support.images import counts_of, noise
 
 
 def test_colour_is_converted_and_says_so(connected, photo):

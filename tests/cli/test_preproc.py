@@ -10,7 +10,7 @@ from PIL import ExifTags, Image
 from evrun import sync
 from evrun.media import ModelInput
 from reference.preproc import preproc
-from tests.support.cases import noise
+from tests.support.images import noise
 
 COMMAND = "preproc photo.png --size 48x40"
 SHAPE = (40, 48, 3)

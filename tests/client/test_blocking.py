@@ -6,7 +6,7 @@ import pytest
 
 import evrun
 from evrun import TensorSpec, ops
-from tests.support.cases import counts_of, noise
+from tests.support.images import counts_of, noise
 
 
 @pytest.fixture

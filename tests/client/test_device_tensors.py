@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from evrun import DeviceFault, InvalidRequest, MlaTiled, ResourceExhausted, Strided, TensorSpec, ops
-from tests.support.cases import Case, counts_of, noise, noise_planes
+from tests.support.images import PreprocJob, counts_of, noise, noise_planes
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.every_device
@@ -54,7 +54,7 @@ async def test_interleaved_frames_share_one_buffer(client):
     await uv_dev.write(uv)
     await y_dev.write(y)
     params = {"input_format": "nv12", "destination": (0, 0, 5, 3)}
-    case = Case([y, uv], (3, 3, 5, 3), "uint8", "contiguous", params)
+    case = PreprocJob([y, uv], (3, 3, 5, 3), "uint8", "contiguous", params)
     (tensor,) = await client.run(case.op, y_dev, uv_dev, outputs=[case.output])
     assert tensor.tobytes() == case.expected()
 

@@ -5,7 +5,7 @@ import pytest
 
 import evrun
 from evrun import Graph, InvalidRequest, MlaTiled, ResourceExhausted, Strided, TensorSpec, ops
-from tests.support.cases import counts_of, noise
+from tests.support.images import counts_of, noise
 
 SCORES = TensorSpec((5, 7, 19), "float32")
 FLAG = TensorSpec((1,), "int32")

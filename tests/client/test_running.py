@@ -10,7 +10,7 @@ from evkernels.ops import CONTRACTS
 from evrun import InvalidRequest, MlaTiled, Planar, Rect, Tensor, TensorSpec, ops
 from reference.preproc import filter_rois
 from tests.reference.vectors import VECTORS, pattern_planes
-from tests.support.cases import Case, counts_of, noise, noise_planes, packed, pitched
+from tests.support.images import PreprocJob, counts_of, noise, noise_planes, packed, pitched
 
 SHRINK = ops.Preproc(destination=Rect(0, 0, 16, 12))
 SMALL = TensorSpec((12, 16, 3), "uint8")
@@ -19,7 +19,9 @@ SMALL = TensorSpec((12, 16, 3), "uint8")
 @pytest.mark.parametrize("vector", VECTORS, ids=lambda vector: vector["sha256"][:8])
 async def test_known_outputs_come_back_whole(client, vector):
     planes = pattern_planes(vector["params"]["input_format"], vector["source_size"])
-    case = Case(planes, vector["output_shape"], vector["dtype"], vector["layout"], vector["params"])
+    case = PreprocJob(
+        planes, vector["output_shape"], vector["dtype"], vector["layout"], vector["params"]
+    )
     (tensor,) = await client.run(case.op, *planes, outputs=[case.output])
     assert hashlib.sha256(tensor.tobytes()).hexdigest() == vector["sha256"]
 
@@ -80,7 +82,7 @@ class OnlyDLPack:
 )
 async def test_an_array_is_values_whatever_its_strides(client, view):
     array = view(noise((30, 40, 3)))
-    expected = Case(
+    expected = PreprocJob(
         [array.copy()], SMALL.shape, "uint8", "contiguous", {"destination": (0, 0, 16, 12)}
     )
     for given in (array, OnlyDLPack(array) if array.flags.writeable else array):
@@ -193,7 +195,7 @@ async def test_an_roi_list_publishes_what_it_kept(client):
         (-1, 2**40, 0, 5, 4097),
     ]
     params = {"destination": (0, 0, 16, 12), "source_rois": rois}
-    case = Case([noise((2, 30, 40, 3))], (2, 12, 16, 3), "uint8", "contiguous", params)
+    case = PreprocJob([noise((2, 30, 40, 3))], (2, 12, 16, 3), "uint8", "contiguous", params)
     result = await client.run(case.op, *case.planes, outputs=[case.output])
     plan = await client.prepare(case.op, case.planes, [case.output])
     assert result.facts == plan.facts == (await (await plan.submit(case.planes))).facts

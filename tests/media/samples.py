@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from evrun.media import load_image
-from tests.support.cases import noise
+from tests.support.images import noise
 
 AS_STORED = {  # how a camera stores an upright picture under each orientation
     1: lambda upright: upright,

@@ -13,25 +13,25 @@ from evkernels.ops.transforms.descriptor import TransformDesc
 from evrun import DeviceFault, MlaCBlocked, MlaTiled, ResourceExhausted, Strided, Unsupported, ops
 from evrun.daemon.devices.capabilities import query_capabilities
 from tests.ops.rig import Bound
-from tests.support.cases import IMAGENET, Case, noise, noise_planes, packed
+from tests.support.images import IMAGENET, PreprocJob, noise, noise_planes, packed
 from tests.support.tensors import random_values
 from tests.support.transforms import Transform
 
-PREPROC = Case(
+PREPROC = PreprocJob(
     noise_planes("nv12", (40, 24), outer=(2,)),
     (2, 20, 20, 3),
     "int8",
     ((8, 8, 3), "compact"),
     {"input_format": "nv12", "destination": (0, 4, 20, 12), "quantization": (48, 0), **IMAGENET},
 )
-ROI_LIST = Case(
+ROI_LIST = PreprocJob(
     [noise((24, 40, 3))],
     (3, 9, 9, 3),
     "float32",
     "planar",
     {"destination": (0, 0, 9, 9), "source_rois": [(0, -3, 2, 30, 30)], "interpolation": "bicubic"},
 )
-CLIPPED = Case(
+CLIPPED = PreprocJob(
     [noise((24, 40, 3))],
     (2, 9, 9, 3),
     "uint8",

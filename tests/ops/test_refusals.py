@@ -22,7 +22,7 @@ from evrun import (
 )
 from evrun.v1 import job_pb2, runtime_pb2
 from evrun.wire.convert import encode
-from tests.support.cases import plane_shapes
+from tests.support.images import plane_shapes
 
 
 def u8(*shape, layout=None):

@@ -18,8 +18,8 @@ from reference.storage import stored_values
 from reference.tracker import tracker_bytes
 from reference.transforms import CARRIERS
 from reference.value_histogram import value_histogram
-from tests.support.cases import counts_of
 from tests.support.features import modelled_features
+from tests.support.images import counts_of
 from tests.support.superpoint import modelled_points
 from tests.support.transforms import DTYPE_PAIRS, Transform
 

@@ -17,8 +17,8 @@ from PIL import Image
 
 from reference.preproc import preproc
 from tests.media.videos import as_av_frame, clip, h264_packets, i420, write
-from tests.support.cases import counts_of
 from tests.support.daemon import EVRUN
+from tests.support.images import counts_of
 from tests.support.ports import reserved_address
 from tests.support.processes import has_ended
 from tests.support.rtsp import PASSWORD, USER, Publisher

@@ -9,7 +9,7 @@ import pytest
 
 import evrun
 from evrun import ops
-from tests.support.cases import counts_of, noise
+from tests.support.images import counts_of, noise
 from tests.support.processes import has_ended
 from tests.support.waiting import eventually_sync
 

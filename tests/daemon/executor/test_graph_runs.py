@@ -17,8 +17,8 @@ from evrun.daemon.executor.graph_run import GraphRun
 from evrun.daemon.executor.timeline import Timeline
 from evrun.daemon.memory.buffer import Buffer, Usage, View
 from evrun.v1.runtime_pb2 import ExecuteRequest
-from tests.support.cases import noise
 from tests.support.gate import Gate
+from tests.support.images import noise
 from tests.support.waiting import eventually
 
 VALUES = np.int8([1, -2, 3])

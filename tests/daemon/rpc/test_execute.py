@@ -8,7 +8,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import proto_reflection_descriptor_database as reflection
 
 from evrun.v1.runtime_pb2 import ExecuteRequest
-from tests.support.cases import Case, counts_of, noise
+from tests.support.images import PreprocJob, counts_of, noise
 from tests.support.waiting import eventually_sync
 
 pytestmark = pytest.mark.every_device
@@ -51,7 +51,7 @@ def test_histogram(daemon, device_name):
 
 def test_the_daemon_applies_every_default_to_a_4k_frame(daemon):
     image = noise((2160, 3840, 3))
-    case = Case([image], (6, 8, 3), "uint8", "contiguous", {"destination": (0, 0, 8, 6)})
+    case = PreprocJob([image], (6, 8, 3), "uint8", "contiguous", {"destination": (0, 0, 8, 6)})
     assert daemon.stub.Execute(shrink(image)).outputs[0].data == case.expected()
 
 

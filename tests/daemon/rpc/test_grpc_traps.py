@@ -12,8 +12,8 @@ import evrun
 from evrun import TensorSpec, ops
 from tests.daemon.rpc.test_execute import histogram
 from tests.daemon.session.test_session_stream import INLINE_JOB
-from tests.support.cases import counts_of, noise
 from tests.support.histograms import PAGE, flat, level_counted
+from tests.support.images import counts_of, noise
 from tests.support.raw_session import RawSession
 from tests.support.waiting import AMPLE_SECONDS, eventually_sync
 

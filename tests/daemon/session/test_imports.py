@@ -12,8 +12,8 @@ import pytest
 import evrun
 from evrun import InvalidRequest, ResourceExhausted, TensorSpec, ops
 from evrun.daemon.memory.memfd import F_ADD_SEALS, F_SEAL_FUTURE_WRITE, F_SEAL_SHRINK, F_SEAL_WRITE
-from tests.support.cases import Case, noise
 from tests.support.histograms import COUNTS, IMAGE, HistogramJobs, flat, level_counted
+from tests.support.images import PreprocJob, noise
 from tests.support.memfds import memfd
 from tests.support.raw_session import RawSession
 
@@ -85,7 +85,7 @@ async def test_a_frame_that_is_sealed_later_fails_only_its_own_job(near):
 async def test_a_frame_that_changes_during_its_jobs_harms_nothing(near):
     source = noise((512, 512, 3))
     params = {"destination": (0, 0, 300, 300), "interpolation": "bicubic"}
-    case = Case([source], (300, 300, 3), "uint8", "contiguous", params)
+    case = PreprocJob([source], (300, 300, 3), "uint8", "contiguous", params)
     restarts = (await near.status()).devices[0].restarts
     with memfd(source.tobytes()) as fd, mmap.mmap(fd, source.size) as memory:
         image = (await near.import_fd(fd)).tensor(TensorSpec(source.shape, "uint8"))

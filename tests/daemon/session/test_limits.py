@@ -17,10 +17,10 @@ from evrun.daemon.executor.fairness import FairQueue
 from evrun.daemon.executor.job import Tenant
 from evrun.daemon.memory.allocator import Account
 from tests.daemon.rpc.test_execute import histogram
-from tests.support.cases import counts_of, noise
 from tests.support.daemon import EVRUN, Daemon
 from tests.support.gate import Gate
 from tests.support.histograms import IMAGE, HistogramJobs, flat, level_counted
+from tests.support.images import counts_of, noise
 from tests.support.memfds import memfd
 from tests.support.processes import full_descriptor_table
 from tests.support.waiting import eventually, eventually_sync

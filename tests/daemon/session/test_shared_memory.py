@@ -15,8 +15,8 @@ import pytest
 import evrun
 from evrun import DeviceFault, InvalidRequest, MlaTiled, Planar, Strided, TensorSpec, ops
 from evrun.daemon.memory.memfd import F_ADD_SEALS, F_SEAL_FUTURE_WRITE
-from tests.support.cases import Case, counts_of, noise, noise_planes
 from tests.support.histograms import COUNTS, IMAGE, HistogramJobs, flat, level_counted
+from tests.support.images import PreprocJob, counts_of, noise, noise_planes
 from tests.support.raw_session import RawSession, knock
 from tests.support.waiting import eventually, eventually_sync
 
@@ -24,7 +24,7 @@ from tests.support.waiting import eventually, eventually_sync
 async def test_a_frame_is_filled_and_its_result_read_in_place(client):
     y, uv = noise_planes("nv12", (64, 48))
     params = {"input_format": "nv12", "destination": (0, 0, 20, 10)}
-    case = Case([y, uv], (10, 20, 3), "uint8", "contiguous", params)
+    case = PreprocJob([y, uv], (10, 20, 3), "uint8", "contiguous", params)
     frame, output = await client.alloc(y.size + uv.size), await client.empty(case.output)
     planes = [
         frame.tensor(TensorSpec(y.shape, "uint8")),

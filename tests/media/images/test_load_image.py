@@ -23,7 +23,7 @@ from tests.media.samples import (
     loaded,
     png_of_16_bit_rgb,
 )
-from tests.support.cases import noise
+from tests.support.images import noise
 
 RGB = noise((6, 10, 3))
 LEVELS = np.arange(256).reshape(16, 16)

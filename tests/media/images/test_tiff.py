@@ -16,7 +16,7 @@ from tests.media.samples import (
     encoded,
     loaded,
 )
-from tests.support.cases import noise
+from tests.support.images import noise
 
 RGB = noise((37, 45, 3))
 GRAY, ALPHA = RGB[..., :1], noise((45, 37, 1)).swapaxes(0, 1)

@@ -9,7 +9,7 @@ from evrun import InvalidRequest, MlaTiled, Rect, TensorSpec, Unsupported, media
 from evrun.media import ModelInput
 from evrun.media.preprocessing.model_input import read_for
 from tests.media.samples import AS_STORED, assert_near
-from tests.support.cases import noise
+from tests.support.images import noise
 
 WIDE = noise((302, 5002, 3))
 PIXELS = {"dtype": "uint8", "layout": "hwc"}

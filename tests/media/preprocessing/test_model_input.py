@@ -15,7 +15,7 @@ from evrun import InvalidRequest, MlaTiled, Rect, TensorSpec, Unsupported, media
 from evrun.media import ModelInput
 from reference.preproc import preproc
 from tests.media.videos import PHOTO, clip, frames_of, i420
-from tests.support.cases import noise
+from tests.support.images import noise
 
 MEAN, STD = np.array((0.485, 0.456, 0.406)), np.array((0.229, 0.224, 0.225))
 SIZES = [(600, 400), (1920, 1080), (333, 500), (224, 224), (641, 479), (37, 100), (2000, 30)]

@@ -15,7 +15,7 @@ import pytest
 from evrun import InvalidRequest, media
 from evrun.media.video.decoding.recording import RecordingReader
 from tests.media.videos import clip, frames_of, i420, same_planes, write
-from tests.support.cases import noise
+from tests.support.images import noise
 
 COUNT, GROUP = 60, 12
 X264 = f"keyint={GROUP}:scenecut=0:b-adapt=0:threads=1:bframes="

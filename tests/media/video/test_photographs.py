@@ -9,7 +9,7 @@ from PIL import ExifTags, Image
 
 from evrun import InvalidRequest, media
 from tests.media.videos import PHOTO, frames_of
-from tests.support.cases import noise
+from tests.support.images import noise
 
 PICTURE = Image.fromarray(noise((48, 80, 3)))
 SIDEWAYS = Image.Exif()

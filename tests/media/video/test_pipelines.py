@@ -11,7 +11,7 @@ import pytest
 import evrun
 from evrun import InvalidRequest, Unavailable, media, ops
 from tests.media.videos import clip, h264_packets, i420, number_of
-from tests.support.cases import counts_of
+from tests.support.images import counts_of
 from tests.support.rtsp import Publisher
 from tests.support.waiting import eventually
 

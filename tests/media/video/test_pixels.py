@@ -9,7 +9,7 @@ import pytest
 
 from evrun import media
 from tests.media.videos import as_av_frame, clip, frames_of, i420, same_planes, write
-from tests.support.cases import noise
+from tests.support.images import noise
 
 LUMA_WEIGHTS = {1: (0.2126, 0.0722), 6: (0.299, 0.114), 9: (0.2627, 0.0593)}  # of red and blue
 COLOURS = np.array([(0, 0, 0), (255, 255, 255), (200, 40, 30), (20, 180, 60), (50, 60, 220)])

@@ -8,8 +8,8 @@ from evkernels.ops.features.descriptor import FeaturesDesc
 from evrun import DeviceFault, ops
 from reference.features import RING, corners
 from tests.ops.rig import Bound
-from tests.support.cases import noise, packed
 from tests.support.features import crowded_corners, modelled_bytes
+from tests.support.images import noise, packed
 
 CONTENTS = {
     "noise": noise,

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from evrun import ops
-from tests.support.cases import counts_of, noise, packed
+from tests.support.images import counts_of, noise, packed
 
 CONTENTS = {
     "noise": lambda shape: noise(shape),

@@ -6,7 +6,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 from reference.preproc import box_footprint
-from tests.support.cases import FORMATS, IMAGENET, Case, noise_planes
+from tests.support.images import FORMATS, IMAGENET, PreprocJob, noise_planes
 
 ANTIALIASED = ["bilinear_antialias", "bicubic_antialias"]
 INTERPOLATIONS = ["bilinear", "nearest", "bicubic", "box_average", "identity", *ANTIALIASED]
@@ -158,7 +158,7 @@ def cases(draw, roi_list):
 
     shape = (*slots, canvas[1], canvas[0], 1 if output_format == "gray" else 3)
     planes = draw(_pixels(input_format, size, outer))
-    return Case(planes, shape, dtype, draw(layouts(dtype, shape)), params)
+    return PreprocJob(planes, shape, dtype, draw(layouts(dtype, shape)), params)
 
 
 def gaps():

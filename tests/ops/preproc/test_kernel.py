@@ -8,7 +8,7 @@ from hypothesis import given, settings
 
 from tests.ops.preproc import strategies
 from tests.reference.vectors import VECTORS, pattern_planes
-from tests.support.cases import FORMATS, IMAGENET, Case, noise, noise_planes, packed, pitched
+from tests.support.images import FORMATS, IMAGENET, PreprocJob, noise, noise_planes, packed, pitched
 
 EXAMPLES = int(os.environ.get("PREPROC_EXAMPLES", 250))
 RESIZING = [name for name in strategies.INTERPOLATIONS if name != "identity"]
@@ -26,13 +26,17 @@ def check(rig, case, gaps=None):
 def stretch(planes, size, dtype="float32", layout="contiguous", **params):
     width, height = size
     shape = (*planes[0].shape[:-3], height, width, 3)
-    return Case(planes, shape, dtype, layout, {"destination": (0, 0, width, height), **params})
+    return PreprocJob(
+        planes, shape, dtype, layout, {"destination": (0, 0, width, height), **params}
+    )
 
 
 @pytest.mark.parametrize("vector", VECTORS, ids=lambda vector: vector["sha256"][:8])
 def test_known_outputs(rig, vector):
     planes = pattern_planes(vector["params"]["input_format"], vector["source_size"])
-    case = Case(planes, vector["output_shape"], vector["dtype"], vector["layout"], vector["params"])
+    case = PreprocJob(
+        planes, vector["output_shape"], vector["dtype"], vector["layout"], vector["params"]
+    )
     assert hashlib.sha256(case.expected()).hexdigest() == vector["sha256"]
     check(rig, case)
 
@@ -87,7 +91,7 @@ def test_camera_frames(rig, source, destination, layout):
         "padding": (114,) * 3,
         **coefficients,
     }
-    check(rig, Case(noise_planes("nv12", source), (side, side, 3), "int8", layout, params))
+    check(rig, PreprocJob(noise_planes("nv12", source), (side, side, 3), "int8", layout, params))
 
 
 @pytest.mark.parametrize("input_format", ["gray", "bgr", "nv12"])
@@ -172,8 +176,10 @@ def test_fifty_crops_and_an_empty_list(rig):
     rois = [(n % 2, 9 * n - 30, 7 * n - 30, 20 + n, 90 - n) for n in range(60)]
     params = {"destination": (1, 2, 30, 40), "padding": (1, 2, 3), **INT8}
     layout = ((7, 9, 3), "pad_to_16")
-    check(rig, Case(planes, (5, 10, 44, 32, 3), "int8", layout, {**params, "source_rois": rois}))
-    empty = Case(planes, (3, 44, 32, 3), "int8", layout, {**params, "source_rois": []})
+    check(
+        rig, PreprocJob(planes, (5, 10, 44, 32, 3), "int8", layout, {**params, "source_rois": rois})
+    )
+    empty = PreprocJob(planes, (3, 44, 32, 3), "int8", layout, {**params, "source_rois": []})
     assert not any(empty.expected())
     check(rig, empty)
 
@@ -185,7 +191,7 @@ def test_clipping_is_a_crop_of_the_whole_resize(rig, interpolation):
     whole = stretch(planes, (45, 25), "uint8", **params).expected()
     crop = np.frombuffer(whole, np.uint8).reshape(25, 45, 3)[3:23, 7:37]
     params |= {"destination": (-7, -3, 45, 25), "clip_destination": True}
-    case = Case(planes, crop.shape, "uint8", "contiguous", params)
+    case = PreprocJob(planes, crop.shape, "uint8", "contiguous", params)
     rig.check(case.op, [packed(plane) for plane in planes], [case.output], crop.tobytes())
 
 
@@ -203,5 +209,8 @@ def test_the_largest_destination_at_its_ends_and_off_the_canvas(rig, input_forma
         "padding": (9, 8, 7),
     }
     check(
-        rig, Case(noise_planes(input_format, (4094, 6)), (5, 5, 40, 3), "float32", "planar", params)
+        rig,
+        PreprocJob(
+            noise_planes(input_format, (4094, 6)), (5, 5, 40, 3), "float32", "planar", params
+        ),
     )

@@ -10,7 +10,7 @@ from PIL import Image
 from evrun import Rect, TensorSpec, ops
 from tests.ops.preproc.strategies import ANTIALIASED
 from tests.ops.preproc.test_kernel import EXAMPLES, check, stretch
-from tests.support.cases import Case, noise, noise_planes, packed
+from tests.support.images import PreprocJob, noise, noise_planes, packed
 
 FILTERS = {
     "bilinear_antialias": Image.Resampling.BILINEAR,
@@ -114,7 +114,7 @@ def test_the_most_scratch(rig, input_format, rows, size):
         "destination": (0, 0, *size),
     }
     planes = noise_planes(input_format, (4096, 26))
-    case = Case(planes, (1, 4096, 3), "float32", "contiguous", params)
+    case = PreprocJob(planes, (1, 4096, 3), "float32", "contiguous", params)
     check(rig, case)
 
 

@@ -6,7 +6,7 @@ from evkernels.ops.tracker.contract import TrackerDesc
 from evrun import DeviceFault, ops
 from reference.tracker import tracker
 from tests.ops.rig import Bound
-from tests.support.cases import noise, packed
+from tests.support.images import noise, packed
 
 PORTS = ("previous", "current", "points", "count", "status")
 

@@ -20,7 +20,7 @@ from evrun.daemon.memory import dma_heap
 from tests.fake_board import dma_bufs, syscalls
 from tests.fake_board.board import GRAPH_ID, Board
 from tests.ops.rig import Bound
-from tests.support.cases import noise, packed
+from tests.support.images import noise, packed
 from tests.support.waiting import eventually
 
 

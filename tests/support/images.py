@@ -1,4 +1,4 @@
-"""Preproc requests written as plain values, so that the model and the product read one case."""
+"""Test images, and Preproc jobs in plain values that both the model and the product can read."""
 
 from dataclasses import dataclass, field
 
@@ -19,7 +19,7 @@ IMAGENET = {"offset": (123.675, 116.28, 103.53), "multiplier": (0.017125, 0.0175
 
 
 @dataclass
-class Case:
+class PreprocJob:
     planes: list = field(repr=False)
     output_shape: tuple
     dtype: str
