@@ -13,6 +13,8 @@ nav:
       - guides/model-inputs.md
       - guides/cameras.md
       - guides/recordings.md
+      - guides/command-line.md
+      - guides/running-a-daemon.md
       - guides/access.md
       - guides/deployment.md
       - guides/many-boards.md
@@ -40,8 +42,10 @@ nav:
           - reference/operations/value-histogram.md
           - reference/operations/columns.md
       - reference/tensors.md
-      - reference/command-line.md
-      - reference/daemon.md
+      - reference/image-files.md
+      - reference/commands.md
+      - reference/settings.md
+      - reference/monitoring.md
       - reference/grpc.md
       - reference/glossary.md
   - performance.md
