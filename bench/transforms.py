@@ -21,7 +21,7 @@ from tests.support.transforms import Transform
 
 _IMAGE, _HEAD = (640, 640, 3), (80, 80, 144)
 _SCALE, _ZERO_POINT = np.float32(1 / 32), np.int8(-14)  # a power of two, so that dividing agrees
-_QUANT = {"multiplier": float(1 / _SCALE), "zero_point": int(_ZERO_POINT)}
+_QUANT: dict[str, Any] = {"multiplier": float(1 / _SCALE), "zero_point": int(_ZERO_POINT)}
 _DEQUANT = {"scale": float(_SCALE), "zero_point": int(_ZERO_POINT)}
 
 # Each row's operation, input dtype, output dtype and parameters.

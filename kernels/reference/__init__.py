@@ -1,1 +1,10 @@
-"""NumPy reference models, written from the contracts and sharing no code with the product."""
+"""NumPy models of the operations, which the firmware's bytes are compared with.
+
+They are written from the manual and import no product code, so that both cannot share a mistake.
+"""
+
+from typing import Any
+
+from numpy.typing import NDArray
+
+Array = NDArray[Any]

@@ -5,17 +5,19 @@ import functools
 
 import numpy as np
 
+from reference import Array
+
 # Clockwise from the top, as (dx, dy).
 RING = [(0, -3), (1, -3), (2, -2), (3, -1), (3, 0), (3, 1), (2, 2), (1, 3)]
 RING += [(-dx, -dy) for dx, dy in RING]
 
 
-def scores_of(image):
+def scores_of(image: Array) -> Array:
     """Every pixel's score, for an image of [H, W]. It is 0 where no ring fits."""
     height, width = image.shape
     levels = image.astype(np.int16)
 
-    def moved(dx, dy):
+    def moved(dx: int, dy: int) -> Array:
         return levels[3 + dy : height - 3 + dy, 3 + dx : width - 3 + dx]
 
     differences = np.stack([moved(*offset) - moved(0, 0) for offset in RING + RING[:8]])
@@ -26,7 +28,7 @@ def scores_of(image):
     return np.pad(scores, 3)
 
 
-def corners(image, threshold, border=3):
+def corners(image: Array, threshold: int, border: int = 3) -> Array:
     """Rows of x, y and score, in raster order, for an image of [H, W]."""
     scores = scores_of(image)
     ys, xs = np.nonzero(scores[border:-border, border:-border] > threshold)
@@ -35,16 +37,18 @@ def corners(image, threshold, border=3):
     return np.stack([xs, ys, scores[ys, xs]], 1)[~np.any(beaten, 0)]
 
 
-def without_ties(image, found):
+def without_ties(image: Array, found: Array) -> Array:
     """The corners that OpenCV keeps too: those that no neighbour equals."""
     scores, (xs, ys, own) = scores_of(image), found.T
     return found[sum(scores[ys + dy - 1, xs + dx - 1] == own for dy, dx in np.ndindex(3, 3)) == 1]
 
 
-def best_of_cells(found, shape, capacity, columns, rows):
+def best_of_cells(
+    found: Array, shape: tuple[int, ...], capacity: int, columns: int, rows: int
+) -> Array:
     height, width = shape
     quota, richer = divmod(capacity, columns * rows)
-    taken, winners = collections.Counter(), []
+    taken, winners = collections.Counter[int](), []
     for x, y, score in found[np.lexsort((found[:, 0], found[:, 1], -found[:, 2]))].tolist():
         cell = y * rows // height * columns + x * columns // width
         taken[cell] += 1
@@ -53,7 +57,7 @@ def best_of_cells(found, shape, capacity, columns, rows):
     return np.array(winners, int).reshape(-1, 3)
 
 
-def spaced(winners, shape, distance):
+def spaced(winners: Array, shape: tuple[int, ...], distance: int) -> Array:
     """Each point that is kept blocks a disc of pixels."""
     blocked, kept = np.zeros(shape, bool), []
     for index, (x, y, _) in enumerate(winners.tolist()):
@@ -67,7 +71,7 @@ def spaced(winners, shape, distance):
 
 
 @functools.cache
-def brief_pairs():
+def brief_pairs() -> Array:
     """ax, ay, bx and by, each for the 256 bits."""
     state, draws = 0x9E3779B9, []
     for _ in range(4 * 256):
@@ -78,7 +82,7 @@ def brief_pairs():
     return np.array(draws).reshape(256, 4).T
 
 
-def brief(image, points):
+def brief(image: Array, points: Array) -> Array:
     """uint8 [N, 32] for rows that start with x and y."""
     ax, ay, bx, by = brief_pairs()
     x, y = points[:, :1], points[:, 1:2]
@@ -86,15 +90,15 @@ def brief(image, points):
 
 
 def features(
-    images,
-    capacity,
-    describes=False,
-    threshold=30,
-    encoding="separate",
-    grid_columns=None,
-    grid_rows=None,
-    minimum_distance=0,
-):
+    images: Array,
+    capacity: int,
+    describes: bool = False,
+    threshold: int = 30,
+    encoding: str = "separate",
+    grid_columns: int | None = None,
+    grid_rows: int | None = None,
+    minimum_distance: int = 0,
+) -> list[Array]:
     """The outputs, in order, for images of [..., H, W, 1]."""
     outer, shape = images.shape[:-3], images.shape[-3:-1]
     triples, counts = np.zeros((*outer, capacity, 3), "<i4"), np.zeros((*outer, 1), "<i4")
@@ -102,7 +106,7 @@ def features(
     for index in np.ndindex(outer):
         image = images[index][..., 0]
         found = corners(image, threshold, 15 if describes else 3)
-        if grid_columns:
+        if grid_columns and grid_rows:
             found = best_of_cells(found, shape, capacity, grid_columns, grid_rows)
         if minimum_distance:
             found = spaced(found, shape, minimum_distance)

@@ -3,18 +3,25 @@
 import math
 
 import numpy as np
+from numpy.typing import ArrayLike
+
+from reference import Array
 
 F = np.float32
 
 
-def real_values(array, scale=None, zero_point=0):
+def floats(values: ArrayLike) -> Array:
+    return np.asarray(values, F)
+
+
+def real_values(array: Array, scale: float | None = None, zero_point: int = 0) -> Array:
     """[H, W, C] as float32, from int8, bfloat16 or float32."""
     values = array.reshape(array.shape[-3:]).astype(F)
     with np.errstate(over="ignore"):
         return values if scale is None else (values - F(zero_point)) * F(scale)
 
 
-def exp(x):
+def exp(x: Array) -> Array:
     x = np.asarray(x, F)
     bounded = np.clip(np.nan_to_num(x), -87, 88)
     n = np.rint(bounded * F(1.44269504))
@@ -26,11 +33,11 @@ def exp(x):
     return np.select([np.isnan(x), x < -87, x > 88], [x, F(0), F(np.inf)], value)
 
 
-def sigmoid(x):
+def sigmoid(x: Array) -> Array:
     return F(1) / (F(1) + exp(-np.asarray(x, F)))
 
 
-def lane_sum(terms):
+def lane_sum(terms: Array) -> Array:
     """Eight running sums along the last axis, folded in halves."""
     lanes = np.zeros((*terms.shape[:-1], 8), F)
     for start in range(0, terms.shape[-1], 8):

@@ -3,10 +3,16 @@
 Values are arrays of 1-byte elements, or of uint16 BF16 bit patterns.
 """
 
+from collections.abc import Callable, Sequence
+
 import numpy as np
 
+from reference import Array
 
-def mla_tiled_bytes(values, tile, channels, axes=None):
+
+def mla_tiled_bytes(
+    values: Array, tile: Sequence[int], channels: str, axes: Sequence[int] | None = None
+) -> bytes:
     """MlaTiled storage. `tile` is the tail of (D, H, W, C); `axes` names one axis per number."""
     planes = _byte_planes(values, tile, axes)
     e = len(planes)
@@ -17,7 +23,7 @@ def mla_tiled_bytes(values, tile, channels, axes=None):
     return _scatter(planes, low, s, grid.nbytes)
 
 
-def mla_cblocked_bytes(values, tile):
+def mla_cblocked_bytes(values: Array, tile: Sequence[int]) -> bytes:
     """MlaCBlocked storage for an (H, W, C) tile, with zero in the unused lanes."""
     planes = _byte_planes(values, tile, None)
     e = len(planes)
@@ -26,11 +32,11 @@ def mla_cblocked_bytes(values, tile):
     return _scatter(planes, low, 16, grid.nbytes)
 
 
-def _up16(n):
+def _up16(n: Array) -> Array:
     return (n + 15) // 16 * 16
 
 
-def _byte_planes(values, tile, axes):
+def _byte_planes(values: Array, tile: Sequence[int], axes: Sequence[int] | None) -> list[Array]:
     """One uint8 array [outer, D, H, W, C] per byte of the element, low byte first."""
     values = np.asarray(values)
     roles = len(tile)
@@ -47,7 +53,9 @@ def _byte_planes(values, tile, axes):
 class _TileGrid:
     """The terms of the offset formulas, as arrays that broadcast to [D, H, W, C]."""
 
-    def __init__(self, shape, tile, tile_bytes):
+    def __init__(
+        self, shape: Sequence[int], tile: Sequence[int], tile_bytes: Callable[[Array, Array], Array]
+    ) -> None:
         tile = (1,) * (4 - len(tile)) + tuple(tile)
         clipped = [np.minimum(t, n - np.arange(0, n, t)) for n, t in zip(shape, tile, strict=True)]
 
@@ -65,7 +73,7 @@ class _TileGrid:
         self.p = (d * th + h) * tw + w
 
 
-def _scatter(planes, low, byte_step, image_bytes):
+def _scatter(planes: list[Array], low: Array, byte_step: Array | int, image_bytes: int) -> bytes:
     out = np.zeros((len(planes[0]), image_bytes), np.uint8)
     for b, plane in enumerate(planes):
         out[:, low + b * byte_step] = plane

@@ -7,12 +7,21 @@ Sizes are (width, height) and rectangles are (x, y, width, height).
 
 import functools
 import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from reference import Array
 from reference.layouts import mla_tiled_bytes
 
 F32 = np.float32
+Rectangle = Sequence[int]
+Roi = Sequence[Any]  # a source index, a rectangle's four numbers, and perhaps its own destination
+# The ROI's extent, the destination's, and the destination indices that are on the canvas.
+Axis = tuple[int, int, Array]
+Read = Callable[[Array, Array], Array]  # from rows and columns to pixels
 
 YUV_FORMATS = ("nv12", "i420", "nv16")
 
@@ -26,24 +35,24 @@ COLOR_MATRICES = {
 
 
 def preproc(
-    planes,
-    output_shape,
-    dtype,
-    layout="contiguous",
+    planes: Sequence[Array],
+    output_shape: Sequence[int],
+    dtype: str,
+    layout: str | tuple[Sequence[int], str] = "contiguous",
     *,
-    destination,
-    input_format="rgb",
-    output_format="rgb",
-    source_roi=None,
-    source_rois=None,
-    interpolation="bilinear",
-    color_matrix="bt601_full",
-    offset=(0.0, 0.0, 0.0),
-    multiplier=(1.0, 1.0, 1.0),
-    quantization=None,
-    padding=(0, 0, 0),
-    clip_destination=False,
-):
+    destination: Rectangle,
+    input_format: str = "rgb",
+    output_format: str = "rgb",
+    source_roi: Rectangle | None = None,
+    source_rois: Sequence[Roi] | None = None,
+    interpolation: str = "bilinear",
+    color_matrix: str = "bt601_full",
+    offset: Sequence[float] = (0.0, 0.0, 0.0),
+    multiplier: Sequence[float] = (1.0, 1.0, 1.0),
+    quantization: tuple[float, int] | None = None,
+    padding: Sequence[float] = (0, 0, 0),
+    clip_destination: bool = False,
+) -> bytes:
     """The physical output bytes. `layout` is "contiguous", "planar" or (tile, channels)."""
     frames = _full_resolution_frames(planes, input_format)
     *outer, height, width, _ = output_shape
@@ -61,9 +70,9 @@ def preproc(
             for i, placed in facts["accepted_rois"]
         ]
 
-    padding = np.array(padding, F32)
+    fill = np.array(padding, F32)
     canvas = np.empty((slots, height, width, 3), F32)
-    canvas[:] = padding
+    canvas[:] = fill
     for slot, (frame, roi, (x, y, w, h)) in enumerate(crops):
         rows = np.arange(max(y, 0), min(y + h, height))
         columns = np.arange(max(x, 0), min(x + w, width))
@@ -71,9 +80,9 @@ def preproc(
             continue
         axes = (roi[3], h, rows - y), (roi[2], w, columns - x)
         if input_format in YUV_FORMATS:
-            pixels = _resize_yuv(frame, roi, axes, interpolation, padding, color_matrix)
+            pixels = _resize_yuv(frame, roi, axes, interpolation, fill, color_matrix)
         else:
-            pixels = _resize(frame, roi, axes, interpolation, padding)
+            pixels = _resize(frame, roi, axes, interpolation, fill)
         canvas[slot, rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1] = pixels
 
     values = _convert(canvas, dtype, np.array(offset, F32), np.array(multiplier, F32), quantization)
@@ -87,7 +96,14 @@ def preproc(
     return mla_tiled_bytes(values, *layout)
 
 
-def filter_rois(source_rois, frames, capacity, canvas_size, destination, clip_destination=False):
+def filter_rois(
+    source_rois: Sequence[Roi],
+    frames: int,
+    capacity: int,
+    canvas_size: Sequence[int],
+    destination: Rectangle,
+    clip_destination: bool = False,
+) -> dict[str, Any]:
     """The facts published for an ROI list. `frames` counts the source images."""
     valid = []
     for index, (source_index, x, y, width, height, *own) in enumerate(source_rois):
@@ -107,26 +123,26 @@ def filter_rois(source_rois, frames, capacity, canvas_size, destination, clip_de
     }
 
 
-def box_footprint(roi_extent, destination_extent):
+def box_footprint(roi_extent: int, destination_extent: int) -> int:
     """The most BoxAverage taps that any destination index takes on one axis."""
-    _, count = _box_taps(roi_extent, destination_extent, np.arange(destination_extent))
+    _, count = _box_taps((roi_extent, destination_extent, np.arange(destination_extent)))
     return int(count.max())
 
 
-def _is_inside(rectangle, size):
+def _is_inside(rectangle: Rectangle, size: Sequence[int]) -> bool:
     x, y, w, h = rectangle
     return 0 <= x < x + w <= size[0] and 0 <= y < y + h <= size[1]
 
 
-def _h(x):
+def _h(x: ArrayLike) -> Array:
     return np.asarray(x, F32).astype(np.float16).astype(F32)
 
 
-def _floor(x):
+def _floor(x: Array) -> Array:
     return np.floor(x).astype(np.int64)
 
 
-def _full_resolution_frames(planes, input_format):
+def _full_resolution_frames(planes: Sequence[Array], input_format: str) -> Array:
     """[frame, H, W, 3] holding R, G, B or Y, U, V, so that one sampler serves every format."""
     first, *chroma = (plane.reshape(-1, *plane.shape[-3:]) for plane in planes)
     if input_format in YUV_FORMATS:
@@ -138,18 +154,22 @@ def _full_resolution_frames(planes, input_format):
     return first[..., {"gray": [0, 0, 0], "rgb": [0, 1, 2], "bgr": [2, 1, 0]}[input_format]]
 
 
-def _positions(roi_extent, destination_extent, indices):
+def _positions(
+    roi_extent: int, destination_extent: int, indices: Array
+) -> tuple[Array, np.float32]:
     """s for each destination index, and the ratio r."""
     r = F32(roi_extent) / F32(destination_extent)
     return (indices.astype(F32) + 0.5) * r - 0.5, r
 
 
-def _resize(frame, roi, axes, interpolation, outside):
+def _resize(
+    frame: Array, roi: Rectangle, axes: tuple[Axis, Axis], interpolation: str, outside: Array | None
+) -> Array:
     """Sampled values [h, w, 3]. Taps off the frame read `outside`, or the edge if it is None."""
     roi_x, roi_y, roi_w, roi_h = roi
     frame_h, frame_w, _ = frame.shape
 
-    def read(rows, columns):
+    def read(rows: Array, columns: Array) -> Array:
         y = np.clip(rows, 0, roi_h - 1) + roi_y
         x = np.clip(columns, 0, roi_w - 1) + roi_x
         pixels = frame[np.clip(y, 0, frame_h - 1)][:, np.clip(x, 0, frame_w - 1)].astype(F32)
@@ -161,7 +181,14 @@ def _resize(frame, roi, axes, interpolation, outside):
     return _SAMPLERS[interpolation](read, *axes)
 
 
-def _resize_yuv(frame, roi, axes, interpolation, padding, color_matrix):
+def _resize_yuv(
+    frame: Array,
+    roi: Rectangle,
+    axes: tuple[Axis, Axis],
+    interpolation: str,
+    padding: Array,
+    color_matrix: str,
+) -> Array:
     pixels = _yuv_to_rgb(_resize(frame, roi, axes, interpolation, None), color_matrix)
     y = _floor(_positions(*axes[0])[0] + 0.5) + roi[1]
     x = _floor(_positions(*axes[1])[0] + 0.5) + roi[0]
@@ -170,23 +197,19 @@ def _resize_yuv(frame, roi, axes, interpolation, padding, color_matrix):
     return pixels
 
 
-# A sampler takes `read(rows, columns)` and, for each axis, the ROI's extent, the destination's,
-# and the destination indices that are on the canvas.
-
-
-def _identity(read, y_axis, x_axis):
+def _identity(read: Read, y_axis: Axis, x_axis: Axis) -> Array:
     return read(y_axis[2], x_axis[2])
 
 
-def _nearest(read, y_axis, x_axis):
+def _nearest(read: Read, y_axis: Axis, x_axis: Axis) -> Array:
     return read(_floor(_positions(*y_axis)[0]), _floor(_positions(*x_axis)[0]))
 
 
-def _lerp(a, b, f):
+def _lerp(a: Array, b: Array, f: Array) -> Array:
     return _h(a + _h(_h(b - a) * f))
 
 
-def _bilinear(read, y_axis, x_axis):
+def _bilinear(read: Read, y_axis: Axis, x_axis: Axis) -> Array:
     sy, sx = _positions(*y_axis)[0], _positions(*x_axis)[0]
     y, x = _floor(sy), _floor(sx)
     fy = _h(sy - np.floor(sy))[:, None, None]
@@ -196,7 +219,7 @@ def _bilinear(read, y_axis, x_axis):
     return _lerp(top, bottom, fy)
 
 
-def _cubic_taps(*axis):
+def _cubic_taps(axis: Axis) -> Iterator[tuple[Array, Array]]:
     s, _ = _positions(*axis)
     for k in (-1, 0, 1, 2):
         tap = _floor(s) + k
@@ -206,15 +229,15 @@ def _cubic_taps(*axis):
         yield tap, np.where(t <= 1, near, np.where(t < 2, far, F32(0)))
 
 
-def _bicubic(read, y_axis, x_axis):
+def _bicubic(read: Read, y_axis: Axis, x_axis: Axis) -> Array:
     total = np.zeros((len(y_axis[2]), len(x_axis[2]), 3), F32)
-    for y, wy in _cubic_taps(*y_axis):
-        for x, wx in _cubic_taps(*x_axis):
+    for y, wy in _cubic_taps(y_axis):
+        for x, wx in _cubic_taps(x_axis):
             total += read(y, x) * (wx[None, :, None] * wy[:, None, None])
     return _h(np.clip(total, 0, 255))
 
 
-def _box_taps(*axis):
+def _box_taps(axis: Axis) -> tuple[Array, Array]:
     """The first tap and the tap count of every destination index, before clamping."""
     s, r = _positions(*axis)
     first = _floor((s + 0.5) - r / F32(2))
@@ -222,8 +245,8 @@ def _box_taps(*axis):
     return first, end - first
 
 
-def _box_average(read, y_axis, x_axis):
-    (y, rows), (x, columns) = _box_taps(*y_axis), _box_taps(*x_axis)
+def _box_average(read: Read, y_axis: Axis, x_axis: Axis) -> Array:
+    (y, rows), (x, columns) = _box_taps(y_axis), _box_taps(x_axis)
     total = np.zeros((len(y), len(x), 3), F32)  # small integers, so the order does not matter
     for j in range(rows.max()):
         for i in range(columns.max()):
@@ -231,16 +254,22 @@ def _box_average(read, y_axis, x_axis):
     return _h(total / np.outer(rows, columns).astype(F32)[..., None])
 
 
-def _triangle(t):
+def _triangle(t: Array) -> Array:
     return np.maximum(1 - t, 0)
 
 
-def _catmull_rom(t):
+def _catmull_rom(t: Array) -> Array:
     near, far = (1.5 * t - 2.5) * t * t + 1, (((t - 5) * t + 8) * t - 4) * -0.5
     return np.where(t < 1, near, np.where(t < 2, far, 0))
 
 
-def _filter_taps(curve, radius, roi_extent, destination_extent, indices):
+def _filter_taps(
+    curve: Callable[[Array], Array],
+    radius: int,
+    roi_extent: int,
+    destination_extent: int,
+    indices: Array,
+) -> tuple[Array, Array]:
     """Each sample's taps, and their weights in 22-bit fixed point. This alone is float64."""
     r = roi_extent / destination_extent
     widening = max(r, 1.0)
@@ -253,21 +282,23 @@ def _filter_taps(curve, radius, roi_extent, destination_extent, indices):
     return np.minimum(taps, end - 1), np.trunc(shares + np.copysign(0.5, shares)).astype(np.int32)
 
 
-def _filter_pass(pixels, taps, weights):
+def _filter_pass(pixels: Array, taps: Array, weights: Array) -> Array:
     """Along the first axis."""
     total = np.einsum("it,it...->i...", weights, pixels[taps], dtype=np.int32)
     return np.clip((total + 2**21) >> 22, 0, 255).astype(np.uint8)
 
 
-def _antialias(curve, radius, read, y_axis, x_axis):
+def _antialias(
+    curve: Callable[[Array], Array], radius: int, read: Read, y_axis: Axis, x_axis: Axis
+) -> Array:
     (y, wy), (x, wx) = (_filter_taps(curve, radius, *axis) for axis in (y_axis, x_axis))
     top, left = y.min(), x.min()
     pixels = read(np.arange(top, y.max() + 1), np.arange(left, x.max() + 1)).astype(np.uint8)
 
-    def down(pixels):
+    def down(pixels: Array) -> Array:
         return _filter_pass(pixels, y - top, wy)
 
-    def across(pixels):
+    def across(pixels: Array) -> Array:
         return _filter_pass(pixels.swapaxes(0, 1), x - left, wx).swapaxes(0, 1)
 
     if y_axis[0] - y_axis[1] > max(0, 2 * (x_axis[0] - x_axis[1])):
@@ -275,7 +306,7 @@ def _antialias(curve, radius, read, y_axis, x_axis):
     return down(across(pixels)).astype(F32)
 
 
-_SAMPLERS = {
+_SAMPLERS: dict[str, Callable[[Read, Axis, Axis], Array]] = {
     "identity": _identity,
     "nearest": _nearest,
     "bilinear": _bilinear,
@@ -286,7 +317,7 @@ _SAMPLERS = {
 }
 
 
-def _yuv_to_rgb(samples, color_matrix):
+def _yuv_to_rgb(samples: Array, color_matrix: str) -> Array:
     y0, ky, chroma = COLOR_MATRICES[color_matrix]
     y = np.trunc(samples[..., 0]).astype(np.int64)
     u = np.rint(samples[..., 1]).astype(np.int64) - 128
@@ -295,13 +326,16 @@ def _yuv_to_rgb(samples, color_matrix):
     return np.clip(np.stack(rgb, axis=-1), 0, 255).astype(F32)
 
 
-def _convert(x, dtype, offset, multiplier, quantization):
+def _convert(
+    x: Array, dtype: str, offset: Array, multiplier: Array, quantization: tuple[float, int] | None
+) -> Array:
     """Output elements; BF16 comes back as uint16 bit patterns."""
     if dtype == "uint8":
         return np.trunc(x).astype(np.uint8)
     # Infinities and subnormals are defined results here, not accidents.
     with np.errstate(over="ignore", under="ignore"):
         if dtype == "int8":
+            assert quantization
             scale, zero_point = quantization
             t = _h(_h(_h(x - _h(offset)) * _h(multiplier)) * _h(scale))
             return np.clip(np.rint(t) + F32(zero_point), -128, 127).astype(np.int8)

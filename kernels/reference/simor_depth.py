@@ -2,14 +2,18 @@
 
 import numpy as np
 
+from reference import Array
+
 BT601 = np.array([[298, 0, 409], [298, -100, -208], [298, 516, 0]], np.int32)
 QUIET_NAN = np.uint32(0x7FC00000).view(np.float32)
 
 
-def simor_depth(y, u, v, disparity, bf, projection):
+def simor_depth(
+    y: Array, u: Array, v: Array, disparity: Array, bf: Array, projection: Array
+) -> tuple[Array, Array, Array]:
     rows, columns = np.indices(y.shape)
     samples = np.dstack([y, u[rows // 2, columns // 2], v[rows // 2, columns // 2]])
-    centred = samples - np.int32([16, 128, 128])
+    centred = samples - np.array([16, 128, 128], np.int32)
     rgb = np.clip((centred @ BT601.T + 128) // 256, 0, 255).astype(np.uint8)
 
     f32 = np.float32

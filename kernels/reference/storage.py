@@ -1,11 +1,16 @@
 """The bytes of a tensor of any layout but Planar. A layout is read only for its fields."""
 
-import numpy as np
+from collections.abc import Callable
+from typing import Any
 
+import numpy as np
+from numpy.typing import DTypeLike
+
+from reference import Array
 from reference.layouts import mla_cblocked_bytes, mla_tiled_bytes
 
 
-def stored_bytes(values, layout, holes=0, channel_padding=0):
+def stored_bytes(values: Array, layout: Any, holes: int = 0, channel_padding: int = 0) -> bytes:
     """`holes` is the byte between strided elements, and `channel_padding` that in unused lanes."""
     if not values.size:
         return b""
@@ -27,7 +32,7 @@ def stored_bytes(values, layout, holes=0, channel_padding=0):
     raise TypeError(f"no model of {layout}")
 
 
-def stored_values(data, shape, carrier, layout):
+def stored_values(data: bytes, shape: tuple[int, ...], carrier: DTypeLike, layout: Any) -> Array:
     """The reverse of `stored_bytes`."""
     if not type(layout).__name__.startswith("Mla") or not all(shape):
         strides = getattr(layout, "byte_strides", None) if all(shape) else None
@@ -43,7 +48,9 @@ def stored_values(data, shape, carrier, layout):
     return values
 
 
-def _filled(model, values, fields, fill):
+def _filled(
+    model: Callable[..., bytes], values: Array, fields: tuple[object, ...], fill: int
+) -> bytes:
     storage = np.frombuffer(model(values, *fields), np.uint8)
     if fill:
         ones = np.full(

@@ -3,20 +3,29 @@
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from reference import Array
 from reference.heads import F, exp, lane_sum
 
 THRESHOLDS = {"lightglue_v1": 0.0005, "magicleap_demo_v1": 0.015}
 
 
-def superpoint(logits, coarse, profile, capacity=600, threshold=None, nms_radius=4, border=4):
+def superpoint(
+    logits: Array,
+    coarse: Array,
+    profile: str,
+    capacity: int = 600,
+    threshold: float | None = None,
+    nms_radius: int = 4,
+    border: int = 4,
+) -> tuple[Array, ...]:
     """From float32 [H, W, C] to points, scores, descriptors and count."""
-    threshold = F(THRESHOLDS[profile] if threshold is None else threshold)
+    least = F(THRESHOLDS[profile] if threshold is None else threshold)
     with np.errstate(all="ignore"):
         heat = score_map(logits, profile)
         if profile == "lightglue_v1":
-            kept = _pooled(heat, nms_radius) & (heat > threshold)
+            kept = _pooled(heat, nms_radius) & (heat > least)
         else:
-            kept = _greedy(heat, (heat >= threshold) & (heat > 0), nms_radius)
+            kept = _greedy(heat, (heat >= least) & (heat > 0), nms_radius)
         y, x = _best_first(heat, kept)
         height, width = heat.shape
         inside = np.min([x, y, width - 1 - x, height - 1 - y], axis=0) >= border
@@ -24,10 +33,10 @@ def superpoint(logits, coarse, profile, capacity=600, threshold=None, nms_radius
         found = np.stack([x, y], axis=1).astype(F), heat[y, x], sample(coarse, x, y, profile)
     unused = capacity - len(x)
     padded = [np.concatenate([one, np.zeros((unused, *one.shape[1:]), F)]) for one in found]
-    return *padded, np.int32([len(x)])
+    return *padded, np.array([len(x)], np.int32)
 
 
-def score_map(logits, profile):
+def score_map(logits: Array, profile: str) -> Array:
     top = logits.max(axis=-1, keepdims=True)
     powers = exp(logits - top)
     total = _sum(powers[..., :64]) + powers[..., 64:]
@@ -38,7 +47,7 @@ def score_map(logits, profile):
     return scores.reshape(rows, columns, 8, 8).swapaxes(1, 2).reshape(8 * rows, 8 * columns)
 
 
-def sample(coarse, x, y, profile):
+def sample(coarse: Array, x: Array, y: Array, profile: str) -> Array:
     usable = np.where(np.isfinite(_sum(coarse * coarse)), coarse, F(0))
     framed = np.pad(usable, ((1, 1), (1, 1), (0, 0)))
     terms = []
@@ -50,25 +59,25 @@ def sample(coarse, x, y, profile):
     return blend * (F(1) / _length(blend))
 
 
-def _taps(pixels, cells, profile):
+def _taps(pixels: Array, cells: int, profile: str) -> list[tuple[Array, Array]]:
     if profile == "lightglue_v1":
         position = (pixels.astype(F) - F(3.5)) / F(8 * cells - 4.5) * F(cells - 1)
     else:
         position = pixels.astype(F) / F(8) - F(0.5)
     first = np.floor(position).astype(int)
     fraction = position - first.astype(F)
-    return (first, F(1) - fraction), (first + 1, fraction)
+    return [(first, F(1) - fraction), (first + 1, fraction)]
 
 
-def _length(vectors):
+def _length(vectors: Array) -> Array:
     return np.sqrt(np.maximum(_sum(vectors * vectors), F(1e-24)))
 
 
-def _sum(values):
+def _sum(values: Array) -> Array:
     return lane_sum(values)[..., None]
 
 
-def _window_max(image, radius):
+def _window_max(image: Array, radius: int) -> Array:
     image = np.pad(image, radius)
     for axis in (0, 1):
         windows = sliding_window_view(image, 2 * radius + 1, axis)
@@ -76,7 +85,7 @@ def _window_max(image, radius):
     return image
 
 
-def _pooled(heat, radius):
+def _pooled(heat: Array, radius: int) -> Array:
     kept = np.zeros(heat.shape, bool)
     for _ in range(3):
         free = ~_window_max(kept, radius)
@@ -84,7 +93,7 @@ def _pooled(heat, radius):
     return kept
 
 
-def _greedy(heat, candidates, radius):
+def _greedy(heat: Array, candidates: Array, radius: int) -> Array:
     kept = np.zeros(heat.shape, bool)
     covered = np.pad(kept, radius)
     for y, x in np.transpose(_best_first(heat, candidates)).tolist():
@@ -93,7 +102,7 @@ def _greedy(heat, candidates, radius):
     return kept
 
 
-def _best_first(heat, mask):
+def _best_first(heat: Array, mask: Array) -> tuple[Array, Array]:
     y, x = np.nonzero(mask)
     order = np.argsort(-heat[y, x], kind="stable")
     return y[order], x[order]

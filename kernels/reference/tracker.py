@@ -1,21 +1,25 @@
 """Tracker, as the manual states it. All of an image's points move together."""
 
+from collections.abc import Sequence
+
 import numpy as np
+
+from reference import Array
 
 F = np.float32
 
 
 def tracker(
-    previous,
-    current,
-    seeds,
-    count,
-    status=None,
+    previous: Array,
+    current: Array,
+    seeds: Array,
+    count: Array,
+    status: Array | None = None,
     *,
-    window_half=10,
-    max_iterations=30,
-    pyramid_levels=3,
-):
+    window_half: int = 10,
+    max_iterations: int = 30,
+    pyramid_levels: int = 3,
+) -> tuple[Array, Array]:
     points, tracked = np.zeros(seeds.shape, F), np.zeros(seeds.shape[:-1], np.int32)
     for image in np.ndindex(seeds.shape[:-2]):
         used = seeds[image][: max(count[image][0], 0)].astype(F)
@@ -24,44 +28,44 @@ def tracker(
         if status is not None:
             alive &= status[image][: len(used)] != 0
         slots = np.flatnonzero(alive)
-        pyramids = [_pyramid(frame[image][..., 0], pyramid_levels) for frame in (previous, current)]
-        results, solved = _follow(*pyramids, used[slots], window_half, max_iterations)
+        old, new = (_pyramid(frame[image][..., 0], pyramid_levels) for frame in (previous, current))
+        results, solved = _follow(old, new, used[slots], window_half, max_iterations)
         found = solved & _inside(results, previous[image])
         points[image][slots[found]], tracked[image][slots[found]] = results[found], 1
     return points, tracked
 
 
-def tracker_bytes(op, inputs):
+def tracker_bytes(op: object, inputs: Sequence[Array]) -> list[bytes]:
     """Each output's bytes, for anything that has the parameters as attributes."""
     names = ("window_half", "max_iterations", "pyramid_levels")
     return [out.tobytes() for out in tracker(*inputs, **{n: getattr(op, n) for n in names})]
 
 
-def _last_pixel(image):
+def _last_pixel(image: Array) -> Array:
     return np.array([image.shape[1] - 1, image.shape[0] - 1])
 
 
-def _inside(points, image):
+def _inside(points: Array, image: Array) -> Array:
     with np.errstate(invalid="ignore"):
-        return ((points >= 0) & (points <= _last_pixel(image).astype(F))).all(axis=1)
+        return np.all((points >= 0) & (points <= _last_pixel(image).astype(F)), axis=1)
 
 
-def _pyramid(image, top):
+def _pyramid(image: Array, top: int) -> list[Array]:
     levels = [image.astype(np.int32)]
     for _ in range(top):
         sums = np.pad(levels[-1], 2, mode="edge")
         for _ in "yx":
             taps = enumerate((1, 4, 6, 4, 1))
-            sums = sum(weight * sums[i : len(sums) - 4 + i : 2] for i, weight in taps).T
+            sums = np.transpose(sum(weight * sums[i : len(sums) - 4 + i : 2] for i, weight in taps))
         levels.append((sums + 128) >> 8)
     return levels
 
 
-def _nearest(values):
+def _nearest(values: Array) -> Array:
     return np.trunc(values + np.copysign(F(0.5), values)).astype(np.int64)
 
 
-def _samples(image, centres, reach):
+def _samples(image: Array, centres: Array, reach: int) -> Array:
     """[points, rows, columns]"""
     whole, part = np.divmod(centres, 128)
     pixels = whole[:, :, None] + np.arange(-reach, reach + 2)
@@ -72,17 +76,19 @@ def _samples(image, centres, reach):
     return (across[:, :-1] * (128 - b) + across[:, 1:] * b + 64) >> 7
 
 
-def _in_view(image, centres, half):
+def _in_view(image: Array, centres: Array, half: int) -> Array:
     places = centres[:, :, None] + 128 * np.arange(-half, half + 1)
     inside = (places >= 0) & (places <= 128 * _last_pixel(image)[:, None])
     return inside[:, 1, :, None] & inside[:, 0, None, :]
 
 
-def _total(values):
+def _total(values: Array) -> Array:
     return values.sum(axis=(1, 2))
 
 
-def _refine(previous, current, origins, guesses, half, max_iterations):
+def _refine(
+    previous: Array, current: Array, origins: Array, guesses: Array, half: int, max_iterations: int
+) -> tuple[Array, Array, Array]:
     around = _samples(previous, origins, half + 1)
     window = around[:, 1:-1, 1:-1]
     gx = (around[:, 1:-1, 2:] - around[:, 1:-1, :-2] + 32) >> 6
@@ -109,7 +115,9 @@ def _refine(previous, current, origins, guesses, half, max_iterations):
     return offsets, steps, solved
 
 
-def _follow(previous, current, seeds, half, max_iterations):
+def _follow(
+    previous: list[Array], current: list[Array], seeds: Array, half: int, max_iterations: int
+) -> tuple[Array, Array]:
     origins, guesses = _nearest(seeds * F(128)), np.zeros(seeds.shape, np.int64)
     for level in reversed(range(len(previous))):
         offsets, steps, solved = _refine(

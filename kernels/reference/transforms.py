@@ -5,6 +5,8 @@ bfloat16 values travel as uint16 bit patterns, so that nothing here depends on m
 
 import numpy as np
 
+from reference import Array
+
 CARRIERS = {
     "uint8": np.uint8,
     "int8": np.int8,
@@ -20,7 +22,14 @@ _ROUND = {
 }
 
 
-def convert(values, dtype, multiplier=None, scale=None, zero_point=0, rounding="nearest_even"):
+def convert(
+    values: Array,
+    dtype: str,
+    multiplier: float | None = None,
+    scale: float | None = None,
+    zero_point: int = 0,
+    rounding: str = "nearest_even",
+) -> Array:
     """`values` as `dtype`, by whichever rule leads from the one to the other."""
     if values.dtype == CARRIERS[dtype]:
         return values
@@ -35,18 +44,18 @@ def convert(values, dtype, multiplier=None, scale=None, zero_point=0, rounding="
     return np.asarray(floats) if dtype == "float32" else _to_bfloat16(floats)
 
 
-def to_float32(values):
+def to_float32(values: Array) -> Array:
     if values.dtype == np.uint16:
         return np.asarray(values.astype(np.uint32) << np.uint32(16)).view(np.float32)
     return values.astype(np.float32)
 
 
-def _product(floats, factor):
+def _product(floats: Array, factor: float | None) -> Array:
     """The product of two float32 is exact in binary64, so this rounds once."""
     return (floats.astype(np.float64) * np.float64(np.float32(factor))).astype(np.float32)
 
 
-def _to_bfloat16(floats):
+def _to_bfloat16(floats: Array) -> Array:
     kept, dropped = np.divmod(np.asarray(floats).view(np.uint32), 0x10000)
     up = (dropped > 0x8000) | ((dropped == 0x8000) & (kept % 2 == 1))
     return np.where(np.isnan(floats), 0x7FC0, kept + up).astype(np.uint16)

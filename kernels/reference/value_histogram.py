@@ -1,9 +1,19 @@
 """ValueHistogram, as its contract states it: whole integers, or float64 for floats."""
 
 import numpy as np
+from numpy.typing import ArrayLike
+
+from reference import Array
 
 
-def value_histogram(values, bins, *, domain=None, edges=None, mask=None):
+def value_histogram(
+    values: Array,
+    bins: int,
+    *,
+    domain: ArrayLike | None = None,
+    edges: ArrayLike | None = None,
+    mask: Array | None = None,
+) -> Array:
     """`domain` and `edges` are taken as the values' dtype. Invalid ones give zero counts."""
     is_float = values.dtype.kind == "f"
     wide = np.float64 if is_float else np.int64

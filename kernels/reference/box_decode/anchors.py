@@ -1,16 +1,21 @@
 """The families' anchors: for each level, a (width, height) in model pixels for each anchor."""
 
+from collections.abc import Sequence
 from itertools import pairwise
 from math import sqrt
+
+Size = tuple[float, float]
 
 _SSD_SCALES = (0.2, 0.35, 0.5, 0.65, 0.8, 0.95, 1.0)
 
 
-def _shaped(side, ratio):
+def _shaped(side: float, ratio: float) -> Size:
     return side * sqrt(ratio), side / sqrt(ratio)
 
 
-def _caffe_style(sides, ratios, limit):
+def _caffe_style(
+    sides: Sequence[float], ratios: Sequence[Sequence[float]], limit: float
+) -> list[list[Size]]:
     levels = []
     for (side, following), level_ratios in zip(pairwise(sides), ratios, strict=True):
         sizes = [_shaped(side, 1), _shaped(sqrt(side * following), 1)]
@@ -20,7 +25,7 @@ def _caffe_style(sides, ratios, limit):
     return levels
 
 
-def _tensorflow_style(size):
+def _tensorflow_style(size: int) -> list[list[Size]]:
     sides = [scale * size for scale in _SSD_SCALES]
     return [[_shaped(0.1 * size, 1), _shaped(sides[0], 2), _shaped(sides[0], 0.5)]] + [
         [_shaped(side, ratio) for ratio in (1, 2, 0.5, 3, 0.3333)]
@@ -29,7 +34,7 @@ def _tensorflow_style(size):
     ]
 
 
-DEFAULT_ANCHORS = {
+DEFAULT_ANCHORS: dict[str, Sequence[Sequence[Sequence[float]]]] = {
     "yolov5_v1": [
         [(10, 13), (16, 30), (33, 23)],
         [(30, 61), (62, 45), (59, 119)],

@@ -1,10 +1,14 @@
 """Heads that contradict their settings, as the manual states it."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from reference.heads import F
+from reference import Array
+from reference.box_decode.profiles import Decoded, Level, Parameters
+from reference.heads import F, floats
 
 LEAST, MOST = F(-0.05), F(1.05)
 _IDENTITY = ("decoded_v1", "yolo_export_v1", "yolo_center_v1")
@@ -16,38 +20,38 @@ class Contradiction(Exception):
 
 
 class Anchor(NamedTuple):
-    values: np.ndarray  # of its box
-    scores: np.ndarray  # with any objectness
-    cell: np.ndarray
-    level: object
+    values: Array  # of its box
+    scores: Array  # with any objectness
+    cell: Array
+    level: Level
     is_alone: bool  # in its cell
 
 
 class Anchors:
     """All of a job's, in order."""
 
-    def __init__(self, levels, decoded):
+    def __init__(self, levels: list[Level], decoded: list[Decoded]) -> None:
         self._parts = list(zip(levels, decoded, strict=True))
         *self.firsts, self.count = np.cumsum([0, *(one.raw[..., 0].size for one in decoded)])
 
-    def __getitem__(self, number):
+    def __getitem__(self, number: int) -> Anchor:
         index = np.searchsorted(self.firsts, number, "right") - 1
         level, one = self._parts[index]
         at = np.unravel_index(number - self.firsts[index], one.raw.shape[:3])
         objectness = [] if one.objectness is None else [one.objectness[at]]
-        scores = np.append(one.scores[at], F(objectness))
-        return Anchor(one.raw[at], scores, F([at[1], at[0]]), level, one.raw.shape[2] == 1)
+        scores = np.append(one.scores[at], floats(objectness))
+        return Anchor(one.raw[at], scores, floats([at[1], at[0]]), level, one.raw.shape[2] == 1)
 
-    def spread(self):
+    def spread(self) -> list[Anchor]:
         return [self[(self.count - 1) * n // 15] for n in range(16 if self.count >= 16 else 0)]
 
 
-def _within(values, least, most):
+def _within(values: Array, least: ArrayLike, most: ArrayLike) -> bool:
     return bool(((values >= least) & (values <= most)).all())
 
 
-def _content(arrays, is_softmax=False):
-    values = np.concatenate([array.ravel() for array in arrays if array is not None] or [[]])
+def _content(arrays: Sequence[Array], is_softmax: bool = False) -> str:
+    values = np.concatenate([np.empty(0, F), *(array.ravel() for array in arrays)])
     values = values[np.isfinite(values)]
     if not _within(values, LEAST, MOST):
         return "logits"
@@ -60,7 +64,7 @@ def _content(arrays, is_softmax=False):
     return "probabilities" if is_softmaxed else "few"
 
 
-def activation_of(op, decoded, anchors):
+def activation_of(op: Parameters, decoded: list[Decoded], anchors: Anchors) -> str:
     family = op.ssd_recipe or op.profile
     usual = "identity" if family in _IDENTITY else "softmax" if family in _SOFTMAX else "sigmoid"
     scoring = (h for h in op.heads or () if h.role in ("scores", "objectness", "predictions"))
@@ -71,7 +75,7 @@ def activation_of(op, decoded, anchors):
     if activation == "identity":
         return activation
     scores = _content([one.scores for one in decoded], activation == "softmax")
-    contents = scores, _content(one.objectness for one in decoded)
+    contents = scores, _content([one.objectness for one in decoded if one.objectness is not None])
     if "probabilities" in contents and "logits" in contents:
         raise Contradiction("only one holds logits")
     if "probabilities" in contents and op.score_activation:
@@ -82,7 +86,7 @@ def activation_of(op, decoded, anchors):
     return "identity" if is_probable and not op.score_activation else activation
 
 
-def _check_zero_points(op, decoded):
+def _check_zero_points(op: Parameters, decoded: list[Decoded]) -> None:
     for head in op.heads or ():
         is_narrow = (
             head.role in ("scores", "predictions") and head.scale and 255 * F(head.scale) <= MOST
@@ -91,13 +95,13 @@ def _check_zero_points(op, decoded):
             raise Contradiction("check zero_point")
 
 
-def _has_box(op, anchor):
+def _has_box(op: Parameters, anchor: Anchor) -> bool:
     is_sized = op.profile in (*_IDENTITY, "yolo26_v1", "yolov6_v1", "centernet_v1")
-    return not is_sized or anchor.values[np.isfinite(anchor.values)].any()
+    return not is_sized or bool(anchor.values[np.isfinite(anchor.values)].any())
 
 
-def _check_background(op, anchors, count):
-    bests = F([anchor.scores[:count].max() for anchor in anchors.spread()])
+def _check_background(op: Parameters, anchors: Anchors, count: int) -> None:
+    bests = floats([anchor.scores[:count].max() for anchor in anchors.spread()])
     lowest = bests[np.isfinite(bests)].min(initial=np.inf)
     has_box = np.array([_has_box(op, anchor) for anchor in anchors.spread()], bool)
     is_flat = (has_box & np.isfinite(bests) & (bests - lowest <= F(0.05))).sum() >= 12
@@ -111,24 +115,24 @@ def _check_background(op, anchors, count):
         raise Contradiction("the background passes")
 
 
-def check_probabilities(anchors):
+def check_probabilities(anchors: list[Anchor]) -> None:
     for anchor in anchors:
         if not _within(anchor.scores[np.isfinite(anchor.scores)], -MOST, MOST):
             raise Contradiction("need score_activation sigmoid")
 
 
-def _touches(anchor, as_corners):
+def _touches(anchor: Anchor, as_corners: bool) -> bool:
     a, b = anchor.values[:2], anchor.values[2:]
     low, high = (a, b) if as_corners else (a - b * F(0.5), a + b * F(0.5))
     start, end = (cell * anchor.level.stride for cell in (anchor.cell, anchor.cell + 1))
     return bool(((low < high) & (low <= end) & (high >= start)).all())
 
 
-def _is_inverted(anchor):
+def _is_inverted(anchor: Anchor) -> bool:
     return bool((anchor.values[2:] < anchor.values[:2]).any())
 
 
-def _sign(op, activation, anchor):
+def _sign(op: Parameters, activation: str, anchor: Anchor) -> tuple[str, bool] | None:
     """The advice, and whether one such box is enough."""
     values, level, are_corners = anchor.values, anchor.level, op.profile == "decoded_v1"
     if op.profile == "detr_v1":
@@ -162,16 +166,16 @@ def _sign(op, activation, anchor):
     return None
 
 
-def _informative(anchors):
+def _informative(anchors: list[Anchor]) -> list[Anchor]:
     return [one for one in anchors if np.isfinite(one.values).all() and one.values.any()]
 
 
-def _are_softmaxed(bins):
+def _are_softmaxed(bins: Array) -> bool:
     totals = bins.reshape(4, 16).cumsum(1)[:, -1]
     return _within(bins, 0, MOST) and _within(totals, F(0.95), MOST)
 
 
-def check_boxes(op, activation, best, spread):
+def check_boxes(op: Parameters, activation: str, best: list[Anchor], spread: list[Anchor]) -> None:
     """`best` has the first eight candidates."""
     if op.profile == "yolo_dfl_v1":
         if best and all(_are_softmaxed(anchor.values) for anchor in best):

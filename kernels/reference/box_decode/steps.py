@@ -1,11 +1,15 @@
 """What every profile shares: candidates, the way back to the image, NMS, keypoints and masks."""
 
-import numpy as np
+from collections.abc import Sequence
 
+import numpy as np
+from numpy.typing import DTypeLike
+
+from reference import Array
 from reference.box_decode import checks
 from reference.box_decode.anchors import DEFAULT_ANCHORS
-from reference.box_decode.profiles import HALF, PROFILES, Level
-from reference.heads import F, exp, lane_sum, real_values, sigmoid
+from reference.box_decode.profiles import HALF, PROFILES, Decoded, Level, Parameters
+from reference.heads import F, exp, floats, lane_sum, real_values, sigmoid
 
 _TASK_ROLES = {"detection": (), "pose": ("pose",), "segmentation": ("mask_coefficients",)}
 _TRAINED_WITHOUT_NMS = ("detr_v1", "yolo26_v1", "centernet_v1")
@@ -13,8 +17,9 @@ _CLIP_BEFORE_NMS = ("torchvision_lite320", "efficientdet_v1", "rcnn_proposals_v1
 
 
 @np.errstate(all="ignore")
-def box_decode(op, inputs):
+def box_decode(op: object, inputs: Sequence[Array]) -> list[Array]:
     """boxes, scores, classes, count, and then any pose, masks or levels."""
+    op = Parameters._make(getattr(op, field) for field in Parameters._fields)
     levels, basis = _levels(op, inputs)
     found, order = _checked_candidates(op, levels)
     proposals = op.profile == "rcnn_proposals_v1"
@@ -50,17 +55,17 @@ def box_decode(op, inputs):
     return outputs
 
 
-def _slots(op, rows, dtype):
+def _slots(op: Parameters, rows: Array, dtype: DTypeLike) -> Array:
     slots = np.zeros((op.max_detections, *rows.shape[1:]), dtype)
     slots[: len(rows)] = rows
     return slots
 
 
-def _family(op):
+def _family(op: Parameters) -> str:
     return op.ssd_recipe or op.profile
 
 
-def _levels(op, inputs):
+def _levels(op: Parameters, inputs: Sequence[Array]) -> tuple[list[Level], Array]:
     roles = PROFILES[op.profile][1] + _TASK_ROLES[op.task]
     count = (len(inputs) - (op.task == "segmentation")) // len(roles)
     if op.heads:
@@ -72,26 +77,28 @@ def _levels(op, inputs):
         names = [(role, level) for level in range(count) for role in roles] + [("mask_basis", 0)]
         heads = dict(zip(names, map(real_values, inputs), strict=False))
 
-    anchors = [F(sizes) for sizes in DEFAULT_ANCHORS.get(_family(op), [])] or [None] * count
+    anchors = [floats(sizes) for sizes in DEFAULT_ANCHORS.get(_family(op), [])] or [
+        np.empty((0, 2), F)
+    ] * count
     if op.anchors is not None and len(op.anchors):
         each = [3] * count if op.profile.startswith("yolo") else [len(sizes) for sizes in anchors]
-        anchors = np.split(F(op.anchors).reshape(-1, 2), np.cumsum(each)[:-1])
-    size = F(op.model_input_size)
+        anchors = np.split(floats(op.anchors).reshape(-1, 2), np.cumsum(each)[:-1])
+    size = floats(op.model_input_size)
     levels = [
         Level(index, {role: heads[role, index] for role in roles}, size, anchors[index])
         for index in range(count)
     ]
-    return levels, heads.get(("mask_basis", 0))
+    return levels, heads.get(("mask_basis", 0), np.empty(0, F))
 
 
-def _checked_candidates(op, levels):
+def _checked_candidates(op: Parameters, levels: list[Level]) -> tuple[dict[str, Array], Array]:
     """Their columns, and their order."""
     decode = PROFILES[op.profile][0]
     decoded = [decode(op, level) for level in levels]
     anchors = checks.Anchors(levels, decoded)
     activation = checks.activation_of(op, decoded, anchors)
     if activation == "identity" and op.profile in ("yolov5_v1", "yolov7_v1"):
-        decoded = [decode(op, level, squash=F) for level in levels]
+        decoded = [decode(op, level, squash=floats) for level in levels]
 
     parts = zip(levels, decoded, anchors.firsts, strict=True)
     by_level = [_candidates(op, activation, *part) for part in parts]
@@ -104,7 +111,9 @@ def _checked_candidates(op, levels):
     return found, order
 
 
-def _candidates(op, activation, level, decoded, first):
+def _candidates(
+    op: Parameters, activation: str, level: Level, decoded: Decoded, first: int
+) -> dict[str, Array]:
     """The anchors whose scores pass, in raster and then anchor order."""
     values, classes = decoded.scores, decoded.classes or slice(0, None)
     best_class = values[..., classes].argmax(-1) + classes.start
@@ -146,18 +155,18 @@ def _candidates(op, activation, level, decoded, first):
     return {name: column[passes] for name, column in found.items()}
 
 
-def _peaks(heat, best_class):
+def _peaks(heat: Array, best_class: Array) -> Array:
     padded = np.pad(heat, ((1, 1), (1, 1), (0, 0)), constant_values=-np.inf)
     y, x = np.indices(best_class.shape)
     around = [padded[y + dy, x + dx, best_class] for dy in range(3) for dx in range(3)]
     return ~(np.stack(around) > heat[y, x, best_class]).any(0)
 
 
-def _flushed(values):
+def _flushed(values: Array) -> Array:
     return np.where(abs(values) < 2.0**-40, F(0), values)
 
 
-def _rectangles(op):
+def _rectangles(op: Parameters) -> tuple[Array, Array]:
     source = np.array([*(op.source_roi or (0, 0, *op.original_image_size))])
     canvas = np.array(op.model_input_size)
     if op.destination is not None:
@@ -167,16 +176,16 @@ def _rectangles(op):
         destination = (*(canvas - size) // 2, *size)
     else:
         destination = (0, 0, *canvas)
-    return F(source), F(destination)
+    return floats(source), floats(destination)
 
 
-def _to_image(op, points):
+def _to_image(op: Parameters, points: Array) -> Array:
     source, destination = _rectangles(op)
     mapped = (points - destination[:2]) * source[2:] / destination[2:] + source[:2]
-    return np.where(mapped > 0, np.minimum(mapped, F(op.original_image_size)), F(0))
+    return np.where(mapped > 0, np.minimum(mapped, floats(op.original_image_size)), F(0))
 
 
-def _suppress(op, order, corners, groups):
+def _suppress(op: Parameters, order: Array, corners: Array, groups: Array) -> Array:
     threshold = op.nms_iou_threshold
     if threshold is None:
         threshold = 0 if op.profile in _TRAINED_WITHOUT_NMS else 0.45
@@ -184,7 +193,7 @@ def _suppress(op, order, corners, groups):
         return order[: op.max_detections]
     low, high, groups = corners[order, :2], corners[order, 2:], groups[order]
     areas = (high - low).prod(1)
-    alive, kept = np.ones(len(order), bool), []
+    alive, kept = np.ones(len(order), bool), list[np.intp]()
     while len(kept) < op.max_detections and alive.any():
         first = alive.argmax()
         kept.append(first)
@@ -197,7 +206,7 @@ def _suppress(op, order, corners, groups):
     return order[kept]
 
 
-def _keypoints(op, level):
+def _keypoints(op: Parameters, level: Level) -> Array:
     raw = level.per_anchor("pose", 3)
     if op.profile == "yolo26_v1":
         cells = raw[..., :2] + (level.cell + HALF)
@@ -207,8 +216,10 @@ def _keypoints(op, level):
     return np.where(np.isfinite(raw).all(-1, keepdims=True), points, F(0))
 
 
-def _draw_mask(op, mask, basis, coefficients, corners):
-    (left, top), (right, bottom) = corners.reshape(2, 2) * (F(160) / F(op.model_input_size))
+def _draw_mask(
+    op: Parameters, mask: Array, basis: Array, coefficients: Array, corners: Array
+) -> None:
+    (left, top), (right, bottom) = corners.reshape(2, 2) * (F(160) / floats(op.model_input_size))
     at = np.arange(160, dtype=F)
     inside = np.ix_((top <= at) & (at < bottom), (left <= at) & (at < right))
     sums = lane_sum(_flushed(basis[inside]) * _flushed(coefficients))
