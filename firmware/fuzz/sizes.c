@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "operation.h"
+#include "common/operation.h"
 
 evfw_refusal __real_evfw_bind(const struct evfw_port *port, struct evfw_binding *bindings,
                               size_t count);

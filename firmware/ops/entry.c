@@ -1,33 +1,36 @@
 /* Checks a descriptor's header and hands it to its operation. */
 #include <string.h>
 
-#include "operation.h"
+#include "common/operation.h"
 
 static evfw_refusal report_capabilities(const struct evfw_port *port, void *descriptor);
 
-static const struct evfw_operation capabilities = {
-    EVFW_OP_CAPABILITIES, 1, sizeof(struct evfw_capabilities_desc), .run = report_capabilities};
+static const struct evfw_operation capabilities = {.abi_version = 1,
+                                                   .descriptor_size =
+                                                       sizeof(struct evfw_capabilities_desc),
+                                                   .run = report_capabilities};
 
-static const struct evfw_operation *const registry[] = {
-    &capabilities,     &evfw_histogram,       &evfw_preproc,     &evfw_cast,
-    &evfw_quant,       &evfw_dequant,         &evfw_tess,        &evfw_detess,
-    &evfw_cast_tess,   &evfw_quant_tess,      &evfw_detess_cast, &evfw_detess_dequant,
-    &evfw_argmax,      &evfw_value_histogram, &evfw_scan,        &evfw_reduce,
-    &evfw_tracker,     &evfw_simor_depth,     &evfw_fast,        &evfw_fast_brief,
-    &evfw_super_point, &evfw_box_decode,
+#define OPERATION(opcode, name) extern const struct evfw_operation evfw_##name;
+#include "table.h"
+#undef OPERATION
+
+/* By opcode. The compiler warns if two operations have the same one. */
+static const struct evfw_operation *const operations[EVFW_MAX_OPERATIONS] = {
+    [EVFW_OP_CAPABILITIES] = &capabilities,
+#define OPERATION(opcode, name) [opcode] = &evfw_##name,
+#include "table.h"
 };
-
-enum { REGISTERED = sizeof registry / sizeof *registry };
-_Static_assert(REGISTERED <= EVFW_MAX_OPERATIONS, "the capability reply lists them all");
 
 static evfw_refusal report_capabilities(const struct evfw_port *port, void *descriptor) {
     struct evfw_capabilities_desc *reply = descriptor;
+    uint32_t count = 0;
+    for (uint16_t opcode = 0; opcode < EVFW_MAX_OPERATIONS; opcode++)
+        if (operations[opcode])
+            reply->operations[count++] =
+                (struct evfw_capability){opcode, operations[opcode]->abi_version};
     reply->isa = port->isa;
     reply->workers = port->workers;
-    reply->count = REGISTERED;
-    for (size_t i = 0; i < REGISTERED; i++)
-        reply->operations[i] =
-            (struct evfw_capability){registry[i]->opcode, registry[i]->abi_version};
+    reply->count = count;
     return NULL;
 }
 
@@ -58,20 +61,18 @@ enum evfw_status evfw_run(const struct evfw_port *port, void *descriptor, size_t
     if (header.magic != EVFW_MAGIC)
         return answer(descriptor, EVFW_MALFORMED, "header.magic: not an evrun descriptor");
 
-    for (size_t i = 0; i < REGISTERED; i++) {
-        const struct evfw_operation *op = registry[i];
-        if (op->opcode != header.opcode || op->abi_version != header.abi_version)
-            continue;
-        uint32_t most = op->descriptor_size + (op->run_with_table ? EVFW_MAX_TABLE_BYTES : 0);
-        if (header.size < op->descriptor_size || header.size > most || header.size > capacity)
-            return answer(descriptor, EVFW_MALFORMED, "header.size: wrong for this operation");
-        const struct evfw_table table = {(uint8_t *)descriptor + op->descriptor_size,
-                                         header.size - op->descriptor_size};
-        evfw_refusal refusal = op->run_with_table ? op->run_with_table(port, descriptor, table)
-                                                  : op->run(port, descriptor);
-        if (refusal == already_rejected)
-            return EVFW_REJECTED;
-        return answer(descriptor, refusal ? EVFW_MALFORMED : EVFW_OK, refusal);
-    }
-    return answer(descriptor, EVFW_UNSUPPORTED, "header.opcode: unknown at this ABI version");
+    const struct evfw_operation *op =
+        header.opcode < EVFW_MAX_OPERATIONS ? operations[header.opcode] : NULL;
+    if (!op || op->abi_version != header.abi_version)
+        return answer(descriptor, EVFW_UNSUPPORTED, "header.opcode: unknown at this ABI version");
+    uint32_t most = op->descriptor_size + (op->run_with_table ? EVFW_MAX_TABLE_BYTES : 0);
+    if (header.size < op->descriptor_size || header.size > most || header.size > capacity)
+        return answer(descriptor, EVFW_MALFORMED, "header.size: wrong for this operation");
+    const struct evfw_table table = {(uint8_t *)descriptor + op->descriptor_size,
+                                     header.size - op->descriptor_size};
+    evfw_refusal refusal = op->run_with_table ? op->run_with_table(port, descriptor, table)
+                                              : op->run(port, descriptor);
+    if (refusal == already_rejected)
+        return EVFW_REJECTED;
+    return answer(descriptor, refusal ? EVFW_MALFORMED : EVFW_OK, refusal);
 }

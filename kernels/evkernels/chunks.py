@@ -1,4 +1,4 @@
-"""The table of chunks that follows a descriptor. Mirrors firmware/ops/column/descriptor.h.
+"""The table of chunks that follows a descriptor. Mirrors firmware/common/column/descriptor.h.
 
 Chunks of one buffer share a relocation, so the table is complete only once their places are known.
 """

@@ -82,7 +82,7 @@ def python_view():
         expected[f"SOFT_{name}"] = getattr(soft_protocol, name)
     expected |= {f"EVFW_{status.name}": status for status in descriptor.FirmwareStatus}
     expected |= {f"EVFW_ISA_{isa.upper()}": n for n, isa in enumerate(descriptor.ISA_NAMES)}
-    return expected | {f"EVFW_OP_{c.name.upper()}": c.opcode for c in CONTRACTS}
+    return expected | {f"opcode_of_{c.name}": c.opcode for c in CONTRACTS}
 
 
 def test_ctypes_mirrors_match_the_compiler(tmp_path):
@@ -90,15 +90,17 @@ def test_ctypes_mirrors_match_the_compiler(tmp_path):
     headers = [
         "evfw/entry.h",
         FIRMWARE / "ports/linux/protocol.h",
-        *FIRMWARE.glob("ops/*/descriptor.h"),
+        *FIRMWARE.glob("*/*/descriptor.h"),
+        "ops/table.h",
     ]
-    lines = [f'#include "{header}"' for header in headers]
+    lines = ["#define OPERATION(opcode, name) enum { opcode_of_##name = opcode };"]
+    lines += [f'#include "{header}"' for header in headers]
     lines += ["#include <stdio.h>", "int main(void) {"]
     lines += [f'printf("%ld\\n", (long)({expression}));' for expression in expected]
     (tmp_path / "probe.c").write_text("\n".join([*lines, "}"]))
     compiler = os.environ.get("CC", "cc").split()
     subprocess.run(
-        [*compiler, "-I", FIRMWARE / "include", "-I", FIRMWARE / "ops", "probe.c"],
+        [*compiler, "-I", FIRMWARE / "include", "-I", FIRMWARE, "probe.c"],
         cwd=tmp_path,
         check=True,
     )

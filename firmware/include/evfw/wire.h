@@ -10,30 +10,7 @@
 #define EVFW_MAX_TABLE_BYTES (128 * 1024)
 #define EVFW_MAX_DESCRIPTOR_BYTES (4096 + EVFW_MAX_TABLE_BYTES)
 
-enum evfw_opcode {
-    EVFW_OP_CAPABILITIES = 0,
-    EVFW_OP_HISTOGRAM = 1,
-    EVFW_OP_PREPROC = 2,
-    EVFW_OP_CAST = 3,
-    EVFW_OP_QUANT = 4,
-    EVFW_OP_DEQUANT = 5,
-    EVFW_OP_TESS = 6,
-    EVFW_OP_DETESS = 7,
-    EVFW_OP_CAST_TESS = 8,
-    EVFW_OP_QUANT_TESS = 9,
-    EVFW_OP_DETESS_CAST = 10,
-    EVFW_OP_DETESS_DEQUANT = 11,
-    EVFW_OP_ARGMAX = 12,
-    EVFW_OP_VALUE_HISTOGRAM = 13,
-    EVFW_OP_SCAN = 14,
-    EVFW_OP_REDUCE = 15,
-    EVFW_OP_FAST = 16,
-    EVFW_OP_FAST_BRIEF = 17,
-    EVFW_OP_TRACKER = 18,
-    EVFW_OP_SIMOR_DEPTH = 19,
-    EVFW_OP_BOX_DECODE = 20,
-    EVFW_OP_SUPER_POINT = 21,
-};
+enum { EVFW_OP_CAPABILITIES = 0 }; /* ops/table.h has the other opcodes */
 
 enum evfw_status {
     EVFW_OK = 0,

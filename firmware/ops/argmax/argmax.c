@@ -1,7 +1,7 @@
 #include <string.h>
 
-#include "argmax/descriptor.h"
-#include "argmax/job.h"
+#include "descriptor.h"
+#include "job.h"
 
 static enum element element_of(const struct tensor *input) {
     switch (input->type) {
@@ -65,5 +65,5 @@ static evfw_refusal run(const struct evfw_port *port, void *descriptor) {
     return NULL;
 }
 
-const struct evfw_operation evfw_argmax = {EVFW_OP_ARGMAX, 1, sizeof(struct evfw_argmax_desc),
-                                           .run = run};
+const struct evfw_operation evfw_argmax = {
+    .abi_version = 1, .descriptor_size = sizeof(struct evfw_argmax_desc), .run = run};

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tensor/descriptor.h"
+#include "common/tensor/descriptor.h"
 
 struct evfw_argmax_desc {
     struct evfw_header header;

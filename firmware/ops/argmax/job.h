@@ -1,6 +1,6 @@
 #pragma once
 
-#include "argmax/kernels.h"
+#include "kernels.h"
 
 struct argmax_job {
     struct tensor input, indices; /* of one shape, but `indices` has extent 1 along `axis` */

@@ -1,8 +1,8 @@
 /* The two loops over a stretch, compiled for each kind of element. */
-#include "argmax/keys.h"
+#include "keys.h"
 
 #if defined(__AVX2__) || defined(EVFW_NEON)
-#include "argmax/search_vector.h"
+#include "search_vector.h"
 #else
 #define search_adjacent search_elements
 #endif

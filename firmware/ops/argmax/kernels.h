@@ -2,8 +2,8 @@
  * that was searched, so a host that rewrites the input can only change which one wins. */
 #pragma once
 
-#include "tensor/tensor.h"
-#include "tier.h"
+#include "common/tensor/tensor.h"
+#include "common/tier.h"
 
 enum element { OF_UINT8, OF_INT8, OF_BFLOAT16, OF_PLANES, OF_FLOAT32, ELEMENTS };
 

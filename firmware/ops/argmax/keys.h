@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "argmax/kernels.h"
+#include "kernels.h"
 
 enum { NAN_KEY = INT32_MAX, INFINITY_BITS = 0x7F800000 };
 

@@ -1,8 +1,8 @@
 /* One pixel's adjacent channels, a group at a time, in one pass. */
 #pragma once
 
-#include "argmax/keys.h"
-#include "simd/extrema.h"
+#include "common/simd/extrema.h"
+#include "keys.h"
 
 _Static_assert((int)GROUP == MLA_LANES, "a stretch's step leads from group to group");
 

@@ -1,7 +1,7 @@
 #include <string.h>
 
-#include "arena.h"
-#include "argmax/job.h"
+#include "common/arena.h"
+#include "job.h"
 
 enum {
     BLOCK_OUTPUTS = 2048, /* whose keys and indices stay in the first cache */

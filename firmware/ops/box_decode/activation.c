@@ -1,7 +1,7 @@
 /* Finds whether the scores are logits or probabilities. docs/reference/operations/box-checks.md has
  * the rules. */
-#include "box_decode/floats.h"
-#include "box_decode/job.h"
+#include "floats.h"
+#include "job.h"
 
 enum { FEWEST_TO_TELL = 8 };
 

@@ -1,7 +1,7 @@
 /* Looks at a few anchors for signs that their boxes are in another coding than the profile's.
  * docs/reference/operations/box-checks.md has the rules. */
-#include "box_decode/floats.h"
-#include "box_decode/job.h"
+#include "floats.h"
+#include "job.h"
 
 enum {
     FEWEST_UNUSUAL = 3, /* a box or two may be odd by chance */

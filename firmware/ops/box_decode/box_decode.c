@@ -1,7 +1,7 @@
 /* BoxDecode: validation, and the order of the stages. */
 #include <string.h>
 
-#include "box_decode/job.h"
+#include "job.h"
 
 static bool counts(uint32_t value, uint32_t most) {
     return value >= 1 && value <= most;
@@ -189,5 +189,5 @@ static evfw_refusal run(const struct evfw_port *port, void *descriptor) {
     return NULL;
 }
 
-const struct evfw_operation evfw_box_decode = {EVFW_OP_BOX_DECODE, 2,
-                                               sizeof(struct evfw_box_decode_desc), .run = run};
+const struct evfw_operation evfw_box_decode = {
+    .abi_version = 2, .descriptor_size = sizeof(struct evfw_box_decode_desc), .run = run};

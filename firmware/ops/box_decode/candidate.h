@@ -1,9 +1,9 @@
 /* A candidate, as a key for the heap. */
 #pragma once
 
-#include "box_decode/screen.h"
-#include "half.h"
-#include "head/heap.h"
+#include "common/half.h"
+#include "common/head/heap.h"
+#include "screen.h"
 
 /* The greater is the better: a score, then the earlier anchor, then the lower class. */
 typedef uint64_t candidate;

@@ -1,5 +1,5 @@
 /* Divides the levels among the workers, and joins what they find into one list. */
-#include "box_decode/job.h"
+#include "job.h"
 
 static struct area area_of(const struct box_job *job, uint32_t index, uint32_t part) {
     const struct level *level = &job->levels[index];

@@ -1,7 +1,7 @@
 /* Each coding's way from an anchor's values to a box. docs/reference/operations/box-profiles.md has
  * the formulas. */
-#include "box_decode/floats.h"
-#include "box_decode/job.h"
+#include "floats.h"
+#include "job.h"
 
 enum { SIDES = 4 };
 

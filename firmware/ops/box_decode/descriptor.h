@@ -1,7 +1,7 @@
 /* BoxDecode. The host turns a profile into a coding, and into where each value lies. */
 #pragma once
 
-#include "head/descriptor.h"
+#include "common/head/descriptor.h"
 
 enum {
     BOX_MAX_LEVELS = 6,

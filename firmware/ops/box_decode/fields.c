@@ -2,8 +2,8 @@
 #include <math.h>
 #include <string.h>
 
-#include "box_decode/job.h"
-#include "half.h"
+#include "common/half.h"
+#include "job.h"
 
 static void read_adjacent(const struct box_job *job, const struct head *head,
                           const uint32_t cell[2], uint32_t first, uint32_t count, float *values) {

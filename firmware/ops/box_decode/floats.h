@@ -1,9 +1,9 @@
 /* Loops over a few floats, written so that they vectorise and round alike on every tier. */
 #pragma once
 
-#include "box_decode/screen.h"
-#include "head/exponential.h"
-#include "head/sum.h"
+#include "common/head/exponential.h"
+#include "common/head/sum.h"
+#include "screen.h"
 
 static inline bool is_finite(float x) {
     return (float_bits(x) & INT32_MAX) < float_bits(INFINITY);

@@ -1,9 +1,9 @@
 /* One execution's context, which lives in its workspace, and the stages that share it. */
 #pragma once
 
-#include "box_decode/candidate.h"
-#include "box_decode/descriptor.h"
-#include "head/head.h"
+#include "candidate.h"
+#include "common/head/head.h"
+#include "descriptor.h"
 
 enum { X, Y };
 

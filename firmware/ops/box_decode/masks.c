@@ -1,7 +1,7 @@
 /* Draws the kept boxes' masks, a row of the basis at a time. */
-#include "arena.h"
-#include "box_decode/floats.h"
-#include "box_decode/job.h"
+#include "common/arena.h"
+#include "floats.h"
+#include "job.h"
 
 enum { SIDE = BOX_MASK_SIDE, BLOCK = 32 };
 

@@ -1,7 +1,7 @@
 /* The exact score of each anchor in a marked cell. */
-#include "arena.h"
-#include "box_decode/floats.h"
-#include "box_decode/job.h"
+#include "common/arena.h"
+#include "floats.h"
+#include "job.h"
 
 enum { MOST_SCORES = BOX_MAX_CLASSES + 1, MOST_TOGETHER = BOX_MAX_CELL_ANCHORS * MOST_SCORES };
 

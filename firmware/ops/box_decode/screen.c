@@ -1,4 +1,4 @@
-#include "box_decode/screen.h"
+#include "screen.h"
 
 #include <string.h>
 
@@ -31,7 +31,7 @@ SPECIALISED void screen_plainly(const struct screen *screen, const uint8_t *row,
 }
 
 #if defined(__AVX2__) || defined(EVFW_NEON)
-#include "box_decode/screen_vector.h"
+#include "screen_vector.h"
 #else
 SPECIALISED void screen_rows(const struct screen *screen, enum stored_as stored_as) {
     for (size_t y = 0; y < screen->extent.rows; y++)

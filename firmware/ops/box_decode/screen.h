@@ -4,8 +4,8 @@
 
 #include <string.h>
 
-#include "head/head.h"
-#include "tier.h"
+#include "common/head/head.h"
+#include "common/tier.h"
 
 enum stored_as { AS_INT8, AS_BFLOAT16, AS_PLANES, AS_FLOAT32 };
 

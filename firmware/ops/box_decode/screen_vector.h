@@ -1,7 +1,7 @@
 /* The screen in AVX2 or NEON. Few values pass, so several vectors share one test. */
 #pragma once
 
-#include "simd/simd.h"
+#include "common/simd/simd.h"
 
 enum { VECTOR = sizeof(i32v), TOGETHER = 4 };
 

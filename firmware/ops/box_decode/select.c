@@ -1,6 +1,6 @@
 /* From ranked candidates to the outputs. A box is decoded only when its turn comes. */
-#include "box_decode/floats.h"
-#include "box_decode/job.h"
+#include "floats.h"
+#include "job.h"
 
 /* Half away from zero, for 0..BOX_MAX_SIDE. Adding 0.5 would round once too often. */
 static inline float rounded(float x) {

@@ -1,7 +1,7 @@
 /* A corner in one word. Ascending words are in a grid's order: score descending, then y, then x. */
 #pragma once
 
-#include "features/descriptor.h"
+#include "descriptor.h"
 
 typedef uint32_t corner;
 

@@ -1,10 +1,10 @@
 /* FAST's scores and their suppression, from minima and maxima alone. */
-#include "features/detect.h"
+#include "detect.h"
 
 #include <string.h>
 
-#include "features/levels.h"
-#include "operation.h"
+#include "common/operation.h"
+#include "levels.h"
 
 enum { RING = 16, HALF_RING = RING / 2, RADIUS = FEATURES_FAST_BORDER };
 

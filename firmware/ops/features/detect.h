@@ -2,8 +2,8 @@
  * twice, so a host that rewrites the image can only change which they are and their scores. */
 #pragma once
 
-#include "features/selection.h"
-#include "tier.h"
+#include "common/tier.h"
+#include "selection.h"
 
 /* Rows `top` to `end` - 1 of an image, without `border` pixels at either side. */
 struct band {

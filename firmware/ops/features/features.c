@@ -1,7 +1,7 @@
 /* Fast and FastBrief: validation. */
 #include <string.h>
 
-#include "features/job.h"
+#include "job.h"
 
 static bool within(uint32_t value, uint32_t least, uint32_t greatest) {
     return value >= least && value <= greatest;
@@ -92,7 +92,7 @@ static evfw_refusal run_fast_brief(const struct evfw_port *port, void *descripto
     return run(port, descriptor, true);
 }
 
-const struct evfw_operation evfw_fast = {EVFW_OP_FAST, 2, sizeof(struct evfw_features_desc),
-                                         .run = run_fast};
+const struct evfw_operation evfw_fast = {
+    .abi_version = 2, .descriptor_size = sizeof(struct evfw_features_desc), .run = run_fast};
 const struct evfw_operation evfw_fast_brief = {
-    EVFW_OP_FAST_BRIEF, 2, sizeof(struct evfw_features_desc), .run = run_fast_brief};
+    .abi_version = 2, .descriptor_size = sizeof(struct evfw_features_desc), .run = run_fast_brief};

@@ -1,9 +1,9 @@
 /* From images to outputs, and the division of that work. */
 #include <string.h>
 
-#include "features/job.h"
-#include "features/selection.h"
-#include "features/spacing.h"
+#include "job.h"
+#include "selection.h"
+#include "spacing.h"
 
 static size_t pixels_of(const struct features_job *job) {
     return (size_t)job->desc.width * job->desc.height;

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "features/brief.h"
-#include "features/detect.h"
-#include "operation.h"
+#include "brief.h"
+#include "common/operation.h"
+#include "detect.h"
 
 /* Where one kind of int32 result goes, in either encoding. Steps are in elements. */
 struct feature_field {

@@ -1,6 +1,6 @@
 /* A cell gathers twice its quota, and then drops the worse half. So an offer takes constant time
  * on average, whatever the quota and the scores. */
-#include "features/selection.h"
+#include "selection.h"
 
 #include <string.h>
 

@@ -1,8 +1,8 @@
 /* Keeps at most `capacity` of the corners that it is offered: the first, or each cell's best. */
 #pragma once
 
-#include "arena.h"
-#include "features/corner.h"
+#include "common/arena.h"
+#include "corner.h"
 
 struct selection {
     corner *corners; /* room for twice the capacity */

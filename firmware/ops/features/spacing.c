@@ -1,5 +1,5 @@
 /* The order of a grid's winners, and their minimum distance, both in linear time. */
-#include "features/spacing.h"
+#include "spacing.h"
 
 #include <string.h>
 

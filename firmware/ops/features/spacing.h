@@ -1,7 +1,7 @@
 #pragma once
 
-#include "arena.h"
-#include "features/corner.h"
+#include "common/arena.h"
+#include "corner.h"
 
 /* Sorts a grid's winners, drops those too near a better one, and returns how many are left.
  * `corners` has room for twice `count`. What this takes from its copy of the arena is free again

@@ -2,8 +2,8 @@
  * to the same counter, so each method spreads them over more counters than there are bins. */
 #include <string.h>
 
+#include "count.h"
 #include "evfw/entry.h"
-#include "histogram/count.h"
 
 /* Below these sizes, clearing and summing the counters costs more than they save. */
 enum { LEAST_FOR_BANKS = 1024, LEAST_FOR_PAIRS = 64 * 1024 };
@@ -44,7 +44,7 @@ static size_t count_in_pairs(const uint8_t *pixels, size_t count, uint32_t *coun
     uint8_t *table = memset(scratch, 0, sizeof(pair_table));
     size_t done = 0;
 #if defined(EVFW_NEON)
-    done = histogram_tally_pairs(pixels, count, counts, table);
+    done = EVFW_TIERED(histogram_tally_pairs)(pixels, count, counts, table);
 #endif
     for (; done + BLOCK <= count; done += BLOCK) {
         uint64_t words[BLOCK / 8];

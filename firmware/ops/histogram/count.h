@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tier.h"
+#include "common/tier.h"
 
 enum { HISTOGRAM_BINS = 256 };
 
@@ -15,4 +15,5 @@ histogram_count_fn histogram_count_sliced; /* AVX-512 with VBMI2 */
 
 /* NEON: adds whole blocks to a table of pairs, and returns how many pixels that was. Flat blocks,
  * and what overflows the table, go to `counts`. */
-size_t histogram_tally_pairs(const uint8_t *pixels, size_t count, uint32_t *counts, uint8_t *table);
+size_t EVFW_TIERED(histogram_tally_pairs)(const uint8_t *pixels, size_t count, uint32_t *counts,
+                                          uint8_t *table);

@@ -5,8 +5,8 @@
  * Carry-save adders reduce sixteen vectors of words to one before any bit is counted. */
 #include <immintrin.h>
 
-#include "histogram/count.h"
-#include "operation.h"
+#include "common/operation.h"
+#include "count.h"
 
 enum {
     GROUPS = 4,

@@ -4,7 +4,7 @@
 #include <arm_neon.h>
 #include <stdbool.h>
 
-#include "histogram/count.h"
+#include "count.h"
 
 enum { VECTORS = 4, BLOCK = 16 * VECTORS };
 
@@ -16,8 +16,8 @@ static inline bool is_flat(const uint8x16_t block[VECTORS]) {
     return !vgetq_lane_u64((uint64x2_t)vpmaxq_u8(differences, differences), 0);
 }
 
-size_t histogram_tally_pairs(const uint8_t *pixels, size_t count, uint32_t *counts,
-                             uint8_t *table) {
+size_t EVFW_TIERED(histogram_tally_pairs)(const uint8_t *pixels, size_t count, uint32_t *counts,
+                                          uint8_t *table) {
     const size_t whole = count / BLOCK * BLOCK;
     for (const uint8_t *end = pixels + whole; pixels < end; pixels += BLOCK) {
         uint8x16_t block[VECTORS];

@@ -1,9 +1,9 @@
 /* Histogram: validation, and the division of work. */
 #include <string.h>
 
-#include "histogram/count.h"
-#include "histogram/descriptor.h"
-#include "operation.h"
+#include "common/operation.h"
+#include "count.h"
+#include "descriptor.h"
 
 enum { PARTIALS = 4, VECTOR_BYTES = 64 };
 _Static_assert(EVFW_MAX_WORKERS <= PARTIALS, "the workspace holds a partial for each worker");
@@ -96,5 +96,5 @@ static evfw_refusal run(const struct evfw_port *port, void *descriptor) {
     return NULL;
 }
 
-const struct evfw_operation evfw_histogram = {EVFW_OP_HISTOGRAM, 1,
-                                              sizeof(struct evfw_histogram_desc), .run = run};
+const struct evfw_operation evfw_histogram = {
+    .abi_version = 1, .descriptor_size = sizeof(struct evfw_histogram_desc), .run = run};

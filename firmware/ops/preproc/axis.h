@@ -3,8 +3,8 @@
 
 #include <stdbool.h>
 
-#include "half.h"
-#include "preproc/descriptor.h"
+#include "common/half.h"
+#include "descriptor.h"
 
 /* How a crop is sampled. At whole-number ratios, an interpolation may reduce to PICK or MEAN. */
 enum method { PICK, MEAN, LERP, CUBIC, BOX };

@@ -1,6 +1,6 @@
-#include "preproc/canvas.h"
+#include "canvas.h"
 
-#include "preproc/columns.h"
+#include "columns.h"
 
 enum { MLA_ALIGNMENT = 16 };
 

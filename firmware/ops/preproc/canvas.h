@@ -1,8 +1,8 @@
 /* Stores rows of elements in one output slot, in the output's layout. */
 #pragma once
 
-#include "arena.h"
-#include "preproc/job.h"
+#include "common/arena.h"
+#include "job.h"
 
 struct canvas {
     const struct preproc_job *job;

@@ -1,4 +1,4 @@
-#include "preproc/columns.h"
+#include "columns.h"
 
 static const struct {
     size_t taps, weights;

@@ -1,9 +1,9 @@
 /* Everything about a crop's columns that is the same on every row. */
 #pragma once
 
-#include "arena.h"
-#include "preproc/axis.h"
-#include "preproc/rows.h"
+#include "axis.h"
+#include "common/arena.h"
+#include "rows.h"
 
 struct columns {
     size_t count;

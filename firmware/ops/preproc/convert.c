@@ -1,7 +1,7 @@
-#include "preproc/convert.h"
+#include "convert.h"
 
-#include "half.h"
-#include "preproc/columns.h"
+#include "columns.h"
+#include "common/half.h"
 
 enum { LEVELS = 256 };
 

@@ -1,8 +1,8 @@
 /* Turns a row of R, G, B samples into the output's elements, in the output's channel order. */
 #pragma once
 
-#include "arena.h"
-#include "preproc/job.h"
+#include "common/arena.h"
+#include "job.h"
 
 struct converter {
     const struct preproc_job *job;

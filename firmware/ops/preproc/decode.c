@@ -1,9 +1,9 @@
 /* Validates a Preproc descriptor without trusting the host's admission. */
 #include <string.h>
 
-#include "preproc/axis.h"
-#include "preproc/canvas.h"
-#include "preproc/job.h"
+#include "axis.h"
+#include "canvas.h"
+#include "job.h"
 
 static const struct {
     unsigned planes, pixel_bytes, chroma_bytes, chroma_y_shift;

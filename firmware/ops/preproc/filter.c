@@ -1,4 +1,4 @@
-#include "preproc/filter.h"
+#include "filter.h"
 
 struct filter filter_make(const struct axis *axis, bool cubic, unsigned shift) {
     double step = (double)axis->extent / axis->resized_extent, widening = step > 1 ? step : 1;

@@ -1,8 +1,8 @@
 /* The taps and weights of an antialiasing filter along one axis. They are Pillow's, to the bit. */
 #pragma once
 
-#include "preproc/axis.h"
-#include "preproc/rows.h"
+#include "axis.h"
+#include "rows.h"
 
 struct filter {
     const struct axis *axis;

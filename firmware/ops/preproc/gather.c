@@ -1,4 +1,4 @@
-#include "preproc/gather.h"
+#include "gather.h"
 
 static inline struct gather_program plan(const struct columns *columns,
                                          const struct source_plane *plane,

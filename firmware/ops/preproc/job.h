@@ -1,9 +1,9 @@
 /* A validated Preproc request. */
 #pragma once
 
-#include "operation.h"
-#include "preproc/descriptor.h"
-#include "preproc/rows.h"
+#include "common/operation.h"
+#include "descriptor.h"
+#include "rows.h"
 
 struct source_plane {
     const uint8_t *memory;

@@ -1,7 +1,7 @@
 /* Preproc: each row is sampled, coloured, converted and stored before the next is begun. */
-#include "preproc/canvas.h"
-#include "preproc/convert.h"
-#include "preproc/source.h"
+#include "canvas.h"
+#include "convert.h"
+#include "source.h"
 
 /* Each part takes its share of the sampled rows and of the padding rows, which cost far less. */
 static void render(const struct preproc_job *job, uint32_t slot, uint32_t part,
@@ -71,5 +71,5 @@ static evfw_refusal run(const struct evfw_port *port, void *descriptor) {
     return NULL;
 }
 
-const struct evfw_operation evfw_preproc = {EVFW_OP_PREPROC, 2, sizeof(struct evfw_preproc_desc),
-                                            .run = run};
+const struct evfw_operation evfw_preproc = {
+    .abi_version = 2, .descriptor_size = sizeof(struct evfw_preproc_desc), .run = run};

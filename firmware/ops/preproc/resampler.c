@@ -1,6 +1,6 @@
-#include "preproc/resampler.h"
+#include "resampler.h"
 
-#include "preproc/columns.h"
+#include "columns.h"
 
 enum { NO_BATCH = -1 };
 

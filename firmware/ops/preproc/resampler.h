@@ -5,9 +5,9 @@
  * down, or else the pass down comes first and its lines are the result. */
 #pragma once
 
-#include "arena.h"
-#include "preproc/filter.h"
-#include "preproc/job.h"
+#include "common/arena.h"
+#include "filter.h"
+#include "job.h"
 
 /* The ring's limit, for each channel. Lines that a sample needs beyond it are made again. */
 enum { RING_BYTES = 3 * FILTER_BATCH * PREPROC_MAX_SIDE, MAX_RING_BATCHES = 64 };

@@ -1,7 +1,7 @@
 /* The row kernels in portable C. */
-#include "preproc/rows.h"
+#include "rows.h"
 
-#include "half.h"
+#include "common/half.h"
 
 static struct gather_shape gather_shape(unsigned pixel_bytes, bool sparse) {
     (void)pixel_bytes, (void)sparse;

@@ -8,8 +8,8 @@
 
 #include <stdbool.h>
 
-#include "preproc/descriptor.h"
-#include "tier.h"
+#include "common/tier.h"
+#include "descriptor.h"
 
 enum { ROW_SLACK = 64, MAX_GATHER_WINDOW = 128, INTERLEAVE_BLOCK = 64 };
 

@@ -1,7 +1,7 @@
 /* The row kernels that move bytes, with shuffles that reach only 16 bytes. */
 #include <immintrin.h>
 
-#include "preproc/rows.h"
+#include "rows.h"
 
 static inline __m128i load(const uint8_t *source) {
     return _mm_loadu_si128((const void *)source);

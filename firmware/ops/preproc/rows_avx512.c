@@ -1,7 +1,7 @@
 /* The row kernels that move bytes, with permutes across two registers. */
 #include <immintrin.h>
 
-#include "preproc/rows.h"
+#include "rows.h"
 
 #define ODD_BYTES 0xAAAAAAAAAAAAAAAA
 

@@ -2,7 +2,7 @@
 #include <immintrin.h>
 #include <string.h>
 
-#include "preproc/rows.h"
+#include "rows.h"
 
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
 

@@ -1,7 +1,7 @@
 /* The antialiasing filters' two passes, for NEON. */
 #include <arm_neon.h>
 
-#include "preproc/rows.h"
+#include "rows.h"
 
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
 

@@ -1,7 +1,7 @@
 /* The row kernels that move bytes or work in narrow integers, for NEON. */
 #include <arm_neon.h>
 
-#include "preproc/rows.h"
+#include "rows.h"
 
 /* Sixteen taps that are not sparse lie within two registers, if each is one byte. */
 static struct gather_shape gather_shape(unsigned pixel_bytes, bool sparse) {

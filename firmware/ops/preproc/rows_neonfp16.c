@@ -2,7 +2,7 @@
  */
 #include <arm_neon.h>
 
-#include "preproc/rows.h"
+#include "rows.h"
 
 static inline float16x8_t load_halves(const float *row, size_t index) {
     return (float16x8_t)vld1q_u16((const uint16_t *)row + index);

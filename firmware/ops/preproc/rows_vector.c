@@ -2,8 +2,8 @@
  * cheaper rounding is exact. */
 #include <math.h>
 
-#include "preproc/rows.h"
-#include "simd/simd.h"
+#include "common/simd/simd.h"
+#include "rows.h"
 
 enum { BYTE_LANES = 4 * LANES };
 _Static_assert((int)BYTE_LANES <= (int)ROW_SLACK, "a loop may run this far past its count");

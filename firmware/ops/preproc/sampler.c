@@ -1,4 +1,4 @@
-#include "preproc/sampler.h"
+#include "sampler.h"
 
 enum { NO_ROW = INT32_MIN };
 

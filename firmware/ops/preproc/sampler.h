@@ -1,7 +1,7 @@
 /* Samples one plane of one crop, a destination row at a time. */
 #pragma once
 
-#include "preproc/gather.h"
+#include "gather.h"
 
 /* What the next step needs of a sample. One that is a whole number always comes as a byte. */
 enum sample_form { WITH_FRACTION, TRUNCATED, ROUNDED };

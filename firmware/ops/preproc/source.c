@@ -1,4 +1,4 @@
-#include "preproc/source.h"
+#include "source.h"
 
 static const struct color_matrix matrices[MATRIX_COUNT] = {
     [BT601_FULL] = {0, 65536, 91881, -22553, -46802, 116130},

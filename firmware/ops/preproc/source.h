@@ -1,8 +1,8 @@
 /* One crop's rows, as R, G and B samples. */
 #pragma once
 
-#include "preproc/resampler.h"
-#include "preproc/sampler.h"
+#include "resampler.h"
+#include "sampler.h"
 
 struct source {
     const struct preproc_job *job;

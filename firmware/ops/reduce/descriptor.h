@@ -1,6 +1,6 @@
 #pragma once
 
-#include "column/descriptor.h"
+#include "common/column/descriptor.h"
 
 enum reduce_kind { REDUCE_SUM, REDUCE_MIN, REDUCE_MAX, REDUCE_EXTENT, REDUCE_KIND_COUNT };
 

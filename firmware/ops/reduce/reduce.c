@@ -1,8 +1,8 @@
 /* Reduce: the sum, least or greatest of a column's selected rows. */
 #include <string.h>
 
-#include "column/totals.h"
-#include "reduce/descriptor.h"
+#include "common/column/totals.h"
+#include "descriptor.h"
 
 static evfw_refusal run(const struct evfw_port *port, void *descriptor, struct evfw_table table) {
     struct evfw_reduce_desc desc;
@@ -29,5 +29,5 @@ static evfw_refusal run(const struct evfw_port *port, void *descriptor, struct e
     return NULL;
 }
 
-const struct evfw_operation evfw_reduce = {EVFW_OP_REDUCE, 1, sizeof(struct evfw_reduce_desc),
-                                           .run_with_table = run};
+const struct evfw_operation evfw_reduce = {
+    .abi_version = 1, .descriptor_size = sizeof(struct evfw_reduce_desc), .run_with_table = run};

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "column/descriptor.h"
+#include "common/column/descriptor.h"
 
 struct evfw_scan_desc {
     struct evfw_header header;

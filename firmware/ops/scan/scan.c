@@ -1,8 +1,8 @@
 /* Scan: a column's wrapping prefix sums. One pass finds what each worker's rows start from. */
 #include <string.h>
 
-#include "column/totals.h"
-#include "scan/descriptor.h"
+#include "common/column/totals.h"
+#include "descriptor.h"
 
 enum { LEAST_ROWS_TO_DIVIDE = 32768 };
 
@@ -81,5 +81,5 @@ static evfw_refusal run(const struct evfw_port *port, void *descriptor, struct e
     return NULL;
 }
 
-const struct evfw_operation evfw_scan = {EVFW_OP_SCAN, 1, sizeof(struct evfw_scan_desc),
-                                         .run_with_table = run};
+const struct evfw_operation evfw_scan = {
+    .abi_version = 1, .descriptor_size = sizeof(struct evfw_scan_desc), .run_with_table = run};

@@ -1,8 +1,8 @@
 /* One row's colours, depths and points. Vectors take what they can, and plain C the rest. */
-#include "simor_depth/row.h"
+#include "row.h"
 
 #if defined(__AVX2__) || defined(EVFW_NEON)
-#include "simor_depth/row_vector.h"
+#include "row_vector.h"
 #define VECTORS_DO(function, row) function(row)
 #else
 #define VECTORS_DO(function, row) 0

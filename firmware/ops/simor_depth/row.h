@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tier.h"
+#include "common/tier.h"
 
 /* The NaN of every tier. The one that x86 makes of 0 * infinity has the other sign. */
 #define SIMOR_NAN __builtin_nanf("")

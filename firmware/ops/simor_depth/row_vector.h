@@ -1,8 +1,8 @@
 /* The arithmetic of row.c in vectors. Each function returns how many columns it has done. */
 #pragma once
 
-#include "simd/simd.h"
-#include "simor_depth/row.h"
+#include "common/simd/simd.h"
+#include "row.h"
 
 enum { COLOUR_LANES = 2 * LANES };
 typedef int16_t i16v __attribute__((vector_size(2 * COLOUR_LANES)));
@@ -15,9 +15,9 @@ static inline void store_u16(uint16_t *destination, i32v vector);
 static inline void store_points(float *destination, f32v x, f32v y, f32v z); /* with SIMOR_NAN */
 
 #if defined(EVFW_NEON)
-#include "simor_depth/pixels_neon.h"
+#include "pixels_neon.h"
 #else
-#include "simor_depth/pixels_avx2.h"
+#include "pixels_avx2.h"
 #endif
 
 /* Multiples of 256 pass through the shift unchanged. Without them, every sum fits in 16 bits:

@@ -2,9 +2,9 @@
 #include <float.h>
 #include <string.h>
 
-#include "operation.h"
-#include "simor_depth/descriptor.h"
-#include "simor_depth/row.h"
+#include "common/operation.h"
+#include "descriptor.h"
+#include "row.h"
 
 enum { Y, U, V, DISPARITY, BF, PROJECTION, RGB, DEPTH, XYZ, PORTS };
 
@@ -110,5 +110,5 @@ static evfw_refusal run(const struct evfw_port *port, void *descriptor) {
     return NULL;
 }
 
-const struct evfw_operation evfw_simor_depth = {EVFW_OP_SIMOR_DEPTH, 1,
-                                                sizeof(struct evfw_simor_depth_desc), .run = run};
+const struct evfw_operation evfw_simor_depth = {
+    .abi_version = 1, .descriptor_size = sizeof(struct evfw_simor_depth_desc), .run = run};

@@ -4,8 +4,8 @@
 
 #include <string.h>
 
-#include "superpoint/job.h"
-#include "superpoint/octet.h"
+#include "job.h"
+#include "octet.h"
 
 static inline float from_bfloat16(uint32_t half) {
     const uint32_t bits = half << 16;

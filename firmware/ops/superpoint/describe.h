@@ -1,9 +1,9 @@
 /* A point's descriptor: a blend of four cells' unit vectors, made a unit vector again. */
 #pragma once
 
-#include "arena.h"
-#include "superpoint/cells.h"
-#include "superpoint/octet.h"
+#include "cells.h"
+#include "common/arena.h"
+#include "octet.h"
 
 enum { TAPS = 4 };
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "head/descriptor.h"
+#include "common/head/descriptor.h"
 
 enum {
     SUPERPOINT_CELL = 8, /* pixels along a cell's side */

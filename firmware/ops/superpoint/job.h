@@ -1,9 +1,9 @@
 /* One execution of SuperPoint. Its arrays are in the workspace. */
 #pragma once
 
-#include "head/head.h"
-#include "superpoint/descriptor.h"
-#include "tier.h"
+#include "common/head/head.h"
+#include "common/tier.h"
+#include "descriptor.h"
 
 enum { CELL = SUPERPOINT_CELL, CELL_PIXELS = CELL * CELL };
 

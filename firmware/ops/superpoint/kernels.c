@@ -1,7 +1,7 @@
 /* SuperPoint's kernels, for this tier. */
-#include "superpoint/describe.h"
-#include "superpoint/peaks.h"
-#include "superpoint/score.h"
+#include "describe.h"
+#include "peaks.h"
+#include "score.h"
 
 const struct superpoint_kernels EVFW_TIERED(superpoint_kernels) = {score_row, find_peaks, describe,
                                                                    best_pixel};

@@ -1,14 +1,14 @@
 /* Eight floats: a row of a cell. Every tier does the same operations in the same order. */
 #pragma once
 
-#include "half.h"
+#include "common/half.h"
 
 #if defined(__AVX2__)
-#include "superpoint/octet_avx2.h"
+#include "octet_avx2.h"
 #elif defined(EVFW_NEON)
-#include "superpoint/octet_neon.h"
+#include "octet_neon.h"
 #else
-#include "superpoint/octet_scalar.h"
+#include "octet_scalar.h"
 #endif
 
 static inline octet octet_load(const float *source);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "head/sum.h"
+#include "common/head/sum.h"
 
 typedef struct {
     float lanes[8];

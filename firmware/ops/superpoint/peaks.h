@@ -1,9 +1,9 @@
 /* Maxima of the live scores. Max-pooling is separable, and done only around cells that have any. */
 #pragma once
 
-#include "arena.h"
-#include "superpoint/job.h"
-#include "superpoint/octet.h"
+#include "common/arena.h"
+#include "job.h"
+#include "octet.h"
 
 enum { USUAL_RADIUS = 4, MOST_REACH = SUPERPOINT_MAX_NMS_RADIUS / CELL };
 

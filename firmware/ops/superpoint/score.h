@@ -1,10 +1,10 @@
 /* From logits to candidates. */
 #pragma once
 
-#include "arena.h"
-#include "head/exponential.h"
-#include "superpoint/cells.h"
-#include "superpoint/octet.h"
+#include "cells.h"
+#include "common/arena.h"
+#include "common/head/exponential.h"
+#include "octet.h"
 
 /* After the pixels come the logit for "no point", and zeros that fill the vector. */
 enum { DUSTBIN = CELL_PIXELS, ZERO, PADDED_LOGITS = CELL_PIXELS + CELL, BATCH_CELLS = 32 };

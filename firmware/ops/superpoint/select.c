@@ -1,8 +1,8 @@
 /* From candidates to the best points. A candidate's fate depends on no worse one, so pixels under
  * the threshold can be left out, and the greedy search can stop when the outputs are full. */
-#include "half.h"
-#include "head/heap.h"
-#include "superpoint/job.h"
+#include "common/half.h"
+#include "common/head/heap.h"
+#include "job.h"
 
 enum { POOLING_ROUNDS = 3 };
 

@@ -1,6 +1,6 @@
 /* SuperPoint: validation, and the order of its stages. */
-#include "head/exponential.h"
-#include "superpoint/job.h"
+#include "common/head/exponential.h"
+#include "job.h"
 
 _Static_assert(SUPERPOINT_CELL_BYTES == CELL_PIXELS * sizeof(float) + 3 * sizeof(pixel_set) &&
                    SUPERPOINT_SLOT_BYTES == sizeof(struct pixel),
@@ -156,5 +156,5 @@ static evfw_refusal run(const struct evfw_port *port, void *descriptor) {
     return NULL;
 }
 
-const struct evfw_operation evfw_super_point = {EVFW_OP_SUPER_POINT, 1,
-                                                sizeof(struct evfw_super_point_desc), .run = run};
+const struct evfw_operation evfw_super_point = {
+    .abi_version = 1, .descriptor_size = sizeof(struct evfw_super_point_desc), .run = run};

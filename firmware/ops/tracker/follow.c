@@ -1,4 +1,4 @@
-#include "tracker/follow.h"
+#include "follow.h"
 
 #include <string.h>
 

@@ -1,7 +1,7 @@
 /* Follows one point down a pyramid. */
 #pragma once
 
-#include "tracker/pyramid.h"
+#include "pyramid.h"
 
 enum { PADDED_ROWS = WINDOW_MAX_SIDE + 3, PADDED_PITCH = 64 };
 

@@ -1,13 +1,13 @@
 /* The pyramid's filter, and this tier's table. */
-#include "tracker/kernels.h"
+#include "kernels.h"
 
-#include "operation.h"
+#include "common/operation.h"
 
 #if defined(__AVX2__) || defined(EVFW_NEON)
 #define HAS_STRIPS
-#include "tracker/window_vector.h"
+#include "window_vector.h"
 #else
-#include "tracker/window_scalar.h"
+#include "window_scalar.h"
 #endif
 
 static inline uint16_t binomial(uint16_t a, uint16_t b, uint16_t c, uint16_t d, uint16_t e) {

@@ -1,8 +1,8 @@
 /* Tracker's loops over pixels. All are in integers, so the order of a sum does not matter. */
 #pragma once
 
-#include "tier.h"
-#include "tracker/descriptor.h"
+#include "common/tier.h"
+#include "descriptor.h"
 
 enum {
     SUBPIXEL_BITS = 7,

@@ -1,6 +1,6 @@
-#include "tracker/pyramid.h"
+#include "pyramid.h"
 
-#include "arena.h"
+#include "common/arena.h"
 
 enum { TAPS = 5, BAND_ROWS = 64 };
 

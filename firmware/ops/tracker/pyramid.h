@@ -1,8 +1,8 @@
 /* A batch's pairs of images at each size. */
 #pragma once
 
-#include "operation.h"
-#include "tracker/kernels.h"
+#include "common/operation.h"
+#include "kernels.h"
 
 enum frame { PREVIOUS, CURRENT, FRAMES };
 

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "tracker/kernels.h"
+#include "kernels.h"
 
 #if defined(EVFW_NEON)
 #include <arm_neon.h>

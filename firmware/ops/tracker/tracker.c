@@ -1,8 +1,8 @@
 /* Tracker: validation, and the division of work. */
 #include <string.h>
 
-#include "arena.h"
-#include "tracker/follow.h"
+#include "common/arena.h"
+#include "follow.h"
 
 /* A task's worst case is about this many samples, or one point. Short tasks even out the workers,
  * and bound the fuzzer's time, since it runs only a few tasks of each job. */
@@ -126,5 +126,5 @@ static evfw_refusal run(const struct evfw_port *port, void *descriptor) {
     return NULL;
 }
 
-const struct evfw_operation evfw_tracker = {EVFW_OP_TRACKER, 1, sizeof(struct evfw_tracker_desc),
-                                            .run = run};
+const struct evfw_operation evfw_tracker = {
+    .abi_version = 1, .descriptor_size = sizeof(struct evfw_tracker_desc), .run = run};

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "tracker/kernels.h"
+#include "kernels.h"
 
 static inline void sample_row(const struct patch *patch, size_t row, size_t count,
                               int16_t *restrict samples) {

@@ -2,8 +2,8 @@
  * Gradients are zero past the window's side, so whatever is sampled there adds nothing. */
 #pragma once
 
-#include "tracker/pyramid.h"
-#include "tracker/strip.h"
+#include "pyramid.h"
+#include "strip.h"
 
 struct descent {
     struct patch patch;

@@ -1,4 +1,4 @@
-#include "value_histogram/binning.h"
+#include "binning.h"
 
 #include <float.h>
 

@@ -1,9 +1,9 @@
 /* What a domain or a list of edges becomes, so that a value's bin is quick to find. */
 #pragma once
 
-#include "arena.h"
-#include "value_histogram/descriptor.h"
-#include "value_histogram/keys.h"
+#include "common/arena.h"
+#include "descriptor.h"
+#include "keys.h"
 
 enum method {
     BY_DIVISION,      /* equal widths, in binary64 */

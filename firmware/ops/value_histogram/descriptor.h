@@ -1,6 +1,6 @@
 #pragma once
 
-#include "column/descriptor.h"
+#include "common/column/descriptor.h"
 
 enum {
     VALUE_HISTOGRAM_MAX_BINS = (1 << 30) - 1,

@@ -4,8 +4,8 @@
 
 #include <string.h>
 
-#include "column/descriptor.h"
-#include "operation.h"
+#include "common/column/descriptor.h"
+#include "common/operation.h"
 
 #define SIGN_BIT 0x80000000u
 

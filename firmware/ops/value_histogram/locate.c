@@ -1,9 +1,9 @@
 /* Finds bins one value at a time, for whatever the tier's vectors leave. */
-#include "value_histogram/locate.h"
+#include "locate.h"
 
 #if defined(__AVX2__) || defined(EVFW_NEON)
 #define HAS_VECTORS
-#include "value_histogram/locate_vector.h"
+#include "locate_vector.h"
 #endif
 
 static inline uint32_t divide(const struct binning *binning, enum column_type type, uint32_t key) {

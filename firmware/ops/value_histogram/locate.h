@@ -1,8 +1,8 @@
 /* The loop that each tier supplies. */
 #pragma once
 
-#include "tier.h"
-#include "value_histogram/binning.h"
+#include "binning.h"
+#include "common/tier.h"
 
 enum { LOCATE_ROWS = 256 };
 

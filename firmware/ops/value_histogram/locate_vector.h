@@ -2,9 +2,9 @@
  * while the host rewrites it, so every index is clamped as it is stored. */
 #pragma once
 
-#include "simd/binary64.h"
-#include "simd/extrema.h"
-#include "value_histogram/locate.h"
+#include "common/simd/binary64.h"
+#include "common/simd/extrema.h"
+#include "locate.h"
 
 enum { PREFETCH_BYTES = 2048 };
 

@@ -1,4 +1,4 @@
-#include "value_histogram/tally.h"
+#include "tally.h"
 
 enum {
     COPIES = 4,             /* so that a run of one value does not wait on one counter */

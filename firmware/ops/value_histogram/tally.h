@@ -1,7 +1,7 @@
 /* One worker's counts. */
 #pragma once
 
-#include "value_histogram/locate.h"
+#include "locate.h"
 
 struct tally {
     locate_fn *locate;

@@ -1,7 +1,7 @@
 /* ValueHistogram: validation, and the division of work. */
-#include "column/totals.h"
-#include "value_histogram/descriptor.h"
-#include "value_histogram/tally.h"
+#include "common/column/totals.h"
+#include "descriptor.h"
+#include "tally.h"
 
 /* Each worker builds, clears and sums tables of its own, which these many rows repay. */
 enum { LEAST_ROWS_PER_PART = 4096, LEAST_ROWS_PER_BIN = 4 };
@@ -87,5 +87,7 @@ static evfw_refusal run(const struct evfw_port *port, void *descriptor, struct e
     return NULL;
 }
 
-const struct evfw_operation evfw_value_histogram = {
-    EVFW_OP_VALUE_HISTOGRAM, 1, sizeof(struct evfw_value_histogram_desc), .run_with_table = run};
+const struct evfw_operation evfw_value_histogram = {.abi_version = 1,
+                                                    .descriptor_size =
+                                                        sizeof(struct evfw_value_histogram_desc),
+                                                    .run_with_table = run};

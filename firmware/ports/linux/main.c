@@ -10,7 +10,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "operation.h"
+#include "common/operation.h"
 #include "port.h"
 #include "protocol.h"
 

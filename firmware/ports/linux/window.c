@@ -4,7 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "operation.h"
+#include "common/operation.h"
 #include "port.h"
 
 /* A 32-bit process has room for only part of the window. */

@@ -1,4 +1,4 @@
-"""A network's outputs, as BoxDecode and SuperPoint read them. Mirrors firmware/ops/head."""
+"""A network's outputs, as BoxDecode and SuperPoint read them. Mirrors firmware/common/head."""
 
 from collections.abc import Sequence
 from ctypes import c_float, c_int32, c_uint32

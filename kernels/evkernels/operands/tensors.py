@@ -1,4 +1,4 @@
-"""Describes a tensor of any layout to the firmware. Mirrors firmware/ops/tensor/descriptor.h."""
+"""Describes a tensor of any layout to the firmware. Mirrors firmware/common/tensor/descriptor.h."""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Mirrors firmware/ops/transform/descriptor.h, and arranges two tensors' axes for its walk."""
+"""Mirrors firmware/ops/transforms/descriptor.h, and arranges two tensors' axes for its walk."""
 
 from ctypes import c_float, c_int32, c_uint32
 from typing import NamedTuple

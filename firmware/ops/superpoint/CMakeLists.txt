@@ -1,0 +1,2 @@
+add_sources(select.c superpoint.c)
+add_tier_sources(base kernels.c)

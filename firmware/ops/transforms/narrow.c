@@ -1,0 +1,132 @@
+/* Pixels with fewer channels than a vector has lanes, into and out of the MLA layouts. */
+#include "common/simd/groups.h"
+#include "kernels.h"
+
+static bytes16 lanes_below(size_t channels) {
+    const bytes16 lanes = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return (bytes16)(lanes < (uint8_t)channels);
+}
+
+/* Calls `move` for each pixel, and prefetches the next block of the tile's side as it goes. */
+static inline __attribute__((always_inline)) void
+each_pixel(void move(const uint8_t *, uint8_t *, bytes16, bytes16), struct grid from,
+           struct grid to, struct extent n, uint8_t fill, uintptr_t ahead,
+           size_t tile_pixel_bytes) {
+    const bytes16 used = lanes_below(n.channels), padding = ~used & fill;
+    const size_t line = CACHE_LINE / tile_pixel_bytes;
+    for (size_t row = 0; row < n.rows; row++) {
+        size_t pixel = 0;
+        for (; pixel + line <= n.pixels; pixel += line) {
+            if (ahead)
+                prefetch(ahead + (row * n.pixels + pixel) * tile_pixel_bytes);
+            for (size_t i = pixel; i < pixel + line; i++)
+                move(grid_at(&from, row, i, 0), grid_at(&to, row, i, 0), used, padding);
+        }
+        for (; pixel < n.pixels; pixel++)
+            move(grid_at(&from, row, pixel, 0), grid_at(&to, row, pixel, 0), used, padding);
+    }
+}
+
+static inline void pad_byte_pixel(const uint8_t *from, uint8_t *to, bytes16 used, bytes16 padding) {
+    store_bytes16(to, (load_bytes16(from) & used) | padding);
+}
+
+static inline void pad_plane_pixel(const uint8_t *from, uint8_t *to, bytes16 used,
+                                   bytes16 padding) {
+    bytes16 low, high;
+    split_planes(load_halves16(from), &low, &high);
+    store_bytes16(to, (low & used) | padding);
+    store_bytes16(to + GROUP, (high & used) | padding);
+}
+
+/* These two store on into the next pixel's place, which is written later. */
+static inline void unpad_byte_pixel(const uint8_t *from, uint8_t *to, bytes16 used,
+                                    bytes16 padding) {
+    (void)used, (void)padding;
+    store_bytes16(to, load_bytes16(from));
+}
+
+static inline void unpad_plane_pixel(const uint8_t *from, uint8_t *to, bytes16 used,
+                                     bytes16 padding) {
+    (void)used, (void)padding;
+    store_halves16(to, join_planes(load_bytes16(from), load_bytes16(from + GROUP)));
+}
+
+static void pad_bytes(struct grid from, struct grid to, struct extent n, uint8_t fill,
+                      struct sweeps sweeps) {
+    to.pixel_step = GROUP; /* which it is, but now the compiler knows */
+    each_pixel(pad_byte_pixel, from, to, n, fill, sweeps.output.next, GROUP);
+}
+
+static void pad_planes(struct grid from, struct grid to, struct extent n, uint8_t fill,
+                       struct sweeps sweeps) {
+    each_pixel(pad_plane_pixel, from, to, n, fill, sweeps.output.next, 2 * GROUP);
+}
+
+static void unpad_bytes(struct grid from, struct grid to, struct extent n, uint8_t fill,
+                        struct sweeps sweeps) {
+    from.pixel_step = GROUP;
+    each_pixel(unpad_byte_pixel, from, to, n, fill, sweeps.input.next, GROUP);
+}
+
+static void unpad_planes(struct grid from, struct grid to, struct extent n, uint8_t fill,
+                         struct sweeps sweeps) {
+    each_pixel(unpad_plane_pixel, from, to, n, fill, sweeps.input.next, 2 * GROUP);
+}
+
+/* For each byte of a vector of whole pixels, where it comes from. */
+#define IN_PIXEL(byte, channels) ((byte) % (2 * (channels)))
+#define SPLIT(b, c) (((b) - IN_PIXEL(b, c) + IN_PIXEL(b, c) % (c) * 2 + IN_PIXEL(b, c) / (c)) % 16)
+#define JOIN(b, c) (((b) - IN_PIXEL(b, c) + IN_PIXEL(b, c) % 2 * (c) + IN_PIXEL(b, c) / 2) % 16)
+#define FOUR(F, b, c) F(b, c), F(b + 1, c), F(b + 2, c), F(b + 3, c)
+#define ORDER(F, c) {FOUR(F, 0, c), FOUR(F, 4, c), FOUR(F, 8, c), FOUR(F, 12, c)}
+#define ORDERS(F)                                                                                  \
+    {ORDER(F, 1), ORDER(F, 2), ORDER(F, 3), ORDER(F, 4),                                           \
+     ORDER(F, 5), ORDER(F, 6), ORDER(F, 7), ORDER(F, 8)}
+
+static inline void reorder_rows(struct grid from, struct grid to, struct extent n, bytes16 order,
+                                size_t step, struct sweeps sweeps) {
+    const size_t last = 2 * n.channels * n.pixels - GROUP, vectors = last / step + 1;
+    const uint8_t partial = GROUP - step;
+    const bytes16 last_order = (order + partial) % GROUP;
+    for (size_t row = 0; row < n.rows; row++) {
+        const uint8_t *source = grid_at(&from, row, 0, 0);
+        uint8_t *destination = grid_at(&to, row, 0, 0);
+        sweep_rows(&sweeps);
+#pragma GCC unroll 4
+        for (size_t i = 0; i < vectors; i++)
+            store_bytes16(destination + i * step,
+                          shuffle_bytes16(load_bytes16(source + i * step), order));
+
+        /* Neither side has room to spare, so the last pixels go in stores that end with the row. */
+        uint8_t tail[GROUP];
+        store_bytes16(tail, shuffle_bytes16(load_bytes16(source + last), last_order));
+        memcpy(destination + last + partial, tail, GROUP / 2);
+        memcpy(destination + last + GROUP / 2, tail + step - GROUP / 2, GROUP / 2);
+    }
+}
+
+static void reorder(struct grid from, struct grid to, struct extent n, bytes16 order,
+                    struct sweeps sweeps) {
+    if (n.channels == 3) /* images are worth a copy of the loop with a constant step */
+        reorder_rows(from, to, n, order, 12, sweeps);
+    else
+        reorder_rows(from, to, n, order, GROUP - GROUP % (2 * n.channels), sweeps);
+}
+
+static void split(struct grid from, struct grid to, struct extent n, uint8_t fill,
+                  struct sweeps sweeps) {
+    (void)fill;
+    static const bytes16 orders[] = ORDERS(SPLIT);
+    reorder(from, to, n, orders[n.channels - 1], sweeps);
+}
+
+static void join(struct grid from, struct grid to, struct extent n, uint8_t fill,
+                 struct sweeps sweeps) {
+    (void)fill;
+    static const bytes16 orders[] = ORDERS(JOIN);
+    reorder(from, to, n, orders[n.channels - 1], sweeps);
+}
+
+const struct narrow_kernels EVFW_TIERED(narrow_kernels) = {
+    {pad_bytes, pad_planes}, {unpad_bytes, unpad_planes}, split, join};
