@@ -51,6 +51,7 @@ nav:
   - performance.md
   - Contributing:
       - contributing/architecture.md
+      - contributing/checks.md
       - contributing/porting.md
   - repository/CHANGELOG.md
 
