@@ -8,8 +8,7 @@ from pathlib import Path
 import pytest
 
 from docs.images.draw_layouts import FIGURES, draw
-from evrun.daemon.setting_sources import load_settings
-from evrun.daemon.settings import LIMITS, SETTINGS, Settings
+from evrun.daemon.settings import LIMITS, SETTINGS, Settings, load_settings
 from tests.support import forks
 
 ROOT = Path(__file__).parents[1]
@@ -65,7 +64,7 @@ def defaults_under(heading):
 
 def test_the_tables_of_settings_and_limits():
     settings, limits = defaults_under("Settings"), defaults_under("Limits")
-    assert ([*settings, *limits], list(limits)) == (list(SETTINGS), list(LIMITS))
+    assert ({*settings, *limits}, set(limits)) == (set(SETTINGS), set(LIMITS))
     in_words = {
         "listen",
         "insecure",

@@ -1,14 +1,16 @@
 """Settings from flags, variables and a file."""
 
 import codecs
+import dataclasses
+import tomllib
 from pathlib import Path
 
 import pytest
 
 import evrun
 from evrun.cli import main
-from evrun.daemon.setting_sources import flag_of, load_private_settings, load_settings
-from evrun.daemon.settings import SETTINGS, Settings
+from evrun.config.rules import flag_of
+from evrun.daemon.settings import SETTINGS, Settings, load_private_settings, load_settings
 from tests.support.credentials import TOKEN
 
 
@@ -28,6 +30,56 @@ def load(tmp_path, monkeypatch):
 
 def test_defaults(load):
     assert load() == load("") == load(EVRUN_WORKERS="") == Settings()
+
+
+# Every key of release 0.1.0. Never edit this: such a file must open in every later release.
+FIRST_RELEASE = """
+listen = ["unix:/run/evrun/evrun.sock", "[::1]:50074"]
+metrics = "127.0.0.1:9174"
+token_file = "token"
+tls_cert = "board.pem"
+tls_key = "/etc/evrun/board.key"
+tls_client_ca = "ca.pem"
+insecure = true
+workers = 3
+isa = "neon"
+ev74 = "cvu"
+cvu_graph_id = 0
+cvu_allow_reset = true
+cvu_timeout_seconds = 2.5
+log_level = "error"
+keepalive_seconds = 7
+drain_seconds = "11s"
+memory_bytes = "2GiB"
+session_memory_bytes = "300MB"
+session_jobs = 12
+session_buffers = 13
+session_plans = 14
+sessions = 15
+buffers = 16
+execute_message_bytes = 1048576
+execute_calls = 17
+watchdog_seconds = 18
+graph_steps = 19
+"""
+
+
+def test_a_file_of_the_first_release_with_every_key(load):
+    Path("token").write_text(TOKEN)
+    settings = dataclasses.asdict(load(FIRST_RELEASE))
+    expected = tomllib.loads(FIRST_RELEASE) | {
+        "listen": ("unix:/run/evrun/evrun.sock", "[::1]:50074"),
+        "token": TOKEN,
+        "token_file": Path("token"),
+        "tls_cert": Path("board.pem"),
+        "tls_key": Path("/etc/evrun/board.key"),
+        "tls_client_ca": Path("ca.pem"),
+        "drain_seconds": 11,
+        "memory_bytes": 2 << 30,
+        "session_memory_bytes": 300_000_000,
+    }
+    found = settings | settings["limits"]
+    assert {name: found[name] for name in expected} == expected
 
 
 def test_flags_win_over_variables_and_those_over_the_file(load):
@@ -107,6 +159,8 @@ MISTAKES = [
     ("isa = \u201cavx2\u201d", "it has a left double quotation mark there"),
     ("workers =\xa02", "it has a no-break space there"),
     ("workers =", "--config: 'e.toml' is not valid TOML"),
+    ("listen = " + "[" * 5000, "--config: 'e.toml' is not valid TOML"),
+    ("#" * 2**20 + "\n", "--config: 'e.toml' must be at most 1048576 bytes"),
     ("workers = 2".encode("utf-16"), "--config: 'e.toml' must be saved as UTF-8"),
     (f'token = "{TOKEN}"', "e.toml: token: is not a setting; did you mean token_file?"),
     (f'token_file = "{TOKEN}"', "e.toml: token_file: names no file"),

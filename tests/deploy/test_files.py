@@ -15,8 +15,7 @@ from evrun import cli
 from evrun.daemon import server
 from evrun.daemon.rpc.access import Access
 from evrun.daemon.server import require_safe_addresses
-from evrun.daemon.setting_sources import load_settings
-from evrun.daemon.settings import SETTINGS
+from evrun.daemon.settings import SETTINGS, load_settings
 from evrun.daemon.telemetry import logs
 from evrun.errors import InvalidRequest
 from evrun.wire.side_socket import side_socket_path

@@ -12,7 +12,7 @@ from evkernels.layouts import Channels, MlaTiled
 from evkernels.ops.preproc.descriptor import MAX_SIDE
 from evrun.cli.flag_values import parse_number, parse_rgb, parse_size, refusal
 from evrun.cli.options import in_panel
-from evrun.daemon.setting_sources import flag_of
+from evrun.config.rules import flag_of
 from evrun.errors import InvalidRequest
 from evrun.ops import Interpolation
 

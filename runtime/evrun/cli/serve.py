@@ -8,11 +8,17 @@ from typing import Annotated, Any
 
 import typer
 
-from evrun.daemon import setting_kinds as kinds
-from evrun.daemon.setting_sources import flag_of, load_private_settings, load_settings
-from evrun.daemon.settings import LIMITS, OPERATION, REACH, Setting, Settings
+from evrun.config import rules
+from evrun.config.rules import Setting, flag_of
+from evrun.daemon.settings import (
+    ACCESS,
+    LIMITS,
+    OPERATION,
+    Settings,
+    load_private_settings,
+    load_settings,
+)
 from evrun.errors import Unavailable
-from evrun.wire.status import Limits
 
 
 def serve(
@@ -49,21 +55,15 @@ def serve(
     asyncio.run(server.serve(settings))
 
 
-def _size(nbytes: int) -> str:
-    return f"{nbytes >> 20}MiB" if nbytes % (1 << 30) else f"{nbytes >> 30}GiB"
-
-
 def _parameter(name: str, setting: Setting, panel: str) -> inspect.Parameter:
-    hint: Any = {kinds.SWITCH: bool, kinds.ADDRESSES: list[str] | None}.get(
-        setting.kind, str | None
+    hint: Any = {rules.SWITCH: bool, rules.ADDRESSES: list[str] | None}.get(
+        setting.rule, str | None
     )
-    default = getattr(Limits() if name in LIMITS else Settings(workers=1), name, None)
-    if default and "Default" not in setting.help:
-        shown = _size(default) if setting.kind.metavar == "SIZE" else default
-        setting = setting._replace(help=f"{setting.help} Default: {shown}.")
+    if setting.default:
+        setting = setting._replace(help=f"{setting.help} Default: {setting.default}.")
     option = typer.Option(
         flag_of(name),
-        metavar=setting.kind.metavar,
+        metavar=setting.rule.metavar,
         help=setting.help,
         show_default=False,
         rich_help_panel=panel,
@@ -78,7 +78,7 @@ def _parameter(name: str, setting: Setting, panel: str) -> inspect.Parameter:
 
 # Typer reads a command's flags from its signature, and ours come from the table of settings.
 *_own, _ = inspect.signature(serve).parameters.values()
-_panels = {"Addresses and access": REACH, "Operation": OPERATION, "Limits": LIMITS}
+_panels = {"Addresses and access": ACCESS, "Operation": OPERATION, "Limits": LIMITS}
 serve.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
     _own + [_parameter(*item, panel) for panel, table in _panels.items() for item in table.items()]
 )

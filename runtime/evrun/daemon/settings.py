@@ -1,102 +1,168 @@
-"""How a daemon is set up, and the table of everything that an operator can set."""
+"""The daemon's settings, and how they are read from a TOML file, `EVRUN_*` variables and flags."""
 
+import difflib
 import os
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from evkernels.descriptor import ISA_NAMES, MAX_WORKERS
-from evrun.daemon import setting_kinds as kinds
-from evrun.wire.status import Limits
+from evrun.config import rules
+from evrun.config.rules import FILE, SECONDS, SWITCH, choice, count, flag_of, setting, settings_of
+from evrun.config.toml_file import read_toml
+from evrun.errors import InvalidRequest
+from evrun.wire.credentials import checked_token, read_token
+from evrun.wire.status import MOST_SESSION_GIB, Limits
 from evrun.wire.transport import KEEPALIVE_SECONDS
 
-_GIB = 1 << 30
-MOST_SESSION_BYTES = 3 * _GIB  # one job's buffers must fit in the device's 32-bit address space
+
+@dataclass(frozen=True, kw_only=True)
+class _AccessSettings:
+    """Where a daemon listens and who may use it. A private daemon ignores these."""
+
+    listen: tuple[str, ...] = setting(
+        rules.ADDRESSES,
+        "Where to listen: unix:PATH or HOST:PORT. There may be several.",
+        (),
+        described="auto, a socket for this user alone",
+    )
+    metrics: str | None = setting(rules.ADDRESS, "Serve Prometheus metrics at HOST:PORT.")
+    token_file: Path | None = setting(FILE, "Require this file's bearer token. Or set EVRUN_TOKEN.")
+    tls_cert: Path | None = setting(FILE, "Serve TLS on TCP, with this PEM certificate chain.")
+    tls_key: Path | None = setting(FILE, "The certificate's PEM key, unencrypted.")
+    tls_client_ca: Path | None = setting(FILE, "Require client certificates from this authority.")
+    insecure: bool = setting(SWITCH, "Let other hosts reach an unprotected address.", False)
 
 
-def _one_worker_a_core() -> int:
-    return min(MAX_WORKERS, len(os.sched_getaffinity(0)))
+@dataclass(frozen=True, kw_only=True)
+class _OperationSettings:
+    workers: int = setting(
+        count(MAX_WORKERS),
+        "Threads that share one job.",
+        lambda: min(MAX_WORKERS, len(os.sched_getaffinity(0))),
+        described=f"one for each core, up to {MAX_WORKERS}",
+    )
+    isa: str | None = setting(
+        choice(*ISA_NAMES), "The kernels' instruction set.", described="the CPU's best"
+    )
+    ev74: str | None = setting(
+        choice("soft", "cvu"),
+        "soft emulates the EV74 on the host's CPU; cvu uses a board's.",
+        described="soft, unless /dev/cvu exists",
+    )
+    cvu_graph_id: int | None = setting(
+        count(255, least=0), "The id under which the platform's firmware links evrun's entry."
+    )
+    cvu_allow_reset: bool = setting(SWITCH, "Reset a hung EV74, ending others' jobs too.", False)
+    cvu_timeout_seconds: float = setting(SECONDS, "When the board's driver gives up on a job.", 5)
+    log_level: str = setting(choice("debug", "info", "warning", "error"), "What to log.", "info")
+    keepalive_seconds: float = setting(
+        SECONDS, "Drop a client that answers no ping for this long.", KEEPALIVE_SECONDS
+    )
+    drain_seconds: float = setting(SECONDS, "How long accepted jobs get at shutdown.", 30)
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Settings:
-    listen: tuple[str, ...] = ()
-    metrics: str | None = None
-    insecure: bool = False
-    token: str | None = field(default=None, repr=False)
-    tls_cert: Path | None = None
-    tls_key: Path | None = None
-    tls_client_ca: Path | None = None
-    workers: int = field(default_factory=_one_worker_a_core)
-    isa: str | None = None
-    ev74: str | None = None
-    cvu_graph_id: int | None = None
-    cvu_allow_reset: bool = False
-    cvu_timeout_seconds: float = 5
-    log_level: str = "info"
-    keepalive_seconds: float = KEEPALIVE_SECONDS
-    drain_seconds: float = 30
+@dataclass(frozen=True, kw_only=True)
+class Settings(_OperationSettings, _AccessSettings):
     limits: Limits = field(default_factory=Limits)
+    token: str | None = field(default=None, repr=False)  # from `token_file` or EVRUN_TOKEN
 
 
-class Setting(NamedTuple):
-    kind: kinds.Kind
-    help: str
+ACCESS, OPERATION, LIMITS = map(settings_of, (_AccessSettings, _OperationSettings, Limits))
+SETTINGS = ACCESS | OPERATION | LIMITS
+
+_OTHER_VARIABLES = ("EVRUN_CONFIG", "EVRUN_TOKEN", "EVRUN_FIRMWARE", "EVRUN_CLIENT_ONLY")
+_FROM_KUBERNETES = ("EVRUN_PORT", "EVRUN_SERVICE_")  # set if there is a Service named evrun
+# An empty variable counts as unset, except where that would leave the daemon open.
+_NEVER_EMPTY = ("token_file", "tls_client_ca")
+_NEEDS = {"tls_cert": "tls_key", "tls_key": "tls_cert", "tls_client_ca": "tls_cert"}
 
 
-# These say where a daemon is and who may use it, so a private one ignores them.
-REACH = {
-    "listen": Setting(
-        kinds.ADDRESSES,
-        "unix:PATH or HOST:PORT. May be repeated. Default: auto, a socket for this user alone.",
-    ),
-    "metrics": Setting(kinds.ADDRESS, "Serve Prometheus figures at HOST:PORT."),
-    "token_file": Setting(kinds.FILE, "Require this bearer token. Or set EVRUN_TOKEN."),
-    "tls_cert": Setting(kinds.FILE, "Serve TLS on TCP, with this PEM certificate chain."),
-    "tls_key": Setting(kinds.FILE, "The certificate's key."),
-    "tls_client_ca": Setting(kinds.FILE, "Require client certificates from this authority."),
-    "insecure": Setting(kinds.SWITCH, "Allow an unprotected address that other hosts can reach."),
-}
+class _Given(NamedTuple):
+    value: Any
+    where: str  # the flag, the variable, or the file and its key
 
-OPERATION = {
-    "workers": Setting(
-        kinds.count(MAX_WORKERS), "Threads that share one job. Default: one a core, up to 4."
-    ),
-    "isa": Setting(
-        kinds.choice(*ISA_NAMES),
-        f"The kernels' tier: {', '.join(ISA_NAMES)}. Default: the CPU's best.",
-    ),
-    "ev74": Setting(
-        kinds.choice("soft", "cvu"),
-        "soft emulates the EV74; cvu uses a board's. Default: soft, unless /dev/cvu exists.",
-    ),
-    "cvu_graph_id": Setting(
-        kinds.count(255, least=0), "Where the platform's firmware links evrun's entry."
-    ),
-    "cvu_allow_reset": Setting(kinds.SWITCH, "Reset a hung EV74, ending its other users' jobs."),
-    "cvu_timeout_seconds": Setting(kinds.SECONDS, "When the board's driver gives up on a job."),
-    "log_level": Setting(
-        kinds.choice("debug", "info", "warning", "error"), "debug, info, warning or error."
-    ),
-    "keepalive_seconds": Setting(kinds.SECONDS, "Drop a client that is silent for this long."),
-    "drain_seconds": Setting(kinds.SECONDS, "How long accepted jobs get after SIGTERM."),
-}
 
-LIMITS = {
-    "memory_bytes": Setting(kinds.size(1024 * _GIB), "All device memory."),
-    "session_memory_bytes": Setting(
-        kinds.size(MOST_SESSION_BYTES),
-        f"A session's share of it. Default: half, up to {MOST_SESSION_BYTES // _GIB}GiB.",
-    ),
-    "session_jobs": Setting(kinds.count(4096), "A session's commands in flight."),
-    "session_buffers": Setting(kinds.count(Limits().buffers), "Buffers in a session."),
-    "session_plans": Setting(kinds.count(65536), "Plans in a session."),
-    "sessions": Setting(kinds.count(4096), "Open sessions."),
-    "buffers": Setting(kinds.count(Limits().buffers), "Buffers in all sessions."),
-    "execute_message_bytes": Setting(kinds.size(_GIB), "An Execute request, or its outputs."),
-    "execute_calls": Setting(kinds.count(65536), "Execute calls that run or wait."),
-    "watchdog_seconds": Setting(kinds.SECONDS, "The longest that a job may hold the device."),
-    "graph_steps": Setting(kinds.count(1024), "Steps in a graph."),
-}
+def load_settings(
+    flags: Mapping[str, Any], config: str | None, environment: Mapping[str, str]
+) -> Settings:
+    """Flags win over variables, and variables over the file."""
+    _require_known_variables(environment)
+    config_field = "EVRUN_CONFIG" if config is None else "--config"
+    config = environment.get("EVRUN_CONFIG") if config is None else config
+    if config == "":  # the file that went missing may be the one that restricts access
+        raise InvalidRequest(config_field, "must be a file's path; got ''")
+    given = _from_file(Path(config), config_field) if config else {}
+    variables, token = _from_environment(environment, SETTINGS), None
+    if "EVRUN_TOKEN" in environment:  # an empty one is a secret that went missing, so it is refused
+        if "token_file" in variables:
+            raise InvalidRequest("EVRUN_TOKEN", "cannot go with EVRUN_TOKEN_FILE")
+        token = checked_token(environment["EVRUN_TOKEN"], "EVRUN_TOKEN")
+        given.pop("token_file", None)
+    given |= variables | {name: _parse(name, flags[name], flag_of(name)) for name in flags}
+    return _assemble(given, token)
 
-SETTINGS = REACH | OPERATION | LIMITS
+
+def load_private_settings(environment: Mapping[str, str]) -> Settings:
+    """A private daemon has its owner's environment, so it ignores variables it has no use for."""
+    quiet = {"EVRUN_LOG_LEVEL": environment.get("EVRUN_LOG_LEVEL") or "warning"}
+    return _assemble(_from_environment({**environment, **quiet}, OPERATION | LIMITS), None)
+
+
+def _parse(name: str, value: object, where: str, folder: Path = Path()) -> _Given:
+    parsed = SETTINGS[name].rule.parse(value, where)
+    return _Given(folder / parsed if isinstance(parsed, Path) else parsed, where)
+
+
+def _from_file(path: Path, field: str) -> dict[str, _Given]:
+    given, hint = {}, 'text and sizes go in quotes, as in "512MiB"'
+    for name, value in read_toml(path, field, hint).items():
+        where = f"{path}: {name}"
+        if name not in SETTINGS:
+            if isinstance(value, dict):
+                raise InvalidRequest(where, "settings go at the top level, not in a table")
+            raise InvalidRequest(where, _unknown(name, SETTINGS))
+        given[name] = _parse(name, value, where, path.parent)
+    return given
+
+
+def _from_environment(environment: Mapping[str, str], names: Collection[str]) -> dict[str, _Given]:
+    given = {}
+    for name in names:
+        text = environment.get(variable := f"EVRUN_{name.upper()}")
+        if text or (text == "" and name in _NEVER_EMPTY):
+            given[name] = _parse(name, text, variable)
+    return given
+
+
+def _require_known_variables(environment: Mapping[str, str]) -> None:
+    known = [*_OTHER_VARIABLES, *(f"EVRUN_{name.upper()}" for name in SETTINGS)]
+    injected = _FROM_KUBERNETES if "KUBERNETES_SERVICE_HOST" in environment else ()
+    for name in environment:
+        if name.startswith("EVRUN_") and name not in known and not name.startswith(injected):
+            raise InvalidRequest(name, _unknown(name, known, "EVRUN_"))
+
+
+def _unknown(name: str, known: Collection[str], prefix: str = "") -> str:
+    """The prefix is left out of the comparison, as it would make any two names look alike."""
+    stems = {other.removeprefix(prefix).lower(): other for other in known}
+    for nearest in difflib.get_close_matches(name.removeprefix(prefix).lower(), stems, 1):
+        return f"is not a setting; did you mean {stems[nearest]}?"
+    return "is not a setting; 'evrun serve --help' lists them"
+
+
+def _assemble(given: Mapping[str, _Given], token: str | None) -> Settings:
+    for name, needed in _NEEDS.items():
+        if name in given and needed not in given:
+            raise InvalidRequest(flag_of(name), f"needs {flag_of(needed)} too")
+    if "token_file" in given:  # read only now, because one that was overridden need not exist
+        token = read_token(*given["token_file"])
+    values = {name: value for name, (value, _) in given.items()}
+    limits = {name: values.pop(name) for name in LIMITS if name in values}
+    memory = limits.get("memory_bytes", Limits().memory_bytes)
+    share = limits.setdefault("session_memory_bytes", min(memory // 2, MOST_SESSION_GIB << 30))
+    if share > memory:
+        rule = f"must not exceed memory_bytes, {memory}; got {share}"
+        raise InvalidRequest("--session-memory-bytes", rule)
+    return Settings(**values, token=token, limits=Limits(**limits))

@@ -3,23 +3,32 @@
 from dataclasses import dataclass
 
 from evkernels.plan import Target
+from evrun.config.rules import SECONDS, count, setting, size
 
-_MIB = 1 << 20
+MOST_SESSION_GIB = 3  # one job's buffers must fit in the device's 32-bit address space
+_MOST_BUFFERS = 16_000
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Limits:
-    memory_bytes: int = 1024 * _MIB
-    session_memory_bytes: int = 512 * _MIB
-    session_jobs: int = 256
-    session_buffers: int = 1024
-    session_plans: int = 1024
-    sessions: int = 64
-    execute_message_bytes: int = 64 * _MIB
-    execute_calls: int = 256
-    buffers: int = 16_000
-    watchdog_seconds: float = 20
-    graph_steps: int = 64
+    """The most that a daemon gives to its clients. Each attribute is the setting of that name."""
+
+    memory_bytes: int = setting(size(1024), "All buffers, workspaces and staged data.", "1GiB")
+    session_memory_bytes: int = setting(
+        size(MOST_SESSION_GIB),
+        "One session's share of that memory.",
+        "512MiB",
+        described=f"half, up to {MOST_SESSION_GIB}GiB",
+    )
+    session_jobs: int = setting(count(4096), "A session's commands in flight.", 256)
+    session_buffers: int = setting(count(_MOST_BUFFERS), "Buffers in a session.", 1024)
+    session_plans: int = setting(count(65536), "Plans in a session.", 1024)
+    sessions: int = setting(count(4096), "Open sessions.", 64)
+    execute_message_bytes: int = setting(size(1), "An Execute request, or its outputs.", "64MiB")
+    execute_calls: int = setting(count(65536), "Execute calls that run or wait.", 256)
+    buffers: int = setting(count(_MOST_BUFFERS), "Buffers in all sessions.", _MOST_BUFFERS)
+    watchdog_seconds: float = setting(SECONDS, "The longest that a job may hold the device.", 20)
+    graph_steps: int = setting(count(1024), "Steps in a graph.", 64)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

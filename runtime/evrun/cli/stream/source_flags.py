@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from evrun.cli.flag_values import parse_size
 from evrun.cli.options import in_panel
 from evrun.cli.stream.camera_file import read_cameras
-from evrun.daemon.setting_sources import flag_of
+from evrun.config.rules import flag_of
 from evrun.errors import InvalidRequest
 from evrun.ops import ColorMatrix
 

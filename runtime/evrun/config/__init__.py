@@ -1,0 +1,1 @@
+"""How settings are declared, and how the files that hold them are read."""
