@@ -24,7 +24,7 @@ from evrun.errors import FieldError, InvalidRequest
 
 if TYPE_CHECKING:
     from evrun.media import Geometry, ModelInput
-    from evrun.media.preprocessing.oversize import Job
+    from evrun.media.preprocessing.oversize import PreprocCall
 
 
 @with_flag_groups
@@ -49,9 +49,9 @@ def preproc(
     """Resize an image into a picture to look at, or into a model's input."""
     require_writable(output, file)
     model = _model_for(output, flags)
-    job, geometry = _admitted(model, file)
+    call, geometry = _admitted(model, file)
     with open_client(connect, access) as client:
-        result = client.run(job.op, *job.planes, outputs=[model.spec])
+        result = client.run(call.op, *call.planes, outputs=[model.spec])
     write_tensor(output, result["image"])
 
     (width, height), spec = geometry.source_size, model.spec
@@ -86,20 +86,20 @@ def _model_for(output: Path, flags: ModelFlags) -> "ModelInput":
     return flags.picture()
 
 
-def _admitted(model: "ModelInput", file: Path) -> tuple["Job", "Geometry"]:
+def _admitted(model: "ModelInput", file: Path) -> tuple["PreprocCall", "Geometry"]:
     """Whatever would be refused is refused before any daemon starts."""
     from evrun.media.preprocessing.image_input import image_input
-    from evrun.media.preprocessing.model_input import job_for, read_for
+    from evrun.media.preprocessing.model_input import call_for, read_for
 
     with reading_file():
         photo = read_for(model, file)
     try:
-        job, spec, geometry = job_for(model, image_input(photo))
-        admit(Request(job.op, tuple(specs_of(job.planes, "image")), (spec,)))
+        call, spec, geometry = call_for(model, image_input(photo))
+        admit(Request(call.op, tuple(specs_of(call.planes, "image")), (spec,)))
     except FieldError as error:
         flag = "--interpolation" if error.field == "interpolation" else "--resize"
         raise InvalidRequest(flag, error.reason) from None
-    return job, geometry
+    return call, geometry
 
 
 def _describe(spec: TensorSpec, extension: str) -> str:

@@ -1,9 +1,9 @@
 """Images, cameras and videos, and the inputs that models want of them."""
 
 from evrun.media.frame import Frame
+from evrun.media.geometry import Geometry, letterbox
 from evrun.media.images.files import load_image
 from evrun.media.preprocessing.model_input import ModelInput, Ready
-from evrun.media.preprocessing.placement import Geometry, letterbox
 from evrun.media.video.camera import Camera, open_camera
 from evrun.media.video.pipeline import Results, process
 from evrun.media.video.source import Source

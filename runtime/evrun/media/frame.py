@@ -14,28 +14,38 @@ Planes = tuple[NDArray[np.uint8], ...]
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False)
 class Frame:
-    """It owns its pixels, for as long as anything refers to them."""
+    """One picture from a camera or a recording. Its pixels stay valid while you refer to them.
+
+    Attributes:
+        id: Counts the source's frames from 0. A gap is a frame that was dropped or failed.
+        source: The name of its source.
+        pts: Seconds on the stream's own clock, or `None` if it has none. A camera's clock starts
+            again when it reconnects.
+        planes: Preproc's inputs for `format`. Each is upright, read-only and `[H, W, C]`.
+        format: How `planes` hold the pixels, such as `i420` or `rgb`.
+        color_matrix: How its YUV becomes RGB: by the stream's tags, or the source's `color_matrix`.
+        pixel_aspect: A pixel's width over its height.
+        discontinuity: Whether the connection was lost, or a frame could not be decoded, since the
+            last frame that you got. Reset any tracker when it is set.
+        is_damaged: Whether some pixels may be wrong, because the decoder concealed damage or
+            predicted them from a frame that was lost.
+        arrived: When its data was read, by `time.monotonic()`.
+    """
 
     id: int
-    """Counts its source's frames from 0, those that were dropped included."""
     source: str
     pts: float | None
-    """Seconds on the stream's own clock, which starts again when a camera reconnects."""
     planes: Planes = field(repr=False)
-    """Preproc's inputs for `format`: upright, read-only, and each [H, W, C]."""
     format: InputFormat
     color_matrix: ColorMatrix
     pixel_aspect: Fraction = Fraction(1)
-    """A pixel's width over its height in `planes`. `size` counts stored pixels."""
     discontinuity: bool = False
-    """Whether the connection was lost, or the stream was damaged, since the frame before."""
     is_damaged: bool = False
-    """Whether some of its pixels may be wrong: it follows damage, with no key frame between."""
     arrived: float = field(default_factory=time.monotonic, repr=False)
-    """When its data was read, by `time.monotonic()`."""
 
     @property
     def size(self) -> tuple[int, int]:
+        """Its (width, height) in stored pixels, which may change at any frame."""
         height, width, _ = self.planes[0].shape
         return width, height
 

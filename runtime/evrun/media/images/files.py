@@ -8,18 +8,15 @@ from collections.abc import Callable
 from typing import IO, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from evkernels.errors import shown
 from evrun.errors import InvalidRequest
+from evrun.media.geometry import Size
 from evrun.media.images import pillow_formats
-from evrun.media.images.raster import Raster, Unreadable, unsupported
-from evrun.media.preprocessing.placement import Size
-
-Pixels = NDArray[np.uint8]
+from evrun.media.images.raster import Pixels, Raster, Unreadable, unsupported, whole_pixels
 
 _TIFF_HEADERS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-_BEYOND_THE_DECODER = re.compile("support|not implemented|too large|limit", re.I)
+_LACKS_FEATURE = re.compile("support|not implemented|too large|limit", re.I)
 _BAND_PIXELS = 1 << 20  # so that no conversion copies the whole picture
 
 
@@ -33,31 +30,21 @@ class Photo(NamedTuple):
     origin: tuple[float, float]
 
 
-class _Turn(NamedTuple):
-    """What makes an EXIF orientation upright: swapping the axes, and then reversing them."""
-
-    transposes: bool
-    flips_x: bool
-    flips_y: bool
-
-    @classmethod
-    def of(cls, orientation: object) -> "_Turn":
-        flips = orientation in (2, 3, 6, 7), orientation in (3, 4, 7, 8)
-        return cls(orientation in (5, 6, 7, 8), *flips)
-
-    def upright(self, size: Size) -> Size:
-        return (size[1], size[0]) if self.transposes else size
-
-    def as_stored(self, upright: Pixels) -> Pixels:
-        view = upright[:: -1 if self.flips_y else 1, :: -1 if self.flips_x else 1]
-        return view.swapaxes(0, 1) if self.transposes else view
-
-
 def load_image(path: str | os.PathLike[str]) -> Pixels:
-    """The file's first picture, at full size, as an upright uint8 RGB [H, W, 3] array.
+    """Reads the first picture of an image file, at full size.
 
-    Transparent pixels are laid over white, and deeper samples are scaled to 8 bits.
-    A file that cannot be read raises `InvalidRequest`.
+    The picture is turned upright, transparent pixels are laid over white, and deeper samples are
+    scaled to 8 bits.
+
+    Args:
+        path: A JPEG, PNG, WebP, AVIF or TIFF file, or most other kinds that Pillow reads. HEIC
+            needs the `heic` extra.
+
+    Returns:
+        uint8 RGB pixels, `[H, W, 3]`.
+
+    Raises:
+        InvalidRequest: The file is missing, damaged, of an unknown kind, or over 16384² pixels.
     """
     return read_photo(path, mode="RGB").pixels
 
@@ -112,31 +99,29 @@ def _decode(file: IO[bytes], most_reduction: Callable[[Size], int]) -> Raster:
         from evrun.media.images import tiff  # its libraries are slow to import
 
         return tiff.decode(file)
-    return pillow_formats.decode(
-        file, lambda size, orientation: most_reduction(_Turn.of(orientation).upright(size))
-    )
+    return pillow_formats.decode(file, most_reduction)
 
 
 def _assemble(raster: Raster, mode: str | None) -> Photo:
-    turn, reduction = _Turn.of(raster.orientation), raster.reduction
-    size = turn.upright(raster.size)
+    """Copies the picture, band by band, into an upright array."""
+    orientation, reduction = raster.orientation, raster.reduction
+    size = orientation.upright_size(raster.size)
     width, height = (-(-side // reduction) for side in size)
     band_mode = mode or raster.rows(0, 1).mode
     pixels = np.empty((height, width, len(band_mode)), np.uint8)
-    # NumPy moves whole pixels much faster than it moves their bytes.
-    whole_pixels = f"V{len(band_mode)}"
-    stored = turn.as_stored(pixels.view(whole_pixels))[..., 0]
+    stored = orientation.flip(whole_pixels(pixels))
+    stored = stored.T if orientation.transposes else stored
     step, has_color = max(1, _BAND_PIXELS // stored.shape[1]), False
     for top in range(0, len(stored), step):
         band = raster.rows(top, min(top + step, len(stored)))
         has_color = has_color or (band.mode == "RGB" and _has_color(np.asarray(band)))
         values = (band if band.mode == band_mode else band.convert(band_mode)).tobytes()
-        stored[top : top + step] = np.frombuffer(values, whole_pixels).reshape(band.height, -1)
+        stored[top : top + step] = np.frombuffer(values, stored.dtype).reshape(band.height, -1)
     if not (mode or has_color):
         pixels = np.ascontiguousarray(pixels[..., :1])
     # A reduced picture's last row and column may be partial, and a flip makes them the first.
-    x = width - size[0] / reduction if turn.flips_x else 0
-    y = height - size[1] / reduction if turn.flips_y else 0
+    x = width - size[0] / reduction if orientation.flips_x else 0
+    y = height - size[1] / reduction if orientation.flips_y else 0
     return Photo(pixels, size, has_color, reduction, (x, y))
 
 
@@ -148,8 +133,8 @@ def _why_undecodable(error: Exception) -> str:
     detail = " ".join(str(error).split()) or type(error).__name__
     if isinstance(error, Unreadable):
         return detail
-    # Decoders have no type of their own for a sound file that is beyond them.
-    if isinstance(error, NotImplementedError) or _BEYOND_THE_DECODER.search(detail):
+    # Decoders have no exception type for a feature that they lack, so their words must tell.
+    if isinstance(error, NotImplementedError) or _LACKS_FEATURE.search(detail):
         return str(unsupported(detail))
     return f"is truncated or damaged ({detail}); copy or export it again"
 

@@ -11,26 +11,39 @@ from typing import IO
 
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from evrun.media.images.modes import to_gray_or_rgb
-from evrun.media.images.raster import MAX_PIXELS, Raster, Unreadable, too_large
+from evrun.media.geometry import Size
+from evrun.media.images.raster import (
+    MAX_PIXELS,
+    Orientation,
+    Raster,
+    Unreadable,
+    to_gray_or_rgb,
+    too_large,
+)
 
 # Pillow runs PostScript in Ghostscript, misreads some TIFFs, and can only identify the rest.
 _LEFT_OUT = ("EPS", "TIFF", "BUFR", "GRIB", "HDF5", "MPEG", "WMF")
-_HEIF_HEADER = re.compile(rb"....ftyp(he[iv].|m[is]f1|avi[fs])", re.DOTALL)
+# HEIC and AVIF are kinds of HEIF, which has MP4's container. A file's brand tells them apart.
+HEIF_STILL_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"mif1", b"mif2", b"avif")
+_HEIF_BRANDS = (*HEIF_STILL_BRANDS, b"hevc", b"hevx", b"hevm", b"hevs", b"msf1", b"avis")
 
 # Warning filters and Pillow's limit belong to the process: two threads would restore each other's.
 _process_settings = threading.Lock()
 
 
-def decode(file: IO[bytes], most_reduction: Callable[[tuple[int, int], object], int]) -> Raster:
-    """`most_reduction` is asked with a JPEG's size and orientation."""
+def brand_of(head: bytes) -> bytes:
+    """What a file of MP4's family calls itself in its first 12 bytes. Empty for any other file."""
+    return head[8:12] if head[4:8] == b"ftyp" else b""
+
+
+def decode(file: IO[bytes], most_reduction: Callable[[Size], int]) -> Raster:
     image = _open(file)
     size, reduction = image.size, 1
     if (pixels := image.width * image.height) > MAX_PIXELS:
         raise too_large(pixels)
     if image.format in ("JPEG", "MPO"):
         _require_end_marker(file)
-        reduction = _reduce(image, most_reduction(size, _orientation(image)))
+        reduction = _reduce(image, most_reduction(_orientation(image).upright_size(size)))
     image.load()
     orientation = _orientation(image)
     if (image.format, image.mode) == ("PPM", "I"):  # 16 bits, in Pillow's signed mode
@@ -44,7 +57,7 @@ def decode(file: IO[bytes], most_reduction: Callable[[tuple[int, int], object], 
 
 @contextlib.contextmanager
 def _quietly() -> Iterator[None]:
-    """For headers and metadata only, so that threads decode their pixels side by side."""
+    """Hides Pillow's warnings. It holds a lock, so use it for headers and not for pixels."""
     with _process_settings, warnings.catch_warnings():
         warnings.filterwarnings("ignore", module=r"PIL\.|pillow_heif")
         yield
@@ -53,7 +66,8 @@ def _quietly() -> Iterator[None]:
 @_quietly()
 def _open(file: IO[bytes]) -> Image.Image:
     Image.init()
-    if is_heif := _HEIF_HEADER.match(file.read(12)):  # or AVIF, which has the same container
+    brand = brand_of(file.read(12))
+    if brand in _HEIF_BRANDS:
         _require_whole_boxes(file)
     formats = [name for name in Image.ID if name not in _LEFT_OUT]
     try:
@@ -61,13 +75,13 @@ def _open(file: IO[bytes]) -> Image.Image:
     except Image.DecompressionBombError:
         return _open_huge(file, formats)
     except UnidentifiedImageError:
-        if is_heif and not is_heif[1].startswith(b"avi"):
-            return _open_heif(file)
-        if is_heif:  # libavif has the same limit, and Pillow does not pass on its reason
+        if brand in (b"avif", b"avis"):  # Pillow does not pass on libavif's reason
             raise Unreadable(
                 f"is an AVIF image with a faulty header, or over {MAX_PIXELS:,} pixels; "
                 "export it again, or reduce it"
             ) from None
+        if brand in _HEIF_BRANDS:
+            return _open_heif(file)
         raise Unreadable(
             "is not an image of a kind that evrun reads, or lacks a whole header; "
             "convert it to PNG or JPEG"
@@ -125,8 +139,8 @@ def _reduce(jpeg: Image.Image, most: int) -> int:
 
 
 @_quietly()
-def _orientation(image: Image.Image) -> object:
+def _orientation(image: Image.Image) -> Orientation:
     try:
-        return image.getexif().get(ExifTags.Base.Orientation)
+        return Orientation.from_exif(image.getexif().get(ExifTags.Base.Orientation))
     except Exception:  # as in a viewer, damaged metadata does not cost the picture
-        return None
+        return Orientation()

@@ -10,21 +10,13 @@ from typing import IO, Any
 
 import imagecodecs
 import numpy as np
+import tifffile
 from numpy.typing import NDArray
 from PIL import Image, ImageChops
-from tifffile import (
-    COMPRESSION,
-    EXTRASAMPLE,
-    PHOTOMETRIC,
-    TIFF,
-    TiffFile,
-    TiffFileError,
-    TiffFrame,
-    TiffPage,
-)
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffFile, TiffFrame, TiffPage
 
-from evrun.media.images.modes import to_gray_or_rgb, to_levels
-from evrun.media.images.raster import MAX_PIXELS, Raster, Unreadable, too_large, unsupported
+from evrun.media.images import raster
+from evrun.media.images.raster import MAX_PIXELS, Orientation, Raster, Unreadable, unsupported
 
 _MODES: dict[int, str] = {
     PHOTOMETRIC.MINISWHITE: "L",
@@ -57,12 +49,12 @@ def decode(file: IO[bytes]) -> Raster:
             planes = page.asarray(squeeze=False, buffersize=_READ_BYTES)[:, 0]
         else:
             planes, photometric = _rgb_from_libtiff(file, page)[None], PHOTOMETRIC.RGB
-        meaning = _Meaning(page, photometric)
-        orientation = page.tags.valueof("Orientation")
-    # Either the planes or the samples of a pixel are just one.
+        converter = _SampleConverter(page, photometric)
+        orientation = Orientation.from_exif(page.tags.valueof("Orientation"))
+    # A file has either one plane with every sample, or a plane for each sample.
     samples = planes[0] if len(planes) == 1 else np.moveaxis(planes[..., 0], 0, -1)
     size = page.imagewidth, page.imagelength
-    return Raster(size, orientation, lambda top, bottom: meaning.of(samples[top:bottom]))
+    return Raster(size, orientation, lambda top, bottom: converter.convert(samples[top:bottom]))
 
 
 @contextlib.contextmanager
@@ -97,7 +89,7 @@ def _picture(tiff: TiffFile, has_raw_header: bool) -> TiffPage:
 
 def _until_damage(pages: Callable[[], Iterable[TiffPage | TiffFrame]]) -> Iterator[TiffPage]:
     """A later page's damage does not cost the picture."""
-    with contextlib.suppress(TiffFileError):
+    with contextlib.suppress(tifffile.TiffFileError):
         for page in itertools.islice(pages(), _MOST_PAGES_SEARCHED):
             yield page.aspage()
 
@@ -109,13 +101,13 @@ def _leads_to_a_lost_page(tiff: TiffFile) -> bool:
 
 def _require_decodable(page: TiffPage, file_size: int) -> None:
     if (pixels := page.imagewidth * page.imagelength) > MAX_PIXELS:
-        raise too_large(pixels)
+        raise raster.too_large(pixels)
     if (samples := max(page.size, np.prod(page.chunks, dtype=object))) > _MOST_SAMPLES:
         raise unsupported(f"{samples:,} samples, where the limit is {_MOST_SAMPLES:,}")
     # tifffile misreads integers of 24 bits.
     if page.dtype is None or (page.bitspersample == 24 and page.dtype.kind != "f"):
         raise unsupported(f"{page.bitspersample}-bit samples of format {page.sampleformat}")
-    if page.compression not in TIFF.DECOMPRESSORS:
+    if page.compression not in tifffile.TIFF.DECOMPRESSORS:
         raise unsupported(f"compression {getattr(page.compression, 'name', page.compression)}")
     # tifffile would make up what is missing.
     ends = list(map(sum, zip(page.dataoffsets, page.databytecounts, strict=False)))
@@ -141,12 +133,10 @@ def _rgb_from_libtiff(file: IO[bytes], page: TiffPage) -> NDArray[Any]:
     file.seek(0)
     rgb = imagecodecs.tiff_decode(file.read(), page.index, asrgb=True)[..., :3]
     # libtiff makes an orientation's flips but not its turn, so they are undone.
-    orientation = page.tags.valueof("Orientation")
-    down, across = (-1 if orientation in flips else 1 for flips in ((3, 4, 7, 8), (2, 3, 6, 7)))
-    return rgb[::down, ::across]
+    return Orientation.from_exif(page.tags.valueof("Orientation")).flip(rgb)
 
 
-class _Meaning:
+class _SampleConverter:
     """Turns a page's samples [H, W, S] into opaque grey or RGB."""
 
     def __init__(self, page: TiffPage, photometric: int) -> None:
@@ -172,11 +162,11 @@ class _Meaning:
         )
         self._is_premultiplied = EXTRASAMPLE.ASSOCALPHA in extras
 
-    def of(self, samples: NDArray[Any]) -> Image.Image:
-        picture = to_gray_or_rgb(self._without_alpha(samples[..., : self._colors]))
+    def convert(self, samples: NDArray[Any]) -> Image.Image:
+        picture = raster.to_gray_or_rgb(self._without_alpha(samples[..., : self._colors]))
         if self._alpha is None or self._alpha >= samples.shape[-1]:
             return picture
-        clearness = Image.fromarray(255 - to_levels(samples[..., self._alpha], self._bits))
+        clearness = Image.fromarray(255 - raster.to_levels(samples[..., self._alpha], self._bits))
         if not self._is_premultiplied:
             return Image.composite(
                 Image.new(picture.mode, picture.size, "white"), picture, clearness
@@ -188,7 +178,7 @@ class _Meaning:
     def _without_alpha(self, samples: NDArray[Any]) -> Image.Image:
         if self._palette is not None:
             return Image.fromarray(self._palette.take(samples[..., 0], axis=0))
-        levels = to_levels(samples, self._bits)
+        levels = raster.to_levels(samples, self._bits)
         if self._photometric == PHOTOMETRIC.MINISWHITE:
             levels = 255 - levels
         elif self._photometric == PHOTOMETRIC.ICCLAB:  # its a and b are offset, not signed
@@ -202,4 +192,4 @@ def _palette(page: TiffPage) -> NDArray[np.uint8]:
     if page.colormap is None:
         raise OSError("its palette is missing")
     # As libtiff does, for the writers that put 8-bit colours in these 16-bit fields.
-    return to_levels(page.colormap.T, 16 if page.colormap.max() > 255 else 8)
+    return raster.to_levels(page.colormap.T, 16 if page.colormap.max() > 255 else 8)

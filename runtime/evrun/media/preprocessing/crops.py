@@ -1,4 +1,4 @@
-"""Cuts any number of crops from one image, in their order, however few a job takes."""
+"""Cuts any number of crops from one image, in as many jobs as that takes."""
 
 import asyncio
 import contextlib
@@ -20,16 +20,16 @@ from evrun.client.ports import Input, specs_of
 from evrun.client.tensor import Tensor
 from evrun.client.transfer.arrays import require_only_values
 from evrun.errors import FieldError, InvalidRequest
+from evrun.media.geometry import Geometry, as_numbers
 from evrun.media.preprocessing.image_input import ImageInput
-from evrun.media.preprocessing.oversize import crop_job
-from evrun.media.preprocessing.placement import Geometry, as_numbers
+from evrun.media.preprocessing.oversize import crop_call
 from evrun.ops import Preproc, Roi
 
 _MOST_JOB_BYTES = 16 << 20  # so that a long list stays within the session's quota
 
 
 def regions_of(image: ImageInput, rois: Any, corners: ArrayLike | None) -> Sequence[Rect]:
-    """Preproc would drop an invalid one, and every later crop would then belong to another box."""
+    """Refuses an invalid region. Preproc would drop it, and so misnumber every later crop."""
     if corners is None:
         field, regions = "rois", _rects(rois)
     elif rois is None:
@@ -51,7 +51,7 @@ def regions_of(image: ImageInput, rois: Any, corners: ArrayLike | None) -> Seque
     return regions
 
 
-async def cut(
+async def cut_crops(
     client: Client,
     op: Preproc,
     image: ImageInput,
@@ -59,62 +59,40 @@ async def cut(
     each: TensorSpec,
     timeout: float | None,
 ) -> Tensor:
-    """`each` is one crop's spec."""
-    sides = (max(g.source_roi.width, g.source_roi.height) for g in geometries)
-    if image.is_oversize or max(sides, default=0) > MAX_SIDE:
-        return await _cut_singly(client, op, image, geometries, each, timeout)
-    return await _cut_in_lists(client, op, image.planes, geometries, each, timeout)
-
-
-async def _cut_singly(
-    client: Client,
-    op: Preproc,
-    image: ImageInput,
-    geometries: Sequence[Geometry],
-    each: TensorSpec,
-    timeout: float | None,
-) -> Tensor:
-    storage = np.empty((len(geometries), each.nbytes), np.uint8)
-    for index, geometry in enumerate(geometries):
-        with _named_as_rois(index):
-            job = await asyncio.to_thread(crop_job, op, image, geometry)
-            (crop,) = await client.run(job.op, *job.planes, outputs=[each], timeout=timeout)
-        storage[index] = crop._storage
-    return Tensor(_stacked(each, len(geometries)), storage)
-
-
-async def _cut_in_lists(
-    client: Client,
-    op: Preproc,
-    planes: Sequence[Input],
-    geometries: Sequence[Geometry],
-    each: TensorSpec,
-    timeout: float | None,
-) -> Tensor:
+    """Returns the crops along a leading axis. `each` is one crop's spec."""
     per_job = max(1, min(MAX_CROPS, _MOST_JOB_BYTES // each.nbytes))
 
-    async def run(inputs: Sequence[Input], first: int) -> Tensor:
+    async def run_list(inputs: Sequence[Input], first: int) -> Tensor:
         part = geometries[first : first + per_job]
         rois = [Roi(0, *g.source_roi, destination=g.destination) for g in part]  # type: ignore[misc]
-        job, outputs = replace(op, source_rois=rois), [_stacked(each, len(part))]
+        listed, outputs = replace(op, source_rois=rois), [_stacked(each, len(part))]
         with _named_as_rois(first):
-            result = await client.run(job, *inputs, outputs=outputs, timeout=timeout)
+            result = await client.run(listed, *inputs, outputs=outputs, timeout=timeout)
         tensor: Tensor = result[0]
         return tensor
 
-    if 0 < len(geometries) <= per_job:
-        return await run(planes, 0)
+    sides = (max(g.source_roi.width, g.source_roi.height) for g in geometries)
+    is_oversize = image.is_oversize or max(sides, default=0) > MAX_SIDE
+    if not is_oversize and 0 < len(geometries) <= per_job:
+        return await run_list(image.planes, 0)
     storage = np.empty((len(geometries), each.nbytes), np.uint8)
-    async with _uploaded(client, planes if geometries else ()) as inputs:
-        for first in range(0, len(geometries), per_job):
-            crops = (await run(inputs, first))._storage
-            storage[first : first + per_job] = crops.reshape(-1, each.nbytes)
+    if is_oversize:  # each crop needs its own pixels, and so its own job
+        for index, geometry in enumerate(geometries):
+            with _named_as_rois(index):
+                call = await asyncio.to_thread(crop_call, op, image, geometry)
+                (crop,) = await client.run(call.op, *call.planes, outputs=[each], timeout=timeout)
+            storage[index] = crop._storage
+    elif geometries:
+        async with _uploaded(client, image.planes) as inputs:
+            for first in range(0, len(geometries), per_job):
+                crops = (await run_list(inputs, first))._storage
+                storage[first : first + per_job] = crops.reshape(-1, each.nbytes)
     return Tensor(_stacked(each, len(geometries)), storage)
 
 
 @contextlib.contextmanager
 def _named_as_rois(first: int) -> Iterator[None]:
-    """For a job whose list starts at this index of the caller's."""
+    """Makes an error name the caller's `rois`, for a job whose crops start at index `first`."""
     try:
         yield
     except FieldError as error:
@@ -131,7 +109,7 @@ def _stacked(each: TensorSpec, count: int) -> TensorSpec:
 
 @contextlib.asynccontextmanager
 async def _uploaded(client: Client, planes: Sequence[Input]) -> AsyncIterator[Sequence[Input]]:
-    """So that the image travels once, not once a job."""
+    """Puts the image on the device, so that it is sent once for all the jobs."""
     async with contextlib.AsyncExitStack() as tensors:
 
         async def upload(plane: Input, spec: TensorSpec) -> Input:
@@ -156,7 +134,7 @@ def _rects(rois: Any) -> Sequence[Rect]:
 
 
 def _around(corners: ArrayLike) -> Sequence[Rect]:
-    """The least rectangles that cover them. A box of no size still covers a pixel."""
+    """The smallest rectangles that cover the boxes. A box of no size still covers a pixel."""
     boxes = as_numbers(corners, "corners")
     if boxes.shape != (0,) and boxes.shape[1:] != (4,):
         raise InvalidRequest(

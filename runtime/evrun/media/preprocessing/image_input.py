@@ -1,4 +1,4 @@
-"""Sorts out what a caller gives a model as its image."""
+"""Puts a frame, a photo, an array or a tensor into the one form that preprocessing works on."""
 
 import functools
 from fractions import Fraction
@@ -19,8 +19,8 @@ from evrun.client.ports import Input
 from evrun.client.tensor import Tensor, as_host_data, spec_of
 from evrun.errors import InvalidRequest
 from evrun.media.frame import Frame
+from evrun.media.geometry import Size
 from evrun.media.images.files import Photo
-from evrun.media.preprocessing.placement import Size
 from evrun.ops import ColorMatrix, InputFormat
 
 
@@ -31,8 +31,7 @@ class ImageInput(NamedTuple):
     size: Size
     batch: tuple[int, ...] = ()
     pixel_aspect: Fraction = Fraction(1)
-    reduction: int = 1
-    """With `origin`, as in a `Photo`."""
+    reduction: int = 1  # this and `origin` are those of a `Photo`
     origin: tuple[float, float] = (0, 0)
 
     @property
@@ -63,14 +62,12 @@ def image_input(image: Any) -> ImageInput:
 
 
 def _require_planes(frame: Frame) -> None:
-    """For a frame that Preproc will not see, and so not check."""
+    """Checks an oversize frame, which Preproc will not see."""
     (width, height), name = frame.size, coercer(InputFormat)(frame.format, "image.format")
     shapes = [
         (height / p.height_divisor, width / p.width_divisor, p.channels) for p in PLANES[name]
     ]
-    if [(plane.shape, plane.dtype) for plane in frame.planes] != [
-        (s, np.dtype("u1")) for s in shapes
-    ]:
+    if [p.shape for p in frame.planes] != shapes or any(p.dtype != "u1" for p in frame.planes):
         given = ", ".join(f"{plane.dtype} {list(plane.shape)}" for plane in frame.planes)
         raise InvalidRequest(
             "image.planes", f"must be the uint8 planes of {width}x{height} {name}, got {given}"
@@ -78,7 +75,7 @@ def _require_planes(frame: Frame) -> None:
 
 
 def _with_its_pitch(plane: NDArray[np.uint8]) -> Input:
-    """A decoder's plane travels as the one run of bytes that it is, without being repacked."""
+    """Describes a plane with padded rows as one run of bytes, so that it is not repacked."""
     row_bytes = plane.nbytes // len(plane)
     is_packed = plane.dtype == np.uint8 and plane.strides[1:] == (plane.shape[-1], 1)
     if not (is_packed and row_bytes < plane.strides[0] <= 2 * row_bytes):

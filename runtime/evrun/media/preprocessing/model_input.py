@@ -1,4 +1,4 @@
-"""What a model expects of its input."""
+"""What a model expects of its input, and how that becomes Preproc's parameters."""
 
 import asyncio
 import functools
@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from enum import StrEnum
 from fractions import Fraction
+from numbers import Real
 from typing import Any, Generic, Self, TypeVar, cast, overload
 
 import numpy as np
@@ -16,7 +17,7 @@ from evkernels.dtypes import DType
 from evkernels.errors import shown
 from evkernels.geometry import Rect, centered_fit
 from evkernels.layouts import Contiguous, Layout, Planar
-from evkernels.ops.preproc.canvas import admit_canvas
+from evkernels.ops.preproc.canvas import admit_canvas, admit_coefficients
 from evkernels.ops.preproc.descriptor import MAX_SIDE
 from evkernels.ops.preproc.planes import is_yuv
 from evkernels.spec import TensorSpec
@@ -25,27 +26,22 @@ from evrun.client import blocking
 from evrun.client.client import Client
 from evrun.client.tensor import Tensor, in_stored_order
 from evrun.errors import InvalidRequest
+from evrun.media.geometry import CropOrigin, Geometry, Size, center_crop, positive_size
 from evrun.media.images.files import Photo, read_photo
-from evrun.media.preprocessing.crops import cut, regions_of
+from evrun.media.preprocessing.crops import cut_crops, regions_of
 from evrun.media.preprocessing.image_input import ImageInput, image_input
-from evrun.media.preprocessing.model_values import NO_MEAN, NO_STD, Rgb, refusal, with_values
-from evrun.media.preprocessing.oversize import Job, resized_job
-from evrun.media.preprocessing.placement import (
-    CropOrigin,
-    Geometry,
-    Size,
-    center_crop,
-    positive_size,
-    true_proportions,
-)
-from evrun.ops import ColorMatrix, InputFormat, Interpolation, OutputFormat, Preproc
+from evrun.media.preprocessing.oversize import PreprocCall, resized_call
+from evrun.ops import ColorMatrix, InputFormat, Interpolation, OutputFormat, Preproc, Quantization
 
 G = TypeVar("G", Geometry, tuple[Geometry, ...])
+Rgb = tuple[float, float, float]
 Rois = Sequence[Rect | Sequence[int]] | NDArray[np.integer[Any]]
 
 _LAYOUTS: dict[str, Layout] = {"hwc": Contiguous(), "chw": Planar()}
 _LEAST_CROP_FRACTION = 0.05
+_MOST_ASPECT = 4096
 _LEAST_OVERSAMPLING = 3  # on each axis, a decoder that reduces leaves this many pixels for one
+_UNITS = "(divide a value in 0..255 units by 255)"
 
 
 class Resize(StrEnum):
@@ -56,52 +52,90 @@ class Resize(StrEnum):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Ready(Generic[G]):
-    """A model's input. For crops, it has a leading axis, and a `geometry` for each."""
+    """An image that is ready for a model, from `ModelInput.preprocess`.
+
+    Attributes:
+        tensor: The values. Its shape is `[..., H, W, C]` in every layout. Crops add a leading axis.
+        geometry: Where the image landed. For crops it is a tuple, with one for each.
+    """
 
     tensor: Tensor
     geometry: G
 
     @property
     def array(self) -> NDArray[Any]:
-        """The values in the model's axis order. Only MLA tiles need a copy."""
+        """The values in the model's axis order, with no batch axis for a single image."""
         return in_stored_order(self.tensor)
 
 
 @dataclass(frozen=True, slots=True)
 class ModelInput:
-    """Each value is (pixel / 255 - mean) / std. uint8 is the pixel itself, and int8 is
-    round(value / scale) + zero_point, as in ONNX."""
+    """The input that a model was trained on. It turns images into that, through Preproc.
+
+    Attributes:
+        size: The input's (width, height), each from 1 to 4096.
+        resize: `letterbox` keeps the image's proportions and pads, `center_crop` keeps them and
+            cuts, and `stretch` fills the input.
+        crop_fraction: From 0.05 to 1. `center_crop` first resizes the image to cover
+            `size / crop_fraction`, rounded down.
+        crop_origin: How `center_crop` rounds half of an odd margin: `nearest_even` as torchvision
+            does, or `floor` as transformers' Pillow code does.
+        mean: Each value is `(pixel / 255 - mean) / std`, so this is in 0..1. Like `std` and
+            `padding`, it is always in R, G, B order, and one number stands for all three.
+        std: Above 0, and at most 1.
+        padding: The pixel, in 0..255, around a letterbox and wherever a crop leaves the image.
+        interpolation: One of Preproc's. `bilinear` is OpenCV's kind. A model that was trained
+            through Pillow needs `bilinear_antialias` or `bicubic_antialias`.
+        output_format: `rgb`, `bgr`, or `gray` for gray images.
+        dtype: `float32`, `float16`, `bfloat16`, `int8`, or `uint8` for the pixels themselves.
+        layout: `hwc`, `chw`, or an `MlaTiled`.
+        scale: Needed for int8, which is `round(value / scale) + zero_point` as in ONNX. That is
+            computed in binary16, so it can differ by a step.
+        zero_point: For int8, in -128..127.
+        spec: The spec of one image's tensor. It follows from the others, and is not an argument.
+
+    Raises:
+        InvalidRequest: A field is out of its range, or does not go with the others.
+    """
 
     size: Size
     resize: Resize | str = Resize.LETTERBOX
     _: KW_ONLY
     crop_fraction: float = 1.0
-    """How much of the resized image's short side a centre crop keeps."""
     crop_origin: CropOrigin | str = CropOrigin.NEAREST_EVEN
-    mean: Rgb | float = NO_MEAN
-    """In 0..1 units and R, G, B order, as `std` is. One number stands for all three."""
-    std: Rgb | float = NO_STD
+    mean: Rgb | float = (0.0, 0.0, 0.0)
+    std: Rgb | float = (1.0, 1.0, 1.0)
     padding: tuple[int, int, int] | int = (0, 0, 0)
-    """The pixel, in 0..255, around a letterbox and wherever a crop leaves the image."""
     interpolation: Interpolation | str = Interpolation.BILINEAR
     output_format: OutputFormat | str = OutputFormat.RGB
     dtype: DType | DTypeLike = DType.FLOAT32
     layout: Layout | str = "hwc"
-    """Or "chw", or an `MlaTiled`."""
     scale: float | None = None
     zero_point: int = 0
     spec: TensorSpec = field(init=False, repr=False, compare=False)
-    """One image's tensor."""
     _op: Preproc = field(init=False, repr=False, compare=False)
 
     @classmethod
     def ultralytics(cls, size: Size = (640, 640), **changes: Any) -> Self:
-        """YOLO's input: a grey letterbox, in 0..1 and CHW."""
+        """Returns YOLO's input: a bilinear letterbox on gray 114, as float32 in 0..1, in CHW.
+
+        Args:
+            size: The input's (width, height).
+            **changes: Any other fields of `ModelInput`.
+        """
         return cls(size, **{"padding": 114, "layout": "chw", **changes})
 
     @classmethod
     def imagenet(cls, size: Size = (224, 224), **changes: Any) -> Self:
-        """torchvision's classic recipe: Resize(256), CenterCrop(224) and Normalize, in CHW."""
+        """Returns torchvision's classic input: a normalised centre crop, as float32 in CHW.
+
+        It sets a `crop_fraction` of 0.875, `bilinear_antialias`, and ImageNet's mean and std unless
+        `dtype` is uint8.
+
+        Args:
+            size: The input's (width, height).
+            **changes: Any other fields of `ModelInput`.
+        """
         preset: dict[str, Any] = {
             "resize": Resize.CENTER_CROP,
             "interpolation": Interpolation.BILINEAR_ANTIALIAS,
@@ -130,9 +164,9 @@ class ModelInput:
         crops = coerce("resize", Resize) is Resize.CENTER_CROP
         coerce("crop_origin", CropOrigin)
         if not _LEAST_CROP_FRACTION <= (fraction := coerce("crop_fraction", float)) <= 1:
-            raise refusal("crop_fraction", fraction, f"must be from {_LEAST_CROP_FRACTION} to 1")
+            raise _refusal("crop_fraction", fraction, f"must be from {_LEAST_CROP_FRACTION} to 1")
         if fraction != 1 and not crops:
-            raise refusal("crop_fraction", fraction, f"is for center_crop, not {self.resize}")
+            raise _refusal("crop_fraction", fraction, f"is for center_crop, not {self.resize}")
         op = Preproc(
             destination=Rect(0, 0, *size),
             clip_destination=crops,
@@ -144,18 +178,24 @@ class ModelInput:
         store("spec", _spec(op, dtype, layout))
         mean, std = per_channel("mean", float), per_channel("std", float)
         scale, zero_point = coerce("scale", float | None), coerce("zero_point", int)
-        store("_op", with_values(op, dtype, mean, std, scale, zero_point))
+        store("_op", _with_values(op, dtype, mean, std, scale, zero_point))
 
     def geometry(
         self, source_size: Size, roi: Rect | None = None, *, pixel_aspect: Fraction | float = 1
     ) -> Geometry:
-        """Where an image of this size, or this part of it, lands.
+        """Returns where an image, or a region of it, would land on the model's input.
 
-        `pixel_aspect` is a pixel's width over its height, as a `Frame` has it.
+        Args:
+            source_size: The image's (width, height).
+            roi: The region, or `None` for the whole image.
+            pixel_aspect: A pixel's width over its height, as in a `Frame`, from 1/4096 to 4096.
+
+        Raises:
+            InvalidRequest: A side is not positive, or `pixel_aspect` is out of its range.
         """
         source_size = positive_size(source_size, "source_size")
         roi = coercer(Rect | None)(roi, "roi") or Rect(0, 0, *source_size)
-        sides = true_proportions(positive_size((roi.width, roi.height), "roi"), pixel_aspect)
+        sides = _true_proportions(positive_size((roi.width, roi.height), "roi"), pixel_aspect)
         if self.resize == Resize.LETTERBOX:
             destination = centered_fit(sides, self.size)
         elif self.resize == Resize.CENTER_CROP:
@@ -174,9 +214,18 @@ class ModelInput:
         *,
         pixel_aspect: Fraction | float = 1,
     ) -> Preproc:
-        """What `preprocess` runs on such an image, for plans and device tensors of your own.
+        """Returns the `Preproc` that `preprocess` would run, for your own plans and graphs.
 
-        YUV with no `color_matrix` is BT.601 in limited range, as untagged video is.
+        Its output is `spec`, and `geometry` gives the way back.
+
+        Args:
+            source_size: The image's (width, height).
+            input_format: How its planes hold the pixels.
+            color_matrix: How its YUV becomes RGB. Without one, YUV is taken as `bt601_limited`.
+            pixel_aspect: A pixel's width over its height.
+
+        Raises:
+            InvalidRequest: An argument is invalid.
         """
         destination = self.geometry(source_size, pixel_aspect=pixel_aspect).destination
         if color_matrix is None:
@@ -210,9 +259,27 @@ class ModelInput:
         corners: ArrayLike | None = None,
         timeout: float | None = None,
     ) -> Ready[Any]:
-        """Takes a `Frame`, an image file's path, or uint8 RGB or gray pixels [..., H, W, C].
+        """Turns an image, or crops of it, into the model's input.
 
-        `rois` (x, y, width, height) or `corners` (x1, y1, x2, y2) ask for one crop each instead.
+        An image of more than 4096 pixels a side is resized by a thread in your process, unless it
+        is a device tensor, which is refused.
+
+        Args:
+            client: A client from `evrun.local` or `evrun.connect`.
+            image: A `Frame`, the path of an image file, or uint8 RGB or gray pixels
+                `[..., H, W, C]` as an array, a tensor or a device tensor.
+            rois: Any number of regions to crop, each a `Rect` or x, y, width, height in whole
+                pixels. One may leave the image, with sides of up to 4096 or twice the image's.
+            corners: In place of `rois`, boxes `[N, 4]` as x1, y1, x2, y2. They are rounded outward,
+                to at least a pixel.
+            timeout: The most seconds to wait for each job. A long list of crops takes several.
+
+        Returns:
+            The model's input and its geometry. Crops lie along a leading axis, in their order.
+
+        Raises:
+            InvalidRequest: The image cannot be read, or a region is invalid. It names the index.
+            Error: Any error of `Client.run`.
         """
         if not isinstance(client, Client):
             raise InvalidRequest(
@@ -227,10 +294,10 @@ class ModelInput:
         source = image_input(image)
         if is_whole:
             if source.is_oversize:
-                job, spec, geometry = await asyncio.to_thread(job_for, self, source)
+                call, spec, geometry = await asyncio.to_thread(call_for, self, source)
             else:
-                job, spec, geometry = job_for(self, source)
-            (tensor,) = await client.run(job.op, *job.planes, outputs=[spec], timeout=timeout)
+                call, spec, geometry = call_for(self, source)
+            (tensor,) = await client.run(call.op, *call.planes, outputs=[spec], timeout=timeout)
             return Ready(tensor, geometry)
         if source.batch:
             raise InvalidRequest(
@@ -241,10 +308,11 @@ class ModelInput:
             for roi in regions_of(source, rois, corners)
         )
         op = replace(self._op, input_format=source.format, color_matrix=source.color_matrix)
-        return Ready(await cut(client, op, source, geometries, self.spec, timeout), geometries)
+        crops = await cut_crops(client, op, source, geometries, self.spec, timeout)
+        return Ready(crops, geometries)
 
     def preprocess_sync(self, client: blocking.Client, image: Any, **options: Any) -> Ready[Any]:
-        """`preprocess`, for a client from `evrun.sync`."""
+        """Does what `preprocess` does, with the same arguments, for a client from `evrun.sync`."""
         if not isinstance(client, blocking.Client):
             raise InvalidRequest("client", f"must come from evrun.sync, got {shown(client)}")
         work = self.preprocess(client._inner, blocking.unwrap(image), **options)
@@ -262,13 +330,13 @@ def read_for(model: ModelInput, path: str | os.PathLike[str]) -> Photo:
     return read_photo(path, most_reduction=most_reduction)
 
 
-def job_for(model: ModelInput, image: ImageInput) -> tuple[Job, TensorSpec, Geometry]:
-    """For the whole image. It takes time if that is oversize."""
+def call_for(model: ModelInput, image: ImageInput) -> tuple[PreprocCall, TensorSpec, Geometry]:
+    """What to run for the whole image. An oversize one is resized here, which takes time."""
     op, spec, geometry = _request(
         model, image.size, image.format, image.color_matrix, image.batch, image.pixel_aspect
     )
-    job = resized_job(op, image, geometry) if image.is_oversize else Job(op, image.planes)
-    return job, spec, geometry
+    call = resized_call(op, image, geometry) if image.is_oversize else PreprocCall(op, image.planes)
+    return call, spec, geometry
 
 
 @functools.lru_cache(maxsize=256)
@@ -280,16 +348,29 @@ def _request(
     batch: tuple[int, ...],
     pixel_aspect: Fraction,
 ) -> tuple[Preproc, TensorSpec, Geometry]:
-    """A camera asks the same for every frame, and building it costs more than the kernel does."""
+    """Cached, because it is the same for every frame, and costs more than the kernel does."""
     op = model.operation(size, input_format, color_matrix, pixel_aspect=pixel_aspect)
     spec = replace(model.spec, shape=(*batch, *model.spec.shape))
     return op, spec, model.geometry(size, pixel_aspect=pixel_aspect)
 
 
+def _true_proportions(size: Size, pixel_aspect: Fraction | float) -> Size:
+    """Whole numbers in the proportions that the picture has when it is shown."""
+    is_number = isinstance(pixel_aspect, Real) and not isinstance(pixel_aspect, bool)
+    if not (is_number and 1 / _MOST_ASPECT <= pixel_aspect <= _MOST_ASPECT):
+        raise InvalidRequest(
+            "pixel_aspect",
+            f"must be a pixel's width over its height, from 1/{_MOST_ASPECT} to {_MOST_ASPECT}, "
+            f"got {shown(pixel_aspect)}",
+        )
+    aspect = Fraction(float(pixel_aspect)).limit_denominator()
+    return size[0] * aspect.numerator, size[1] * aspect.denominator
+
+
 def _layout(layout: object) -> Layout:
     chosen = _LAYOUTS.get(layout.lower()) if isinstance(layout, str) else layout
     if not isinstance(chosen, Layout):
-        raise refusal("layout", shown(layout), 'must be "hwc", "chw" or an MlaTiled')
+        raise _refusal("layout", shown(layout), 'must be "hwc", "chw" or an MlaTiled')
     return chosen
 
 
@@ -301,3 +382,60 @@ def _spec(op: Preproc, dtype: DType, layout: Layout) -> TensorSpec:
     except InvalidRequest as error:
         raise InvalidRequest(error.field.removeprefix("outputs[0]."), error.reason) from None
     return spec
+
+
+def _with_values(
+    op: Preproc, dtype: DType, mean: Rgb, std: Rgb, scale: float | None, zero_point: int
+) -> Preproc:
+    """Adds the normalisation and the quantisation. An error names the model's own field."""
+    quantization = _quantization(dtype, scale, zero_point)
+    op = replace(op, quantization=quantization, **_normalisation(dtype, mean, std))
+    try:
+        admit_coefficients(op, dtype)
+    except InvalidRequest as error:
+        match error.field.partition("[")[0]:
+            case "offset":
+                raise _refusal("mean", mean, "is too close to 0 for int8 output; use 0") from None
+            case "multiplier":
+                raise _refusal("std", std, f"is too close to 0 for {dtype} to divide by") from None
+            case "quantization.multiplier":
+                rule = "int8 output is computed in binary16, so this must be from 1/65504 to 2**24"
+                raise _refusal("scale", scale, rule) from None
+        raise
+    return op
+
+
+def _refusal(field: str, value: object, rule: str) -> InvalidRequest:
+    """The commands split this message at "; got", to show the value as it was typed."""
+    return InvalidRequest(field, f"{rule}; got {value}")
+
+
+def _normalisation(dtype: DType, mean: Rgb, std: Rgb) -> dict[str, Any]:
+    if dtype is DType.UINT8:
+        for name, value, default in (("mean", mean, (0, 0, 0)), ("std", std, (1, 1, 1))):
+            if value != default:
+                raise _refusal(name, value, "needs a dtype other than uint8, which is raw pixels")
+        return {}
+    if not all(0 <= level <= 1 for level in mean):
+        raise _refusal("mean", mean, f"must be in 0..1 {_UNITS}")
+    if not all(0 < spread <= 1 for spread in std):
+        raise _refusal("std", std, f"must be above 0 and at most 1 {_UNITS}")
+    return {
+        "offset": tuple(255 * level for level in mean),
+        "multiplier": tuple(1 / (255 * spread) for spread in std),
+    }
+
+
+def _quantization(dtype: DType, scale: float | None, zero_point: int) -> Quantization | None:
+    if dtype is not DType.INT8:
+        for name, value, default in (("scale", scale, None), ("zero_point", zero_point, 0)):
+            if value != default:
+                raise _refusal(name, value, f"needs dtype int8, not {dtype}")
+        return None
+    if scale is None:
+        raise _refusal("scale", "none", "is needed for int8, such as scale=1/255, zero_point=-128")
+    if not scale > 0:
+        raise _refusal("scale", scale, "must be above 0")
+    if not -128 <= zero_point <= 127:
+        raise _refusal("zero_point", zero_point, "must be in -128..127")
+    return Quantization(multiplier=1 / scale, zero_point=zero_point)

@@ -10,7 +10,7 @@ from pathlib import Path
 from evkernels.errors import shown
 from evkernels.values import coercer
 from evrun.errors import InvalidRequest
-from evrun.media.preprocessing.placement import positive_size
+from evrun.media.geometry import positive_size
 from evrun.media.video.network.url import Url
 from evrun.media.video.passwords import Secret, without_password, without_passwords
 from evrun.ops import ColorMatrix

@@ -16,8 +16,8 @@ import numpy as np
 from PIL import Image, ImageSequence
 
 from evrun.errors import InvalidRequest
-from evrun.media.images.files import Pixels, load_image
-from evrun.media.images.modes import to_gray_or_rgb
+from evrun.media.images.files import load_image
+from evrun.media.images.raster import Pixels, to_gray_or_rgb
 from evrun.media.video.decoding.decoder import NO_DECODING, open_container
 from evrun.media.video.decoding.packets import demux
 from evrun.media.video.decoding.reader import Picture

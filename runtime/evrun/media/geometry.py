@@ -1,23 +1,18 @@
-"""Where an image goes on a canvas, and the way back."""
+"""Where an image lands on a model's input (the canvas), and the way back."""
 
 import math
 from dataclasses import dataclass
 from enum import StrEnum
-from fractions import Fraction
-from numbers import Real
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from evkernels.errors import shown
 from evkernels.geometry import Rect, centered_fit
 from evkernels.values import coercer
 from evrun.client.transfer.arrays import require_only_values
 from evrun.errors import InvalidRequest
 
 Size = tuple[int, int]
-
-_MOST_ASPECT = 4096
 
 
 class CropOrigin(StrEnum):
@@ -30,8 +25,18 @@ class CropOrigin(StrEnum):
 def letterbox(source_size: Size, canvas_size: Size) -> Rect:
     """The largest centred rectangle on the canvas that has the source's proportions.
 
-    Sizes are (width, height). As in Ultralytics, each side is rounded to nearest with ties to
-    even, and the origin is rounded down. No side is less than 1.
+    As in Ultralytics, each side is rounded to nearest with ties to even, and the origin is rounded
+    down. No side is less than 1.
+
+    Args:
+        source_size: The image's (width, height).
+        canvas_size: The (width, height) that it must fit in.
+
+    Returns:
+        The rectangle, for use as Preproc's `destination`.
+
+    Raises:
+        InvalidRequest: A size is not two positive integers.
     """
     return centered_fit(
         positive_size(source_size, "source_size"), positive_size(canvas_size, "canvas_size")
@@ -39,7 +44,7 @@ def letterbox(source_size: Size, canvas_size: Size) -> Rect:
 
 
 def center_crop(source_size: Size, canvas_size: Size, fraction: float, origin: str) -> Rect:
-    """The resized image, of which the canvas shows the middle `fraction`, or less of one side."""
+    """Where the image lands when it is resized to cover `canvas_size / fraction`, and centred."""
     width, height = source_size
     # The small term keeps 224 / (224 / 232) from becoming 231.
     least_width, least_height = (math.floor(side / fraction + 1e-6) for side in canvas_size)
@@ -54,9 +59,16 @@ def center_crop(source_size: Size, canvas_size: Size, fraction: float, origin: s
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Geometry:
-    """Preproc stretched `source_roi` over `destination`, which a centre crop's canvas cuts.
+    """Where an image landed on the canvas, which is the model's input.
 
-    Coordinates run along pixels' edges: (0, 0) is a corner, and the first centre is (0.5, 0.5).
+    Coordinates run along the edges of pixels: the corners of an image are (0, 0) and
+    (width, height), and the centre of its first pixel is (0.5, 0.5).
+
+    Attributes:
+        source_size: The original image's (width, height), in stored pixels.
+        source_roi: The region of the image that was used.
+        canvas_size: The (width, height) of the model's input.
+        destination: Where that region landed. For a centre crop it reaches beyond the canvas.
     """
 
     source_size: Size
@@ -65,12 +77,27 @@ class Geometry:
     destination: Rect
 
     def to_source(self, coordinates: ArrayLike, *, clip: bool = False) -> NDArray[np.float64]:
-        """Maps points [..., 2], or boxes [..., 4] as x1, y1, x2, y2, from the model's input."""
+        """Maps coordinates from the model's input back to the original image.
+
+        Args:
+            coordinates: Points `[..., 2]` as x, y, or boxes `[..., 4]` as x1, y1, x2, y2.
+            clip: Whether to keep the results inside the image.
+
+        Returns:
+            An array of the same shape.
+
+        Raises:
+            InvalidRequest: The coordinates are not numbers in one of those shapes.
+        """
         limit = self.source_size if clip else None
         return _mapped(coordinates, self.destination, self.source_roi, limit)
 
     def to_canvas(self, coordinates: ArrayLike, *, clip: bool = False) -> NDArray[np.float64]:
-        """The other way: from the source to the model's input."""
+        """Maps coordinates from the original image to the model's input.
+
+        It is the inverse of `to_source`, with the same arguments, result and errors. `clip` keeps
+        the results inside the canvas.
+        """
         limit = self.canvas_size if clip else None
         return _mapped(coordinates, self.source_roi, self.destination, limit)
 
@@ -96,19 +123,6 @@ def as_numbers(given: ArrayLike, field: str) -> NDArray[np.float64]:
         return np.asarray(given).astype(np.float64)
     except (RuntimeError, TypeError, ValueError) as error:
         raise InvalidRequest(field, f"must be an array of numbers ({error})") from None
-
-
-def true_proportions(size: Size, pixel_aspect: Fraction | float) -> Size:
-    """Whole numbers in the proportions that the picture has when it is shown."""
-    is_number = isinstance(pixel_aspect, Real) and not isinstance(pixel_aspect, bool)
-    if not (is_number and 1 / _MOST_ASPECT <= pixel_aspect <= _MOST_ASPECT):
-        raise InvalidRequest(
-            "pixel_aspect",
-            f"must be a pixel's width over its height, from 1/{_MOST_ASPECT} to {_MOST_ASPECT}, "
-            f"got {shown(pixel_aspect)}",
-        )
-    aspect = Fraction(float(pixel_aspect)).limit_denominator()
-    return size[0] * aspect.numerator, size[1] * aspect.denominator
 
 
 def positive_size(size: object, field: str, largest: float = math.inf) -> Size:
