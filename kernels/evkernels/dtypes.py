@@ -7,6 +7,12 @@ import numpy as np
 
 
 class DType(StrEnum):
+    """The type of a tensor's elements, which are stored little-endian.
+
+    The members are `uint8`, `int8`, `uint16`, `uint32`, `int32`, `bfloat16`, `float16` and
+    `float32`. Wherever one is expected, its name as a string or its NumPy dtype also works.
+    """
+
     UINT8 = "uint8"
     INT8 = "int8"
     UINT16 = "uint16"
@@ -28,6 +34,7 @@ class DType(StrEnum):
 
     @property
     def numpy(self) -> np.dtype[Any]:
+        """The equivalent NumPy dtype. For `bfloat16` it comes from ml_dtypes."""
         if self is not DType.BFLOAT16:
             return _TO_NUMPY[self]
         import ml_dtypes  # late, because loading it can take seconds
@@ -37,6 +44,7 @@ class DType(StrEnum):
 
     @property
     def itemsize(self) -> int:
+        """The size of one element, in bytes."""
         return 2 if self is DType.BFLOAT16 else _TO_NUMPY[self].itemsize
 
 

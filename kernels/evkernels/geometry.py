@@ -8,7 +8,14 @@ from evkernels.values import Value
 
 @dataclass(frozen=True, slots=True)
 class Rect(Value):
-    """A rectangle of whole pixels, from its top-left corner."""
+    """A rectangle of whole pixels. A tuple `(x, y, width, height)` can stand in for one.
+
+    Args:
+        x: The column of its top-left pixel.
+        y: The row of its top-left pixel.
+        width: The number of columns.
+        height: The number of rows.
+    """
 
     x: int
     y: int
@@ -31,9 +38,9 @@ def is_inside(rect: Rect, size: tuple[int, int]) -> bool:
 
 
 def centered_fit(size: tuple[int, int], canvas_size: tuple[int, int]) -> Rect:
-    """Ultralytics' letterbox, for positive sizes."""
+    """The largest centred rectangle with the proportions of `size`, rounded as Ultralytics does."""
     (width, height), (canvas_width, canvas_height) = size, canvas_size
-    # In floats, as theirs is: it decides on which side of an exact tie a product lands.
+    # Floats, as Ultralytics uses: exact arithmetic would round some ties the other way.
     scale = min(canvas_width / width, canvas_height / height)
     width, height = max(1, round(width * scale)), max(1, round(height * scale))
     return Rect((canvas_width - width) // 2, (canvas_height - height) // 2, width, height)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from evkernels.layouts import MlaCBlocked, MlaTiled, Planar, Strided
+from evkernels.layouts import MlaCBlocked, MlaLayout, MlaTiled, Planar, Strided
 from evkernels.spec import TensorSpec
 from evkernels.tiles import MLA_ALIGNMENT, Tiling, tiling
 
@@ -19,7 +19,7 @@ _D, _H, _W, _C = range(4)
 
 def is_viewable(spec: TensorSpec) -> bool:
     """Whether `unpack` can give the values without a copy."""
-    return not isinstance(spec.layout, MlaTiled | MlaCBlocked)
+    return not isinstance(spec.layout, MlaLayout)
 
 
 def unpack(spec: TensorSpec, storage: Bytes) -> NDArray[Any]:
@@ -46,7 +46,7 @@ def unpack(spec: TensorSpec, storage: Bytes) -> NDArray[Any]:
 def pack(spec: TensorSpec, values: NDArray[Any]) -> Bytes:
     """New storage that holds `values`, with zero in all padding."""
     storage = np.zeros(spec.nbytes, np.uint8)
-    if isinstance(spec.layout, MlaTiled | MlaCBlocked):
+    if isinstance(spec.layout, MlaLayout):
         tiles = tiling(spec.shape, spec.layout)
         ordered = np.ascontiguousarray(values.transpose(tiles.axis_order))
         volumes = ordered.reshape(tiles.images, *tiles.volume)
@@ -60,7 +60,7 @@ def pack(spec: TensorSpec, values: NDArray[Any]) -> Bytes:
 def _tile_views(
     spec: TensorSpec, tiles: Tiling, volumes: NDArray[Any], storage: Bytes
 ) -> Iterator[tuple[Bytes, Bytes]]:
-    """Pairs of views of the same bytes. There are a few, however many tiles there are."""
+    """Pairs of logical and stored views to copy between. Their number does not grow with tiles."""
     if not spec.nbytes:
         return
     cuts = [(role, tiles.tile[role]) for role in (_C, _D, _H, _W)]

@@ -9,7 +9,7 @@ import numpy as np
 
 from evkernels.dtypes import DType
 from evkernels.errors import InvalidRequest, shown
-from evkernels.layouts import Contiguous, Layout, MlaCBlocked, MlaTiled, Planar, Strided
+from evkernels.layouts import Contiguous, Layout, MlaCBlocked, MlaLayout, MlaTiled, Planar, Strided
 from evkernels.tiles import MLA_ALIGNMENT, tiling
 from evkernels.values import Value
 
@@ -19,7 +19,16 @@ _MAX_BYTES = 2**63 - 1
 
 @dataclass(frozen=True, init=False)
 class TensorSpec(Value):
-    """A logical shape, an element type and a physical layout."""
+    """Describes a tensor without its data.
+
+    Args:
+        shape: The logical shape, whatever the layout. It has at most six axes.
+        dtype: The type of the elements, as a `DType`, its name or a NumPy dtype.
+        layout: How the elements are arranged in memory.
+
+    Raises:
+        InvalidRequest: An argument is malformed, or the layout does not fit the shape or dtype.
+    """
 
     shape: tuple[int, ...]
     dtype: DType
@@ -43,9 +52,9 @@ class TensorSpec(Value):
 
     @cached_property
     def nbytes(self) -> int:
-        """The span from the first stored byte to the last."""
+        """The size of the storage in bytes, from its first byte to its last, gaps included."""
         itemsize = self.dtype.itemsize
-        if isinstance(self.layout, MlaTiled | MlaCBlocked):
+        if isinstance(self.layout, MlaLayout):
             return tiling(self.shape, self.layout).nbytes(itemsize)
         if isinstance(self.layout, Strided) and all(self.shape):
             axes = zip(self.shape, self.layout.byte_strides, strict=True)
@@ -58,7 +67,7 @@ class TensorSpec(Value):
 
 
 def has_holes(spec: TensorSpec) -> bool:
-    """Whether its span has bytes that are not its own. The MLA layouts own their padding."""
+    """Whether strides skip bytes between its elements. An MLA layout's padding is not a hole."""
     if not isinstance(spec.layout, Strided):
         return False
     return math.prod(spec.shape) * spec.dtype.itemsize < spec.nbytes
@@ -69,8 +78,7 @@ def layout_name(spec: TensorSpec) -> str:
 
 
 def alignment(spec: TensorSpec) -> int:
-    mla = isinstance(spec.layout, MlaTiled | MlaCBlocked)
-    return MLA_ALIGNMENT if mla else spec.dtype.itemsize
+    return MLA_ALIGNMENT if isinstance(spec.layout, MlaLayout) else spec.dtype.itemsize
 
 
 def byte_strides(spec: TensorSpec) -> tuple[int, ...]:
@@ -82,7 +90,7 @@ def byte_strides(spec: TensorSpec) -> tuple[int, ...]:
 
 
 def require_storage(spec: TensorSpec, nbytes: int, field: str) -> None:
-    """Only strided storage may go on after its last element: a frame often ends in padding."""
+    """Checks a buffer's size. Only strided storage may be longer, as frames end in padding."""
     strided = isinstance(spec.layout, Strided)
     if nbytes < spec.nbytes or (nbytes > spec.nbytes and not strided):
         bound = "at least" if strided else "exactly"

@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass
 
 from evkernels.errors import InvalidRequest, shown
-from evkernels.layouts import Channels, MlaCBlocked, MlaTiled
+from evkernels.layouts import Channels, MlaCBlocked, MlaLayout, MlaTiled
 
 MLA_ALIGNMENT = 16
 
@@ -20,7 +20,7 @@ def round_up(size: int, multiple: int) -> int:
 class Tiling:
     """A tensor seen as `images` volumes of D, H, W, C, cut into tiles."""
 
-    axis_order: tuple[int, ...]  # the outer axes, then those with a role
+    axis_order: tuple[int, ...]  # the outer axes, then those that serve as D, H, W and C
     images: int
     volume: Extents
     tile: Extents
@@ -46,7 +46,7 @@ class Tiling:
         return self.images * image_bytes
 
 
-def tiling(shape: Extents, layout: MlaTiled | MlaCBlocked) -> Tiling:
+def tiling(shape: Extents, layout: MlaLayout) -> Tiling:
     rank, tile = len(shape), layout.tile
     if not 1 <= len(tile) <= min(4, rank) or min(tile) < 1:
         raise InvalidRequest(

@@ -1,4 +1,8 @@
-"""The operations, as frozen dataclasses. An enum field also takes its member's string."""
+"""The operations. Each is a frozen dataclass of parameters, to pass to `Client.run`.
+
+An enum parameter also takes its member's string, such as `"bilinear"`. A parameter of the wrong
+type raises `InvalidRequest` at once. Its range is checked when the operation is prepared or run.
+"""
 
 from evkernels.operands.heads import Head, HeadRole
 from evkernels.ops.argmax.contract import Argmax

@@ -55,11 +55,11 @@ def python_view():
     expected |= {dtype.name: code for code, dtype in enumerate(preproc.DTYPES)}
     expected |= {layout.name: layout for layout in preproc.WireLayout}
     expected |= {f"TENSOR_{dtype.name}": code for code, dtype in enumerate(tensors.TYPES)}
-    expected |= {f"TENSOR_{storage.name}": storage for storage in tensors.Storage}
+    expected |= {f"TENSOR_{storage.name}": storage for storage in tensors.TensorStorage}
     expected |= {f"ROUND_{mode.name}": descriptor.wire_code(mode) for mode in ops.Rounding}
     expected |= {f"COLUMN_{dtype.name}": code for code, dtype in enumerate(columns.TYPES)}
     expected |= {f"REDUCE_{kind.name}": descriptor.wire_code(kind) for kind in ops.ReduceKind}
-    expected |= {f"BINS_{source.name}": source for source in value_histogram.Source}
+    expected |= {f"BINS_{source.name}": source for source in value_histogram.BoundsSource}
     for limit in ("MAX_BINS", "MAX_LITERAL_EDGES", "MAX_LOCAL_BINS"):
         expected[f"VALUE_HISTOGRAM_{limit}"] = getattr(value_histogram, limit)
     for limit in ("MAX_SIDE", "MAX_CROPS", "MAX_BOX_TAPS"):

@@ -1,9 +1,13 @@
-"""Refusals that several operations share. `field` is the port or the parameter."""
+"""Checks that raise InvalidRequest, for every contract.
+
+`field` is where the fault lies in the request, and `what` is how the message names it.
+"""
 
 import math
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from ctypes import c_float
 
+from evkernels.contract import Specs
 from evkernels.dtypes import DType
 from evkernels.errors import InvalidRequest
 from evkernels.spec import TensorSpec, layout_name
@@ -29,7 +33,7 @@ def require_layout(
 
 
 def require_spec(spec: TensorSpec, field: str, what: str, expected: TensorSpec) -> None:
-    """For a port that the rest of the request determines."""
+    """For a port whose spec follows from the rest of the request."""
     for part in ("dtype", "shape", "layout"):
         if getattr(spec, part) != getattr(expected, part):
             raise InvalidRequest(
@@ -37,7 +41,21 @@ def require_spec(spec: TensorSpec, field: str, what: str, expected: TensorSpec) 
             )
 
 
-def require_range(value: int, field: str, least: int, greatest: int) -> None:
+def require_outputs(outputs: Specs, expected: Mapping[str, TensorSpec], context: str = "") -> None:
+    """`expected` has each port's spec, in order. `context` starts the message."""
+    for index, (port, spec) in enumerate(expected.items()):
+        require_spec(outputs[index], f"outputs[{index}]", context + port, spec)
+
+
+def require_capacity(capacity: int | None, held: int) -> None:
+    """The parameter `capacity`, if it is given, must agree with the first output."""
+    if capacity not in (None, held):
+        raise InvalidRequest(
+            "capacity", f"must equal the {held} points that outputs[0] holds, got {capacity}"
+        )
+
+
+def require_range(value: float, field: str, least: int, greatest: int) -> None:
     if not least <= value <= greatest:
         raise InvalidRequest(field, f"must be in {least}..{greatest}, got {value}")
 

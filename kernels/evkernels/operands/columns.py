@@ -33,7 +33,7 @@ def describe_columns(inputs: Inputs, title: str, dtypes: Collection[DType] = TYP
 
 
 def worst_reading_ns(inputs: Inputs) -> int:
-    """For one pass over the values and the mask, without the arithmetic."""
+    """The worst time of one pass over the values and the mask, without the arithmetic."""
     total = _WORST_NS_PER_JOB
     for index in (*inputs.indices("values"), *inputs.indices("mask")):
         (rows,), (stride,) = inputs[index].shape, byte_strides(inputs[index])

@@ -8,7 +8,7 @@ from enum import StrEnum
 from evkernels.descriptor import Struct
 from evkernels.dtypes import DType
 from evkernels.errors import InvalidRequest
-from evkernels.layouts import Contiguous, MlaCBlocked, MlaTiled, Strided
+from evkernels.layouts import Contiguous, MlaCBlocked, MlaLayout, MlaTiled, Strided
 from evkernels.operands import tensors
 from evkernels.operands.checks import positive_float32, require_dtype, require_layout, require_range
 from evkernels.spec import TensorSpec, byte_strides, require_distinct_elements
@@ -19,10 +19,26 @@ _COARSEST_SCALE = 2
 
 
 class HeadRole(StrEnum):
+    """What a head holds.
+
+    Attributes:
+        BOXES: Each anchor's box, encoded as the profile says.
+        SCORES: Each anchor's score for each class.
+        OBJECTNESS: Each anchor's score for holding any object.
+        PREDICTIONS: Boxes and scores in one tensor.
+        SIZE: CenterNet's widths and heights.
+        OFFSET: CenterNet's offsets of the centres.
+        POSE: The x, y and visibility of 17 keypoints.
+        MASK_COEFFICIENTS: Each anchor's 32 weights for the mask basis.
+        MASK_BASIS: The 32 images whose weighted sum is a mask.
+        LOGITS: SuperPoint's scores, before softmax.
+        DESCRIPTORS: SuperPoint's descriptor for each cell.
+    """
+
     BOXES = "boxes"
     SCORES = "scores"
     OBJECTNESS = "objectness"
-    PREDICTIONS = "predictions"  # boxes and scores in one tensor
+    PREDICTIONS = "predictions"
     SIZE = "size"
     OFFSET = "offset"
     POSE = "pose"
@@ -34,13 +50,19 @@ class HeadRole(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Head(Value):
-    """What one input holds. An int8 one stands for `(code - zero_point) * scale`."""
+    """Says what one input of BoxDecode or SuperPoint holds.
+
+    Args:
+        role: What the values mean.
+        level: Which of the model's grids the head belongs to. 0 is the finest.
+        scale: An int8 code stands for `(code - zero_point) * scale`. It is positive and finite,
+            required for int8, and refused for any other dtype.
+        zero_point: Any int32 for an int8 head, and 0 for any other.
+    """
 
     role: HeadRole | str
     level: int = 0
-    """0 is the finest grid."""
     scale: float | None = None
-    """Required for int8, and refused for any other dtype."""
     zero_point: int = 0
 
 
@@ -69,12 +91,12 @@ def describe_head(spec: TensorSpec, head: Head, index: int) -> HeadTensor:
     scale = _scale(spec, head, f"heads[{index}]")
     if head.role is HeadRole.LOGITS:
         require_fine_scale(head, index)
-    tensor = tensors.describe(spec, _placement(spec, field, what))
+    tensor = tensors.describe(spec, _axis_map(spec, field, what))
     return HeadTensor(tensor, height, width, channels, scale, head.zero_point)
 
 
 def require_fine_scale(head: Head, index: int, coarsest: float = _COARSEST_SCALE) -> None:
-    """For logits, probabilities and offsets, which span far less than 255 coarse steps."""
+    """Refuses a scale too coarse for logits, probabilities or offsets: it is likely inverted."""
     if head.scale and head.scale > coarsest:
         advice = f"The vendor's dq_scale divides, so give its reciprocal, {1 / head.scale:.6g}"
         if head.role is HeadRole.PREDICTIONS:
@@ -86,12 +108,12 @@ def require_fine_scale(head: Head, index: int, coarsest: float = _COARSEST_SCALE
         )
 
 
-def _placement(spec: TensorSpec, field: str, what: str) -> tensors.Placement:
+def _axis_map(spec: TensorSpec, field: str, what: str) -> tensors.AxisMap:
     rank = len(spec.shape)
-    placement = (*[None] * (tensors.AXES - rank), *range(rank))
-    if isinstance(spec.layout, MlaTiled | MlaCBlocked):
-        tiled = tensors.tiled_placement(spec)
-        if tiled[-3:] != placement[-3:]:
+    axis_map = (*[None] * (tensors.AXES - rank), *range(rank))
+    if isinstance(spec.layout, MlaLayout):
+        tiled = tensors.tiled_axis_map(spec)
+        if tiled[-3:] != axis_map[-3:]:
             raise InvalidRequest(
                 f"{field}.layout", f"{what} must be tiled over its H, W and C, got {spec.layout}"
             )
@@ -102,7 +124,7 @@ def _placement(spec: TensorSpec, field: str, what: str) -> tensors.Placement:
             f"{field}.layout",
             f"the channels of {what} must be adjacent, got a stride of {stride} bytes",
         )
-    return placement
+    return axis_map
 
 
 def _scale(spec: TensorSpec, head: Head, field: str) -> float:

@@ -1,13 +1,20 @@
-"""Admission rules that the image operations share."""
+"""Checks images of uint8 pixels. A refusal suggests the likely fix."""
 
 from evkernels.dtypes import DType
 from evkernels.errors import InvalidRequest
+from evkernels.layouts import Contiguous
+from evkernels.operands.checks import require_layout
 from evkernels.spec import TensorSpec
 
 
-def require_image_shape(spec: TensorSpec, field: str, what: str, channels: int) -> None:
-    """Requires positive [..., H, W, channels]. A refusal suggests the likely fix."""
+def require_pixels(spec: TensorSpec, field: str, what: str, channels: int) -> None:
+    """Requires uint8 [..., H, W, channels], with no empty axis."""
     shape = spec.shape
+    if spec.dtype is not DType.UINT8:
+        raise InvalidRequest(
+            f"{field}.dtype",
+            f"{what} must be uint8, got {spec.dtype}; scale to 0..255, then use .astype(np.uint8)",
+        )
     if len(shape) < 3 or shape[-1] != channels:
         fix = _shape_fix(shape, channels)
         raise InvalidRequest(
@@ -17,13 +24,10 @@ def require_image_shape(spec: TensorSpec, field: str, what: str, channels: int) 
         raise InvalidRequest(f"{field}.shape", f"every extent must be positive, got {list(shape)}")
 
 
-def require_pixels(spec: TensorSpec, field: str, what: str, channels: int) -> None:
-    if spec.dtype is not DType.UINT8:
-        raise InvalidRequest(
-            f"{field}.dtype",
-            f"{what} must be uint8, got {spec.dtype}; scale to 0..255, then use .astype(np.uint8)",
-        )
-    require_image_shape(spec, field, what, channels)
+def require_contiguous_gray(spec: TensorSpec, field: str, what: str) -> None:
+    require_pixels(spec, field, what, channels=1)
+    advice = "; pass np.asarray(tensor) to have it packed"
+    require_layout(spec, field, what, (Contiguous,), lambda _: advice)
 
 
 def _shape_fix(shape: tuple[int, ...], channels: int) -> str:

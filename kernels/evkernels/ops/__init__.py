@@ -1,4 +1,9 @@
-"""The registry: every operation's contract."""
+"""The operations, one to a folder, and the registry of their contracts.
+
+A folder has `contract.py`, which checks a request and encodes it for the firmware, and `cases.py`,
+its sample requests. A larger operation keeps the dataclass that users write in `parameters.py`, and
+the mirror of its C structure in `descriptor.py`. What several share is in `evkernels.operands`.
+"""
 
 from typing import Any
 

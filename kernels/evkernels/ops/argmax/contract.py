@@ -3,22 +3,23 @@
 import math
 from ctypes import c_uint32
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from evkernels.contract import Contract, Encoding, Operation, Specs
 from evkernels.descriptor import Header, Span, Struct
 from evkernels.dtypes import DType
 from evkernels.errors import InvalidRequest
-from evkernels.layouts import Contiguous, MlaCBlocked, MlaTiled, Strided
+from evkernels.layouts import Contiguous, MlaCBlocked, MlaLayout, MlaTiled, Strided
 from evkernels.operands.checks import require_dtype, require_layout, require_spec
 from evkernels.operands.tensors import (
     AXES,
+    Axis,
     Tensor,
     count_patches,
     describe,
     describe_linear,
-    placed_shape,
-    tiled_placement,
+    mapped_shape,
+    merge_axes,
+    tiled_axis_map,
 )
 from evkernels.plan import Target
 from evkernels.spec import TensorSpec, byte_strides, require_distinct_elements
@@ -34,9 +35,11 @@ _WORST_NS_PER_ELEMENT, _WORST_NS_PER_INDEX, _WORST_NS_PER_PATCH = 60, 60, 500
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Argmax(Operation):
-    """Gives the int32 `indices` of the greatest elements of `input` along `axis`.
+    """Gives the int32 `indices` of the greatest elements of `input` along one axis.
 
-    The first of equals wins, and so does the first NaN. `keepdims` leaves the axis with extent 1.
+    Args:
+        axis: The axis to search. A negative one counts from the last.
+        keepdims: Whether `indices` keeps that axis, with extent 1.
     """
 
     axis: int = -1
@@ -102,51 +105,33 @@ def _indices(source: TensorSpec, axis: int, keepdims: bool) -> TensorSpec:
     return TensorSpec((*source.shape[:axis], *kept, *source.shape[axis + 1 :]), DType.INT32)
 
 
-class _Axis(NamedTuple):
-    extent: int
-    input_stride: int
-    index_stride: int
-
-
 def _describe(source: TensorSpec, axis: int) -> ArgmaxDesc:
     if not all(source.shape):
         return ArgmaxDesc(input=describe_linear(source.dtype, ()))
     index_strides = byte_strides(_indices(source, axis, keepdims=True))
-    if isinstance(source.layout, MlaTiled | MlaCBlocked):
-        placement = tiled_placement(source)
+    if isinstance(source.layout, MlaLayout):
+        axis_map = tiled_axis_map(source)
         return ArgmaxDesc(
-            input=describe(source, placement),
-            shape=placed_shape(source.shape, placement),
-            index_strides=tuple(0 if own is None else index_strides[own] for own in placement),
-            axis=placement.index(axis),
+            input=describe(source, axis_map),
+            shape=mapped_shape(source.shape, axis_map),
+            index_strides=tuple(0 if own is None else index_strides[own] for own in axis_map),
+            axis=axis_map.index(axis),
         )
-    others = list(map(_Axis, source.shape, byte_strides(source), index_strides))
+    others = list(map(Axis, source.shape, byte_strides(source), index_strides))
     reduced = others.pop(axis)
-    axes = _in_storage_order(others)
-    # The walk takes blocks of the last three axes, and is fastest if it meets memory in order.
+    axes = sorted(merge_axes(others), key=lambda other: -other.input_stride)
+    # The kernel reads blocks of the last three axes, and is fastest if it reads memory in order.
+    # So the reduced axis goes among those three, as near to its place in memory as it can.
     faster = sum(other.input_stride < reduced.input_stride for other in axes)
     inside = min(faster if reduced.extent > 1 else len(axes), _AXIS_C - _AXIS_H)
     axes.insert(len(axes) - inside, reduced)
-    shape, strides, index_strides = zip(*[_Axis(1, 0, 0)] * (AXES - len(axes)), *axes, strict=True)
+    shape, strides, index_strides = zip(*[Axis(1, 0, 0)] * (AXES - len(axes)), *axes, strict=True)
     return ArgmaxDesc(
         input=describe_linear(source.dtype, strides),
         shape=shape,
         index_strides=index_strides,
         axis=_AXIS_C - inside,
     )
-
-
-def _in_storage_order(axes: list[_Axis]) -> list[_Axis]:
-    """As few axes as will do. Neighbours always follow each other in the contiguous output."""
-    merged: list[_Axis] = []
-    for axis in axes:
-        if axis.extent == 1:
-            continue
-        if merged and merged[-1].input_stride == axis.extent * axis.input_stride:
-            merged[-1] = axis._replace(extent=merged[-1].extent * axis.extent)
-        else:
-            merged.append(axis)
-    return sorted(merged, key=lambda axis: -axis.input_stride)
 
 
 def _worst_seconds(desc: ArgmaxDesc) -> float:

@@ -1,4 +1,4 @@
-"""Admits BoxDecode."""
+"""Admits a BoxDecode request, encodes its descriptor and bounds its time."""
 
 import math
 
@@ -7,8 +7,8 @@ from evkernels.descriptor import wire_code
 from evkernels.dtypes import DType
 from evkernels.errors import InvalidRequest, Unsupported
 from evkernels.geometry import Rect, centered_fit
-from evkernels.layouts import MlaCBlocked, MlaTiled
-from evkernels.operands.checks import positive_float32, require_range, require_spec
+from evkernels.layouts import MlaLayout
+from evkernels.operands.checks import positive_float32, require_outputs, require_range
 from evkernels.ops.box_decode.descriptor import (
     CANDIDATE_BYTES,
     CONTEXT_BYTES,
@@ -42,7 +42,9 @@ from evkernels.ops.box_decode.profiles import Profile, profile_of
 from evkernels.plan import Target
 from evkernels.spec import TensorSpec
 
-# With every product subnormal, and in a tiled head, a tile for each value.
+_MAX_COORDINATE = 2**24  # a float32 holds every whole number up to this
+
+# These assume that every product is subnormal, and that a tiled head has a tile for each value.
 _WORST_NS_PER_JOB, _WORST_NS_PER_ANCHOR, _WORST_NS_PER_SLOT = 100_000, 8000, 20_000
 _WORST_NS_PER_VALUE, _WORST_NS_PER_TILED_VALUE, _WORST_NS_PER_EXP = 80, 300, 800
 _WORST_NS_PER_PAIR, _WORST_NS_PER_PROPOSAL_PAIR, _WORST_NS_PER_MASK_PRODUCT = 50, 300, 8
@@ -66,16 +68,14 @@ class BoxDecodeContract(Contract[BoxDecode]):
     def encode(self, op: BoxDecode, inputs: Specs, outputs: Specs) -> Encoding:
         profile = profile_of(op)
         for field in ("detection_threshold", "nms_iou_threshold"):
-            if not 0 <= (value := getattr(op, field) or 0) <= 1:
-                raise InvalidRequest(field, f"must be in 0..1, got {value}")
+            require_range(getattr(op, field) or 0, field, 0, 1)
         if op.nms_iou_threshold:  # rounding must not turn suppression off
             positive_float32(op.nms_iou_threshold, "nms_iou_threshold")
-        axes = describe_axes(op, profile)
+        axes = _describe_axes(op, profile)
         heads = MatchedHeads(op, profile, inputs)
         require_fine_scales(op, profile, heads.named)
-        for index, (port, spec) in enumerate(_outputs(op, _capacity(op)).items()):
-            what = f"with max_detections={op.max_detections}, {port}"
-            require_spec(outputs[index], f"outputs[{index}]", what, spec)
+        context = f"with max_detections={op.max_detections}, "
+        require_outputs(outputs, _outputs(op, _capacity(op)), context)
         cells = sum(level.rows * level.columns for level in heads.levels)
         anchors = sum(level.rows * level.columns * level.anchors for level in heads.levels)
         if anchors > MAX_ANCHORS:
@@ -157,7 +157,7 @@ def _iou_threshold(op: BoxDecode, profile: Profile) -> float:
 
 
 def _safe_logit(threshold: float) -> float:
-    """Low enough that no rounding in a sigmoid or a softmax brings anything less up to it."""
+    """A logit below this cannot reach the threshold, however its sigmoid or softmax rounds."""
     least = threshold * (1 - 1e-4)
     return math.log(least / (1 - least)) if least > 1e-30 else -math.inf
 
@@ -173,26 +173,26 @@ def _extensions(op: BoxDecode, inputs: Specs) -> tuple[str, ...]:
 
 
 def _worst_ns_to_read(spec: TensorSpec) -> int:
-    is_tiled = isinstance(spec.layout, MlaTiled | MlaCBlocked)
+    is_tiled = isinstance(spec.layout, MlaLayout)
     return math.prod(spec.shape) * (_WORST_NS_PER_TILED_VALUE if is_tiled else _WORST_NS_PER_VALUE)
 
 
 def _worst_ns(desc: BoxDecodeDesc, inputs: Specs, heads: MatchedHeads, anchors: int) -> int:
-    """Every anchor is a candidate, and is compared with every box kept before it."""
+    """Assumes that every anchor is a candidate, and is compared with every box kept before it."""
     exps = desc.score_count * (desc.activation == wire_code(ScoreActivation.SOFTMAX))
     exps += 64 * (desc.coding == Coding.BINS)
     kept = min(desc.capacity, anchors)
-    if desc.coding == Coding.PROPOSALS:  # a kept box meets only its own level's best
+    if desc.coding == Coding.PROPOSALS:  # a proposal is compared only within its level
         pairs = kept * kept * _WORST_NS_PER_PROPOSAL_PAIR
     else:
         pairs = (anchors * kept - kept * (kept + 1) // 2) * _WORST_NS_PER_PAIR
     products = desc.capacity * MASK_SIDE**2 * MASK_CHANNELS * (desc.extra_kind == Extra.MASKS)
     scoring = (s for s, head in zip(inputs, heads.named, strict=True) if head.role in SCORING_ROLES)
-    is_surveyed = desc.activation != wire_code(ScoreActivation.IDENTITY)
+    checks_all_scores = desc.activation != wire_code(ScoreActivation.IDENTITY)
     return int(
         _WORST_NS_PER_JOB
         + sum(map(_worst_ns_to_read, inputs))
-        + sum(map(_worst_ns_to_read, scoring)) * is_surveyed
+        + sum(map(_worst_ns_to_read, scoring)) * checks_all_scores
         + anchors * (_WORST_NS_PER_ANCHOR + exps * _WORST_NS_PER_EXP)
         + desc.capacity * _WORST_NS_PER_SLOT
         + pairs * (desc.iou_threshold > 0)
@@ -200,10 +200,8 @@ def _worst_ns(desc: BoxDecodeDesc, inputs: Specs, heads: MatchedHeads, anchors: 
     )
 
 
-_MAX_REACH = 2**24  # a float32 holds every whole number up to this
-
-
-def describe_axes(op: BoxDecode, profile: Profile) -> tuple[BoxAxis, ...]:
+def _describe_axes(op: BoxDecode, profile: Profile) -> tuple[BoxAxis, ...]:
+    """How x, and then y, map from the model's input back to the original image."""
     for field in ("model_input_size", "original_image_size"):
         for index, side in enumerate(getattr(op, field)):
             require_range(side, f"{field}[{index}]", 1, MAX_SIDE)
@@ -248,8 +246,8 @@ def _destination(op: BoxDecode, profile: Profile, source: Rect) -> Rect:
 
 
 def _require_overlap(rect: Rect, field: str, size: tuple[int, int], what: str) -> None:
-    if max(map(abs, rect)) > _MAX_REACH:
-        raise InvalidRequest(field, f"no value may be beyond {_MAX_REACH}, got {rect}")
+    if max(map(abs, rect)) > _MAX_COORDINATE:
+        raise InvalidRequest(field, f"no value may be beyond {_MAX_COORDINATE}, got {rect}")
     spans = ((rect.x, rect.width, size[0]), (rect.y, rect.height, size[1]))
     if any(max(start, 0) >= min(start + length, side) for start, length, side in spans):
         raise InvalidRequest(field, f"must cover some of {what}, {size[0]}x{size[1]}; got {rect}")

@@ -21,6 +21,8 @@ CONTEXT_BYTES, CANDIDATE_BYTES, KEPT_BYTES = 16384, 8, 192
 
 
 class Coding(IntEnum):
+    """How a head's values encode a box. The firmware knows codings, and no profile by name."""
+
     BINS = 0
     DISTANCES = auto()
     YOLOV5 = auto()

@@ -1,4 +1,4 @@
-"""Finds each head's role and level, and checks its shape against the profile."""
+"""Matches the inputs to the profile's heads, checks their shapes and scales, and describes them."""
 
 import itertools
 from collections.abc import Sequence
@@ -32,6 +32,13 @@ from evkernels.ops.box_decode.profiles import Anchors, Profile, in_words, title
 
 _BASIS = [MASK_SIDE, MASK_SIDE, MASK_CHANNELS]
 _TASK_ROLES = {BoxTask.POSE: (HeadRole.POSE,), BoxTask.SEGMENTATION: (HeadRole.MASK_COEFFICIENTS,)}
+# The field of BoxLevel that a head fills, where that is not the name of its role.
+_FIELDS = {HeadRole.SIZE: "boxes", HeadRole.POSE: "extra", HeadRole.MASK_COEFFICIENTS: "extra"}
+
+SCORING_ROLES = (HeadRole.SCORES, HeadRole.OBJECTNESS, HeadRole.PREDICTIONS)
+# These may have any scale: a size can be thousands of cells, and a mask uses only a sum's sign.
+_ANY_SCALE = (HeadRole.SIZE, HeadRole.MASK_COEFFICIENTS, HeadRole.MASK_BASIS)
+_MAX_PROBABILITY = 1.05  # leaves room for quantization
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +62,7 @@ class MatchedHeads:
         self._roles = (*profile.roles, *_TASK_ROLES.get(BoxTask(op.task), ()))
         self._has_basis = op.task is BoxTask.SEGMENTATION
         self.score_count = op.num_classes + (profile.background is Background.LAST)
-        self.scores_hold_objectness = False  # as a refusal assumes, until the heads are known
+        self.scores_hold_objectness = False  # an early refusal reads this before it is known
         heads = self.named = self._named(self._default_heads())
         self._require_one_image(heads)
         self.tensors: list[HeadTensor] = list(map(describe_head, specs, heads, itertools.count()))
@@ -71,7 +78,7 @@ class MatchedHeads:
             self._require_width_first()
 
     def values(self, role: HeadRole) -> int:
-        """How many an anchor has in a head."""
+        """How many values each anchor has in the head of this role."""
         return {
             HeadRole.BOXES: 4 * BINS if self._profile.coding is Coding.BINS else 4,
             HeadRole.SCORES: self.score_count + self.scores_hold_objectness,
@@ -86,7 +93,9 @@ class MatchedHeads:
     def _default_heads(self) -> list[Head]:
         levels, spare = divmod(len(self._specs) - self._has_basis, len(self._roles))
         if spare or levels not in self._profile.levels:
-            raise self._misfit("inputs", f"the number of heads, {len(self._specs)}, does not fit")
+            raise self._shape_error(
+                "inputs", f"the number of heads, {len(self._specs)}, does not fit"
+            )
         heads = [Head(role, level) for level in range(levels) for role in self._roles]
         return [*heads, Head(HeadRole.MASK_BASIS)] if self._has_basis else heads
 
@@ -111,7 +120,7 @@ class MatchedHeads:
     def _require_one_image(self, heads: Sequence[Head]) -> None:
         for index, (spec, head) in enumerate(zip(self._specs, heads, strict=True)):
             if not is_one_image(spec.shape):
-                raise self._misfit(
+                raise self._shape_error(
                     f"inputs[{index}].shape",
                     f"the {head.role} head must be one image's: three axes, none empty, with only "
                     f"ones before them; got {list(spec.shape)}",
@@ -158,10 +167,10 @@ class MatchedHeads:
             problem = "looks like [1, C, H, W]; pass each head as array.transpose(0, 2, 3, 1)"
         else:
             problem = f"must be {expected}, got {list(shape)}"
-        raise self._misfit(f"inputs[{index}].shape", f"{what} {problem}")
+        raise self._shape_error(f"inputs[{index}].shape", f"{what} {problem}")
 
     def _other_exports(self, row: int) -> list[str]:
-        """Rows of six can be any of these, and transposing the wrong one gives false boxes."""
+        """The exports with rows of this length. Several may fit, and only one can be transposed."""
         exports = (
             (6, "[1, detections, 6], which is already decoded and has no profile"),
             (5 + self.score_count, "YOLOv5's [1, anchors, 5 + n], which has no profile"),
@@ -190,7 +199,7 @@ class MatchedHeads:
                 f"{finest.rows} high, unless its heads are [W, H, C]; got {size}",
             )
 
-    def _misfit(self, field: str, problem: str) -> InvalidRequest:
+    def _shape_error(self, field: str, problem: str) -> InvalidRequest:
         op, shapes = self._op, [str(list(spec.shape)) for spec in self._specs[: MAX_HEADS + 1]]
         given = ", ".join(shapes) + ", ..." * (len(self._specs) > len(shapes)) or "none"
         return InvalidRequest(
@@ -200,6 +209,7 @@ class MatchedHeads:
         )
 
     def _expected(self) -> str:
+        """The shapes that the profile takes, in words."""
         profile = self._profile
         rows, columns = ("1", "N") if profile.is_list else ("H", "W")
         varies = profile.coding is Coding.CORNERS or profile.grids
@@ -222,13 +232,6 @@ class MatchedHeads:
         return text + f", then mask_basis {_BASIS}" * self._has_basis
 
 
-_FIELDS = {
-    HeadRole.SIZE: "boxes",
-    HeadRole.POSE: "extra",
-    HeadRole.MASK_COEFFICIENTS: "extra",
-}
-
-
 def describe_levels(op: BoxDecode, profile: Profile, heads: MatchedHeads) -> tuple[BoxLevel, ...]:
     anchors = profile.anchors if op.anchors is None else _grouped(op.anchors, heads.levels)
     return tuple(
@@ -243,6 +246,7 @@ def describe_levels(op: BoxDecode, profile: Profile, heads: MatchedHeads) -> tup
 
 
 def _grouped(values: Sequence[float], levels: Sequence[Level]) -> Anchors:
+    """Splits the flat parameter `anchors` into each level's (width, height) pairs."""
     counts = [level.anchors for level in levels]
     if len(values) != 2 * sum(counts):
         raise InvalidRequest(
@@ -256,7 +260,7 @@ def _grouped(values: Sequence[float], levels: Sequence[Level]) -> Anchors:
 
 
 def _strides(op: BoxDecode, profile: Profile, number: int, level: Level) -> tuple[float, float]:
-    """What the firmware multiplies by to get the model's pixels."""
+    """The factors that turn a level's x and y into the model's pixels."""
     width, height = op.model_input_size
     if profile.strides:
         return profile.strides[number], profile.strides[number]
@@ -268,6 +272,7 @@ def _strides(op: BoxDecode, profile: Profile, number: int, level: Level) -> tupl
 
 
 def _fields(profile: Profile, heads: MatchedHeads, level: Level) -> dict[str, BoxField]:
+    """In which head, and at which channels, the firmware finds each kind of value."""
     fields: dict[str, BoxField] = {}
     for role, index in level.inputs.items():
         steps = (1, level.anchors) if profile.anchors_take_turns else (heads.values(role), 1)
@@ -280,24 +285,18 @@ def _fields(profile: Profile, heads: MatchedHeads, level: Level) -> dict[str, Bo
     return fields
 
 
-SCORING_ROLES = (HeadRole.SCORES, HeadRole.OBJECTNESS, HeadRole.PREDICTIONS)
-# A size may be thousands of cells, and only the sign of a mask's sum matters.
-_ANY_SCALE = (HeadRole.SIZE, HeadRole.MASK_COEFFICIENTS, HeadRole.MASK_BASIS)
-_MOST_PROBABLE = 1.05
-
-
 def require_fine_scales(op: BoxDecode, profile: Profile, heads: Sequence[Head]) -> None:
     are_pixels = not (profile.has_grid or profile.is_normalised)
-    are_probable = (op.score_activation or profile.activations[0]) is ScoreActivation.IDENTITY
+    are_probabilities = (op.score_activation or profile.activations[0]) is ScoreActivation.IDENTITY
     for index, head in enumerate(heads):
-        if head.role in SCORING_ROLES and are_probable:
-            require_fine_scale(head, index, _MOST_PROBABLE)
+        if head.role in SCORING_ROLES and are_probabilities:
+            require_fine_scale(head, index, _MAX_PROBABILITY)
         elif head.role not in _ANY_SCALE and not (are_pixels and head.role is HeadRole.BOXES):
             require_fine_scale(head, index)
 
 
 def known_activation(op: BoxDecode, heads: Sequence[Head]) -> ScoreActivation | str | None:
-    """The one that was asked for, or that a head's quantization leaves no doubt of."""
+    """The activation that was asked for, or identity if a head is quantized as probabilities."""
     for index, head in enumerate(heads):
         if head.role in SCORING_ROLES and _holds_probabilities(head):
             if op.score_activation not in (None, ScoreActivation.IDENTITY):
@@ -311,4 +310,6 @@ def known_activation(op: BoxDecode, heads: Sequence[Head]) -> ScoreActivation | 
 
 
 def _holds_probabilities(head: Head) -> bool:
-    return head.zero_point == -128 and head.scale is not None and 255 * head.scale <= _MOST_PROBABLE
+    return (
+        head.zero_point == -128 and head.scale is not None and 255 * head.scale <= _MAX_PROBABILITY
+    )

@@ -18,15 +18,16 @@ from evkernels.ops.box_decode.parameters import (
     SsdRecipe,
 )
 
+# Each level's anchors, as (width, height) in the model's pixels.
 Size = tuple[float, float]
 Anchors = Sequence[Sequence[Size]]
 
-YOLOV5: Anchors = (
+_YOLOV5_ANCHORS: Anchors = (
     ((10, 13), (16, 30), (33, 23)),
     ((30, 61), (62, 45), (59, 119)),
     ((116, 90), (156, 198), (373, 326)),
 )
-YOLOV7: Anchors = (
+_YOLOV7_ANCHORS: Anchors = (
     ((12, 16), (19, 36), (40, 28)),
     ((36, 75), (76, 55), (72, 146)),
     ((142, 110), (192, 243), (459, 401)),
@@ -42,7 +43,7 @@ def _even(size: Size) -> Size:
     return 2 * round(size[0] / 2), 2 * round(size[1] / 2)
 
 
-EFFICIENTDET: Anchors = [
+_EFFICIENTDET_ANCHORS: Anchors = [
     [
         (side * 2 ** (octave / 3) * across, side * 2 ** (octave / 3) * down)
         for octave in range(3)
@@ -50,14 +51,16 @@ EFFICIENTDET: Anchors = [
     ]
     for side in _PYRAMID_SIDES
 ]
-RCNN: Anchors = [[_even(_shape(side, ratio)) for ratio in (2, 1, 0.5)] for side in _PYRAMID_SIDES]
+_RCNN_ANCHORS: Anchors = [
+    [_even(_shape(side, ratio)) for ratio in (2, 1, 0.5)] for side in _PYRAMID_SIDES
+]
 
 
-def mobile_sides(size: int) -> list[float]:
+def _mobile_sides(size: int) -> list[float]:
     return [size * scale for scale in (0.2, 0.35, 0.5, 0.65, 0.8, 0.95, 1)]
 
 
-def classic_ssd(size: int, sides: Sequence[float], counts: Sequence[int]) -> Anchors:
+def _classic_ssd_anchors(size: int, sides: Sequence[float], counts: Sequence[int]) -> Anchors:
     levels = []
     for (side, following), count in zip(itertools.pairwise(sides), counts, strict=True):
         wide, wider = _shape(side, 2), _shape(side, 3)
@@ -67,8 +70,8 @@ def classic_ssd(size: int, sides: Sequence[float], counts: Sequence[int]) -> Anc
     return levels
 
 
-def mobilenet_ssd(size: int) -> Anchors:
-    finest, *sides = mobile_sides(size)
+def _mobilenet_ssd_anchors(size: int) -> Anchors:
+    finest, *sides = _mobile_sides(size)
     levels = [[_shape(0.1 * size, 1), _shape(finest, 2), _shape(finest, 0.5)]]
     for side, following in itertools.pairwise(sides):
         between = _shape(math.sqrt(side * following), 1)
@@ -89,13 +92,13 @@ class Profile:
     classes: range = range(1, MAX_CLASSES + 1)
     background: Background = Background.NONE
     anchors: Anchors = ()
-    needs_nms: bool = True  # or the family is trained to find each object once
+    needs_nms: bool = True  # false if the family is trained to find each object once
     clips_before_nms: bool = False
     pose: Extra | None = None
     has_masks: bool = False
     is_y_first: bool = False
     is_transposed: bool = False
-    is_list: bool = False  # a head has one row
+    is_list: bool = False  # its heads are lists, [1, N, C], and not grids
     is_normalised: bool = False  # box values are in 0..1
     # The rest are for SSD's recipes.
     model_side: int | None = None
@@ -114,7 +117,7 @@ class Profile:
         return has.get(BoxTask(task), True)
 
 
-_YOLOV5 = Profile(Coding.YOLOV5, (HeadRole.PREDICTIONS,), anchors=YOLOV5, has_masks=True)
+_YOLOV5 = Profile(Coding.YOLOV5, (HeadRole.PREDICTIONS,), anchors=_YOLOV5_ANCHORS, has_masks=True)
 _SSD = Profile(
     Coding.DELTAS,
     levels=_SIX,
@@ -129,7 +132,7 @@ _PROFILES = {
     ),
     BoxProfile.YOLOV6_V1: Profile(Coding.DISTANCES),
     BoxProfile.YOLOV5_V1: _YOLOV5,
-    BoxProfile.YOLOV7_V1: replace(_YOLOV5, anchors=YOLOV7),
+    BoxProfile.YOLOV7_V1: replace(_YOLOV5, anchors=_YOLOV7_ANCHORS),
     BoxProfile.YOLOX_V1: Profile(
         Coding.YOLOX, (HeadRole.BOXES, HeadRole.OBJECTNESS, HeadRole.SCORES)
     ),
@@ -140,7 +143,7 @@ _PROFILES = {
     BoxProfile.EFFICIENTDET_V1: Profile(
         Coding.DELTAS,
         levels=_FIVE,
-        anchors=EFFICIENTDET,
+        anchors=_EFFICIENTDET_ANCHORS,
         clips_before_nms=True,
         is_y_first=True,
     ),
@@ -174,7 +177,7 @@ _PROFILES = {
         Coding.PROPOSALS,
         levels=_FIVE,
         classes=_ONE,
-        anchors=RCNN,
+        anchors=_RCNN_ANCHORS,
         clips_before_nms=True,
     ),
 }
@@ -186,19 +189,19 @@ _RECIPES = {
         model_side=300,
         grids=(38, 19, 10, 5, 3, 1),
         strides=(8, 16, 32, 64, 100, 300),
-        anchors=classic_ssd(300, (21, 45, 99, 153, 207, 261, 315), (4, 6, 6, 6, 4, 4)),
+        anchors=_classic_ssd_anchors(300, (21, 45, 99, 153, 207, 261, 315), (4, 6, 6, 6, 4, 4)),
         anchors_take_turns=True,
     ),
     SsdRecipe.MOBILENET300: _mobilenet(
-        model_side=300, grids=(19, 10, 5, 3, 2, 1), anchors=mobilenet_ssd(300)
+        model_side=300, grids=(19, 10, 5, 3, 2, 1), anchors=_mobilenet_ssd_anchors(300)
     ),
     SsdRecipe.MOBILENET320: _mobilenet(
-        model_side=320, grids=(20, 10, 5, 3, 2, 1), anchors=mobilenet_ssd(320)
+        model_side=320, grids=(20, 10, 5, 3, 2, 1), anchors=_mobilenet_ssd_anchors(320)
     ),
     SsdRecipe.TORCHVISION_LITE320: _softmax_ssd(
         model_side=320,
         grids=(20, 10, 5, 3, 2, 1),
-        anchors=classic_ssd(320, mobile_sides(320), (6,) * 6),
+        anchors=_classic_ssd_anchors(320, _mobile_sides(320), (6,) * 6),
         clips_before_nms=True,
     ),
 }

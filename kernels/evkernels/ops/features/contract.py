@@ -1,4 +1,4 @@
-"""Admits Fast and FastBrief."""
+"""Admits a Fast or FastBrief request, encodes its descriptor and bounds its time."""
 
 import math
 from typing import ClassVar
@@ -7,9 +7,8 @@ from evkernels.contract import Contract, Encoding, Specs
 from evkernels.descriptor import MAX_WORKERS, wire_code
 from evkernels.dtypes import DType
 from evkernels.errors import InvalidRequest
-from evkernels.layouts import Contiguous
-from evkernels.operands.checks import require_layout, require_range, require_spec
-from evkernels.operands.images import require_pixels
+from evkernels.operands.checks import require_capacity, require_outputs, require_range
+from evkernels.operands.images import require_contiguous_gray
 from evkernels.ops.features.descriptor import (
     BRIEF_BORDER,
     BRIEF_MAX_SIDE,
@@ -50,8 +49,7 @@ class _CornerContract(Contract[CornerSearch]):
         _check_grid(op)
         outer, capacity = image.shape[:-3], _capacity(op, outputs[0])
         expected = _outputs(op, outer, capacity)
-        for index, (port, spec) in enumerate(expected.items()):
-            require_spec(outputs[index], f"outputs[{index}]", port, spec)
+        require_outputs(outputs, expected)
 
         desc = FeaturesDesc(
             images=math.prod(outer),
@@ -75,14 +73,7 @@ class _CornerContract(Contract[CornerSearch]):
 
     def _check_image(self, image: TensorSpec) -> None:
         what = f"{self.parameters.__name__}'s image"
-        require_pixels(image, "inputs[0]", what, channels=1)
-        require_layout(
-            image,
-            "inputs[0]",
-            what,
-            (Contiguous,),
-            lambda _: "; pass np.asarray(tensor) to have it packed",
-        )
+        require_contiguous_gray(image, "inputs[0]", what)
         least = 2 * self.border + 1
         for name, side in zip(("height", "width"), image.shape[-3:], strict=False):
             if not least <= side <= self.max_side:
@@ -128,10 +119,7 @@ def _capacity(op: CornerSearch, first_output: TensorSpec | None) -> int:
             )
         return op.capacity
     held = _capacity_of(first_output.shape, op.encoding is FeatureEncoding.PACKED)
-    if op.capacity not in (None, held):
-        raise InvalidRequest(
-            "capacity", f"must equal the {held} points that outputs[0] holds, got {op.capacity}"
-        )
+    require_capacity(op.capacity, held)
     return held
 
 
@@ -168,7 +156,7 @@ def _check_grid(op: CornerSearch) -> None:
 def _worst_ns(op: CornerSearch, pixels: int, capacity: int) -> int:
     """For one image, as if every pixel were a corner that beats those before it in its cell.
 
-    Suppression is not counted on to thin them, since equal neighbours all stay.
+    That can happen, because suppression keeps neighbours whose scores are equal.
     """
     per_pixel = _WORST_NS_PER_PIXEL + bool(op.grid_columns) * _WORST_NS_PER_GRID_PIXEL
     per_point = bool(op.minimum_distance) * _WORST_NS_PER_SPACED_POINT

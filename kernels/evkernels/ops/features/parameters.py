@@ -1,4 +1,4 @@
-"""What a caller chooses."""
+"""The parameters of Fast and FastBrief."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -7,8 +7,10 @@ from evkernels.contract import Operation
 
 
 class FeatureEncoding(StrEnum):
-    SEPARATE = "separate"  # points, scores and count
-    PACKED = "packed"  # features: the count, then x, y and score for each point
+    """Whether corners come as `"separate"` outputs, or `"packed"` into one."""
+
+    SEPARATE = "separate"
+    PACKED = "packed"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -25,16 +27,23 @@ class CornerSearch(Operation):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Fast(CornerSearch):
-    """Finds the FAST 9-of-16 corners of `image` uint8 [..., H, W, 1] that no neighbour outscores.
+    """Finds the FAST corners of a gray `image`.
 
-    It gives int32 `points` [..., K, 2], `scores` [..., K] and `count` [..., 1], or packed
-    `features` [..., 1 + 3K]: the first K corners in raster order, or the best of each grid cell.
+    It gives `points`, `scores` and `count`, or all three packed into `features`.
+
+    Args:
+        capacity: K, the most corners for each image, 1 to 65536. Give this, `outputs=` to imply
+            it, or both if they agree.
+        threshold: A corner's score must exceed this many gray levels. 0 to 255.
+        encoding: Which outputs there are.
+        grid_columns: With `grid_rows`, divides the image into cells that each keep their best
+            corners. 1 to 4096. Without a grid, the first K corners in raster order are kept.
+        grid_rows: 1 to 4096. Give both sides of the grid, or neither.
+        minimum_distance: The least distance between corners, in pixels, 0 to 2**31 - 1. A value
+            above 0 needs a grid, which may be 1 by 1.
     """
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class FastBrief(CornerSearch):
-    """As Fast, at least 15 pixels from the edges, and then each point's BRIEF bits.
-
-    `descriptors` is uint8 [..., K, 32] or, packed, int32 [..., K, 8].
-    """
+    """Fast, with the same parameters and one more output: the corners' BRIEF `descriptors`."""

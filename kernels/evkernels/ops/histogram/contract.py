@@ -1,28 +1,26 @@
-"""Histogram: exact counts of the 256 grey levels."""
+"""Histogram: exact counts of the 256 gray levels."""
 
 import math
 from ctypes import c_uint32
 from dataclasses import dataclass
 
 from evkernels.contract import Contract, Encoding, Operation, Specs
-from evkernels.descriptor import Header, Span, Struct
+from evkernels.descriptor import MAX_WORKERS, Header, Span, Struct
 from evkernels.dtypes import DType
 from evkernels.errors import InvalidRequest
-from evkernels.layouts import Contiguous
 from evkernels.operands.checks import require_spec
-from evkernels.operands.images import require_pixels
+from evkernels.operands.images import require_contiguous_gray
 from evkernels.plan import Target
-from evkernels.spec import TensorSpec, layout_name
+from evkernels.spec import TensorSpec
 
 _BINS = 256
 _MAX_PIXELS = 2**31 - 1
-_PARTIALS_PER_IMAGE = 4
 _WORST_NS_PER_PIXEL, _WORST_NS_PER_IMAGE = 4, 2000
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Histogram(Operation):
-    """Counts each grey level: `image` uint8 [..., H, W, 1] gives `counts` int32 [..., 256]."""
+    """Counts the gray levels of `image` uint8 `[..., H, W, 1]` into `counts` `[..., 256]`."""
 
 
 class HistogramDesc(Struct):
@@ -53,7 +51,7 @@ class HistogramContract(Contract[Histogram]):
         _check_image(image)
         require_spec(counts, "outputs[0]", "counts", self.infer_outputs(op, inputs)[0])
         desc = HistogramDesc(images=math.prod(image.shape[:-3]), pixels=math.prod(image.shape[-3:]))
-        desc.workspace.size = _PARTIALS_PER_IMAGE * counts.nbytes
+        desc.workspace.size = MAX_WORKERS * counts.nbytes  # each worker has its own counts
         worst_ns = desc.images * (_WORST_NS_PER_IMAGE + desc.pixels * _WORST_NS_PER_PIXEL)
         return Encoding(
             desc,
@@ -66,13 +64,7 @@ class HistogramContract(Contract[Histogram]):
 
 
 def _check_image(image: TensorSpec) -> None:
-    require_pixels(image, "inputs[0]", "Histogram's image", channels=1)
-    if not isinstance(image.layout, Contiguous):
-        raise InvalidRequest(
-            "inputs[0].layout",
-            f"Histogram's image must be Contiguous, got {layout_name(image)}; "
-            "pass np.asarray(tensor) to have it packed",
-        )
+    require_contiguous_gray(image, "inputs[0]", "Histogram's image")
     height, width, _ = image.shape[-3:]
     if height * width > _MAX_PIXELS:
         raise InvalidRequest(

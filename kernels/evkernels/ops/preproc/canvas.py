@@ -1,4 +1,4 @@
-"""Admits Preproc's output."""
+"""Admits Preproc's output (the canvas), and the coefficients that turn pixels into its dtype."""
 
 from dataclasses import dataclass
 
@@ -10,10 +10,14 @@ from evkernels.ops.preproc.descriptor import DTYPES, WireLayout
 from evkernels.ops.preproc.parameters import InputFormat, OutputFormat, Preproc
 from evkernels.spec import TensorSpec, layout_name
 
+_LEAST_HALF = 2.0**-24
+_GREATEST_HALF = 65504.0
+_LEAST_INT8_OFFSET = -65248.0  # so that 255 - offset is still finite in binary16
+
 
 @dataclass(frozen=True, slots=True)
 class Canvas:
-    outer: tuple[int, ...]
+    outer: tuple[int, ...]  # the leading axes
     size: tuple[int, int]
     layout: WireLayout
     tile_size: tuple[int, int]
@@ -73,11 +77,6 @@ def _tile_size(layout: MlaTiled, shape: tuple[int, ...]) -> tuple[int, int]:
             "outputs[0].layout.axes", f"must be the trailing H, W, C {trailing}, got {layout.axes}"
         )
     return tile[1], tile[0]
-
-
-_LEAST_HALF = 2.0**-24
-_GREATEST_HALF = 65504.0
-_LEAST_INT8_OFFSET = -65248.0  # so that 255 - offset is still finite in binary16
 
 
 def admit_coefficients(op: Preproc, dtype: DType) -> None:

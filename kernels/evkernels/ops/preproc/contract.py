@@ -1,4 +1,4 @@
-"""Admits a Preproc request and encodes its descriptor."""
+"""Admits a Preproc request, encodes its descriptor and bounds its time."""
 
 import math
 from collections.abc import Sequence
@@ -53,7 +53,7 @@ class PreprocContract(Contract[Preproc]):
         wire.require_representable(canvas.size, "outputs[0].shape")
         crops, facts = admit_crops(op, source, canvas)
 
-        # A count or pitch too wide for its field means a span that admission goes on to refuse.
+        # A count or pitch may overflow its field here, but then admission refuses the port's size.
         desc = wire.PreprocDesc(
             input_format=wire_code(op.input_format),
             output_format=wire_code(op.output_format),
@@ -81,7 +81,7 @@ class PreprocContract(Contract[Preproc]):
         for slot, crop in enumerate(crops):
             desc.crops[slot] = (crop.frame, tuple(crop.source), tuple(crop.destination))
         spans = [plane.span for plane in desc.planes[: len(inputs)]]
-        worst = worst_seconds(op, crops, canvas, output)
+        worst = _worst_seconds(op, crops, canvas, output)
         return Encoding(
             desc, spans, [desc.output], worst, facts=facts, extensions=_extensions(op, output)
         )
@@ -101,7 +101,7 @@ def _extensions(op: Preproc, output: TensorSpec) -> tuple[str, ...]:
     return tuple(name for name, is_used in used.items() if is_used)
 
 
-# Nanoseconds. `make bench` checks them against the scalar tier.
+# The worst case, in nanoseconds. `make bench` checks these against the scalar tier.
 _PER_PIXEL: dict[str, int] = {
     Interpolation.IDENTITY: 60,
     Interpolation.NEAREST: 60,
@@ -132,20 +132,22 @@ _RING_BYTES = 3 * _BATCH * 4096
 _MAX_RING_LINES = 64 * _BATCH
 
 
-class _Axis(NamedTuple):
+class _ResizedAxis(NamedTuple):
+    """An extent before and after resizing, and how much of the result is on the canvas."""
+
     before: int
     after: int
     visible: int
 
     def taps(self, filter_width: int) -> float:
-        """Of one sample, with those that only fill up a pair."""
+        """The most taps of one sample, including the zero weights that pad them to whole pairs."""
         return min(filter_width * max(self.before / self.after, 1), self.before) + 3
 
     def pixels_read(self, filter_width: int) -> float:
         return min(self.visible * self.before / self.after + self.taps(filter_width), self.before)
 
 
-def worst_seconds(op: Preproc, crops: Sequence[Crop], canvas: Canvas, output: TensorSpec) -> float:
+def _worst_seconds(op: Preproc, crops: Sequence[Crop], canvas: Canvas, output: TensorSpec) -> float:
     slots = math.prod(canvas.outer)
     sampling = sum(_sampling(op.interpolation, crop, canvas) for crop in crops)
     if op.source_rois is None:
@@ -159,8 +161,8 @@ def worst_seconds(op: Preproc, crops: Sequence[Crop], canvas: Canvas, output: Te
 
 def _sampling(interpolation: str, crop: Crop, canvas: Canvas) -> float:
     x, y, width, height = crop.destination
-    across = _Axis(crop.source.width, width, _visible(x, width, canvas.size[0]))
-    down = _Axis(crop.source.height, height, _visible(y, height, canvas.size[1]))
+    across = _ResizedAxis(crop.source.width, width, _visible(x, width, canvas.size[0]))
+    down = _ResizedAxis(crop.source.height, height, _visible(y, height, canvas.size[1]))
     pixels = across.visible * down.visible
     time: float = pixels * _PER_PIXEL[interpolation]
     if pixels and interpolation in _FILTER_WIDTHS:
@@ -172,8 +174,8 @@ def _visible(origin: int, extent: int, canvas_extent: int) -> int:
     return max(min(origin + extent, canvas_extent) - max(origin, 0), 0)
 
 
-def _filtering(across: _Axis, down: _Axis, filter_width: int) -> float:
-    """Follows the firmware's choice of which pass comes first, and of when lines are made again."""
+def _filtering(across: _ResizedAxis, down: _ResizedAxis, filter_width: int) -> float:
+    """Antialiasing's time. Like the firmware, it picks the first pass and may recompute lines."""
     column_weights = across.visible * across.taps(filter_width)
     row_weights = down.visible * down.taps(filter_width)
     columns = across.pixels_read(filter_width)

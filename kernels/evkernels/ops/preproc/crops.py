@@ -10,9 +10,9 @@ from evkernels.geometry import Rect, is_inside
 from evkernels.ops.preproc.canvas import Canvas
 from evkernels.ops.preproc.descriptor import MAX_BOX_TAPS, MAX_CLIPPED, MAX_CROPS, MAX_SIDE
 from evkernels.ops.preproc.parameters import AcceptedRoi, Interpolation, Preproc, Roi, RoiFacts
-from evkernels.ops.preproc.planes import Source
+from evkernels.ops.preproc.planes import SourceFrames
 
-_MAX_RECORDS = 4096
+_MAX_ROIS = 4096
 MAX_ORIGIN = 8192
 
 
@@ -22,11 +22,13 @@ class Crop(NamedTuple):
     destination: Rect
 
 
-def admit_crops(op: Preproc, source: Source, canvas: Canvas) -> tuple[list[Crop], RoiFacts | None]:
+def admit_crops(
+    op: Preproc, source: SourceFrames, canvas: Canvas
+) -> tuple[list[Crop], RoiFacts | None]:
     """Without an ROI list there is one crop, which every frame shares."""
     _admit_destination(op, canvas)
     if op.source_rois is not None:
-        return _filter_list(op, list(op.source_rois), source, canvas)
+        return _select_rois(op, list(op.source_rois), source, canvas)
     if canvas.outer != source.outer:
         raise InvalidRequest(
             "outputs[0].shape",
@@ -35,7 +37,7 @@ def admit_crops(op: Preproc, source: Source, canvas: Canvas) -> tuple[list[Crop]
     crop = Crop(0, op.source_roi or Rect(0, 0, *source.size), op.destination)
     if not is_inside(crop.source, source.size):
         raise InvalidRequest("source_roi", _must_lie_in(source.size, "source", crop.source))
-    _require_servable(op.interpolation, crop, "interpolation")
+    _require_resizable(op.interpolation, crop, "interpolation")
     return [crop], None
 
 
@@ -49,22 +51,22 @@ def _admit_destination(op: Preproc, canvas: Canvas) -> None:
     _require_clippable(rect, "destination")
 
 
-def _filter_list(
-    op: Preproc, records: list[Roi], source: Source, canvas: Canvas
+def _select_rois(
+    op: Preproc, rois: list[Roi], source: SourceFrames, canvas: Canvas
 ) -> tuple[list[Crop], RoiFacts]:
     capacity = math.prod(canvas.outer)
     if op.source_roi:
         raise InvalidRequest("source_roi", f"cannot go with source_rois, got {op.source_roi}")
-    if len(records) > _MAX_RECORDS:
+    if len(rois) > _MAX_ROIS:
         raise InvalidRequest(
-            "source_rois", f"may have at most {_MAX_RECORDS} entries, got {len(records)}"
+            "source_rois", f"may have at most {_MAX_ROIS} entries, got {len(rois)}"
         )
     if capacity > MAX_CROPS:
         raise InvalidRequest(
             "outputs[0].shape", f"an ROI list fills at most {MAX_CROPS} slots, got {capacity}"
         )
     valid = []
-    for index, roi in enumerate(records):
+    for index, roi in enumerate(rois):
         area = Rect(roi.x, roi.y, roi.width, roi.height)
         crop = Crop(roi.source_index, area, roi.destination or op.destination)
         if _is_valid(crop, source, canvas, op.clip_destination):
@@ -72,16 +74,16 @@ def _filter_list(
     accepted = valid[:capacity]
     for index, crop in accepted:
         _require_clippable(crop.destination, f"source_rois[{index}].destination")
-        _require_servable(op.interpolation, crop, f"source_rois[{index}]")
+        _require_resizable(op.interpolation, crop, f"source_rois[{index}]")
     return [crop for _, crop in accepted], RoiFacts(
         accepted_rois=tuple(AcceptedRoi(index, crop.destination) for index, crop in accepted),
-        requested_rois=len(records),
-        dropped_invalid=len(records) - len(valid),
+        requested_rois=len(rois),
+        dropped_invalid=len(rois) - len(valid),
         dropped_overflow=len(valid) - len(accepted),
     )
 
 
-def _is_valid(crop: Crop, source: Source, canvas: Canvas, clips: bool) -> bool:
+def _is_valid(crop: Crop, source: SourceFrames, canvas: Canvas, clips: bool) -> bool:
     x, y, width, height = crop.source
     return (
         0 <= crop.frame < source.frames
@@ -108,7 +110,7 @@ def _require_clippable(rect: Rect, field: str) -> None:
         )
 
 
-def _require_servable(interpolation: str, crop: Crop, field: str) -> None:
+def _require_resizable(interpolation: str, crop: Crop, field: str) -> None:
     before = crop.source.width, crop.source.height
     after = crop.destination.width, crop.destination.height
     resize = f"{before[0]}x{before[1]} to {after[0]}x{after[1]}"

@@ -1,4 +1,4 @@
-"""What a caller can ask of Preproc, and what it publishes."""
+"""The parameters of Preproc, and the facts that it reports."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +10,8 @@ from evkernels.values import Value
 
 
 class InputFormat(StrEnum):
+    """The source's pixels: `"gray"`, `"rgb"`, `"bgr"`, or YUV as `"nv12"`, `"i420"` or `"nv16"`."""
+
     GRAY = "gray"
     RGB = "rgb"
     BGR = "bgr"
@@ -19,12 +21,26 @@ class InputFormat(StrEnum):
 
 
 class OutputFormat(StrEnum):
+    """The output's channels: `"gray"`, `"rgb"` or `"bgr"`."""
+
     GRAY = "gray"
     RGB = "rgb"
     BGR = "bgr"
 
 
 class Interpolation(StrEnum):
+    """How Preproc samples the source.
+
+    Attributes:
+        IDENTITY: Copies pixels, and cannot resize.
+        NEAREST: Takes one pixel.
+        BILINEAR: Blends 2 by 2 pixels.
+        BICUBIC: Blends 4 by 4 pixels.
+        BOX_AVERAGE: Averages the pixels that a sample covers, at most 8 on each axis.
+        BILINEAR_ANTIALIAS: Pillow's `BILINEAR`, which reduces smoothly by any ratio.
+        BICUBIC_ANTIALIAS: Pillow's `BICUBIC`, which does too.
+    """
+
     IDENTITY = "identity"
     NEAREST = "nearest"
     BILINEAR = "bilinear"
@@ -35,6 +51,11 @@ class Interpolation(StrEnum):
 
 
 class ColorMatrix(StrEnum):
+    """How YUV becomes RGB. Most cameras send limited range, where black is 16 and white is 235.
+
+    The members are `"bt601_full"`, `"bt709_full"`, `"bt601_limited"` and `"bt709_limited"`.
+    """
+
     BT601_FULL = "bt601_full"
     BT709_FULL = "bt709_full"
     BT601_LIMITED = "bt601_limited"
@@ -43,7 +64,12 @@ class ColorMatrix(StrEnum):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Quantization(Value):
-    """`round(value * multiplier) + zero_point`. An ONNX scale is a divisor: pass 1 / scale."""
+    """How Preproc makes an int8 code: `round(value * multiplier) + zero_point`.
+
+    Args:
+        multiplier: 2**-24 to 65504. For an ONNX scale, pass `1 / scale`.
+        zero_point: The code that stands for 0. -128 to 127.
+    """
 
     multiplier: float
     zero_point: int = 0
@@ -51,55 +77,84 @@ class Quantization(Value):
 
 @dataclass(frozen=True, slots=True)
 class Roi(Value):
-    """One crop of an ROI list. It may reach outside its frame."""
+    """A region of interest: one crop in `Preproc.source_rois`. It may reach outside its frame.
+
+    Args:
+        source_index: Which frame to crop, counted over the inputs' flattened leading axes.
+        x: The column of its top-left pixel, -8192 to 8192.
+        y: The row of its top-left pixel, -8192 to 8192.
+        width: In pixels, 1 to 4096.
+        height: In pixels, 1 to 4096.
+        destination: Where it goes on its own canvas. By default, `Preproc.destination`.
+    """
 
     source_index: int
-    """Which frame, counted over the inputs' flattened leading axes."""
     x: int
     y: int
     width: int
     height: int
     destination: Rect | None = None
-    """Where it goes on its own canvas. Default: the request's destination."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Preproc(Operation):
-    """Resizes uint8 planes into a model's input. The output's spec sets the canvas and dtype."""
+    """Crops, resizes, converts and normalises an image into a model's input, in one pass.
+
+    It takes `image`, or the planes `y` and `uv`, or `y`, `u` and `v`. It gives `image`, whose spec
+    must be in `outputs=` and sets the size of the canvas, the dtype and the layout. Triples are
+    R, G, B whatever the formats, and gray output uses the first of each.
+
+    Args:
+        destination: Where the resized image goes on the canvas. `media.letterbox` makes the usual
+            one. It must be inside the canvas, unless `clip_destination` is set.
+        input_format: The source's pixels, which decide the input ports.
+        output_format: The output's channels. `"gray"` needs gray input.
+        source_roi: The part of each frame to use, inside the frame. By default, all of it.
+        source_rois: Up to 4096 crops, each for its own canvas, in place of `source_roi`.
+        interpolation: How the source is sampled.
+        color_matrix: For YUV input. It is never guessed from the pixels or the size, so set it, or
+            let `media.ModelInput` do so.
+        offset: A value becomes `(pixel - offset) * multiplier`. Both are finite, and uint8 output
+            allows only their defaults.
+        multiplier: See `offset`.
+        quantization: Required for int8 output, and refused for any other.
+        padding: The pixel outside `destination`, 0 to 255. It is normalised like any other.
+        clip_destination: Lets destinations reach outside the canvas, and cuts them to it.
+    """
 
     destination: Rect
-    """Where the image goes on the canvas. Its size is the size after resizing."""
     input_format: InputFormat | str = InputFormat.RGB
     output_format: OutputFormat | str = OutputFormat.RGB
     source_roi: Rect | None = None
-    """The part of every frame to use. Default: all of it."""
     source_rois: Sequence[Roi] | None = None
-    """Crops, one to each output slot. Invalid ones are dropped; `RoiFacts` says which remain."""
     interpolation: Interpolation | str = Interpolation.BILINEAR
     color_matrix: ColorMatrix | str = ColorMatrix.BT601_FULL
-    """For YUV input. It is never guessed from the pixels or the size."""
     offset: tuple[float, float, float] = (0.0, 0.0, 0.0)
-    """Each value becomes (pixel - offset) * multiplier. Both are always in R, G, B order."""
     multiplier: tuple[float, float, float] = (1.0, 1.0, 1.0)
     quantization: Quantization | None = None
-    """Required for int8 output, and refused for any other."""
     padding: tuple[int, int, int] = (0, 0, 0)
-    """The R, G, B pixel outside the destination. It is normalised like any other."""
     clip_destination: bool = False
-    """Lets destinations reach outside the canvas, and cuts them to it: a resize, then a crop."""
 
 
 @dataclass(frozen=True, slots=True)
 class AcceptedRoi(Value):
+    """A crop's `index` in `source_rois`, and its `destination` before any clipping."""
+
     index: int
-    """Its place in `source_rois`."""
     destination: Rect
-    """As it was asked for, before any clipping."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class RoiFacts(Value):
-    """What became of an ROI list. Output slot n holds `accepted_rois[n]`."""
+    """What became of `Preproc.source_rois`. It is the `facts` of such a plan or result.
+
+    Attributes:
+        accepted_rois: The crop in each filled slot of the output, in order. Each has its `index` in
+            `source_rois`, and its `destination` before any clipping.
+        requested_rois: How many crops were given.
+        dropped_invalid: How many were dropped as invalid.
+        dropped_overflow: How many were valid, but found no free slot.
+    """
 
     accepted_rois: tuple[AcceptedRoi, ...]
     requested_rois: int

@@ -30,7 +30,7 @@ PLANES: dict[str, tuple[Plane, ...]] = {
 
 
 @dataclass(frozen=True, slots=True)
-class Source:
+class SourceFrames:
     outer: tuple[int, ...]
     size: tuple[int, int]
     pitches: tuple[tuple[int, int], ...]  # each plane's row and frame pitch
@@ -44,7 +44,7 @@ def is_yuv(input_format: str) -> bool:
     return len(PLANES[input_format]) > 1
 
 
-def admit_planes(input_format: str, inputs: Specs) -> Source:
+def admit_planes(input_format: str, inputs: Specs) -> SourceFrames:
     name, planes = input_format.upper(), PLANES[input_format]
     for index, (plane, spec) in enumerate(zip(planes, inputs, strict=True)):
         require_pixels(spec, f"inputs[{index}]", f"{name}'s {plane.port}", plane.channels)
@@ -70,7 +70,7 @@ def admit_planes(input_format: str, inputs: Specs) -> Source:
                 f"{name}'s {plane.port} must be {shape} to go with y, got {list(spec.shape)}",
             )
     pitches = tuple(_pitches(spec, f"inputs[{index}].layout") for index, spec in enumerate(inputs))
-    return Source(tuple(outer), (width, height), pitches)
+    return SourceFrames(tuple(outer), (width, height), pitches)
 
 
 def _pitches(spec: TensorSpec, field: str) -> tuple[int, int]:

@@ -17,6 +17,8 @@ _WORST_NS_PER_ROW = 10
 
 
 class ReduceKind(StrEnum):
+    """What Reduce computes: `"sum"`, `"min"`, `"max"`, or `"extent"` for both min and max."""
+
     SUM = "sum"
     MIN = "min"
     MAX = "max"
@@ -25,8 +27,11 @@ class ReduceKind(StrEnum):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Reduce(Operation):
-    """Reduces the column `values`, or the rows where `mask` is nonzero, to an `output` of the same
-    dtype: [1], or for an extent [2]. With no row to reduce, it is zero."""
+    """Reduces the column `values`, or its rows where the optional `mask` is not 0, to `output`.
+
+    Args:
+        kind: What to compute.
+    """
 
     kind: ReduceKind | str
 

@@ -19,8 +19,11 @@ _PASSES, _WORST_NS_PER_ROW = 2, 8
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Scan(Operation):
-    """Each row of `output` is the wrapping sum of the rows of the column `values` before it, and if
-    `inclusive` of its own too."""
+    """Gives the running sums of the column `values` as `output`.
+
+    Args:
+        inclusive: Whether a row's sum includes that row, as well as all those before it.
+    """
 
     inclusive: bool = False
 

@@ -7,7 +7,7 @@ from evkernels.contract import Contract, Encoding, Operation, Specs
 from evkernels.descriptor import Header, Span, Struct
 from evkernels.dtypes import DType
 from evkernels.errors import InvalidRequest
-from evkernels.operands.checks import require_spec
+from evkernels.operands.checks import require_outputs, require_spec
 from evkernels.plan import Target
 from evkernels.spec import TensorSpec
 
@@ -21,8 +21,11 @@ _WORST_NS_PER_PIXEL = 600  # a tiny `bf` makes six operations subnormal
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class SimorDepth(Operation):
-    """I420 `y`, `u` and `v`, `disparity` in 1/32 pixel, `bf` and `projection` (f, cx, cy) give
-    `rgb`, `depth` in millimetres and `xyz` in metres."""
+    """Turns a stereo camera's frame into colours, depths and 3D points.
+
+    It takes the I420 planes `y`, `u` and `v`, the `disparity`, and the calibration `bf` and
+    `projection`. It gives `rgb`, `depth` in millimetres and `xyz` in metres.
+    """
 
 
 class SimorDepthDesc(Struct):
@@ -48,8 +51,10 @@ class SimorDepthContract(Contract[SimorDepth]):
 
     def encode(self, op: SimorDepth, inputs: Specs, outputs: Specs) -> Encoding:
         height, width = _frame_size(inputs[0])
-        _require_specs("inputs", _INPUTS, inputs, input_specs(height, width))
-        _require_specs("outputs", _OUTPUTS, outputs, output_specs(height, width))
+        for index, spec in enumerate(input_specs(height, width)):
+            what = "disparity, in 1/32 pixel," if _INPUTS[index] == "disparity" else _INPUTS[index]
+            require_spec(inputs[index], f"inputs[{index}]", what, spec)
+        require_outputs(outputs, dict(zip(_OUTPUTS, output_specs(height, width), strict=True)))
         desc = SimorDepthDesc(width=width, height=height)
         return Encoding(
             desc,
@@ -93,9 +98,3 @@ def _frame_size(y: TensorSpec) -> tuple[int, int]:
                 f"y's {side} must be even and in {MIN_SIDE}..{greatest}, got {extent}",
             )
     return height, width
-
-
-def _require_specs(field: str, ports: tuple[str, ...], specs: Specs, expected: Specs) -> None:
-    for index, port in enumerate(ports):
-        what = "disparity, in 1/32 pixel," if port == "disparity" else port
-        require_spec(specs[index], f"{field}[{index}]", what, expected[index])

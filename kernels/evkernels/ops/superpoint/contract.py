@@ -1,4 +1,4 @@
-"""Admits a request for SuperPoint."""
+"""Admits a SuperPoint request, encodes its descriptor and bounds its time."""
 
 import math
 from collections.abc import Sequence
@@ -8,9 +8,14 @@ from evkernels.descriptor import wire_code
 from evkernels.dtypes import DType
 from evkernels.errors import InvalidRequest, Unsupported
 from evkernels.operands import tensors
-from evkernels.operands.checks import require_dtype, require_range, require_spec
+from evkernels.operands.checks import (
+    require_capacity,
+    require_dtype,
+    require_outputs,
+    require_range,
+)
 from evkernels.operands.heads import Head, HeadRole, HeadTensor, describe_head, is_one_image
-from evkernels.operands.tensors import Storage
+from evkernels.operands.tensors import TensorStorage
 from evkernels.ops.superpoint import descriptor as wire
 from evkernels.ops.superpoint.descriptor import CELL, SuperPointDesc
 from evkernels.ops.superpoint.parameters import SuperPoint, SuperPointProfile
@@ -18,10 +23,9 @@ from evkernels.plan import Target
 from evkernels.spec import TensorSpec
 
 _ROLES = (HeadRole.LOGITS, HeadRole.DESCRIPTORS)
-_OUTPUTS = ("points", "scores", "descriptors", "count")
 _DESCRIPTOR_DTYPES = (DType.FLOAT32, DType.BFLOAT16, DType.INT8)
-_CAPACITY = 600
-_THRESHOLDS: dict[str, float] = {
+_DEFAULT_CAPACITY = 600
+_DEFAULT_THRESHOLDS: dict[str, float] = {
     SuperPointProfile.LIGHTGLUE_V1: 0.0005,
     SuperPointProfile.MAGICLEAP_DEMO_V1: 0.015,
 }
@@ -32,11 +36,11 @@ class SuperPointContract(Contract[SuperPoint]):
     opcode = 21
     abi_version = 1
     targets = (Target.A65,)
-    outputs = _OUTPUTS
+    outputs = ("points", "scores", "descriptors", "count")
     parameters = SuperPoint
 
     def input_ports(self, op: SuperPoint) -> tuple[str, ...]:
-        _require_public(op.profile)  # before anything else can be found wrong
+        _require_public(op.profile)  # checked first, since no other fix would help
         return tuple(str(head.role) for head in _heads(op))
 
     def infer_outputs(self, op: SuperPoint, inputs: Specs) -> Specs:
@@ -47,14 +51,13 @@ class SuperPointContract(Contract[SuperPoint]):
         logits, coarse = _describe_heads(op, inputs)
         require_range(op.nms_radius, "nms_radius", 0, wire.MAX_NMS_RADIUS)
         require_range(op.border, "border", 0, wire.MAX_BORDER)
-        threshold = _THRESHOLDS[op.profile] if op.threshold is None else op.threshold
-        if not 0 <= threshold <= 1:
-            raise InvalidRequest("threshold", f"must be in 0..1, got {threshold}")
+        threshold = _DEFAULT_THRESHOLDS[op.profile] if op.threshold is None else op.threshold
+        require_range(threshold, "threshold", 0, 1)
         capacity = _capacity(op, outputs[0])
         require_dtype(outputs[2], "outputs[2]", "descriptors", _DESCRIPTOR_DTYPES)
         dtype = DType(outputs[2].dtype)
-        for index, expected in enumerate(output_specs(capacity, coarse.channels, dtype)):
-            require_spec(outputs[index], f"outputs[{index}]", _OUTPUTS[index], expected)
+        expected = output_specs(capacity, coarse.channels, dtype)
+        require_outputs(outputs, dict(zip(self.outputs, expected, strict=True)))
 
         desc = wire.SuperPointDesc(
             logits=logits,
@@ -91,9 +94,9 @@ def output_specs(
 
 
 def _require_public(profile: str) -> None:
-    if profile not in _THRESHOLDS:
+    if profile not in _DEFAULT_THRESHOLDS:
         raise Unsupported(
-            "profile", f"{profile} has no public definition; use {' or '.join(_THRESHOLDS)}"
+            "profile", f"{profile} has no public definition; use {' or '.join(_DEFAULT_THRESHOLDS)}"
         )
 
 
@@ -115,14 +118,14 @@ def _heads(op: SuperPoint) -> Sequence[Head]:
 
 
 def _describe_heads(op: SuperPoint, inputs: Specs) -> tuple[HeadTensor, HeadTensor]:
-    """The logits, and the descriptors."""
+    """Returns the logits, then the head of descriptors, which has one for each cell ("coarse")."""
     heads = _heads(op)
     first, second = (0, 1) if heads[0].role is HeadRole.LOGITS else (1, 0)
     logits, coarse = inputs[first].shape, inputs[second].shape
     if not _is_grid(logits) or logits[-1] != wire.LOGITS:
-        raise _misfit(first, logits, coarse)
+        raise _shape_error(first, logits, coarse)
     if not _is_grid(coarse) or coarse[-3:-1] != logits[-3:-1] or coarse[-1] > wire.MAX_DEPTH:
-        raise _misfit(second, logits, coarse)
+        raise _shape_error(second, logits, coarse)
     return (
         describe_head(inputs[first], heads[first], first),
         describe_head(inputs[second], heads[second], second),
@@ -133,7 +136,7 @@ def _is_grid(shape: tuple[int, ...]) -> bool:
     return is_one_image(shape) and max(shape[-3:-1]) <= wire.MAX_CELLS
 
 
-def _misfit(index: int, logits: tuple[int, ...], coarse: tuple[int, ...]) -> InvalidRequest:
+def _shape_error(index: int, logits: tuple[int, ...], coarse: tuple[int, ...]) -> InvalidRequest:
     hint = ""
     if logits[-3:-2] == (wire.LOGITS,) or coarse[-2:] == logits[-3:-1]:
         hint = "; if a head is [1, C, H, W], pass array.transpose(0, 2, 3, 1)"
@@ -151,58 +154,56 @@ def _capacity(op: SuperPoint, points: TensorSpec | None) -> int:
     if op.capacity is not None:
         require_range(op.capacity, "capacity", 1, wire.MAX_CAPACITY)
     if points is None:
-        return op.capacity or _CAPACITY
+        return op.capacity or _DEFAULT_CAPACITY
     if points.shape[1:] != (2,) or not 1 <= points.shape[0] <= wire.MAX_CAPACITY:
         raise InvalidRequest(
             "outputs[0].shape",
             f"points must be [K, 2] with K in 1..{wire.MAX_CAPACITY}, got {list(points.shape)}",
         )
-    if op.capacity not in (None, held := points.shape[0]):
-        raise InvalidRequest(
-            "capacity", f"must equal the {held} points that outputs[0] holds, got {op.capacity}"
-        )
-    return held
+    require_capacity(op.capacity, points.shape[0])
+    return points.shape[0]
 
 
+# The worst case, on one slow core with no SIMD.
 _NS_PER_JOB, _NS_PER_SLOT = 50_000, 50
 _NS_PER_LOGIT, _NS_PER_TAP_CHANNEL = 200, 150  # if products are subnormal
-_NS_PER_CHECKED_LOGIT = 5  # all are read twice, if only the last shows that they are logits
+_NS_PER_CHECKED_LOGIT = 5  # the check for probabilities may read every logit once more
 _NS_PER_PATCH = 200  # with its cache miss
 _NS_PER_POOLED_PIXEL = 3  # for each pixel along the window's side
 _NS_PER_SUPPRESSED_CELL = 10
-_NS_PER_TURN = 1000  # of the queue
+_NS_PER_HEAP_STEP = 1000
 _NS_PER_CLEARED_CHANNEL = 4
 _TAPS, _POOLING_ROUNDS = 4, 3
 
 
 def _worst_ns(desc: SuperPointDesc) -> int:
-    """Every pixel is a candidate, and those in the border are the best."""
+    """Assumes that every pixel is a candidate, and that those in the border score highest."""
     rows, columns, depth = desc.logits.height, desc.logits.width, desc.coarse.channels
     cells, side = rows * columns, 2 * desc.nms_radius + 1
     pixels = cells * CELL**2
     inner = math.prod(max(0, CELL * extent - 2 * desc.border) for extent in (rows, columns))
     points = min(desc.capacity, inner)
-    turns = taken = points + pixels - inner
+    heap_steps = taken = points + pixels - inner
     window_cells = (math.ceil((side - 1) / CELL) + 1) ** 2
     if desc.profile == wire_code(SuperPointProfile.LIGHTGLUE_V1):
         pooled = CELL**2 * rows * (columns + math.ceil(side / CELL) + 1)
         nms = _POOLING_ROUNDS * pooled * (side + CELL) * _NS_PER_POOLED_PIXEL
         nms += pixels * window_cells * _NS_PER_SUPPRESSED_CELL
     else:
-        turns = min(pixels, taken * window_cells)
+        heap_steps = min(pixels, taken * window_cells)
         nms = taken * window_cells * _NS_PER_SUPPRESSED_CELL
     return int(
         _NS_PER_JOB
         + cells * _cell_ns(desc.logits, _NS_PER_LOGIT)
         + cells * _cell_ns(desc.logits, _NS_PER_CHECKED_LOGIT)
         + nms
-        + (cells + turns) * _NS_PER_TURN
+        + (cells + heap_steps) * _NS_PER_HEAP_STEP
         + points * _TAPS * _cell_ns(desc.coarse, _NS_PER_TAP_CHANNEL)
         + desc.capacity * (_NS_PER_SLOT + depth * _NS_PER_CLEARED_CHANNEL)
     )
 
 
 def _cell_ns(head: HeadTensor, ns_per_channel: int) -> int:
-    is_linear = head.tensor.storage == Storage.LINEAR
+    is_linear = head.tensor.storage == TensorStorage.LINEAR
     patches = 1 if is_linear else math.ceil(head.channels / head.tensor.tile[-1])
     return int(patches * _NS_PER_PATCH + (head.channels + CELL) * ns_per_channel)

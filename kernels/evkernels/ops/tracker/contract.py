@@ -9,8 +9,14 @@ from evkernels.descriptor import Header, Span, Struct
 from evkernels.dtypes import DType
 from evkernels.errors import InvalidRequest
 from evkernels.layouts import Contiguous
-from evkernels.operands.checks import require_dtype, require_layout, require_range, require_spec
-from evkernels.operands.images import require_pixels
+from evkernels.operands.checks import (
+    require_dtype,
+    require_layout,
+    require_outputs,
+    require_range,
+    require_spec,
+)
+from evkernels.operands.images import require_contiguous_gray
 from evkernels.plan import Target
 from evkernels.spec import TensorSpec
 
@@ -18,22 +24,27 @@ MIN_SIDE, MAX_SIDE = 7, 4096
 MAX_CAPACITY = 65536
 MAX_WINDOW_HALF, MAX_ITERATIONS, MAX_PYRAMID_LEVELS = 15, 1000, 4
 
-_WORST_NS_PER_PIXEL, _WORST_NS_PER_ROW = 4, 200  # of a level that is halved
+_WORST_NS_PER_PIXEL, _WORST_NS_PER_ROW = 4, 200  # to build the next level from this one
 _WORST_NS_PER_SAMPLE, _WORST_NS_PER_WINDOW_ROW, _WORST_NS_PER_ITERATION = 8, 110, 200
-_ITERATIONS_PER_WINDOW = 5  # what describing one costs, with its cache misses
+_ITERATIONS_PER_WINDOW = 5  # sampling a window and its gradients costs this many iterations
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Tracker(Operation):
-    """Follows `points` [..., K, 2] from `previous` to `current`, both uint8 [..., H, W, 1].
+    """Follows points from one gray image to the next, by pyramidal Lucas-Kanade.
 
-    `count` int32 [..., 1] says how many there are, and the optional `status` int32 [..., K] is 0
-    for those already lost. It gives `points` float32 [..., K, 2] and `status` int32 [..., K].
+    It takes the images `previous` and `current`, the `points` to follow, their `count` and
+    optionally their `status`. It gives the new `points` and `status`.
+
+    Args:
+        window_half: The window around a point has sides of `2 * window_half + 1` pixels. 1 to 15.
+        max_iterations: The most steps that a point takes on each level. 1 to 1000.
+        pyramid_levels: How many times the images are halved. 0 to 4, and 0 means no pyramid.
     """
 
-    window_half: int = 10  # the window's side is twice this, plus one
-    max_iterations: int = 30  # on each level
-    pyramid_levels: int = 3  # the index of the top level
+    window_half: int = 10
+    max_iterations: int = 30
+    pyramid_levels: int = 3
 
 
 class TrackerDesc(Struct):
@@ -82,8 +93,7 @@ class TrackerContract(Contract[Tracker]):
         require_range(op.max_iterations, "max_iterations", 1, MAX_ITERATIONS)
         require_range(op.pyramid_levels, "pyramid_levels", 0, MAX_PYRAMID_LEVELS)
         points, status = self.infer_outputs(op, inputs)
-        require_spec(outputs[0], "outputs[0]", "points", points)
-        require_spec(outputs[1], "outputs[1]", "status", status)
+        require_outputs(outputs, {"points": points, "status": status})
 
         previous, _, seeds, _, *prior_status = inputs
         *outer, height, width, _ = previous.shape
@@ -113,12 +123,8 @@ class TrackerContract(Contract[Tracker]):
 
 def _check_inputs(inputs: Specs) -> None:
     previous, current, seeds, count, *prior_status = inputs
-    for field, what, image in (
-        ("inputs[0]", "Tracker's previous image", previous),
-        ("inputs[1]", "Tracker's current image", current),
-    ):
-        require_pixels(image, field, what, channels=1)
-        require_layout(image, field, what, (Contiguous,))
+    require_contiguous_gray(previous, "inputs[0]", "Tracker's previous image")
+    require_contiguous_gray(current, "inputs[1]", "Tracker's current image")
     *outer, height, width, _ = previous.shape
     if not all(MIN_SIDE <= side <= MAX_SIDE for side in (height, width)):
         raise InvalidRequest(
@@ -151,7 +157,7 @@ def _level_shapes(desc: TrackerDesc) -> list[tuple[int, int]]:
 
 
 def _worst_ns(desc: TrackerDesc) -> int:
-    """Every slot holds a point that never settles, in a window that crosses an edge."""
+    """Assumes K points that never converge, each in a window that crosses an edge."""
     shapes, side = _level_shapes(desc), 2 * desc.window_half + 2
     pyramid = sum(h * (_WORST_NS_PER_ROW + w * _WORST_NS_PER_PIXEL) for h, w in shapes[:-1])
     window_row = _WORST_NS_PER_WINDOW_ROW + side * _WORST_NS_PER_SAMPLE

@@ -1,1 +1,1 @@
-"""The nine transforms: each is a walk over two layouts with a conversion of every element."""
+"""The nine transforms: each changes a tensor's dtype, its layout or both."""

@@ -10,9 +10,9 @@ from evkernels.dtypes import DType
 from evkernels.errors import InvalidRequest
 from evkernels.layouts import Channels, Contiguous, MlaCBlocked, MlaTiled, Strided
 from evkernels.operands.checks import positive_float32, require_dtype, require_layout, require_range
-from evkernels.operands.tensors import Storage, count_patches
+from evkernels.operands.tensors import TensorStorage, count_patches
 from evkernels.ops.transforms import parameters as ops
-from evkernels.ops.transforms.descriptor import TransformDesc, describe_walk
+from evkernels.ops.transforms.descriptor import TransformDesc, describe_tensors
 from evkernels.plan import Target
 from evkernels.spec import TensorSpec, require_distinct_elements
 
@@ -22,16 +22,16 @@ _QUANTIZE = dict.fromkeys((_BF16, _FP16, _FP32), (_INT8,))
 _DEQUANTIZE = {_INT8: (_FP32, _BF16)}
 _LINEAR = (Contiguous, Strided)
 
-# A product that is subnormal, and a stride that misses every cache, each cost tens of nanoseconds.
+# A subnormal product costs tens of nanoseconds, and so does a stride that misses every cache.
 _WORST_NS_PER_ELEMENT, _WORST_NS_PER_BLOCK = 60, 500
 
 
-class _Transform(Contract[Operation]):
+class _TransformContract(Contract[Operation]):
     abi_version = 1
     targets = (Target.EV74, Target.A65)
     inputs = ("input",)
     outputs = ("output",)
-    dtypes: ClassVar[Mapping[DType, tuple[DType, ...]]]  # each input's outputs, the default first
+    dtypes: ClassVar[Mapping[DType, tuple[DType, ...]]]  # input to outputs, default first
     input_layouts: ClassVar[tuple[type, ...]] = _LINEAR
     output_layouts: ClassVar[tuple[type, ...]] = _LINEAR
 
@@ -51,7 +51,7 @@ class _Transform(Contract[Operation]):
         (source,), (result,) = inputs, outputs
         self._admit_input(source)
         self._admit_output(source, result)
-        desc = describe_walk(source, result)
+        desc = describe_tensors(source, result)
         _admit_parameters(op, result, desc)
         return Encoding(desc, [desc.input.span], [desc.output.span], _worst_seconds(desc))
 
@@ -103,7 +103,7 @@ def _admit_parameters(op: Operation, result: TensorSpec, desc: TransformDesc) ->
         case ops.Tess(int8_channel_padding=int(fill)):
             require_range(fill, "int8_channel_padding", -128, 127)
             desc.fill = fill if result.dtype is _INT8 else 0
-        case ops.Tess() if result.dtype is _INT8 and desc.output.storage == Storage.PADDED:
+        case ops.Tess() if result.dtype is _INT8 and desc.output.storage == TensorStorage.PADDED:
             raise InvalidRequest(
                 "int8_channel_padding",
                 f"is required for int8 with {Channels.PAD_TO_16} channels, got none; "
@@ -117,47 +117,47 @@ def _worst_seconds(desc: TransformDesc) -> float:
     return float(worst_ns) / 1e9
 
 
-class _Cast(_Transform):
+class _Cast(_TransformContract):
     name, opcode, parameters = "cast", 3, ops.Cast
     dtypes: ClassVar = {_FP32: (_BF16,), _BF16: (_FP32,)}
 
 
-class _Quant(_Transform):
+class _Quant(_TransformContract):
     name, opcode, parameters = "quant", 4, ops.Quant
     dtypes = _QUANTIZE
 
 
-class _Dequant(_Transform):
+class _Dequant(_TransformContract):
     name, opcode, parameters = "dequant", 5, ops.Dequant
     dtypes = _DEQUANTIZE
 
 
-class _Tess(_Transform):
+class _Tess(_TransformContract):
     name, opcode, parameters = "tess", 6, ops.Tess
     dtypes, output_layouts = _COPY, (MlaTiled,)
 
 
-class _Detess(_Transform):
+class _Detess(_TransformContract):
     name, opcode, parameters = "detess", 7, ops.Detess
     dtypes, input_layouts = _COPY, (MlaTiled,)
 
 
-class _CastTess(_Transform):
+class _CastTess(_TransformContract):
     name, opcode, parameters = "cast_tess", 8, ops.CastTess
     dtypes, output_layouts = dict.fromkeys((_BF16, _FP16, _FP32), (_BF16,)), (MlaTiled,)
 
 
-class _QuantTess(_Transform):
+class _QuantTess(_TransformContract):
     name, opcode, parameters = "quant_tess", 9, ops.QuantTess
     dtypes, output_layouts = _QUANTIZE, (MlaTiled,)
 
 
-class _DetessCast(_Transform):
+class _DetessCast(_TransformContract):
     name, opcode, parameters = "detess_cast", 10, ops.DetessCast
     dtypes, input_layouts = {_BF16: (_FP32, _BF16)}, (MlaTiled, MlaCBlocked)
 
 
-class _DetessDequant(_Transform):
+class _DetessDequant(_TransformContract):
     name, opcode, parameters = "detess_dequant", 11, ops.DetessDequant
     dtypes, input_layouts = _DEQUANTIZE, (MlaTiled, MlaCBlocked)
 

@@ -1,4 +1,4 @@
-"""The transforms' parameters. Each takes `input` and gives `output`, of the same shape."""
+"""The parameters of the nine transforms."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -7,6 +7,11 @@ from evkernels.contract import Operation
 
 
 class Rounding(StrEnum):
+    """How Quant and QuantTess round to a whole number.
+
+    The members are `"nearest_even"`, `"toward_zero"`, `"toward_positive"` and `"toward_negative"`.
+    """
+
     NEAREST_EVEN = "nearest_even"
     TOWARD_ZERO = "toward_zero"
     TOWARD_POSITIVE = "toward_positive"
@@ -28,24 +33,37 @@ class Dequantizing(Operation):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Cast(Operation):
-    """float32 to bfloat16, with ties to even, or bfloat16 to float32."""
+    """Converts `input` to `output`: float32 to bfloat16, or bfloat16 to float32."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Quant(Quantizing):
-    """Floats to int8: `round(x * multiplier) + zero_point`, saturated."""
+    """Quantizes a float `input` to an int8 `output`: `round(x * multiplier) + zero_point`.
+
+    Args:
+        multiplier: Positive and finite as a float32. For an ONNX scale, pass `1 / scale`.
+        zero_point: The code that stands for 0. -128 to 127.
+        rounding: How the product is rounded.
+    """
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Dequant(Dequantizing):
-    """int8 to `(q - zero_point) * scale`, in float32 unless `outputs=` asks for bfloat16."""
+    """Dequantizes an int8 `input` to a float `output`: `(code - zero_point) * scale`.
+
+    Args:
+        scale: Positive and finite as a float32. To undo Quant, pass `1 / multiplier`.
+        zero_point: The code that stands for 0. Any int32.
+    """
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Tess(Operation):
-    """Copies int8 or bfloat16 into the MlaTiled layout that `outputs=` gives.
+    """Copies `input` into the MlaTiled `output` that `outputs=` describes.
 
-    `int8_channel_padding` fills the unused channels of int8 `pad_to_16`, which requires it.
+    Args:
+        int8_channel_padding: What fills the unused channels, -128 to 127. It is required for int8
+            with `pad_to_16`, and other outputs ignore it.
     """
 
     int8_channel_padding: int | None = None
@@ -53,24 +71,24 @@ class Tess(Operation):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Detess(Operation):
-    """Copies int8 or bfloat16 out of MlaTiled."""
+    """Copies an MlaTiled `input` to a Contiguous or Strided `output`."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class CastTess(Operation):
-    """Floats to bfloat16, in the MlaTiled layout that `outputs=` gives."""
+    """Converts a float `input` to the bfloat16 MlaTiled `output` that `outputs=` describes."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class QuantTess(Quantizing):
-    """Quant, into the MlaTiled layout that `outputs=` gives."""
+    """Quant, with the same parameters, into the MlaTiled `output` that `outputs=` describes."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class DetessCast(Operation):
-    """bfloat16 in either MLA layout to float32, or to bfloat16 if `outputs=` asks."""
+    """Converts a bfloat16 `input` in either MLA layout to a float32 or bfloat16 `output`."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class DetessDequant(Dequantizing):
-    """Dequant, out of either MLA layout."""
+    """Dequant, with the same parameters, from an `input` in either MLA layout."""

@@ -1,4 +1,4 @@
-"""Admits a ValueHistogram, and bounds its time."""
+"""Admits a ValueHistogram request, encodes its descriptor and bounds its time."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ from evkernels.ops.value_histogram.descriptor import (
     MAX_BINS,
     MAX_LITERAL_EDGES,
     MAX_LOCAL_BINS,
-    Source,
+    BoundsSource,
     ValueHistogramDesc,
 )
 from evkernels.ops.value_histogram.parameters import ValueHistogram
@@ -30,37 +30,86 @@ from evkernels.plan import Target
 from evkernels.ports import Inputs
 from evkernels.spec import TensorSpec, byte_strides
 
+_WORST_NS_PER_ROW, _WORST_NS_PER_EXTENT_ROW = 30, 10
+_WORST_NS_PER_PROBE, _WORST_NS_PER_FAR_PROBE, _WORST_NS_PER_MISS = 10, 40, 200
+_MAX_NEAR_BINS = 2048  # whose edges stay in the first-level cache
+_WORST_NS_PER_BIN, _WORST_NS_PER_LOCAL_EDGE = 20, 200
+
 
 @dataclass(frozen=True, slots=True)
 class Bounds:
-    source: Source
+    """The domain or the edges of the bins, and where the firmware finds them."""
+
+    source: BoundsSource
     literals: Sequence[float] = ()  # each is a value of the column's dtype
     edges: int | None = None  # how many; None for a domain
 
 
-def admit_bounds(op: ValueHistogram, inputs: Inputs) -> Bounds:
-    _require_one(op, inputs)
+class ValueHistogramContract(Contract[ValueHistogram]):
+    name = "value_histogram"
+    opcode = 13
+    abi_version = 1
+    targets = (Target.EV74,)
+    inputs = ("values",)
+    outputs = ("counts",)
+    optional_ports = ("mask", "domain", "edges")
+    chunked_ports = ("values", "mask")
+    parameters = ValueHistogram
+
+    def infer_outputs(self, op: ValueHistogram, inputs: Inputs) -> Specs:
+        describe_columns(inputs, "ValueHistogram")  # the bounds are read in the values' dtype
+        return [TensorSpec((_count_bins(op, _admit_bounds(op, inputs), None),), DType.UINT32)]
+
+    def encode(self, op: ValueHistogram, inputs: Inputs, outputs: Specs) -> Encoding:
+        columns, (counts,) = describe_columns(inputs, "ValueHistogram"), outputs
+        bounds = _admit_bounds(op, inputs)
+        bins = _count_bins(op, bounds, counts)
+        require_spec(counts, "outputs[0]", "counts", TensorSpec((bins,), DType.UINT32))
+
+        desc = ValueHistogramDesc(source=bounds.source, bins=bins, columns=columns)
+        literals = np.array(bounds.literals, inputs[0].dtype.numpy).view(np.uint32)
+        desc.literals[: len(literals)] = literals.tolist()
+        if bins <= MAX_LOCAL_BINS:
+            desc.workspace.size = (MAX_WORKERS - 1) * counts.nbytes
+        extensions = [self.name]
+        if bounds.source is BoundsSource.AUTO_DOMAIN and _has_strided_values(inputs):
+            extensions.append("strided_auto_domain")
+        return Encoding(
+            desc,
+            [desc.bounds]
+            if bounds.source in (BoundsSource.PORT_DOMAIN, BoundsSource.PORT_EDGES)
+            else [],
+            [desc.counts],
+            _worst_ns(inputs, bounds, columns.rows, bins) / 1e9,
+            workspace=desc.workspace if desc.workspace.size else None,
+            extensions=tuple(extensions),
+            columns=desc.columns,
+        )
+
+
+def _admit_bounds(op: ValueHistogram, inputs: Inputs) -> Bounds:
+    _require_domain_or_edges(op, inputs)
     dtype = inputs[0].dtype
     if op.edges is not None:
-        return Bounds(Source.LITERAL_EDGES, _literal_edges(op.edges, dtype), len(op.edges))
+        return Bounds(BoundsSource.LITERAL_EDGES, _literal_edges(op.edges, dtype), len(op.edges))
     if isinstance(op.domain, tuple):
-        return Bounds(Source.LITERAL_DOMAIN, _literal_domain(op.domain, dtype))
+        return Bounds(BoundsSource.LITERAL_DOMAIN, _literal_domain(op.domain, dtype))
     if op.domain is not None:
-        return Bounds(Source.AUTO_DOMAIN)
+        return Bounds(BoundsSource.AUTO_DOMAIN)
     spec, field = inputs[-1], f"inputs[{len(inputs) - 1}]"
     if inputs.ports[-1] == "domain":
         require_spec(spec, field, f"the domain of {dtype} values", TensorSpec((2,), dtype))
-        return Bounds(Source.PORT_DOMAIN)
+        return Bounds(BoundsSource.PORT_DOMAIN)
     require_dtype(spec, field, f"the edges of {dtype} values", [dtype])
     require_layout(spec, field, "the edges", (Contiguous,))
     if len(spec.shape) != 1 or spec.shape[0] < 2:
         raise InvalidRequest(
             f"{field}.shape", f"the edges must have one axis of 2 or more, got {list(spec.shape)}"
         )
-    return Bounds(Source.PORT_EDGES, edges=spec.shape[0])
+    return Bounds(BoundsSource.PORT_EDGES, edges=spec.shape[0])
 
 
-def _require_one(op: ValueHistogram, inputs: Inputs) -> None:
+def _require_domain_or_edges(op: ValueHistogram, inputs: Inputs) -> None:
     names = ("domain", "edges")
     given = [(name, "parameter") for name in names if getattr(op, name) is not None]
     given += [(name, "port") for name in names if inputs.indices(name)]
@@ -112,52 +161,6 @@ def _as_dtype(values: Sequence[float], field: str, dtype: DType) -> list[float]:
     return list(values)
 
 
-_WORST_NS_PER_ROW, _WORST_NS_PER_EXTENT_ROW = 30, 10
-_WORST_NS_PER_PROBE, _WORST_NS_PER_FAR_PROBE, _WORST_NS_PER_MISS = 10, 40, 200
-_MAX_NEAR_BINS = 2048  # whose edges stay in the first-level cache
-_WORST_NS_PER_BIN, _WORST_NS_PER_LOCAL_EDGE = 20, 200
-
-
-class ValueHistogramContract(Contract[ValueHistogram]):
-    name = "value_histogram"
-    opcode = 13
-    abi_version = 1
-    targets = (Target.EV74,)
-    inputs = ("values",)
-    outputs = ("counts",)
-    optional_ports = ("mask", "domain", "edges")
-    chunked_ports = ("values", "mask")
-    parameters = ValueHistogram
-
-    def infer_outputs(self, op: ValueHistogram, inputs: Inputs) -> Specs:
-        describe_columns(inputs, "ValueHistogram")  # the bounds are read in the values' dtype
-        return [TensorSpec((_count_bins(op, admit_bounds(op, inputs), None),), DType.UINT32)]
-
-    def encode(self, op: ValueHistogram, inputs: Inputs, outputs: Specs) -> Encoding:
-        columns, (counts,) = describe_columns(inputs, "ValueHistogram"), outputs
-        bounds = admit_bounds(op, inputs)
-        bins = _count_bins(op, bounds, counts)
-        require_spec(counts, "outputs[0]", "counts", TensorSpec((bins,), DType.UINT32))
-
-        desc = ValueHistogramDesc(source=bounds.source, bins=bins, columns=columns)
-        literals = np.array(bounds.literals, inputs[0].dtype.numpy).view(np.uint32)
-        desc.literals[: len(literals)] = literals.tolist()
-        if bins <= MAX_LOCAL_BINS:
-            desc.workspace.size = (MAX_WORKERS - 1) * counts.nbytes
-        extensions = [self.name]
-        if bounds.source is Source.AUTO_DOMAIN and _has_strided_values(inputs):
-            extensions.append("strided_auto_domain")
-        return Encoding(
-            desc,
-            [desc.bounds] if bounds.source in (Source.PORT_DOMAIN, Source.PORT_EDGES) else [],
-            [desc.counts],
-            _worst_ns(inputs, bounds, columns.rows, bins) / 1e9,
-            workspace=desc.workspace if desc.workspace.size else None,
-            extensions=tuple(extensions),
-            columns=desc.columns,
-        )
-
-
 def _count_bins(op: ValueHistogram, bounds: Bounds, counts: TensorSpec | None) -> int:
     if op.bins is not None:
         require_range(op.bins, "bins", 1, MAX_BINS)
@@ -185,10 +188,10 @@ def _has_strided_values(inputs: Inputs) -> bool:
 
 
 def _worst_ns(inputs: Inputs, bounds: Bounds, rows: int, bins: int) -> int:
-    """All edges crowd into one cell, and whatever is not in scratch misses the cache."""
+    """Assumes that every edge must be searched for, and that all but scratch misses the cache."""
     is_local = bins <= MAX_LOCAL_BINS
     passes, per_row, per_bin = 1, _WORST_NS_PER_ROW, _WORST_NS_PER_BIN
-    if bounds.source is Source.AUTO_DOMAIN:
+    if bounds.source is BoundsSource.AUTO_DOMAIN:
         passes, per_row = 2, per_row + _WORST_NS_PER_EXTENT_ROW
     if bounds.edges:
         per_probe = _WORST_NS_PER_PROBE if bins <= _MAX_NEAR_BINS else _WORST_NS_PER_FAR_PROBE

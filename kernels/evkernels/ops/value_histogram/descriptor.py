@@ -11,7 +11,7 @@ MAX_LITERAL_EDGES = 257
 MAX_LOCAL_BINS = 65536
 
 
-class Source(IntEnum):
+class BoundsSource(IntEnum):
     AUTO_DOMAIN = 0
     LITERAL_DOMAIN = 1
     LITERAL_EDGES = 2

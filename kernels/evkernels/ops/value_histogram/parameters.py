@@ -1,4 +1,4 @@
-"""What a caller chooses."""
+"""The parameters of ValueHistogram."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,12 +13,18 @@ class DomainRule(StrEnum):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ValueHistogram(Operation):
-    """Counts `values`, a uint32, int32 or float32 column, into `counts` uint32 [bins].
+    """Counts the column `values`, or its rows where the optional `mask` is not 0, into `counts`.
 
-    Give a domain for bins of equal width, or their edges: here, or on the port of that name.
-    A row is left out where the optional `mask` is 0.
+    Give exactly one of `domain` and `edges`, either here or on the input port of the same name.
+
+    Args:
+        bins: The number of bins, 1 to 2**30 - 1. By default it follows from the edges or
+            `outputs=`.
+        domain: `(low, high)` with `low <= high`, for bins of equal width. `"auto"` takes the least
+            and the greatest finite value.
+        edges: The bins' boundaries: 2 to 257 numbers that increase strictly. The port takes more.
     """
 
-    bins: int | None = None  # default: as the edges or the output say
+    bins: int | None = None
     domain: tuple[float, float] | DomainRule | str | None = None
     edges: Sequence[float] | None = None
