@@ -18,7 +18,7 @@ def measure_worst_case() -> Row:
             inputs = hard_inputs(request)
             runs = (client.run(request.operation, *inputs, outputs=request.outputs) for _ in "123")
             seconds = float(np.median([result.timing.kernel for result in runs]))
-            worst = admit(request).worst_seconds
+            worst = admit(request).steps[0].worst_seconds
             row = Row(
                 ours_seconds=seconds,
                 peer=name,

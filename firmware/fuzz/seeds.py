@@ -25,8 +25,8 @@ def _relocated(plan: Plan, least_aligned: bool) -> bytes:
         itertools.accumulate((n.size for n in plan.inputs[first::2]), initial=0) for first in (0, 1)
     ]
     places = [(index % 2, next(ends[index % 2])) for index in range(len(plan.inputs))]
-    placed, covers = place_chunks(plan, places)  # chunks take turns in two buffers
-    needs = [*plan.inputs, *plan.outputs, *filter(None, [plan.workspace])]
+    placed, covers = place_chunks(plan.steps[0], places)  # chunks take turns in two buffers
+    needs = [*plan.inputs, *plan.outputs, *filter(None, [plan.steps[0].workspace])]
     slots = [(need.slot, need.alignment) for need in needs if not need.is_chunk]
     slots += [(cover.slot, plan.inputs[0].alignment) for cover in covers]
     relocated = bytearray(placed)

@@ -11,7 +11,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from evkernels.descriptor import MAX_RELOCATIONS, MAX_SPAN, Span, Struct
 from evkernels.errors import Unsupported
-from evkernels.plan import Plan
+from evkernels.plan import Step
 from evkernels.spec import TensorSpec, byte_strides
 
 BufferT = TypeVar("BufferT", bound=Hashable)
@@ -54,18 +54,18 @@ def unplaced_entry(spec: TensorSpec) -> bytes:
 
 
 def place_chunks(
-    plan: Plan, places: Sequence[tuple[BufferT, int]]
+    step: Step, places: Sequence[tuple[BufferT, int]]
 ) -> tuple[bytes, list[Cover[BufferT]]]:
-    """Completes the descriptor, given the buffer and offset of each of the plan's inputs."""
-    if plan.buffers_slot is None:
-        return plan.descriptor, []
+    """Completes the descriptor, given the buffer and offset of each of the step's inputs."""
+    if step.buffers_slot is None:
+        return step.descriptor, []
     by_buffer: dict[BufferT, list[tuple[int, int, int]]] = {}
-    for need, (buffer, offset) in zip(plan.inputs, places, strict=True):
+    for need, (buffer, offset) in zip(step.inputs, places, strict=True):
         if need.is_chunk and need.size:
             by_buffer.setdefault(buffer, []).append((offset, offset + need.size, need.slot))
-    _require_relocations(plan, len(by_buffer))
+    _require_relocations(step, len(by_buffer))
 
-    descriptor, covers = bytearray(plan.descriptor), []
+    descriptor, covers = bytearray(step.descriptor), []
     for index, (buffer, chunks) in enumerate(by_buffer.items()):
         start = min(chunks)[0]
         size = max(end for _, end, _ in chunks) - start
@@ -73,7 +73,7 @@ def place_chunks(
             raise Unsupported(
                 "inputs", f"one buffer's chunks span {size} bytes; a device reaches {MAX_SPAN}"
             )
-        slot = plan.buffers_slot + index * ctypes.sizeof(Span)
+        slot = step.buffers_slot + index * ctypes.sizeof(Span)
         Span.from_buffer(descriptor, slot).size = size
         covers.append(Cover(slot, buffer, start, size))
         for offset, _, entry in chunks:
@@ -81,8 +81,8 @@ def place_chunks(
     return bytes(descriptor), covers
 
 
-def _require_relocations(plan: Plan, buffers: int) -> None:
-    needs = (*plan.inputs, *plan.outputs, plan.workspace)
+def _require_relocations(step: Step, buffers: int) -> None:
+    needs = (*step.inputs, *step.outputs, step.workspace)
     room = MAX_RELOCATIONS - sum(1 for need in needs if need and need.size and not need.is_chunk)
     if buffers > room:
         raise Unsupported(

@@ -1,44 +1,82 @@
-"""The result of admission."""
+"""The result of admission: a plan of one step for an operation, or of many for a graph."""
 
 from dataclasses import dataclass
 from enum import StrEnum
 
+from evkernels.descriptor import CACHE_LINE
 from evkernels.spec import TensorSpec
+from evkernels.tiles import round_up
 from evkernels.values import Value
+
+GRAPH = "graph"  # the operation that a graph's jobs are counted and logged under
 
 
 class Target(StrEnum):
+    """The processor that a step runs on."""
+
     EV74 = "ev74"
     A65 = "a65"
 
 
 @dataclass(frozen=True, slots=True)
 class PortNeed:
-    """What one buffer of a job must offer, and where its address goes."""
+    """What the memory of one tensor must offer, and where its address goes."""
 
     name: str
     size: int
     alignment: int
-    slot: int  # the offset of its address in the descriptor
+    slot: int = 0  # for a step's port, the offset of its address in the descriptor
     is_chunk: bool = False  # if so, `slot` is its entry in the table, which `place_chunks` fills
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
-    """An admitted request. It owns no storage, so any number of jobs may share it."""
+class Step:
+    """One run of a kernel. `reads`, `writes` and `when` are indices of its plan's values."""
 
     operation: str
     opcode: int
     abi_version: int
     target: Target
     descriptor: bytes  # complete, with zero in every address slot
-    input_specs: tuple[TensorSpec, ...]
-    output_specs: tuple[TensorSpec, ...]
     inputs: tuple[PortNeed, ...]
     outputs: tuple[PortNeed, ...]
     workspace: PortNeed | None
+    buffers_slot: int | None  # where the spans of the chunks' buffers start
     facts: Value | None
     extensions: tuple[str, ...]
     worst_seconds: float
     advice_on_time: str
-    buffers_slot: int | None = None  # where the spans of the chunks' buffers start
+    reads: tuple[int, ...]  # one for each input
+    writes: tuple[int, ...]  # one for each output
+    when: int | None = None  # the step is skipped if this value is zero
+    label: str = ""  # what its errors start with, such as "steps[2]"
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """An admitted request. It owns no storage, so any number of jobs may share it.
+
+    Its values are the tensors that its steps use: the inputs, the outputs, then the intermediates.
+    """
+
+    operation: str
+    steps: tuple[Step, ...]
+    input_specs: tuple[TensorSpec, ...]
+    output_specs: tuple[TensorSpec, ...]
+    inputs: tuple[PortNeed, ...]
+    outputs: tuple[PortNeed, ...]
+    intermediates: tuple[TensorSpec, ...] = ()
+
+    @property
+    def extensions(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for step in self.steps for name in step.extensions))
+
+    @property
+    def intermediate_bytes(self) -> int:
+        """No two intermediates share a cache line."""
+        return sum(round_up(spec.nbytes, CACHE_LINE) for spec in self.intermediates)
+
+    @property
+    def workspace_bytes(self) -> int:
+        """The largest workspace, since steps borrow theirs in turn."""
+        return max((step.workspace.size for step in self.steps if step.workspace), default=0)

@@ -1,14 +1,19 @@
-"""Which port each of a request's inputs belongs to."""
+"""Which port each of a request's tensors belongs to, and how an error names it."""
 
 import itertools
+import re
 from collections.abc import Iterable, Sequence
-from typing import Self
+from typing import Self, TypeVar
 
-from evkernels.errors import InvalidRequest, shown
+from evkernels.errors import Error, FieldError, InvalidRequest, field_path, shown
 from evkernels.spec import TensorSpec
 
 MAX_CHUNKS = 4096  # in one port
 MAX_INPUTS = 2 * MAX_CHUNKS + 64  # values, a mask, and one for each relocation
+
+ErrorT = TypeVar("ErrorT", bound=Error)
+
+_TENSOR_FIELD = re.compile(r"(inputs|outputs)\[(\d+)\]")
 
 
 class Inputs(tuple[TensorSpec, ...]):
@@ -26,6 +31,33 @@ class Inputs(tuple[TensorSpec, ...]):
         count = self.ports.count(port)
         first = self.ports.index(port) if count else 0
         return range(first, first + count)
+
+
+def port_of(error: FieldError, inputs: Sequence[str], outputs: Sequence[str] = ()) -> str:
+    """The port that a field such as `inputs[1].dtype` belongs to, or "" if there is none.
+
+    `inputs` and `outputs` hold the port's name for each tensor.
+    """
+    if not (match := _TENSOR_FIELD.match(error.field)):
+        return ""
+    ports, index = inputs if match[1] == "inputs" else outputs, int(match[2])
+    return ports[index] if index < len(ports) else ""
+
+
+def labelled(error: ErrorT, step: str = "", operation: str = "", port: str = "") -> ErrorT:
+    """A copy of the error that says where it happened, leaving out whatever is empty.
+
+    In full, it reads `steps[1].inputs[0].dtype: (Quant, port input) must be...`.
+    """
+    where = ", ".join(filter(None, [operation, port and f"port {port}"]))
+    note = where and f"({where}) "
+    if isinstance(error, FieldError):
+        return type(error)(field_path(step, error.field), note + error.reason)
+    # A subclass's constructor may take other arguments, so it is not called.
+    copy = type(error).__new__(type(error))
+    copy.args = (f"{step and f'{step}: '}{note}{error}",)
+    vars(copy).update(vars(error))
+    return copy
 
 
 def list_ports(names: Iterable[str]) -> str:

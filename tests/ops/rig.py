@@ -103,7 +103,7 @@ class Bound:
     def __init__(self, plan, inputs, at_end=True, new_block=Block):
         self.plan = plan
         self._inputs = [np.frombuffer(tensor.tobytes(), np.uint8) for tensor in inputs]
-        self._needs = [*plan.inputs, *plan.outputs, *filter(None, [plan.workspace])]
+        self._needs = [*plan.inputs, *plan.outputs, *filter(None, [plan.steps[0].workspace])]
         self._places = []
         for need in self._needs:
             block = new_block(round_up(need.size + 64, mmap.PAGESIZE))
@@ -114,7 +114,7 @@ class Bound:
         has_own = (need.size and not need.is_chunk for need in self._needs)
         self.relocations = list(itertools.compress(self._places, has_own))
         places = [place[1:] for place in self._places[: len(plan.inputs)]]
-        self.descriptor, covers = place_chunks(plan, places)
+        self.descriptor, covers = place_chunks(plan.steps[0], places)
         self.relocations += [Relocation(*cover[:3]) for cover in covers]
 
     async def run(self, device, descriptor=None, relocations=None):

@@ -148,7 +148,7 @@ def test_a_damaged_field_is_refused_by_name(rig, device, job, damage, named):
     struct, make = JOBS[job]
     with make() as ports:
         before = rig.wait(ports.run(device))
-        desc = struct.from_buffer_copy(ports.plan.descriptor)
+        desc = struct.from_buffer_copy(ports.plan.steps[0].descriptor)
         exec(f"desc.{damage}", {"desc": desc})
         with pytest.raises(DeviceFault, match=f"refused.*{named}"):
             rig.wait(ports.run(device, bytes(desc)))
@@ -158,7 +158,7 @@ def test_a_damaged_field_is_refused_by_name(rig, device, job, damage, named):
 @pytest.mark.parametrize("field", ["opcode", "abi_version"])
 def test_an_unknown_operation_is_unsupported(rig, device, field):
     with JOBS["histogram"][1]() as ports:
-        desc = HistogramDesc.from_buffer_copy(ports.plan.descriptor)
+        desc = HistogramDesc.from_buffer_copy(ports.plan.steps[0].descriptor)
         setattr(desc.header, field, 99)
         with pytest.raises(Unsupported, match=r"header\.opcode"):
             rig.wait(ports.run(device, bytes(desc)))
@@ -186,7 +186,7 @@ def test_random_damage_never_escapes_the_ports(rig, device, job):
     outcomes = set()
     with JOBS[job][1]() as ports:
         for _ in range(1500):
-            damaged = bytearray(ports.plan.descriptor)
+            damaged = bytearray(ports.plan.steps[0].descriptor)
             at = choose.randrange(112, min(len(damaged), 336), 4)
             value = choose.choice([0, 1, 2, 3, 4, 5, 19, 4096, 2**31 - 1, 2**31, 2**32 - 1])
             damaged[at : at + 4] = value.to_bytes(4, "little")

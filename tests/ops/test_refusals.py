@@ -259,7 +259,7 @@ async def test_the_limits_themselves_are_admitted(client, call):
 @pytest.mark.parametrize("field", ["offset", "multiplier"])
 def test_tiny_coefficients_lengthen_the_worst_case_and_ordinary_ones_do_not(field):
     zero, small, tiny = (
-        admit(preproc(output=FP32, **{field: (1, -value, 1)})).worst_seconds
+        admit(preproc(output=FP32, **{field: (1, -value, 1)})).steps[0].worst_seconds
         for value in (0, 1e-6, 1e-42)
     )
     assert zero == small < tiny

@@ -8,6 +8,7 @@ from typing import Any
 
 from evkernels.contract import Operation
 from evkernels.ops import contract_of
+from evkernels.ports import labelled, port_of
 from evkernels.spec import TensorSpec
 from evkernels.values import coercer
 from evrun.client.buffers import Buffer, DeviceTensor, invalidate
@@ -24,7 +25,6 @@ from evrun.client.ports import (
     as_inputs,
     as_outputs,
     flatten_ports,
-    naming_port,
 )
 from evrun.client.requests import Requests, request_of
 from evrun.client.result import Result, facts_in
@@ -157,7 +157,7 @@ class Client:
             sources = as_inputs(values)
             request = request_of(op, sources, targets, target, names)
         except InvalidRequest as error:
-            raise naming_port(error, names) from None
+            raise labelled(error, port=port_of(error, names)) from None
         message, signature = self._requests.admit(request)
         command = pb.Command()
         command.submit.request.CopyFrom(message)

@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from evkernels.admission import GraphAdmission, GraphInput, GraphOutput, GraphRequest, GraphStep
 from evkernels.contract import Operation
 from evkernels.errors import FieldError, shown
-from evkernels.graph import GraphInput, GraphOutput, GraphRequest, Step, StepPlan, lent_bytes
-from evkernels.graph_admission import GraphAdmission, blame
 from evkernels.ops import contract_of
-from evkernels.plan import Target
+from evkernels.plan import Step, Target
 from evkernels.spec import TensorSpec
 from evkernels.values import coercer
 from evrun.client.jobs import Signature
@@ -40,7 +39,7 @@ class Graph:
     def __init__(self) -> None:
         self._admission = GraphAdmission()
         self._inputs: list[GraphInput] = []
-        self._steps: list[Step] = []
+        self._steps: list[GraphStep] = []
         self._outputs: list[GraphOutput] = []
         self._encoded: tuple[graph_pb2.Graph, Signature] | None = None
 
@@ -70,7 +69,7 @@ class Graph:
         names: tuple[str, ...] = ()
         try:
             values, names = flatten_ports(op, inputs, ports)
-            step = Step(
+            step = GraphStep(
                 op,
                 tuple(self._name(value, f"inputs[{at}]") for at, value in enumerate(values)),
                 coercer(tuple[TensorSpec, ...])(() if outputs is None else outputs, "outputs"),
@@ -79,8 +78,8 @@ class Graph:
                 names,
             )
         except FieldError as error:
-            raise blame(error, len(self._steps), Step(op, (), input_ports=names)) from None
-        written = self._admission.add_step(step).writes
+            raise self._admission.refusal(error, op, names) from None
+        written = self._admission.add_step(step)
         self._steps.append(step)
         self._encoded = None
         return tuple(GraphValue(self._admission.specs[name], name, self) for name in written)
@@ -95,11 +94,10 @@ class Graph:
     def __str__(self) -> str:
         plan, specs = self._admission.plan(), self._admission.specs
         rows = [(f"input {given.name}", "", given.spec) for given in self._inputs]
-        for step, admitted in zip(self._steps, plan.steps, strict=True):
-            calls = (_call(step, admitted), *[""] * (len(admitted.writes) - 1))
-            rows += zip(
-                admitted.writes, calls, map(specs.__getitem__, admitted.writes), strict=True
-            )
+        for at, (step, admitted) in enumerate(zip(self._steps, plan.steps, strict=True)):
+            writes = [f"{at}.{need.name}" for need in admitted.outputs]
+            calls = (_call(step, admitted), *[""] * (len(writes) - 1))
+            rows += zip(writes, calls, map(specs.__getitem__, writes), strict=True)
         rows += [(f"output {out.name}", out.value, specs[out.value]) for out in self._outputs]
         cells = [(name, call, str(spec), f"{spec.nbytes:,} B") for name, call, spec in rows]
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
@@ -107,10 +105,9 @@ class Graph:
             "  ".join([*map(str.ljust, row[:-1], widths), row[-1].rjust(widths[-1])])
             for row in cells
         ]
-        workspace = lent_bytes(plan) - plan.scratch_bytes
         lines.append(
-            f"Each run borrows {plan.scratch_bytes:,} B for intermediates, "
-            f"and at most {workspace:,} B of workspace."
+            f"Each run borrows {plan.intermediate_bytes:,} B for intermediates, "
+            f"and at most {plan.workspace_bytes:,} B of workspace."
         )
         return "\n".join(lines)
 
@@ -139,7 +136,7 @@ def encoded(graph: Graph, target: str | None) -> tuple[graph_pb2.Graph, Signatur
     return graph._encoded
 
 
-def _call(step: Step, admitted: StepPlan) -> str:
+def _call(step: GraphStep, admitted: Step) -> str:
     condition = f" when {step.when}" if step.when else ""
     name = type(step.operation).__name__
-    return f"{name}({', '.join(step.inputs)}) on {admitted.plan.target}{condition}"
+    return f"{name}({', '.join(step.inputs)}) on {admitted.target}{condition}"

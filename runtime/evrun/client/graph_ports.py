@@ -4,12 +4,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from evkernels.errors import shown
-from evkernels.graph import GraphPlan
+from evkernels.plan import Plan
+from evkernels.ports import port_of
 from evrun.client.ports import Input, Output, as_inputs, as_list, as_outputs, require_fit
 from evrun.errors import InvalidRequest
 
 
-def graph_inputs(plan: GraphPlan, positional: Any, named: Mapping[str, Any]) -> list[Input]:
+def graph_inputs(plan: Plan, positional: Any, named: Mapping[str, Any]) -> list[Input]:
     names = [need.name for need in plan.inputs]
     remaining = names[len(as_list(positional, "inputs")) :]
     for name in named.keys() - remaining:
@@ -22,11 +23,12 @@ def graph_inputs(plan: GraphPlan, positional: Any, named: Mapping[str, Any]) -> 
         sources = as_inputs([*positional, *(named[name] for name in remaining)])
         require_fit(sources, plan.input_specs, "inputs")
     except InvalidRequest as error:
-        raise InvalidRequest(_by_name(error.field, names), error.reason) from None
+        tensor, dot, rest = error.field.partition(".")
+        raise InvalidRequest((port_of(error, names) or tensor) + dot + rest, error.reason) from None
     return sources
 
 
-def graph_outputs(plan: GraphPlan, outputs: Any) -> Sequence[Output]:
+def graph_outputs(plan: Plan, outputs: Any) -> Sequence[Output]:
     if outputs is None:
         return plan.output_specs
     if isinstance(outputs, Mapping):
@@ -39,8 +41,3 @@ def graph_outputs(plan: GraphPlan, outputs: Any) -> Sequence[Output]:
     targets = as_outputs(outputs)
     require_fit(targets, plan.output_specs, "outputs")
     return targets
-
-
-def _by_name(field: str, names: Sequence[str]) -> str:
-    port, dot, rest = field.partition(".")
-    return {f"inputs[{at}]": name for at, name in enumerate(names)}.get(port, port) + dot + rest

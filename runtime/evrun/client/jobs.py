@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from evkernels.contract import Operation
-from evkernels.graph import GraphPlan
+from evkernels.plan import Plan as AdmittedPlan
 from evkernels.spec import TensorSpec
 from evkernels.values import coercer
 from evrun.client.buffers import DeviceTensor, Owned, invalidate
@@ -43,7 +43,7 @@ class Signature:
     facts: Any = None
     operation: Operation | None = None  # a plan's, which names its inputs
     input_ports: tuple[str, ...] = ()
-    graph: GraphPlan | None = None
+    graph: AdmittedPlan | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -76,13 +76,6 @@ def planned_inputs(
     return values
 
 
-def naming_port(error: InvalidRequest, names: Sequence[str]) -> InvalidRequest:
-    """A caller who gave ports by name or in chunks cannot tell which one has an index."""
-    ports = {f"inputs[{index}]": name for index, name in enumerate(names)}
-    port = ports.get(error.field.partition(".")[0])
-    return InvalidRequest(error.field, f"(port {port}) {error.reason}") if port else error
-
-
 def as_inputs(values: Any) -> list[Input]:
     return [
         value if isinstance(value, DeviceTensor) else as_host_data(value, f"inputs[{index}]")

@@ -10,10 +10,10 @@ from evrun.daemon.devices.cvu.remoteproc import Remoteproc
 from evrun.daemon.devices.soft.device import SoftDevice
 from evrun.daemon.ev74 import uses_cvu
 from evrun.daemon.executor.executor import Executor
-from evrun.daemon.executor.watchdog import TimeLimit
+from evrun.daemon.executor.hangs import TimeLimit
 from evrun.daemon.memory.allocator import Allocator
 from evrun.daemon.memory.dma_heap import DmaHeap
-from evrun.daemon.session.plans import PlanCache
+from evrun.daemon.plans import PlanCache
 from evrun.daemon.settings import Settings
 from evrun.daemon.telemetry.journal import Journal
 from evrun.errors import Unavailable

@@ -18,7 +18,7 @@ from evrun.daemon import process_tuning as host
 from evrun.daemon.readiness import ServiceManager
 from evrun.daemon.rpc.access import Access
 from evrun.daemon.rpc.health import Health
-from evrun.daemon.rpc.listeners import host_and_port, listening, require_safe
+from evrun.daemon.rpc.listeners import listening, require_safe
 from evrun.daemon.rpc.servicer import SERVICE_NAME, Reflection, Servicer
 from evrun.daemon.runtime import Runtime
 from evrun.daemon.session.side_socket import SideSocket
@@ -26,7 +26,7 @@ from evrun.daemon.settings import Settings
 from evrun.errors import InvalidRequest
 from evrun.wire.default_socket import AUTO, claim_default_address
 from evrun.wire.session_stream import MAX_SESSION_MESSAGE
-from evrun.wire.transport import is_loopback, server_options
+from evrun.wire.transport import host_and_port, is_loopback, server_options
 
 _LAST_REPLY_SECONDS = 2
 _GIL_SECONDS = 0.0005  # the longest that the event loop waits for a busy thread

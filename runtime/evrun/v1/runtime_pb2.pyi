@@ -51,21 +51,27 @@ class ExecuteResponse(google.protobuf.message.Message):
     OUTPUTS_FIELD_NUMBER: builtins.int
     REPORT_FIELD_NUMBER: builtins.int
     FACTS_FIELD_NUMBER: builtins.int
+    STEP_FACTS_FIELD_NUMBER: builtins.int
     @property
     def outputs(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Output]: ...
     @property
     def report(self) -> evrun.v1.job_pb2.JobReport: ...
     @property
     def facts(self) -> evrun.v1.operations_pb2.Facts: ...
+    @property
+    def step_facts(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[evrun.v1.operations_pb2.Facts]:
+        """For a graph, as in Prepared."""
+
     def __init__(
         self,
         *,
         outputs: collections.abc.Iterable[global___Output] | None = ...,
         report: evrun.v1.job_pb2.JobReport | None = ...,
         facts: evrun.v1.operations_pb2.Facts | None = ...,
+        step_facts: collections.abc.Iterable[evrun.v1.operations_pb2.Facts] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_facts", b"_facts", "facts", b"facts", "report", b"report"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_facts", b"_facts", "facts", b"facts", "outputs", b"outputs", "report", b"report"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_facts", b"_facts", "facts", b"facts", "outputs", b"outputs", "report", b"report", "step_facts", b"step_facts"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_facts", b"_facts"]) -> typing.Literal["facts"] | None: ...
 
 global___ExecuteResponse = ExecuteResponse

@@ -520,6 +520,7 @@ class Prepared(google.protobuf.message.Message):
     WORKSPACE_BYTES_FIELD_NUMBER: builtins.int
     FACTS_FIELD_NUMBER: builtins.int
     EXTENSIONS_FIELD_NUMBER: builtins.int
+    STEP_FACTS_FIELD_NUMBER: builtins.int
     handle: builtins.int
     workspace_bytes: builtins.int
     """For a graph, its intermediates too."""
@@ -529,6 +530,12 @@ class Prepared(google.protobuf.message.Message):
     def facts(self) -> evrun.v1.operations_pb2.Facts: ...
     @property
     def extensions(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
+    @property
+    def step_facts(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[evrun.v1.operations_pb2.Facts]:
+        """For a graph, the facts of each step in order; a step that publishes none has an empty entry.
+        The whole list is left out if it would take more than 1 MiB.
+        """
+
     def __init__(
         self,
         *,
@@ -537,9 +544,10 @@ class Prepared(google.protobuf.message.Message):
         workspace_bytes: builtins.int = ...,
         facts: evrun.v1.operations_pb2.Facts | None = ...,
         extensions: collections.abc.Iterable[builtins.str] | None = ...,
+        step_facts: collections.abc.Iterable[evrun.v1.operations_pb2.Facts] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_facts", b"_facts", "facts", b"facts"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_facts", b"_facts", "extensions", b"extensions", "facts", b"facts", "handle", b"handle", "outputs", b"outputs", "workspace_bytes", b"workspace_bytes"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_facts", b"_facts", "extensions", b"extensions", "facts", b"facts", "handle", b"handle", "outputs", b"outputs", "step_facts", b"step_facts", "workspace_bytes", b"workspace_bytes"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_facts", b"_facts"]) -> typing.Literal["facts"] | None: ...
 
 global___Prepared = Prepared
@@ -616,20 +624,26 @@ class Completed(google.protobuf.message.Message):
 
     REPORT_FIELD_NUMBER: builtins.int
     FACTS_FIELD_NUMBER: builtins.int
+    STEP_FACTS_FIELD_NUMBER: builtins.int
     @property
     def report(self) -> evrun.v1.job_pb2.JobReport: ...
     @property
     def facts(self) -> evrun.v1.operations_pb2.Facts:
         """For a job submitted with its request."""
 
+    @property
+    def step_facts(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[evrun.v1.operations_pb2.Facts]:
+        """For a job submitted with its graph, as in Prepared."""
+
     def __init__(
         self,
         *,
         report: evrun.v1.job_pb2.JobReport | None = ...,
         facts: evrun.v1.operations_pb2.Facts | None = ...,
+        step_facts: collections.abc.Iterable[evrun.v1.operations_pb2.Facts] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_facts", b"_facts", "facts", b"facts", "report", b"report"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_facts", b"_facts", "facts", b"facts", "report", b"report"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_facts", b"_facts", "facts", b"facts", "report", b"report", "step_facts", b"step_facts"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_facts", b"_facts"]) -> typing.Literal["facts"] | None: ...
 
 global___Completed = Completed

@@ -1,8 +1,15 @@
 """The addresses and gRPC options that both ends agree on."""
 
 import ipaddress
+import re
+
+from evkernels.errors import InvalidRequest, shown
 
 KEEPALIVE_SECONDS = 30
+MAX_SOCKET_PATH = 107
+
+# Without its brackets, gRPC would read an IPv6 host and its port as one other host.
+_HOST_AND_PORT = re.compile(r"([\w.-]+|\[[\w:.%-]+\]):([0-9]{1,5})", re.ASCII)
 
 Options = tuple[tuple[str, int | str], ...]
 
@@ -43,6 +50,14 @@ def socket_path(address: str) -> str | None:
     if not address.startswith("unix:"):
         return None
     return address.removeprefix("unix://").removeprefix("unix:")
+
+
+def host_and_port(address: str, flag: str = "--listen") -> tuple[str, int]:
+    match = _HOST_AND_PORT.fullmatch(address)
+    if not match or int(match[2]) > 65535:
+        forms = "unix:PATH or HOST:PORT" if flag == "--listen" else "HOST:PORT"
+        raise InvalidRequest(flag, f"must be {forms}, got {shown(address)}")
+    return match[1].strip("[]"), int(match[2])
 
 
 def is_loopback(host: str) -> bool:

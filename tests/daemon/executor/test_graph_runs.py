@@ -13,7 +13,8 @@ from evkernels.descriptor import Header
 from evkernels.ops import contract_of
 from evrun import TensorSpec, ops
 from evrun.client.graph import encoded
-from evrun.daemon.executor.graph_run import GraphRun
+from evrun.daemon.executor.binding import bind
+from evrun.daemon.executor.job import Job
 from evrun.daemon.executor.timeline import Timeline
 from evrun.daemon.memory.buffer import Buffer, Usage, View
 from evrun.v1.runtime_pb2 import ExecuteRequest
@@ -147,6 +148,5 @@ def test_a_wide_graph_does_not_compare_each_input_with_each_output(monkeypatch):
     monkeypatch.setattr(View, "overlaps", lambda *pair: compared.append(pair))
     plan, timeline = encoded(graph, None)[1].graph, Timeline()
     for _ in range(2):
-        run = GraphRun(plan, views[:1000], views[1000:], View(buffer, 0, 0), None)
-        timeline.accept(run, lambda _: None)
+        timeline.accept(Job(bind(plan, views[:1000], views[1000:]), None), lambda _: None)
     assert len(compared) < 1000

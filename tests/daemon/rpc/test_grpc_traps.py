@@ -170,7 +170,7 @@ def test_stalled_execute_calls_lose_their_slots(start_daemon):
 
 def test_an_unexpected_exception_stays_in_the_log(start_daemon):
     sabotage = (
-        "import evrun.cli, evrun.daemon.session.plans as plans\n"
+        "import evrun.cli, evrun.daemon.plans as plans\n"
         "plans.admit = lambda request: open('/secret/path')\n"
         "evrun.cli.main()"
     )

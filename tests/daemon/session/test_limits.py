@@ -13,8 +13,8 @@ import evrun
 from evkernels.ops.histogram.contract import HistogramDesc
 from evkernels.plan import Target
 from evrun import ResourceExhausted, TensorSpec, ops
-from evrun.daemon.executor.fairness import FairQueue
 from evrun.daemon.executor.job import Tenant
+from evrun.daemon.executor.queue import FairQueue
 from evrun.daemon.memory.allocator import Account
 from tests.daemon.rpc.test_execute import histogram
 from tests.support.daemon import EVRUN, Daemon

@@ -169,7 +169,7 @@ def test_another_axis_may_be_empty(rig, layout):
 def test_a_damaged_field_is_refused_by_name(rig, damage, named):
     tensor = stored(random_values((5, 40), "int8"))
     with Bound(admit(Request(ops.Argmax(), (tensor.spec,))), [tensor]) as ports:
-        desc = ArgmaxDesc.from_buffer_copy(ports.plan.descriptor)
+        desc = ArgmaxDesc.from_buffer_copy(ports.plan.steps[0].descriptor)
         exec(f"desc.{damage}", {"desc": desc})
         with pytest.raises(DeviceFault, match=f"refused.*{named}"):
             rig.wait(ports.run(next(iter(rig.devices.values())), bytes(desc)))

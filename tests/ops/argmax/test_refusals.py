@@ -73,4 +73,4 @@ def test_an_unsupported_request(call, field, said):
 )
 def test_the_limits_themselves_are_admitted(call, shape):
     plan = admit(call)
-    assert (plan.target, plan.output_specs) == ("a65", (TensorSpec(shape, "int32"),))
+    assert (plan.steps[0].target, plan.output_specs) == ("a65", (TensorSpec(shape, "int32"),))

@@ -257,7 +257,7 @@ def test_nms_is_off_by_default_only_for_the_families_trained_without_it(profile)
     op = box_op(profile)
     specs = tuple(TensorSpec(shape, "float32") for _, _, shape in head_shapes(op))
     default, same, other = (
-        admit(Request(replace(op, nms_iou_threshold=given), specs)).descriptor
+        admit(Request(replace(op, nms_iou_threshold=given), specs)).steps[0].descriptor
         for given in (None, iou, 0 if iou else 0.45)
     )
     assert default == same != other

@@ -170,7 +170,7 @@ def test_an_image_that_fills_the_input_needs_no_resize():
         admit(decode(resize=resize, source_roi=(7, 9, 150, 112)))
         for resize in (None, *ops.BoxResize)
     ]
-    assert len({plan.descriptor for plan in plans}) == 1
+    assert len({plan.steps[0].descriptor for plan in plans}) == 1
 
 
 def test_extensions_are_named():
@@ -196,4 +196,4 @@ def test_ordinary_requests_fit_the_default_watchdog(profile, size, strides, give
     op = box_op(profile, model_input_size=size, detection_threshold=0, **given)
     grids = [(-(-size[1] // stride), -(-size[0] // stride)) for stride in strides]
     plan = admit(Request(op, fitting(op, grids)))
-    assert plan.worst_seconds < Settings().limits.watchdog_seconds * 0.6
+    assert plan.steps[0].worst_seconds < Settings().limits.watchdog_seconds * 0.6

@@ -242,7 +242,7 @@ def test_the_largest_capacity(rig, selection):
 def test_the_firmware_refuses_a_damaged_field(rig, field, value, named):
     image = packed(noise((40, 40, 1)))
     with Bound(admit(Request(ops.FastBrief(capacity=5), (image.spec,))), [image]) as ports:
-        desc = FeaturesDesc.from_buffer_copy(ports.plan.descriptor)
+        desc = FeaturesDesc.from_buffer_copy(ports.plan.steps[0].descriptor)
         setattr(desc, field, value)
         with pytest.raises(DeviceFault, match=f"refused.*{named}"):
             rig.wait(ports.run(next(iter(rig.devices.values())), bytes(desc)))

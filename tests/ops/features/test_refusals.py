@@ -96,4 +96,4 @@ def test_the_capacity_and_the_outputs_determine_each_other(encoding, ports):
 
 def test_the_workspace_grows_only_with_the_capacity():
     plan = admit(fast(gray(9, 4096, 4096), capacity=65536, grid_columns=4096, grid_rows=4096))
-    assert plan.workspace.size == 2**20
+    assert plan.steps[0].workspace.size == 2**20

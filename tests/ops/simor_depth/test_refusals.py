@@ -64,4 +64,4 @@ def test_the_largest_frame_fits_the_drivers_timeout():
         "uint16 [1536, 2048]",
         "float32 [1536, 2048, 3]",
     ]
-    assert plan.worst_seconds < 5
+    assert plan.steps[0].worst_seconds < 5

@@ -91,4 +91,5 @@ def test_capacity_comes_from_the_parameter_the_outputs_or_the_default():
 @pytest.mark.parametrize("profile", ["lightglue_v1", "magicleap_demo_v1"])
 def test_full_hd_at_rank_six_has_a_short_worst_case(profile):
     grid = (1, 1, 1, 135, 240)
-    assert admit(call((*grid, 65), (*grid, 256), profile=profile, capacity=4096)).worst_seconds < 5
+    plan = admit(call((*grid, 65), (*grid, 256), profile=profile, capacity=4096))
+    assert plan.steps[0].worst_seconds < 5

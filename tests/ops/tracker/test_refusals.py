@@ -78,5 +78,5 @@ def test_it_runs_only_on_ev74():
 
 
 def test_the_workspace_holds_both_pyramids_above_level_0():
-    assert admit(request()).workspace.size == 2 * (10 * 15 + 5 * 8 + 3 * 4)
-    assert admit(request(ops.Tracker(pyramid_levels=0))).workspace is None
+    assert admit(request()).steps[0].workspace.size == 2 * (10 * 15 + 5 * 8 + 3 * 4)
+    assert admit(request(ops.Tracker(pyramid_levels=0))).steps[0].workspace is None

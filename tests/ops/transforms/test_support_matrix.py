@@ -131,7 +131,7 @@ def test_every_combination(row):
                 if refusal.field not in faults or type(refusal) is not kind:
                     pytest.fail(f"{request} gave {refusal!r}, but the table rules out {faults}")
             else:
-                assert (faults, plan.target, plan.extensions) == ([], target, ()), request
+                assert (faults, plan.steps[0].target, plan.extensions) == ([], target, ()), request
                 admitted.append((source, result))
 
     # Nor does the row list anything that no request can use.
@@ -158,4 +158,4 @@ def test_what_comes_first_is_the_default(row):
             request = Request(row.op, (source,), (specs_of(3)[results[0], "MlaTiled"],))
         plan = admit(request)
         assert plan.output_specs == (specs_of(3)[results[0], row.output_layouts[0]],)
-        assert plan.target == row.targets[0]
+        assert plan.steps[0].target == row.targets[0]

@@ -215,4 +215,4 @@ def test_the_worst_case_allows_for_a_search_beyond_the_first_level_cache():
     """With all these edges in one cell, a row takes over 100 ns even on a server."""
     specs = TensorSpec((10**6,), "uint32"), TensorSpec((65_537,), "uint32")
     plan = admit(Request(ops.ValueHistogram(), specs, input_ports=("values", "edges")))
-    assert plan.worst_seconds > 0.5
+    assert plan.steps[0].worst_seconds > 0.5

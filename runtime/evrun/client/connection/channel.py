@@ -15,7 +15,7 @@ from evrun.v1 import runtime_pb2
 from evrun.v1.runtime_pb2_grpc import RuntimeServiceStub
 from evrun.wire.convert import decode
 from evrun.wire.credentials import PathLike, checked_token, read_authorities, read_identity
-from evrun.wire.errors import from_rpc_error
+from evrun.wire.grpc_errors import from_rpc_error
 from evrun.wire.status import Status
 from evrun.wire.transport import CLIENT_OPTIONS, is_loopback
 

@@ -10,7 +10,7 @@ import grpc
 
 from evrun.errors import Error, Unavailable
 from evrun.v1 import session_pb2 as pb
-from evrun.wire.errors import from_rpc_error
+from evrun.wire.grpc_errors import from_rpc_error
 from evrun.wire.session_stream import Outbox, Payload
 
 _CLOSE_SECONDS = 2

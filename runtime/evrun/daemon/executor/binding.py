@@ -1,37 +1,70 @@
-"""Checks that a job's views suit its plan."""
+"""Binds a plan to memory: checks the views of its ports, and works out every address but one.
+
+A job that needs memory of its own gets one buffer, its scratch. That holds the intermediates, and
+the inline ports, whose bytes travel in messages. Only the scratch differs between two jobs.
+"""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from evkernels.chunks import place_chunks
-from evkernels.graph import AnyPlan
-from evkernels.plan import Plan, PortNeed
-from evkernels.ports import list_ports
-from evkernels.spec import TensorSpec
+from evkernels.descriptor import CACHE_LINE
+from evkernels.plan import Plan, PortNeed, Step
+from evkernels.ports import labelled, list_ports
+from evkernels.spec import TensorSpec, has_holes
+from evkernels.tiles import round_up
 from evrun.daemon.devices.device import Relocation
 from evrun.daemon.memory.buffer import Buffer, View, subtract
 from evrun.daemon.memory.validity import JoinedFootprint
-from evrun.errors import InvalidRequest
+from evrun.errors import Error, InvalidRequest
+
+PortViews = Sequence[View | None]  # None stands for an inline port
 
 _FEW_VIEWS = 8  # comparing each of these with every other view is cheap
 
 
-class Bound(NamedTuple):
-    """A plan with its spans, each cut to what its port needs. Any number of jobs may share it."""
+class Location(NamedTuple):
+    """Where one of a plan's values lies."""
+
+    buffer: Buffer | None  # None stands for the job's scratch
+    offset: int
+    size: int
+
+    def view(self, scratch: Buffer | None) -> View:
+        buffer = self.buffer or scratch
+        assert buffer
+        return View(buffer, self.offset, self.size)
+
+
+class BoundStep(NamedTuple):
+    step: Step
+    descriptor: bytes  # the step's, with its table of chunks completed
+    relocations: tuple[Relocation, ...]  # those that lie in the client's buffers
+    scratch_slots: tuple[tuple[int, int], ...]  # the others, each as a slot and an offset
+
+
+@dataclass(frozen=True, slots=True)
+class ScratchLayout:
+    size: int
+    inputs: Sequence[Location]  # the inline ones, in order
+    outputs: Sequence[Location]
+    input_bytes: int
+    output_bytes: int
+    must_be_cleared: bool  # a job may leave some bytes of an inline output unwritten
+
+
+@dataclass(frozen=True, slots=True)
+class BoundPlan:
+    """A plan and the memory of its ports. Any number of jobs may share it."""
 
     plan: Plan
-    reads: tuple[View, ...]  # one for all the chunks in a buffer
+    steps: tuple[BoundStep, ...]
+    values: Sequence[Location]
+    reads: tuple[View, ...]  # in the client's buffers
     writes: tuple[View, ...]
-    relocations: tuple[Relocation, ...]
-    descriptor: bytes  # the plan's, with its table of chunks completed
-
-
-def checked_view(buffer: Buffer, offset: int, size: int, field: str) -> View:
-    if offset + size > buffer.size:
-        raise InvalidRequest(
-            field, f"{size} bytes at offset {offset} do not fit in a buffer of {buffer.size} bytes"
-        )
-    return View(buffer, offset, size)
+    scratch: ScratchLayout | None
+    port_bytes: tuple[int, int]  # of all the inputs, and of all the outputs
 
 
 def require_port_count(field: str, needs: Sequence[PortNeed], given: int) -> None:
@@ -40,94 +73,125 @@ def require_port_count(field: str, needs: Sequence[PortNeed], given: int) -> Non
         raise InvalidRequest(field, f"the plan takes {len(needs)} ({names}), got {given}")
 
 
-def fit_ports(
-    plan: AnyPlan, inputs: Sequence[View], outputs: Sequence[View]
-) -> tuple[list[View], list[View]]:
-    reads = _fit("inputs", plan.inputs, plan.input_specs, inputs)
-    writes = _fit("outputs", plan.outputs, plan.output_specs, outputs)
-    unread = _unread(writes, reads) if len(writes) > _FEW_VIEWS else ()
-    for index, output in enumerate(writes):
-        suspects = () if not output.size or output[:3] in unread else reads
-        for field, others in (("inputs", suspects), ("outputs", writes[:index])):
-            for other_index, other in enumerate(others):
-                if output.overlaps(other):
-                    holes = (
-                        ", and a span includes its holes"
-                        if output.footprint or other.footprint
-                        else ""
-                    )
-                    raise InvalidRequest(
-                        f"outputs[{index}]",
-                        f"bytes {output.offset}..{output.end} overlap {field}[{other_index}] at "
-                        f"{other.offset}..{other.end}; an output needs bytes of its own{holes}",
-                    )
-    return reads, writes
-
-
-def covering(reads: Sequence[View]) -> list[View]:
-    """One read for each buffer that has many, so that ordering them costs nothing for each."""
-    by_buffer: dict[Buffer, list[View]] = {}
-    for view in reads:
-        by_buffer.setdefault(view.buffer, []).append(view)
-    covers = []
-    for views in by_buffer.values():
-        covers += views if len(views) <= _FEW_VIEWS else [_cover(views)]
-    return covers
-
-
-def bind(plan: Plan, inputs: Sequence[View], outputs: Sequence[View]) -> Bound:
-    reads, writes = fit_ports(plan, inputs, outputs)
-    ports = zip((*plan.inputs, *plan.outputs), (*reads, *writes), strict=True)
-    relocations = [
-        Relocation(need.slot, view.buffer.block, view.offset)
-        for need, view in ports
-        if need.size and not need.is_chunk
-    ]
-    bound = Bound(plan, tuple(reads), tuple(writes), tuple(relocations), plan.descriptor)
-    return bound if plan.buffers_slot is None else _with_chunks(bound)
-
-
-def _with_chunks(bound: Bound) -> Bound:
-    """Each buffer's chunks become one read, so that running a job costs nothing for each chunk."""
-    descriptor, covers = place_chunks(bound.plan, [view[:2] for view in bound.reads])
-    reads, relocations = [], list(bound.relocations)
-    chunks: dict[Buffer, list[View]] = {cover.buffer: [] for cover in covers}
-    for need, view in zip(bound.plan.inputs, bound.reads, strict=True):
-        if not need.is_chunk:
-            reads.append(view)
-        elif need.size:
-            chunks[view.buffer].append(view)
-    for slot, buffer, offset, _ in covers:
-        reads.append(_cover(chunks[buffer]))
-        relocations.append(Relocation(slot, buffer.block, offset))
-    return bound._replace(reads=tuple(reads), relocations=tuple(relocations), descriptor=descriptor)
-
-
-def _cover(views: Sequence[View]) -> View:
-    """The span from the first of one buffer's views to the last. Only theirs need be valid."""
-    start, end = min(view.offset for view in views), max(view.end for view in views)
-    parts = JoinedFootprint((view.offset, view.end, view.footprint) for view in views)
-    return View(views[0].buffer, start, end - start, parts)
-
-
-def _unread(writes: Sequence[View], reads: Sequence[View]) -> set[tuple[Buffer, int, int]]:
-    return {part[:3] for part in subtract(writes, [view for view in reads if view.size])}
+def bind(plan: Plan, inputs: PortViews, outputs: PortViews) -> BoundPlan:
+    """Binds every step, so that any refusal comes before the first one runs."""
+    inputs = _fit("inputs", plan.inputs, plan.input_specs, inputs)
+    outputs = _fit("outputs", plan.outputs, plan.output_specs, outputs)
+    _require_separate_outputs(inputs, outputs)
+    values, scratch = _locate_values(plan, inputs, outputs)
+    return BoundPlan(
+        plan,
+        tuple([_bind_step(step, values) for step in plan.steps]),
+        values,
+        _joined_reads(plan.inputs, inputs),
+        tuple(filter(None, outputs)),
+        scratch,
+        (_total_size(plan.inputs), _total_size(plan.outputs)),
+    )
 
 
 def _fit(
-    field: str, needs: Sequence[PortNeed], specs: Sequence[TensorSpec], views: Sequence[View]
-) -> list[View]:
-    require_port_count(field, needs, len(views))
+    field: str, needs: Sequence[PortNeed], specs: Sequence[TensorSpec], views: PortViews
+) -> PortViews:
+    """Cuts each view to its tensor."""
     fitted = []
     for index, (need, spec, view) in enumerate(zip(needs, specs, views, strict=True)):
-        if view.size < need.size:
+        if view and view.size < need.size:
             raise InvalidRequest(
                 f"{field}[{index}].size", f"{need.name} needs {need.size} bytes, got {view.size}"
             )
-        if view.offset % need.alignment:
+        if view and view.offset % need.alignment:
             raise InvalidRequest(
                 f"{field}[{index}].offset",
                 f"{need.name} must be aligned to {need.alignment} bytes, got offset {view.offset}",
             )
-        fitted.append(view.holding(spec))
+        fitted.append(view.holding(spec) if view else None)
     return fitted
+
+
+def _require_separate_outputs(inputs: PortViews, outputs: PortViews) -> None:
+    unread = set()  # with many outputs, one sweep finds those that overlap no input
+    if len(outputs) > _FEW_VIEWS:
+        parts = subtract(list(filter(None, outputs)), [v for v in inputs if v and v.size])
+        unread = {part[:3] for part in parts}
+    for index, output in enumerate(outputs):
+        if not output or not output.size:
+            continue
+        suspects = () if output[:3] in unread else inputs
+        for field, others in (("inputs", suspects), ("outputs", outputs[:index])):
+            for other_index, other in enumerate(others):
+                if other and output.overlaps(other):
+                    is_strided = output.footprint or other.footprint
+                    raise InvalidRequest(
+                        f"outputs[{index}]",
+                        f"bytes {output.offset}..{output.end} overlap {field}[{other_index}] at "
+                        f"{other.offset}..{other.end}; an output needs bytes of its own"
+                        + (", and a span includes its holes" if is_strided else ""),
+                    )
+
+
+def _locate_values(
+    plan: Plan, inputs: PortViews, outputs: PortViews
+) -> tuple[list[Location], ScratchLayout | None]:
+    values, size = [], 0
+    specs = (*plan.input_specs, *plan.output_specs, *plan.intermediates)
+    views = (*inputs, *outputs, *[None] * len(plan.intermediates))
+    for spec, view in zip(specs, views, strict=True):
+        if view:
+            values.append(Location(view.buffer, view.offset, view.size))
+        else:
+            values.append(Location(None, size, spec.nbytes))
+            size += round_up(spec.nbytes, CACHE_LINE)
+    if all(views):
+        return values, None
+    sent = [value for value in values[: len(inputs)] if not value.buffer]
+    wanted = [value for value in values[len(inputs) :][: len(outputs)] if not value.buffer]
+    may_skip = any(step.when is not None for step in plan.steps)
+    must_be_cleared = any(
+        not view and (may_skip or has_holes(spec))
+        for spec, view in zip(plan.output_specs, outputs, strict=True)
+    )
+    sizes = _total_size(sent), _total_size(wanted)
+    return values, ScratchLayout(size, sent, wanted, *sizes, must_be_cleared)
+
+
+def _bind_step(step: Step, values: Sequence[Location]) -> BoundStep:
+    try:
+        descriptor, covers = place_chunks(step, [values[index][:2] for index in step.reads])
+    except Error as error:
+        raise error_in(step, error) from None
+    ports = zip((*step.inputs, *step.outputs), (*step.reads, *step.writes), strict=True)
+    addresses = [(need.slot, *values[at]) for need, at in ports if need.size and not need.is_chunk]
+    relocations, scratch_slots = [], []
+    for slot, buffer, offset, _ in (*addresses, *covers):
+        if buffer:
+            relocations.append(Relocation(slot, buffer.block, offset))
+        else:
+            scratch_slots.append((slot, offset))
+    return BoundStep(step, descriptor, tuple(relocations), tuple(scratch_slots))
+
+
+def error_in(step: Step, error: Error) -> Error:
+    """The error as its client sees it, which names the step if that has a label."""
+    return labelled(error, step.label, step.operation) if step.label else error
+
+
+def _joined_reads(needs: Sequence[PortNeed], inputs: PortViews) -> tuple[View, ...]:
+    """A buffer's chunks, or its many inputs, become one read, so a job pays nothing for each."""
+    groups: dict[tuple[Buffer, bool], list[View]] = {}
+    for need, view in zip(needs, inputs, strict=True):
+        if view and (view.size or not need.is_chunk):
+            groups.setdefault((view.buffer, need.is_chunk), []).append(view)
+    reads = []
+    for (buffer, are_chunks), views in groups.items():
+        if len(views) > (1 if are_chunks else _FEW_VIEWS):
+            start, end = min(view.offset for view in views), max(view.end for view in views)
+            parts = JoinedFootprint((view.offset, view.end, view.footprint) for view in views)
+            reads.append(View(buffer, start, end - start, parts))
+        else:
+            reads += views
+    return tuple(reads)
+
+
+def _total_size(parts: Sequence[PortNeed | Location]) -> int:
+    return sum([part.size for part in parts])

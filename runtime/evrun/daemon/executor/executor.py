@@ -1,22 +1,22 @@
-"""Accepts jobs and copies, in the order that they must take effect."""
+"""Accepts jobs and copies in the order that they must take effect, and runs each job's steps."""
 
 import asyncio
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TypeVar
 
+from evkernels.packing import Bytes
 from evkernels.plan import Plan, Target
 from evrun.daemon.devices.capabilities import query_capabilities
 from evrun.daemon.devices.device import Device
-from evrun.daemon.executor.binding import Bound
-from evrun.daemon.executor.copier import Copier
-from evrun.daemon.executor.graph_run import GraphRun, StepRunner
-from evrun.daemon.executor.job import Job, Submission, Tenant
-from evrun.daemon.executor.quarantine import Quarantine
+from evrun.daemon.executor.binding import BoundPlan, Location, error_in
+from evrun.daemon.executor.copier import Copier, attempt
+from evrun.daemon.executor.hangs import Quarantine, TimeLimit, Watchdog
+from evrun.daemon.executor.job import Job, Tenant, covering
 from evrun.daemon.executor.queue import DeviceQueue
 from evrun.daemon.executor.timeline import Timeline, Work
-from evrun.daemon.executor.watchdog import TimeLimit, Watchdog
 from evrun.daemon.memory.allocator import Allocator
-from evrun.daemon.memory.buffer import View
+from evrun.daemon.memory.buffer import Buffer, View
 from evrun.errors import Cancelled, Error, ResourceExhausted, Unavailable, Unsupported
 
 T = TypeVar("T")
@@ -28,7 +28,7 @@ class Executor:
     def __init__(
         self,
         allocator: Allocator,
-        on_finished: Callable[[Submission], None],
+        on_finished: Callable[[Job], None],
         on_health_change: Callable[[], None],
     ) -> None:
         self.queues: dict[Target, DeviceQueue] = {}
@@ -36,8 +36,8 @@ class Executor:
         self._allocator = allocator
         self._on_finished = on_finished
         self._timeline = Timeline()
-        self._copier = Copier(self._timeline)
-        self._jobs: dict[Submission, None] = {}
+        self._copier = Copier()
+        self._jobs: dict[Job, None] = {}
 
     @property
     def jobs_in_flight(self) -> int:
@@ -61,56 +61,79 @@ class Executor:
             device,
             capabilities,
             emulated,
-            self._timeline,
             self._allocator,
             watchdog,
             self.quarantine,
+            self._continue,
         )
 
     def require_support(self, plan: Plan) -> None:
-        if (plan.opcode, plan.abi_version) not in self.queues[plan.target].capabilities.operations:
-            raise Unsupported(
-                "operation",
-                f"the {plan.target} firmware lacks {plan.operation} at ABI {plan.abi_version}",
-            )
-        if plan.worst_seconds > (limit := self.queues[plan.target].watchdog.limit).seconds:
-            raise ResourceExhausted(
-                f"{limit.setting}: this job could take {plan.worst_seconds:.3g} s on a slow core, "
-                f"and the limit is {limit.seconds:g}; {plan.advice_on_time}"
-            )
+        """Refuses a plan with a step that its firmware lacks, or that could trip the watchdog."""
+        for step in plan.steps:
+            queue = self.queues[step.target]
+            if (step.opcode, step.abi_version) not in queue.capabilities.operations:
+                lack = f"firmware lacks {step.operation} at ABI {step.abi_version}"
+                raise error_in(step, Unsupported("operation", f"the {step.target} {lack}"))
+            if step.worst_seconds > (limit := queue.watchdog.limit).seconds:
+                too_slow = ResourceExhausted(
+                    f"{limit.setting}: this job could take {step.worst_seconds:.3g} s on a slow "
+                    f"core, and the limit is {limit.seconds:g}; {step.advice_on_time}"
+                )
+                raise error_in(step, too_slow)
 
-    def submit(self, bound: Bound, tenant: Tenant) -> Job:
-        job = Job(bound, tenant)
-        self._track(job)
-        self._timeline.accept(job, self.queues[job.plan.target].push)
+    def submit(self, bound: BoundPlan, tenant: Tenant, scratch: Buffer | None = None) -> Job:
+        job = Job(bound, tenant, scratch)
+        self._jobs[job] = None
+        job.when_retired(partial(self._finished, job))
+        self._timeline.accept(job, self._continue)
         return job
 
-    def submit_graph(self, run: GraphRun) -> GraphRun:
-        self._track(run)
-        runner = StepRunner(self._submit_step, self._read_condition)
-        self._timeline.accept(run, lambda _: run.start(self._timeline, runner))
-        return run
+    async def submit_with_scratch(
+        self,
+        bound: BoundPlan,
+        tenant: Tenant,
+        upload: Callable[[list[Bytes]], None],
+        download: Callable[[list[Bytes]], list[bytes]],
+    ) -> Job:
+        """`upload` fills the inline inputs, and `download` copies the inline outputs."""
+        layout = bound.scratch
+        assert layout
+        # Memory is not cleared for its last user, but holes and skipped outputs must be zero.
+        user = None if layout.must_be_cleared else tenant.memory_user
+        self._allocator.require_room()
+        scratch = await self._allocator.allocate(layout.size, tenant.account, user)
 
-    def cancel(self, job: Submission, cause: Error | None = None) -> None:
-        """Stops a job that has not reached the device. For any other it is too late."""
-        job.doom = job.doom or cause or Cancelled("the job was cancelled before it ran")
-        if isinstance(job, GraphRun) and job.step and job.may_stop:
-            self.cancel(job.step, job.doom)
-        if isinstance(job, Job) and self.queues[job.plan.target].waiting.withdraw(job):
-            self._timeline.retire(job, job.doom)
+        def bytes_of(ports: Sequence[Location]) -> list[Bytes]:
+            return [scratch.block.cpu_bytes(port.offset, port.size) for port in ports]
 
-    def abandon(self, job: Submission, cause: Error | None) -> None:
-        """For a job whose result nobody can use. It also stops a graph between two steps."""
-        if isinstance(job, GraphRun):
-            if not job.may_stop:
-                job.doom = None  # that came too late, and would now be a false reason
-            job.is_abandoned = True
-        self.cancel(job, cause)
+        try:
+            if inputs := covering(layout.inputs, scratch):
+                self.copy((), inputs, lambda: upload(bytes_of(layout.inputs)))
+            job = self.submit(bound, tenant, scratch)
+            if outputs := covering(layout.outputs, scratch):
+                # Empty outputs conflict with nothing, so they alone would not wait for the job.
+                job.download = self.copy(
+                    outputs, (), lambda: download(bytes_of(layout.outputs)), after=job
+                )
+            return job
+        finally:
+            scratch.free()  # the work above has leased it
+
+    def cancel(self, job: Job, cause: Error | None = None) -> None:
+        """Stops a job that has not reached a device. For any other it is too late."""
+        if not job.devices:
+            self.abandon(job, cause)
+
+    def abandon(self, job: Job, cause: Error | None = None) -> None:
+        """Stops a job before its next step, because nobody can use its result."""
+        job.fails_with = job.fails_with or cause or Cancelled("the job was cancelled before it ran")
+        if self.queues[job.current.step.target].waiting.withdraw(job):
+            self._timeline.retire(job, job.fails_with)
 
     def invalidate(self, views: Sequence[View], cause: Error) -> Work[None]:
         """Marks what a refused command would have written, after the work before it."""
         work = Work[None]((), views)
-        work.doom = cause
+        work.fails_with = cause
         self._timeline.accept(work, lambda _: None)
         return work
 
@@ -119,11 +142,14 @@ class Executor:
         reads: Sequence[View],
         writes: Sequence[View],
         action: Callable[[], T],
-        after: Submission | None = None,
+        after: Job | None = None,
     ) -> Work[T]:
         """Runs `action` on the CPU when its turn comes. It may touch those views only."""
         work = Work[T](reads, writes)
-        self._timeline.accept(work, lambda _: self._copier.start(work, action), after)
+        retire = partial(self._timeline.retire, work)
+        self._timeline.accept(
+            work, lambda _: self._copier.start(reads, writes, action, retire), after
+        )
         return work
 
     async def drained(self) -> None:
@@ -137,22 +163,50 @@ class Executor:
             await queue.device.stop()
         await self.drained()
 
-    def _submit_step(self, bound: Bound, tenant: Tenant) -> Job:
-        step = Job(bound, tenant)
-        self._timeline.accept_part(step, self.queues[step.plan.target].push)
-        return step
+    def _continue(self, job: Job, error: Error | None = None) -> None:
+        """Starts the job's next step, or retires the job. `error` is what ended its last step."""
+        if error:
+            is_cancelled = error is job.fails_with
+            self._timeline.retire(job, error if is_cancelled else error_in(job.current.step, error))
+            return
+        for current in job.steps_left:  # a loop, so that many skipped steps do not fill the stack
+            job.current, step = current, current.step
+            if job.skipped and not job.skipped.isdisjoint((step.when, *step.reads)):
+                job.skipped.update(step.writes)
+            elif step.when is None:
+                self._enqueue(job)
+                return
+            else:
+                flag = job.bound.values[step.when].view(job.scratch)
+                read, then = partial(_is_nonzero, flag), partial(self._on_condition, job)
+                if flag.buffer.block.needs_sync:
+                    self._copier.start([flag], (), read, then)
+                    return
+                if (runs := attempt(read)) is not False:
+                    then(runs)
+                    return
+                job.skipped.update(step.writes)
+        self._timeline.retire(job, job.report())
 
-    def _read_condition(self, view: View) -> Work[bool]:
-        work = Work[bool]([view], ())
-        self._timeline.accept_part(
-            work, lambda _: self._copier.start(work, lambda: bool(view.cpu_bytes().any()))
-        )
-        return work
+    def _on_condition(self, job: Job, runs: bool | Error) -> None:
+        if isinstance(runs, Error):
+            self._continue(job, runs)
+        elif runs:
+            self._enqueue(job)
+        else:
+            job.skipped.update(job.current.step.writes)
+            self._continue(job)
 
-    def _track(self, job: Submission) -> None:
-        self._jobs[job] = None
-        job.when_retired(lambda: self._finished(job))
+    def _enqueue(self, job: Job) -> None:
+        if job.fails_with:
+            self._timeline.retire(job, job.fails_with)
+        else:
+            self.queues[job.current.step.target].push(job)
 
-    def _finished(self, job: Submission) -> None:
+    def _finished(self, job: Job) -> None:
         del self._jobs[job]
         self._on_finished(job)
+
+
+def _is_nonzero(view: View) -> bool:
+    return bool(view.cpu_bytes().any())

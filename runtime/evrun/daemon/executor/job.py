@@ -1,64 +1,91 @@
-"""A plan bound to buffers."""
+"""One run of a plan, and how far it has got."""
 
 import itertools
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from evkernels.plan import Target
-from evrun.daemon.executor.binding import Bound
+from evrun.daemon.executor.binding import BoundPlan, Location
 from evrun.daemon.executor.timeline import Work
 from evrun.daemon.memory.allocator import Account
-from evrun.daemon.memory.buffer import View
+from evrun.daemon.memory.buffer import Buffer, View
 
 _ids = itertools.count(1)
 
 
 @dataclass(slots=True, eq=False)
 class Tenant:
-    """Whoever submits work, and pays for its memory and device time."""
+    """Whoever submits jobs, and pays for their memory and device time."""
 
     name: str
     account: Account
     is_one_client: bool = True  # if not, no job of it may see an earlier one's bytes
     on_fault: Callable[[], None] = lambda: None  # the device died or hung on its job
     device_seconds: float = 0
-    virtual_seconds: dict[Target, float] = field(default_factory=dict)
+    virtual_seconds: dict[Target, float] = field(default_factory=dict)  # see FairQueue
 
     @property
     def memory_user(self) -> object:
         return self.account if self.is_one_client else None
 
 
-class Report(NamedTuple):
+class JobReport(NamedTuple):
+    """The outcome of a job that succeeded, with the fields of the message of the same name."""
+
     device: str
     emulated: bool
     queue_seconds: float
     kernel_seconds: float
-    skipped: tuple[str, ...] = ()  # of a graph's outputs
+    skipped: tuple[str, ...]
 
 
-class Submission(Work[Report]):
-    """What a client calls a job: one operation, or a run of a graph."""
+class Job(Work[JobReport]):
+    """It has one place in the order, and each of its steps takes its own turn on a device."""
 
-    __slots__ = ("accepted_at", "id", "operation", "tenant")
-
-    def __init__(
-        self, operation: str, reads: Sequence[View], writes: Sequence[View], tenant: Tenant
-    ) -> None:
-        super().__init__(reads, writes)
-        self.operation = operation
+    def __init__(self, bound: BoundPlan, tenant: Tenant, scratch: Buffer | None = None) -> None:
+        super().__init__(bound.reads, bound.writes)
+        if scratch and bound.scratch:
+            self.reads = (*bound.reads, *covering(bound.scratch.inputs, scratch))
+            self.writes = (*bound.writes, *covering(bound.scratch.outputs, scratch))
+            self.leases.add(scratch)
         self.id = next(_ids)
+        self.bound = bound
         self.tenant = tenant
-        self.accepted_at = time.monotonic()
+        self.scratch = scratch
+        self.download: Work[list[bytes]] | None = None  # copies the inline outputs afterwards
+        self.current = bound.steps[0]
+        self.steps_left = iter(bound.steps)
+        self.skipped: set[int] = set()  # the values of the steps that were skipped
+        self.devices: dict[str, None] = {}  # those that have been given a step
+        self.emulated = False
+        self.waiting_since = time.monotonic()
+        self.queue_seconds = self.kernel_seconds = 0.0
+
+    @property
+    def last_work(self) -> Work[Any]:
+        """The job's result is ready once this has retired."""
+        return self.download or self
+
+    def written(self) -> Sequence[View]:
+        if not self.skipped:
+            return self.writes
+        untouched = {self.bound.values[index] for index in self.skipped}
+        return [view for view in self.writes if view[:3] not in untouched]
+
+    def report(self) -> JobReport:
+        skipped: tuple[str, ...] = ()
+        if self.skipped:
+            outputs = enumerate(self.bound.plan.outputs, len(self.bound.plan.inputs))
+            skipped = tuple(need.name for index, need in outputs if index in self.skipped)
+        waited = self.queue_seconds if self.devices else time.monotonic() - self.waiting_since
+        devices = "+".join(self.devices)
+        return JobReport(devices, self.emulated, waited, self.kernel_seconds, skipped)
 
 
-class Job(Submission):
-    """One turn on a device."""
-
-    __slots__ = ("descriptor", "plan", "relocations")
-
-    def __init__(self, bound: Bound, tenant: Tenant) -> None:
-        self.plan, reads, writes, self.relocations, self.descriptor = bound
-        super().__init__(self.plan.operation, reads, writes, tenant)
+def covering(ports: Sequence[Location], scratch: Buffer) -> list[View]:
+    """One view of ports that lie side by side in the scratch, or none if there are none."""
+    if not ports:
+        return []
+    return [View(scratch, ports[0].offset, ports[-1].offset + ports[-1].size - ports[0].offset)]

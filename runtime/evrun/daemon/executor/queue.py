@@ -1,4 +1,4 @@
-"""One target's queue. It stays in the daemon: the device gets one job at a time.
+"""One target's queue. It stays in the daemon, and gives the device one step at a time.
 
 It runs on callbacks. A turn of the event loop costs more than a small job does, so the usual path
 from a command to the device, and from a completion to its reply, takes none.
@@ -6,6 +6,8 @@ from a command to the device, and from a completion to its reply, takes none.
 
 import asyncio
 import time
+from collections import OrderedDict
+from collections.abc import Callable
 
 from evkernels.plan import PortNeed, Target
 from evrun.daemon.devices.capabilities import Capabilities
@@ -16,40 +18,43 @@ from evrun.daemon.devices.device import (
     Relocation,
     StopUnconfirmed,
 )
-from evrun.daemon.executor.fairness import FairQueue
-from evrun.daemon.executor.job import Job, Report
-from evrun.daemon.executor.quarantine import Quarantine
-from evrun.daemon.executor.timeline import Timeline
-from evrun.daemon.executor.watchdog import Watchdog
+from evrun.daemon.executor.hangs import Quarantine, Watchdog
+from evrun.daemon.executor.job import Job, Tenant
 from evrun.daemon.memory.allocator import Allocator
-from evrun.daemon.memory.buffer import Buffer
+from evrun.daemon.memory.buffer import Buffer, Leases
 from evrun.errors import Error
+
+# A run of small jobs from one tenant lets their completions share a message.
+_TURN_SECONDS = 0.001
 
 
 class DeviceQueue:
+    """Runs the current step of each job that is pushed, and then calls `on_step_end` once."""
+
     def __init__(
         self,
         target: Target,
         device: Device,
         capabilities: Capabilities,
         emulated: bool,
-        timeline: Timeline,
         allocator: Allocator,
         watchdog: Watchdog,
         quarantine: Quarantine,
+        on_step_end: Callable[[Job, Error | None], None],
     ) -> None:
         self.device = device
         self.capabilities = capabilities
         self.emulated = emulated
-        self.waiting = FairQueue(target)
-        self.busy = False  # the device holds a job
-        self._timeline = timeline
-        self._allocator = allocator
         self.watchdog = watchdog
+        self.waiting = FairQueue(target)
+        self.busy = False  # the device holds a step
+        self._allocator = allocator
         self._quarantine = quarantine
-        self._occupied = False  # by a job's turn, or by a wait for the device
+        self._on_step_end = on_step_end
+        self._workspace = Leases()  # of the current step
+        self._occupied = False  # by a step's turn, or by a wait for the device
         self._turn_started = 0.0
-        self._slow_step: asyncio.Task[None] | None = None
+        self._task: asyncio.Task[None] | None = None  # waits for the device or for a workspace
 
     def push(self, job: Job) -> None:
         self.waiting.push(job)
@@ -60,7 +65,7 @@ class DeviceQueue:
         self._occupied = True
         while self.waiting:
             if not self.device.is_ready:
-                self._slow_step = asyncio.create_task(self._wait_for_device())
+                self._task = asyncio.create_task(self._wait_for_device())
                 return
             job, self._turn_started = self.waiting.pop(), time.monotonic()
             try:
@@ -75,15 +80,15 @@ class DeviceQueue:
             await self.device.ready()
         except Error as error:
             if self.waiting:  # one job for each attempt to start it, so that every wait ends
-                self._timeline.retire(self.waiting.pop(), error.with_traceback(None))
+                self._on_step_end(self.waiting.pop(), error.with_traceback(None))
         self._advance()
 
     def _begin(self, job: Job) -> None:
-        need, tenant, workspace = job.plan.workspace, job.tenant, None
+        need, tenant, workspace = job.current.step.workspace, job.tenant, None
         if need:
             workspace = self._allocator.allocate_now(need.size, tenant.account, tenant.memory_user)
             if not workspace:
-                self._slow_step = asyncio.create_task(self._begin_slowly(job, need))
+                self._task = asyncio.create_task(self._begin_slowly(job, need))
                 return
         self._dispatch(job, workspace)
 
@@ -96,14 +101,19 @@ class DeviceQueue:
             self._advance()
 
     def _dispatch(self, job: Job, workspace: Buffer | None) -> None:
-        relocations = job.relocations
-        if workspace and job.plan.workspace:
-            job.leases.add(workspace)
-            workspace.free()  # so that it returns to the pool with the job's other leases
-            relocations = (*relocations, Relocation(job.plan.workspace.slot, workspace.block, 0))
-        if job.doom:
-            raise job.doom
-        waited = time.monotonic() - job.accepted_at
+        step, descriptor, relocations, scratch_slots = job.current
+        if job.scratch:
+            block = job.scratch.block
+            relocations += tuple([Relocation(slot, block, at) for slot, at in scratch_slots])
+        if workspace and step.workspace:
+            self._workspace.add(workspace)
+            workspace.free()  # so that it returns to the pool when that lease ends
+            relocations += (Relocation(step.workspace.slot, workspace.block, 0),)
+        if job.fails_with:
+            raise job.fails_with
+        job.queue_seconds += time.monotonic() - job.waiting_since
+        job.devices[self.device.name] = None
+        job.emulated |= self.emulated
 
         def on_done(outcome: Completion | Error) -> None:
             self.busy = False
@@ -111,18 +121,82 @@ class DeviceQueue:
             if isinstance(outcome, Error):
                 self._finish(job, outcome)
             else:
-                name, kernel_seconds = self.device.name, outcome.kernel_seconds
-                self._finish(job, Report(name, self.emulated, waited, kernel_seconds))
+                job.kernel_seconds += outcome.kernel_seconds
+                self._finish(job, None)
             self._advance()
 
         self.busy = True
-        self.device.submit(job.descriptor, relocations, on_done)
+        self.device.submit(descriptor, relocations, on_done)
         self.watchdog.start()
 
-    def _finish(self, job: Job, outcome: Report | Error) -> None:
-        self.waiting.charge(job.tenant, time.monotonic() - self._turn_started)
-        if isinstance(outcome, FirmwareLost):
-            if isinstance(outcome, StopUnconfirmed):
-                self._quarantine.hold(job, outcome.stopped)
+    def _finish(self, job: Job, error: Error | None) -> None:
+        job.waiting_since = now = time.monotonic()
+        self.waiting.charge(job.tenant, now - self._turn_started)
+        if isinstance(error, FirmwareLost):
+            if isinstance(error, StopUnconfirmed):
+                self._quarantine.hold(job, self._workspace, error.stopped)
             job.tenant.on_fault()
-        self._timeline.retire(job, outcome)
+        if self._workspace.buffers:
+            self._workspace.release()
+        self._on_step_end(job, error)
+
+
+class FairQueue:
+    """Decides whose job is next: that of the tenant which has had the least device time.
+
+    This is start-time fair queueing, so a tenant that was idle has saved up no claim.
+    """
+
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self._waiting: dict[Tenant, OrderedDict[Job, None]] = {}
+        self._now = 0.0  # the virtual time of a tenant with an equal share, and of a new one
+        self._count = 0
+        self._holder: Tenant | None = None
+        self._turn_ends = 0.0
+
+    def __len__(self) -> int:
+        return self._count
+
+    def push(self, job: Job) -> None:
+        tenant = job.tenant
+        if tenant not in self._waiting:
+            self._waiting[tenant] = OrderedDict()
+            own = tenant.virtual_seconds.get(self._target, 0)
+            tenant.virtual_seconds[self._target] = max(own, self._now)
+            if tenant is not self._holder:
+                self._holder = None  # a newcomer waits for one job, never for a turn
+        self._waiting[tenant][job] = None
+        self._count += 1
+
+    def pop(self) -> Job:
+        waiting, tenant = self._waiting, self._holder
+        if not tenant or tenant not in waiting or self._virtual_seconds(tenant) >= self._turn_ends:
+            tenant = self._holder = min(waiting, key=self._virtual_seconds)
+            self._now = max(self._now, self._virtual_seconds(tenant))
+            self._turn_ends = self._virtual_seconds(tenant) + _TURN_SECONDS
+        job, _ = waiting[tenant].popitem(last=False)
+        if not waiting[tenant]:
+            del waiting[tenant]
+        self._count -= 1
+        return job
+
+    def withdraw(self, job: Job) -> bool:
+        """Takes the job out, if it is there."""
+        jobs = self._waiting.get(job.tenant)
+        if not jobs or job not in jobs:
+            return False
+        del jobs[job]
+        if not jobs:
+            del self._waiting[job.tenant]
+        self._count -= 1
+        return True
+
+    def charge(self, tenant: Tenant, seconds: float) -> None:
+        tenant.device_seconds += seconds
+        tenant.virtual_seconds[self._target] += seconds
+        # Otherwise a stream of new sessions would hold time still, and starve an older one.
+        self._now += seconds / (len(self._waiting) + (tenant not in self._waiting))
+
+    def _virtual_seconds(self, tenant: Tenant) -> float:
+        return tenant.virtual_seconds[self._target]

@@ -22,7 +22,7 @@ class Work(Generic[T]):
     __slots__ = (
         "blockers",
         "dependents",
-        "doom",
+        "fails_with",
         "leases",
         "listeners",
         "outcome",
@@ -38,7 +38,7 @@ class Work(Generic[T]):
         self.leases = Leases()
         self.listeners: list[Callable[[], object]] | None = []  # None once it has retired
         # Once set, the work keeps its place in the order, but fails there instead of starting.
-        self.doom: Error | None = None
+        self.fails_with: Error | None = None
         self.blockers = 0
         self.dependents: list[tuple[Work[Any], Callable[[Any], None]]] = []
 
@@ -110,16 +110,8 @@ class Timeline:
             self._ready.append((work, start))
             self._start_ready()
 
-    def accept_part(self, work: WorkT, start: Callable[[WorkT], None]) -> None:
-        """Starts it at once: it is part of other work, which has its turn at these bytes."""
-        self._unretired += 1
-        for view in (*work.reads, *work.writes):
-            work.leases.add(view.buffer)
-        self._ready.append((work, start))
-        self._start_ready()
-
     def retire(self, work: Work[T], outcome: T | Error) -> None:
-        """The one place that ends leases. Nothing may still be touching the work's memory."""
+        """Ends the work's leases and tells its listeners. Nothing may still touch its memory."""
         for view in work.writes if isinstance(outcome, Error) else work.written():
             buffer, offset, size, footprint = view
             if not isinstance(outcome, Error):
@@ -165,7 +157,7 @@ class Timeline:
         try:
             while self._ready:
                 work, start = self._ready.popleft()
-                if error := work.doom or _unusable_bytes(work):
+                if error := work.fails_with or _unusable_bytes(work):
                     self.retire(work, error)
                 else:
                     start(work)

@@ -1,38 +1,40 @@
 """The stateless call: a request and bytes in, bytes out."""
 
 import asyncio
+from functools import partial
 
-from evkernels.graph import AnyPlan
+from evkernels.plan import Plan
 from evkernels.spec import require_storage
-from evrun.daemon.executor.binding import require_port_count
-from evrun.daemon.executor.job import Tenant
+from evrun.daemon.executor.binding import bind, require_port_count
+from evrun.daemon.executor.job import Job, Tenant
+from evrun.daemon.plans import CachedPlan, operation_in
 from evrun.daemon.rpc.parsing import Inputs
 from evrun.daemon.runtime import Runtime
-from evrun.daemon.session.launch import Launched, launch
-from evrun.daemon.session.plans import Admitted, operation_in
 from evrun.errors import Error, InvalidRequest, ResourceExhausted
 from evrun.v1.job_pb2 import JobReport
 from evrun.v1.runtime_pb2 import ExecuteRequest, ExecuteResponse
 from evrun.wire.convert import encode
+from evrun.wire.session_stream import scatter
 
 
 async def execute(
     runtime: Runtime, tenant: Tenant, message: ExecuteRequest, inputs: Inputs
 ) -> ExecuteResponse:
     try:
-        admitted, launched = await _start(runtime, tenant, message, inputs)
+        admitted, job = await _start(runtime, tenant, message, inputs)
     except Error as error:
         runtime.journal.refused(tenant, operation_in(message), error)
         raise
     finished = asyncio.Event()
-    launched.last_step.when_retired(finished.set)
+    job.last_work.when_retired(finished.set)
     try:
         await finished.wait()
     except asyncio.CancelledError:
-        runtime.executor.abandon(launched.job, None)
+        runtime.executor.abandon(job)
         raise
-    (report, outputs), plan = launched.result(), admitted.plan
-    response = ExecuteResponse(report=JobReport(**report._asdict()), facts=admitted.facts)
+    response = ExecuteResponse(report=JobReport(**job.result()._asdict()))
+    admitted.add_facts(response)
+    plan, outputs = admitted.plan, job.download.result() if job.download else []
     for need, spec, data in zip(plan.outputs, plan.output_specs, outputs, strict=True):
         encode(spec, response.outputs.add(port=need.name, data=data).spec)
     return response
@@ -40,7 +42,7 @@ async def execute(
 
 async def _start(
     runtime: Runtime, tenant: Tenant, message: ExecuteRequest, inputs: Inputs
-) -> tuple[Admitted, Launched]:
+) -> tuple[CachedPlan, Job]:
     runtime.require_serving()
     if not message.WhichOneof("source"):
         raise InvalidRequest("request", "is required, unless there is a graph")
@@ -55,18 +57,16 @@ async def _start(
             f"execute_message_bytes: the outputs take {output_bytes} bytes, and the limit is "
             f"{limit}; use a session"
         )
-    return admitted, await launch(
-        runtime,
+    upload = partial(scatter, _payload(plan, inputs))
+    return admitted, await runtime.executor.submit_with_scratch(
+        bind(plan, [None] * len(plan.inputs), [None] * len(plan.outputs)),
         tenant,
-        plan,
-        [None] * len(plan.inputs),
-        [None] * len(plan.outputs),
-        _payload(plan, inputs),
+        upload,
         lambda outputs: [output.tobytes() for output in outputs],
     )
 
 
-def _payload(plan: AnyPlan, inputs: Inputs) -> Inputs:
+def _payload(plan: Plan, inputs: Inputs) -> Inputs:
     require_port_count("inputs", plan.inputs, len(inputs))
     payload = []
     for index, (spec, data) in enumerate(zip(plan.input_specs, inputs, strict=True)):

@@ -3,7 +3,6 @@
 import contextlib
 import fcntl
 import os
-import re
 import socket
 import stat
 from collections.abc import Iterator
@@ -13,12 +12,7 @@ import grpc
 
 from evkernels.errors import shown
 from evrun.errors import InvalidRequest, Unavailable
-from evrun.wire.transport import is_loopback, socket_path
-
-MAX_SOCKET_PATH = 107
-
-# Without its brackets, gRPC would read an IPv6 host and its port as one other host.
-_HOST_AND_PORT = re.compile(r"([\w.-]+|\[[\w:.%-]+\]):([0-9]{1,5})", re.ASCII)
+from evrun.wire.transport import MAX_SOCKET_PATH, host_and_port, is_loopback, socket_path
 
 
 def require_safe(address: str, protected: bool) -> None:
@@ -91,11 +85,3 @@ def _probe(host: str, port: int) -> None:
     with socket.socket(family) as probe:
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         probe.bind((host, port))
-
-
-def host_and_port(address: str, flag: str = "--listen") -> tuple[str, int]:
-    match = _HOST_AND_PORT.fullmatch(address)
-    if not match or int(match[2]) > 65535:
-        forms = "unix:PATH or HOST:PORT" if flag == "--listen" else "HOST:PORT"
-        raise InvalidRequest(flag, f"must be {forms}, got {shown(address)}")
-    return match[1].strip("[]"), int(match[2])

@@ -26,7 +26,7 @@ from evrun.daemon.telemetry.status import report
 from evrun.errors import DeadlineExceeded, Error, InvalidRequest, ResourceExhausted
 from evrun.v1 import runtime_pb2
 from evrun.wire.convert import encode
-from evrun.wire.errors import to_status
+from evrun.wire.grpc_errors import to_status
 from evrun.wire.status import Status
 
 SERVICE_NAME = runtime_pb2.DESCRIPTOR.services_by_name["RuntimeService"].full_name

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from evrun.daemon.executor.job import Submission
+from evrun.daemon.executor.job import Job
 from evrun.daemon.executor.timeline import Work
 from evrun.errors import InvalidRequest
 from evrun.v1 import session_pb2 as pb
@@ -18,7 +18,7 @@ class Accepted(NamedTuple):
 
     last_step: Work[Any]
     answer: Callable[[], Answer]
-    job: Submission | None = None
+    job: Job | None = None
 
 
 def require_payload(command: pb.Command, size: int) -> None:

@@ -5,7 +5,6 @@ import contextlib
 import os
 from collections.abc import Iterable
 
-from evrun.daemon.executor.binding import checked_view
 from evrun.daemon.memory.allocator import Account, Allocator
 from evrun.daemon.memory.buffer import Buffer, Leases, View
 from evrun.daemon.memory.imported import ImportedMemory, Inode, inode_of, inspect
@@ -134,7 +133,13 @@ class SessionBuffers:
 
     def _span(self, message: pb.View, field: str) -> View:
         buffer = self._handles.get(message.buffer, field)
-        return checked_view(buffer, message.offset, message.size, field)
+        offset, size = message.offset, message.size
+        if offset + size > buffer.size:
+            raise InvalidRequest(
+                field,
+                f"{size} bytes at offset {offset} do not fit in a buffer of {buffer.size} bytes",
+            )
+        return View(buffer, offset, size)
 
     def _own(self, buffer: Buffer) -> pb.Allocated:
         return pb.Allocated(

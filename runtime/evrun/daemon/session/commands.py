@@ -1,19 +1,15 @@
 """Dispatches one session's commands, and owns its plans."""
 
-from evkernels.graph import lent_bytes
 from evrun.daemon.executor.job import Tenant
 from evrun.daemon.runtime import Runtime
 from evrun.daemon.session.accepted import Accepted, ReserveReply
 from evrun.daemon.session.buffers import SessionBuffers
-from evrun.daemon.session.handles import Handles
 from evrun.daemon.session.invalidations import Invalidations
-from evrun.daemon.session.plans import Admitted, operation_in
+from evrun.daemon.session.jobs import SessionJobs
 from evrun.daemon.session.side_socket import SideChannel
-from evrun.daemon.session.submissions import Submissions
 from evrun.daemon.session.transfers import Transfers
 from evrun.errors import Error, Unsupported
 from evrun.v1 import session_pb2 as pb
-from evrun.wire.convert import encode
 from evrun.wire.errors import encode_error
 from evrun.wire.session_stream import Payload
 
@@ -24,11 +20,10 @@ class Commands:
         self.buffers = SessionBuffers(
             runtime.allocator, tenant.account, limits.session_buffers, side
         )
-        self.plans = Handles[Admitted]("plan", limits.session_plans)
         self._runtime = runtime
         self._tenant = tenant
         self._transfers = Transfers(runtime.executor, self.buffers)
-        self._submissions = Submissions(runtime, tenant, self.buffers, self.plans)
+        self.jobs = SessionJobs(runtime, tenant, self.buffers)
         self._invalidations = Invalidations(runtime.executor, self.buffers)
 
     async def start(
@@ -38,10 +33,10 @@ class Commands:
         if kind not in ("free", "unmap", "invalidate"):
             self._runtime.require_serving()
         if kind in ("free", "map"):
-            self._submissions.forget_bindings()
+            self.jobs.forget_bindings()
         match kind:
             case "submit":
-                return await self._submissions.start(command, payload, reserve_reply)
+                return await self.jobs.submit(command, payload, reserve_reply)
             case "write":
                 return self._transfers.write(command, payload, reserve_reply)
             case "read":
@@ -58,31 +53,16 @@ class Commands:
             case "adopt":
                 return pb.Reply(allocated=await self.buffers.adopt(command.id))
             case "prepare":
-                return await self._prepare(command.prepare)
+                return await self.jobs.prepare(command.prepare)
             case "free":
-                if not self.plans.items.pop(command.free.handle, None):
+                if not self.jobs.plans.items.pop(command.free.handle, None):
                     self.buffers.free(command.free.handle)
                 return pb.Reply()
         raise Unsupported("kind", "the command is empty, or only a newer evrun knows it")
 
     def refused(self, command: pb.Command, error: Error, has_credit: bool) -> pb.Reply | Accepted:
         if command.HasField("submit"):
-            admitted = self.plans.items.get(command.submit.plan)
-            operation = admitted.plan.operation if admitted else operation_in(command.submit)
+            operation = self.jobs.operation_in(command.submit)
             self._runtime.journal.refused(self._tenant, operation, error)
         reply = pb.Reply(error=encode_error(error))
         return self._invalidations.refused(command, reply, has_credit) or reply
-
-    async def _prepare(self, message: pb.Prepare) -> pb.Reply:
-        self.plans.require_room()
-        admitted = await self._runtime.plans.admit(message)
-        plan = admitted.plan
-        prepared = pb.Prepared(
-            handle=self.plans.add(admitted),
-            workspace_bytes=lent_bytes(plan),
-            facts=admitted.facts,
-            extensions=plan.extensions,
-        )
-        for spec in plan.output_specs:
-            encode(spec, prepared.outputs.add())
-        return pb.Reply(prepared=prepared)

@@ -4,7 +4,7 @@ import asyncio
 import functools
 from dataclasses import dataclass, field
 
-from evrun.daemon.executor.job import Submission, Tenant
+from evrun.daemon.executor.job import Job, Tenant
 from evrun.daemon.memory.allocator import Account
 from evrun.daemon.runtime import Runtime
 from evrun.daemon.session.accepted import Accepted
@@ -49,7 +49,7 @@ class _Ticket:
 
     id: int
     credited_bytes: int | None = None  # None: it holds no credit
-    job: Submission | None = None
+    job: Job | None = None
     deadline: asyncio.TimerHandle | None = None
 
 
@@ -66,7 +66,7 @@ class Session:
         self._credits = Credits(limits.session_jobs, min(_BYTE_CREDITS, quota // 4), quota)
         self._receiving: _Arrival | None = None
         self._accepted: dict[_Ticket, None] = {}
-        self._jobs: dict[int, Submission] = {}
+        self._jobs: dict[int, Job] = {}
         self._faults = 0
         self._finishing = False
 
@@ -84,7 +84,7 @@ class Session:
             id=self._tenant.name,
             shared_memory=self._side.is_attached,
             buffers=len(self._commands.buffers),
-            plans=len(self._commands.plans.items),
+            plans=len(self._commands.jobs.plans.items),
             jobs_in_flight=sum(ticket.job is not None for ticket in self._accepted),
             memory_bytes=self._tenant.account.used,
             device_seconds=self._tenant.device_seconds,
@@ -201,7 +201,7 @@ class Session:
             self._runtime.executor.cancel(job)
         return pb.Reply()
 
-    def _expire(self, job: Submission, seconds: float) -> None:
+    def _expire(self, job: Job, seconds: float) -> None:
         late = DeadlineExceeded(f"the job did not reach the device within {seconds:g} s")
         self._runtime.executor.cancel(job, late)
 

@@ -10,7 +10,6 @@ import stat
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from evrun.daemon.rpc.listeners import MAX_SOCKET_PATH
 from evrun.errors import Unavailable, Unsupported
 from evrun.v1 import session_pb2 as pb
 from evrun.wire.side_socket import (
@@ -19,7 +18,7 @@ from evrun.wire.side_socket import (
     side_socket_path,
     socket_address,
 )
-from evrun.wire.transport import socket_path
+from evrun.wire.transport import MAX_SOCKET_PATH, socket_path
 
 _TOKEN_BYTES = 32
 _MAX_STRANGERS = 32  # connections that have yet to send a token

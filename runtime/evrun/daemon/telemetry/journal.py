@@ -5,7 +5,7 @@ from typing import Protocol
 import structlog
 
 from evrun.daemon.devices.device import FirmwareLost
-from evrun.daemon.executor.job import Report, Submission, Tenant
+from evrun.daemon.executor.job import Job, JobReport, Tenant
 from evrun.errors import Cancelled, DeadlineExceeded, Error, InvalidRequest
 
 _log = structlog.get_logger()
@@ -14,7 +14,7 @@ _log = structlog.get_logger()
 class JobCounter(Protocol):
     def count(self, operation: str, outcome: str) -> None: ...
 
-    def observe(self, job: Submission, report: Report) -> None: ...
+    def observe(self, job: Job, report: JobReport) -> None: ...
 
 
 class Journal:
@@ -22,8 +22,8 @@ class Journal:
         self.counter: JobCounter | None = None
         self._log_successes = log_successes
 
-    def finished(self, job: Submission) -> None:
-        result, operation = job.outcome, job.operation
+    def finished(self, job: Job) -> None:
+        result, operation = job.outcome, job.bound.plan.operation
         if not isinstance(result, Error):
             if self.counter:
                 self.counter.count(operation, "ok")
@@ -50,5 +50,5 @@ def _outcome_of(error: Error) -> str:
     return "cancelled" if isinstance(error, Cancelled | DeadlineExceeded) else "failed"
 
 
-def _ids(job: Submission) -> dict[str, object]:
-    return {"session": job.tenant.name, "job": job.id, "operation": job.operation}
+def _ids(job: Job) -> dict[str, object]:
+    return {"session": job.tenant.name, "job": job.id, "operation": job.bound.plan.operation}

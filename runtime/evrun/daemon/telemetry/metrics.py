@@ -17,12 +17,12 @@ from prometheus_client import (
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from evkernels.graph import GraphPlan
 from evkernels.ops import CONTRACTS
-from evrun.daemon.executor.job import Report, Submission
-from evrun.daemon.rpc.listeners import host_and_port
+from evkernels.plan import GRAPH
+from evrun.daemon.executor.job import Job, JobReport
 from evrun.errors import Unavailable
 from evrun.wire.status import Status
+from evrun.wire.transport import host_and_port
 
 _BUCKETS = (*(step * 10.0**power for power in range(-5, 1) for step in (1, 2.5, 5)), 10)
 _SCRAPE_SECONDS = 5
@@ -50,7 +50,7 @@ class Metrics(Collector):
                 ("evrun_kernel_seconds", "The firmware's own time for a job"),
             )
         )
-        operations = (*(contract.name for contract in CONTRACTS), GraphPlan.operation)
+        operations = (*(contract.name for contract in CONTRACTS), GRAPH)
         for operation in operations:  # a rate needs a zero to start from
             for outcome in ("ok", "refused", "cancelled", "failed"):
                 self._jobs.labels(operation, outcome)
@@ -62,12 +62,12 @@ class Metrics(Collector):
     def count(self, operation: str, outcome: str) -> None:
         self._jobs.labels(operation, outcome).inc()
 
-    def observe(self, job: Submission, report: Report) -> None:
-        operation = job.operation
+    def observe(self, job: Job, report: JobReport) -> None:
+        operation = job.bound.plan.operation
         self._queue.labels(operation).observe(report.queue_seconds)
         self._kernel.labels(operation).observe(report.kernel_seconds)
-        for direction, views in (("in", job.reads), ("out", job.writes)):
-            self._bytes.labels(operation, direction).inc(sum(view.size for view in views))
+        for direction, nbytes in zip(("in", "out"), job.bound.port_bytes, strict=True):
+            self._bytes.labels(operation, direction).inc(nbytes)
 
     def collect(self) -> Iterator[Metric]:
         """Runs on the HTTP server's thread."""

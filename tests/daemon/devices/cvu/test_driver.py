@@ -52,7 +52,7 @@ async def test_addresses_have_their_top_bit_and_a_refusal_keeps_its_words(driver
     plan = admit(Request(ops.Histogram(), (image.spec,), ()))
     try:
         with Bound(plan, [image], new_block=heap.new_block) as ports:
-            damaged = HistogramDesc.from_buffer_copy(plan.descriptor)
+            damaged = HistogramDesc.from_buffer_copy(plan.steps[0].descriptor)
             damaged.images = 0
             with pytest.raises(DeviceFault, match=r"refused the job \(images"):
                 await ports.run(device, bytes(damaged))

@@ -1,0 +1,77 @@
+"""Deals with a device that hangs: aborts its job, and guards the memory if it will not stop."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from evrun.daemon.devices.device import Device
+from evrun.daemon.executor.job import Job
+from evrun.daemon.memory.buffer import Leases, Usage
+
+
+class TimeLimit(NamedTuple):
+    seconds: float
+    setting: str = "watchdog_seconds"
+
+
+class Watchdog:
+    """Aborts a step that holds the device for too long. One timer serves many steps."""
+
+    def __init__(self, device: Device, limit: TimeLimit) -> None:
+        self._device = device
+        self.limit = limit
+        self._loop = asyncio.get_running_loop()
+        self._due: float | None = None
+        self._armed = False
+
+    def start(self) -> None:
+        self._due = self._loop.time() + self.limit.seconds
+        if not self._armed:
+            self._arm(self._due)
+
+    def stop(self) -> None:
+        self._due = None
+
+    def _arm(self, at: float) -> None:
+        self._armed = True
+        self._loop.call_at(at, self._check, at)
+
+    def _check(self, now: float) -> None:
+        self._armed = False
+        if self._due is None:
+            return
+        if self._due <= now:
+            self._device.abort(f"the firmware hung: {self.limit.setting} is {self.limit.seconds:g}")
+            self._due = now + self.limit.seconds  # a device that was restarting had no job to abort
+        self._arm(self._due)
+
+
+class Quarantine:
+    """Holds the buffers of jobs whose device could not be stopped."""
+
+    def __init__(self, usage: Usage, on_change: Callable[[], None]) -> None:
+        self.jobs = 0
+        self._usage = usage
+        self._on_change = on_change
+
+    def hold(self, job: Job, workspace: Leases, stopped: asyncio.Future[Any]) -> None:
+        """Call it before the leases of the job and its workspace end."""
+        buffers = {*job.leases.buffers, *workspace.buffers}
+        leases, nbytes = Leases(buffers), sum(buffer.block.size for buffer in buffers)
+        spans = [(view.buffer.validity, range(view.offset, view.end)) for view in job.writes]
+        for validity, span in spans:
+            validity.quarantined.append(span)
+        self._count(1, nbytes)
+
+        def lift(_: object) -> None:
+            for validity, span in spans:
+                validity.quarantined.remove(span)
+            leases.release()
+            self._count(-1, -nbytes)
+
+        stopped.add_done_callback(lift)
+
+    def _count(self, jobs: int, nbytes: int) -> None:
+        self.jobs += jobs
+        self._usage.quarantined_bytes += nbytes
+        self._on_change()
