@@ -9,8 +9,8 @@ from evkernels.spec import TensorSpec
 from evrun import ops, sync
 from evrun.client.buffers import Buffer, DeviceTensor
 from evrun.client.client import Client
-from evrun.client.connection.channel import Tls
-from evrun.client.connection.connecting import connect, local
+from evrun.client.connecting import connect, local
+from evrun.client.connection.grpc_transport import Tls
 from evrun.client.graph import Graph
 from evrun.client.jobs import Job, Plan
 from evrun.client.result import Result

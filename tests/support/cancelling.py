@@ -53,17 +53,17 @@ async def _awaited(awaitable):
 
 def take_credits(client):
     """Makes its commands wait, as if it had the most in flight. Returns what ends that."""
-    session = client._link.latest.session
-    taken = session._credits.commands
-    session._credits.commands_held += taken
+    queue = client._reconnector.latest.queue
+    taken = queue._credits.commands
+    queue._credits.commands_held += taken
 
     def give_back():
-        session._credits.commands_held -= taken
-        session._advance()
+        queue._credits.commands_held -= taken
+        queue._advance()
 
     return give_back
 
 
 def drop_staging(client):
     """Makes its next array wait for shared memory."""
-    client._link.latest.session.staging.trim()
+    client._reconnector.latest.queue.staging.trim()

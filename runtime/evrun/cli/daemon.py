@@ -11,15 +11,15 @@ from evrun import sync
 from evrun.cli.options import in_panel
 from evrun.client.blocking import block
 from evrun.client.client import Client
-from evrun.client.connection.channel import (
-    Channel,
+from evrun.client.connecting import connect, local
+from evrun.client.connection.grpc_transport import (
     Credentials,
+    GrpcTransport,
     NotOnTcp,
     Tls,
     TlsMismatch,
     require_address,
 )
-from evrun.client.connection.connecting import connect, local
 from evrun.errors import InvalidRequest, Unauthenticated, Unavailable
 from evrun.wire.credentials import checked_token, read_token
 from evrun.wire.default_socket import AUTO, find_default_address
@@ -88,8 +88,8 @@ def fetch_status(address: str, flags: AccessFlags) -> Status:
     """It opens no session, so a daemon that is full or draining still answers."""
 
     async def fetch() -> Status:
-        async with contextlib.aclosing(Channel(address, credentials)) as channel:
-            return await channel.status()
+        async with contextlib.aclosing(GrpcTransport(address, credentials)) as transport:
+            return await transport.status()
 
     quieten_grpc()
     with _in_terms_of_flags():

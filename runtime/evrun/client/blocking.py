@@ -13,10 +13,8 @@ from numpy.typing import NDArray
 
 from evkernels.contract import Operation
 from evkernels.spec import TensorSpec
-from evrun.client import buffers, client, jobs
-from evrun.client.connection import connecting
-from evrun.client.connection.channel import TlsChoice
-from evrun.client.connection.forks import require_not_forked
+from evrun.client import buffers, client, connecting, jobs
+from evrun.client.connection.grpc_transport import TlsChoice
 from evrun.client.graph import Graph
 from evrun.client.result import Result
 from evrun.client.tensor import Tensor
@@ -53,7 +51,7 @@ def block(awaitable: Awaitable[T], undo: Callable[[T], Awaitable[object]] | None
         if not task.cancelled() and not task.exception() and undo:
             await undo(task.result())
 
-    require_not_forked()
+    connecting.require_not_forked()
     with _loop_lock:
         loop = _start_loop()
     try:

@@ -16,23 +16,23 @@ from evkernels.packing import Bytes, is_viewable, unpack
 from evkernels.ports import MAX_INPUTS
 from evkernels.spec import TensorSpec, alignment, has_holes
 from evkernels.values import coercer
-from evrun.client.connection.call import Call, checked, invalidation, reason_for
-from evrun.client.connection.session import Session
-from evrun.client.tensor import Tensor, as_host_data, require_match, require_spec
-from evrun.client.transfer.cargo import Cargo
-from evrun.client.unstarted import invalidates_if_unstarted
+from evrun.client.connection.commands import PendingCommand, checked, invalidation, reason_for
+from evrun.client.connection.session import ClientSession
+from evrun.client.early_cancel import invalidates_if_cancelled_early
+from evrun.client.tensor import Tensor, as_host_data, bytes_or_values, require_match, require_spec
+from evrun.client.transfer.transfer import Transfer
 from evrun.errors import InvalidRequest, Unavailable
 from evrun.v1 import session_pb2 as pb
 from evrun.wire.convert import encode
 
 _PORT_DEPTH = 3  # the lists around a chunk: a call's arguments, its inputs, and a column
-_MAX_CLAIMS = 256  # forgetting one can only make good bytes invalid
+_REMEMBERED_WRITES = 256  # forgetting one can only make good bytes invalid
 
 
-class Owned:
+class Resource:
     """Something that the daemon holds until it is freed or garbage-collected."""
 
-    def __init__(self, session: Session, handle: int) -> None:
+    def __init__(self, session: ClientSession, handle: int) -> None:
         self._session = session
         self._handle = handle
         self._finalizer = weakref.finalize(self, session.free_soon, handle)
@@ -45,20 +45,21 @@ class Owned:
 
     def _require_not_lost(self, name: str) -> None:
         if self._session.is_lost:
+            cause = self._session.queue.ended
             raise Unavailable(
-                f"{name} belonged to a lost session, and must be made again ({self._session.ended})"
+                f"{name} belonged to a lost session, and must be made again ({cause})"
             )
 
 
-class Buffer(Owned):
+class Buffer(Resource):
     """Device memory, from `client.alloc` or `client.import_fd`."""
 
-    def __init__(self, session: Session, handle: int, nbytes: int, needs_sync: bool) -> None:
+    def __init__(self, session: ClientSession, handle: int, nbytes: int, needs_sync: bool) -> None:
         super().__init__(session, handle)
         self._nbytes = nbytes
         self._needs_sync = needs_sync
         # The latest calls to write here, each as its number and its tensor's spec and offset.
-        self._claims = deque[tuple[int, TensorSpec, int]](maxlen=_MAX_CLAIMS)
+        self._recent_writes = deque[tuple[int, TensorSpec, int]](maxlen=_REMEMBERED_WRITES)
 
     @property
     def nbytes(self) -> int:
@@ -108,49 +109,49 @@ class DeviceTensor:
     def offset(self) -> int:
         return self._offset
 
-    @invalidates_if_unstarted
+    @invalidates_if_cancelled_early
     async def write(self, data: Any) -> None:
         """Stores an array's values or a Tensor's bytes. A strided tensor's holes are left alone."""
         try:
-            command, cargo = self._write_of(data)
+            command, transfer = self._write_of(data)
         except BaseException as error:
             self._invalidate(None, data, reason_for(error))
             raise
-        await self._session().ask(command, cargo)
+        await self._session().ask(command, transfer)
 
-    def _write_of(self, data: Any) -> tuple[pb.Command, Cargo]:
+    def _write_of(self, data: Any) -> tuple[pb.Command, Transfer]:
         spec, host = self._spec, as_host_data(data, "data")
         require_match(host, spec, "data")
-        command, cargo = pb.Command(write=pb.Write(view=self._view)), Cargo()
+        command, transfer = pb.Command(write=pb.Write(view=self._view)), Transfer()
         if isinstance(spec.layout, Strided):
             encode(spec, command.write.strided)
             spec, host = TensorSpec(spec.shape, spec.dtype), np.asarray(host)
-        cargo.send(command.write.source, spec, host)
-        return command, cargo
+        transfer.send(command.write.source, spec, *bytes_or_values(host))
+        return command, transfer
 
     def _invalidate(self, _: None, data: Any, reason: str) -> None:
         if command := invalidation([self._view], _views_in(data), reason):
             self._name_holes(command.invalidate)
             self._buffer._session.post(command)
 
-    def _claim(self, number: int) -> None:
-        self._buffer._claims.append((number, self._spec, self._offset))
+    def _note_write(self, number: int) -> None:
+        self._buffer._recent_writes.append((number, self._spec, self._offset))
 
-    def _claimed_after(self, number: int) -> list["DeviceTensor"]:
+    def _written_after(self, number: int) -> list["DeviceTensor"]:
         """What later calls write in its buffer. Another tensor's holes may be its own bytes."""
         return [
             DeviceTensor(spec, self._buffer, offset)
-            for claimed, spec, offset in self._buffer._claims
-            if claimed > number
+            for written, spec, offset in self._buffer._recent_writes
+            if written > number
             and (not has_holes(spec) or (spec, offset) == (self._spec, self._offset))
         ]
 
     async def read(self) -> Tensor:
-        command, cargo = pb.Command(read=pb.Read(view=self._view)), Cargo()
+        command, transfer = pb.Command(read=pb.Read(view=self._view)), Transfer()
         self._name_holes(command.read)
-        cargo.receive(command.read.destination, self._spec)
-        await self._session().ask(command, cargo)
-        return cargo.received[0]
+        transfer.receive(command.read.destination, self._spec)
+        await self._session().ask(command, transfer)
+        return Tensor(self._spec, transfer.received[0])
 
     @contextlib.asynccontextmanager
     async def map(self) -> AsyncIterator[NDArray[Any]]:
@@ -162,7 +163,7 @@ class DeviceTensor:
         """
         # Syncing part of a dma-buf would disturb whatever else is using the rest of it.
         is_part = self._buffer._needs_sync and self._spec.nbytes < self._buffer.nbytes
-        is_shared = self._session().side is not None and not is_part
+        is_shared = self._session().shared is not None and not is_part
         async with self._map_shared() if is_shared else self._map_copy() as storage:
             array = unpack(self._spec, storage) if is_viewable(self._spec) else storage.view()
             try:
@@ -173,56 +174,56 @@ class DeviceTensor:
     @contextlib.asynccontextmanager
     async def _map_shared(self) -> AsyncIterator[Bytes]:
         buffer, session = self._buffer, self._buffer._session
-        memory, side = session.mappings.get(buffer._handle), session.side
-        assert side
+        memory, shared = session.mapped.get(buffer._handle), session.shared
+        assert shared
 
         def receive(reply: pb.Reply) -> None:
             nonlocal memory
             if memory is None:
-                memory = side.receive_memory(
+                memory = shared.receive_buffer(
                     reply.id, buffer.nbytes, reply.mapped.writable, buffer._needs_sync
                 )
                 if buffer._finalizer.alive:
-                    session.mappings[buffer._handle] = memory
+                    session.mapped[buffer._handle] = memory
 
         command = pb.Command(map=pb.Map(view=self._view, send_descriptor=memory is None))
         self._name_holes(command.map)
-        call = session.post(command, on_success=receive)
+        pending = session.post(command, on_success=receive)
         try:
-            checked(await call.reply)
+            checked(await pending.reply)
             assert memory is not None
             with memory.access(writes=memory.bytes.flags.writeable):
                 yield memory.bytes[self._offset : self._offset + self._spec.nbytes]
         finally:
-            _end_map(session, call)
-        session.require_open()
-        if side.has_hung_up():
+            _end_map(session, pending)
+        session.queue.require_open()
+        if shared.has_hung_up():
             raise Unavailable("the session ended during map(), and its memory with it")
 
     @contextlib.asynccontextmanager
     async def _map_copy(self) -> AsyncIterator[Bytes]:
-        session, cargo = self._buffer._session, Cargo()
-        cargo.receive(pb.View(), self._spec)
-        cargo.staged_bytes = 0  # a map's bytes always come inline
+        session, transfer = self._buffer._session, Transfer()
+        transfer.receive(pb.View(), self._spec)
+        transfer.staged_bytes = 0  # a map's bytes always come inline
         command = pb.Command(map=pb.Map(view=self._view, send_bytes=True))
         self._name_holes(command.map)
-        call, write = session.post(command, cargo), None
+        pending, write = session.post(command, transfer), None
         try:
-            checked(await call.reply)
-            original = cargo.received[0]._storage
+            checked(await pending.reply)
+            original = transfer.received[0]
             storage = original.copy()
             try:
                 yield storage
             finally:
                 if self._buffer._finalizer.alive and not np.array_equal(storage, original):
-                    command, cargo = self._write_of(Tensor(self._spec, storage))
-                    command.write.unmap.command = call.id  # so that no job can come between them
-                    write = session.post(command, cargo)
+                    command, transfer = self._write_of(Tensor(self._spec, storage))
+                    command.write.unmap.command = pending.id  # so that no job can come between them
+                    write = session.post(command, transfer)
         finally:
-            _end_map(session, call)
+            _end_map(session, pending)
             if write:  # a cancel ends only the wait, as a shared map's changes are never lost
                 checked(await asyncio.shield(write.reply))
-        session.require_open()
+        session.queue.require_open()
 
     async def free(self) -> None:
         """Frees the buffer, and with it every other tensor in it."""
@@ -233,7 +234,7 @@ class DeviceTensor:
         if has_holes(self._spec):
             encode(self._spec, message.strided)
 
-    def _session(self) -> Session:
+    def _session(self) -> ClientSession:
         self._buffer._require_not_lost("the tensor")
         return self._buffer._session
 
@@ -244,8 +245,8 @@ class DeviceTensor:
         return f"<DeviceTensor {self._spec}>"
 
 
-def invalidate(session: Session, outputs: Any, inputs: Any, reason: str) -> None:
-    """For a job that ends before it has a place in line. Its ports are as the caller gave them."""
+def invalidate(session: ClientSession, outputs: Any, inputs: Any, reason: str) -> None:
+    """For a job that ends before it is queued. Its ports are as the caller gave them."""
     if command := invalidation(_views_in(outputs), _views_in(inputs), reason):
         session.post(command)
 
@@ -259,7 +260,7 @@ def _views_in(given: Any, depth: int = _PORT_DEPTH) -> Iterator[pb.View]:
             yield from _views_in(item, depth - 1)
 
 
-def _end_map(session: Session, call: Call) -> None:
-    session.abandon(call)
-    if call.is_sent:
-        session.tell(pb.Command(unmap=pb.Unmap(command=call.id)))
+def _end_map(session: ClientSession, pending: PendingCommand) -> None:
+    session.queue.abandon(pending)
+    if pending.is_sent:
+        session.queue.tell(pb.Command(unmap=pb.Unmap(command=pending.id)))

@@ -1,6 +1,5 @@
 """A connection to a daemon."""
 
-import asyncio
 import contextlib
 import os
 from collections.abc import Mapping, Sequence
@@ -12,10 +11,9 @@ from evkernels.ports import labelled, port_of
 from evkernels.spec import TensorSpec
 from evkernels.values import coercer
 from evrun.client.buffers import Buffer, DeviceTensor, invalidate
-from evrun.client.connection.call import reason_for
-from evrun.client.connection.link import Link
-from evrun.client.connection.renewal import RenewingLink
-from evrun.client.connection.session import Session
+from evrun.client.connection.commands import reason_for
+from evrun.client.connection.session import ClientSession, Reconnector
+from evrun.client.early_cancel import invalidates_if_cancelled_early
 from evrun.client.graph import Graph, encoded
 from evrun.client.jobs import Deadline, Plan, Signature, fitted_ports, start_job
 from evrun.client.ports import (
@@ -29,7 +27,6 @@ from evrun.client.ports import (
 from evrun.client.requests import Requests, request_of
 from evrun.client.result import Result, facts_in
 from evrun.client.tensor import require_spec
-from evrun.client.unstarted import invalidates_if_unstarted
 from evrun.errors import InvalidRequest, ResourceExhausted, Unsupported
 from evrun.v1 import session_pb2 as pb
 from evrun.wire.convert import decode
@@ -43,22 +40,22 @@ class Client:
     opens another; the old one's plans and buffers are gone.
     """
 
-    def __init__(self, link: RenewingLink, resources: contextlib.AsyncExitStack) -> None:
-        self._link = link
+    def __init__(self, reconnector: Reconnector, resources: contextlib.AsyncExitStack) -> None:
+        self._reconnector = reconnector
         self._requests = Requests()
         self._resources = resources
 
     @property
     def address(self) -> str:
         """Where other programs can reach the same daemon."""
-        return self._link.latest.session.address
+        return self._reconnector.latest.transport.address
 
     @property
     def shared_memory(self) -> bool:
         """Whether pixels bypass gRPC, as they do on the daemon's host."""
-        return self._link.latest.session.side is not None
+        return self._reconnector.latest.shared is not None
 
-    @invalidates_if_unstarted
+    @invalidates_if_cancelled_early
     async def run(
         self,
         op: Operation | Graph,
@@ -73,8 +70,8 @@ class Client:
         try:
             submission = self._admit(op, inputs, ports, outputs, target)
             deadline = None if timeout is None else Deadline.after(timeout)
-            link = self._link.ready() or await self._renewed_by(deadline)
-            job = start_job(link.session, *submission, deadline)
+            session = await self._session_by(deadline)
+            job = start_job(session, *submission, deadline)
         except BaseException as error:
             self._invalidate(outputs, (inputs, ports), reason_for(error))
             raise
@@ -99,28 +96,28 @@ class Client:
         request = request_of(op, values, () if outputs is None else outputs, target, names)
         message, _ = self._requests.admit(request)
         command = pb.Command(prepare=pb.Prepare(request=message))
-        session = (self._link.ready() or await self._link.renewed()).session
+        session = await self._reconnector.session()
         prepared = (await session.ask(command)).prepared
         output_specs = tuple(decode(TensorSpec, spec, strict=False) for spec in prepared.outputs)
         signature = Signature(
             request.inputs, request.outputs or output_specs, results, facts_in(prepared), op, names
         )
-        return Plan(self._link, session, prepared, signature)
+        return Plan(self._reconnector, session, prepared, signature)
 
     async def alloc(self, nbytes: int) -> Buffer:
         """Device memory, filled with zeros."""
         nbytes = coercer(int)(nbytes, "nbytes")
         if nbytes < 0:
             raise InvalidRequest("nbytes", f"must not be negative, got {nbytes}")
-        session = (self._link.ready() or await self._link.renewed()).session
+        session = await self._reconnector.session()
         return await _new_buffer(session, pb.Command(allocate=pb.Allocate(size=nbytes)))
 
     async def import_fd(self, fd: int) -> Buffer:
         """Your own dma-buf, or memfd sealed with F_SEAL_SHRINK, as a buffer. Nothing is copied,
         and `fd` stays yours to close."""
         fd = coercer(int)(fd, "fd")
-        session = (self._link.ready() or await self._link.renewed()).session
-        if not session.side:
+        session = await self._reconnector.session()
+        if not session.shared:
             raise Unsupported("fd", "only a client that shares memory with the daemon can pass one")
         try:
             os.get_inheritable(fd)
@@ -133,7 +130,7 @@ class Client:
         return (await self.alloc(require_spec(spec, "spec").nbytes)).tensor(spec)
 
     async def status(self) -> Status:
-        return await (self._link.ready() or await self._link.renewed()).channel.status()
+        return await (await self._reconnector.session()).transport.status()
 
     async def close(self) -> None:
         """Ends the session: its memory is freed, and its jobs that have not started never do."""
@@ -164,29 +161,27 @@ class Client:
         return command, signature, sources, targets or signature.outputs
 
     def _invalidate(self, outputs: Any, inputs: Any, reason: str) -> None:
-        invalidate(self._link.latest.session, outputs, inputs, reason)
+        invalidate(self._reconnector.latest, outputs, inputs, reason)
 
     async def _prepare_graph(self, graph: Graph, target: str | None) -> Plan:
         message, signature = encoded(graph, target)
-        session = (self._link.ready() or await self._link.renewed()).session
+        session = await self._reconnector.session()
         reply = await session.ask(pb.Command(prepare=pb.Prepare(graph=message)))
-        return Plan(self._link, session, reply.prepared, signature)
+        return Plan(self._reconnector, session, reply.prepared, signature)
 
-    async def _renewed_by(self, deadline: Deadline | None) -> Link:
-        if deadline is None:
-            return await self._link.renewed()
+    async def _session_by(self, deadline: Deadline | None) -> ClientSession:
         try:
-            async with asyncio.timeout_at(deadline.at):
-                return await self._link.renewed()
+            return await self._reconnector.session(deadline.at if deadline else None)
         except TimeoutError:
+            assert deadline
             raise deadline.unsent_error() from None
 
 
-async def _new_buffer(session: Session, command: pb.Command, fd: int | None = None) -> Buffer:
+async def _new_buffer(session: ClientSession, command: pb.Command, fd: int | None = None) -> Buffer:
     try:
         reply = await session.ask(command, fd=fd)
     except ResourceExhausted:
-        if not session.staging.trim():  # our own idle staging may be all that is in the way
+        if not session.queue.staging.trim():  # our own idle staging may be all that is in the way
             raise
         reply = await session.ask(command, fd=fd)
     return Buffer(session, reply.allocated.handle, reply.allocated.size, reply.allocated.needs_sync)

@@ -11,10 +11,10 @@ from evkernels.contract import Operation
 from evkernels.plan import Plan as AdmittedPlan
 from evkernels.spec import TensorSpec
 from evkernels.values import coercer
-from evrun.client.buffers import DeviceTensor, Owned, invalidate
-from evrun.client.connection.call import Call, checked, reason_for
-from evrun.client.connection.renewal import RenewingLink
-from evrun.client.connection.session import Session
+from evrun.client.buffers import DeviceTensor, Resource, invalidate
+from evrun.client.connection.commands import PendingCommand, checked, reason_for
+from evrun.client.connection.session import ClientSession, Reconnector
+from evrun.client.early_cancel import invalidates_if_cancelled_early
 from evrun.client.graph_ports import graph_inputs, graph_outputs
 from evrun.client.ports import (
     Input,
@@ -26,9 +26,8 @@ from evrun.client.ports import (
     require_fit,
 )
 from evrun.client.result import Result
-from evrun.client.tensor import Tensor
-from evrun.client.transfer.cargo import Cargo
-from evrun.client.unstarted import invalidates_if_unstarted
+from evrun.client.tensor import Tensor, bytes_or_values
+from evrun.client.transfer.transfer import Transfer
 from evrun.errors import DeadlineExceeded, InvalidRequest
 from evrun.v1 import session_pb2 as pb
 
@@ -70,50 +69,50 @@ class Job:
 
     def __init__(
         self,
-        session: Session,
-        call: Call,
+        session: ClientSession,
+        pending: PendingCommand,
         signature: Signature,
         outputs: Sequence[Output],
         deadline: Deadline | None,
     ) -> None:
         self._session = session
-        self._call = call
+        self._pending = pending
         self._signature = signature
         self._outputs = outputs
         self._result: Result | None = None
         self._expired: Callable[[], DeadlineExceeded] | None = None
         if deadline:
             timer = session.loop.call_at(deadline.at, self._expire, deadline)
-            call.reply.add_done_callback(lambda _: timer.cancel())
+            pending.reply.add_done_callback(lambda _: timer.cancel())
 
     def done(self) -> bool:
         """Whether awaiting the job would return at once."""
-        return self._call.reply.done()
+        return self._pending.reply.done()
 
     def cancel(self) -> None:
         """Ends the wait, with `asyncio.CancelledError`, and the job too if it has not started."""
-        self._session.abandon(self._call)
+        self._session.queue.abandon(self._pending)
 
     def __await__(self) -> Generator[Any, None, Result]:
         return self._wait().__await__()
 
     def _expire(self, deadline: Deadline) -> None:
         if not self.done():
-            self._expired = deadline.error if self._call.is_sent else deadline.unsent_error
-            self._session.abandon(self._call, str(self._expired()))
+            self._expired = deadline.error if self._pending.is_sent else deadline.unsent_error
+            self._session.queue.abandon(self._pending, str(self._expired()))
 
     async def _wait_until_sent(self) -> None:
         try:
-            await self._call.wait_in_line()
+            await self._pending.wait_until_dequeued()
         except asyncio.CancelledError:
             self.cancel()
             raise
-        if not self._call.is_sent:
+        if not self._pending.is_sent:
             await self  # which raises the reason
 
     async def _wait(self) -> Result:
         try:
-            reply = await self._call.reply
+            reply = await self._pending.reply
         except asyncio.CancelledError:
             self.cancel()
             waiter = asyncio.current_task()
@@ -122,16 +121,17 @@ class Job:
             raise
         if self._result is None:
             completed, signature = checked(reply).completed, self._signature
-            tensors, cargo = self._outputs, self._call.cargo
-            if cargo:
-                tensors = self._with_received(cargo, completed.report.skipped)
+            tensors, transfer = self._outputs, self._pending.transfer
+            if transfer:
+                tensors = self._with_received(transfer, completed.report.skipped)
             self._result = Result(signature.output_ports, tensors, completed, signature.facts)
         return self._result
 
-    def _with_received(self, cargo: Cargo, skipped: Sequence[str]) -> list[Any]:
-        received = iter(cargo.received)
+    def _with_received(self, transfer: Transfer, skipped: Sequence[str]) -> list[Any]:
+        received = iter(transfer.received)
         tensors = [
-            next(received) if isinstance(output, TensorSpec) else output for output in self._outputs
+            Tensor(output, next(received)) if isinstance(output, TensorSpec) else output
+            for output in self._outputs
         ]
         for name in skipped:  # staging still has an earlier job's bytes
             at = self._signature.output_ports.index(name)
@@ -140,14 +140,18 @@ class Job:
         return tensors
 
 
-class Plan(Owned):
+class Plan(Resource):
     """A request that the daemon has admitted, from `client.prepare`. Jobs can share it."""
 
     def __init__(
-        self, link: RenewingLink, session: Session, prepared: pb.Prepared, signature: Signature
+        self,
+        reconnector: Reconnector,
+        session: ClientSession,
+        prepared: pb.Prepared,
+        signature: Signature,
     ) -> None:
         super().__init__(session, prepared.handle)
-        self._link = link
+        self._reconnector = reconnector
         self._signature = signature
         self._workspace = prepared.workspace_bytes
         self._extensions = tuple(prepared.extensions)
@@ -171,7 +175,7 @@ class Plan(Owned):
         """What this plan uses that the vendor's kernels refuse."""
         return self._extensions
 
-    @invalidates_if_unstarted
+    @invalidates_if_cancelled_early
     async def submit(
         self,
         /,
@@ -193,13 +197,13 @@ class Plan(Owned):
         except BaseException as error:
             self._invalidate(outputs, (inputs, ports), reason_for(error))
             raise
-        if not job._call.is_sent:
+        if not job._pending.is_sent:
             await job._wait_until_sent()
         return job
 
     def _invalidate(self, outputs: Any, inputs: Any, reason: str) -> None:
         # The outputs may have been made again in a later session than the plan's.
-        invalidate(self._link.latest.session, outputs, inputs, reason)
+        invalidate(self._reconnector.latest, outputs, inputs, reason)
 
 
 def fitted_ports(
@@ -218,31 +222,31 @@ def fitted_ports(
 
 
 def start_job(
-    session: Session,
+    session: ClientSession,
     command: pb.Command,
     signature: Signature,
     inputs: Sequence[Input],
     outputs: Sequence[Output],
     deadline: Deadline | None,
 ) -> Job:
-    """If it raises, the job has no place in line. From then on, the session sees to its end."""
-    cargo, message = Cargo(), command.submit
+    """If it raises, the job was not queued. Once it is, the queue sees to its end."""
+    transfer, message = Transfer(), command.submit
     for source, spec in zip(inputs, signature.inputs, strict=True):
         if isinstance(source, DeviceTensor):
             if source._buffer._session is not session:
                 source._buffer._require_not_lost(f"inputs[{len(message.inputs)}]")
             message.inputs.append(source._binding)
         else:
-            cargo.send(message.inputs.add().view, spec, source)
+            transfer.send(message.inputs.add().view, spec, *bytes_or_values(source))
     for target in outputs:
         if isinstance(target, DeviceTensor):
             if target._buffer._session is not session:
                 target._buffer._require_not_lost(f"outputs[{len(message.outputs)}]")
             message.outputs.append(target._binding)
         else:
-            cargo.receive(message.outputs.add().view, target)
+            transfer.receive(message.outputs.add().view, target)
 
     if deadline:
         message.timeout_seconds = deadline.timeout  # it holds even if this process stalls
-    call = session.post(command, None if cargo.is_empty else cargo)
-    return Job(session, call, signature, outputs, deadline)
+    pending = session.post(command, None if transfer.is_empty else transfer)
+    return Job(session, pending, signature, outputs, deadline)

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequen
 from dataclasses import dataclass
 from typing import TypeVar
 
-from evrun.client.buffers import Owned
+from evrun.client.buffers import Resource
 from evrun.client.client import Client
 from evrun.client.jobs import Plan
 from evrun.client.result import Result
@@ -66,7 +66,7 @@ class Rig:
 
 @contextlib.asynccontextmanager
 async def open_rig(client: Client, case: Case, target: str, timeout: float) -> AsyncIterator[Rig]:
-    owned: list[Owned] = []
+    owned: list[Resource] = []
 
     async def prepare(step: Step) -> Plan:
         inputs, named = step.by_port(step.inputs)

@@ -41,7 +41,7 @@ async def relayed(relay):
 
 def is_lost(client):
     """Any public way to ask would open another session."""
-    return client._link.latest.session.is_lost
+    return client._reconnector.latest.is_lost
 
 
 async def kill(daemon, client):

@@ -115,7 +115,7 @@ async def test_three_faults_close_their_session_and_no_other(daemon, near):
         with pytest.raises(DeviceFault, match="3 of this session's jobs"):
             await queued
         await eventually(lambda: any(e["expelled"] for e in daemon.events("session closed")))
-        await eventually(lambda: client._link.latest.session.is_lost)
+        await eventually(lambda: client._reconnector.latest.is_lost)
         with pytest.raises(evrun.Unavailable, match=r"lost session.*3 of this session's jobs"):
             await jobs.plan.submit([flat(1)])
         assert level_counted((await client.run(ops.Histogram(), flat(3)))[0]) == 3

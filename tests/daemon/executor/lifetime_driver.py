@@ -47,8 +47,8 @@ class _Ledger:
     def __init__(self, client):
         self.owed = Counter()
         self.work_sent = 0
-        stream = client._link.latest.session._stream
-        put, deliver = stream.outbox.put, stream._deliver
+        transport = client._reconnector.latest.transport
+        put, deliver = transport.outbox.put, transport._on_reply
 
         def count_command(command, *rest):
             self.owed[command.id] += bool(command.id)
@@ -59,7 +59,7 @@ class _Ledger:
             self.owed[reply.id] -= 1
             deliver(reply, *rest)
 
-        stream.outbox.put, stream._deliver = count_command, count_reply
+        transport.outbox.put, transport._on_reply = count_command, count_reply
 
     def unanswered(self):
         assert min(self.owed.values(), default=0) >= 0, "a command was answered twice"
@@ -256,7 +256,7 @@ class Driver:
         return attempt
 
     def _ownerless_plans(self):
-        held = sum(not plan._session.ended for plan in self._plans)
+        held = sum(not plan._session.queue.ended for plan in self._plans)
         return sum(session.plans for session in self._daemon.status().sessions) - held
 
     def _tensor(self, span, spec=None):
@@ -338,8 +338,8 @@ class Driver:
             else:
                 await _expect(call, work.outcome, work)
 
-        lost = client._link.latest.session
-        assert "3 of this session's jobs" in str(await eventually(lambda: lost.ended))
+        lost = client._reconnector.latest
+        assert "3 of this session's jobs" in str(await eventually(lambda: lost.queue.ended))
         await self._clients.pop(session).close()
         await self._leave_lost_maps(session)
 

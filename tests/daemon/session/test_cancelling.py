@@ -60,7 +60,7 @@ CALLS = {
 async def holdings(daemon, client):
     """What the daemon holds, once it has heard everything and finished it."""
     await (await client.alloc(0)).free()
-    await eventually(lambda: not client._link.latest.session._unanswered)
+    await eventually(lambda: not client._reconnector.latest.queue._unanswered)
     drop_staging(client)
     await (await client.alloc(0)).free()
     status = daemon.status()
@@ -159,7 +159,7 @@ async def test_a_cancelled_start_leaves_no_private_daemon():
 
 async def test_a_cancel_while_a_session_is_renewed_leaves_one_session(daemon, near):
     for point in itertools.count():
-        await near._link.latest.session.close()
+        await near._reconnector.latest.close()
         attempt = Interrupted(near.alloc(4096), point)
         if not await attempt.ended():
             break
@@ -191,8 +191,8 @@ def test_ctrl_c_invalidates_the_outputs_of_a_job_that_waits(daemon):
     with evrun.sync.connect(daemon.address) as client:
         counts = client.empty(COUNTS)
         client.run(ops.Histogram(), flat(1), outputs=[counts])
-        session, give_back = client._inner._link.latest.session, take_credits(client._inner)
-        with ctrl_c_when(lambda: session._line):
+        session, give_back = client._inner._reconnector.latest, take_credits(client._inner)
+        with ctrl_c_when(lambda: session.queue._waiting):
             client.run(ops.Histogram(), flat(2), outputs=[counts])
         session.loop.call_soon_threadsafe(give_back)
         with pytest.raises(DeviceFault, match="cancelled before it ran"):

@@ -215,8 +215,8 @@ async def test_a_plan_of_a_lost_session_invalidates_outputs_of_the_next(start_da
     daemon = start_daemon()
     async with evrun.connect(daemon.address) as client:
         plan, image = await client.prepare(HISTOGRAM, [IMAGE]), await client.empty(IMAGE)
-        client._link.latest.session._stream._call.cancel()
-        await eventually(lambda: client._link.latest.session.is_lost)
+        client._reconnector.latest.transport._call.cancel()
+        await eventually(lambda: client._reconnector.latest.is_lost)
         counts = await client.empty(COUNTS)
         for call in (
             plan.submit([flat(2)], [counts]),
@@ -245,7 +245,7 @@ async def test_any_number_of_refusals_may_wait_behind_a_job(daemon, near, by_sdk
             await asyncio.gather(*(refuse() for _ in range(128)))
         await near.prepare(HISTOGRAM, [IMAGE])  # the daemon has heard them
         more = asyncio.gather(*(refuse() for _ in range(300)))
-        await eventually(lambda: near._link.latest.session._line)
+        await eventually(lambda: near._reconnector.latest.queue._waiting)
     await more
     await require_invalid(counts, "inputs")
     assert not np.asarray(await image.read()).any()

@@ -1,10 +1,14 @@
-"""A daemon's buffer, mapped into this process."""
+"""Shares memory with a daemon on this host, by passing file descriptors over the side socket."""
 
+import asyncio
 import contextlib
 import ctypes
 import functools
 import mmap
 import os
+import select
+import socket
+import sys
 import weakref
 from typing import Any
 
@@ -13,11 +17,22 @@ import numpy as np
 from evkernels.packing import Bytes
 from evrun.dma_buf import accessing
 from evrun.errors import ResourceExhausted
+from evrun.v1 import session_pb2 as pb
+from evrun.wire.side_socket import (
+    receive_descriptor,
+    send_descriptor,
+    side_socket_path,
+    socket_address,
+)
+from evrun.wire.transport import is_this_host, socket_path
 
-_COHERENT = contextlib.nullcontext()
+_ATTACH_SECONDS = 5
+_NO_SYNC = contextlib.nullcontext()
 
 
-class SharedMemory:
+class MappedBuffer:
+    """One of the daemon's buffers, mapped into this process."""
+
     def __init__(self, fd: int, size: int, writable: bool, needs_sync: bool) -> None:
         """It takes `fd`, and keeps it only to sync a dma-buf."""
         self.needs_sync = needs_sync
@@ -29,8 +44,54 @@ class SharedMemory:
             close()
 
     def access(self, writes: bool) -> contextlib.AbstractContextManager[None]:
-        """The bracket for touching `bytes`."""
-        return accessing(self._fd, writes) if self.needs_sync else _COHERENT
+        """Touch `bytes` only inside this block, which syncs a dma-buf's caches."""
+        return accessing(self._fd, writes) if self.needs_sync else _NO_SYNC
+
+
+class SharedMemory:
+    """The client's end of the side socket."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self._connection = connection
+
+    def send_fd(self, command_id: int, fd: int) -> None:
+        send_descriptor(self._connection, command_id, fd)
+
+    def receive_buffer(
+        self, command_id: int, size: int, writable: bool, needs_sync: bool
+    ) -> MappedBuffer:
+        fd = receive_descriptor(self._connection, command_id, "this process")
+        return MappedBuffer(fd, size, writable, needs_sync)
+
+    def has_hung_up(self) -> bool:
+        """The daemon hangs up before it releases a session's memory."""
+        poll = select.poll()
+        poll.register(self._connection, 0)
+        return bool(poll.poll(0))
+
+    def close(self) -> None:
+        self._connection.close()
+
+
+async def attach(offer: pb.SideSocket, address: str) -> SharedMemory | None:
+    """None if the daemon's socket is out of reach, as it is through a tunnel or as another user."""
+    if sys.platform != "linux" or not offer.token or not is_this_host(address):
+        return None
+    paths = [offer.path]
+    if own_path := socket_path(address):  # a container sees the same folder under another name
+        paths.append(side_socket_path(own_path))
+    loop = asyncio.get_running_loop()
+    for path in dict.fromkeys(paths):
+        with contextlib.suppress(OSError, ValueError), contextlib.ExitStack() as on_failure:
+            connection = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+            on_failure.enter_context(connection).setblocking(False)
+            connection.connect(socket_address(path))
+            connection.send(offer.token)
+            async with asyncio.timeout(_ATTACH_SECONDS):
+                if await loop.sock_recv(connection, 1):
+                    on_failure.pop_all()
+                    return SharedMemory(connection)
+    return None
 
 
 class _Mapping:
@@ -55,8 +116,8 @@ class _Mapping:
 @functools.cache
 def _libc() -> Any:
     libc = ctypes.CDLL(None, use_errno=True)
-    span = (ctypes.c_void_p, ctypes.c_size_t)
-    libc.mmap.argtypes = (*span, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long)
+    extent = (ctypes.c_void_p, ctypes.c_size_t)
+    libc.mmap.argtypes = (*extent, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long)
     libc.mmap.restype = ctypes.c_void_p
-    libc.munmap.argtypes = span
+    libc.munmap.argtypes = extent
     return libc

@@ -1,14 +1,13 @@
-"""The shared buffers through which a session on the daemon's host passes ordinary arrays."""
+"""Staging: the shared buffers through which a client on the daemon's host passes its arrays."""
 
 import asyncio
 import bisect
 import contextlib
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
-from evrun.client.transfer.shared_memory import SharedMemory
+from evrun.client.transfer.shared_memory import MappedBuffer
 
 ALIGNMENT = 64
 
@@ -20,35 +19,30 @@ _IDLE_SECONDS = 5
 class Arena:
     """One buffer. It is handed out from the front, and starts again once all of it is back."""
 
-    def __init__(self, handle: int, shared: SharedMemory) -> None:
+    def __init__(self, handle: int, mapped: MappedBuffer) -> None:
         self.handle = handle
-        self.shared: SharedMemory | None = shared
-        self.memory = shared.bytes
-        self.used = ALIGNMENT
-        self.spans = 0
-        self.was_used = True
-        self.is_retired = False
-        # Syncing a dma-buf covers all of it, so one of those holds a single span at a time.
-        self.is_divisible = not shared.needs_sync
-        with shared.access(writes=True):
+        self._mapped: MappedBuffer | None = mapped
+        self.memory = mapped.bytes
+        self.used = ALIGNMENT  # the first bytes are kept for `is_intact`
+        self.users = 0  # the commands that have room in it
+        self.was_used = True  # since the last sweep
+        self.is_retired = False  # it takes no more commands, and is freed once idle
+        # Syncing a dma-buf covers all of it, so one of those serves a single command at a time.
+        self.is_divisible = not mapped.needs_sync
+        with mapped.access(writes=True):
             self.memory[0] = 1
 
     def access(self, writes: bool) -> contextlib.AbstractContextManager[None]:
-        return self.shared.access(writes) if self.shared else contextlib.nullcontext()
+        return self._mapped.access(writes) if self._mapped else contextlib.nullcontext()
 
     @property
     def is_intact(self) -> bool:
-        """When the daemon punches the buffer out, this byte is the first to become zero."""
+        """When a session ends, the daemon zeroes its buffers, beginning with this byte."""
         return bool(self.memory[0])
 
     def unmap(self) -> None:
         """Finished jobs may still refer to the arena."""
-        self.shared, self.memory = None, np.empty(0, np.uint8)
-
-
-class Span(NamedTuple):
-    arena: Arena
-    offset: int
+        self._mapped, self.memory = None, np.empty(0, np.uint8)
 
 
 class Staging:
@@ -56,34 +50,37 @@ class Staging:
         self._free = free
         self._smallest = min(_SMALLEST_ARENA, quota // 16)
         self._most_idle = min(_MOST_IDLE_BYTES, quota // 4)
-        self._arenas: list[Arena] = []  # smallest first, so that a small span pins no large one
+        self._arenas: list[Arena] = []  # smallest first, so that a small array pins no large one
         self._idle_bytes = 0
         self._sweep: asyncio.TimerHandle | None = None
 
     def arena_size(self, size: int) -> int:
         return max(size + ALIGNMENT, self._smallest)
 
-    def add(self, arena: Arena) -> None:
+    def add(self, handle: int, mapped: MappedBuffer) -> Arena:
+        arena = Arena(handle, mapped)
         bisect.insort(self._arenas, arena, key=lambda other: len(other.memory))
         self._idle_bytes += len(arena.memory)
         self._sweep_later()
+        return arena
 
-    def take(self, size: int) -> Span | None:
+    def take(self, size: int) -> tuple[Arena, int] | None:
+        """An arena with room, and the offset of that room."""
         for arena in self._arenas:
-            is_open = (arena.is_divisible or not arena.spans) and not arena.is_retired
+            is_open = (arena.is_divisible or not arena.users) and not arena.is_retired
             if is_open and arena.used + size <= len(arena.memory):
-                if not arena.spans:
+                if not arena.users:
                     self._idle_bytes -= len(arena.memory)
                 arena.used += size
-                arena.spans += 1
+                arena.users += 1
                 arena.was_used = True
-                return Span(arena, arena.used - size)
+                return arena, arena.used - size
         return None
 
     def give_back(self, arena: Arena) -> None:
-        """Only once the command that used the span has been answered."""
-        arena.spans -= 1
-        if not arena.spans:
+        """Only once the command that took the room has been answered."""
+        arena.users -= 1
+        if not arena.users:
             arena.used = ALIGNMENT
             self._idle_bytes += len(arena.memory)
             self.drop_if_surplus(arena)
@@ -94,7 +91,7 @@ class Staging:
 
     def trim(self) -> bool:
         """Frees every idle arena, and says whether there was one."""
-        idle = [arena for arena in self._arenas if not arena.spans]
+        idle = [arena for arena in self._arenas if not arena.users]
         for arena in idle:
             self._drop(arena)
         return bool(idle)
@@ -116,9 +113,9 @@ class Staging:
             self._sweep = asyncio.get_running_loop().call_later(_IDLE_SECONDS, self._drop_unused)
 
     def _drop_unused(self) -> None:
-        """They count against everyone's memory budget."""
+        """Idle arenas count against everyone's memory budget."""
         for arena in list(self._arenas):
-            if not (arena.was_used or arena.spans):
+            if not (arena.was_used or arena.users):
                 self._drop(arena)
             arena.was_used = False
         self._sweep = None

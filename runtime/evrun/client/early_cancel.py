@@ -8,14 +8,14 @@ import sys
 from collections.abc import Callable, Coroutine, Generator, Mapping
 from typing import Any, TypeVar, cast
 
-from evrun.client.connection.call import CANCELLED
+from evrun.client.connection.commands import CANCELLED
 
 MethodT = TypeVar("MethodT", bound=Callable[..., Coroutine[Any, Any, Any]])
 
 _numbers = itertools.count()  # calls are numbered as they are made
 
 
-def invalidates_if_unstarted(method: MethodT) -> MethodT:
+def invalidates_if_cancelled_early(method: MethodT) -> MethodT:
     """For a method of an object that has `_invalidate(outputs, inputs, reason)`. Any argument but
     `outputs` may hold inputs. A method with no `outputs` writes its own object."""
     outputs = inspect.signature(method).parameters.get("outputs")
@@ -25,8 +25,8 @@ def invalidates_if_unstarted(method: MethodT) -> MethodT:
     def call(*args: Any, **kwargs: Any) -> Any:
         coroutine = method(*args, **kwargs)
         if not outputs:
-            return _Watched(coroutine, args[:1])
-        return _Watched(
+            return _WatchedCall(coroutine, args[:1])
+        return _WatchedCall(
             coroutine, args[position] if position < len(args) else kwargs.get("outputs")
         )
 
@@ -40,7 +40,7 @@ def invalidates_if_unstarted(method: MethodT) -> MethodT:
     return cast(MethodT, call)
 
 
-class _Watched(Coroutine[Any, Any, Any]):
+class _WatchedCall(Coroutine[Any, Any, Any]):
     __slots__ = ("_coroutine", "_number", "_outputs")
 
     def __init__(self, coroutine: Coroutine[Any, Any, Any], outputs: Any) -> None:
@@ -61,7 +61,7 @@ class _Watched(Coroutine[Any, Any, Any]):
             arguments = dict(inspect.getcoroutinelocals(self._coroutine))
             owner, outputs = arguments.pop("self"), arguments.pop("outputs", None)
             # A task hears of its cancel late: the call that replaces it may have gone already.
-            newer = [t for out in self._take_outputs() for t in out._claimed_after(self._number)]
+            newer = [t for out in self._take_outputs() for t in out._written_after(self._number)]
             owner._invalidate(outputs, [*arguments.values(), newer], CANCELLED)
         return self._coroutine.throw(*error)
 
@@ -72,14 +72,14 @@ class _Watched(Coroutine[Any, Any, Any]):
     def _start(self) -> None:
         if self._outputs is not None:
             for tensor in self._take_outputs():
-                tensor._claim(self._number)
+                tensor._note_write(self._number)
 
     def _take_outputs(self) -> list[Any]:
         """Those that are device tensors."""
         given, self._outputs = self._outputs, None
         if not isinstance(given, list | tuple):
             given = given.values() if isinstance(given, Mapping) else ()
-        return [output for output in given if hasattr(output, "_claim")]
+        return [output for output in given if hasattr(output, "_note_write")]
 
     def __getattr__(self, name: str) -> Any:
         """Such as the frame and the name that a task shows."""

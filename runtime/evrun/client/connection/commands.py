@@ -1,0 +1,301 @@
+"""Sends a session's commands in order, within its credits, and matches up the replies.
+
+Only the queue moves a command along, never the task that gave it. So a task may be cancelled at
+any moment, and `CommandQueue.abandon` undoes as much as its command has done.
+"""
+
+import asyncio
+import itertools
+from collections import deque
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from evkernels.ports import MAX_INPUTS
+from evrun.client.transfer.shared_memory import SharedMemory
+from evrun.client.transfer.staging import Staging
+from evrun.client.transfer.transfer import Transfer
+from evrun.errors import DeviceFault, Error
+from evrun.v1 import session_pb2 as pb
+from evrun.wire.errors import decode_error, encode_error, wire_text
+from evrun.wire.session_stream import Credits, Outbox, Payload
+
+CANCELLED = "the job was cancelled before it ran"
+
+OnSuccess = Callable[[pb.Reply], None]  # runs as the reply arrives, even if nobody waits for it
+
+
+@dataclass(slots=True, eq=False)
+class PendingCommand:
+    """A command, from when it joins the queue until it is answered."""
+
+    id: int
+    unsent: pb.Command | None  # None once it has been sent or withdrawn
+    reply: asyncio.Future[pb.Reply]  # the daemon's error is a reply too, so none goes uncollected
+    transfer: Transfer | None
+    fd: int | None
+    on_success: OnSuccess | None
+    is_sent: bool = False
+    may_grow_staging: bool = True
+    credited_bytes: int | None = None  # None if it holds no credit
+    replacement: pb.Command | None = None  # is sent in its place, if it was withdrawn
+    dequeued: asyncio.Future[None] | None = None  # exists only if somebody waits for that
+
+    @property
+    def is_cancelled(self) -> bool:
+        """True as soon as the task that waits for it is, which is before that task knows."""
+        return self.reply.cancelled() or bool(self.dequeued and self.dequeued.cancelled())
+
+    async def wait_until_dequeued(self) -> None:
+        if self.unsent is not None:
+            self.dequeued = self.reply.get_loop().create_future()
+            await self.dequeued
+
+    def mark_dequeued(self) -> None:
+        self.unsent = None
+        if self.dequeued and not self.dequeued.done():
+            self.dequeued.set_result(None)
+
+    def withdraw(self, reason: str) -> None:
+        """It will never be sent, so what it would have written must not keep an older result."""
+        if (command := self.unsent) is None:
+            return
+        if command.HasField("write"):
+            self.replacement = invalidation([command.write.view], (), reason)
+            if self.replacement and command.write.HasField("strided"):
+                self.replacement.invalidate.strided.CopyFrom(command.write.strided)
+        else:
+            outputs, inputs = command.submit.outputs, command.submit.inputs
+            self.replacement = invalidation(
+                (port.view for port in outputs), (port.view for port in inputs), reason
+            )
+        self.transfer = None
+        self.mark_dequeued()
+
+
+class CommandQueue:
+    def __init__(
+        self, outbox: Outbox[pb.Command], welcome: pb.Welcome, shared: SharedMemory | None
+    ) -> None:
+        self.staging = Staging(welcome.largest_command, self.free_now)
+        self.ended: Error | None = None
+        self._loop = asyncio.get_running_loop()
+        self._outbox = outbox
+        self._shared = shared
+        self._credits = Credits(
+            welcome.command_credits, welcome.byte_credits, welcome.largest_command
+        )
+        self._waiting: deque[PendingCommand | pb.Command] = deque()  # a bare one needs no credit
+        self._unanswered: dict[int, PendingCommand] = {}
+        self._blockers: set[int] = set()  # nothing waiting is sent until these are answered
+        self._ids = itertools.count(1)
+
+    def post(
+        self,
+        command: pb.Command,
+        transfer: Transfer | None = None,
+        fd: int | None = None,
+        on_success: OnSuccess | None = None,
+    ) -> PendingCommand:
+        """The command is sent, and its arrays are copied, once it has a credit and staging and
+        every earlier one has been sent. If it cannot be sent, its reply says why."""
+        pending = self._numbered(command, transfer, fd, on_success)
+        self._waiting.append(pending)
+        self._advance()
+        return pending
+
+    def tell(self, command: pb.Command) -> None:
+        """For a command that needs no credit and no reply. It follows those that wait."""
+        self._waiting.append(command)
+        self._advance()
+
+    def tell_now(self, command: pb.Command) -> None:
+        """Like `tell`, but it overtakes those that wait."""
+        if not self.ended:
+            self._outbox.put(command)
+
+    async def free(self, handle: int) -> None:
+        """It needs no credit, and its caller never waits for the commands that do."""
+        command = pb.Command(free=pb.Free(handle=handle))
+        # Waiting commands may use the handle, and the daemon bounds the replies that it owes.
+        if self.ended or self._waiting or len(self._unanswered) >= self._credits.commands:
+            self.tell(command)
+        else:
+            pending = self._numbered(command)
+            self._send(pending, command, None)
+            await pending.reply
+
+    def free_now(self, handle: int) -> None:
+        """For a handle that no waiting command uses."""
+        self.tell_now(pb.Command(free=pb.Free(handle=handle)))
+
+    def abandon(self, pending: PendingCommand, reason: str = CANCELLED) -> None:
+        """For a command whose outcome nobody will take. It may be repeated."""
+        pending.reply.cancel()
+        if pending.unsent is not None:
+            pending.withdraw(reason)
+            self._advance()
+        elif pending.id in self._unanswered:  # whatever it makes is freed when its reply arrives
+            self.tell_now(pb.Command(cancel=pb.Cancel(command=pending.id)))
+        elif not pending.reply.cancelled() and not pending.reply.exception():
+            self._free_unclaimed(pending.reply.result())
+
+    def block_until_answered(self, pending: PendingCommand) -> None:
+        if pending.id in self._unanswered:
+            self._blockers.add(pending.id)
+
+    def on_reply(self, reply: pb.Reply, payload: Payload) -> None:
+        pending = self._unanswered.pop(reply.id, None)
+        if pending is None:
+            return  # the session has ended
+        if pending.credited_bytes is not None:
+            self._credits.give_back(pending.credited_bytes)
+        is_wanted, transfer = not pending.reply.cancelled(), pending.transfer
+        if not reply.HasField("error"):
+            try:
+                if pending.on_success:
+                    pending.on_success(reply)
+                if transfer and is_wanted:
+                    transfer.copy_in(payload)
+            except Error as error:
+                self._free_unclaimed(reply)
+                reply = pb.Reply(error=encode_error(error))
+        elif transfer and transfer.arena and isinstance(decode_error(reply.error), DeviceFault):
+            transfer.arena.is_retired = True  # the daemon may have quarantined those bytes
+        if transfer:
+            transfer.release(self.staging)
+        if is_wanted:
+            pending.reply.set_result(reply)
+        else:
+            self._free_unclaimed(reply)
+        if pending.id in self._blockers:
+            self._blockers.remove(pending.id)
+            if reply.HasField("error"):  # idle staging may be what is in the way
+                self.staging.trim()
+        if self._waiting:
+            self._advance()
+
+    def end(self, cause: Error) -> None:
+        """Answers every command with `cause`, including any that come later."""
+        self.ended = cause
+        self._outbox.close()
+        for command_id in list(self._unanswered):
+            self.on_reply(pb.Reply(id=command_id, error=encode_error(cause)), [])
+        self._advance()
+        self.staging.close()
+
+    def require_open(self) -> None:
+        if self.ended:
+            raise decode_error(encode_error(self.ended))  # a new one, with its own traceback
+
+    def _numbered(
+        self,
+        command: pb.Command,
+        transfer: Transfer | None = None,
+        fd: int | None = None,
+        on_success: OnSuccess | None = None,
+    ) -> PendingCommand:
+        command.id = number = next(self._ids)
+        return PendingCommand(number, command, self._loop.create_future(), transfer, fd, on_success)
+
+    def _advance(self) -> None:
+        """Sends from the front of the queue, until a command has to wait."""
+        waiting = self._waiting
+        while waiting:
+            if not isinstance(first := waiting[0], PendingCommand):
+                self.tell_now(first)
+            elif first.unsent is not None:
+                if first.is_cancelled:
+                    first.withdraw(CANCELLED)
+                    continue
+                try:
+                    if not self._try_to_send(first, first.unsent):
+                        return
+                except BaseException as error:  # it belongs to that command's caller, not to ours
+                    self._refuse(first, error)
+                    continue
+            elif first.replacement:
+                waiting[0] = self._numbered(first.replacement)
+                continue
+            waiting.popleft()
+
+    def _try_to_send(self, pending: PendingCommand, command: pb.Command) -> bool:
+        self.require_open()
+        transfer = pending.transfer
+        nbytes = transfer.nbytes if transfer else 0
+        if self._blockers or not self._credits.allow(nbytes):
+            return False
+        if transfer and transfer.staged_bytes and self._shared:
+            has_room = transfer.reserve(self.staging)
+            if not has_room and pending.may_grow_staging:
+                pending.may_grow_staging = False  # if growing fails, its bytes go inline
+                self._grow_staging(pending, transfer.staged_bytes)
+                return False
+        self._send(pending, command, nbytes)
+        return True
+
+    def _send(self, pending: PendingCommand, command: pb.Command, credited: int | None) -> None:
+        payload = pending.transfer.copy_out() if pending.transfer else []
+        if pending.fd is not None and self._shared:
+            self._shared.send_fd(pending.id, pending.fd)
+        self._outbox.put(command, payload)
+        if credited is not None:  # only now, when nothing more can fail
+            self._credits.take(credited)
+        pending.credited_bytes, pending.is_sent = credited, True
+        pending.mark_dequeued()
+        self._unanswered[pending.id] = pending
+
+    def _refuse(self, pending: PendingCommand, error: BaseException) -> None:
+        if pending.transfer:
+            pending.transfer.release(self.staging)
+        pending.withdraw(reason_for(error))
+        if pending.reply.done():
+            return
+        if isinstance(error, Error):
+            pending.reply.set_result(pb.Reply(error=encode_error(error)))
+        else:
+            pending.reply.set_exception(error)
+
+    def _grow_staging(self, wanted_by: PendingCommand, size: int) -> None:
+        def add(reply: pb.Reply) -> None:
+            assert self._shared
+            made = reply.allocated
+            mapped = self._shared.receive_buffer(reply.id, made.size, True, made.needs_sync)
+            arena = self.staging.add(made.handle, mapped)
+            if not self._waiting or self._waiting[0] is not wanted_by:
+                self.staging.drop_if_surplus(arena)
+
+        command = pb.Command(allocate=pb.Allocate(size=self.staging.arena_size(size), staging=True))
+        growth = self._numbered(command, on_success=add)
+        self._send(growth, command, 0)
+        self.block_until_answered(growth)
+
+    def _free_unclaimed(self, reply: pb.Reply) -> None:
+        if handle := reply.allocated.handle or reply.prepared.handle:
+            self.free_now(handle)
+
+
+def invalidation(
+    outputs: Iterable[pb.View], inputs: Iterable[pb.View], reason: str
+) -> pb.Command | None:
+    """The command that marks outputs as having no result, or None if none is on the device."""
+    if not (lost := [view for view in outputs if view.buffer]):
+        return None
+    buffers = {view.buffer for view in lost}
+    spared = [view for view in inputs if view.buffer in buffers]
+    message = pb.Invalidate(
+        outputs=lost[:MAX_INPUTS], inputs=spared[:MAX_INPUTS], reason=wire_text(reason)
+    )
+    return pb.Command(invalidate=message)
+
+
+def reason_for(error: BaseException) -> str:
+    """Why a job that ended with this has no result."""
+    if isinstance(error, asyncio.CancelledError):
+        return CANCELLED
+    return str(error) or type(error).__name__
+
+
+def checked(reply: pb.Reply) -> pb.Reply:
+    if reply.HasField("error"):
+        raise decode_error(reply.error)
+    return reply

@@ -1,0 +1,319 @@
+"""Carries a session over gRPC. No other part of the SDK uses gRPC."""
+
+import asyncio
+import contextlib
+import os
+import re
+import socket
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, cast
+from urllib.parse import urlsplit
+
+import grpc
+
+from evkernels.errors import shown
+from evrun.errors import Error, InvalidRequest, Unauthenticated, Unavailable
+from evrun.v1 import runtime_pb2
+from evrun.v1 import session_pb2 as pb
+from evrun.v1.runtime_pb2_grpc import RuntimeServiceStub
+from evrun.wire.convert import decode
+from evrun.wire.credentials import PathLike, checked_token, read_authorities, read_identity
+from evrun.wire.grpc_errors import from_rpc_error
+from evrun.wire.session_stream import Outbox, Payload
+from evrun.wire.status import Status
+from evrun.wire.transport import CLIENT_OPTIONS, is_loopback, socket_path
+
+_ANSWER_SECONDS = 10
+_CLOSE_SECONDS = 2
+_SERVER_NAME = "grpc.ssl_target_name_override"
+_RESOLVER = re.compile("^(dns:/*|ipv[46]:)")
+_HUNG_UP = re.compile("Socket closed|reset by peer|Broken pipe|CERTIFICATE_REQUIRED|_ALERT_")
+_UNTRUSTED = re.compile("CERTIFICATE_VERIFY_FAILED(: [^:]+)?")
+_WRONG_NAME = re.compile("Hostname Verification|is not in peer certificate")
+
+
+class TlsMismatch(Unavailable):
+    """Something answers at the address, but the two ends disagree about TLS."""
+
+
+class NotOnTcp(Unavailable):
+    """Nothing listens on that port of this host."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Tls:
+    """How a client checks a daemon's certificate, and proves who it is. Each file is PEM.
+
+    Attributes:
+        ca: The authority that signed the daemon's certificate. By default, gRPC's public ones.
+        cert: This client's certificate, for a daemon that demands one. It needs `key`.
+        key: The unencrypted private key of `cert`.
+        server_name: The name in the daemon's certificate, if it is not the address's host.
+    """
+
+    ca: PathLike | None = None
+    cert: PathLike | None = None
+    key: PathLike | None = None
+    server_name: str | None = None
+
+
+TlsChoice = Tls | PathLike | bool | grpc.ChannelCredentials | None
+
+
+class Credentials:
+    """Checked and read at once, so that a mistake is not reported as a failure to connect."""
+
+    def __init__(self, token: str | None = None, tls: TlsChoice = None) -> None:
+        self.metadata: tuple[tuple[str, str], ...] = ()
+        if token is not None:
+            self.metadata = (("authorization", f"Bearer {checked_token(token, 'token')}"),)
+        self.options = CLIENT_OPTIONS
+        self.tls: grpc.ChannelCredentials | None = None
+        if isinstance(tls, str | os.PathLike) or tls is True:
+            tls = Tls(ca=None if tls is True else tls)
+        if isinstance(tls, Tls):
+            self.tls = _read_tls(tls)
+            if tls.server_name:
+                self.options += ((_SERVER_NAME, tls.server_name),)
+        elif isinstance(tls, grpc.ChannelCredentials):
+            self.tls = tls
+        elif tls not in (None, False):
+            raise InvalidRequest(
+                "tls", f"must be True, a CA file's path or an evrun.Tls, got {type(tls).__name__}"
+            )
+
+
+def _read_tls(tls: Tls) -> grpc.ChannelCredentials:
+    authorities = None if tls.ca is None else read_authorities(tls.ca, "tls.ca")
+    if tls.cert is None and tls.key is None:
+        return grpc.ssl_channel_credentials(authorities)
+    if tls.cert is None or tls.key is None:
+        missing = "tls.key" if tls.key is None else "tls.cert"
+        raise InvalidRequest(missing, "is needed too: a client certificate goes with its key")
+    identity = read_identity(tls.cert, tls.key, ("tls.cert", "tls.key"))
+    return grpc.ssl_channel_credentials(authorities, *identity)
+
+
+def require_address(address: object) -> None:
+    if not isinstance(address, str) or ":" not in address:
+        raise InvalidRequest("address", f"must be unix:PATH or HOST:PORT, got {shown(address)}")
+
+
+class _Route(NamedTuple):
+    target: str
+    authority: str | None = None  # the name that the target's addresses were resolved from
+
+
+class GrpcTransport:
+    """A channel and the one session call on it. `status` needs only the channel.
+
+    Only the reader and writer tasks touch the open call, because cancelling a task inside a gRPC
+    read or write would cancel the whole call.
+    """
+
+    welcome: pb.Welcome
+
+    def __init__(self, address: str, credentials: Credentials, route: _Route | None = None) -> None:
+        self.address = address
+        self.outbox = Outbox[pb.Command]()
+        self._credentials = credentials
+        self._call: Any = None
+        self._tasks: list[asyncio.Task[None]] = []
+        self._is_closed = False
+        target, authority = route or _Route(address)
+        options = credentials.options
+        if authority and _SERVER_NAME not in dict(options):
+            options += (("grpc.default_authority", authority),)  # TLS checks this name
+        if credentials.tls:
+            self._channel = grpc.aio.secure_channel(target, credentials.tls, options)
+        else:
+            self._channel = grpc.aio.insecure_channel(target, options)
+        self._stub: Any = RuntimeServiceStub(self._channel)  # type: ignore[no-untyped-call]
+
+    async def open(self) -> Error | None:
+        """Returns the refusal of a daemon that it reached, as another may accept. Raises others."""
+        try:
+            self.welcome = await self._read_welcome()
+        except BaseException as error:
+            was_reached = self._channel.get_state() is grpc.ChannelConnectivity.READY
+            # gRPC stays connected, or goes on connecting, while even a traceback holds the call.
+            traceback.clear_frames(error.__traceback__)
+            await self.aclose()
+            if was_reached and isinstance(error, Error) and not isinstance(error, Unauthenticated):
+                return error
+            raise
+        return None
+
+    def start(
+        self, on_reply: Callable[[pb.Reply, Payload], None], on_end: Callable[[Error], None]
+    ) -> None:
+        self._on_reply, self._on_end = on_reply, on_end
+        self._tasks = [asyncio.create_task(self._read()), asyncio.create_task(self._write())]
+
+    async def status(self) -> Status:
+        request, metadata = runtime_pb2.GetStatusRequest(), self._credentials.metadata
+        failure = f"no status came from a daemon at {self.address}"
+        try:
+            response = await self._stub.GetStatus(
+                request, metadata=metadata, timeout=_ANSWER_SECONDS
+            )
+        except grpc.aio.AioRpcError as error:
+            refusal = self._explain(error, failure)
+        except asyncio.CancelledError:
+            caller = asyncio.current_task()
+            if not self._is_closed or (caller and caller.cancelling()):
+                raise
+            refusal = Unavailable(f"{failure}: the session ended")  # closing cancels gRPC's calls
+        else:
+            return decode(Status, response, strict=False)
+        raise refusal  # with no context, which would keep the call, and so its connection, alive
+
+    async def aclose(self) -> None:
+        try:
+            await self._end_call()
+        finally:
+            self._is_closed = True
+            await self._channel.close()
+
+    async def _end_call(self) -> None:
+        tasks = self._tasks
+        try:
+            # If the daemon ends the call, it has let go of our memory, and gRPC is left with no
+            # event to deliver to a loop that may be about to close.
+            if tasks:
+                await asyncio.wait(tasks, timeout=_CLOSE_SECONDS)
+        finally:
+            if self._call:
+                self._call.cancel()
+            for task in tasks:
+                task.cancel()
+            # gRPC keeps the connection open for as long as anything refers to the call.
+            self._tasks, self._call = [], None
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _read_welcome(self) -> pb.Welcome:
+        failure = f"no session could be opened with a daemon at {self.address}"
+        self._call = self._stub.Session(metadata=self._credentials.metadata)
+        try:
+            async with asyncio.timeout(_ANSWER_SECONDS):
+                first = await self._call.read()
+            if first is not grpc.aio.EOF:
+                return cast(pb.Welcome, first.welcome)
+            refusal: Error = Unavailable(f"{failure}: it ended the stream")
+        except grpc.aio.AioRpcError as error:
+            refusal = self._explain(error, failure)
+        except TimeoutError:
+            refusal = Unavailable(f"{failure}: no answer within {_ANSWER_SECONDS} s")
+        raise refusal  # out here, so that gRPC's error and its frames are not its context
+
+    async def _write(self) -> None:
+        # If a write fails, so does the read, which reports the cause.
+        with contextlib.suppress(grpc.RpcError, asyncio.InvalidStateError, asyncio.CancelledError):
+            while await self.outbox.wait():
+                request = pb.SessionRequest()
+                self.outbox.take(request.commands)
+                await self._call.write(request)
+
+    async def _read(self) -> None:
+        cause: Error = Unavailable(f"the daemon at {self.address} ended the session")
+        try:
+            missing = 0
+            while (response := await self._call.read()) is not grpc.aio.EOF:
+                for frame in response.replies:
+                    if not missing:
+                        reply, payload, missing = frame, [], frame.payload_size
+                    if missing:
+                        payload.append(frame.payload)
+                        missing -= len(payload[-1])
+                    if not missing:
+                        self._on_reply(reply, payload)
+        except grpc.aio.AioRpcError as error:
+            cause = from_rpc_error(error, f"the session with {self.address} was lost")
+        except asyncio.CancelledError:
+            pass  # the task would keep its traceback, which refers to the call
+        finally:
+            self._on_end(cause)
+
+    def _explain(self, error: grpc.aio.AioRpcError, what_happened: str) -> Error:
+        """A failed handshake has no status of its own; there is only gRPC's text."""
+        cause, details = from_rpc_error(error, what_happened), error.details() or ""
+        if not isinstance(cause, Unavailable) or "failed to connect" not in details:
+            return cause
+        place = _RESOLVER.sub("", self.address)
+        if "Connection refused" in details and is_loopback(place.rpartition(":")[0]):
+            return NotOnTcp(
+                f"{what_happened}: nothing listens there; a daemon uses TCP only if it is started "
+                f"with 'evrun serve --listen {place}', and otherwise evrun.connect() with no "
+                "address, or --connect auto, finds it"
+            )
+        if _HUNG_UP.search(details):
+            if not self._credentials.tls:
+                return TlsMismatch(f"{what_happened}: it hung up, as it does if it needs TLS")
+            return Unauthenticated(
+                f"{what_happened}: it hung up, as it does without a client certificate "
+                "from its authority"
+            )
+        if untrusted := _UNTRUSTED.search(details):
+            reason = f"its TLS certificate is not trusted{untrusted[1] or ''}"
+        elif _WRONG_NAME.search(details):
+            reason = "its TLS certificate is for another host name"
+        elif "WRONG_VERSION_NUMBER" in details:
+            reason = "it does not use TLS on that address"
+        elif "handshake failed" in details.lower():
+            reason = f"the TLS handshake failed: {details.removesuffix(': OK').rpartition(':')[2]}"
+        else:
+            return cause
+        return TlsMismatch(f"{what_happened}: {reason}")
+
+
+async def open_grpc_transport(address: str, credentials: Credentials) -> GrpcTransport:
+    """Opens a session call with the first board at `address` that accepts one."""
+    # Each attempt has a new channel, because one that has found no daemon waits out a backoff.
+    transport = GrpcTransport(address, credentials)
+    if not (refusal := await transport.open()):
+        return transport
+    for route in await _other_routes(address):
+        with contextlib.suppress(Error):  # the first refusal says more than a board that is down
+            transport = GrpcTransport(address, credentials, route)
+            if not await transport.open():
+                return transport
+    raise refusal
+
+
+async def _other_routes(address: str) -> list[_Route]:
+    """One for each other board at `address`, which lists that board first and then the rest.
+
+    gRPC passes over a board that is down. One that is draining or full still accepts the
+    connection, so gRPC would choose it every time.
+    """
+    scheme, _, listed = address.partition(":")
+    if scheme in ("ipv4", "ipv6"):
+        return [_Route(target) for target in _rotations(scheme, listed.split(","))[1:]]
+    if socket_path(address) is not None:
+        return []
+    name = address.removeprefix("dns:///").removeprefix("dns:")
+    ipv4, ipv6 = await _resolve(name)
+    # gRPC sorts a name's addresses its own way, so any of them may be the one that refused.
+    targets = _rotations("ipv4", ipv4) + _rotations("ipv6", ipv6)
+    return [_Route(target, name) for target in targets] if len(targets) > 1 else []
+
+
+def _rotations(scheme: str, boards: list[str]) -> list[str]:
+    return [f"{scheme}:{','.join(boards[first:] + boards[:first])}" for first in range(len(boards))]
+
+
+async def _resolve(name: str) -> tuple[list[str], list[str]]:
+    try:
+        parts = urlsplit(f"//{name}")
+        found = await asyncio.get_running_loop().getaddrinfo(
+            parts.hostname, parts.port, type=socket.SOCK_STREAM
+        )
+    except (OSError, ValueError):
+        return [], []
+    hosts = dict.fromkeys(str(address[0]) for *_, address in found)
+    return (
+        [f"{host}:{parts.port}" for host in hosts if ":" not in host],
+        [f"[{host}]:{parts.port}" for host in hosts if ":" in host],
+    )
