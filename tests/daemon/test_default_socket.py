@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 import evrun
-from evrun.wire import default_socket
+from evrun.wire import addresses
 from tests.support import forks
 from tests.support.daemon import EVRUN
 from tests.support.ports import reserved_address
@@ -28,7 +28,7 @@ def home(monkeypatch):
             Path(name, folder).mkdir()
             patch.setenv(variable, f"{name}/{folder}")
         patch.setattr(tempfile, "tempdir", f"{name}/tmp")
-        patch.setattr(default_socket, "SERVICE_SOCKET", Path(name, "service.sock"))
+        patch.setattr(addresses, "SERVICE_SOCKET", Path(name, "service.sock"))
         yield Path(name)
 
 
@@ -87,7 +87,7 @@ def test_a_daemon_that_lacked_the_variable_is_found_past_a_dead_ones_socket(serv
 
 
 def test_the_users_own_comes_before_the_systems(serve):
-    service = serve([f"unix:{default_socket.SERVICE_SOCKET}"])
+    service = serve([f"unix:{addresses.SERVICE_SOCKET}"])
     assert found() == service.address
     own = serve()
     assert found() == own.address

@@ -21,9 +21,9 @@ from evrun.client.connection.grpc_transport import (
     require_address,
 )
 from evrun.errors import InvalidRequest, Unauthenticated, Unavailable
+from evrun.wire.addresses import AUTO, find_default_address
 from evrun.wire.credentials import checked_token, read_token
-from evrun.wire.default_socket import AUTO, find_default_address
-from evrun.wire.grpc_log import quieten_grpc
+from evrun.wire.grpc_options import quieten_grpc
 from evrun.wire.status import Status
 
 _FLAGS = {

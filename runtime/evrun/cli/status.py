@@ -10,7 +10,7 @@ from evrun.cli.daemon import AccessFlags, address_of, fetch_status
 from evrun.cli.flag_groups import with_flag_groups
 from evrun.cli.options import AsJson
 from evrun.cli.terminal import plain_console, print_json, printable
-from evrun.wire.default_socket import AUTO
+from evrun.wire.addresses import AUTO
 from evrun.wire.status import DeviceStatus, SessionStatus, Status
 
 if TYPE_CHECKING:

@@ -16,7 +16,7 @@ from evrun.client.connection.grpc_transport import (
 from evrun.client.connection.private_daemon import private_daemon
 from evrun.client.connection.session import ClientSession, Reconnector, open_session
 from evrun.errors import Unavailable
-from evrun.wire.default_socket import find_default_address
+from evrun.wire.addresses import find_default_address
 
 
 class Connecting:

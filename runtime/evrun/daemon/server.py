@@ -24,9 +24,9 @@ from evrun.daemon.runtime import Runtime
 from evrun.daemon.session.side_socket import SideSocket
 from evrun.daemon.settings import Settings
 from evrun.errors import InvalidRequest
-from evrun.wire.default_socket import AUTO, claim_default_address
+from evrun.wire.addresses import AUTO, claim_default_address, host_and_port, is_loopback
+from evrun.wire.grpc_options import server_options
 from evrun.wire.session_stream import MAX_SESSION_MESSAGE
-from evrun.wire.transport import host_and_port, is_loopback, server_options
 
 _LAST_REPLY_SECONDS = 2
 _GIL_SECONDS = 0.0005  # the longest that the event loop waits for a busy thread

@@ -13,8 +13,8 @@ from evrun.config.rules import FILE, SECONDS, SWITCH, choice, count, flag_of, se
 from evrun.config.toml_file import read_toml
 from evrun.errors import InvalidRequest
 from evrun.wire.credentials import checked_token, read_token
+from evrun.wire.grpc_options import KEEPALIVE_SECONDS
 from evrun.wire.status import MOST_SESSION_GIB, Limits
-from evrun.wire.transport import KEEPALIVE_SECONDS
 
 
 @dataclass(frozen=True, kw_only=True)

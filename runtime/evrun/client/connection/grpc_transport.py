@@ -18,12 +18,13 @@ from evrun.errors import Error, InvalidRequest, Unauthenticated, Unavailable
 from evrun.v1 import runtime_pb2
 from evrun.v1 import session_pb2 as pb
 from evrun.v1.runtime_pb2_grpc import RuntimeServiceStub
+from evrun.wire.addresses import is_loopback, socket_path
 from evrun.wire.convert import decode
 from evrun.wire.credentials import PathLike, checked_token, read_authorities, read_identity
-from evrun.wire.grpc_errors import from_rpc_error
+from evrun.wire.errors import ERROR_CLASSES
+from evrun.wire.grpc_options import CLIENT_OPTIONS
 from evrun.wire.session_stream import Outbox, Payload
 from evrun.wire.status import Status
-from evrun.wire.transport import CLIENT_OPTIONS, is_loopback, socket_path
 
 _ANSWER_SECONDS = 10
 _CLOSE_SECONDS = 2
@@ -230,7 +231,7 @@ class GrpcTransport:
                     if not missing:
                         self._on_reply(reply, payload)
         except grpc.aio.AioRpcError as error:
-            cause = from_rpc_error(error, f"the session with {self.address} was lost")
+            cause = _from_rpc_error(error, f"the session with {self.address} was lost")
         except asyncio.CancelledError:
             pass  # the task would keep its traceback, which refers to the call
         finally:
@@ -238,7 +239,7 @@ class GrpcTransport:
 
     def _explain(self, error: grpc.aio.AioRpcError, what_happened: str) -> Error:
         """A failed handshake has no status of its own; there is only gRPC's text."""
-        cause, details = from_rpc_error(error, what_happened), error.details() or ""
+        cause, details = _from_rpc_error(error, what_happened), error.details() or ""
         if not isinstance(cause, Unavailable) or "failed to connect" not in details:
             return cause
         place = _RESOLVER.sub("", self.address)
@@ -266,6 +267,16 @@ class GrpcTransport:
         else:
             return cause
         return TlsMismatch(f"{what_happened}: {reason}")
+
+
+def _from_rpc_error(error: grpc.aio.AioRpcError, what_happened: str) -> Error:
+    """For calls that carry no job, and so have no field to name."""
+    code, details = error.code(), error.details() or ""
+    if code in (grpc.StatusCode.RESOURCE_EXHAUSTED, grpc.StatusCode.UNAUTHENTICATED):
+        return ERROR_CLASSES[code.value[0]](details)
+    cause = details.rpartition(": ")[2]  # gRPC wraps it in layers that repeat the address
+    cause = cause.replace("Internal error from Core", "the connection broke")  # a failed write
+    return Unavailable(f"{what_happened}: {cause}")
 
 
 async def open_grpc_transport(address: str, credentials: Credentials) -> GrpcTransport:

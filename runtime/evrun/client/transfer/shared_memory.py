@@ -18,13 +18,13 @@ from evkernels.packing import Bytes
 from evrun.dma_buf import accessing
 from evrun.errors import ResourceExhausted
 from evrun.v1 import session_pb2 as pb
+from evrun.wire.addresses import is_this_host, socket_path
 from evrun.wire.side_socket import (
     receive_descriptor,
     send_descriptor,
     side_socket_path,
     socket_address,
 )
-from evrun.wire.transport import is_this_host, socket_path
 
 _ATTACH_SECONDS = 5
 _NO_SYNC = contextlib.nullcontext()

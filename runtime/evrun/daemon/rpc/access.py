@@ -11,8 +11,8 @@ import structlog
 
 from evrun.daemon.settings import Settings
 from evrun.errors import Unauthenticated
+from evrun.wire.addresses import is_this_host
 from evrun.wire.credentials import read_authorities, read_identity
-from evrun.wire.transport import is_this_host
 
 Context = grpc.aio.ServicerContext[Any, Any]
 

@@ -12,7 +12,7 @@ import grpc
 
 from evkernels.errors import shown
 from evrun.errors import InvalidRequest, Unavailable
-from evrun.wire.transport import MAX_SOCKET_PATH, host_and_port, is_loopback, socket_path
+from evrun.wire.addresses import MAX_SOCKET_PATH, host_and_port, is_loopback, socket_path
 
 
 def require_safe(address: str, protected: bool) -> None:

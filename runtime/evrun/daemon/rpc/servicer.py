@@ -9,7 +9,9 @@ from typing import Any
 import grpc
 import structlog
 from google.protobuf.message import DecodeError
+from google.rpc import error_details_pb2, status_pb2
 from grpc_reflection.v1alpha import reflection
+from grpc_status import rpc_status
 
 from evrun.daemon.executor.job import Tenant
 from evrun.daemon.memory.allocator import Account
@@ -26,7 +28,7 @@ from evrun.daemon.telemetry.status import report
 from evrun.errors import DeadlineExceeded, Error, InvalidRequest, ResourceExhausted
 from evrun.v1 import runtime_pb2
 from evrun.wire.convert import encode
-from evrun.wire.grpc_errors import to_status
+from evrun.wire.errors import encode_error
 from evrun.wire.status import Status
 
 SERVICE_NAME = runtime_pb2.DESCRIPTOR.services_by_name["RuntimeService"].full_name
@@ -158,11 +160,22 @@ async def _guarded(context: Context, access: Access) -> AsyncIterator[None]:
         access.check(context)
         yield
     except Error as error:
-        await context.abort_with_status(to_status(error))
+        await context.abort_with_status(_to_status(error))
     except DecodeError:
-        await context.abort_with_status(to_status(InvalidRequest("", "the message is not valid")))
+        await context.abort_with_status(_to_status(InvalidRequest("", "the message is not valid")))
     except grpc.aio.BaseError:
         raise asyncio.CancelledError from None  # the client has gone
     except Exception:
         _log.exception("call failed unexpectedly")
-        await context.abort_with_status(to_status(Error("the daemon failed; see its log")))
+        await context.abort_with_status(_to_status(Error("the daemon failed; see its log")))
+
+
+def _to_status(error: Error) -> Any:
+    """A status for `abort_with_status`."""
+    encoded = encode_error(error)
+    status = status_pb2.Status(code=encoded.code, message=encoded.message)
+    if encoded.field:
+        details = error_details_pb2.BadRequest()
+        details.field_violations.add(field=encoded.field, description=encoded.message)
+        status.details.add().Pack(details)
+    return rpc_status.to_status(status)

@@ -12,13 +12,13 @@ from pathlib import Path
 
 from evrun.errors import Unavailable, Unsupported
 from evrun.v1 import session_pb2 as pb
+from evrun.wire.addresses import MAX_SOCKET_PATH, socket_path
 from evrun.wire.side_socket import (
     receive_descriptor,
     send_descriptor,
     side_socket_path,
     socket_address,
 )
-from evrun.wire.transport import MAX_SOCKET_PATH, socket_path
 
 _TOKEN_BYTES = 32
 _MAX_STRANGERS = 32  # connections that have yet to send a token

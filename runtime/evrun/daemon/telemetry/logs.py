@@ -5,7 +5,7 @@ import os
 
 import structlog
 
-from evrun.wire.grpc_log import quieten_grpc
+from evrun.wire.grpc_options import quieten_grpc
 
 
 class _Stderr:

@@ -21,8 +21,8 @@ from evkernels.ops import CONTRACTS
 from evkernels.plan import GRAPH
 from evrun.daemon.executor.job import Job, JobReport
 from evrun.errors import Unavailable
+from evrun.wire.addresses import host_and_port
 from evrun.wire.status import Status
-from evrun.wire.transport import host_and_port
 
 _BUCKETS = (*(step * 10.0**power for power in range(-5, 1) for step in (1, 2.5, 5)), 10)
 _SCRAPE_SECONDS = 5

@@ -1,18 +1,50 @@
-"""Where a daemon listens, and where a client looks, when neither is given an address."""
+"""A daemon's addresses: their forms, and the default one that it and its clients agree on."""
 
+import ipaddress
 import os
+import re
 import socket
 import stat
 import sys
 import tempfile
 from pathlib import Path
 
-from evrun.errors import Unavailable
+from evkernels.errors import shown
+from evrun.errors import InvalidRequest, Unavailable
 
 AUTO = "auto"  # stands for the default address in --listen and --connect
 SERVICE_SOCKET = Path("/run/evrun/evrun.sock")  # as deploy/ installs it; only root can make it
+MAX_SOCKET_PATH = 107
 
 _NAME = "evrun.sock"
+# Without its brackets, gRPC would read an IPv6 host and its port as one other host.
+_HOST_AND_PORT = re.compile(r"([\w.-]+|\[[\w:.%-]+\]):([0-9]{1,5})", re.ASCII)
+
+
+def socket_path(address: str) -> str | None:
+    if not address.startswith("unix:"):
+        return None
+    return address.removeprefix("unix://").removeprefix("unix:")
+
+
+def host_and_port(address: str, flag: str = "--listen") -> tuple[str, int]:
+    match = _HOST_AND_PORT.fullmatch(address)
+    if not match or int(match[2]) > 65535:
+        forms = "unix:PATH or HOST:PORT" if flag == "--listen" else "HOST:PORT"
+        raise InvalidRequest(flag, f"must be {forms}, got {shown(address)}")
+    return match[1].strip("[]"), int(match[2])
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        parsed = ipaddress.ip_address(host.strip("[]"))
+    except ValueError:
+        return host == "localhost"
+    return (getattr(parsed, "ipv4_mapped", None) or parsed).is_loopback
+
+
+def is_this_host(address: str) -> bool:
+    return address.startswith("unix:") or is_loopback(address.rpartition(":")[0])
 
 
 def claim_default_address() -> str:
