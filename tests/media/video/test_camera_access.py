@@ -16,7 +16,7 @@ import pytest
 import trustme
 
 from evrun import InvalidRequest, Unauthenticated, Unavailable, media
-from evrun.media.video.network import lockout
+from evrun.media.video.network import login
 from tests.media.video.test_cameras import PACKETS, itself
 from tests.media.videos import frames_of, i420, number_of, same_planes
 from tests.support.rtsp import MEDIAMTX, MISSING, PASSWORD, USER, Publisher, RtspServer
@@ -279,7 +279,7 @@ async def test_a_playlist_in_a_file_reaches_no_server(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("scheme", CAMERAS)
 async def test_a_changed_password_is_tried_twice_however_many_share_it(scheme, monkeypatch, caplog):
-    monkeypatch.setattr(lockout, "WAITS", (0.3, 3600))
+    monkeypatch.setattr(login, "WAITS", (0.3, 3600))
     with Server(guard := Guard(CAMERAS[scheme], scheme="Digest")) as server:
         urls = [f"{scheme}://me:hunter2@{server.address}/{number}" for number in range(5)]
         async with media.process(urls, itself, timeout=1) as results:
@@ -297,7 +297,7 @@ async def test_a_changed_password_is_tried_twice_however_many_share_it(scheme, m
 
 @pytest.mark.parametrize("refusal", ["status", "page"])
 async def test_a_late_camera_that_refuses_at_first_is_tried_again_later(refusal, monkeypatch):
-    monkeypatch.setattr(lockout, "WAITS", (1, 3600))
+    monkeypatch.setattr(login, "WAITS", (1, 3600))
     times, clock = [], asyncio.get_running_loop().time
 
     def starting(request):
@@ -317,13 +317,13 @@ async def test_a_late_camera_that_refuses_at_first_is_tried_again_later(refusal,
 
 
 def test_no_third_failure_comes_within_ten_minutes_nor_a_fourth_within_a_lockout():
-    assert lockout.WAITS[1] >= 600
-    assert min(lockout.WAITS[2:]) > 1800
+    assert login.WAITS[1] >= 600
+    assert min(login.WAITS[2:]) > 1800
 
 
 @pytest.mark.parametrize(("scheme", "failures"), [("Basic", 1), ("Digest", 2)])
 async def test_video_that_flows_outlives_a_change_of_password(scheme, failures, monkeypatch):
-    monkeypatch.setattr(lockout, "WAITS", (3600,))
+    monkeypatch.setattr(login, "WAITS", (3600,))
 
     def camera(request):
         if guard.password == "changed":

@@ -11,12 +11,11 @@ import weakref
 import pytest
 
 from evrun import Unavailable, media
-from evrun.media.video.decoding import live
 from evrun.media.video.decoding.decoder import Decoder
-from evrun.media.video.network import lockout
-from evrun.media.video.network.authorization import Challenge
-from evrun.media.video.network.rtsp_messages import Splitter
-from evrun.media.video.network.rtsp_relay import RtspRelay
+from evrun.media.video.decoding.live import stream
+from evrun.media.video.network import login
+from evrun.media.video.network.login import Challenge
+from evrun.media.video.network.rtsp_relay import RtspRelay, RtspSplitter
 from tests.media.video.test_camera_access import CAMERAS, endless_rtsp_camera, rtsp_camera
 from tests.support.waiting import eventually
 from tests.support.web_cameras import Guard, Server, first_frames, picture, still
@@ -125,15 +124,15 @@ async def test_a_nonce_that_expires_unannounced_keeps_its_session():
 
 @pytest.mark.parametrize("end", [b"", b"\r\nno length\r\n"])
 def test_video_that_follows_a_malformed_reply(end):
-    packet, splitter = b"$\0\0\4a\n\nb", Splitter()
+    packet, splitter = b"$\0\0\4a\n\nb", RtspSplitter()
     data = b"RTSP/1.0 200 OK\r\nCSeq: 5\r\n" + end + packet
     items = [item for byte in data for item in splitter.split(bytes([byte]))]
     assert (items[0].status, items[0].get("CSeq"), items[-1]) == (200, "5", packet)
 
 
 async def test_a_recorders_slow_cameras_do_not_hold_up_its_others(monkeypatch):
-    monkeypatch.setattr(lockout, "_TURN_SECONDS", 3600)
-    monkeypatch.setattr(lockout, "_PROOF_SECONDS", 3600)
+    monkeypatch.setattr(login, "_TURN_SECONDS", 3600)
+    monkeypatch.setattr(login, "_PROOF_SECONDS", 3600)
     waiting, done = [], threading.Event()
 
     def recorder(request):
@@ -188,12 +187,12 @@ async def test_a_lost_connection_frees_its_decoder_without_the_garbage_collector
         if request.method == "PLAY":
             request.socket.shutdown(socket.SHUT_WR)
 
-    monkeypatch.setattr(live, "Decoder", watched)
+    monkeypatch.setattr(stream, "Decoder", watched)
     gc.disable()
     try:
         with Server(camera) as server:
-            async with media.open_camera(f"rtsp://{server.address}/v", timeout=60) as feed:
-                await eventually(lambda: feed.stats.reconnects > 2)
+            async with media.open_camera(f"rtsp://{server.address}/v", timeout=60) as opened:
+                await eventually(lambda: opened.stats.reconnects > 2)
                 assert len(decoders) < 3
     finally:
         gc.enable()

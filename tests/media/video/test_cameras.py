@@ -14,8 +14,8 @@ import pytest
 
 import evrun
 from evrun import InvalidRequest, Unauthenticated, Unavailable, media
-from evrun.media.video.decoding.backlog import Backlog
 from evrun.media.video.decoding.decoder import Decoder
+from evrun.media.video.decoding.live.packet_queue import PacketQueue
 from reference.preproc import preproc
 from tests.media.videos import clip, h264_packets, i420, number_of, same_planes
 from tests.support.ports import reserved_address
@@ -220,7 +220,9 @@ async def test_no_source_starves_under_a_slow_consumer(rtsp):
 async def test_a_decoder_that_falls_behind_skips_to_a_key_frame(rtsp, monkeypatch, caplog):
     go, decode, put = threading.Event(), Decoder.decode, []
     monkeypatch.setattr(Decoder, "decode", lambda *args: go.wait() and decode(*args))
-    monkeypatch.setattr(Backlog, "put", lambda *a, real=Backlog.put: (real(*a), put.append(1)))
+    monkeypatch.setattr(
+        PacketQueue, "put", lambda *a, real=PacketQueue.put: (real(*a), put.append(1))
+    )
     with Publisher(rtsp.new_url(), PACKETS) as publisher:
         async with media.process([publisher.url], itself) as results:
             try:

@@ -1,6 +1,5 @@
 """Damage in a recording is counted, marked and reported, and a whole one raises no alarm."""
 
-import contextlib
 import functools
 import os
 import re
@@ -13,7 +12,7 @@ import numpy as np
 import pytest
 
 from evrun import InvalidRequest, media
-from evrun.media.video.decoding.recording import RecordingReader
+from evrun.media.video.decoding.recordings.playback import open_recording
 from tests.media.videos import clip, frames_of, i420, same_planes, write
 from tests.support.images import noise
 
@@ -209,8 +208,8 @@ async def test_frames_that_are_predicted_from_damage_say_so(recorded, tmp_path):
     clean = (await read(path, data := recorded("h264b.mp4"))).frames
     position, size = packet_at(path, GROUP + 1)  # a P-frame, shown after three B-frames
     path.write_bytes(spoil(data, position + size // 2, size // 2, "zeros"))
-    with contextlib.closing(RecordingReader(media.Source(path))) as reader:
-        pictures = list(reader.pictures())
+    with open_recording(media.Source(path)) as (_, decoded):
+        pictures = list(decoded)
     assert pictures.index("failed") == GROUP + 4
     for number, (picture, expected) in enumerate(zip(pictures, clean, strict=True)):
         if picture != "failed":

@@ -1,4 +1,4 @@
-"""One source's frames."""
+"""Gives the caller one source's frames."""
 
 import asyncio
 import contextlib
@@ -7,34 +7,39 @@ from typing import Self
 
 from evrun.errors import Unavailable
 from evrun.media.frame import Frame
-from evrun.media.video.feed import Feed, describe, positive_seconds
+from evrun.media.video.reader import SourceReader, describe, positive_seconds
 from evrun.media.video.source import SourceLike, as_source
 from evrun.media.video.stats import SourceStats, State, log
 from evrun.ops import ColorMatrix
 
 
 class Camera:
-    """An async iterator of `Frame`s, from `open_camera`."""
+    """An async iterator of one source's `Frame`s, from `open_camera`.
 
-    def __init__(self, feed: Feed) -> None:
-        self._feed = feed
+    A live source keeps only its newest two frames for you, and a file waits for you. A recording
+    that was cut short gives its frames and then raises `InvalidRequest`.
+    """
+
+    def __init__(self, reader: SourceReader) -> None:
+        self._reader = reader
 
     @property
     def stats(self) -> SourceStats:
-        return self._feed.tally.snapshot()
+        """A snapshot of the source's state and counts. It can be read after closing too."""
+        return self._reader.counters.snapshot()
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> Frame:
-        await asyncio.sleep(0)  # a file is always ready, and would otherwise keep the loop
-        feed = self._feed
-        if frame := await feed.frames.take():
-            feed.tally.count_done(frame)
+        await asyncio.sleep(0)  # a file is always ready, and would otherwise starve other tasks
+        reader = self._reader
+        if frame := await reader.frames.take():
+            reader.counters.count_done(frame)
             return frame
-        if feed.error:
-            raise feed.error
-        feed.tally.state = State.ENDED
+        if reader.error:
+            raise reader.error
+        reader.counters.state = State.ENDED
         raise StopAsyncIteration
 
 
@@ -46,14 +51,32 @@ async def open_camera(
     color_matrix: ColorMatrix | str | None = None,
     wait: bool = False,
 ) -> AsyncIterator[Camera]:
-    """Opens a file, a URL or a V4L2 device. A live source that stalls for `timeout` seconds, or
-    drops, is retried for ever. With `wait`, so is one that cannot be reached at first."""
-    feed = Feed(as_source(source, color_matrix), positive_seconds(timeout, "timeout"))
+    """Opens a camera or a file, for use in `async with`.
+
+    A live source that stalls or drops is logged, and retried for ever.
+
+    Args:
+        source: A path, a URL, a V4L2 device such as `/dev/video0`, or a `Source`.
+        timeout: A live source that sends no video for this many seconds has stalled. At most 86400.
+        color_matrix: Overrides the stream's colour tags, unless the `Source` has its own.
+        wait: Whether also to retry a camera that cannot be reached at first.
+
+    Yields:
+        The source's frames.
+
+    Raises:
+        InvalidRequest: An argument is invalid, a file is missing or has no video, or a camera's
+            certificate is not trusted.
+        Unauthenticated: The camera refuses the password.
+        Unavailable: The camera cannot be reached or has no such stream, and `wait` is false.
+        Unsupported: PyAV is not installed.
+    """
+    reader = SourceReader(as_source(source, color_matrix), positive_seconds(timeout, "timeout"))
     try:
-        if failure := await feed.first_failure():
+        if failure := await reader.first_failure():
             if not (wait and isinstance(failure, Unavailable)):
                 raise failure
             log.warning("%s; retrying", describe(failure))
-        yield Camera(feed)
+        yield Camera(reader)
     finally:
-        await feed.close()
+        await reader.close()

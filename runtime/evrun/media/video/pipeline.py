@@ -3,91 +3,99 @@
 import asyncio
 import contextlib
 import dataclasses
+import math
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Iterable, Mapping, Sequence
 from typing import Generic, Self, TypeVar
 
 from evkernels.values import coercer
 from evrun.errors import InvalidRequest, Unavailable
 from evrun.media.frame import Frame
-from evrun.media.video.feed import Feed, describe, positive_seconds
-from evrun.media.video.lane import FrameFunction, Lane
+from evrun.media.video.reader import SourceReader, describe, positive_seconds
 from evrun.media.video.source import Source, SourceLike, as_source, is_live
 from evrun.media.video.stats import SourceStats, State, log
+from evrun.media.video.worker import FrameFunction, FrameWorker
 from evrun.ops import ColorMatrix
 
 T = TypeVar("T")
 
 _MOST_IN_FLIGHT = 256
-_BREATH_SHARE = 0.15
-_LEAST_BREATH_SECONDS, _LONGEST_BREATH_SECONDS = 0.002, 0.1
+_PAUSE_SHARE = 0.15
+_LEAST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.002, 0.1
 
 
 class Results(Generic[T]):
-    """An async iterator of (frame, result), from `process`. The sources take turns."""
+    """An async iterator of `(frame, result)`, from `process`.
 
-    def __init__(self, lanes: Sequence[Lane[T]], changed: asyncio.Event, wait: bool) -> None:
-        self._lanes = lanes
-        self._turns = deque(lanes)  # those that have not ended, the longest unserved first
-        self._changed = changed
+    Results keep their order within a source, and the sources take turns. A source's final error is
+    raised only once every other source has ended. `Unavailable` is raised at once if the client is
+    closed, or if no source can be reached at first and `wait` is false.
+    """
+
+    def __init__(self, readers: Sequence[SourceReader]) -> None:
+        self._readers = readers
+        self._workers: deque[FrameWorker[T]] = deque()  # not yet ended; the next to be served first
+        self._changed = asyncio.Event()
+        self._watcher: asyncio.Task[None] | None = None
         self._fatal: BaseException | None = None
         self._first_error: BaseException | None = None
         self._blocked_since: float | None = None
-        self._watcher = asyncio.create_task(self._watch_first_attempts(wait))
 
     @property
     def stats(self) -> Mapping[str, SourceStats]:
-        """A snapshot, by each source's name, in the order given."""
-        return {lane.feed.source.name: lane.feed.tally.snapshot() for lane in self._lanes}
+        """A snapshot for each source, by name and in the order given, even after closing."""
+        return {reader.source.name: reader.counters.snapshot() for reader in self._readers}
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> tuple[Frame, T]:
-        await asyncio.sleep(self._breath())  # even of 0: results may always be ready
-        while self._turns:
+        await asyncio.sleep(self._pause_seconds())  # even for 0, so as not to starve other tasks
+        while self._workers:
             self._changed.clear()
-            for lane in list(self._turns):
-                if fatal := self._fatal or lane.fatal:
+            for worker in list(self._workers):
+                if fatal := self._fatal or worker.fatal:
                     raise fatal
-                if result := lane.take():
-                    self._turns.remove(lane)
-                    self._turns.append(lane)
-                    self._watch_for_blocking()
+                if result := worker.results.take():
+                    worker.reader.counters.count_done(result[0])
+                    self._workers.remove(worker)
+                    self._workers.append(worker)
+                    # This is cleared as soon as the caller lets the loop run.
+                    self._blocked_since = time.monotonic()
+                    asyncio.get_running_loop().call_soon(setattr, self, "_blocked_since", None)
                     return result
-                if lane.has_ended:
-                    self._retire(lane)
-            if self._turns:
+                if worker.has_ended:
+                    self._retire(worker)
+            if self._workers:
                 await self._changed.wait()
         if self._first_error:
             raise self._first_error
         raise StopAsyncIteration
 
-    def _watch_for_blocking(self) -> None:
-        self._blocked_since = time.monotonic()
-        asyncio.get_running_loop().call_soon(setattr, self, "_blocked_since", None)
-
-    def _breath(self) -> float:
-        """A consumer that blocks the loop would leave live frames to grow old in mid-flight."""
-        if self._blocked_since is None or not any(lane.feed.max_age for lane in self._turns):
+    def _pause_seconds(self) -> float:
+        """After a caller has blocked the loop, live frames need time to finish before they age."""
+        can_expire = (worker.reader.policy.max_age < math.inf for worker in self._workers)
+        if self._blocked_since is None or not any(can_expire):
             return 0
-        seconds = _BREATH_SHARE * (time.monotonic() - self._blocked_since)
-        return min(seconds, _LONGEST_BREATH_SECONDS) if seconds > _LEAST_BREATH_SECONDS else 0
+        seconds = _PAUSE_SHARE * (time.monotonic() - self._blocked_since)
+        return min(seconds, _LONGEST_PAUSE_SECONDS) if seconds > _LEAST_PAUSE_SECONDS else 0
 
-    def _retire(self, lane: Lane[T]) -> None:
-        self._turns.remove(lane)
-        if not (error := lane.feed.error):
-            lane.feed.tally.state = State.ENDED
-            return
-        if self._turns or self._first_error:  # it is raised much later, or never
+    def _retire(self, worker: FrameWorker[T]) -> None:
+        self._workers.remove(worker)
+        if not (error := worker.reader.error):
+            worker.reader.counters.state = State.ENDED
+        elif self._workers or self._first_error:  # it is raised much later, or never
             log.warning("%s", describe(error))
         self._first_error = self._first_error or error
 
+    def _start(self, function: FrameFunction[T], in_flight: int, wait: bool) -> None:
+        self._workers += (FrameWorker(r, function, in_flight, self._changed) for r in self._readers)
+        self._watcher = asyncio.create_task(self._watch_first_attempts(wait))
+
     async def _watch_first_attempts(self, wait: bool) -> None:
-        """A camera that is not there is a mistake, unless another source shows signs of life."""
-        feeds = [lane.feed for lane in self._lanes]
-        attempts = [asyncio.ensure_future(feed.first_failure()) for feed in feeds]
+        """An unreachable camera is an error, unless `wait` is set or another source answers."""
+        attempts = [asyncio.create_task(reader.first_failure()) for reader in self._readers]
         unreported: list[Unavailable] = []
         try:
             for attempt in asyncio.as_completed(attempts):
@@ -106,12 +114,14 @@ class Results(Generic[T]):
             self._changed.set()
 
     async def _close(self) -> None:
-        self._turns.clear()
+        closing: list[Awaitable[None]] = [worker.close() for worker in self._workers]
+        closing += (reader.close() for reader in self._readers)
+        self._workers.clear()
         self._first_error = None
         self._changed.set()
-        self._watcher.cancel()
-        closing = (lane.close() for lane in self._lanes)
-        await asyncio.gather(self._watcher, *closing, return_exceptions=True)
+        if self._watcher and self._watcher.cancel():
+            closing.append(self._watcher)
+        await asyncio.gather(*closing, return_exceptions=True)
 
 
 @contextlib.asynccontextmanager
@@ -125,10 +135,29 @@ async def process(
     color_matrix: ColorMatrix | str | None = None,
     wait: bool = False,
 ) -> AsyncIterator[Results[T]]:
-    """Awaits `function(frame)` for up to `in_flight` frames of each source at a time.
+    """Runs a function on the frames of one or more sources, for use in `async with`.
 
-    A live frame is dropped once it has waited `max_age` seconds, for its start and then for the
-    consumer. The other arguments are `open_camera`'s.
+    A frame whose function raises is logged and counts as failed, and the stream goes on. If it
+    raises `Unavailable`, as while the daemon restarts, a file's frame is tried again.
+
+    Args:
+        sources: Paths, URLs, V4L2 devices or `Source`s. A name that is repeated gets ` #2`.
+        function: Awaited with each `Frame`. It runs on the event loop, so call a model through
+            `asyncio.to_thread`.
+        in_flight: For each source, how many frames may be in `function` or have a result that you
+            have yet to take, from 1 to 256.
+        max_age: A live frame is dropped once it has waited this many seconds, first for its start
+            and then, as a result, for you. Time in `function` does not count. At most 86400.
+        timeout: As for `open_camera`. Entering also waits at most this long for files to open.
+        color_matrix: Overrides the colour tags of each source that has none of its own.
+        wait: Whether to keep retrying even if no source can be reached at first.
+
+    Yields:
+        Each frame with its result.
+
+    Raises:
+        InvalidRequest: An argument is invalid, or a file is missing or has no video. A camera's
+            errors, which `open_camera` lists, are raised by the iteration.
     """
     named = distinctly_named(sources, color_matrix)
     if not callable(function):
@@ -138,25 +167,18 @@ async def process(
     max_age = None if max_age is None else positive_seconds(max_age, "max_age")
     timeout = positive_seconds(timeout, "timeout")
 
-    async with contextlib.AsyncExitStack() as on_failure:
-        feeds = [Feed(source, timeout, max_age) for source in named]
-        on_failure.push_async_callback(_close_all, feeds)
+    readers = [SourceReader(source, timeout, max_age) for source in named]
+    results = Results[T](readers)
+    try:
         with contextlib.suppress(TimeoutError):  # a pipe or a hung disk must not hold up the rest
             async with asyncio.timeout(timeout):
-                for feed in feeds:
-                    if not is_live(feed.source) and (failure := await feed.first_failure()):
+                for reader in readers:
+                    if not is_live(reader.source) and (failure := await reader.first_failure()):
                         raise failure
-        on_failure.pop_all()
-    changed = asyncio.Event()
-    results = Results([Lane(feed, function, in_flight, changed) for feed in feeds], changed, wait)
-    try:
+        results._start(function, in_flight, wait)
         yield results
     finally:
         await results._close()
-
-
-async def _close_all(feeds: Sequence[Feed]) -> None:
-    await asyncio.gather(*(feed.close() for feed in feeds))
 
 
 def distinctly_named(

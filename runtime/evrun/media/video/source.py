@@ -4,27 +4,22 @@ import os
 import re
 import ssl
 from dataclasses import KW_ONLY, dataclass, field, replace
-from enum import Enum, StrEnum, auto
+from enum import StrEnum
 from pathlib import Path
+from typing import Literal
 
 from evkernels.errors import shown
 from evkernels.values import coercer
 from evrun.errors import InvalidRequest
 from evrun.media.geometry import positive_size
-from evrun.media.video.network.url import Url
 from evrun.media.video.passwords import Secret, without_password, without_passwords
+from evrun.media.video.url import PORTS, Url
 from evrun.ops import ColorMatrix
 
 _SCHEME = re.compile(r"([a-z][a-z0-9+.-]*)://", re.IGNORECASE)
 LARGEST_SIDE = 16384
 
-
-class Kind(Enum):
-    FILE = auto()
-    RAW = auto()
-    RTSP = auto()
-    HTTP = auto()
-    V4L2 = auto()
+SourceKind = Literal["file", "raw", "rtsp", "http", "v4l2"]
 
 
 class SourceFormat(StrEnum):
@@ -35,38 +30,46 @@ class SourceFormat(StrEnum):
     H264 = "h264"
 
 
-_KIND_OF_SCHEME = {"rtsp": Kind.RTSP, "rtsps": Kind.RTSP, "http": Kind.HTTP, "https": Kind.HTTP}
-_RAW_EXTENSIONS = {
-    ".nv12": SourceFormat.NV12,
-    ".i420": SourceFormat.I420,
-    ".yuv": SourceFormat.I420,
-}
+_RAW_EXTENSIONS = {".nv12": "nv12", ".i420": "i420", ".yuv": "i420"}
 
 
 @dataclass(frozen=True, slots=True)
 class Source:
-    """A file, a URL or a V4L2 device, with what it cannot say about itself."""
+    """A file, a URL or a V4L2 device, with what it cannot say about itself.
+
+    Attributes:
+        location: A path, a device such as `/dev/video0`, or a URL of `rtsp`, `rtsps`, `http` or
+            `https`. A user name and password go in the URL, with any punctuation percent-encoded.
+        name: What frames, statistics, errors and logs call it. By default it is the location, with
+            `***` for whatever could be a secret.
+        size: A raw file's (width, height), or those to ask of a V4L2 camera. At most 16384 a side.
+        format: A raw file's, `nv12` or `i420`, if its extension does not say. A V4L2 camera may
+            also be asked for `yuyv`, `mjpeg` or `h264`.
+        fps: The rate that a raw file's `pts` follows (25 by default), the rate to ask of a V4L2
+            camera, or how often a still picture's URL is fetched (2). From 0.001 to 10000.
+        color_matrix: Overrides the stream's colour tags.
+        ca: A PEM file of the authorities to trust in place of the system's. Names and dates are
+            still checked.
+        pin: The SHA-256 of the camera's own certificate, in hexadecimal. Only that certificate is
+            then accepted from the camera's host, whatever its name, dates or authority.
+        proxy: An HTTP proxy, as `http://[USER:PASSWORD@]HOST:PORT`. It must allow `CONNECT` for
+            all but `http` sources. Variables such as `http_proxy` are ignored.
+
+    Raises:
+        InvalidRequest: A field is invalid, or is not for this kind of source.
+    """
 
     location: str | os.PathLike[str] = field(repr=False)
     _: KW_ONLY
     name: str = ""
-    """What frames, statistics and messages call it. Default: its location, less any secret."""
     size: tuple[int, int] | None = None
-    """A raw file's width and height, or those to ask of a V4L2 camera."""
     format: SourceFormat | str | None = None
-    """A raw file's, if its extension does not say, or the one to ask of a V4L2 camera."""
     fps: float | None = None
-    """The rate that a raw file's `pts` follows (default 25), the one to ask of a V4L2 camera, or
-    how often a still picture's URL is fetched (default 2)."""
     color_matrix: ColorMatrix | str | None = None
-    """Takes the place of the stream's own tags."""
     ca: str | os.PathLike[str] | None = None
-    """A PEM file of the authorities to trust, in place of the system's."""
     pin: str | None = None
-    """The SHA-256 of the camera's own certificate, which is then trusted whatever it says."""
     proxy: str | None = field(default=None, repr=False)
-    """An HTTP proxy to go through, as http://HOST:PORT. The environment's is never used."""
-    _kind: Kind = field(init=False, repr=False)
+    _kind: SourceKind = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
         def store(name: str, value: object) -> None:
@@ -84,9 +87,9 @@ class Source:
         if self.fps is not None and not 0.001 <= self.fps <= 10_000:
             raise InvalidRequest("fps", f"must be from 0.001 to 10000, got {self.fps}")
         store("_kind", self._find_kind(location))
-        if self._kind is Kind.RAW:
+        if self._kind == "raw":
             store("format", self._raw_format(location))
-        elif self._kind is not Kind.V4L2:
+        elif self._kind != "v4l2":
             self._require_no_mode()
         for name, checked in (("ca", _ca), ("pin", _pin), ("proxy", _proxy)):
             if (value := getattr(self, name)) is not None:
@@ -94,21 +97,21 @@ class Source:
                     raise InvalidRequest(name, f"is for URLs, but {self.name!r} is not one")
                 store(name, checked(value))
 
-    def _find_kind(self, location: str) -> Kind:
+    def _find_kind(self, location: str) -> SourceKind:
         if scheme := _SCHEME.match(location):
-            if not (kind := _KIND_OF_SCHEME.get(scheme[1].lower())):
-                raise refusal(self, f"must be a path, or a URL of {', '.join(_KIND_OF_SCHEME)}")
+            if scheme[1].lower() not in PORTS:
+                raise refusal(self, f"must be a path, or a URL of {', '.join(PORTS)}")
             if not Url.parse(location):
                 raise refusal(
                     self, "has no valid host and port; percent-encode any punctuation in a password"
                 )
-            return kind
+            return "rtsp" if scheme[1].lower().startswith("rtsp") else "http"
         if is_device(location):
-            return Kind.V4L2
-        return Kind.RAW if self.format or is_raw(location) else Kind.FILE
+            return "v4l2"
+        return "raw" if self.format or is_raw(location) else "file"
 
     def _raw_format(self, location: str) -> SourceFormat | str:
-        chosen = self.format or _RAW_EXTENSIONS[Path(location).suffix.lower()]
+        chosen = self.format or SourceFormat(_RAW_EXTENSIONS[Path(location).suffix.lower()])
         if chosen not in _RAW_EXTENSIONS.values():
             raise InvalidRequest("format", f"a raw file's must be nv12 or i420, got {chosen}")
         if self.size is None:
@@ -116,7 +119,7 @@ class Source:
         return chosen
 
     def _require_no_mode(self) -> None:
-        for name in ("size", "format") if self._kind is Kind.HTTP else ("size", "format", "fps"):
+        for name in ("size", "format") if self._kind == "http" else ("size", "format", "fps"):
             if (value := getattr(self, name)) is not None:
                 stills = "still pictures' URLs, " if name == "fps" else ""
                 raise InvalidRequest(
@@ -129,12 +132,12 @@ class Source:
 SourceLike = Source | str | os.PathLike[str]
 
 
-def kind_of(source: Source) -> Kind:
+def kind_of(source: Source) -> SourceKind:
     return source._kind
 
 
 def is_live(source: Source) -> bool:
-    return source._kind not in (Kind.FILE, Kind.RAW)
+    return source._kind not in ("file", "raw")
 
 
 def refusal(source: Source, problem: str) -> InvalidRequest:
@@ -154,7 +157,7 @@ def is_url(location: str) -> bool:
 
 
 def is_device(location: str) -> bool:
-    """By name too, because a camera that is unplugged has no device file."""
+    """It goes by the name too, because a camera that is unplugged has no device file."""
     if location.startswith(("/dev/video", "/dev/v4l/")):
         return True
     return os.path.exists(location) and Path(location).is_char_device()
@@ -189,7 +192,7 @@ def _ca(value: object) -> str:
 
 
 def _pin(value: object) -> str:
-    """As evrun, OpenSSL or a browser shows it."""
+    """Accepts a fingerprint as evrun, OpenSSL or a browser shows it."""
     digits = re.sub(r"^.*=|^sha-?256|[:\s]", "", coercer(str)(value, "pin").lower())
     if not re.fullmatch(r"[0-9a-f]{64}", digits):
         raise InvalidRequest(

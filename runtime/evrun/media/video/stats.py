@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections import Counter, deque
+from collections import deque
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Literal
@@ -14,7 +14,7 @@ log = logging.getLogger("evrun.media")
 
 _RATE_SECONDS = 2.0
 
-Loss = Literal["dropped", "failed"]
+Loss = Literal["dropped", "failed"]  # what a decoder gives in place of a picture
 
 
 class State(StrEnum):
@@ -27,28 +27,36 @@ class State(StrEnum):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class SourceStats:
-    """Once the source is closed, `sent == done + dropped + failed`."""
+    """A snapshot of what has become of one source's frames.
+
+    Attributes:
+        state: `connecting`, `running`, `retrying`, `ended` or `failed`.
+        is_live: Whether the source is a camera, and not a file.
+        sent: Frames that came from the source. After closing, it is `done + dropped + failed`.
+        done: Frames that reached you.
+        dropped: Frames that made way for newer ones, or were still waiting at the close.
+        failed: Frames that could not be decoded, or for which the function raised.
+        reconnects: How often frames came again after a stall or a lost connection.
+        fps: Frames done a second, over the last two seconds.
+        age: The last frame's age in seconds when it reached you, or `None` before the first.
+        total_frames: How many frames a file says that it holds, or `None`. It may be an estimate.
+        error: Why the state is `retrying` or `failed`.
+    """
 
     state: State
     is_live: bool
     sent: int
-    """Frames that came from the source."""
     done: int
-    """Those that reached the caller."""
     dropped: int
     failed: int
     reconnects: int
     fps: float
-    """Frames done a second, over the last two seconds."""
     age: float | None
-    """How old the last frame was when it reached the caller."""
     total_frames: int | None
-    """What a file says that it holds. It may be an estimate."""
     error: str | None
-    """What is wrong now: why the source or the daemon is being retried, or why it failed."""
 
 
-class Tally:
+class SourceCounters:
     """A source's running figures. Its decoder's thread and the event loop both write them."""
 
     def __init__(self, is_live: bool) -> None:
@@ -59,19 +67,16 @@ class Tally:
         self.total_frames: int | None = None
         self._is_live = is_live
         self._lock = threading.Lock()
-        self._counts = Counter[str]()
+        self._counts = dict.fromkeys(("sent", "done", "dropped", "failed"), 0)
         self._age: float | None = None
         self._first_done: float | None = None
         self._recent: deque[float] = deque()
 
-    def next_id(self) -> int:
+    def count(self, what: Loss | Literal["sent"], frames: int = 1) -> int:
+        """Returns the count before these frames."""
         with self._lock:
-            self._counts["sent"] += 1
-            return self._counts["sent"] - 1
-
-    def count(self, outcome: Loss) -> None:
-        with self._lock:
-            self._counts[outcome] += 1
+            self._counts[what] += frames
+            return self._counts[what] - frames
 
     def count_done(self, frame: Frame) -> None:
         now = time.monotonic()
@@ -93,10 +98,7 @@ class Tally:
             return SourceStats(
                 state=State.RETRYING if is_held_up else self.state,
                 is_live=self._is_live,
-                sent=self._counts["sent"],
-                done=self._counts["done"],
-                dropped=self._counts["dropped"],
-                failed=self._counts["failed"],
+                **self._counts,
                 reconnects=self.reconnects,
                 fps=len(self._recent) / span if span else 0.0,
                 age=self._age,

@@ -1,4 +1,4 @@
-"""Decodes one video stream's packets."""
+"""Opens a container, chooses its video stream, and decodes that stream's packets."""
 
 import os
 from collections.abc import Iterator
@@ -9,8 +9,7 @@ import av
 from av.container import InputContainer
 from av.stream import Disposition
 
-from evrun.media.video.decoding.pictures import Pictures
-from evrun.media.video.decoding.reader import Picture
+from evrun.media.video.decoding.pictures import Picture, PictureConverter
 from evrun.media.video.source import Source, refusal
 from evrun.media.video.stats import Loss
 
@@ -24,14 +23,9 @@ _ANY_TAGS: Any = {"metadata_errors": "replace"} if av.__version__.startswith("18
 
 
 def open_container(
-    location: Any,
-    container_format: str | None,
-    options: dict[str, str],
-    **settings: Any,
+    file: Any, demuxer: str | None, options: dict[str, str], **settings: Any
 ) -> InputContainer:
-    container: InputContainer = av.open(
-        location, "r", container_format, options, **settings, **_ANY_TAGS
-    )
+    container: InputContainer = av.open(file, "r", demuxer, options, **settings, **_ANY_TAGS)
     return container
 
 
@@ -50,7 +44,7 @@ def video_stream(container: InputContainer, source: Source) -> av.VideoStream:
 
 
 class Decoder:
-    """It outlives the stream's container."""
+    """Decodes one stream. It may be used after the stream's container has closed."""
 
     def __init__(
         self, stream: av.VideoStream, source: Source, *, is_pipelined: bool = False
@@ -60,7 +54,7 @@ class Decoder:
         self.codec.thread_type = "AUTO" if is_pipelined else "SLICE"
         self.codec.thread_count = FILE_THREADS if is_pipelined else 0
         self.is_damaged = False  # since the last whole key frame
-        self._pictures = Pictures(source)
+        self._converter = PictureConverter(source)
         # The stream's ratio is the container's if that has one, which then overrules the codec's.
         declared = _fraction(stream.sample_aspect_ratio)
         is_containers = declared != _fraction(self.codec.sample_aspect_ratio)
@@ -68,7 +62,7 @@ class Decoder:
         self._aspect: Fraction | None = None
 
     def decode(self, packet: "av.Packet[Any]", arrived: float) -> Iterator[Picture | Loss]:
-        """For a live source, whose frames cannot wait to be accounted for."""
+        """For a live source. A recording looks for lost frames between `frames` and `picture`."""
         if (frames := self.frames(packet)) is None:
             self.is_damaged = True
             yield "failed"
@@ -94,10 +88,9 @@ class Decoder:
         is_inherited = self.is_damaged and not frame.key_frame
         self.is_damaged = frame.is_corrupt or is_doubtful or is_inherited
         try:
-            picture = self._pictures.of(frame, self._aspect, pts, arrived)
+            return self._converter.convert(frame, self._aspect, pts, arrived, self.is_damaged)
         except av.FFmpegError:
             return "failed"
-        return picture._replace(is_damaged=True) if self.is_damaged else picture
 
 
 def _area(stream: av.VideoStream) -> int:

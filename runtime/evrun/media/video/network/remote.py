@@ -1,49 +1,47 @@
-"""A camera on the network: how it is reached, and who may have its password."""
+"""A camera on the network: how it is reached, whether it is trusted, and who gets its password."""
 
+import contextlib
+import functools
+import hashlib
 import http.client
 import socket
 import ssl
 
 from evrun.errors import DeadlineExceeded, Error, InvalidRequest, Unauthenticated, Unavailable
-from evrun.media.video.network.authorization import basic
-from evrun.media.video.network.lockout import Login
-from evrun.media.video.network.tls import Trust
-from evrun.media.video.network.url import Url
+from evrun.media.video.network.login import Login, basic
 from evrun.media.video.passwords import password_parameters, without_password
 from evrun.media.video.source import Source, refusal
+from evrun.media.video.url import Url
 
 MOST_REDIRECTS = 8
 REFUSALS = (401, 403)
 
 
-class Replayed(InvalidRequest):
+class NotACamera(InvalidRequest):
     """What seemed to be a camera has begun again, so it is a recording. It is never retried."""
 
 
-class Remote:
-    """It lasts for all of a source's connections. Its errors quote nothing that could be secret."""
+class RemoteCamera:
+    """Makes all of one source's connections. Its errors quote nothing that could be secret."""
 
     def __init__(self, source: Source, timeout: float) -> None:
         home = Url.parse(str(source.location))
         assert home
         self.source = source
-        self.home = home
+        self.home = home  # the source's own URL, from which redirects may lead elsewhere
         self.timeout = timeout
         self.proxy = Url.parse(source.proxy) if source.proxy else None
         self.is_connecting = False
         self.password_parameters = password_parameters(home.target)
         account = home.credentials or tuple(self.password_parameters) or home.target
         self.login = Login((home.host, home.port, account))
-        self._trust = Trust(source, home)
 
     def connect(self, url: Url) -> socket.socket:
         self.is_connecting = True
         try:
-            if url.is_secure:
-                return self._trust.connect(url, lambda: self._dial(url))
-            return self._dial(url)
+            return self._connect_tls(url) if url.is_secure else self._connect_tcp(url)
         except (OSError, http.client.HTTPException) as error:
-            raise self.unreachable(_obstacle(error), url) from None
+            raise self.unreachable(_why_unreachable(error), url) from None
         finally:
             self.is_connecting = False
 
@@ -73,10 +71,10 @@ class Remote:
         credentials = self.proxy and self.proxy.credentials
         return {"Proxy-Authorization": basic(credentials)} if credentials else {}
 
-    def unreachable(self, obstacle: str, url: Url | None = None) -> Unavailable:
+    def unreachable(self, reason: str, url: Url | None = None) -> Unavailable:
         where = f" at {url.authority}" if url and url.authority != self.home.authority else ""
         through = " through its proxy" if self.proxy else ""
-        return Unavailable(f"{self.source.name!r} cannot be reached{where}{through} ({obstacle})")
+        return Unavailable(f"{self.source.name!r} cannot be reached{where}{through} ({reason})")
 
     def dropped(self, error: Exception | None = None) -> Error:
         if isinstance(error, TimeoutError):
@@ -84,7 +82,7 @@ class Remote:
         reason = f" ({error.strerror})" if isinstance(error, OSError) and error.strerror else ""
         return Unavailable(f"{self.source.name!r} dropped the connection{reason}")
 
-    def silence(self) -> Error:
+    def timed_out(self) -> Error:
         if self.is_connecting:
             return self.unreachable("it does not answer")
         return stall(self.source, self.timeout)
@@ -101,7 +99,7 @@ class Remote:
             "percent-encode any punctuation in them"
         )
 
-    def _dial(self, url: Url) -> socket.socket:
+    def _connect_tcp(self, url: Url) -> socket.socket:
         server = self.proxy or url
         connection = http.client.HTTPConnection(server.host, server.port, self.timeout)
         if self.proxy and url.scheme != "http":
@@ -113,6 +111,51 @@ class Remote:
             raise
         assert isinstance(connection.sock, socket.socket)
         return connection.sock
+
+    def _connect_tls(self, url: Url) -> ssl.SSLSocket:
+        """Checks the certificate on the same connection that then carries the secrets."""
+
+        def handshake(context: ssl.SSLContext) -> ssl.SSLSocket:
+            return context.wrap_socket(self._connect_tcp(url), server_hostname=url.host)
+
+        source, is_home = self.source, url.host == self.home.host
+        if source.pin and is_home:
+            connection = handshake(_trusting_context())
+            if (fingerprint := _fingerprint(connection)) == source.pin:
+                return connection
+            connection.close()
+            raise refusal(
+                source,
+                f"has a certificate that is not the pinned one: its SHA-256 is {fingerprint}; "
+                "change the pin only if the camera's certificate was replaced",
+            )
+        try:
+            return handshake(self._checking_context)
+        except ssl.SSLCertVerificationError as error:
+            reason = error.verify_message.rstrip(".")
+        advice = "give its authority's PEM file as the source's ca (--source-ca)"
+        if not is_home:
+            raise refusal(
+                source,
+                f"leads to {url.authority}, whose certificate is not trusted ({reason}); {advice}",
+            )
+        with (
+            contextlib.suppress(OSError),
+            handshake(_trusting_context()) as look,
+        ):  # it sends nothing
+            advice += f", or, if the camera's own has the SHA-256 {_fingerprint(look)}, give that "
+            advice += "as its pin (--source-pin)"
+        raise refusal(source, f"has a certificate that is not trusted ({reason}); {advice}")
+
+    @functools.cached_property
+    def _checking_context(self) -> ssl.SSLContext:
+        context = _tls_context()
+        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+        if self.source.ca:
+            context.load_verify_locations(self.source.ca)
+        else:
+            context.load_default_certs()
+        return context
 
 
 def stall(source: Source, timeout: float) -> DeadlineExceeded:
@@ -127,7 +170,7 @@ def no_video(source: Source) -> Unavailable:
     return Unavailable(f"{source.name!r} answers, but not with video; check the URL")
 
 
-def _obstacle(error: Exception) -> str:
+def _why_unreachable(error: Exception) -> str:
     match error:
         case socket.gaierror():
             return "its host's name is unknown"
@@ -138,3 +181,20 @@ def _obstacle(error: Exception) -> str:
         case OSError(strerror=str(reason)):
             return reason
     return "the proxy refuses"
+
+
+def _tls_context() -> ssl.SSLContext:
+    # From Python 3.13 on, create_default_context refuses most home-made authorities.
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.set_ciphers("DEFAULT")  # Python's own list lacks the RSA key exchange of many cameras
+    return context
+
+
+def _trusting_context() -> ssl.SSLContext:
+    context = _tls_context()
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    return context
+
+
+def _fingerprint(connection: ssl.SSLSocket) -> str:
+    return hashlib.sha256(connection.getpeercert(binary_form=True) or b"").hexdigest()

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import math
+import re
 import secrets
 import selectors
 import socket
@@ -10,26 +11,98 @@ import ssl
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 from evrun.errors import Error, Unavailable
-from evrun.media.video.network.authorization import Challenge
-from evrun.media.video.network.remote import MOST_REDIRECTS, REFUSALS, Remote, no_video
-from evrun.media.video.network.rtsp_messages import Message, Splitter
-from evrun.media.video.network.url import Url, header_text
+from evrun.media.video.network.login import Challenge
+from evrun.media.video.network.remote import MOST_REDIRECTS, REFUSALS, RemoteCamera, no_video
+from evrun.media.video.url import Url, header_text
 
 _CHUNK = 1 << 16
 _POLL_SECONDS, _TURN_POLL_SECONDS = 0.1, 0.01
-_GOODBYE_SECONDS = 0.2
+_TEARDOWN_SECONDS = 0.2
+# Some cameras go on with video where the empty line should be, or after a body of no length.
+_END_OF_HEAD = re.compile(rb"\n\r?\n|\n(?=\$)")
+_LONGEST_MESSAGE = 1 << 20
+
+
+@dataclass(repr=False)
+class RtspMessage:
+    first_line: str
+    headers: list[str]
+    body: bytes = b""
+
+    @property
+    def status(self) -> int | None:
+        """None for a request."""
+        reply = re.match(r"RTSP/\S+\s+([0-9]{3})", self.first_line)
+        return int(reply[1]) if reply else None
+
+    def all(self, name: str) -> list[str]:
+        return [line.partition(":")[2].strip() for line in self.headers if _is(line, name)]
+
+    def get(self, name: str) -> str:
+        return next(iter(self.all(name)), "")
+
+    def set(self, name: str, value: str) -> None:
+        self.headers = [line for line in self.headers if not _is(line, name)]
+        self.headers.append(f"{name}: {value}")
+
+    def __bytes__(self) -> bytes:
+        return "\r\n".join([self.first_line, *self.headers, "", ""]).encode("latin-1") + self.body
+
+
+class RtspSplitter:
+    """Cuts a connection's bytes into messages, and the video that lies between them."""
+
+    def __init__(self) -> None:
+        self._rest = b""
+
+    def split(self, received: bytes) -> Iterator[RtspMessage | bytes]:
+        """Raises ValueError at what cannot be RTSP."""
+        data = self._rest + received
+        while data := data.lstrip(b"\r\n"):
+            if end := _end_of_packets(data):
+                yield data[:end]
+            elif not data.startswith(b"$") and (head := _END_OF_HEAD.search(data)):
+                first_line, *headers = re.split(r"\r?\n", data[: head.start()].decode("latin-1"))
+                message = RtspMessage(first_line.strip(), [line.rstrip() for line in headers])
+                end = head.end() + max(0, int(message.get("Content-Length") or 0))
+                if end > len(data):
+                    break
+                message.body = data[head.end() : end]
+                yield message
+            else:
+                break
+            data = data[end:]
+        if len(data) > _LONGEST_MESSAGE:
+            raise ValueError("not RTSP")
+        self._rest = data
+
+
+def _end_of_packets(data: bytes) -> int:
+    """Each is "$", a channel, a 16-bit length and that many bytes."""
+    end, size = 0, len(data)
+    while end + 4 <= size and data[end] == 0x24:
+        if (following := end + 4 + (data[end + 2] << 8 | data[end + 3])) > size:
+            break
+        end = following
+    return end
+
+
+def _is(line: str, name: str) -> bool:
+    return line.partition(":")[0].strip().lower() == name.lower()
 
 
 class RtspRelay:
-    """FFmpeg opens `alias`, on loopback, and never learns the camera's URL or password. The alias
-    is random, and nothing is relayed for a caller that does not know it.
+    """FFmpeg opens `alias`, on loopback, and never learns the camera's URL or password.
 
-    `waiting` is called while another source has the account's turn."""
+    The alias is random, and nothing is relayed for a caller that does not know it. `waiting` is
+    called while another source has the account's turn.
+    """
 
-    def __init__(self, remote: Remote, waiting: Callable[[], None]) -> None:
+    def __init__(self, remote: RemoteCamera, waiting: Callable[[], None]) -> None:
         self.remote = remote
         self.waiting = waiting
         self.failure: Error | None = None  # the true cause of whatever FFmpeg then reports
@@ -52,27 +125,27 @@ class RtspRelay:
         return time.monotonic() > self._ends
 
     def interrupt(self) -> None:
-        """It leaves FFmpeg time to tell the camera."""
-        self._ends = min(self._ends, time.monotonic() + _GOODBYE_SECONDS)
+        """Ends the relay, after leaving FFmpeg a moment to send its TEARDOWN."""
+        self._ends = min(self._ends, time.monotonic() + _TEARDOWN_SECONDS)
 
     def close(self) -> None:
         self.interrupt()
-        self._thread.join(_GOODBYE_SECONDS)
+        self._thread.join(_TEARDOWN_SECONDS)
 
     def _run(self) -> None:
         remote = self.remote
         url: Url | None = remote.home
         with self._listener:
             for redirects in itertools.count():
-                if not url or not (player := self._accept()):
+                if not url or not (ffmpeg := self._accept()):
                     return
-                with player:  # it closes only once `failure` is set
+                with ffmpeg:  # it closes only once `failure` is set
                     try:
                         if redirects == MOST_REDIRECTS:
                             name = remote.source.name
                             raise Unavailable(f"{name!r} redirects more than {redirects} times")
                         with remote.connect(url) as camera:
-                            url = _Conversation(self, url, player, camera).run()
+                            url = _RelayedConnection(self, url, ffmpeg, camera).run()
                     except Error as error:
                         self.failure, url = error, None
                     except OSError as error:
@@ -100,40 +173,37 @@ class RtspRelay:
         return None
 
 
-class _Conversation:
+class _RelayedConnection:
     """One connection to the camera. A single thread serves both ways, as TLS requires."""
 
     def __init__(
-        self, relay: RtspRelay, url: Url, player: socket.socket, camera: socket.socket
+        self, relay: RtspRelay, url: Url, ffmpeg: socket.socket, camera: socket.socket
     ) -> None:
         self._relay, self._remote, self._login = relay, relay.remote, relay.remote.login
-        self._url, self._player, self._camera = url, player, camera
+        self._url, self._ffmpeg, self._camera = url, ffmpeg, camera
         self._credentials = self._remote.credentials_for(url)
         self._challenge: Challenge | None = None
-        self._unsent: deque[Message] = deque()
-        self._asked: Message | None = None
+        self._unsent: deque[RtspMessage] = deque()
+        self._asked: RtspMessage | None = None
         self._numbers = itertools.count(1)
         self._is_signed = self._is_login = self._was_stale = self._is_playing = False
         self._redirect: Url | None = None
 
     def run(self) -> Url | None:
         """Returns where the camera redirects to, if it does."""
-        self._player.settimeout(self._remote.timeout)
-        self._player.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._ffmpeg.settimeout(self._remote.timeout)
+        self._ffmpeg.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._camera.setblocking(False)  # what is readable may be only a part of a TLS record
         with selectors.DefaultSelector() as selector:
-            for side, handle in (
-                (self._player, self._from_player),
-                (self._camera, self._from_camera),
-            ):
-                selector.register(side, selectors.EVENT_READ, (side, Splitter(), handle))
+            handlers = {self._ffmpeg: self._from_ffmpeg, self._camera: self._from_camera}
+            for side, handle in handlers.items():
+                selector.register(side, selectors.EVENT_READ, (side, RtspSplitter(), handle))
             while not (self._relay.is_over or self._redirect):
                 self._send_requests()
                 if len(selector.get_map()) == 1 and not (self._unsent or self._asked):
                     break
-                for key, _ in selector.select(
-                    _TURN_POLL_SECONDS if self._unsent else _POLL_SECONDS
-                ):
+                seconds = _TURN_POLL_SECONDS if self._unsent else _POLL_SECONDS
+                for key, _ in selector.select(seconds):
                     side, splitter, handle = key.data
                     try:
                         received = side.recv(_CHUNK)
@@ -149,8 +219,8 @@ class _Conversation:
                         handle(item)
         return self._redirect
 
-    def _from_player(self, item: Message | bytes) -> None:
-        if isinstance(item, Message) and item.status is None:
+    def _from_ffmpeg(self, item: RtspMessage | bytes) -> None:
+        if isinstance(item, RtspMessage) and item.status is None:
             self._unsent.append(item)
         else:
             self._to_camera(bytes(item))
@@ -170,29 +240,29 @@ class _Conversation:
             self._asked = self._unsent.popleft()
             self._to_camera(bytes(self._for_camera(self._asked)))
 
-    def _for_camera(self, asked: Message) -> Message:
+    def _for_camera(self, asked: RtspMessage) -> RtspMessage:
         method, _, rest = asked.first_line.partition(" ")
         uri, _, version = rest.rpartition(" ")
         if uri.startswith(self._relay.alias):
             track, url = uri.removeprefix(self._relay.alias), self._url.text
             uri = url.removesuffix("/") + track if track else url
-        request = Message(f"{method} {uri} {version}", asked.headers, asked.body)
+        request = RtspMessage(f"{method} {uri} {version}", asked.headers, asked.body)
         request.set("CSeq", str(next(self._numbers)))
         if self._challenge and self._is_signed:
             request.set("Authorization", self._challenge.answer(self._credentials, method, uri))
         return request
 
-    def _from_camera(self, item: Message | bytes) -> None:
-        if isinstance(item, Message) and item.status and (asked := self._asked):
+    def _from_camera(self, item: RtspMessage | bytes) -> None:
+        if isinstance(item, RtspMessage) and item.status and (asked := self._asked):
             self._asked = None
             if self._will_retry(item):
                 self._unsent.appendleft(asked)
                 return
             self._take_reply(item, item.status, asked)
         with contextlib.suppress(ConnectionError):  # FFmpeg does not wait for the last reply
-            self._player.sendall(bytes(item))
+            self._ffmpeg.sendall(bytes(item))
 
-    def _will_retry(self, reply: Message) -> bool:
+    def _will_retry(self, reply: RtspMessage) -> bool:
         offers = reply.all("WWW-Authenticate") if reply.status == 401 else []
         challenge = Challenge.best_of(offers) if self._credentials else None
         is_stale = bool(challenge and challenge.is_stale and not self._was_stale)
@@ -206,17 +276,17 @@ class _Conversation:
         self._challenge = challenge or self._challenge  # its nonce may suit the next keep-alive
         return will_retry
 
-    def _take_reply(self, reply: Message, status: int, asked: Message) -> None:
+    def _take_reply(self, reply: RtspMessage, status: int, asked: RtspMessage) -> None:
         is_refused, method = status in REFUSALS, asked.first_line.partition(" ")[0]
         if self._is_login:
             # Many cameras answer the first OPTIONS whatever the password.
-            is_telling = is_refused or (status < 300 and (method != "OPTIONS" or self._is_playing))
-            self._login.end_turn(not is_refused if is_telling else None)
+            is_verdict = is_refused or (status < 300 and (method != "OPTIONS" or self._is_playing))
+            self._login.end_turn(not is_refused if is_verdict else None)
         if is_refused and not self._is_playing:
             raise self._remote.refused(self._url)
         self._is_playing |= method == "PLAY" and status < 300
         if self._challenge:
-            self._challenge.renew(reply.get("Authentication-Info"))
+            self._challenge.note_next_nonce(reply.get("Authentication-Info"))
         reply.set("CSeq", asked.get("CSeq"))
         if 300 <= status < 400:
             self._redirect = self._remote.follow(header_text(reply.get("Location")), self._url)

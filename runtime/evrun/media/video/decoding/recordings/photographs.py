@@ -8,7 +8,6 @@ import itertools
 import re
 import time
 from collections.abc import Iterator
-from fractions import Fraction
 from pathlib import Path
 
 import av
@@ -17,28 +16,26 @@ from PIL import Image, ImageSequence
 
 from evrun.errors import InvalidRequest
 from evrun.media.images.files import load_image
+from evrun.media.images.pillow_formats import HEIF_STILL_BRANDS, brand_of
 from evrun.media.images.raster import Pixels, to_gray_or_rgb
 from evrun.media.video.decoding.decoder import NO_DECODING, open_container
-from evrun.media.video.decoding.packets import demux
-from evrun.media.video.decoding.reader import Picture
+from evrun.media.video.decoding.pictures import Picture
+from evrun.media.video.decoding.recordings.packets import demux
 from evrun.media.video.source import Source, refusal
 from evrun.ops import ColorMatrix, InputFormat
 
-# HEIF, AVIF and Canon's raw files share their container with MP4.
-_STILL_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"mif1", b"mif2", b"avif", b"crx ")
-_ALWAYS_STILL = ("image2", "jpeg_mpf", "ico", "webp_anim")  # the last is Pillow's on every PyAV
+_STILL_BRANDS = (*HEIF_STILL_BRANDS, b"crx ")  # the last is that of Canon's raw files
+_ALWAYS_STILL = ("image2", "jpeg_mpf", "ico", "webp_anim")  # Pillow decodes the last
 _MAY_MOVE = ("gif", "apng")
 _LIST_OF_PICTURES = re.compile(rb"\xff\xe2..MPF\0", re.DOTALL)  # a JPEG's
 
 
-def brand(path: str) -> bytes | None:
-    """What a file of MP4's family says that it is."""
+def brand(path: str) -> bytes:
     with open(path, "rb") as file:
-        head = file.read(12)
-    return head[8:] if head[4:8] == b"ftyp" else None
+        return brand_of(file.read(12))
 
 
-def is_one(path: str) -> bool:
+def is_photograph(path: str) -> bool:
     if kind := brand(path):
         return kind in _STILL_BRANDS
     try:
@@ -52,45 +49,38 @@ def is_one(path: str) -> bool:
     return len(first_two) < 2 or not (name in _MAY_MOVE or _are_alike(*first_two))
 
 
-def frame_count(source: Source) -> int:
+def frame_count(path: str) -> int:
     """More than one for an animated WebP, which PyAV 18 cannot decode."""
     try:
-        with Image.open(Path(source.location), formats=["WEBP"]) as image:
+        with Image.open(path, formats=["WEBP"]) as image:
             return getattr(image, "n_frames", 1)
     except (OSError, Image.DecompressionBombError):
         return 1
 
 
 def pictures(source: Source, count: int) -> Iterator[Picture]:
-    if count > 1:
-        yield from _animation(source)
-        return
+    path, milliseconds = Path(source.location), 0
     try:
-        pixels = load_image(Path(source.location))
-    except InvalidRequest as error:
-        raise InvalidRequest("source", error.reason) from None
-    yield _picture(pixels, 0.0)
-
-
-def _animation(source: Source) -> Iterator[Picture]:
-    milliseconds = 0
-    try:
-        with Image.open(Path(source.location), formats=["WEBP"]) as image:
+        if count == 1:
+            yield _picture(load_image(path), 0.0)
+            return
+        with Image.open(path, formats=["WEBP"]) as image:
             for frame in ImageSequence.Iterator(image):
                 yield _picture(np.array(to_gray_or_rgb(frame).convert("RGB")), milliseconds / 1000)
                 milliseconds += max(frame.info["duration"], 1)
+    except InvalidRequest as error:
+        raise InvalidRequest("source", error.reason) from None
     except OSError as error:
         raise refusal(source, f"is damaged or was cut short ({error})") from None
 
 
 def _picture(pixels: Pixels, pts: float) -> Picture:
     pixels.flags.writeable = False
-    matrix, now = ColorMatrix.BT601_FULL, time.monotonic()
-    return Picture((pixels,), InputFormat.RGB, matrix, Fraction(1), None, pts, now)
+    return Picture((pixels,), InputFormat.RGB, ColorMatrix.BT601_FULL, pts, time.monotonic())
 
 
 def _are_alike(first: bytes, second: bytes) -> bool:
-    """What follows a photograph in its file is a preview, a gain map or a camera's trailer."""
+    """Whether they are frames of a video, and not a photograph with its preview or gain map."""
     if _LIST_OF_PICTURES.search(first):
         return False
     try:

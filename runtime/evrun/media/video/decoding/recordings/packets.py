@@ -1,5 +1,14 @@
-"""Reads a recording's packets, and notes what is amiss around them and after the last."""
+"""Reads a recording's packets, and notes the signs of damage around them and after the last.
 
+After damage, a demuxer skips to the next place that it understands. It says so only in FFmpeg's
+log, which belongs to the whole process and so stays off. A skip is therefore found from the file's
+index, or from bytes that no packet accounts for.
+
+A "stamp" is a timestamp in the stream's ticks, and a "period" is the ticks between two frames. A
+"cell" is a transport stream's own fixed-size packet. A "seam" is where two streams were joined.
+"""
+
+import os
 import re
 from collections import deque
 from collections.abc import Iterator
@@ -9,8 +18,6 @@ from typing import Any, NamedTuple
 import av
 from av.container import InputContainer
 from av.stream import Disposition
-
-from evrun.media.video.decoding.gaps import Index, Skips
 
 # In these, packets lie end to end, so that other bytes mean something.
 _DENSE_FORMATS = ("avi", "flv", "matroska", "mov", "mpeg", "mpegts", "yuv4mpegpipe")
@@ -24,26 +31,33 @@ _MOST_ERRORS_IN_A_ROW = 16
 _UNKNOWN_COUNT = 1 << 30  # what a muxer that cannot seek puts in the header
 # What a whole file may have after its last packet: an index, tags, or a camera's own trailer.
 _EDGE_BYTES, _TRAILER_BYTES, _INDEX_BYTES_A_KEY, _INDEX_BYTES_A_PACKET = 31, 8192, 32, 32
+CELLS = {188: 0, 192: 4, 204: 0}  # their sizes in a transport stream, and where the sync byte is
+_SYNC = b"\x47"
+_CHUNK_HEADER_BYTES = 8  # an index may point at these, and a packet past them
+_LEAST_SKIP_BYTES = 64
+_PAGE_BYTES = 4096  # where packets share pages or are interleaved, positions are this coarse
+_MOST_BYTES_SAMPLED = 1 << 20
+_MOST_OTHERS = 1 << 16
 
 
-class Flag(Enum):
+class DamageSign(Enum):
     CORRUPT = auto()  # the demuxer has noticed a loss in the packet, or next to it
     SEAM = auto()  # the same just before a key frame, where two whole streams may have been joined
     BEFORE_GAP = auto()  # damage seldom begins on a packet's edge
 
 
-class Coded(NamedTuple):
+class CheckedPacket(NamedTuple):
     """A frame's packet, and what is known to be amiss around it."""
 
     packet: "av.Packet[Any]"
     stamp: int | None  # its time, in the stream's ticks
     missing: int | None  # frames before it, if an index can tell
     follows_skip: bool
-    flag: Flag | None
+    sign: DamageSign | None
 
 
 def demux(container: InputContainer, errors: list[Exception]) -> Iterator["av.Packet[Any]"]:
-    """Of every stream. It goes on after an error, and leaves in `errors` those that ended it."""
+    """Gives all streams' packets, going on after errors. `errors` keeps those that ended it."""
     while len(errors) < _MOST_ERRORS_IN_A_ROW:
         try:
             for packet in container.demux():
@@ -66,18 +80,18 @@ def period_of(stream: av.VideoStream) -> float:
     return 1 / (float(stream.guessed_rate or 25) * float(stream.time_base or 1))
 
 
-class Packets:
+class PacketReader:
     """One stream's packets, with an account of the bytes and the time that all streams cover."""
 
     def __init__(self, container: InputContainer, stream: av.VideoStream, path: str) -> None:
         self.format = container.format.name.partition(",")[0]
         self.largest = 0
         self.is_last_partial = False
-        self.index = Index(stream)
-        self.skips = Skips(container, path, period_of(stream))
+        self._period = period_of(stream)
+        self.index = _IndexTracker(stream)
+        self.skips = _SkipDetector(container, path, self._period)
         self._container = container
         self._stream = stream
-        self._period = period_of(stream)
         self._most_step = 1 + _USUAL_B_FRAMES * stream.codec_context.has_b_frames
         self._latest: int | None = None  # of the stamps since the last key frame
         self._errors: list[Exception] = []
@@ -86,22 +100,24 @@ class Packets:
         self._first: av.Packet[Any] | None = None
         self._last_position = self._end_position = 0
 
-    def __iter__(self) -> Iterator[Coded]:
-        wanted, held = self._stream.index, deque[Coded]()
+    def __iter__(self) -> Iterator[CheckedPacket]:
+        wanted, held = self._stream.index, deque[CheckedPacket]()
         for packet in demux(self._container, self._errors):
             self._first = self._first or packet
             if packet.stream_index == wanted:
                 if packet.is_keyframe:
                     held = deque(map(_at_seam, held))
                 periods = self._periods_before(packet)
-                coded = self._coded(packet, periods)
-                is_gap = coded.missing or (coded.follows_skip and round(periods) > self._most_step)
-                if is_gap and held and not held[-1].flag:
-                    held[-1] = held[-1]._replace(flag=Flag.BEFORE_GAP)
-                held.append(coded)
+                checked = self._check(packet, periods)
+                is_gap = checked.missing or (
+                    checked.follows_skip and round(periods) > self._most_step
+                )
+                if is_gap and held and not held[-1].sign:
+                    held[-1] = held[-1]._replace(sign=DamageSign.BEFORE_GAP)
+                held.append(checked)
             else:
                 self.skips.add_other(packet)
-            self._count_in(packet)
+            self._add_to_totals(packet)
             if len(held) > _SEAM_PACKETS:
                 yield held.popleft()
         yield from held
@@ -125,12 +141,12 @@ class Packets:
 
     @property
     def ends_in_errors(self) -> bool:
-        """Less than a frame that makes no sense is a trailer."""
+        """Unreadable bytes at the end are only a trailer if they are less than a frame."""
         is_trailer = 0 < self.tail < self._end_position / (self._count + 1)
         return bool(self._errors) and not is_trailer
 
     def frames_short(self) -> int | None:
-        """Between the last packet and the declared end. None if FFmpeg only estimates that."""
+        """Frames between the last packet and the declared end. None if that end is an estimate."""
         stream = self._stream
         if self._declares_duration:  # of the longest stream
             seconds = (self._container.duration or 0) / av.time_base - self.seconds_reached
@@ -151,13 +167,13 @@ class Packets:
             return spare > _TRAILER_BYTES + has_tables * _INDEX_BYTES_A_PACKET * self._all_count
         if not (short and self._declares_duration):
             return bool(short)
-        if self.tail <= _EDGE_BYTES:  # it lacks even what would close it
+        if self.tail <= _EDGE_BYTES:  # it lacks even the bytes that close a file
             return short > 1
         return spare > min(short * frame_bytes / 3, _TRAILER_BYTES)
 
     @property
     def _declares_duration(self) -> bool:
-        """In other formats it is found from the packets, as it is here from a known bit rate."""
+        """False where FFmpeg works the duration out, from the packets or from a bit rate."""
         container = self._container
         has_rate = any(s.codec_context and s.codec_context.bit_rate for s in container.streams)
         is_estimate = has_rate and self._stream.duration is not None
@@ -170,19 +186,19 @@ class Packets:
         self._latest = stamp if packet.is_keyframe else max(stamp, before)
         return max((stamp - before) / self._period, 1)
 
-    def _coded(self, packet: "av.Packet[Any]", periods: float) -> Coded:
+    def _check(self, packet: "av.Packet[Any]", periods: float) -> CheckedPacket:
         missing, stamp = self.index.missing_before(packet), _stamp(packet)
         if stamp is not None:
             stamp += self.index.lag
         if not self._count and missing is None:
             missing = self._frames_before_start()
-        is_telling = self.format in _DENSE_FORMATS and not self.index.has_last
-        follows_skip = self.skips.is_before(packet, periods, is_telling)
+        can_tell = self.format in _DENSE_FORMATS and not self.index.has_last
+        follows_skip = self.skips.is_before(packet, periods, can_tell)
         self._count += 1
         self._keys += packet.is_keyframe
         is_blanked = self.format in ("h264", "hevc") and _BLANK.search(memoryview(packet))
-        flag = Flag.CORRUPT if packet.is_corrupt or is_blanked else None
-        return Coded(packet, stamp, missing, follows_skip, flag)
+        sign = DamageSign.CORRUPT if packet.is_corrupt or is_blanked else None
+        return CheckedPacket(packet, stamp, missing, follows_skip, sign)
 
     def _frames_before_start(self) -> int | None:
         """A file that starts late, and after far more than a header, has lost its beginning."""
@@ -198,7 +214,7 @@ class Packets:
         is_late = self._declares_duration and seconds >= _LATE_SECONDS and not has_attachments
         return frames if is_late and spare > frames * _EDGE_BYTES else None
 
-    def _count_in(self, packet: "av.Packet[Any]") -> None:
+    def _add_to_totals(self, packet: "av.Packet[Any]") -> None:
         size, number = packet.size, packet.stream_index
         self._all_count += 1
         self.largest = max(self.largest, size)
@@ -213,9 +229,114 @@ class Packets:
             self._ends[number] = max(self._ends.get(number, 0), stamp + length)
 
 
-def _at_seam(coded: Coded) -> Coded:
-    return coded._replace(flag=Flag.SEAM) if coded.packet.is_corrupt else coded
+def _at_seam(checked: CheckedPacket) -> CheckedPacket:
+    return checked._replace(sign=DamageSign.SEAM) if checked.packet.is_corrupt else checked
 
 
 def _stamp(packet: "av.Packet[Any]") -> int | None:
     return packet.dts if packet.pts is None else packet.pts
+
+
+class _IndexTracker:
+    """Follows a stream's packets through the index that the file had when it was opened."""
+
+    def __init__(self, stream: av.VideoStream) -> None:
+        self.has_last = False  # whether it lists the last packet that was looked for
+        self.lag = 0  # of a demuxer that tells the time by counting frames
+        self._entries = stream.index_entries
+        self._count = len(self._entries)  # the demuxer adds what it reads
+        self._lists_frames = bool(stream.frames)  # and not just places to seek to
+        self._next = 0
+        self._passed = 0
+
+    def missing_before(self, packet: "av.Packet[Any]") -> int | None:
+        """How many listed frames were skipped just before this one. None if it cannot tell."""
+        self.has_last = False
+        while self._next < self._count and packet.pos is not None:
+            entry = self._entries[self._next]
+            if entry.size and entry.pos > packet.pos:
+                break
+            self._next += 1
+            if entry.size and packet.pos - entry.pos <= _CHUNK_HEADER_BYTES:
+                missing, self._passed, self.has_last = max(self._passed, 0), 0, True
+                if missing and packet.dts is not None:
+                    self.lag = entry.timestamp - packet.dts
+                return missing if self._lists_frames else None
+            self._passed += bool(entry.size) and self._lists_frames
+        self._passed -= 1
+        return None
+
+    def frames_left(self) -> int:
+        left = range(self._next, self._count if self.has_last else 0)
+        return sum(bool(e.size) and not e.is_discard for e in map(self._entries.__getitem__, left))
+
+
+class _SkipDetector:
+    """Compares the bytes from one frame to the next with those that packets account for."""
+
+    def __init__(self, container: InputContainer, path: str, period: float) -> None:
+        self.most_overhead = 0
+        self._period = period
+        self._path = path if os.path.isfile(path) else None
+        self._position: int | None = None
+        self._read = 0
+        self._due = 0.0  # the next frame's time of decoding, at the latest
+        self._others: deque[tuple[int, int]] = deque(maxlen=_MOST_OTHERS)
+        self._overhead = self._spans = 0
+        name = container.format.name
+        self._has_cells = name == "mpegts"
+        is_paged = name == "mpeg" or (name == "mpegts" and len(container.streams) > 1)
+        self._least = _PAGE_BYTES if is_paged else _LEAST_SKIP_BYTES
+
+    def add_other(self, packet: "av.Packet[Any]") -> None:
+        """Notes another stream's packet. It may be given before the frames that it lies behind."""
+        previous = self._others[-1][0] if self._others else 0
+        self._others.append((previous if packet.pos is None else packet.pos, packet.size))
+
+    def is_before(self, packet: "av.Packet[Any]", periods: float, can_tell: bool) -> bool:
+        """Whether bytes were skipped just before this frame, which is `periods` after the last.
+
+        A pause adds overhead, so more is allowed for it. Without `can_tell`, it only keeps count.
+        """
+        is_late = (packet.dts or 0) > self._due
+        self._due = (packet.dts or 0) + 1.5 * self._period
+        if packet.pos is None or packet.pos == self._position:
+            self._read, self._least = self._read + packet.size, _PAGE_BYTES
+            return False
+        start, read = self._position, self._read
+        beside = sum(data.data_size for data in packet.iter_sidedata())  # such as transparency
+        self._position, self._read = packet.pos, packet.size + beside
+        while self._others and self._others[0][0] < packet.pos:
+            read += self._others.popleft()[1]
+        if start is None or not can_tell:
+            return False
+        span = packet.pos - start
+        if self._has_cells:
+            sizes = self.cell_sizes(start, span) if is_late else CELLS  # reading takes time
+            if all(span % size for size in sizes):
+                return True
+        unread = span - read - span // 12  # less the headers of a transport stream
+        if unread > self._least:
+            unread -= self.padding(start, span)
+        usual = self._overhead / max(self._spans, 1)
+        is_skip = unread > self._least + 2 * (self.most_overhead + usual * periods)
+        if not is_skip or round(periods) == 1:  # such as a stream that FFmpeg does not list
+            self._overhead, self._spans = self._overhead + max(unread, 0), self._spans + 1
+            self.most_overhead = max(self.most_overhead, unread)
+        return is_skip
+
+    def padding(self, start: int, span: int) -> int:
+        """Estimates the bytes that are a muxer's 0xFF. A pipe cannot be reread, so all count."""
+        sample = self._sample(start, span)
+        return sample.count(0xFF) * span // len(sample) if sample else span
+
+    def cell_sizes(self, start: int, span: int) -> list[int]:
+        """The sizes of cell for which every sync byte in this span is in its place."""
+        sample = self._sample(start, span)
+        return [size for size, sync in CELLS.items() if not sample[sync::size].strip(_SYNC)]
+
+    def _sample(self, start: int, span: int) -> bytes:
+        if not self._path or span <= 0:
+            return b""
+        with open(self._path, "rb", buffering=0) as file:
+            return os.pread(file.fileno(), min(span, _MOST_BYTES_SAMPLED), start)

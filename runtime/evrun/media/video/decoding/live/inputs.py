@@ -1,43 +1,48 @@
-"""Opens a V4L2 or an RTSP camera, or says why it cannot."""
+"""What a live stream needs of each kind of camera, and how V4L2 and RTSP provide it."""
 
+import abc
 import errno
 from collections.abc import Iterator
-from typing import Any, Protocol
+from typing import Any
 
 import av
 from av.container import InputContainer
 
 from evrun.errors import Error, Unavailable
-from evrun.media.video.decoding.backlog import Backlog
 from evrun.media.video.decoding.decoder import open_container
-from evrun.media.video.network.remote import Remote, no_stream, no_video, stall
+from evrun.media.video.decoding.live.packet_queue import PacketQueue
+from evrun.media.video.network.remote import RemoteCamera, no_stream, no_video, stall
 from evrun.media.video.network.rtsp_relay import RtspRelay
 from evrun.media.video.source import Source, refusal
 
 # A packet of any stream, and when to decode it if not at once.
-Packets = Iterator[tuple["av.Packet[Any]", float | None]]
+DuePackets = Iterator[tuple["av.Packet[Any]", float | None]]
 
 _NO_PROBING = {"probesize": "32"}  # probing for long would only make the first frames old
 _V4L2_FORMATS = {"i420": "yuv420p", "yuyv": "yuyv422"}
 
 
-class Connection(Protocol):
-    """One attempt to read a live source."""
+class CameraInput(abc.ABC):
+    """One attempt to read a camera."""
 
+    @abc.abstractmethod
     def open(self) -> InputContainer: ...
 
-    def packets(self, container: InputContainer, video: av.VideoStream) -> Packets: ...
-
+    @abc.abstractmethod
     def explain(self, error: av.FFmpegError | None, has_opened: bool) -> Error:
         """Why it ended, in words that quote no URL."""
 
-    def interrupt(self) -> None:
-        """From any thread."""
+    def packets(self, container: InputContainer, video: av.VideoStream) -> DuePackets:
+        return ((packet, None) for packet in container.demux())
 
-    def close(self) -> None: ...
+    def interrupt(self) -> None:  # noqa: B027
+        """From any thread. It does nothing for V4L2, since PyAV cannot interrupt a driver."""
+
+    def close(self) -> None:  # noqa: B027
+        """Releases what it holds besides the container."""
 
 
-class DeviceConnection:
+class V4l2Input(CameraInput):
     def __init__(self, source: Source, timeout: float) -> None:
         self._source = source
         self._timeout = timeout
@@ -49,13 +54,8 @@ class DeviceConnection:
             "input_format": source.format and _V4L2_FORMATS.get(source.format, source.format),
             "framerate": source.fps,
         }
-        mode = {name: str(value) for name, value in asked.items() if value}
-        return open_container(
-            str(source.location), "v4l2", _NO_PROBING | mode, timeout=self._timeout
-        )
-
-    def packets(self, container: InputContainer, video: av.VideoStream) -> Packets:
-        return ((packet, None) for packet in container.demux())
+        options = _NO_PROBING | {name: str(value) for name, value in asked.items() if value}
+        return open_container(str(source.location), "v4l2", options, timeout=self._timeout)
 
     def explain(self, error: av.FFmpegError | None, has_opened: bool) -> Error:
         source = self._source
@@ -78,17 +78,11 @@ class DeviceConnection:
                 )
         return _as_ffmpeg_says(source, error, has_opened)
 
-    def interrupt(self) -> None:
-        """PyAV cannot interrupt a driver."""
 
-    def close(self) -> None:
-        pass
-
-
-class RtspConnection:
-    def __init__(self, remote: Remote, backlog: Backlog) -> None:
+class RtspInput(CameraInput):
+    def __init__(self, remote: RemoteCamera, queue: PacketQueue) -> None:
         self._remote = remote
-        self._relay = RtspRelay(remote, backlog.excuse)
+        self._relay = RtspRelay(remote, queue.expect_silence)
 
     def open(self) -> InputContainer:
         options = _NO_PROBING | {"allowed_media_types": "video"}
@@ -97,9 +91,6 @@ class RtspConnection:
         else:  # over UDP, a busy host loses pieces of pictures
             options |= {"rtsp_flags": "prefer_tcp", "protocol_whitelist": "rtsp,tcp,rtp,udp"}
         return open_container(self._relay.alias, "rtsp", options)
-
-    def packets(self, container: InputContainer, video: av.VideoStream) -> Packets:
-        return ((packet, None) for packet in container.demux())
 
     def explain(self, error: av.FFmpegError | None, has_opened: bool) -> Error:
         return self._relay.failure or why_stream_ended(self._remote.source, error, has_opened)

@@ -1,4 +1,4 @@
-"""Tells whether a recording was cut short. A demuxer just stops there."""
+"""Tells whether a recording was cut short. A demuxer just stops there, as it does at the end."""
 
 import contextlib
 import os
@@ -8,35 +8,37 @@ from typing import Any, BinaryIO
 import av
 
 from evrun.media.video.decoding.decoder import NO_DECODING, open_container
-from evrun.media.video.decoding.gaps import CELLS
-from evrun.media.video.decoding.packets import Packets, demux
+from evrun.media.video.decoding.recordings.packets import CELLS, PacketReader, demux
 
 _LEAST_PADDING = 1 << 16
 
 
-class Ending(Enum):
-    WHOLE = auto()
-    CUT = auto()
-    CUT_IN_FRAME = auto()  # the last packet that the demuxer gave is only a part
+class Truncation(Enum):
+    BETWEEN_FRAMES = auto()
+    IN_FRAME = auto()  # the last packet that the demuxer gave is only a part
 
 
-def ending_of(path: str, packets: Packets, last: "av.Packet[Any]") -> Ending:
+def truncation_of(path: str, packets: PacketReader, last: "av.Packet[Any]") -> Truncation | None:
     if last.is_corrupt:
-        return Ending.CUT_IN_FRAME
+        return Truncation.IN_FRAME
     if packets.index.frames_left():
-        return Ending.CUT
+        return Truncation.BETWEEN_FRAMES
     may_hide_part = not packets.is_indexed and packets.tail > 0 and os.path.isfile(path)
-    is_ragged = False
+    ends_in_cell = False
     if may_hide_part and packets.format == "mpegts":
-        may_hide_part = is_ragged = _has_broken_cell(path, packets, last.pos or 0)
+        may_hide_part = ends_in_cell = _has_broken_cell(path, packets, last.pos or 0)
     parts = _partial_packets(path, packets) if may_hide_part else {}
     if last.stream_index in parts:
-        return Ending.CUT_IN_FRAME if parts[last.stream_index] == last.pos else Ending.CUT
+        return (
+            Truncation.IN_FRAME
+            if parts[last.stream_index] == last.pos
+            else Truncation.BETWEEN_FRAMES
+        )
     # A trailer can pass for a part of some other stream.
     is_other_cut = (parts or packets.is_last_partial) and packets.frames_short() != 0
-    if is_ragged or is_other_cut or (not packets.is_indexed and packets.stops_early()):
-        return Ending.CUT
-    return Ending.WHOLE
+    if ends_in_cell or is_other_cut or (not packets.is_indexed and packets.stops_early()):
+        return Truncation.BETWEEN_FRAMES
+    return None
 
 
 class _Padded:
@@ -54,15 +56,15 @@ class _Padded:
         return data
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        return self._file.seek(
-            *((self._size + offset,) if whence == os.SEEK_END else (offset, whence))
-        )
+        if whence == os.SEEK_END:
+            return self._file.seek(self._size + offset)
+        return self._file.seek(offset, whence)
 
     def tell(self) -> int:
         return self._file.tell()
 
 
-def _partial_packets(path: str, packets: Packets) -> dict[int, int]:
+def _partial_packets(path: str, packets: PacketReader) -> dict[int, int]:
     """The position of each stream's packet that the file ends in.
 
     A demuxer drops a part of a packet, as it does a trailer, but with padding it becomes a packet.
@@ -76,7 +78,7 @@ def _partial_packets(path: str, packets: Packets) -> dict[int, int]:
     return {number: place[0] for number, place in padded.items() if place > plain.get(number, ())}
 
 
-def _has_broken_cell(path: str, packets: Packets, position: int) -> bool:
+def _has_broken_cell(path: str, packets: PacketReader, position: int) -> bool:
     """A cut leaves a part of a cell, and damage leaves whole ones without their sync bytes."""
     rest = os.path.getsize(path) - position
     if sizes := packets.skips.cell_sizes(position, rest):

@@ -11,9 +11,9 @@ import urllib.request
 from collections.abc import Callable, Mapping
 
 from evrun.errors import Unauthenticated, Unavailable
-from evrun.media.video.network.authorization import Challenge
-from evrun.media.video.network.remote import MOST_REDIRECTS, REFUSALS, Remote, no_stream
-from evrun.media.video.network.url import Url, header_text
+from evrun.media.video.network.login import Challenge
+from evrun.media.video.network.remote import MOST_REDIRECTS, REFUSALS, RemoteCamera, no_stream
+from evrun.media.video.url import Url, header_text
 
 _REDIRECTS = (301, 302, 303, 307, 308)
 _TURN_POLL_SECONDS = 0.01
@@ -24,10 +24,10 @@ _HEADER = re.compile(rb"[!-9;-~]+:|[ \t]")
 _MOST_LINES, _LONGEST_LINE = 100, 1 << 14
 
 
-class Web:
+class HttpClient:
     """`waiting` is called while another source has the account's turn, and may raise."""
 
-    def __init__(self, remote: Remote, waiting: Callable[[], None]) -> None:
+    def __init__(self, remote: RemoteCamera, waiting: Callable[[], None]) -> None:
         self._remote = remote
         self._waiting = waiting
         self._cookies = http.cookiejar.CookieJar()
@@ -36,7 +36,7 @@ class Web:
         """A successful response, and where it came from."""
         remote, name = self._remote, self._remote.source.name
         for _ in range(MOST_REDIRECTS):
-            response = self._logged_in(url, headers)
+            response = self._get_with_login(url, headers)
             if 200 <= response.status < 300:
                 return url, response
             response.close()
@@ -49,9 +49,9 @@ class Web:
             url = remote.follow(header_text(response.headers["Location"]), url)
         raise Unavailable(f"{name!r} redirects more than {MOST_REDIRECTS} times")
 
-    def _logged_in(self, url: Url, headers: Mapping[str, str]) -> http.client.HTTPResponse:
+    def _get_with_login(self, url: Url, headers: Mapping[str, str]) -> http.client.HTTPResponse:
         """No challenge is kept: refused, an old nonce would look like a wrong password."""
-        response = self._in_turn(url, headers)
+        response = self._get_in_turn(url, headers)
         credentials = self._remote.credentials_for(url)
         for is_first in (True, False):
             challenge = _challenge_in(response)
@@ -59,10 +59,10 @@ class Web:
                 break
             response.close()
             answer = challenge.answer(credentials, "GET", url.target)
-            response = self._in_turn(url, {**headers, "Authorization": answer})
+            response = self._get_in_turn(url, {**headers, "Authorization": answer})
         return response
 
-    def _in_turn(self, url: Url, headers: Mapping[str, str]) -> http.client.HTTPResponse:
+    def _get_in_turn(self, url: Url, headers: Mapping[str, str]) -> http.client.HTTPResponse:
         remote, login, is_accepted = self._remote, self._remote.login, None
         is_signed = "Authorization" in headers
         if not (is_signed or remote.is_login(url)):
@@ -120,9 +120,10 @@ class Web:
 
 
 class _Response(http.client.HTTPResponse):
-    """Tidies a camera's head, since http.client ignores every header after a malformed one."""
+    """Accepts the ways in which cameras bend HTTP, as players do."""
 
     def begin(self) -> None:
+        """Tidies the head, since http.client ignores every header after a malformed one."""
         stream = self.fp
         lines = itertools.islice(iter(lambda: stream.readline(_LONGEST_LINE), b""), _MOST_LINES)
         head = []
@@ -147,7 +148,7 @@ def _challenge_in(response: http.client.HTTPResponse) -> Challenge | None:
 
 
 def _is_page(response: http.client.HTTPResponse) -> bool:
-    """By its start too, since servers give playlists and pictures a text type."""
+    """It looks at the body too, since servers give playlists and pictures a text type."""
     if response.status != 200 or response.headers.get_content_type() not in _PAGES:
         return False
     with contextlib.suppress(OSError, http.client.HTTPException):

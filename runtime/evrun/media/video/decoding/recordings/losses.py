@@ -1,10 +1,12 @@
-"""Accounts for every frame of a recording: it is shown at its time, or it is lost.
+"""The damage rule: decides whether each frame of a recording is shown, and when, or is lost.
 
 A frame is lost when FFmpeg reports it as damaged, when its packet gives no picture, or when it is
 missing: the index lists it, or the timestamps leave room for it where there is a sign of damage.
-A gap in the timestamps is otherwise a pause.
+A gap in the timestamps is otherwise a pause. `packets` finds those signs, and defines the terms.
 """
 
+import statistics
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -12,8 +14,7 @@ from typing import NamedTuple
 import av
 from av.video.frame import PictureType
 
-from evrun.media.video.decoding.clock import Clock
-from evrun.media.video.decoding.packets import Coded, Flag
+from evrun.media.video.decoding.recordings.packets import CheckedPacket, DamageSign
 
 _HAVE_HIDDEN_FRAMES = ("vp8", "vp9")  # which are only predicted from, and may be a whole packet
 _NEARBY = 4  # packets, since frames are stored a little out of order
@@ -21,16 +22,18 @@ _MOST_HELD_BACK = 64  # by a decoder and its threads
 _PLACEHOLDER_BYTES = 20  # such a packet says "nothing has changed", and has no picture
 _LONGEST_LOSS_AT_SEAM = 50  # frames; after a longer gap, another recording begins
 _LONGEST_LOSS = 100_000  # frames; a longer gap is a damaged timestamp
+_STEPS_REMEMBERED = 15
+_LEAST_JUMP = 3  # frames
 
 
-class Shown(NamedTuple):
+class TimedFrame(NamedTuple):
     frame: av.VideoFrame
     ticks: float | None
-    is_doubtful: bool = False
+    is_doubtful: bool = False  # its data borders on a gap, so it may be damaged
 
 
 @dataclass(slots=True)
-class _Entry:
+class _Pending:
     """A packet whose frame has yet to come."""
 
     number: int
@@ -42,14 +45,18 @@ class _Entry:
     is_before_gap: bool
 
 
-class Ledger:
-    """The decoder passes a packet's `pts` on to its frame, so that carries the packet's number."""
+class LossDetector:
+    """Matches the frames that leave the decoder with the packets that went in.
+
+    The decoder passes a packet's `pts` on to its frame, so `pts` is made the packet's number.
+    The methods that yield give None for each frame that was lost.
+    """
 
     def __init__(self, codec: av.VideoCodecContext, period: float) -> None:
         self.count = 0
         self._codec = codec
-        self._clock = Clock(period)
-        self._pending: dict[int, _Entry] = {}
+        self._times = _FrameTimes(period)
+        self._pending: dict[int, _Pending] = {}
         self._signs: set[int] = set()  # the numbers of recent packets with a sign of damage
         self._seam = -2 * _NEARBY
         self._group = self._first_group = -1
@@ -58,8 +65,8 @@ class Ledger:
         self._is_reordered = self._is_shown_later = False
         self._is_interlaced = False
 
-    def enter(self, coded: Coded) -> None:
-        packet, stamp, number = coded.packet, coded.stamp, self.count
+    def add_packet(self, checked: CheckedPacket) -> None:
+        packet, stamp, number = checked.packet, checked.stamp, self.count
         self.count += 1
         if packet.is_keyframe:
             self._begin_group(number, stamp)
@@ -70,22 +77,22 @@ class Ledger:
             self._is_shown_later |= packet.dts is not None and packet.dts < packet.pts
         elif self._is_reordered or self._is_shown_later:
             stamp = None  # it is the time of decoding, which is too early
-        if coded.follows_skip:
+        if checked.follows_skip:
             self._signs.add(number)
-        if coded.flag is Flag.SEAM:
+        if checked.sign is DamageSign.SEAM:
             self._seam = number
         packet.pts = number
         if not packet.is_discard:  # an edit list leaves it out
             is_optional = (
                 packet.size < _PLACEHOLDER_BYTES
                 or self._codec.name in _HAVE_HIDDEN_FRAMES
-                or self._may_lead(stamp)
+                or self._may_precede_key(stamp)
             )
-            flags = coded.flag is Flag.CORRUPT, coded.flag is Flag.BEFORE_GAP
-            entry = _Entry(number, self._group, stamp, coded.missing, is_optional, *flags)
+            flags = checked.sign is DamageSign.CORRUPT, checked.sign is DamageSign.BEFORE_GAP
+            entry = _Pending(number, self._group, stamp, checked.missing, is_optional, *flags)
             self._pending[number] = entry
 
-    def fail(self, number: int) -> None:
+    def note_failure(self, number: int) -> None:
         if entry := self._pending.get(number):
             entry.has_failed = True
 
@@ -95,15 +102,15 @@ class Ledger:
     def awaits(self, frame: av.VideoFrame) -> bool:
         return frame.pts in self._pending
 
-    def restart(self) -> int | None:
+    def restart_point(self) -> int | None:
         """The packet to decode from, so as to get the frames that have yet to come."""
         return min((max(entry.group, 0) for entry in self._pending.values()), default=None)
 
-    def settle(self, frame: av.VideoFrame) -> Iterator[Shown | None]:
-        """None for each frame that was lost before this one, and for this one if it is damaged."""
+    def add_frame(self, frame: av.VideoFrame) -> Iterator[TimedFrame | None]:
+        """Yields the losses before this frame, and then the frame, unless it is damaged."""
         self._is_interlaced = frame.interlaced_frame
         if not (entry := self._pending.pop(-1 if frame.pts is None else frame.pts, None)):
-            yield None if frame.is_corrupt else Shown(frame, self._clock.advance(None))
+            yield None if frame.is_corrupt else TimedFrame(frame, self._times.advance(None))
             return
         is_b = frame.pict_type == PictureType.B
         if is_b and self._codec.has_b_frames and not self._is_reordered:
@@ -113,36 +120,36 @@ class Ledger:
         is_in_order = frame.key_frame or not (is_b and self._codec.has_b_frames)
         overdue = [e for e in self._pending.values() if self._is_overdue(e, entry, is_in_order)]
         if overdue:
-            yield from self._write_off(overdue)
+            yield from self._give_up(overdue)
         yield from self._missing_before(entry)
-        ticks = self._clock.advance(entry.stamp)
-        yield None if is_damaged else Shown(frame, ticks, entry.is_before_gap)
+        ticks = self._times.advance(entry.stamp)
+        yield None if is_damaged else TimedFrame(frame, ticks, entry.is_before_gap)
 
-    def expire(self) -> Iterator[None]:
-        """For a long run of packets that give no frame."""
+    def give_up_oldest(self) -> Iterator[None]:
+        """Bounds the pending packets, in a long run of them that gives no frame."""
         if len(self._pending) > 2 * _MOST_HELD_BACK:
-            yield from self._write_off(list(self._pending.values())[:-_MOST_HELD_BACK])
+            yield from self._give_up(list(self._pending.values())[:-_MOST_HELD_BACK])
 
-    def close(self) -> Iterator[None]:
-        return self._write_off(list(self._pending.values()))
+    def give_up_all(self) -> Iterator[None]:
+        return self._give_up(list(self._pending.values()))
 
     def _begin_group(self, number: int, stamp: int | None) -> None:
         self._group, self._group_stamp = number, stamp
         self._first_group = number if self._first_group < 0 else self._first_group
 
-    def _may_lead(self, stamp: int | None) -> bool:
+    def _may_precede_key(self, stamp: int | None) -> bool:
         """Frames shown before their key frame need the group before, which a recording may lack."""
         if 0 <= self._group == self._first_group and self.count - self._group <= 2 * _NEARBY:
             return self._codec.has_b_frames  # they may not have stamps of their own
         return stamp is not None and self._group_stamp is not None and stamp < self._group_stamp
 
-    def _take_earliest_stamp(self, entry: _Entry) -> None:
+    def _take_earliest_stamp(self, entry: _Pending) -> None:
         """Some files, such as AVI, stamp their packets in the order of decoding."""
         for other in self._pending.values():
             if other.stamp is not None and entry.stamp is not None and other.stamp < entry.stamp:
                 entry.stamp, other.stamp = other.stamp, entry.stamp
 
-    def _is_overdue(self, other: _Entry, entry: _Entry, is_in_order: bool) -> bool:
+    def _is_overdue(self, other: _Pending, entry: _Pending, is_in_order: bool) -> bool:
         """`is_in_order` says that the frame is shown after all that were decoded before it."""
         if other.stamp is None or entry.stamp is None or other.group > entry.group:
             return is_in_order and other.number < entry.number
@@ -151,13 +158,13 @@ class Ledger:
         # FFmpeg guesses some stamps, so they alone prove no loss.
         return other.stamp < entry.stamp and (other.has_failed or self._is_near_damage(other))
 
-    def _is_near_damage(self, entry: _Entry) -> bool:
+    def _is_near_damage(self, entry: _Pending) -> bool:
         if self._signs:
             self._signs = {n for n in self._signs if n >= entry.number - 8 * _NEARBY}
         # A lost P-frame leaves its gap after the B-frames that follow it in the file.
         return any(-_NEARBY <= entry.number - number <= 2 * _NEARBY for number in self._signs)
 
-    def _write_off(self, entries: list[_Entry]) -> Iterator[None]:
+    def _give_up(self, entries: list[_Pending]) -> Iterator[None]:
         for entry in entries:
             del self._pending[entry.number]
         for entry in sorted(entries, key=lambda entry: entry.stamp or 0):
@@ -166,17 +173,65 @@ class Ledger:
             if entry.has_failed or not (is_optional or self._is_interlaced):
                 self._signs.add(entry.number)
                 yield from self._missing_before(entry)
-                self._clock.pass_over(entry.stamp)
+                self._times.pass_over(entry.stamp)
                 yield None
 
-    def _missing_before(self, entry: _Entry) -> Iterator[None]:
+    def _missing_before(self, entry: _Pending) -> Iterator[None]:
         missing = entry.missing or 0
         if entry.missing is None and self._is_near_damage(entry):
             awaited = (other.stamp for other in self._pending.values() if other.stamp is not None)
-            missing = self._clock.gap_before(entry.stamp)
+            missing = self._times.gap_before(entry.stamp)
             missing -= sum(stamp < (entry.stamp or 0) for stamp in awaited)
         elif entry.missing is None and abs(entry.number - self._seam) <= _NEARBY:
-            gap = self._clock.gap_before(entry.stamp)
+            gap = self._times.gap_before(entry.stamp)
             missing = gap if gap <= _LONGEST_LOSS_AT_SEAM else 0
         for _ in range(missing if missing <= _LONGEST_LOSS else 1):
             yield None
+
+
+class _FrameTimes:
+    """Gives frames times that rise, in ticks. It is told their stamps in the order of showing."""
+
+    def __init__(self, period: float) -> None:
+        self._steps: deque[float] = deque(maxlen=_STEPS_REMEMBERED)
+        self._declared_period = period
+        self._last: float | None = None
+        self._reached: float | None = None  # with the lost frames since
+        self._offset = 0.0
+
+    @property
+    def period(self) -> float:
+        """The usual time between recent frames."""
+        return statistics.median(self._steps) if len(self._steps) > 2 else self._declared_period
+
+    def gap_before(self, stamp: int | None) -> int:
+        """How many frames would fit between the last one and this."""
+        if stamp is None or self._reached is None:
+            return 0
+        return max(round((stamp + self._offset - self._reached) / self.period) - 1, 0)
+
+    def pass_over(self, stamp: int | None) -> None:
+        """Notes a lost frame. That may be noticed late, and its stamp may be damaged too."""
+        if stamp is not None:
+            time = stamp + self._offset
+            self._reached = time if self._reached is None else max(self._reached, time)
+        elif self._reached is not None:
+            self._reached += self.period
+
+    def advance(self, stamp: int | None) -> float | None:
+        last = self._last
+        if stamp is None:
+            self.pass_over(None)
+            self._last = self._reached
+        elif last is None:
+            self._last = stamp
+        elif (step := stamp + self._offset - last) > 0:
+            self._steps.append(step)
+            self._last = stamp + self._offset
+        elif step > -self.period * _LEAST_JUMP:  # a coarse or unsteady clock, which will catch up
+            self._last = last + self.period / 100
+        else:  # it has wrapped around, or another recording follows
+            self._last = last + self.period
+            self._offset = self._last - stamp
+        self._reached = self._last
+        return self._last

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Self
 from urllib.parse import quote, unquote_to_bytes, urljoin, urlsplit
 
-_PORTS = {"rtsp": 554, "rtsps": 322, "http": 80, "https": 443}
+PORTS = {"rtsp": 554, "rtsps": 322, "http": 80, "https": 443}
 _PARTS = re.compile(r"(\w+)://(?:([^/?#]*)@)?([^/?#]*)(.*)", re.DOTALL)
 
 
@@ -21,7 +21,7 @@ class Url:
     @classmethod
     def parse(cls, text: str) -> Self | None:
         """None if it is malformed, or of a scheme that no camera has."""
-        if not (parts := _PARTS.fullmatch(text)) or (scheme := parts[1].lower()) not in _PORTS:
+        if not (parts := _PARTS.fullmatch(text)) or (scheme := parts[1].lower()) not in PORTS:
             return None
         try:
             place = urlsplit(f"//{parts[3]}")
@@ -34,7 +34,7 @@ class Url:
             return None
         if scheme.startswith("http"):
             target = "/" + target.partition("#")[0].removeprefix("/")
-        return cls(scheme, host, port or _PORTS[scheme], target, credentials)
+        return cls(scheme, host, port or PORTS[scheme], target, credentials)
 
     @property
     def is_secure(self) -> bool:
@@ -43,7 +43,7 @@ class Url:
     @property
     def authority(self) -> str:
         host = f"[{self.host}]" if ":" in self.host else self.host
-        is_implied = self.scheme.startswith("http") and self.port == _PORTS[self.scheme]
+        is_implied = self.scheme.startswith("http") and self.port == PORTS[self.scheme]
         return host if is_implied else f"{host}:{self.port}"
 
     @property

@@ -1,0 +1,1 @@
+"""Reads live sources: V4L2, RTSP and HTTP cameras."""

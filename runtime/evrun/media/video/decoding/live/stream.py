@@ -1,0 +1,114 @@
+"""Receives and decodes a live source, from one connection to its loss."""
+
+import contextlib
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import av
+
+from evrun.errors import DeadlineExceeded, Error, Unavailable
+from evrun.media.video.decoding.decoder import Decoder, video_stream
+from evrun.media.video.decoding.live.http_input import HttpHistory, HttpInput
+from evrun.media.video.decoding.live.inputs import CameraInput, RtspInput, V4l2Input
+from evrun.media.video.decoding.live.packet_queue import PacketQueue
+from evrun.media.video.decoding.pictures import Picture
+from evrun.media.video.dropping import DropPolicy
+from evrun.media.video.network.remote import RemoteCamera, stall
+from evrun.media.video.source import Source, kind_of
+from evrun.media.video.stats import Loss
+
+_CLOSE_SECONDS = 0.2
+_MOST_PACKETS_WITHOUT_PICTURE = 300
+
+
+class LiveStream:
+    """The caller's thread decodes, and a second one receives.
+
+    So packets are timed as they arrive, and nobody has to wait for a read that PyAV cannot
+    interrupt. That read ends by itself: within `timeout`, or when a V4L2 driver gives up.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        timeout: float,
+        policy: DropPolicy,
+        remote: RemoteCamera | None,
+        history: HttpHistory,
+    ) -> None:
+        self._source = source
+        self._timeout = timeout
+        self._queue = PacketQueue(policy)
+        self._decoder: Decoder | None = None
+        self._remote = remote
+        self._input: CameraInput
+        if not remote:
+            self._input = V4l2Input(source, timeout)
+        elif kind_of(source) == "rtsp":
+            self._input = RtspInput(remote, self._queue)
+        else:
+            self._input = HttpInput(remote, self._queue, history)
+        name = f"evrun {source.name} receiver"
+        self._receiver = threading.Thread(target=self._receive, name=name, daemon=True)
+        self._receiver.start()
+
+    def pictures(self) -> Iterator[Picture | Loss]:
+        """Gives one item for each frame. Its errors are evrun's own, and hold no password."""
+        since_picture = 0  # packets
+        while queued := self._queue.take(self._timeout):
+            assert self._decoder
+            for _ in range(queued.dropped_before):
+                yield "dropped"
+            since_picture += 1
+            for picture in self._decoder.decode(queued.packet, queued.arrived):
+                since_picture = since_picture if isinstance(picture, str) else 0
+                yield picture
+            if since_picture > _MOST_PACKETS_WITHOUT_PICTURE:
+                raise DeadlineExceeded(f"{self._source.name!r} sends video that cannot be decoded")
+        raise self._remote.timed_out() if self._remote else stall(self._source, self._timeout)
+
+    def interrupt(self) -> None:
+        """From any thread: `pictures` stops waiting for the source."""
+        self._queue.abandon(Unavailable(f"{self._source.name!r} is closed"))
+        self._input.interrupt()
+
+    def close(self) -> None:
+        self.interrupt()
+        self._receiver.join(_CLOSE_SECONDS)
+        self._decoder = None  # the last error's traceback would keep its pictures and threads
+
+    def _receive(self) -> None:
+        try:
+            with contextlib.closing(self._input):
+                self._queue.end(self._receive_all())
+        except BaseException as error:
+            error.__context__ = None  # another library's error may quote the URL
+            self._queue.end(error)
+
+    def _receive_all(self) -> Error:
+        """Returns why the connection ended."""
+        try:
+            with self._input.open() as container:
+                stream = video_stream(container, self._source)
+                self._decoder = Decoder(stream, self._source)
+                # Every stream is read, or a camera that sends only sound would block this loop.
+                for packet, due in self._input.packets(container, stream):
+                    if self._queue.end_cause:
+                        break
+                    if packet.size and packet.stream_index == stream.index:
+                        self._queue.put(packet, _is_key(packet, stream.codec_context.name), due)
+        except av.FFmpegError as error:
+            failure = self._input.explain(error, has_opened=bool(self._decoder))
+        else:
+            failure = self._input.explain(None, has_opened=True)
+        failure.__context__ = None
+        return failure
+
+
+def _is_key(packet: "av.Packet[Any]", codec: str) -> bool:
+    if codec != "vp9":
+        return packet.is_keyframe
+    # FFmpeg flags none of these over RTP. After the profile come "show an old frame" and "not key".
+    first = memoryview(packet)[0]
+    return not first & (0b0110 if first & 0x30 == 0x30 else 0b1100)

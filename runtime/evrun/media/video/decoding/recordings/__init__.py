@@ -1,0 +1,1 @@
+"""Reads files. `playback` decodes one, and `losses` holds the rule for damage."""

@@ -1,0 +1,130 @@
+"""Runs the caller's function on one source's frames, a few at a time, and keeps their order."""
+
+import asyncio
+import inspect
+import math
+import time
+import traceback
+from collections import deque
+from collections.abc import Awaitable, Callable
+from typing import Generic, TypeVar
+
+from evrun.backoff import Backoff
+from evrun.errors import ClientClosed, Error, Unavailable
+from evrun.media.frame import Frame
+from evrun.media.video.dropping import FrameQueue
+from evrun.media.video.passwords import without_passwords
+from evrun.media.video.reader import SourceReader
+from evrun.media.video.stats import log
+
+T = TypeVar("T")
+FrameFunction = Callable[[Frame], Awaitable[T]]
+
+_LONGEST_BACKOFF_SECONDS = 2
+_SECONDS_BETWEEN_LOGS = 10
+
+
+class FrameWorker(Generic[T]):
+    """A frame holds one of `in_flight` slots from its start until its result is taken or dropped.
+
+    `changed` is set whenever `results`, `has_ended` or `fatal` may have changed.
+    """
+
+    def __init__(
+        self,
+        reader: SourceReader,
+        function: FrameFunction[T],
+        in_flight: int,
+        changed: asyncio.Event,
+    ) -> None:
+        self.reader = reader
+        self.fatal: BaseException | None = None  # an error that must end the whole pipeline
+        self._function = function
+        self._changed = changed
+        self._slots = asyncio.Semaphore(in_flight)
+        self.results = FrameQueue[T](reader.counters, self._slots.release)
+        self._running: deque[tuple[asyncio.Task[T], Frame, float]] = deque()  # with its first age
+        self._expiry: asyncio.TimerHandle | None = None
+        self._backoff = Backoff(_LONGEST_BACKOFF_SECONDS)
+        self._last_logged = -math.inf
+        self._starter = asyncio.create_task(self._start_frames())
+        self._starter.add_done_callback(lambda _: changed.set())
+
+    @property
+    def has_ended(self) -> bool:
+        return self._starter.done() and not (self._running or self.results)
+
+    async def close(self) -> None:
+        tasks = [self._starter, *(task for task, _, _ in self._running)]
+        for task in tasks:
+            task.cancel()
+        self.reader.counters.count("dropped", len(self._running))
+        self._running.clear()
+        self.results.drop_all()
+        self._drop_expired()  # to stop its timer
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _start_frames(self) -> None:
+        while await self._slots.acquire() and (frame := await self.reader.frames.take()):
+            task = asyncio.create_task(self._call(frame))
+            self._running.append((task, frame, frame.age))
+            task.add_done_callback(self._collect)
+
+    async def _call(self, frame: Frame) -> T:
+        """While the daemon is away, a file's frame waits for it, and a live one fails."""
+        while True:
+            try:
+                outcome = self._function(frame)
+                result: T = await outcome if inspect.isawaitable(outcome) else outcome
+            except ClientClosed:
+                raise
+            except Unavailable as error:
+                self._note_daemon(without_passwords(str(error)))
+                await asyncio.sleep(self._backoff.seconds())
+                if self.reader.policy.is_live:
+                    raise
+            else:
+                self._note_daemon(None)
+                return result
+
+    def _note_daemon(self, error: str | None) -> None:
+        """Logs the start and the end of each outage."""
+        counters, name = self.reader.counters, self.reader.source.name
+        if error is not None and counters.daemon_error is None:
+            log.warning("%r is held up: %s; retrying", name, error)
+        elif error is None and counters.daemon_error is not None:
+            log.info("%r has a daemon again", name)
+            self._backoff.reset()
+        counters.daemon_error = error
+
+    def _collect(self, _: object) -> None:
+        """Queues the results of the calls that have ended, up to the first that has not."""
+        while self._running and self._running[0][0].done():
+            task, frame, age = self._running.popleft()
+            if error := asyncio.CancelledError() if task.cancelled() else task.exception():
+                self._fail(frame, error)
+            else:
+                self.results.put(frame, task.result(), self.reader.policy.result_deadline(age))
+        self._drop_expired()
+
+    def _drop_expired(self) -> None:
+        """Also runs on a timer, so that a result that nobody takes frees its slot."""
+        if self._expiry:
+            self._expiry.cancel()
+        if (seconds := self.results.drop_expired() - time.monotonic()) < math.inf:
+            self._expiry = asyncio.get_running_loop().call_later(seconds, self._drop_expired)
+        self._changed.set()
+
+    def _fail(self, frame: Frame, error: BaseException) -> None:
+        self.reader.counters.count("failed")
+        self._slots.release()
+        self.results.is_after_gap |= frame.discontinuity
+        is_log_due = time.monotonic() - self._last_logged > _SECONDS_BETWEEN_LOGS
+        if isinstance(error, ClientClosed):
+            self.fatal = error
+        elif is_log_due and not isinstance(error, Unavailable):
+            self._last_logged = time.monotonic()
+            # A fault in the caller's own code comes with its traceback.
+            lines = [str(error)] if isinstance(error, Error) else traceback.format_exception(error)
+            reason = without_passwords("".join(lines).strip())
+            log.warning("frame %d of %r failed: %s", frame.id, frame.source, reason)
