@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.media.video.test_camera_access import AUTHORITY, GOOD, pin_of
+from tests.media.video.network.test_access import AUTHORITY, GOOD, pin_of
 from tests.support.web_cameras import Guard, Server, still, tunnel
 
 

@@ -41,7 +41,7 @@ def test_a_webcam_that_hangs_is_opened_again(tmp_path):
     ended = subprocess.run(
         [sys.executable, "-c", SCRIPT],
         env={**os.environ, "LD_PRELOAD": str(driver)},
-        cwd=source.parents[3],
+        cwd=source.parents[5],
         capture_output=True,
         text=True,
     )

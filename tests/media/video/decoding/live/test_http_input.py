@@ -10,7 +10,7 @@ import pytest
 from cryptography.hazmat.primitives import ciphers, padding
 
 from evrun import InvalidRequest, Unavailable, media
-from tests.media.video.test_cameras import until
+from tests.media.video.test_camera import until
 from tests.media.videos import PHOTO, clip, i420, number_of, same_planes
 from tests.support.waiting import eventually
 from tests.support.web_cameras import Guard, Server, first_frames, picture

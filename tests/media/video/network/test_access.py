@@ -17,7 +17,7 @@ import trustme
 
 from evrun import InvalidRequest, Unauthenticated, Unavailable, media
 from evrun.media.video.network import login
-from tests.media.video.test_cameras import PACKETS, itself
+from tests.media.video.test_camera import PACKETS, itself
 from tests.media.videos import frames_of, i420, number_of, same_planes
 from tests.support.rtsp import MEDIAMTX, MISSING, PASSWORD, USER, Publisher, RtspServer
 from tests.support.waiting import eventually
