@@ -58,7 +58,9 @@ def connected(evrun, daemon):
 @pytest.fixture
 def refused(evrun, tmp_path, monkeypatch):
     """Gives the one line of a command that must fail, start no daemon and change no file."""
-    monkeypatch.setattr("evrun.cli.daemon.local", lambda: pytest.fail("a daemon was started"))
+    monkeypatch.setattr(
+        "evrun.cli.common.connection.local", lambda: pytest.fail("started a daemon")
+    )
 
     def files():
         return {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")}

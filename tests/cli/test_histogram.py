@@ -42,7 +42,7 @@ def test_palette_indices_are_not_levels(connected):
 @pytest.mark.parametrize("columns", [20, 40, 69, 80, 140, 300])
 def test_the_chart_fits_and_shows_a_single_pixel(connected, monkeypatch, columns):
     monkeypatch.setenv("COLUMNS", str(columns))
-    monkeypatch.setattr("evrun.cli.terminal.has_unicode", lambda: True)
+    monkeypatch.setattr("evrun.cli.common.terminal.has_unicode", lambda: True)
     image = Image.new("L", (100, 100))
     image.putpixel((0, 0), 255)
     image.save("dark.png")

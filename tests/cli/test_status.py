@@ -1,8 +1,8 @@
 import dataclasses
 import re
-from importlib import import_module
 
 from evrun import Status, sync
+from evrun.cli.common.connection import DaemonFlags
 from evrun.wire.status import PoolStatus, SessionStatus
 
 
@@ -51,7 +51,7 @@ def test_a_busy_daemon_fits_80_columns_without_breaking_a_word(evrun, daemon, mo
     )
     pool = PoolStatus(block_bytes=4096, idle_blocks=512, hits=10**12, misses=10**9)
     busy = dataclasses.replace(report, devices=(device,), sessions=(session,), pools=(pool,))
-    monkeypatch.setattr(import_module("evrun.cli.status"), "fetch_status", lambda *_: busy)
+    monkeypatch.setattr(DaemonFlags, "fetch_status", lambda _: (daemon.address, busy))
     stdout = evrun(f"status --connect {daemon.address}").stdout
     assert max(map(len, stdout.splitlines())) <= 80
     assert re.search(r"^ev74 +soft +on host CPU +avx512vbmi +\d +\d+ +busy +16384", stdout, re.M)

@@ -10,15 +10,11 @@ from evkernels.admission import Request, admit
 from evkernels.dtypes import DType
 from evkernels.layouts import MlaTiled, Planar
 from evkernels.spec import TensorSpec
-from evrun.cli import terminal
-from evrun.cli.daemon import AccessFlags, open_client
-from evrun.cli.flag_groups import with_flag_groups
-from evrun.cli.flag_values import refusal
-from evrun.cli.input_file import reading_file
-from evrun.cli.model_flags import ModelFlags
-from evrun.cli.options import AsJson, Connect, ImageFile
-from evrun.cli.output_file import require_writable
-from evrun.cli.tensor_files import write_tensor
+from evrun.cli.common import terminal
+from evrun.cli.common.connection import DaemonFlags
+from evrun.cli.common.files import OutputPath, reading_image
+from evrun.cli.common.flags import AsJson, ImageFile, refusal
+from evrun.cli.common.model_flags import ModelFlags
 from evrun.client.ports import specs_of
 from evrun.errors import FieldError, InvalidRequest
 
@@ -26,33 +22,30 @@ if TYPE_CHECKING:
     from evrun.media import Geometry, ModelInput
     from evrun.media.preprocessing.oversize import PreprocCall
 
+_OUT = typer.Option(
+    "--output",
+    "-o",
+    metavar="OUT",
+    readable=False,
+    help=".png to look at; .npy (values) or .bin (stored bytes) for a model.",
+)
 
-@with_flag_groups
+
 def preproc(
     file: ImageFile,
-    output: Annotated[
-        Path,
-        typer.Option(
-            "--output",
-            "-o",
-            metavar="OUT",
-            readable=False,
-            help=".png to look at; .npy (values) or .bin (stored bytes) for a model.",
-        ),
-    ],
+    output: Annotated[Path, _OUT],
     flags: ModelFlags,
-    connect: Connect = None,
+    daemon: DaemonFlags,
     as_json: AsJson = False,
-    *,
-    access: AccessFlags,
 ) -> None:
     """Resize an image into a picture to look at, or into a model's input."""
-    require_writable(output, file)
+    out = OutputPath(output, "-o")
+    out.require_writable(file)
     model = _model_for(output, flags)
-    call, geometry = _admitted(model, file)
-    with open_client(connect, access) as client:
+    call, geometry = _read_and_check(model, file)
+    with daemon.sync_client() as client:
         result = client.run(call.op, *call.planes, outputs=[model.spec])
-    write_tensor(output, result["image"])
+    out.write_tensor(result["image"])
 
     (width, height), spec = geometry.source_size, model.spec
     if as_json:
@@ -86,12 +79,12 @@ def _model_for(output: Path, flags: ModelFlags) -> "ModelInput":
     return flags.picture()
 
 
-def _admitted(model: "ModelInput", file: Path) -> tuple["PreprocCall", "Geometry"]:
-    """Whatever would be refused is refused before any daemon starts."""
+def _read_and_check(model: "ModelInput", file: Path) -> tuple["PreprocCall", "Geometry"]:
+    """Makes the daemon's checks here, so that none is started for a job that it would refuse."""
     from evrun.media.preprocessing.image_input import image_input
     from evrun.media.preprocessing.model_input import call_for, read_for
 
-    with reading_file():
+    with reading_image():
         photo = read_for(model, file)
     try:
         call, spec, geometry = call_for(model, image_input(photo))

@@ -1,32 +1,40 @@
 """evrun serve"""
 
 import asyncio
-import inspect
+import dataclasses
 import os
 import sys
 from typing import Annotated, Any
 
 import typer
 
-from evrun.config import rules
-from evrun.config.rules import Setting, flag_of
-from evrun.daemon.settings import (
-    ACCESS,
-    LIMITS,
-    OPERATION,
-    Settings,
-    load_private_settings,
-    load_settings,
-)
+from evrun.cli.common.flags import flag
+from evrun.config.rules import ADDRESSES, SWITCH, Setting
+from evrun.daemon import settings
 from evrun.errors import Unavailable
 
 
+def _flag_for(name: str, setting: Setting, panel: str) -> tuple[str, Any, Any]:
+    """It holds what was typed, because the setting's rule reads that as it reads a variable."""
+    rule, text = setting.rule, setting.help
+    text += f" It is {rule.text}." if rule.metavar == "NAME" else ""
+    text += f" Default: {setting.default}." if setting.default else ""
+    hint = {SWITCH: bool, ADDRESSES: list[str] | None}.get(rule, str | None)
+    return name, hint, flag(rule.metavar, text, panel=panel, show_default=False)
+
+
+_SettingFlags: Any = dataclasses.make_dataclass(
+    "SettingFlags",
+    [_flag_for(*item, panel) for panel, group in settings.GROUPS.items() for item in group.items()],
+)
+
+
 def serve(
+    flags: _SettingFlags,
     config: Annotated[
         str | None, typer.Option(metavar="FILE", help="Read settings from this TOML file.")
     ] = None,
     owner_fd: Annotated[int | None, typer.Option(hidden=True)] = None,
-    **flags: Any,
 ) -> None:
     """Run the daemon until SIGINT or SIGTERM.
 
@@ -40,45 +48,14 @@ def serve(
     from evrun.daemon import private, server
     from evrun.daemon.telemetry import logs
 
-    if owner_fd is not None:
+    def load() -> settings.Settings:
+        if owner_fd is None:
+            given = {name: v for name, v in vars(flags).items() if v not in (None, False, [])}
+            loaded = settings.load_settings(given, config, os.environ)
+        else:
+            loaded = settings.load_private_settings(os.environ)
+        logs.configure_logs(loaded.log_level)
+        return loaded
 
-        def private_settings() -> Settings:
-            settings = load_private_settings(os.environ)
-            logs.configure_logs(settings.log_level)
-            return settings
-
-        asyncio.run(private.serve_owner(private_settings, owner_fd))
-        return
-    given = {name: value for name, value in flags.items() if value not in (None, False, [])}
-    settings = load_settings(given, config, os.environ)
-    logs.configure_logs(settings.log_level)
-    asyncio.run(server.serve(settings))
-
-
-def _parameter(name: str, setting: Setting, panel: str) -> inspect.Parameter:
-    hint: Any = {rules.SWITCH: bool, rules.ADDRESSES: list[str] | None}.get(
-        setting.rule, str | None
-    )
-    if setting.default:
-        setting = setting._replace(help=f"{setting.help} Default: {setting.default}.")
-    option = typer.Option(
-        flag_of(name),
-        metavar=setting.rule.metavar,
-        help=setting.help,
-        show_default=False,
-        rich_help_panel=panel,
-    )
-    return inspect.Parameter(
-        name,
-        inspect.Parameter.KEYWORD_ONLY,
-        default=False if hint is bool else None,
-        annotation=Annotated[hint, option],
-    )
-
-
-# Typer reads a command's flags from its signature, and ours come from the table of settings.
-*_own, _ = inspect.signature(serve).parameters.values()
-_panels = {"Addresses and access": ACCESS, "Operation": OPERATION, "Limits": LIMITS}
-serve.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
-    _own + [_parameter(*item, panel) for panel, table in _panels.items() for item in table.items()]
-)
+    # A private daemon loads its settings later, so that it can send a refusal to its owner.
+    asyncio.run(server.serve(load()) if owner_fd is None else private.serve_owner(load, owner_fd))

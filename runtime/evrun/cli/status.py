@@ -1,48 +1,31 @@
 """evrun status"""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Annotated
+from collections.abc import Sequence
 
-import typer
-
-from evrun.cli.daemon import AccessFlags, address_of, fetch_status
-from evrun.cli.flag_groups import with_flag_groups
-from evrun.cli.options import AsJson
-from evrun.cli.terminal import plain_console, print_json, printable
+from evrun.cli.common.connection import DaemonFlags
+from evrun.cli.common.flags import AsJson, flag
+from evrun.cli.common.terminal import print_json, print_line, print_table
 from evrun.wire.addresses import AUTO
 from evrun.wire.status import DeviceStatus, SessionStatus, Status
 
-if TYPE_CHECKING:
-    from rich.table import Table
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _RunningDaemonFlags(DaemonFlags):
+    connect: str = flag("ADDRESS", "Its unix:PATH or HOST:PORT, or auto for your own.", AUTO)
 
 
-@with_flag_groups
-def status(
-    connect: Annotated[
-        str,
-        typer.Option(
-            metavar="ADDRESS", help="The daemon's unix:PATH or HOST:PORT, or auto for your own."
-        ),
-    ] = AUTO,
-    as_json: AsJson = False,
-    *,
-    access: AccessFlags,
-) -> None:
+def status(daemon: _RunningDaemonFlags, as_json: AsJson = False) -> None:
     """Show a running daemon's devices, sessions, pools and limits."""
-    address = address_of(connect)
-    report = fetch_status(address, access)
+    address, report = daemon.fetch_status()
     if as_json:
         print_json({"address": address, **dataclasses.asdict(report)})
-        return
-    console = plain_console()
-    console.print(printable(f"evrun {report.version} at {address}"), soft_wrap=True)
-    for table in _tables(report):
-        console.print()
-        console.print(table)
+    else:
+        print_line(f"evrun {report.version} at {address}")
+        _print_tables(report)
 
 
-def _tables(report: Status) -> list["Table"]:
+def _print_tables(report: Status) -> None:
     devices = ("Target", "Device", "Emulated", "ISA", "Workers", "Restarts", "State", "Queued")
     sessions = ("Session", "Transport", "Buffers", "Plans", "Jobs", "Memory", "Device time")
     in_use = {
@@ -59,14 +42,12 @@ def _tables(report: Status) -> list["Table"]:
         (name, _bytes(value) if name.endswith("_bytes") else f"{value:g}")
         for name, value in dataclasses.asdict(report.limits).items()
     ]
-    return [
-        _table(devices, map(_device_row, report.devices)),
-        _table(("Target", "Operations"), operations),
-        _table(sessions, [*map(_session_row, report.sessions)] or [("none",)]),
-        _table(("Pool", "Idle", "Hits", "Misses"), pools or [("none",)]),
-        _table(("Memory and jobs", "Now"), in_use.items()),
-        _table(("Limit", "At most"), limits),
-    ]
+    print_table(devices, map(_device_row, report.devices))
+    print_table(("Target", "Operations"), operations)
+    print_table(sessions, [*map(_session_row, report.sessions)] or [("none",)])
+    print_table(("Pool", "Idle", "Hits", "Misses"), pools or [("none",)])
+    print_table(("Memory and jobs", "Now"), in_use.items())
+    print_table(("Limit", "At most"), limits)
 
 
 def _session_row(session: SessionStatus) -> Sequence[object]:
@@ -92,16 +73,6 @@ def _device_row(device: DeviceStatus) -> Sequence[object]:
         "busy" if device.busy else "idle",
         device.queued_jobs,
     )
-
-
-def _table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> "Table":
-    from rich.table import Column, Table
-
-    columns = [Column(heading, overflow="fold") for heading in headings]
-    table = Table(*columns, box=None, pad_edge=False, header_style="bold cyan")
-    for row in rows:
-        table.add_row(*(printable(str(cell)) for cell in row))
-    return table
 
 
 def _bytes(count: int) -> str:

@@ -70,6 +70,7 @@ class Settings(_OperationSettings, _AccessSettings):
 
 
 ACCESS, OPERATION, LIMITS = map(settings_of, (_AccessSettings, _OperationSettings, Limits))
+GROUPS = {"Addresses and access": ACCESS, "Operation": OPERATION, "Limits": LIMITS}
 SETTINGS = ACCESS | OPERATION | LIMITS
 
 _OTHER_VARIABLES = ("EVRUN_CONFIG", "EVRUN_TOKEN", "EVRUN_FIRMWARE", "EVRUN_CLIENT_ONLY")

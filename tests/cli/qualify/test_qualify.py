@@ -76,7 +76,9 @@ def test_a_run_that_checked_nothing_is_not_a_pass(connected, monkeypatch):
 
 
 def test_listing_needs_no_daemon(evrun, monkeypatch):
-    monkeypatch.setattr("evrun.cli.daemon.local", lambda: pytest.fail("a daemon was started"))
+    monkeypatch.setattr(
+        "evrun.cli.common.connection.local", lambda: pytest.fail("started a daemon")
+    )
     assert evrun("qualify --list-cases").stdout.split() == [case.name for case in CASES]
     assert evrun("qualify --list-cases --latency-only --filter 'histogram/*flat' --json").json == {
         "cases": [{"name": "histogram/workloads/1080p-flat", "targets": ["ev74"], "timed": True}]

@@ -35,7 +35,7 @@ def test_cameras_from_a_file(connected):
 @pytest.mark.parametrize(
     ("text", "said"),
     [
-        ("rtsp://me:hunter2@host/1", "is not TOML"),
+        ("rtsp://me:hunter2@host/1", "is not valid TOML"),
         ('location = "rtsp://me:hunter2@host/1"', "must hold a table [cameras.NAME]"),
         ('[cameras]\ndoor = "rtsp://me:hunter2@host/1"', 'needs location = "..."'),
         ('[cameras.a]\nlocation = "a.mp4"\npassword = "hunter2"', "has 'password' in [cameras.a]"),

@@ -1,14 +1,15 @@
-"""What `evrun qualify` prints for a person, and its list of cases."""
+"""What `evrun qualify` prints: its cases, its progress and its report."""
 
+import contextlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from rich.console import Console
-from rich.table import Column, Table
+from rich.live import Live
 
-from evrun.cli.terminal import plain_console, print_json, printable
+from evrun.cli.common.terminal import plain_console, print_json, print_line, print_table
 from evrun.qualify.case import Case
 from evrun.qualify.report import CaseResult, Outcome, Report, Verdict
+from evrun.qualify.runner import Progress
 from evrun.wire.status import DeviceStatus
 
 _Row = Sequence[object]
@@ -22,25 +23,38 @@ def print_cases(cases: Sequence[Case], as_json: bool) -> None:
         print("\n".join(case.name for case in cases))
 
 
-def print_report(report: Report) -> None:
-    console, daemon = plain_console(), report.daemon
-    transport = "shared memory" if daemon.shared_memory else "bytes inside gRPC"
-    _say(console, f"evrun {daemon.version} at {daemon.address}, {transport}")
-    for device in report.devices:
-        _say(console, _describe(device))
-    _print_table(console, ("Checked", "Target"), ("Passed",), list(_group_rows(report.cases)))
-    _print_timings(console, report)
+@contextlib.contextmanager
+def progress_line() -> Iterator[Progress]:
+    """Shows which case is running, if stderr is a terminal."""
+    console = plain_console(stderr=True)
+    if not console.is_interactive:
+        yield lambda *_: None
+        return
+    # A thread that refreshed it would add to the CPU time that is being measured.
+    with Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False) as line:
+        yield lambda done, total, name: line.update(f"{done}/{total} {name}", refresh=True)
 
-    console.print()
+
+def print_report(report: Report) -> None:
+    daemon = report.daemon
+    transport = "shared memory" if daemon.shared_memory else "bytes inside gRPC"
+    print_line(f"evrun {daemon.version} at {daemon.address}, {transport}")
+    for device in report.devices:
+        print_line(_describe(device))
+    if report.cases:
+        print_table(("Checked", "Target"), _group_rows(report.cases), ("Passed",))
+    _print_timings(report)
+
+    print()
     for line in _problems(report.cases):
-        _say(console, line, "red")
+        print_line(line, "red")
     for gap in report.unchecked:
-        _say(console, f"Not checked: {gap.operation} on {gap.target}; {gap.reason}", "yellow")
+        print_line(f"Not checked: {gap.operation} on {gap.target}; {gap.reason}", "yellow")
     used = {result.target for result in report.cases}
     for target in (d.target for d in report.devices if d.emulated and d.target in used):
-        _say(console, f"{target} is emulated: its results are those of the daemon's CPU", "yellow")
+        print_line(f"{target} is emulated: its results are those of the daemon's CPU", "yellow")
     if report.verdict is Verdict.PASSED:
-        _say(console, conclusion(report), "bold green")
+        print_line(conclusion(report), "bold green")
 
 
 def conclusion(report: Report) -> str:
@@ -70,7 +84,7 @@ def _group_rows(results: Sequence[CaseResult]) -> Iterator[_Row]:
         yield *key, f"{sum(passed)} of {len(passed)}"
 
 
-def _print_timings(console: Console, report: Report) -> None:
+def _print_timings(report: Report) -> None:
     times: list[_Row] = []
     sizes: list[_Row] = []
     for result in report.cases:
@@ -85,15 +99,12 @@ def _print_timings(console: Console, report: Report) -> None:
             nbytes = storage.input_bytes, storage.output_bytes, storage.workspace_bytes
             times.append((*which, *(f"{value * 1e3:.3f}" for value in seconds)))
             sizes.append((*which, *(f"{value:,}" for value in nbytes)))
-    figures = ("Median", "Slowest", "Kernel", "Client CPU")
-    _print_table(console, ("Submit to completion, ms", "Target"), figures, times)
     if times:
-        count = report.options.samples
-        legend = (
-            f"Samples: {count}. Kernel is a median; Client CPU is this process's mean for a job."
-        )
-        _say(console, legend, "dim")
-    _print_table(console, ("Storage, bytes", "Target"), ("Inputs", "Outputs", "Workspace"), sizes)
+        figures = ("Median", "Slowest", "Kernel", "Client CPU")
+        print_table(("Submit to completion, ms", "Target"), times, figures)
+        legend = "Kernel is a median; Client CPU is this process's mean for a job."
+        print_line(f"Samples: {report.options.samples}. {legend}", "dim")
+        print_table(("Storage, bytes", "Target"), sizes, ("Inputs", "Outputs", "Workspace"))
 
 
 def _problems(results: Sequence[CaseResult]) -> Iterator[str]:
@@ -103,21 +114,3 @@ def _problems(results: Sequence[CaseResult]) -> Iterator[str]:
             yield f"{result.outcome.upper()} {result.name} on {result.target}: {result.problem}"
     for problem, count in not_run.items():
         yield f"{count} NOT RUN: {problem}"
-
-
-def _print_table(
-    console: Console, labels: Sequence[str], figures: Sequence[str], rows: Sequence[_Row]
-) -> None:
-    if not rows:
-        return
-    columns = [Column(heading, overflow="fold") for heading in labels]
-    columns += [Column(heading, overflow="fold", justify="right") for heading in figures]
-    table = Table(*columns, box=None, pad_edge=False, header_style="bold cyan")
-    for row in rows:
-        table.add_row(*map(str, row))
-    console.print()
-    console.print(table)
-
-
-def _say(console: Console, line: str, style: str | None = None) -> None:
-    console.print(printable(line), style=style, soft_wrap=True)

@@ -1,1 +1,41 @@
 """evrun stream"""
+
+import asyncio
+import dataclasses
+from typing import Annotated
+
+import typer
+
+from evrun.cli.common.connection import DaemonFlags
+from evrun.cli.common.flags import AsJson
+from evrun.cli.common.model_flags import ModelFlags
+from evrun.cli.stream.flags import OutputFlags, SourceFlags
+from evrun.errors import InvalidRequest
+
+_SOURCES = typer.Argument(metavar="SOURCE...", help="A video file, rtsp://..., or /dev/video0.")
+
+
+def stream(
+    output: OutputFlags,
+    reading: SourceFlags,
+    model: ModelFlags,
+    daemon: DaemonFlags,
+    locations: Annotated[list[str] | None, _SOURCES] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Turn the frames of cameras and videos into a model's input, until they end or Ctrl-C.
+
+    Without --size or --preset, that is a 640x640 letterbox.
+    """
+    from evrun.cli.stream.run import StreamRun
+
+    if not (locations or reading.cameras):
+        raise typer.BadParameter("name at least one, or give --cameras", param_hint="SOURCE...")
+    if model.size is None and not model.preset:
+        model = dataclasses.replace(model, size="640x640")
+    try:
+        sources = reading.sources(locations or [])
+        output.require_usable([str(source.location) for source in sources])
+        asyncio.run(StreamRun(sources, reading, model, output).until_stopped(daemon, as_json))
+    except InvalidRequest as error:
+        raise reading.naming_flags(error) from None

@@ -4,12 +4,12 @@ import contextlib
 import logging
 from collections.abc import Callable, Iterator, Mapping
 
-from rich.console import Console, RenderableType
+from rich.console import RenderableType
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 
-from evrun.cli import terminal
+from evrun.cli.common import terminal
 from evrun.media import SourceStats
 from evrun.media.video.stats import State, log
 
@@ -47,14 +47,19 @@ def live_table(stats: Callable[[], Stats]) -> contextlib.AbstractContextManager[
     )
 
 
-def print_summary(console: Console, stats: Stats, seconds: float) -> None:
+def print_summary(stats: Stats, seconds: float, as_json: bool, stderr: bool) -> None:
+    if as_json:
+        fields = ("sent", "done", "dropped", "failed", "reconnects", "error")
+        rows = [{"source": name} | {f: getattr(stats[name], f) for f in fields} for name in stats]
+        terminal.print_json({"seconds": seconds, "sources": rows}, stderr)
+        return
     table = _table("Done", "Frames/s", "Dropped", "Failed", "Reconnects")
     for name, source in stats.items():
         figures = (source.done, f"{source.done / seconds:.1f}", *_losses(source))
         table.add_row(terminal.printable(name), *map(str, figures))
-    console.print(table)
     done = sum(source.done for source in stats.values())
-    console.print(f"{done} frame{'' if done == 1 else 's'} in {seconds:.1f} s")
+    total = f"{done} frame{'' if done == 1 else 's'} in {seconds:.1f} s"
+    terminal.plain_console(stderr).print(table, total)
 
 
 def _live(stats: Stats) -> Table:

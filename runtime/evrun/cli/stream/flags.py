@@ -1,73 +1,143 @@
-"""The flags that say what `evrun stream` writes."""
+"""The flags that say what `evrun stream` reads and what it writes."""
 
 import contextlib
+import dataclasses
+import functools
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Self
+from typing import TYPE_CHECKING, Any, Self
 
-import typer
+from evrun.cli.common.files import OutputPath
+from evrun.cli.common.flags import flag, parse_size, refusal
+from evrun.config.rules import flag_of
+from evrun.config.toml_file import read_toml
+from evrun.errors import InvalidRequest
+from evrun.ops import ColorMatrix
 
-from evrun.cli.flag_values import refusal
-from evrun.cli.options import in_panel
-from evrun.cli.output_file import os_errors_refused, output_refusal
+if TYPE_CHECKING:
+    from evrun.media import Source
 
 STDOUT = Path("-")
 
-_PANEL = "Output"
 _STDOUT_FILENO = 1
+_SOURCE_FIELDS = ("size", "format", "fps", "ca", "pin", "proxy")  # each has a --source-* flag
+_source = functools.partial(flag, panel="Sources")
+_output = functools.partial(flag, panel="Output")
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class OutputFlags:
-    tensors: Annotated[
-        Path | None, in_panel(_PANEL, "Write each frame's tensor under this folder.", "FOLDER")
-    ] = None
-    previews: Annotated[
-        Path | None, in_panel(_PANEL, "Write what the model sees, as JPEGs.", "FOLDER")
-    ] = None
-    every: Annotated[
-        int, in_panel(_PANEL, "Write tensors and previews of every Nth frame only.", "N")
-    ] = 1
-    histograms: Annotated[
-        Path | None,
-        in_panel(_PANEL, "Write a JSON line with each frame's histogram; - is stdout.", "FILE"),
-    ] = None
-    overwrite: Annotated[
-        bool,
-        typer.Option(
-            "--overwrite", help="Replace an earlier run's output.", rich_help_panel=_PANEL
-        ),
-    ] = False
-    frames: Annotated[int | None, in_panel(_PANEL, "Stop after this many frames in all.", "N")] = (
-        None
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SourceFlags:
+    cameras: Path | None = _source("FILE", "Read more sources from this TOML file.", readable=False)
+    in_flight: int = _source("N", "How many frames of each source are processed at once.", 2)
+    max_age: float | None = _source("SECONDS", "Drop a live frame that has waited this long.")
+    timeout: float = _source("SECONDS", "A camera that is silent this long has stalled.", 5.0)
+    wait: bool = _source("", "Keep trying even if no camera is there at first.", False)
+    color_matrix: ColorMatrix | None = _source(
+        "MATRIX", f"Ignore the streams' colour tags. One of {', '.join(ColorMatrix)}."
     )
+    source_size: str | None = _source("WxH", "A raw file's size, or a V4L2 camera's.")
+    source_format: str | None = _source("FORMAT", "nv12, i420, or V4L2's yuyv, mjpeg or h264.")
+    source_fps: float | None = _source("NUMBER", "The rate of a raw file, V4L2 or a picture's URL.")
+    source_ca: str | None = _source("FILE", "Trust the cameras' authority in this PEM file.")
+    source_pin: str | None = _source("HEX", "Trust the camera's certificate with this SHA-256.")
+    source_proxy: str | None = _source("URL", "Reach the cameras through this HTTP proxy.")
+
+    def sources(self, locations: list[str]) -> list["Source"]:
+        """Each --source-* flag goes to those of `locations` that can use it."""
+        from evrun.media.video.source import LARGEST_SIDE, Source, is_device, is_raw, is_url
+
+        urls = [place for place in locations if is_url(place.strip())]
+        web = [url for url in urls if url.strip().lower().startswith("http")]
+        raw = [place for place in locations if is_raw(place) or is_device(place)]
+        if not raw and (self.source_format or not web):  # raw files with other extensions
+            raw = [place for place in locations if place not in urls]
+        fields: dict[str, dict[str, Any]] = {place: {} for place in locations}
+        for name in _SOURCE_FIELDS:
+            if (value := getattr(self, f"source_{name}")) is None:
+                continue
+            if not locations:
+                raise InvalidRequest(name, "is for sources on the command line, and there are none")
+            if name == "size":
+                value = parse_size("--source-size", value, (LARGEST_SIDE,) * 2)
+            users = {"size": raw, "format": raw, "fps": raw + web}.get(name, urls)
+            for place in users or locations:  # if none can use it, `Source` says why
+                fields[place][name] = value
+        sources = [Source(place, **fields[place]) for place in locations]
+        return sources + (_read_cameras(self.cameras) if self.cameras else [])
+
+    def pipeline_options(self) -> dict[str, Any]:
+        names = ("in_flight", "max_age", "timeout", "wait", "color_matrix")
+        return {name: getattr(self, name) for name in names}
+
+    def naming_flags(self, error: InvalidRequest) -> InvalidRequest:
+        """The same refusal, with the flag in place of the SDK's argument."""
+        name = f"source_{error.field}" if error.field in _SOURCE_FIELDS else error.field
+        if name == "source":
+            return InvalidRequest("", error.reason)
+        return InvalidRequest(flag_of(name), error.reason) if name in vars(self) else error
+
+
+def _read_cameras(path: Path) -> list["Source"]:
+    """Each table [cameras.NAME] holds the fields of a `Source`."""
+    from evrun.media import Source
+
+    def fault(problem: str) -> InvalidRequest:
+        return InvalidRequest("--cameras", f"{str(path)!r} {problem}")
+
+    tables = read_toml(path, "--cameras", 'text goes in quotes, as in "rtsp://door/main"')
+    cameras = tables.pop("cameras", None)
+    if tables or not (cameras and isinstance(cameras, dict)):
+        raise fault("must hold a table [cameras.NAME] for each camera, and nothing else")
+    known = [f.name for f in dataclasses.fields(Source) if f.init and f.name != "name"]
+    sources = []
+    for name, fields in cameras.items():
+        table = f"[cameras.{name}]"
+        if not isinstance(fields, dict) or "location" not in fields:
+            raise fault(f'needs location = "..." in a table {table}')
+        if unknown := fields.keys() - known:
+            raise fault(f"has {min(unknown)!r} in {table}, but the keys are {', '.join(known)}")
+        try:
+            sources.append(Source(name=name, **fields))
+        except InvalidRequest as error:
+            raise fault(f"has a fault in {table}: {error}") from None
+    return sources
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class OutputFlags:
+    tensors: Path | None = _output("FOLDER", "Write each frame's tensor under this folder.")
+    previews: Path | None = _output("FOLDER", "Write what the model sees, as JPEGs.")
+    every: int = _output("N", "Write tensors and previews only of ids that N divides.", 1)
+    histograms: Path | None = _output("FILE", "Write a JSON line for each frame; - is stdout.")
+    overwrite: bool = _output("", "Replace an earlier run's output.", False)
+    frames: int | None = _output("N", "Stop after this many frames in all.")
+
+    def folders(self) -> dict[str, Path]:
+        named = {"--tensors": self.tensors, "--previews": self.previews}
+        return {name: folder for name, folder in named.items() if folder}
 
     def with_stdout_named(self) -> Self:
-        """Lines for the file that stdout goes to must use it, or the summary would land on them."""
+        """If --histograms names the file behind stdout, the summary must not be written over it."""
         with contextlib.suppress(OSError):
             path = self.histograms
             if path and path.is_file() and os.path.samestat(path.stat(), os.fstat(_STDOUT_FILENO)):
-                return replace(self, histograms=STDOUT)
+                return dataclasses.replace(self, histograms=STDOUT)
         return self
 
     def require_usable(self, locations: Sequence[str]) -> None:
         """Finds out before any work is done, and without creating anything."""
-        for flag, count in (("--every", self.every), ("--frames", self.frames)):
+        for name, count in (("--every", self.every), ("--frames", self.frames)):
             if count is not None and count < 1:
-                raise refusal(flag, count, "must be at least 1")
-        for flag, folder in (("--tensors", self.tensors), ("--previews", self.previews)):
-            if folder:
-                with os_errors_refused(folder, flag):
-                    existing = next(p for p in (folder, *folder.parents) if p.exists())
-                if not (existing.is_dir() and os.access(existing, os.W_OK)):
-                    raise output_refusal(existing, "is not a folder that can be written to", flag)
+                raise refusal(name, count, "must be at least 1")
+        for name, folder in self.folders().items():
+            with OutputPath(folder, name).refusing_os_errors():
+                existing = next(p for p in (folder, *folder.parents) if p.exists())
+            if not (existing.is_dir() and os.access(existing, os.W_OK)):
+                raise OutputPath(existing, name).refusal("is not a folder that can be written to")
         if (path := self.histograms) and path != STDOUT:
-            with os_errors_refused(path, "--histograms"):
+            with (output := OutputPath(path, "--histograms")).refusing_os_errors():
                 if path.is_dir() or not path.parent.is_dir():
-                    raise output_refusal(
-                        path, "must be a file in a folder that exists", "--histograms"
-                    )
+                    raise output.refusal("must be a file in a folder that exists")
                 if path.exists() and any(os.path.exists(p) and path.samefile(p) for p in locations):
-                    raise output_refusal(path, "is a source; choose another name", "--histograms")
+                    raise output.refusal("is a source; choose another name")

@@ -2,7 +2,6 @@
 
 import asyncio
 import functools
-import json
 import signal
 import sys
 import threading
@@ -11,50 +10,44 @@ from collections.abc import Callable
 from concurrent.futures import Future
 
 from evrun import media
-from evrun.cli import terminal
-from evrun.cli.daemon import AccessFlags, open_async_client
-from evrun.cli.model_flags import ModelFlags
-from evrun.cli.stream.display import Stats, events_on_stderr, live_table, print_summary
-from evrun.cli.stream.flags import STDOUT, OutputFlags
-from evrun.cli.stream.outputs import Outputs, Products
-from evrun.cli.stream.source_flags import SourceFlags
+from evrun.cli.common import terminal
+from evrun.cli.common.connection import DaemonFlags
+from evrun.cli.common.model_flags import ModelFlags
+from evrun.cli.stream.display import events_on_stderr, live_table, print_summary
+from evrun.cli.stream.flags import STDOUT, OutputFlags, SourceFlags
+from evrun.cli.stream.outputs import ProcessedFrame, StreamOutputs
 from evrun.errors import Error
 from evrun.media.video.pipeline import distinctly_named
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _LAST_WRITE_SECONDS = 0.2
-_GOODBYE_SECONDS = 0.5
+_CLOSE_SECONDS = 0.5
 
 
 class StreamRun:
     def __init__(
-        self,
-        sources: list[media.Source],
-        reading: SourceFlags,
-        model: ModelFlags,
-        flags: OutputFlags,
-        as_json: bool,
+        self, sources: list[media.Source], reading: SourceFlags, model: ModelFlags, out: OutputFlags
     ) -> None:
         self._sources = distinctly_named(sources, None)
         self._reading = reading
-        self._flags = flags.with_stdout_named()
-        self._as_json = as_json
-        self._outputs = Outputs(self._flags, model, self._sources)
-        self._results: media.Results[Products] | None = None
+        self._flags = out.with_stdout_named()
+        self._outputs = StreamOutputs(self._flags, model, self._sources)
+        self._results: media.Results[ProcessedFrame] | None = None
         self._signal: signal.Signals | None = None
         self._started = self._ended = 0.0
 
-    async def until_stopped(self, address: str | None, access: AccessFlags) -> None:
-        with self._outputs.claimed(), events_on_stderr():
-            work = asyncio.create_task(self._run(address, access))
+    async def until_stopped(self, daemon: DaemonFlags, as_json: bool) -> None:
+        with self._outputs.locked(), events_on_stderr():
+            work = asyncio.create_task(self._run(daemon))
             for number in _STOP_SIGNALS:
                 work.get_loop().add_signal_handler(number, self._stop, work, number)
             await asyncio.wait([work])
         error = None if work.cancelled() else work.exception()
         stats = self._results.stats if self._results else {}
-        # A source that never opened has its one line, and nothing to sum up.
+        # If no source ever opened, the error is all that there is to say.
         if stats and (not error or any(source.sent for source in stats.values())):
-            self._summarise(stats)
+            seconds = self._ended - self._started
+            print_summary(stats, seconds, as_json, stderr=self._flags.histograms == STDOUT)
         if error:
             raise error
         if self._signal:
@@ -68,11 +61,11 @@ class StreamRun:
         if not self._signal:
             self._signal = number
             work.cancel()
-            # A daemon that has gone silent would not answer our goodbye.
-            work.get_loop().call_later(_GOODBYE_SECONDS, work.cancel)
+            # Closing the session waits for the daemon, which may have gone silent.
+            work.get_loop().call_later(_CLOSE_SECONDS, work.cancel)
 
-    async def _run(self, address: str | None, access: AccessFlags) -> None:
-        async with open_async_client(address, access) as client:
+    async def _run(self, daemon: DaemonFlags) -> None:
+        async with daemon.client() as client:
             compute = functools.partial(self._outputs.compute, client)
             options = self._reading.pipeline_options()
             async with media.process(self._sources, compute, **options) as results:
@@ -83,34 +76,21 @@ class StreamRun:
                 finally:
                     self._ended = time.monotonic()
 
-    async def _consume(self, results: media.Results[Products]) -> None:
+    async def _consume(self, results: media.Results[ProcessedFrame]) -> None:
         flags, count = self._flags, 0
-        async for frame, products in results:
+        async for frame, processed in results:
             if flags.tensors or flags.previews or flags.histograms:
-                await self._write(frame, products)
+                await self._write(frame, processed)
             if (count := count + 1) == flags.frames:
                 return
 
-    async def _write(self, frame: media.Frame, products: Products) -> None:
-        """A frame that counts as done gets its files, unless their reader holds us up."""
-        writing = _in_thread(functools.partial(self._outputs.write, frame, products))
+    async def _write(self, frame: media.Frame, processed: ProcessedFrame) -> None:
+        """A stop lets the write finish, unless it is blocked, as it is by a full pipe."""
+        writing = _in_thread(functools.partial(self._outputs.write, frame, processed))
         try:
             await asyncio.shield(writing)
         finally:
             await asyncio.wait([writing], timeout=_LAST_WRITE_SECONDS)
-
-    def _summarise(self, stats: Stats) -> None:
-        seconds, has_stdout = self._ended - self._started, self._flags.histograms != STDOUT
-        if not self._as_json:
-            print_summary(terminal.plain_console(stderr=not has_stdout), stats, seconds)
-            return
-        fields = ("sent", "done", "dropped", "failed", "reconnects", "error")
-        sources = [
-            {"source": name, **{field: getattr(source, field) for field in fields}}
-            for name, source in stats.items()
-        ]
-        report = json.dumps({"seconds": seconds, "sources": sources})
-        print(report, file=sys.stdout if has_stdout else sys.stderr, flush=True)
 
 
 def _in_thread(work: Callable[[], None]) -> asyncio.Future[None]:

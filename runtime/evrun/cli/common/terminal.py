@@ -4,6 +4,7 @@ import contextlib
 import json
 import locale
 import sys
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from evrun.client.result import Result
@@ -24,13 +25,14 @@ def has_unicode() -> bool:
 
 
 def note(message: str) -> None:
+    """One line on stderr."""
     if sys.stderr:  # print() would fall back on stdout
         with contextlib.suppress(OSError):
             print(f"evrun: {printable(message)}", file=sys.stderr)
 
 
-def print_json(report: dict[str, Any]) -> None:
-    print(json.dumps(report), flush=True)
+def print_json(report: dict[str, Any], stderr: bool = False) -> None:
+    print(json.dumps(report), file=sys.stderr if stderr else sys.stdout, flush=True)
 
 
 def plain_console(stderr: bool = False) -> "Console":
@@ -38,6 +40,25 @@ def plain_console(stderr: bool = False) -> "Console":
     from rich.console import Console
 
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+def print_line(text: str, style: str | None = None) -> None:
+    """Never wrapped, so that a path or an address in it can be copied."""
+    plain_console().print(printable(text), style=style, soft_wrap=True)
+
+
+def print_table(
+    labels: Sequence[str], rows: Iterable[Sequence[object]], figures: Sequence[str] = ()
+) -> None:
+    """After a blank line. The columns of `figures` come last, and are aligned on the right."""
+    from rich.table import Column, Table
+
+    columns = [Column(heading, overflow="fold") for heading in labels]
+    columns += [Column(heading, overflow="fold", justify="right") for heading in figures]
+    table = Table(*columns, box=None, pad_edge=False, header_style="bold cyan")
+    for row in rows:
+        table.add_row(*(printable(str(cell)) for cell in row))
+    plain_console().print("", table)
 
 
 def describe_run(result: Result) -> str:

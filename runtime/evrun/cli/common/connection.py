@@ -1,0 +1,115 @@
+"""The flags that say which daemon a command uses, and the connection to it."""
+
+import asyncio
+import contextlib
+import functools
+import os
+from collections.abc import AsyncIterator, Iterator
+from dataclasses import dataclass
+
+from evrun import sync
+from evrun.cli.common.flags import flag
+from evrun.client.blocking import block
+from evrun.client.client import Client
+from evrun.client.connecting import connect, local
+from evrun.client.connection.grpc_transport import (
+    Credentials,
+    GrpcTransport,
+    NotOnTcp,
+    Tls,
+    TlsMismatch,
+    require_address,
+)
+from evrun.errors import InvalidRequest, Unauthenticated, Unavailable
+from evrun.wire.addresses import AUTO, find_default_address
+from evrun.wire.credentials import checked_token, read_token
+from evrun.wire.grpc_options import quieten_grpc
+from evrun.wire.status import Status
+
+_FLAGS = {"address": "--connect"} | {f"tls.{f}": f"--tls-{f}" for f in ("ca", "cert", "key")}
+_access = functools.partial(flag, panel="Access to the daemon")
+
+
+@dataclass(frozen=True, kw_only=True)
+class DaemonFlags:
+    connect: str | None = flag(
+        "ADDRESS",
+        "Use the daemon at unix:PATH or HOST:PORT, or auto for your own evrun serve.",
+        show_default="a private daemon",
+    )
+    token_file: str | None = _access("FILE", "Its bearer token. Or set EVRUN_TOKEN.")
+    tls: bool = _access("", "Use TLS, and trust public authorities.", False)
+    tls_ca: str | None = _access("FILE", "Use TLS, and trust this PEM certificate.")
+    tls_cert: str | None = _access("FILE", "Use TLS, with this client certificate.")
+    tls_key: str | None = _access("FILE", "The client certificate's key.")
+    tls_server_name: str | None = _access("NAME", "Use TLS, and expect this certificate name.")
+
+    def sync_client(self) -> sync.Client:
+        return sync.Client(block(self._open()))
+
+    @contextlib.asynccontextmanager
+    async def client(self) -> AsyncIterator[Client]:
+        client = await self._open()
+        try:
+            yield client
+        finally:
+            await client.close()
+
+    def fetch_status(self) -> tuple[str, Status]:
+        """With the daemon's address. It opens no session, so a full or draining daemon answers."""
+
+        async def fetch() -> Status:
+            async with contextlib.aclosing(GrpcTransport(address, credentials)) as transport:
+                return await transport.status()
+
+        address = self._address()
+        with _errors_naming_flags():
+            require_address(address)
+            credentials = Credentials(self._token(), self._tls())
+            return address, asyncio.run(fetch())
+
+    async def _open(self) -> Client:
+        if self.connect is None:
+            if self != DaemonFlags():
+                raise InvalidRequest("--connect", "is needed with a token file or TLS")
+            return await local()
+        address = self._address()
+        with _errors_naming_flags():
+            return await connect(address, token=self._token(), tls=self._tls())
+
+    def _address(self) -> str:
+        return find_default_address() if self.connect in (None, AUTO) else str(self.connect)
+
+    def _token(self) -> str | None:
+        if self.token_file is not None:
+            return read_token(self.token_file, "--token-file")
+        if token := os.environ.get("EVRUN_TOKEN"):
+            return checked_token(token, "EVRUN_TOKEN")
+        path = os.environ.get("EVRUN_TOKEN_FILE")
+        return read_token(path, "EVRUN_TOKEN_FILE") if path else None
+
+    def _tls(self) -> Tls | None:
+        tls = Tls(
+            ca=self.tls_ca, cert=self.tls_cert, key=self.tls_key, server_name=self.tls_server_name
+        )
+        return tls if self.tls or tls != Tls() else None
+
+
+@contextlib.contextmanager
+def _errors_naming_flags() -> Iterator[None]:
+    """Makes a failure to connect one line, which says what flag to change."""
+    quieten_grpc()
+    try:
+        yield
+    except InvalidRequest as error:
+        raise InvalidRequest(_FLAGS.get(error.field, error.field), error.reason) from None
+    except TlsMismatch as error:
+        raise Unavailable(f"{error}; check --connect and --tls-ca") from None
+    except Unauthenticated as error:
+        flags = "--token-file or EVRUN_TOKEN, or --tls-cert and --tls-key"
+        raise Unauthenticated(f"{error}; credentials come from {flags}") from None
+    except NotOnTcp:
+        raise
+    except Unavailable as error:
+        advice = "check --connect, or start one with 'evrun serve --listen ADDRESS'"
+        raise Unavailable(f"{error}; {advice}") from None
