@@ -27,6 +27,7 @@ nav:
           - reference/api/media.md
           - reference/api/errors.md
       - Operations:
+          - reference/operations/index.md
           - reference/operations/preproc.md
           - reference/operations/transforms.md
           - reference/operations/heads.md
