@@ -38,7 +38,7 @@ class TensorSpec(Value):
         self,
         shape: tuple[int, ...] | list[int],
         dtype: DType | str | np.dtype[Any] | type[np.generic],
-        layout: Layout = layout,
+        layout: Layout = Contiguous(),  # noqa: B008 (immutable)
     ) -> None:
         vars(self).update(shape=shape, dtype=dtype, layout=layout)
         self.__post_init__()

@@ -1,7 +1,7 @@
-"""The operations. Each is a frozen dataclass of parameters, to pass to `Client.run`.
+"""Each operation is a frozen dataclass, whose parameters are given by name.
 
-An enum parameter also takes its member's string, such as `"bilinear"`. A parameter of the wrong
-type raises `InvalidRequest` at once. Its range is checked when the operation is prepared or run.
+An enum parameter also takes its member's name in lower case, such as `"bilinear"`. A parameter of
+the wrong type raises `InvalidRequest` at once. Its range is checked by `prepare` or `run`.
 """
 
 from evkernels.operands.heads import Head, HeadRole
