@@ -12,6 +12,7 @@ from mkdocs.config.defaults import MkDocsConfig
 from mkdocs.structure.files import File, Files
 
 ROOT = Path(__file__).parents[1]
+MEDIA = (".jpg", ".mp4", ".png", ".svg")  # these are copied as they are
 LANGUAGES = {".h": "c", ".cfg": "text", ".service": "systemd"}  # otherwise the suffix names it
 RELATIVE_LINK = re.compile(r"(?<=\]\()(?!\w+:)[^)#\s]+")
 
@@ -24,7 +25,7 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
             target = posixpath.normpath(posixpath.join(posixpath.dirname(source), link[0]))
             uri = site_uri(target)
             if uri not in files.src_uris and (ROOT / target).exists():
-                added = File.generated(config, uri, content=as_markdown(target))
+                added = File.generated(config, uri, content=site_content(ROOT / target))
                 files.append(added)
                 pages.append((target, added))
             return posixpath.relpath(uri, posixpath.dirname(page.src_uri) or ".")
@@ -41,17 +42,20 @@ def site_uri(path: str) -> str:
     """Returns where the site keeps a path of the repository."""
     if path.startswith("docs/") and not path.endswith(".py"):
         return path.removeprefix("docs/")
-    # MkDocs leaves out names that begin with a dot, such as `.ci`.
-    return f"repository/{path.lstrip('.').removesuffix('.md')}.md"
+    uri = f"repository/{path.lstrip('.')}"  # MkDocs leaves out names such as `.ci`
+    return uri if path.endswith((".md", *MEDIA)) else f"{uri}.md"
 
 
-def as_markdown(path: str) -> str:
-    """Returns the page for a file or folder of the repository."""
-    file = ROOT / path
-    if file.is_dir():
-        names = sorted(child.name for child in file.iterdir() if child.name != "__pycache__")
-        return f"# {path}/\n\n" + "".join(f"- `{name}`\n" for name in names)
-    if file.suffix == ".md":
-        return file.read_text()
-    language = LANGUAGES.get(file.suffix, file.suffix[1:])
-    return f"# {path}\n\n````{language}\n{file.read_text()}````\n"
+def site_content(path: Path) -> str | bytes:
+    """Returns what the site shows for a file, or for a folder and the text files in it."""
+    if path.suffix in (".md", *MEDIA):
+        return path.read_bytes()
+    title = f"# {path.relative_to(ROOT)}\n\n"
+    if path.is_file():
+        return title + code_block(path)
+    texts = [file for file in sorted(path.iterdir()) if file.is_file() and file.suffix not in MEDIA]
+    return title + "".join(f"## {file.name}\n\n{code_block(file)}" for file in texts)
+
+
+def code_block(file: Path) -> str:
+    return f"````{LANGUAGES.get(file.suffix, file.suffix[1:])}\n{file.read_text()}````\n\n"
