@@ -6,20 +6,31 @@ use_directory_urls: false  # so that the site also works from a folder, without 
 
 # To add a page, add its line here. Its first heading is its title. The build fails if a page is missing.
 nav:
-  - index.md
+  - Home: index.md
+  - tutorial.md
   - Guides:
-      - guides/sdk.md
-      - guides/graphs.md
-      - guides/model-inputs.md
-      - guides/cameras.md
-      - guides/recordings.md
-      - guides/command-line.md
-      - guides/running-a-daemon.md
-      - guides/access.md
-      - guides/deployment.md
-      - guides/many-boards.md
-      - guides/board.md
-      - guides/qualify.md
+      - Python:
+          - guides/connecting.md
+          - guides/running-operations.md
+          - guides/plans.md
+          - guides/graphs.md
+          - guides/shared-memory.md
+          - guides/failures.md
+      - Images and video:
+          - guides/command-line.md
+          - guides/model-inputs.md
+          - guides/cameras.md
+          - guides/network-cameras.md
+          - guides/recordings.md
+      - Daemons and boards:
+          - guides/running-a-daemon.md
+          - guides/access.md
+          - guides/deployment.md
+          - guides/containers.md
+          - guides/many-boards.md
+          - guides/board.md
+          - guides/qualify.md
+      - repository/examples/README.md
   - Reference:
       - Python API:
           - reference/api/evrun.md
@@ -44,10 +55,14 @@ nav:
           - reference/operations/columns.md
       - reference/tensors.md
       - reference/image-files.md
+      - reference/video.md
       - reference/commands.md
       - reference/settings.md
       - reference/monitoring.md
       - reference/grpc.md
+      - gRPC messages: repository/proto/evrun/v1.md
+      - reference/qualification.md
+      - reference/tested.md
       - reference/glossary.md
   - performance.md
   - Contributing:
@@ -72,7 +87,7 @@ hooks:
 theme:
   name: material
   font: false  # the default loads web fonts
-  features: [content.code.copy, navigation.footer, navigation.indexes, navigation.sections, navigation.tabs]
+  features: [content.code.copy, navigation.footer, navigation.sections, navigation.tabs]
 
 markdown_extensions:
   - pymdownx.highlight

@@ -1,4 +1,4 @@
-# One daemon on each node with the label evrun/board=true; see docs/guides/deployment.md.
+# One daemon on each node with the label evrun/board=true; see docs/guides/containers.md.
 # It needs a Secret named evrun with the key "token".
 apiVersion: apps/v1
 kind: DaemonSet

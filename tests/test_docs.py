@@ -12,20 +12,44 @@ from evrun.daemon.settings import LIMITS, SETTINGS, Settings, load_settings
 from tests.support import forks
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
-EXAMPLES = [
-    pytest.param(code, id=f"{page.name} {number}")
-    for page in PAGES
-    for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.S), 1)
+PAGES = [
+    *(ROOT / name for name in ("README.md", "CHANGELOG.md", "examples/README.md")),
+    *sorted(ROOT.glob("docs/**/*.md")),
 ]
 
 
-@pytest.mark.parametrize("code", EXAMPLES)
-def test_example(code):
+def examples(language, pages):
+    """Each block of code, with the output that the page shows straight after it, if any."""
+    pattern = rf"```{language}\n(.*?)```\n(?:\n```text\n(.*?)```)?"
+    return [
+        pytest.param(code, shown, id=f"{page.name} {number}")
+        for page in pages
+        for number, (code, shown) in enumerate(re.findall(pattern, page.read_text(), re.S), 1)
+    ]
+
+
+def run_python(arguments, folder):
+    (folder / "examples").symlink_to(ROOT / "examples")
+    return forks.run([sys.executable, *arguments], cwd=folder)
+
+
+@pytest.mark.parametrize(("code", "shown"), examples("python", PAGES))
+def test_example(code, shown, tmp_path):
     if "os.memfd_create" in code and not hasattr(os, "memfd_create"):
         pytest.skip("this Python was built without os.memfd_create")
-    ended = forks.run([sys.executable, "-c", code], cwd=ROOT)
+    ended = run_python(["-c", code], tmp_path)
     assert (ended.returncode, ended.stderr) == (0, "")
+    if shown:
+        assert ended.stdout == shown
+
+
+@pytest.mark.parametrize(("command", "shown"), examples("sh", [ROOT / "docs/tutorial.md"]))
+def test_command_of_the_tutorial(command, shown, tmp_path):
+    """If its pictures change too, run `python docs/images/draw_tutorial.py`."""
+    ended = run_python(["-m", *command.split()], tmp_path)
+    assert ended.returncode == 0, ended.stderr
+    for line in shown.splitlines():
+        assert line.partition(" the kernel took")[0] in ended.stdout
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
