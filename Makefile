@@ -6,7 +6,7 @@ FIRMWARE := $(shell find firmware -type f -not -name '*.pyc')
 KERNEL_TESTS := $(shell find tests/ops -name 'test_kernel*.py' | sort)
 C_SOURCES := $(filter %.c %.h,$(FIRMWARE)) $(wildcard bench/*.c)
 
-.PHONY: demo test docs bench soak parity promises lint format stubs firmware sanitize seeds fuzz races clean
+.PHONY: demo test docs bench soak parity digests promises lint format stubs firmware sanitize seeds fuzz races clean
 .PHONY: arm arm-neon arm-neonfp16 arm32 instructions archive
 
 demo: .venv/.evrun
@@ -28,6 +28,10 @@ soak: .venv/.evrun .venv/.bench
 TORCH ?= torch torchvision
 parity: build/parity/.ready
 	CHECKOUTS='$(CHECKOUTS)' build/parity/bin/python -m tests.parity $(ARGS)
+
+# Writes each operation's digests.json from its NumPy model.
+digests: .venv/.evrun .venv/.test
+	$(BIN)/python -m tests.ops.digests
 
 PROTO_RECORD := tests/promises/proto.binpb
 

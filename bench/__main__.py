@@ -12,11 +12,11 @@ import typer
 from rich.console import Console
 from rich.table import Table
 
-from bench import live_cameras, video_file, worst_case
+from bench import worst_case
+from bench.cameras import live_cameras, rtsp, video_file
 from bench.kernels import AVX2_ONLY, measure_tier
 from bench.measure import Row
-from bench.service import measure_service
-from tests.support import rtsp
+from bench.service.rows import measure_service
 
 
 def _table(rows: list[Row], title: str) -> Table:
@@ -51,7 +51,7 @@ def _kernels(console: Console, only: str, threads: int, seconds: float) -> list[
 
 def _service(console: Console, only: str, threads: int, seconds: float) -> list[Row]:
     rows = asyncio.run(measure_service(only, threads, seconds))
-    if only.lower() in worst_case.CASE.lower():
+    if only.lower() in worst_case.TITLE.lower():
         rows.append(worst_case.measure_worst_case())
     if rows:
         console.print(_table(rows, f"Service time, {threads} thread(s)"))
@@ -59,7 +59,7 @@ def _service(console: Console, only: str, threads: int, seconds: float) -> list[
 
 
 def _video(console: Console, only: str, threads: int, seconds: float) -> list[Row]:
-    if only.lower() not in video_file.CASE.lower():
+    if only.lower() not in video_file.TITLE.lower():
         return []
     rows = asyncio.run(video_file.measure_video_file(seconds))
     console.print(_table(rows, "Time a frame, on all cores"))
@@ -67,10 +67,10 @@ def _video(console: Console, only: str, threads: int, seconds: float) -> list[Ro
 
 
 def _crowds(console: Console, only: str) -> list[live_cameras.Crowd]:
-    if only.lower() not in live_cameras.CASE.lower():
+    if only.lower() not in live_cameras.TITLE.lower():
         return []
     if not rtsp.MEDIAMTX:
-        console.print(f"Skipped {live_cameras.CASE!r}: {rtsp.MISSING}")
+        console.print(f"Skipped {live_cameras.TITLE!r}: {rtsp.MISSING}")
         return []
     crowds = [live_cameras.measure_crowd(size) for size in ((1280, 720), (1920, 1080))]
     headings = (

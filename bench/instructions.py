@@ -13,29 +13,22 @@ from rich.console import Console
 from rich.table import Table
 
 import evrun
-from bench.cases import CASES
-from bench.comparison import KernelJob, kernel_timer
-from bench.daemon import running_daemon
+from bench.jobs import DeviceJob, HostJob
+from bench.servers import running_daemon
+from evkernels.catalogue import TIMED, cases_of
 
 _TIERS = ("scalar", "neon", "neonfp16")
-_CASES = {
-    name.removesuffix(", planes first").removesuffix(", against memcpy"): make
-    for name, make in CASES.items()
-    if not name.endswith(
-        ("colour first", "against libraries")
-    )  # the same job, against another peer
-}
 
 
 def _so_far(counter: Path) -> int:
     return int.from_bytes(counter.read_bytes(), sys.byteorder)
 
 
-async def _count(address: str, job: KernelJob, counter: Path) -> int:
+async def _count(address: str, job: HostJob, counter: Path) -> int:
     async with evrun.connect(address) as client:
-        run = await kernel_timer(client, job)  # this maps the buffers, and checks the bytes
+        ready = await DeviceJob.prepare(client, job)  # this maps the buffers, and checks the bytes
         before = _so_far(counter)
-        await run(1)
+        await ready.run()
         executed = _so_far(counter) - before
     if not executed:
         sys.exit("Nothing was counted. Run this through `make instructions`.")
@@ -46,12 +39,12 @@ def _table(only: str, counter: Path) -> Table:
     table = Table("Case", *_TIERS, title="Millions of instructions (the scalar tier's over these)")
     with contextlib.ExitStack() as stack:
         daemons = [stack.enter_context(running_daemon(1, "--isa", isa)) for isa in _TIERS]
-        for name, make in _CASES.items():
-            if only.lower() in name.lower():
-                job = make().ours
+        for case in cases_of(TIMED):
+            if case.title and only.lower() in case.title.lower():
+                job = HostJob.of(case)
                 scalar, *others = (asyncio.run(_count(d.unix, job, counter)) for d in daemons)
                 cells = (f"{count / 1e6:.2f} ({scalar / count:.1f})" for count in others)
-                table.add_row(name, f"{scalar / 1e6:.2f}", *cells)
+                table.add_row(case.title, f"{scalar / 1e6:.2f}", *cells)
     return table
 
 

@@ -1,18 +1,21 @@
-"""Measures every kernel row on one tier."""
+"""The kernel table: the catalogue's titled cases against their peers, on one tier."""
 
 import asyncio
+import importlib
 import multiprocessing
 import os
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from unittest import mock
 
 import cv2
 
 import evrun
-from bench.cases import CASES
-from bench.comparison import compare
-from bench.daemon import running_daemon
-from bench.measure import Row
+from bench.jobs import DeviceJob, HostJob
+from bench.measure import Row, Timer, medians, wall_clock
+from bench.peers import Comparison
+from bench.servers import running_daemon
+from evkernels.catalogue import TIMED, Case, cases_of
 
 AVX2_ONLY = {
     "EVRUN_ISA": "avx2",
@@ -34,11 +37,33 @@ def _measure(only: str, threads: int, seconds: float) -> list[Row]:
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])
     cv2.setNumThreads(threads)
     with running_daemon(threads) as daemon:
-        cases = [case for case in CASES if only.lower() in case.lower()]
-        return [asyncio.run(_measure_case(daemon.unix, case, seconds)) for case in cases]
+        return [
+            asyncio.run(_compare(daemon.unix, case, comparison, seconds))
+            for case, comparison in _comparisons()
+            if only.lower() in (case.title + comparison.suffix).lower()
+        ]
 
 
-async def _measure_case(address: str, case: str, seconds: float) -> Row:
-    comparison = CASES[case]()
+def _comparisons() -> Iterator[tuple[Case, Comparison]]:
+    for case in cases_of(TIMED):
+        if case.title:
+            peers = importlib.import_module(f"bench.peers.{case.folder}")
+            yield from ((case, comparison) for comparison in peers.comparisons(case))
+
+
+async def _compare(address: str, case: Case, comparison: Comparison, seconds: float) -> Row:
+    job = HostJob.of(case)
+    peers = comparison.peers(job)
     async with evrun.connect(address) as client:
-        return await compare(client, case, comparison, seconds)
+        timers: dict[str, Timer] = {"ours": (await DeviceJob.prepare(client, job)).kernel_seconds}
+        for name, peer in peers.items():
+            if isinstance(peer, HostJob):
+                timers[name] = (await DeviceJob.prepare(client, peer)).kernel_seconds
+                continue
+            if comparison.tolerance is not None:
+                job.require_close(name, peer(), comparison.tolerance)
+            timers[name] = wall_clock(peer)
+        row = Row.against_fastest(
+            await medians(timers, seconds), comparison.required, comparison.goal
+        )
+        return row.named(case.title + comparison.suffix, (await client.status()).devices[0].isa)

@@ -1,5 +1,6 @@
 """Times our side and the peers' in turn, and compares medians."""
 
+import functools
 import statistics
 import time
 from collections.abc import Awaitable, Callable, Mapping
@@ -7,6 +8,7 @@ from dataclasses import dataclass, replace
 
 # Does the work so many times without a pause, and returns the seconds that count for each.
 Timer = Callable[[int], Awaitable[list[float]]]
+Work = Callable[[], Awaitable[object]]
 
 _BURST = 8  # each side gets the caches to itself for a while, as it would in a program
 _KERNEL_BURST = 24  # megabytes of data take about six runs to settle in a shared cache
@@ -23,6 +25,21 @@ class Row:
     required: float
     goal: float
     at_most: bool = False  # the ratio is our time over the peer's, and should be small
+
+    @classmethod
+    def against_fastest(
+        cls, times: Mapping[str, float], required: float, goal: float, at_most: bool = False
+    ) -> "Row":
+        """`times` has ours under "ours", and each peer's under its name."""
+        peer = min(times.keys() - {"ours"}, key=times.__getitem__)
+        return cls(
+            ours_seconds=times["ours"],
+            peer=peer,
+            peer_seconds=times[peer],
+            required=required,
+            goal=goal,
+            at_most=at_most,
+        )
 
     @property
     def ratio(self) -> float:
@@ -49,26 +66,29 @@ def wall_clock(work: Callable[[], object]) -> Timer:
     return timer
 
 
-async def medians(timers: Mapping[str, Timer], seconds: float) -> dict[str, float]:
+async def medians(
+    timers: Mapping[str, Timer], seconds: float, burst: int = _KERNEL_BURST
+) -> dict[str, float]:
     samples: dict[str, list[float]] = {name: [] for name in timers}
     end, rounds = time.monotonic() + seconds, 0
     while rounds < _LEAST_ROUNDS or time.monotonic() < end:
         rounds += 1
         for name, timer in timers.items():
-            samples[name] += await timer(_KERNEL_BURST)
+            samples[name] += await timer(burst)
     return {name: statistics.median(times) for name, times in samples.items()}
 
 
 async def awaited_medians(
-    sides: Mapping[str, Callable[[], Awaitable[object]]], seconds: float, is_long: bool
+    sides: Mapping[str, Work], seconds: float, is_long: bool
 ) -> dict[str, float]:
-    samples: dict[str, list[float]] = {name: [] for name in sides}
-    end, rounds = time.monotonic() + seconds, 0
-    while rounds < _LEAST_ROUNDS or time.monotonic() < end:
-        rounds += 1
-        for name, side in sides.items():
-            for _ in range(1 if is_long else _BURST):
-                start = time.perf_counter()
-                await side()
-                samples[name].append(time.perf_counter() - start)
-    return {name: statistics.median(times) for name, times in samples.items()}
+    timers = {name: functools.partial(time_each, side) for name, side in sides.items()}
+    return await medians(timers, seconds, 1 if is_long else _BURST)
+
+
+async def time_each(work: Work, count: int) -> list[float]:
+    times = []
+    for _ in range(count):
+        start = time.perf_counter()
+        await work()
+        times.append(time.perf_counter() - start)
+    return times

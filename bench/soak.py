@@ -15,7 +15,7 @@ import psutil
 import typer
 
 import evrun
-from bench.daemon import Server, running_daemon
+from bench.servers import Server, running_daemon
 from evkernels.admission import Request
 from evrun import ops
 from evrun.daemon.memory.block import DESCRIPTORS_PER_BLOCK
@@ -23,13 +23,13 @@ from evrun.v1 import job_pb2
 from evrun.v1 import session_pb2 as pb
 from evrun.v1.runtime_pb2_grpc import RuntimeServiceStub
 from evrun.wire.convert import encode
-from tests.support.histograms import IMAGE, flat
 
 _ROUNDS = 10
 _WARM_UP_ROUNDS = 2
 _ALLOWED_GROWTH_BYTES = 4 << 20
 _IN_FLIGHT = 128
-_LEVELS = [flat(level) for level in range(251)]
+_IMAGE = evrun.TensorSpec((32, 32, 1), "uint8")
+_LEVELS = [np.full(_IMAGE.shape, level, np.uint8) for level in range(251)]
 _STALL_SECONDS = 60
 _SECONDS_BETWEEN_VICTIMS = 4  # starting Python is dear, and would starve the jobs
 
@@ -60,12 +60,12 @@ class Footprint(NamedTuple):
 
 
 def _require_level(counts: Any, number: int) -> None:
-    if not counts[number % len(_LEVELS)] == counts.sum() == IMAGE.nbytes:
+    if not counts[number % len(_LEVELS)] == counts.sum() == _IMAGE.nbytes:
         raise AssertionError(f"job {number} has a wrong result")
 
 
 async def _through_the_sdk(client: evrun.Client, count: int) -> None:
-    plan = await client.prepare(ops.Histogram(), [IMAGE])
+    plan = await client.prepare(ops.Histogram(), [_IMAGE])
     flying: deque[evrun.Job] = deque()
     for number in range(count + _IN_FLIGHT):
         if number < count:
@@ -80,7 +80,7 @@ async def _on_the_bare_stream(stub: Any, count: int) -> None:
     """The SDK would hide a repeated completion."""
     call = stub.Session()
     await call.read()
-    request = encode(Request(ops.Histogram(), (IMAGE,)), job_pb2.Request())
+    request = encode(Request(ops.Histogram(), (_IMAGE,)), job_pb2.Request())
     submit = pb.Submit(request=request, inputs=[pb.Binding()], outputs=[pb.Binding()])
     unanswered: set[int] = set()
     numbers = deque(range(1, count + 1))

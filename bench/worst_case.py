@@ -1,31 +1,30 @@
 """Checks each plan's worst-case time, which the watchdog relies on, against the scalar tier."""
 
-import numpy as np
+import statistics
 
 import evrun
-from bench.daemon import running_daemon
-from bench.hard_requests import hard_inputs, hard_requests
 from bench.measure import Row
+from bench.servers import running_daemon
 from evkernels.admission import admit
+from evkernels.catalogue import WORST, CaseJob, cases_of
 
-CASE = "The job that comes closest to its plan's worst case"
+TITLE = "The job that comes closest to its plan's worst case"
 
 
 def measure_worst_case() -> Row:
-    rows = []
     with running_daemon(1, "--isa", "scalar") as daemon, evrun.sync.connect(daemon.unix) as client:
-        for name, request in hard_requests():
-            inputs = hard_inputs(request)
-            runs = (client.run(request.operation, *inputs, outputs=request.outputs) for _ in "123")
-            seconds = float(np.median([result.timing.kernel for result in runs]))
-            worst = admit(request).steps[0].worst_seconds
-            row = Row(
-                ours_seconds=seconds,
-                peer=name,
-                peer_seconds=worst,
-                required=1,
-                goal=0.5,
-                at_most=True,
-            )
-            rows.append(row.named(CASE, "scalar"))
-    return max(rows, key=lambda row: row.ratio)
+        rows = [_measure(client, case.name, job) for case in cases_of(WORST) for job in case.jobs]
+    return max(rows, key=lambda row: row.ratio).named(TITLE, "scalar")
+
+
+def _measure(client: evrun.sync.Client, name: str, job: CaseJob) -> Row:
+    inputs = list(map(evrun.Tensor, job.inputs, job.input_bytes()))
+    results = (client.run(job.op, *inputs, outputs=job.output_specs) for _ in range(3))
+    return Row(
+        ours_seconds=statistics.median(result.timing.kernel for result in results),
+        peer=f"{name}, of {job.inputs[0]}",
+        peer_seconds=admit(job.request).steps[0].worst_seconds,
+        required=1,
+        goal=0.5,
+        at_most=True,
+    )

@@ -5,13 +5,13 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import evrun
+from bench.cameras.rtsp import MEDIAMTX, MISSING, RtspServer
 from evrun.daemon import process_tuning as host
 from tests.fake_board import syscalls
 from tests.support import forks
 from tests.support.daemon import Daemon
 from tests.support.devices import DEVICES, BoardDaemon, daemon_class
 from tests.support.processes import new_children, open_descriptors, process_ids
-from tests.support.rtsp import MEDIAMTX, MISSING, RtspServer
 from tests.support.waiting import eventually
 
 syscalls.install()

@@ -78,7 +78,7 @@ int main(int argc, char **argv) {
         fprintf(stderr, "%d workers: opcode %u shared %u of %u jobs between threads\n", workers,
                 opcode, tallies[i].shared, tallies[i].jobs);
         if (!tallies[i].jobs || (tallies[i].divided && !tallies[i].shared)) {
-            fprintf(stderr, "error: opcode %u needs a large request in samples.py\n", opcode);
+            fprintf(stderr, "error: opcode %u needs a large seed in its cases.py\n", opcode);
             status = EXIT_FAILURE;
         }
     }

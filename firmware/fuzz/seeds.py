@@ -1,4 +1,4 @@
-"""Writes every sample, for every tier, as an input of the form in input.h."""
+"""Writes the catalogue's seeds, for every tier, as inputs of the form in input.h."""
 
 import argparse
 import itertools
@@ -7,10 +7,9 @@ import struct
 from collections.abc import Iterator
 from pathlib import Path
 
-from samples import FIXED_NOISE, SAMPLES
-
 from evkernels import descriptor
 from evkernels.admission import admit
+from evkernels.catalogue import SEED, cases_of
 from evkernels.chunks import place_chunks
 from evkernels.plan import Plan
 
@@ -18,6 +17,8 @@ _CHOICES = struct.Struct("6B2x")
 _ADDRESS = struct.Struct("<Q")
 _PORT_SPACING = 1 << 24  # a span can grow without meeting the next
 _NOISE_MASKS = (0xFF, 0xFF, 0x01, 0x00)
+# The noise's mask and flip, for operations that reject most noise. This makes bf and f about 22700.
+_FIXED_NOISE = {"simor_depth": (0xFF, 0xC9)}
 
 
 def _relocated(plan: Plan, least_aligned: bool) -> bytes:
@@ -39,9 +40,10 @@ def _descriptors(choose: random.Random) -> Iterator[tuple[str, bytes]]:
     query = descriptor.CapabilitiesDesc()
     opcode, abi_version = descriptor.CAPABILITIES_OPCODE, descriptor.CAPABILITIES_ABI_VERSION
     yield "capabilities", descriptor.seal(query, opcode, abi_version)
-    for requests in SAMPLES:
-        for plan in map(admit, requests()):
-            yield plan.operation, _relocated(plan, least_aligned=choose.random() < 0.5)
+    # The fuzzer makes its own data, so jobs that differ only in theirs are one seed.
+    requests = dict.fromkeys(job.request for case in cases_of(SEED) for job in case.jobs)
+    for plan in map(admit, requests):
+        yield plan.operation, _relocated(plan, least_aligned=choose.random() < 0.5)
 
 
 def write_seeds(folder: Path) -> None:
@@ -51,7 +53,7 @@ def write_seeds(folder: Path) -> None:
         for tier in range(max(map(len, descriptor.ISA_LADDERS))):
             workers, scratch_fill, noise_flip = choose.randbytes(3)
             noise_mask = choose.choice(_NOISE_MASKS)
-            noise_mask, noise_flip = FIXED_NOISE.get(operation, (noise_mask, noise_flip))
+            noise_mask, noise_flip = _FIXED_NOISE.get(operation, (noise_mask, noise_flip))
             choices = _CHOICES.pack(tier, workers, False, scratch_fill, noise_mask, noise_flip)
             (folder / f"{operation}-{number}-tier{tier}").write_bytes(choices + body)
 

@@ -29,7 +29,7 @@ static void report(void) {
         fprintf(stderr, "opcode %u ran %" PRIu64 " of %" PRIu64 " inputs\n", opcode, accepted[i],
                 inputs);
         if (checks_seeds && !accepted[i]) {
-            fprintf(stderr, "error: opcode %u has no seed; add requests to samples.py\n", opcode);
+            fprintf(stderr, "error: opcode %u has no seed in its cases.py\n", opcode);
             complete = false;
         }
     }

@@ -1,9 +1,16 @@
 """NumPy's argmax has the contract's order: first of equals, first NaN, and -0 equal to +0."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
 from reference import Array
 from reference.transforms import to_float32
+
+
+def results(op: Any, inputs: Sequence[Array], outputs: Sequence[Any]) -> Sequence[Array]:
+    return [argmax(inputs[0], op.axis)]
 
 
 def argmax(values: Array, axis: int = -1, keepdims: bool = False) -> Array:

@@ -1,7 +1,10 @@
 """FAST's scores, suppression and selection, and BRIEF, as the manual states them."""
 
 import collections
+import dataclasses
 import functools
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +13,10 @@ from reference import Array
 # Clockwise from the top, as (dx, dy).
 RING = [(0, -3), (1, -3), (2, -2), (3, -1), (3, 0), (3, 1), (2, 2), (1, 3)]
 RING += [(-dx, -dy) for dx, dy in RING]
+
+
+def results(op: Any, inputs: Sequence[Array], outputs: Sequence[Any]) -> Sequence[Array]:
+    return features(inputs[0], describes=type(op).__name__ == "FastBrief", **dataclasses.asdict(op))
 
 
 def scores_of(image: Array) -> Array:

@@ -5,6 +5,7 @@ literals do not widen it. Channels stay in R, G, B order until they are stored.
 Sizes are (width, height) and rectangles are (x, y, width, height).
 """
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -32,6 +33,17 @@ COLOR_MATRICES = {
     "bt601_limited": (16, 76309, ((0, 104597), (-25675, -53279), (132201, 0))),
     "bt709_limited": (16, 76309, ((0, 117489), (-13975, -34925), (138438, 0))),
 }
+
+
+def results(op: Any, inputs: Sequence[Array], outputs: Sequence[Any]) -> Sequence[Array]:
+    (output,) = outputs
+    names = [field.name for field in dataclasses.fields(op)]
+    parameters = dict(zip(names, dataclasses.astuple(op), strict=True))  # nested ones as tuples
+    layout: Any = type(output.layout).__name__.lower()
+    if layout == "mlatiled":
+        layout = output.layout.tile, output.layout.channels
+    stored = preproc(inputs, output.shape, output.dtype, layout, **parameters)
+    return [np.frombuffer(stored, np.uint8)]
 
 
 def preproc(

@@ -1,11 +1,18 @@
 """SimorDepth, as its contract states it: whole integers for colour, and float32 for the rest."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
 from reference import Array
 
 BT601 = np.array([[298, 0, 409], [298, -100, -208], [298, 516, 0]], np.int32)
 QUIET_NAN = np.uint32(0x7FC00000).view(np.float32)
+
+
+def results(op: Any, inputs: Sequence[Array], outputs: Sequence[Any]) -> Sequence[Array]:
+    return simor_depth(*inputs)
 
 
 def simor_depth(

@@ -1,12 +1,37 @@
 """SuperPoint, as the manual states it: on whole images, with nothing skipped."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from reference import Array
-from reference.heads import F, exp, lane_sum
+from reference.heads import F, exp, lane_sum, real_values
+from reference.transforms import convert, to_float32
 
 THRESHOLDS = {"lightglue_v1": 0.0005, "magicleap_demo_v1": 0.015}
+
+
+def results(op: Any, inputs: Sequence[Array], outputs: Sequence[Any]) -> Sequence[Array]:
+    return points_of_heads(op, inputs, outputs[0].shape[0], outputs[2].dtype)
+
+
+def points_of_heads(
+    op: Any, inputs: Sequence[Array], capacity: int | None = None, dtype: str = "float32"
+) -> Sequence[Array]:
+    """From heads of any dtype, in the order of `op.heads`, to descriptors of `dtype`."""
+    floats = [to_float32(values) for values in inputs]
+    logits, coarse = map(real_values, floats)
+    if op.heads:
+        real = {
+            head.role: real_values(values, head.scale, head.zero_point)
+            for head, values in zip(op.heads, floats, strict=True)
+        }
+        logits, coarse = real["logits"], real["descriptors"]
+    rules = capacity or op.capacity or 600, op.threshold, op.nms_radius, op.border
+    points, scores, unit, count = superpoint(logits, coarse, op.profile, *rules)
+    return points, scores, convert(unit, dtype, multiplier=127), count
 
 
 def superpoint(

@@ -1,12 +1,18 @@
 """Tracker, as the manual states it. All of an image's points move together."""
 
+import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from reference import Array
 
 F = np.float32
+
+
+def results(op: Any, inputs: Sequence[Array], outputs: Sequence[Any]) -> Sequence[Array]:
+    return tracker(*inputs, **dataclasses.asdict(op))
 
 
 def tracker(
@@ -33,12 +39,6 @@ def tracker(
         found = solved & _inside(results, previous[image])
         points[image][slots[found]], tracked[image][slots[found]] = results[found], 1
     return points, tracked
-
-
-def tracker_bytes(op: object, inputs: Sequence[Array]) -> list[bytes]:
-    """Each output's bytes, for anything that has the parameters as attributes."""
-    names = ("window_half", "max_iterations", "pyramid_levels")
-    return [out.tobytes() for out in tracker(*inputs, **{n: getattr(op, n) for n in names})]
 
 
 def _last_pixel(image: Array) -> Array:

@@ -3,9 +3,14 @@
 bfloat16 values travel as uint16 bit patterns, so that nothing here depends on ml_dtypes.
 """
 
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
 from reference import Array
+from reference.storage import stored_bytes
 
 CARRIERS = {
     "uint8": np.uint8,
@@ -20,6 +25,14 @@ _ROUND = {
     "toward_positive": np.ceil,
     "toward_negative": np.floor,
 }
+
+
+def results(op: Any, inputs: Sequence[Array], outputs: Sequence[Any]) -> Sequence[Array]:
+    (output,), parameters = outputs, dataclasses.asdict(op)
+    fill = parameters.pop("int8_channel_padding", None) or 0
+    values = convert(inputs[0], output.dtype, **parameters)
+    stored = stored_bytes(values, output.layout, 0, fill if output.dtype == "int8" else 0)
+    return [np.frombuffer(stored, np.uint8)]
 
 
 def convert(

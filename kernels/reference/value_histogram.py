@@ -1,9 +1,16 @@
 """ValueHistogram, as its contract states it: whole integers, or float64 for floats."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from reference import Array
+
+
+def results(op: Any, inputs: Sequence[Array], outputs: Sequence[Any]) -> Sequence[Array]:
+    return [value_histogram(inputs[0], outputs[0].shape[0], domain=op.domain, edges=op.edges)]
 
 
 def value_histogram(

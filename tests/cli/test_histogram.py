@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.support.images import counts_of, noise
+from reference.histogram import counts_of
+from tests.support.images import noise
 
 
 def test_colour_is_converted_and_says_so(connected, photo):

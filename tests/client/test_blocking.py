@@ -6,7 +6,8 @@ import pytest
 
 import evrun
 from evrun import TensorSpec, ops
-from tests.support.images import counts_of, noise
+from reference.histogram import counts_of
+from tests.support.images import noise
 
 
 @pytest.fixture

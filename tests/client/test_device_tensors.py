@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from evrun import DeviceFault, InvalidRequest, MlaTiled, ResourceExhausted, Strided, TensorSpec, ops
-from tests.support.images import PreprocJob, counts_of, noise, noise_planes
+from reference.histogram import counts_of
+from tests.support.images import PreprocJob, noise, noise_planes
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.every_device

@@ -5,7 +5,8 @@ import pytest
 
 import evrun
 from evrun import Graph, InvalidRequest, MlaTiled, ResourceExhausted, Strided, TensorSpec, ops
-from tests.support.images import counts_of, noise
+from reference.histogram import counts_of
+from tests.support.images import noise
 
 SCORES = TensorSpec((5, 7, 19), "float32")
 FLAG = TensorSpec((1,), "int32")

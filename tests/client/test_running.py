@@ -8,9 +8,10 @@ from ml_dtypes import bfloat16
 import evrun
 from evkernels.ops import CONTRACTS
 from evrun import InvalidRequest, MlaTiled, Planar, Rect, Tensor, TensorSpec, ops
+from reference.histogram import counts_of
 from reference.preproc import filter_rois
 from tests.reference.vectors import VECTORS, pattern_planes
-from tests.support.images import PreprocJob, counts_of, noise, noise_planes, packed, pitched
+from tests.support.images import PreprocJob, noise, noise_planes, packed, pitched
 
 SHRINK = ops.Preproc(destination=Rect(0, 0, 16, 12))
 SMALL = TensorSpec((12, 16, 3), "uint8")

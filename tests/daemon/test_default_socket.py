@@ -11,10 +11,10 @@ import psutil
 import pytest
 
 import evrun
+from bench.servers import reserved_address
 from evrun.wire import addresses
 from tests.support import forks
 from tests.support.daemon import EVRUN
-from tests.support.ports import reserved_address
 
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a folder away")
 NOBODY = 65534

@@ -9,13 +9,13 @@ import numpy as np
 import pytest
 
 import evrun
+from bench.servers import reserved_address
 from evrun.v1.runtime_pb2_grpc import RuntimeServiceStub
 from tests.deploy.files import ROOT
 from tests.deploy.fleet import AUTHORIZATION, Keys, running_boards
 from tests.deploy.haproxy import needs_haproxy, running_haproxy
 from tests.deploy.load import Load, copy_request, count_noise, noise
 from tests.support.histograms import HistogramJobs, flat, level_counted
-from tests.support.ports import reserved_address
 from tests.support.waiting import eventually
 
 

@@ -14,7 +14,7 @@ from transformers import SuperPointConfig, SuperPointForKeypointDetection
 import evrun
 from evrun import ops
 from examples.sources import PHOTO
-from tests.support.superpoint import modelled_points
+from reference.superpoint import points_of_heads
 
 Array = NDArray[Any]
 
@@ -59,7 +59,7 @@ def run_network(network: Any, size: tuple[int, int]) -> tuple[list[Array], list[
 async def decode(client: evrun.Client, op: ops.SuperPoint, heads: list[Array]) -> list[Array]:
     """The daemon's points, scores and descriptors, which must be the NumPy model's too."""
     *outputs, count = results = [np.asarray(output) for output in await client.run(op, *heads)]
-    if not all(map(np.array_equal, results, modelled_points(op, heads))):
+    if not all(map(np.array_equal, results, points_of_heads(op, heads))):
         raise AssertionError(f"{op} differs from its model")
     return [output[: count[0]] for output in outputs]
 

@@ -9,9 +9,9 @@ from pathlib import Path
 import typer
 
 import evrun
+from evkernels.catalogue import EXACT, cases_of
 from evkernels.ops import CONTRACTS, contract_of
 from evrun import cli, media, ops, sync
-from evrun.qualify.cases import CASES
 
 RECORD = Path(__file__).with_name("surface.txt")
 
@@ -118,7 +118,7 @@ def _python():
 
 
 def _operations():
-    for op in {step.op for case in CASES for step in case.steps}:
+    for op in {job.op for case in cases_of(EXACT) for job in case.jobs}:
         name, contract = f"evrun.ops.{type(op).__name__}", contract_of(op)
         for side, ports in (("takes", contract.input_ports), ("gives", contract.output_ports)):
             yield f"{name} {side} {', '.join(ports(op))}"

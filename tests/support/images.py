@@ -75,9 +75,3 @@ def pitched(plane, row_gap, frame_gap=0):
     storage = noise(spec.nbytes, seed=99)
     np.lib.stride_tricks.as_strided(storage, plane.shape, strides)[...] = plane
     return Tensor(spec, storage)
-
-
-def counts_of(images):
-    flat = images.reshape(-1, images.shape[-3] * images.shape[-2])
-    counts = [np.bincount(image, minlength=256) for image in flat]
-    return np.array(counts, np.int32).reshape(*images.shape[:-3], 256)

@@ -35,7 +35,7 @@ class Options:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Storage:
+class CaseStorage:
     input_bytes: int
     output_bytes: int
     workspace_bytes: int
@@ -58,7 +58,7 @@ class CaseResult:
     target: str
     outcome: Outcome
     problem: str | None = None
-    storage: Storage | None = None
+    storage: CaseStorage | None = None
     latency: Latency | None = None
 
 
@@ -88,7 +88,7 @@ class DaemonIdentity:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Report:
+class Qualification:
     verdict: Verdict
     emulated: bool  # whether any case ran on an emulated device
     started: str

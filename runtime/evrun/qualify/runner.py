@@ -1,19 +1,29 @@
-"""Runs cases one after another, whatever becomes of each."""
+"""Checks and times cases one after another, goes on past failures, and makes the report."""
 
 import contextlib
+import platform
 import time
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
+from importlib.metadata import version
+from statistics import median
 
+from evkernels.catalogue import TIMED, Case
 from evrun.client.client import Client
 from evrun.errors import DeviceFault, Error
-from evrun.qualify.case import Case
-from evrun.qualify.guarded import WrongBytes
-from evrun.qualify.identity import identify_client, identify_daemon
-from evrun.qualify.latency import measure
-from evrun.qualify.report import CaseResult, Latency, Mode, Options, Outcome, Report, Verdict
-from evrun.qualify.rig import Rig, open_rig
-from evrun.qualify.selection import select
+from evrun.qualify.checking import LoadedCase, WrongBytes, load_case
+from evrun.qualify.report import (
+    CaseResult,
+    ClientIdentity,
+    DaemonIdentity,
+    Latency,
+    Mode,
+    Options,
+    Outcome,
+    Qualification,
+    Verdict,
+)
+from evrun.qualify.suite import assign_targets, suite_digest
 
 Progress = Callable[[int, int, str], None]  # cases done, cases in all, and the next one's name
 
@@ -24,37 +34,50 @@ _QUEUE_SECONDS = 60
 
 async def run_cases(
     client: Client, cases: Sequence[Case], options: Options, progress: Progress
-) -> Report:
+) -> Qualification:
     started, clock = datetime.now(UTC), time.monotonic()
     status = await client.status()
-    daemon, selection = identify_daemon(client, status), select(cases, status)
+    daemon = DaemonIdentity(
+        address=client.address,
+        version=status.version,
+        shared_memory=client.shared_memory,
+        other_sessions=len(status.sessions) - 1,
+        limits=status.limits,
+    )
+    runs, unchecked = assign_targets(cases, status)
     timeout = status.limits.watchdog_seconds + _QUEUE_SECONDS
 
     results: list[CaseResult] = []
     lost = None
-    for case, target in selection.runs:
+    for case, target in runs:
         if lost:
             result = CaseResult(
                 name=case.name, target=target, outcome=Outcome.NOT_RUN, problem=lost
             )
         else:
-            progress(len(results), len(selection.runs), case.name)
+            progress(len(results), len(runs), case.name)
             result = await _run_case(client, case, target, options, timeout)
             if result.outcome in (Outcome.FAULT, Outcome.ERROR):
                 lost = await _why_unreachable(client)
         results.append(result)
 
     used = {result.target for result in results}
-    return Report(
+    return Qualification(
         verdict=_verdict(results),
         emulated=any(device.emulated for device in status.devices if device.target in used),
         started=started.isoformat(timespec="seconds"),
         seconds=time.monotonic() - clock,
         options=options,
-        client=identify_client(),
+        client=ClientIdentity(
+            version=version("evrun"),
+            python=platform.python_version(),
+            platform=f"{platform.system()} {platform.release()} {platform.machine()}",
+            libraries={name: version(name) for name in ("grpcio", "numpy", "protobuf")},
+            suite_sha256=suite_digest(),
+        ),
         daemon=daemon,
         devices=status.devices,
-        unchecked=selection.unchecked,
+        unchecked=unchecked,
         cases=tuple(results),
     )
 
@@ -64,12 +87,12 @@ async def _run_case(
 ) -> CaseResult:
     outcome, problem, storage, latency = Outcome.PASSED, None, None, None
     try:
-        async with open_rig(client, case, target, timeout) as rig:
-            storage = rig.storage()
+        async with load_case(client, case, target, timeout) as loaded:
+            storage = loaded.storage()
             if options.mode is not Mode.LATENCY:
-                await _check(rig)
-            if options.mode is not Mode.CORRECTNESS and case.is_timed:
-                latency = await _time(rig, options)
+                await _check(loaded)
+            if options.mode is not Mode.CORRECTNESS and TIMED in case.kinds:
+                latency = await _time(loaded, options)
     except WrongBytes as wrong:
         outcome, problem = Outcome.WRONG, str(wrong)
     except DeviceFault as fault:
@@ -86,23 +109,43 @@ async def _run_case(
     )
 
 
-async def _check(rig: Rig) -> None:
+async def _check(loaded: LoadedCase) -> None:
     for _ in range(_DIRT_PATTERNS):
-        await rig.dirty()
-        for index in range(len(rig.case.steps)):
-            async with rig.checked_step(index) as run_job:
+        await loaded.dirty()
+        for index in range(len(loaded.case.jobs)):
+            async with loaded.checked_job(index) as run_job:
                 await run_job()
 
 
-async def _time(rig: Rig, options: Options) -> Latency:
-    await rig.dirty()
-    async with rig.checked_step(len(rig.case.steps) - 1) as run_job:
-        return await measure(run_job, options.warmups, options.samples)
+async def _time(loaded: LoadedCase, options: Options) -> Latency:
+    """Times the case's last job from submission to completion, one at a time."""
+    elapsed, timings = [], []
+    await loaded.dirty()
+    async with loaded.checked_job(len(loaded.case.jobs) - 1) as run_job:
+        for _ in range(options.warmups):
+            await run_job()
+        cpu_before = time.process_time()
+        for _ in range(options.samples):
+            submitted = time.perf_counter()
+            result = await run_job()
+            elapsed.append(time.perf_counter() - submitted)
+            timings.append(result.timing)
+        cpu_seconds = time.process_time() - cpu_before
+    queue, kernel = tuple(t.queue for t in timings), tuple(t.kernel for t in timings)
+    return Latency(
+        median_seconds=median(elapsed),
+        median_queue_seconds=median(queue),
+        median_kernel_seconds=median(kernel),
+        client_cpu_seconds_per_job=cpu_seconds / options.samples,
+        samples_seconds=tuple(elapsed),
+        queue_seconds=queue,
+        kernel_seconds=kernel,
+    )
 
 
 async def _why_unreachable(client: Client) -> str | None:
-    """Repeated faults close a session. The first call finds that out, and the second opens another,
-    so that the next case is not blamed."""
+    # Repeated faults close a session. The first call finds that out and the second opens another,
+    # so that the next case is not blamed.
     with contextlib.suppress(Error):
         await (await client.alloc(0)).free()
     try:

@@ -83,7 +83,7 @@ def test_a_misplaced_store_is_found(spoiled, spoil, problem):
 
 
 def test_a_skipped_store_is_found_even_where_the_dirt_was_right(spoiled, monkeypatch):
-    monkeypatch.setattr("evrun.qualify.guarded.noise", lambda _, nbytes: b"\xff" * nbytes)
+    monkeypatch.setattr("evrun.qualify.checking.noise", lambda _, nbytes: b"\xff" * nbytes)
     seen = []
 
     def skip_a_zero(number, ports):
@@ -125,7 +125,7 @@ def test_cases_go_on_after_faults_have_closed_the_session(spoiled):
 
 
 def test_a_case_that_cannot_get_its_memory_is_an_error(connected, monkeypatch):
-    monkeypatch.setattr("evrun.qualify.rig.guarded_size", lambda *_: 1 << 31)
+    monkeypatch.setattr("evrun.qualify.checking.guarded_size", lambda *_: 1 << 31)
     (case,) = failed_cases(connected(f"qualify --json --filter {TINY}"))
     assert (case["outcome"], case["problem"].split(":")[0]) == ("error", "ResourceExhausted")
 

@@ -1,12 +1,13 @@
 import dataclasses
 import re
 import statistics
+import time
 from importlib.metadata import version
 
 import pytest
 
+from evkernels.catalogue import EXACT, TIMED, cases_of
 from evrun import Client
-from evrun.qualify.cases import CASES
 
 TINY = "histogram/workloads/1x1"
 
@@ -17,7 +18,9 @@ def test_every_case_passes_and_the_report_says_on_what(connected, daemon, monkey
     report = connected("qualify --json --samples 3").json
     assert (report["verdict"], report["emulated"], report["unchecked"]) == ("passed", True, [])
     assert [(c["name"], c["outcome"], bool(c["latency"])) for c in report["cases"]] == [
-        (case.name, "passed", case.is_timed) for case in CASES for _ in case.targets
+        (case.name, "passed", TIMED in case.kinds)
+        for case in cases_of(EXACT)
+        for _ in case.contract.targets
     ]
     assert report["client"]["version"] == report["daemon"]["version"] == version("evrun")
     assert report["daemon"]["address"] == daemon.address
@@ -38,10 +41,11 @@ def test_every_case_passes_and_the_report_says_on_what(connected, daemon, monkey
 
 def test_samples_are_in_the_order_taken(connected, monkeypatch):
     class Clock:
+        monotonic = time.monotonic
         perf_counter = iter([0, 5, 10, 11, 20, 23]).__next__
         process_time = iter([1, 7]).__next__
 
-    monkeypatch.setattr("evrun.qualify.latency.time", Clock)
+    monkeypatch.setattr("evrun.qualify.runner.time", Clock)
     flags = f"--json --latency-only --filter {TINY} --samples 3"
     (case,) = connected(f"qualify {flags}").json["cases"]
     assert case["latency"]["samples_seconds"] == [5, 1, 3]
@@ -79,7 +83,7 @@ def test_listing_needs_no_daemon(evrun, monkeypatch):
     monkeypatch.setattr(
         "evrun.cli.common.connection.local", lambda: pytest.fail("started a daemon")
     )
-    assert evrun("qualify --list-cases").stdout.split() == [case.name for case in CASES]
+    assert evrun("qualify --list-cases").stdout.split() == [case.name for case in cases_of(EXACT)]
     assert evrun("qualify --list-cases --latency-only --filter 'histogram/*flat' --json").json == {
         "cases": [{"name": "histogram/workloads/1080p-flat", "targets": ["ev74"], "timed": True}]
     }

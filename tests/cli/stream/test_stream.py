@@ -15,13 +15,13 @@ import psutil
 import pytest
 from PIL import Image
 
+from bench.cameras.rtsp import PASSWORD, USER, Publisher
+from bench.servers import reserved_address
+from reference.histogram import counts_of
 from reference.preproc import preproc
 from tests.media.videos import as_av_frame, clip, h264_packets, i420, write
 from tests.support.daemon import EVRUN
-from tests.support.images import counts_of
-from tests.support.ports import reserved_address
 from tests.support.processes import has_ended
-from tests.support.rtsp import PASSWORD, USER, Publisher
 from tests.support.waiting import eventually_sync
 
 PACKETS = h264_packets([i420(0)] * 5)

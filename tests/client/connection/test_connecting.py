@@ -9,7 +9,8 @@ import pytest
 
 import evrun
 from evrun import ops
-from tests.support.images import counts_of, noise
+from reference.histogram import counts_of
+from tests.support.images import noise
 from tests.support.processes import has_ended
 from tests.support.waiting import eventually_sync
 

@@ -7,10 +7,10 @@ import psutil
 import pytest
 
 import evrun
+from bench.servers import reserved_address
 from evrun import Unavailable, ops
 from tests.support.histograms import COUNTS, IMAGE, HistogramJobs, flat, level_counted
 from tests.support.memfds import memfd
-from tests.support.ports import reserved_address
 from tests.support.processes import has_ended, memfds_of, open_descriptors
 from tests.support.relay import Relay
 from tests.support.waiting import eventually, eventually_sync

@@ -12,10 +12,10 @@ import psutil
 import pytest
 
 import evrun
+from bench.servers import reserved_address
 from evrun import DeviceFault, TensorSpec, ops
 from tests.support.devices import daemon_class
 from tests.support.histograms import PAGE, HistogramJobs, flat, level_counted
-from tests.support.ports import reserved_address
 from tests.support.processes import has_ended, memfds_of, other_program
 from tests.support.raw_session import RawSession
 from tests.support.waiting import AMPLE_SECONDS, eventually

@@ -8,7 +8,8 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import proto_reflection_descriptor_database as reflection
 
 from evrun.v1.runtime_pb2 import ExecuteRequest
-from tests.support.images import PreprocJob, counts_of, noise
+from reference.histogram import counts_of
+from tests.support.images import PreprocJob, noise
 from tests.support.waiting import eventually_sync
 
 pytestmark = pytest.mark.every_device

@@ -10,10 +10,11 @@ import pytest
 
 import evrun
 from evrun import TensorSpec, ops
+from reference.histogram import counts_of
 from tests.daemon.rpc.test_execute import histogram
 from tests.daemon.session.test_session_stream import INLINE_JOB
 from tests.support.histograms import PAGE, flat, level_counted
-from tests.support.images import counts_of, noise
+from tests.support.images import noise
 from tests.support.raw_session import RawSession
 from tests.support.waiting import AMPLE_SECONDS, eventually_sync
 

@@ -16,11 +16,12 @@ from evrun import ResourceExhausted, TensorSpec, ops
 from evrun.daemon.executor.job import Tenant
 from evrun.daemon.executor.queue import FairQueue
 from evrun.daemon.memory.allocator import Account
+from reference.histogram import counts_of
 from tests.daemon.rpc.test_execute import histogram
 from tests.support.daemon import EVRUN, Daemon
 from tests.support.gate import Gate
 from tests.support.histograms import IMAGE, HistogramJobs, flat, level_counted
-from tests.support.images import counts_of, noise
+from tests.support.images import noise
 from tests.support.memfds import memfd
 from tests.support.processes import full_descriptor_table
 from tests.support.waiting import eventually, eventually_sync

@@ -15,8 +15,9 @@ import pytest
 import evrun
 from evrun import DeviceFault, InvalidRequest, MlaTiled, Planar, Strided, TensorSpec, ops
 from evrun.daemon.memory.memfd import F_ADD_SEALS, F_SEAL_FUTURE_WRITE
+from reference.histogram import counts_of
 from tests.support.histograms import COUNTS, IMAGE, HistogramJobs, flat, level_counted
-from tests.support.images import PreprocJob, counts_of, noise, noise_planes
+from tests.support.images import PreprocJob, noise, noise_planes
 from tests.support.raw_session import RawSession, knock
 from tests.support.waiting import eventually, eventually_sync
 

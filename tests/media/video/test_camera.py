@@ -13,13 +13,13 @@ import av
 import pytest
 
 import evrun
+from bench.cameras.rtsp import PASSWORD, USER, Publisher
+from bench.servers import reserved_address
 from evrun import InvalidRequest, Unauthenticated, Unavailable, media
 from evrun.media.video.decoding.decoder import Decoder
 from evrun.media.video.decoding.live.packet_queue import PacketQueue
 from reference.preproc import preproc
 from tests.media.videos import clip, h264_packets, i420, number_of, same_planes
-from tests.support.ports import reserved_address
-from tests.support.rtsp import PASSWORD, USER, Publisher
 from tests.support.waiting import eventually
 
 PACKETS = h264_packets([i420(number) for number in range(20)])

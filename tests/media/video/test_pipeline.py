@@ -9,10 +9,10 @@ import psutil
 import pytest
 
 import evrun
+from bench.cameras.rtsp import Publisher
 from evrun import InvalidRequest, Unavailable, media, ops
+from reference.histogram import counts_of
 from tests.media.videos import clip, h264_packets, i420, number_of
-from tests.support.images import counts_of
-from tests.support.rtsp import Publisher
 from tests.support.waiting import eventually
 
 

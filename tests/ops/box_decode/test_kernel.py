@@ -7,18 +7,18 @@ import numpy as np
 import pytest
 
 from evkernels.admission import Request, admit
+from evkernels.ops.box_decode.cases import SSD_RECIPES
 from evkernels.ops.box_decode.descriptor import BoxDecodeDesc
 from evrun import Contiguous, DeviceFault, MlaCBlocked, MlaTiled, Strided, TensorSpec, ops
 from reference.box_decode import box_decode
-from tests.ops.rig import Bound
-from tests.support.box_heads import (
-    SSD_RECIPES,
+from tests.ops.box_decode.heads import (
     box_op,
     converted,
     head_shapes,
     noise_heads,
     stored_head,
 )
+from tests.ops.rig import Bound
 
 PROFILES = [*(name.value for name in ops.BoxProfile if name != "ssd_v1"), *SSD_RECIPES]
 SPECIALS = np.float32([np.nan, -np.nan, np.inf, -np.inf, 3e38, -3e38, 0.0, -0.0, 1e-40, 90, -90])

@@ -9,9 +9,9 @@ import pytest
 from evkernels.admission import Request, admit
 from evrun import InvalidRequest, ops
 from reference.box_decode import Contradiction, box_decode
+from tests.ops.box_decode.heads import box_op, head_shapes, noise_heads, stored_head
 from tests.ops.box_decode.test_kernel import PROFILES, check, count_of
 from tests.ops.rig import Bound
-from tests.support.box_heads import box_op, head_shapes, noise_heads, stored_head
 
 SIDE, GRIDS = 320, (20, 10)
 OBJECTS = {(0, 12, 10): (170, 200, 100, 50), (1, 3, 3): (120, 120, 200, 220)}  # level, row, column

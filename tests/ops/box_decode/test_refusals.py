@@ -9,7 +9,7 @@ from evkernels.admission import Request, admit
 from evkernels.plan import Target
 from evrun import InvalidRequest, Planar, TensorSpec, Unsupported, ops
 from evrun.daemon.settings import Settings
-from tests.support.box_heads import box_op, head_shapes
+from tests.ops.box_decode.heads import box_op, head_shapes
 
 
 def floats(*shapes):

@@ -7,7 +7,7 @@ from google.protobuf import json_format
 from evrun import Graph, InvalidRequest, TensorSpec, media, ops
 from evrun.v1.runtime_pb2 import ExecuteRequest
 from reference.box_decode import box_decode
-from tests.support.box_heads import box_op, head_shapes, noise_heads
+from tests.ops.box_decode.heads import box_op, head_shapes, noise_heads
 
 OP = box_op("yolo_dfl_v1")
 HEADS = noise_heads(OP, head_shapes(OP))

@@ -10,9 +10,10 @@ from evkernels.chunks import Chunk
 from evkernels.ops.reduce.contract import ReduceDesc
 from evkernels.ops.scan.contract import ScanDesc
 from evrun import DeviceFault, ops
-from reference import columns as model
+from reference.reduce import reduce
+from reference.scan import scan
+from tests.ops.columns.chunking import DTYPES, chunks, column, port_names, random_mask
 from tests.ops.rig import Bound
-from tests.support.columns import DTYPES, chunks, column, port_names, random_mask
 
 each_dtype = pytest.mark.parametrize("dtype", DTYPES)
 
@@ -25,13 +26,13 @@ def _one_check_on_cvu(rig, _first_checks_run_on_cvu_too):
 def check_reduce(rig, kind, values, mask=None, cuts=(), mask_cuts=(), steps=(1,), expected=None):
     parts = chunks(values, cuts, steps)
     masks = [] if mask is None else chunks(mask, mask_cuts, steps[::-1])
-    result = model.reduce(kind, values, mask).tobytes()
+    result = reduce(kind, values, mask).tobytes()
     assert expected is None or result == np.array(expected, values.dtype).tobytes()
     rig.check(ops.Reduce(kind=kind), parts + masks, [], result, None, port_names(parts, masks))
 
 
 def check_scan(rig, inclusive, values, cuts=(), steps=(1,)):
-    parts, expected = chunks(values, cuts, steps), model.scan(values, inclusive).tobytes()
+    parts, expected = chunks(values, cuts, steps), scan(values, inclusive).tobytes()
     rig.check(ops.Scan(inclusive=inclusive), parts, [], expected, None, port_names(parts))
 
 
@@ -59,7 +60,7 @@ def test_workers_start_inside_chunks(rig, dtype):
 
 def test_a_float_sum_of_more_than_one_wave_of_blocks(rig):
     values = np.resize(column(70_001, "float32"), 65 * 65_536 + 5)
-    expected = model.reduce("sum", values).tobytes()
+    expected = reduce("sum", values).tobytes()
     rig.check(ops.Reduce(kind="sum"), chunks(values), [], expected, list(rig.devices)[-1:])
 
 

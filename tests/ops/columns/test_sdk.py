@@ -7,8 +7,8 @@ from google.protobuf import json_format
 import evrun
 from evrun import DeviceFault, InvalidRequest, TensorSpec, Unsupported, ops
 from evrun.v1.runtime_pb2 import ExecuteRequest
-from reference import columns as model
-from tests.support.columns import chunks, column, random_mask
+from reference.reduce import reduce
+from tests.ops.columns.chunking import chunks, column, random_mask
 
 SUM = ops.Reduce(kind="sum")
 
@@ -24,9 +24,9 @@ def assert_result(result, expected):
 @pytest.mark.every_device
 async def test_arrays_and_lists_of_chunks(client):
     values, mask = column(1000, "float32"), random_mask(1000)
-    assert_result(await client.run(SUM, values, mask=None), model.reduce("sum", values))
+    assert_result(await client.run(SUM, values, mask=None), reduce("sum", values))
     parts, masks = chunks(values, (0, 7, 500), (1, 3)), np.split(mask, [333])
-    assert_result(await client.run(SUM, parts, mask=masks), model.reduce("sum", values, mask))
+    assert_result(await client.run(SUM, parts, mask=masks), reduce("sum", values, mask))
     result = await client.run(ops.Scan(), values=[np.int32([1, 2]), np.int32([]), np.int32([3])])
     assert_result(result, np.int32([0, 1, 3]))
 
@@ -35,7 +35,7 @@ async def test_arrays_and_lists_of_chunks(client):
 async def test_the_most_chunks_and_then_a_small_job(near):
     values, mask = column(4096, "uint32"), random_mask(4096)
     result = await near.run(SUM, list(values[:, None]), mask=list(mask[:, None]))
-    assert_result(result, model.reduce("sum", values, mask))
+    assert_result(result, reduce("sum", values, mask))
     assert_result(await near.run(SUM, np.uint32([])), np.uint32([0]))
 
 
@@ -116,7 +116,7 @@ def test_execute_with_many_large_chunks(daemon):
     message = json_format.ParseDict({"request": request}, ExecuteRequest())
     message.inputs.extend(part.tobytes() for part in parts)
     (output,) = daemon.stub.Execute(message).outputs
-    assert output.data == model.reduce("extent", values, mask).tobytes()
+    assert output.data == reduce("extent", values, mask).tobytes()
 
 
 @pytest.mark.parametrize(

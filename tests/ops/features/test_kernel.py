@@ -7,8 +7,8 @@ from evkernels.admission import Request, admit
 from evkernels.ops.features.descriptor import FeaturesDesc
 from evrun import DeviceFault, ops
 from reference.features import RING, corners
+from tests.ops.features.images import crowded_corners, modelled_bytes
 from tests.ops.rig import Bound
-from tests.support.features import crowded_corners, modelled_bytes
 from tests.support.images import noise, packed
 
 CONTENTS = {

@@ -7,7 +7,7 @@ from skimage import data
 
 from evrun import Graph, TensorSpec, media, ops
 from reference.features import without_ties
-from tests.support.features import modelled_features
+from tests.ops.features.images import modelled_features
 
 
 async def corners_of(client, image, threshold):

@@ -4,7 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from evrun import ops
-from tests.support.images import counts_of, noise, packed
+from reference.histogram import counts_of
+from tests.support.images import noise, packed
 
 CONTENTS = {
     "noise": lambda shape: noise(shape),

@@ -10,8 +10,8 @@ from evkernels.ops.simor_depth.contract import SimorDepthDesc
 from evrun import DeviceFault, InvalidRequest, ops
 from reference.simor_depth import simor_depth
 from tests.ops.rig import Bound
+from tests.ops.simor_depth.frames import depth_bytes, stereo_frame
 from tests.support.images import packed
-from tests.support.stereo import depth_bytes, stereo_frame
 
 LARGEST, SMALLEST = np.finfo(np.float32).max, np.finfo(np.float32).smallest_subnormal
 

@@ -10,8 +10,8 @@ import evrun
 from evrun import DeviceFault, InvalidRequest, TensorSpec, ops
 from evrun.v1.runtime_pb2 import ExecuteRequest
 from examples.depth import camera_frame
+from tests.ops.simor_depth.frames import depth_bytes, stereo_frame
 from tests.support.scraping import scrape
-from tests.support.stereo import depth_bytes, stereo_frame
 
 GOOD, BAD = stereo_frame(8, 18), stereo_frame(8, 18, f=-2.5)
 REASON = "projection's f must be positive and finite, got -2.5"

@@ -10,12 +10,12 @@ from evkernels.admission import Request, admit
 from evkernels.ops.superpoint.contract import output_specs
 from evkernels.ops.superpoint.descriptor import SuperPointDesc
 from evrun import DeviceFault, MlaCBlocked, MlaTiled, Strided, ops
+from reference.superpoint import points_of_heads
 from tests.ops.rig import Bound
-from tests.support.superpoint import (
+from tests.ops.superpoint.heads import (
     INT8_HEADS,
     PROFILES,
     as_dtype,
-    modelled_points,
     point_bytes,
     random_heads,
 )
@@ -30,7 +30,7 @@ def check(rig, profile, heads, /, dtype="float32", layouts=(None, None), **param
     op = ops.SuperPoint(profile=profile, **parameters)
     depth = heads[[h.role for h in op.heads or INT8_HEADS].index("descriptors")].shape[-1]
     outputs = output_specs(op.capacity or 600, depth, dtype)
-    *found, (count,) = expected = modelled_points(op, heads, None, dtype)
+    *found, (count,) = expected = points_of_heads(op, heads, None, dtype)
     rig.check(op, list(map(stored, heads, layouts)), outputs, b"".join(map(bytes, expected)))
     return [output[:count] for output in found]
 

@@ -9,7 +9,7 @@ from google.protobuf import json_format
 from evkernels.ops.superpoint.contract import output_specs
 from evrun import InvalidRequest, Unsupported, ops
 from evrun.v1.runtime_pb2 import ExecuteRequest
-from tests.support.superpoint import INT8_HEADS, PROFILES, as_dtype, point_bytes, random_heads
+from tests.ops.superpoint.heads import INT8_HEADS, PROFILES, as_dtype, point_bytes, random_heads
 
 NOT_PUBLIC = "profile: a65_v1 has no public definition; use lightglue_v1 or magicleap_demo_v1"
 

@@ -5,12 +5,18 @@ import numpy as np
 import pytest
 import skimage.data
 
+from bench.peers.tracker import opencv_tracks
+from bench.scenes import corners, fourier_shifted, tracker_inputs
 from evrun import ResourceExhausted, TensorSpec, ops
 from reference.tracker import tracker
-from tests.support.motion import corners, fourier_shifted, misses, opencv_tracks, tracker_inputs
 
 SHIFTS = [(0.25, -0.5), (3.4, 1.7), (-9.6, 7.15), (13.8, -14.3), (-19.9, 0.35)]
 CROP = np.s_[30:-30, 30:-30]
+
+
+def misses(points, status, truth):
+    """Each point's distance from the truth. A lost one is infinitely far."""
+    return np.where(np.asarray(status), np.hypot(*(np.asarray(points) - truth).T), np.inf)
 
 
 def gray(photo):

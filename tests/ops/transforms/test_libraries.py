@@ -37,7 +37,7 @@ def bits(tensor):
 
 
 def onnx_operator(*arguments, **attributes):
-    peer = pytest.importorskip("tests.support.onnx_runtime")  # the newest Python may have none
+    peer = pytest.importorskip("bench.peers.onnx_runtime")  # the newest Python may have none
     return peer.onnx_operator(*arguments, **attributes)
 
 

@@ -7,8 +7,8 @@ from evkernels.admission import Request, admit
 from evkernels.ops.value_histogram.descriptor import ValueHistogramDesc
 from evrun import DeviceFault, TensorSpec, ops
 from reference.value_histogram import value_histogram
+from tests.ops.columns.chunking import DTYPES, chunk, chunks
 from tests.ops.rig import Bound
-from tests.support.columns import DTYPES, chunk, chunks
 
 NAN, INF, HUGE, TINY = np.nan, np.inf, float(np.finfo(np.float32).max), 2.0**-149
 EXTREMES = {

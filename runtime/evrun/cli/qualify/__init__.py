@@ -25,9 +25,9 @@ class QualifyFlags:
 def qualify(flags: QualifyFlags, daemon: DaemonFlags, as_json: AsJson = False) -> None:
     """Check a daemon's devices byte for byte, and time them."""
     from evrun.cli.qualify.display import conclusion, print_cases, print_report, progress_line
-    from evrun.qualify.report import Mode, Options, Report, Verdict
+    from evrun.qualify.report import Mode, Options, Qualification, Verdict
     from evrun.qualify.runner import run_cases
-    from evrun.qualify.selection import matching_cases
+    from evrun.qualify.suite import matching_cases
 
     if flags.correctness_only and flags.latency_only:
         raise InvalidRequest("--latency-only", "cannot go with --correctness-only")
@@ -41,7 +41,7 @@ def qualify(flags: QualifyFlags, daemon: DaemonFlags, as_json: AsJson = False) -
         print_cases(cases, as_json)
         return
 
-    async def run() -> Report:
+    async def run() -> Qualification:
         async with daemon.client() as client:
             with progress_line() as progress:
                 return await run_cases(client, cases, options, progress)

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 
 from rich.live import Live
 
+from evkernels.catalogue import TIMED, Case
 from evrun.cli.common.terminal import plain_console, print_json, print_line, print_table
-from evrun.qualify.case import Case
-from evrun.qualify.report import CaseResult, Outcome, Report, Verdict
+from evrun.qualify.report import CaseResult, Outcome, Qualification, Verdict
 from evrun.qualify.runner import Progress
 from evrun.wire.status import DeviceStatus
 
@@ -17,7 +17,10 @@ _Row = Sequence[object]
 
 def print_cases(cases: Sequence[Case], as_json: bool) -> None:
     if as_json:
-        listed = [{"name": c.name, "targets": c.targets, "timed": c.is_timed} for c in cases]
+        listed = [
+            {"name": c.name, "targets": c.contract.targets, "timed": TIMED in c.kinds}
+            for c in cases
+        ]
         print_json({"cases": listed})
     else:
         print("\n".join(case.name for case in cases))
@@ -35,7 +38,7 @@ def progress_line() -> Iterator[Progress]:
         yield lambda done, total, name: line.update(f"{done}/{total} {name}", refresh=True)
 
 
-def print_report(report: Report) -> None:
+def print_report(report: Qualification) -> None:
     daemon = report.daemon
     transport = "shared memory" if daemon.shared_memory else "bytes inside gRPC"
     print_line(f"evrun {daemon.version} at {daemon.address}, {transport}")
@@ -57,7 +60,7 @@ def print_report(report: Report) -> None:
         print_line(conclusion(report), "bold green")
 
 
-def conclusion(report: Report) -> str:
+def conclusion(report: Qualification) -> str:
     total = len(report.cases)
     if report.verdict is Verdict.NOTHING_CHECKED:
         return "nothing was checked: no device has the operations of the chosen cases"
@@ -84,7 +87,7 @@ def _group_rows(results: Sequence[CaseResult]) -> Iterator[_Row]:
         yield *key, f"{sum(passed)} of {len(passed)}"
 
 
-def _print_timings(report: Report) -> None:
+def _print_timings(report: Qualification) -> None:
     times: list[_Row] = []
     sizes: list[_Row] = []
     for result in report.cases:

@@ -15,11 +15,11 @@ from urllib.parse import urlsplit
 import pytest
 import trustme
 
+from bench.cameras.rtsp import MEDIAMTX, MISSING, PASSWORD, USER, Publisher, RtspServer
 from evrun import InvalidRequest, Unauthenticated, Unavailable, media
 from evrun.media.video.network import login
 from tests.media.video.test_camera import PACKETS, itself
 from tests.media.videos import frames_of, i420, number_of, same_planes
-from tests.support.rtsp import MEDIAMTX, MISSING, PASSWORD, USER, Publisher, RtspServer
 from tests.support.waiting import eventually
 from tests.support.web_cameras import Guard, Server, first_frames, redirect_to, still, tunnel
 

@@ -1,0 +1,1 @@
+"""The rows that time recordings and live cameras."""
