@@ -7,8 +7,11 @@ from pathlib import Path
 
 import pytest
 
+from docs import generate_tables
 from docs.images.draw_layouts import FIGURES, draw
-from evrun.daemon.settings import LIMITS, SETTINGS, Settings, load_settings
+from evrun.config.rules import flag_of
+from evrun.daemon.settings import load_settings
+from tests.promises import surface
 from tests.support import forks
 
 ROOT = Path(__file__).parents[1]
@@ -76,38 +79,24 @@ def test_the_pictures_of_layouts_are_current():
     assert {path: (ROOT / "docs/reference" / path).read_text() for path in shown} == drawn
 
 
-def defaults_under(heading):
-    section = (
-        (ROOT / "docs/reference/settings.md")
-        .read_text()
-        .split(f"## {heading}\n")[1]
-        .split("\n## ")[0]
+@pytest.mark.parametrize("page", generate_tables.PAGES, ids=lambda page: page.name)
+def test_the_tables_of_flags_and_settings_are_current(page):
+    """If not, run `python docs/generate_tables.py`."""
+    assert page.read_text() == generate_tables.with_current_tables(page.read_text())
+
+
+def test_the_reference_has_every_flag_and_setting():
+    named = re.findall(
+        r"`(-*\w[\w-]*)", "".join(page.read_text() for page in generate_tables.PAGES)
     )
-    return dict(re.findall(r"^\| `(\w+)` \| (.*?) \|", section, re.M))
-
-
-def test_the_tables_of_settings_and_limits():
-    settings, limits = defaults_under("Settings"), defaults_under("Limits")
-    assert ({*settings, *limits}, set(limits)) == (set(SETTINGS), set(LIMITS))
-    in_words = {
-        "listen",
-        "insecure",
-        "workers",
-        "isa",
-        "ev74",
-        "cvu_allow_reset",
-        "session_memory_bytes",
-    }
-    for name, default in (settings | limits).items():
-        if default == "none":
-            assert getattr(Settings(), name.removesuffix("_file")) is None
-        elif name not in in_words:
-            assert load_settings({name: default.strip("`")}, None, {}) == Settings(), name
+    flags = {line.split()[-1] for line in surface.recorded() if re.match(r"\$ evrun \w+ -", line)}
+    assert len(flags) > 70
+    assert flags <= {name if name.startswith("-") else flag_of(name) for name in named}
 
 
 def test_the_example_of_a_settings_file(tmp_path):
     (example,) = re.findall(
-        r"```toml\n(.*?)```", (ROOT / "docs/reference/settings.md").read_text(), re.S
+        r"```toml\n(.*?)```", (ROOT / "docs/guides/running-a-daemon.md").read_text(), re.S
     )
     (tmp_path / "evrun.toml").write_text(example)
     assert load_settings({}, str(tmp_path / "evrun.toml"), {}).limits.memory_bytes == 2 << 30

@@ -20,7 +20,8 @@ ROOT = Path(__file__).parents[2]
 
 
 def manual_examples():
-    manual = (ROOT / "docs/reference/commands.md").read_text(encoding="utf-8")
+    guides = ("command-line.md", "running-a-daemon.md")
+    manual = "".join((ROOT / "docs/guides" / name).read_text(encoding="utf-8") for name in guides)
     scripts = "".join(re.findall(r"^```sh\n(.*?)^```", manual, re.DOTALL | re.MULTILINE))
     lines = re.findall(r"^evrun (?!serve)(.*)", scripts.replace("\\\n", ""), re.MULTILINE)
     assert lines

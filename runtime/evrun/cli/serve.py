@@ -17,10 +17,10 @@ from evrun.errors import Unavailable
 def _flag_for(name: str, setting: Setting, panel: str) -> tuple[str, Any, Any]:
     """It holds what was typed, because the setting's rule reads that as it reads a variable."""
     rule, text = setting.rule, setting.help
-    text += f" It is {rule.text}." if rule.metavar == "NAME" else ""
+    text += f" {rule.text.capitalize()}." if rule.metavar == "NAME" else ""
     text += f" Default: {setting.default}." if setting.default else ""
     hint = {SWITCH: bool, ADDRESSES: list[str] | None}.get(rule, str | None)
-    return name, hint, flag(rule.metavar, text, panel=panel, show_default=False)
+    return name, hint, flag(rule.metavar, text, rich_help_panel=panel, show_default=False)
 
 
 _SettingFlags: Any = dataclasses.make_dataclass(

@@ -12,7 +12,7 @@ from evrun.wire.status import DeviceStatus, SessionStatus, Status
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _RunningDaemonFlags(DaemonFlags):
-    connect: str = flag("ADDRESS", "Its unix:PATH or HOST:PORT, or auto for your own.", AUTO)
+    connect: str = flag("ADDRESS", "The daemon's unix:PATH or HOST:PORT, or auto for yours.", AUTO)
 
 
 def status(daemon: _RunningDaemonFlags, as_json: AsJson = False) -> None:

@@ -23,7 +23,7 @@ class _AccessSettings:
 
     listen: tuple[str, ...] = setting(
         rules.ADDRESSES,
-        "Where to listen: unix:PATH or HOST:PORT. There may be several.",
+        "Where to listen: unix:PATH or HOST:PORT. The flag may be repeated.",
         (),
         described="auto, a socket for this user alone",
     )
@@ -32,7 +32,9 @@ class _AccessSettings:
     tls_cert: Path | None = setting(FILE, "Serve TLS on TCP, with this PEM certificate chain.")
     tls_key: Path | None = setting(FILE, "The certificate's PEM key, unencrypted.")
     tls_client_ca: Path | None = setting(FILE, "Require client certificates from this authority.")
-    insecure: bool = setting(SWITCH, "Let other hosts reach an unprotected address.", False)
+    insecure: bool = setting(
+        SWITCH, "Allow an unprotected address that other hosts can reach.", False
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,11 +56,17 @@ class _OperationSettings:
     cvu_graph_id: int | None = setting(
         count(255, least=0), "The id under which the platform's firmware links evrun's entry."
     )
-    cvu_allow_reset: bool = setting(SWITCH, "Reset a hung EV74, ending others' jobs too.", False)
+    cvu_allow_reset: bool = setting(
+        SWITCH, "Reset a hung EV74, which ends its other users' jobs too.", False
+    )
     cvu_timeout_seconds: float = setting(SECONDS, "When the board's driver gives up on a job.", 5)
-    log_level: str = setting(choice("debug", "info", "warning", "error"), "What to log.", "info")
+    log_level: str = setting(
+        choice("debug", "info", "warning", "error"), "The lowest level to log.", "info"
+    )
     keepalive_seconds: float = setting(
-        SECONDS, "Drop a client that answers no ping for this long.", KEEPALIVE_SECONDS
+        SECONDS,
+        "End a client's session after this long with no answer to a ping.",
+        KEEPALIVE_SECONDS,
     )
     drain_seconds: float = setting(SECONDS, "How long accepted jobs get at shutdown.", 30)
 

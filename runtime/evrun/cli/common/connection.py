@@ -27,7 +27,7 @@ from evrun.wire.grpc_options import quieten_grpc
 from evrun.wire.status import Status
 
 _FLAGS = {"address": "--connect"} | {f"tls.{f}": f"--tls-{f}" for f in ("ca", "cert", "key")}
-_access = functools.partial(flag, panel="Access to the daemon")
+_access = functools.partial(flag, rich_help_panel="Access to the daemon")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,7 +42,9 @@ class DaemonFlags:
     tls_ca: str | None = _access("FILE", "Use TLS, and trust this PEM certificate.")
     tls_cert: str | None = _access("FILE", "Use TLS, with this client certificate.")
     tls_key: str | None = _access("FILE", "The client certificate's key.")
-    tls_server_name: str | None = _access("NAME", "Use TLS, and expect this certificate name.")
+    tls_server_name: str | None = _access(
+        "NAME", "Use TLS, and expect this name in the certificate instead of the address."
+    )
 
     def sync_client(self) -> sync.Client:
         return sync.Client(block(self._open()))

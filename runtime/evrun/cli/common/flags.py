@@ -23,9 +23,9 @@ ImageFile = Annotated[
 AsJson = Annotated[bool, typer.Option("--json", help="Print the report as one JSON object.")]
 
 
-def flag(metavar: str, help: str, default: Any = None, *, panel: str = "", **options: Any) -> Any:
-    """A field of a group of flags. `panel` is its heading in --help, and `options` go to Typer."""
-    options |= {"metavar": metavar or None, "help": help, "rich_help_panel": panel or None}
+def flag(metavar: str | None, help: str, default: Any = None, **options: Any) -> Any:
+    """A field of a group of flags. Without a `metavar`, --help lists the choices of its type."""
+    options |= {"metavar": metavar, "help": help}
     return dataclasses.field(default=default, metadata=options)
 
 

@@ -17,9 +17,9 @@ if TYPE_CHECKING:
 
 _DTypeName = Literal["uint8", "int8", "bfloat16", "float16", "float32"]
 _GREY = 114
-_geometry = functools.partial(flag, panel="Geometry")
-_values = functools.partial(flag, panel="Values")
-_storage = functools.partial(flag, panel="Storage")
+_geometry = functools.partial(flag, rich_help_panel="Geometry")
+_values = functools.partial(flag, rich_help_panel="Values")
+_storage = functools.partial(flag, rich_help_panel="Storage")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,11 +27,11 @@ class ModelFlags:
     """As they were typed. None is a flag that was left out, which a preset may fill in."""
 
     preset: Literal["ultralytics", "imagenet"] | None = flag(
-        "", "A model family's input. Other flags change parts of it."
+        None, "A model family's input. Other flags change parts of it."
     )
     size: str | None = flag("WxH", f"The output's width and height, up to {MAX_SIDE} each.")
     resize: Literal["letterbox", "stretch", "center_crop"] | None = _geometry(
-        "", "Pad, distort or crop to fit.", show_default="letterbox"
+        None, "Pad, distort or crop to fit.", show_default="letterbox"
     )
     crop_fraction: str | None = _geometry(
         "NUMBER", "The part of the short side that center_crop keeps.", show_default="1"
@@ -49,11 +49,11 @@ class ModelFlags:
     std: str | None = _values("R,G,B", "In 0..1 units, as in torchvision.", show_default="1")
     scale: str | None = _values("NUMBER", "int8 is round(value / scale) + zero point, as in ONNX.")
     zero_point: int | None = _values("INTEGER", "For int8, in -128..127.", show_default="0")
-    channel_order: Literal["rgb", "bgr"] = _storage("", "The order of stored channels.", "rgb")
-    layout: Literal["hwc", "chw"] | None = _storage("", "The order of axes.", show_default="hwc")
+    channel_order: Literal["rgb", "bgr"] = _storage(None, "The order of stored channels.", "rgb")
+    layout: Literal["hwc", "chw"] | None = _storage(None, "The order of axes.", show_default="hwc")
     tile: str | None = _storage("WxH", "Store MLA tiles of this size, in a .bin.")
     tile_channels: Channels | None = _storage(
-        "", "Store 3 channels for each pixel, or 16 with 13 of them zero.", show_default="compact"
+        None, "Store 3 channels for each pixel, or 16 with 13 of them zero.", show_default="compact"
     )
 
     def model(self) -> "ModelInput":

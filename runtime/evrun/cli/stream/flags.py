@@ -22,8 +22,8 @@ STDOUT = Path("-")
 
 _STDOUT_FILENO = 1
 _SOURCE_FIELDS = ("size", "format", "fps", "ca", "pin", "proxy")  # each has a --source-* flag
-_source = functools.partial(flag, panel="Sources")
-_output = functools.partial(flag, panel="Output")
+_source = functools.partial(flag, rich_help_panel="Sources")
+_output = functools.partial(flag, rich_help_panel="Output")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -37,8 +37,12 @@ class SourceFlags:
         "MATRIX", f"Ignore the streams' colour tags. One of {', '.join(ColorMatrix)}."
     )
     source_size: str | None = _source("WxH", "A raw file's size, or a V4L2 camera's.")
-    source_format: str | None = _source("FORMAT", "nv12, i420, or V4L2's yuyv, mjpeg or h264.")
-    source_fps: float | None = _source("NUMBER", "The rate of a raw file, V4L2 or a picture's URL.")
+    source_format: str | None = _source(
+        "FORMAT", "nv12 or i420; for a V4L2 camera also yuyv, mjpeg or h264."
+    )
+    source_fps: float | None = _source(
+        "NUMBER", "The rate of a raw file or V4L2 camera, or of fetching a still picture."
+    )
     source_ca: str | None = _source("FILE", "Trust the cameras' authority in this PEM file.")
     source_pin: str | None = _source("HEX", "Trust the camera's certificate with this SHA-256.")
     source_proxy: str | None = _source("URL", "Reach the cameras through this HTTP proxy.")
@@ -108,8 +112,10 @@ def _read_cameras(path: Path) -> list["Source"]:
 class OutputFlags:
     tensors: Path | None = _output("FOLDER", "Write each frame's tensor under this folder.")
     previews: Path | None = _output("FOLDER", "Write what the model sees, as JPEGs.")
-    every: int = _output("N", "Write tensors and previews only of ids that N divides.", 1)
-    histograms: Path | None = _output("FILE", "Write a JSON line for each frame; - is stdout.")
+    every: int = _output("N", "Write tensors and previews of every Nth frame only.", 1)
+    histograms: Path | None = _output(
+        "FILE", "Write a JSON line with each frame's histogram; - is stdout."
+    )
     overwrite: bool = _output("", "Replace an earlier run's output.", False)
     frames: int | None = _output("N", "Stop after this many frames in all.")
 
