@@ -30,11 +30,19 @@ class FieldError(Error):
 
 
 class InvalidRequest(FieldError):
-    """The request breaks the operation's contract. `field` says where."""
+    """The request breaks a rule. The message gives the value and the rule.
+
+    Attributes:
+        field: The part of the request that was refused, such as `inputs[0].dtype`.
+    """
 
 
 class Unsupported(FieldError):
-    """The request is valid, but this target or firmware cannot represent or run it."""
+    """The request is valid, but this target or firmware cannot represent or run it.
+
+    Attributes:
+        field: The part of the request that was refused, such as `target`.
+    """
 
 
 def field_path(parent: str, child: str) -> str:

@@ -12,8 +12,7 @@ from evrun.client.client import Client
 from evrun.client.connecting import connect, local
 from evrun.client.connection.grpc_transport import Tls
 from evrun.client.graph import Graph
-from evrun.client.jobs import Job, Plan
-from evrun.client.result import Result
+from evrun.client.jobs import Job, Plan, Result
 from evrun.client.tensor import Tensor
 from evrun.errors import (
     DeadlineExceeded,

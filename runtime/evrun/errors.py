@@ -19,15 +19,18 @@ __all__ = [
 
 
 class ResourceExhausted(Error):
-    """A limit or quota was reached. The message names it."""
+    """One of the daemon's limits was reached, or the host ran short. The message says which."""
 
 
 class DeviceFault(Error):
-    """The device failed, or an input is the output of a job that did not succeed."""
+    """The device failed, or the bytes asked for are the output of a job that did not succeed.
+
+    Such bytes can be used again once they have been overwritten.
+    """
 
 
 class DeadlineExceeded(Error, TimeoutError):
-    """The wait ended. The job may still finish."""
+    """The `timeout` of a job passed. If the job had reached the device, it may still finish."""
 
 
 class Unauthenticated(Error):
@@ -35,7 +38,10 @@ class Unauthenticated(Error):
 
 
 class Unavailable(Error):
-    """There is no daemon, it is draining, or the session was lost."""
+    """There is no daemon, it is shutting down, the session was lost, or the client is closed.
+
+    After a loss, the client's next call opens another session. Make its plans and buffers again.
+    """
 
 
 class ClientClosed(Unavailable):
@@ -47,4 +53,4 @@ class WrongFirmware(Unavailable):
 
 
 class Cancelled(Error):
-    """The completion of a job that was cancelled in time. The SDK's caller has stopped waiting."""
+    """A job was cancelled before it ran. The SDK never raises it, as nobody waits for that job."""

@@ -180,6 +180,7 @@ def test_a_refusal_names_the_step_and_port_and_leaves_the_graph_as_it_was(build,
     [
         ({}, "^x: is an input of the graph, and was not given"),
         ({"x": scores(), "y": scores()}, "^y: is not an input"),
+        ({"y": scores()}, "^y: is not an input; the inputs are x$"),
         ({"x": scores()[1:]}, r"^x.*\[4, 7, 19\]"),
         ({"x": scores(), "target": "a65"}, "^target: belongs to each step"),
         ({"x": scores(), "outputs": {"other": SCORES}}, "'other'"),
@@ -271,3 +272,22 @@ async def test_a_graphs_step_takes_chunks_and_a_mask(client):
     graph.output(output=graph.add(total, [first, second], mask=mask)[0])
     rows = {"first": np.uint32([1, 2, 3, 4]), "mask": np.uint32([0, 7, 0, 0, 1, 1, 0, 0])}
     assert np.asarray((await client.run(graph, **rows))["output"]).item() == 2 + 1 + 3
+
+
+async def test_a_graph_reports_the_facts_of_each_step(near):
+    crops = ops.Preproc(
+        input_format="gray",
+        output_format="gray",
+        destination=(0, 0, 4, 4),
+        source_rois=[ops.Roi(0, *box) for box in [(0, 0, 4, 4), (0, 0, 0, 0), (2, 2, 6, 6)]],
+    )
+    slots, image, graph = TensorSpec((2, 4, 4, 1), "uint8"), noise(IMAGE.shape), Graph()
+    (cropped,) = graph.add(crops, graph.input("image", IMAGE), outputs=[slots])
+    graph.output(counts=graph.add(ops.Histogram(), cropped)[0])
+
+    alone = await near.run(crops, image, outputs=[slots])
+    assert [roi.index for roi in alone.facts.accepted_rois] == [0, 2]
+    assert alone.step_facts == (alone.facts,)
+    plan = await near.prepare(graph)
+    for reporter in (plan, await (await plan.submit([image])), await near.run(graph, image)):
+        assert (reporter.facts, reporter.step_facts) == (None, (alone.facts, None))

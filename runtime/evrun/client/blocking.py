@@ -16,7 +16,7 @@ from evkernels.spec import TensorSpec
 from evrun.client import buffers, client, connecting, jobs
 from evrun.client.connection.grpc_transport import TlsChoice
 from evrun.client.graph import Graph
-from evrun.client.result import Result
+from evrun.client.jobs import Result
 from evrun.client.tensor import Tensor
 from evrun.wire.status import Status
 
@@ -33,7 +33,7 @@ def _start_loop() -> asyncio.AbstractEventLoop:
 
 
 def block(awaitable: Awaitable[T], undo: Callable[[T], Awaitable[object]] | None = None) -> T:
-    """Ctrl-C cancels the work, and has `undo` take back a result that came all the same."""
+    """Runs it on the SDK's own loop. Ctrl-C cancels it, and `undo` then takes back any result."""
     started: list[asyncio.Future[T]] = []
     finished = queue.SimpleQueue[asyncio.Future[T]]()  # Ctrl-C can corrupt a Future's lock
 
@@ -42,7 +42,7 @@ def block(awaitable: Awaitable[T], undo: Callable[[T], Awaitable[object]] | None
         started[0].add_done_callback(finished.put)
 
     async def withdraw() -> None:
-        if not started:  # its first step is what closes, frees or takes a place in line
+        if not started:  # its first step is what closes, frees or joins the queue
             start()
             await asyncio.sleep(0)
         task = started.pop()
@@ -70,31 +70,37 @@ async def _cancel(job: jobs.Job) -> None:
 
 
 class DeviceTensor:
-    """See `evrun.DeviceTensor`."""
+    """A tensor in device memory: the blocking form of [`evrun.DeviceTensor`][]."""
 
     def __init__(self, inner: buffers.DeviceTensor) -> None:
         self._inner = inner
 
     @property
     def spec(self) -> TensorSpec:
+        """Its shape, dtype and layout."""
         return self._inner.spec
 
     @property
     def buffer(self) -> "Buffer":
+        """The buffer that it lies in."""
         return Buffer(self._inner.buffer)
 
     @property
     def offset(self) -> int:
+        """The byte of that buffer at which it starts."""
         return self._inner.offset
 
     def write(self, data: Any) -> None:
+        """Replaces its values, as [`DeviceTensor.write`][evrun.DeviceTensor.write] does."""
         block(self._inner.write(data))
 
     def read(self) -> Tensor:
+        """Copies it from the device, as [`DeviceTensor.read`][evrun.DeviceTensor.read] does."""
         return block(self._inner.read())
 
     @contextlib.contextmanager
     def map(self) -> Iterator[NDArray[Any]]:
+        """Lends it to a `with` block, as [`DeviceTensor.map`][evrun.DeviceTensor.map] does."""
         mapping = contextlib.AsyncExitStack()
         try:
             yield block(mapping.enter_async_context(self._inner.map()))
@@ -102,6 +108,7 @@ class DeviceTensor:
             block(mapping.aclose())
 
     def free(self) -> None:
+        """Frees the buffer, and with it every other tensor in it."""
         block(self._inner.free())
 
     def __array__(self, *_: object, **__: object) -> NoReturn:
@@ -115,61 +122,74 @@ Outputs = Sequence[TensorSpec | DeviceTensor] | Mapping[str, TensorSpec | Device
 
 
 class Buffer:
-    """See `evrun.Buffer`."""
+    """Device memory: the blocking form of [`evrun.Buffer`][]."""
 
     def __init__(self, inner: buffers.Buffer) -> None:
         self._inner = inner
 
     @property
     def nbytes(self) -> int:
+        """Its size."""
         return self._inner.nbytes
 
     def tensor(self, spec: TensorSpec, offset: int = 0) -> DeviceTensor:
+        """Describes a part of it as a tensor, as [`Buffer.tensor`][evrun.Buffer.tensor] does."""
         return DeviceTensor(self._inner.tensor(spec, offset))
 
     def free(self) -> None:
+        """Frees it at once. Work already submitted keeps what it needs."""
         block(self._inner.free())
 
 
 class Job:
-    """A submitted job."""
+    """A submitted job: the blocking form of [`evrun.Job`][]."""
 
     def __init__(self, inner: jobs.Job, outputs: Any) -> None:
         self._inner = inner
         self._outputs = outputs
 
     def done(self) -> bool:
+        """Whether `result()` would return at once."""
         return self._inner.done()
 
     def cancel(self) -> None:
-        """Ends the wait, with `concurrent.futures.CancelledError`, and a job yet to start."""
+        """As [`Job.cancel`][evrun.Job.cancel], with `concurrent.futures.CancelledError`."""
         block(_cancel(self._inner))
 
     def result(self) -> Result:
-        """Waits for the job."""
+        """Waits for the job, and returns or raises what awaiting a [`Job`][evrun.Job] does."""
         return _with_own_outputs(block(self._inner), self._outputs)
 
 
 class Plan:
-    """See `evrun.Plan`."""
+    """A prepared operation or graph: the blocking form of [`evrun.Plan`][]."""
 
     def __init__(self, inner: jobs.Plan) -> None:
         self._inner = inner
 
     @property
     def outputs(self) -> tuple[TensorSpec, ...]:
+        """The spec of each output, in port order."""
         return self._inner.outputs
 
     @property
     def workspace(self) -> int:
+        """The bytes that each job borrows; see [`Plan.workspace`][evrun.Plan.workspace]."""
         return self._inner.workspace
 
     @property
     def facts(self) -> Any:
+        """What checking the operation decided; see [`Plan.facts`][evrun.Plan.facts]."""
         return self._inner.facts
 
     @property
+    def step_facts(self) -> tuple[Any, ...]:
+        """The facts of each step; see [`Plan.step_facts`][evrun.Plan.step_facts]."""
+        return self._inner.step_facts
+
+    @property
     def extensions(self) -> tuple[str, ...]:
+        """The features in this plan that the vendor's kernels would refuse."""
         return self._inner.extensions
 
     def submit(
@@ -181,26 +201,34 @@ class Plan:
         timeout: float | None = None,
         **ports: Any,
     ) -> Job:
+        """Starts a job and returns once it is sent, as [`Plan.submit`][evrun.Plan.submit] does."""
         named = unwrap(ports)
         sending = self._inner.submit(unwrap(inputs), unwrap(outputs), timeout=timeout, **named)
         return Job(block(sending, _cancel), outputs)
 
     def free(self) -> None:
+        """Frees it at once. Jobs already submitted still run."""
         block(self._inner.free())
 
 
 class Client:
-    """See `evrun.Client`. Use it in a `with` block, or call `close()`. Threads may share it."""
+    """A connection to a daemon: the blocking form of [`evrun.Client`][].
+
+    Use it in a `with` block, or call `close()`. Threads may share it, and it works inside a running
+    event loop, as in a notebook. Ctrl-C cancels the call that it interrupts.
+    """
 
     def __init__(self, inner: client.Client) -> None:
         self._inner = inner
 
     @property
     def address(self) -> str:
+        """Where other programs can reach the same daemon."""
         return self._inner.address
 
     @property
     def shared_memory(self) -> bool:
+        """Whether tensors bypass gRPC, as they do on the daemon's host."""
         return self._inner.shared_memory
 
     def run(
@@ -213,6 +241,7 @@ class Client:
         timeout: float | None = None,
         **ports: Any,
     ) -> Result:
+        """Runs a job and waits for it, as [`Client.run`][evrun.Client.run] does."""
         named = unwrap(ports)
         running = self._inner.run(
             op, *unwrap(inputs), outputs=unwrap(outputs), target=target, timeout=timeout, **named
@@ -228,23 +257,29 @@ class Client:
         target: str | None = None,
         **ports: Any,
     ) -> Plan:
+        """Makes a plan for many jobs, as [`Client.prepare`][evrun.Client.prepare] does."""
         named = unwrap(ports)
         preparing = self._inner.prepare(op, unwrap(inputs), unwrap(outputs), target, **named)
         return Plan(block(preparing, jobs.Plan.free))
 
     def alloc(self, nbytes: int) -> Buffer:
+        """Allocates device memory, as [`Client.alloc`][evrun.Client.alloc] does."""
         return Buffer(block(self._inner.alloc(nbytes), buffers.Buffer.free))
 
     def import_fd(self, fd: int) -> Buffer:
+        """Wraps your own memory, as [`Client.import_fd`][evrun.Client.import_fd] does."""
         return Buffer(block(self._inner.import_fd(fd), buffers.Buffer.free))
 
     def empty(self, spec: TensorSpec) -> DeviceTensor:
+        """Allocates a device tensor, as [`Client.empty`][evrun.Client.empty] does."""
         return DeviceTensor(block(self._inner.empty(spec), buffers.DeviceTensor.free))
 
     def status(self) -> Status:
+        """Returns the daemon's [`Status`][evrun.Status] at this moment."""
         return block(self._inner.status())
 
     def close(self) -> None:
+        """Ends the session, as [`Client.close`][evrun.Client.close] does."""
         block(self._inner.close())
 
     def __enter__(self) -> Self:
@@ -261,21 +296,18 @@ def connect(
     tls: TlsChoice = None,
     shared_memory: bool = True,
 ) -> Client:
-    """See `evrun.connect`."""
-    return Client(
-        block(
-            connecting.connect(address, token=token, tls=tls, shared_memory=shared_memory),
-            client.Client.close,
-        )
-    )
+    """Connects to a running daemon, as [`evrun.connect`][] does, and returns the client."""
+    opening = connecting.connect(address, token=token, tls=tls, shared_memory=shared_memory)
+    return Client(block(opening, client.Client.close))
 
 
 def local() -> Client:
-    """Starts a private daemon, which ends with the client or with this process."""
+    """Starts a private daemon, as [`evrun.local`][] does, and returns its client."""
     return Client(block(connecting.local(), client.Client.close))
 
 
 def unwrap(value: Any) -> Any:
+    """Replaces each blocking device tensor, at any depth, with the async one inside it."""
     if isinstance(value, list | tuple):
         return [unwrap(item) for item in value]
     if isinstance(value, Mapping):

@@ -1,4 +1,4 @@
-"""Memory that the daemon holds for this session."""
+"""Buffers and device tensors: memory that the daemon holds for a session."""
 
 import asyncio
 import contextlib
@@ -30,7 +30,7 @@ _REMEMBERED_WRITES = 256  # forgetting one can only make good bytes invalid
 
 
 class Resource:
-    """Something that the daemon holds until it is freed or garbage-collected."""
+    """A buffer or a plan: the daemon holds it until it is freed or garbage-collected."""
 
     def __init__(self, session: ClientSession, handle: int) -> None:
         self._session = session
@@ -39,7 +39,7 @@ class Resource:
         self._finalizer.atexit = False
 
     async def free(self) -> None:
-        """Succeeds at once: work already submitted keeps what it needs. It may be repeated."""
+        """Frees it at once. Work already submitted keeps what it needs. It may be repeated."""
         if self._finalizer.detach():
             await self._session.free(self._handle)
 
@@ -52,21 +52,36 @@ class Resource:
 
 
 class Buffer(Resource):
-    """Device memory, from `client.alloc` or `client.import_fd`."""
+    """Device memory, from [`alloc`][evrun.Client.alloc] or [`import_fd`][evrun.Client.import_fd].
+
+    It lasts until it is freed, it and its tensors are garbage-collected, or its session ends.
+    """
 
     def __init__(self, session: ClientSession, handle: int, nbytes: int, needs_sync: bool) -> None:
         super().__init__(session, handle)
         self._nbytes = nbytes
         self._needs_sync = needs_sync
-        # The latest calls to write here, each as its number and its tensor's spec and offset.
+        # For early_cancel.py: the number of each call, and the spec and offset that it writes.
         self._recent_writes = deque[tuple[int, TensorSpec, int]](maxlen=_REMEMBERED_WRITES)
 
     @property
     def nbytes(self) -> int:
+        """Its size."""
         return self._nbytes
 
     def tensor(self, spec: TensorSpec, offset: int = 0) -> "DeviceTensor":
-        """A tensor in this buffer, starting `offset` bytes in."""
+        """Describes a part of this buffer as a tensor. Nothing is sent to the daemon.
+
+        Args:
+            spec: The tensor's shape, dtype and layout.
+            offset: The byte at which it starts.
+
+        Returns:
+            The tensor. It may overlap others.
+
+        Raises:
+            InvalidRequest: It does not fit in the buffer, or `offset` is not aligned for `spec`.
+        """
         require_spec(spec, "spec")
         offset = coercer(int)(offset, "offset")
         if not 0 <= offset <= self._nbytes - spec.nbytes:
@@ -86,7 +101,12 @@ class Buffer(Resource):
 
 
 class DeviceTensor:
-    """A spec, a buffer and an offset. Reads, writes and jobs take effect in the order given."""
+    """A tensor in device memory, from [`Client.empty`][evrun.Client.empty] or a buffer's `tensor`.
+
+    Reads, writes, maps and jobs on the same bytes take effect in the order in which they were
+    given. Each raises `InvalidRequest` if the buffer has been freed or those bytes are mapped, and
+    `Unavailable` if the session has ended.
+    """
 
     __slots__ = ("_binding", "_buffer", "_offset", "_spec", "_view")
 
@@ -99,27 +119,39 @@ class DeviceTensor:
 
     @property
     def spec(self) -> TensorSpec:
+        """Its shape, dtype and layout."""
         return self._spec
 
     @property
     def buffer(self) -> Buffer:
+        """The buffer that it lies in."""
         return self._buffer
 
     @property
     def offset(self) -> int:
+        """The byte of that buffer at which it starts."""
         return self._offset
 
     @invalidates_if_cancelled_early
     async def write(self, data: Any) -> None:
-        """Stores an array's values or a Tensor's bytes. A strided tensor's holes are left alone."""
+        """Replaces the tensor's values. The bytes between a strided one's elements are left alone.
+
+        If it is refused or cancelled before it is sent, the tensor is invalid until overwritten.
+
+        Args:
+            data: An array of the same shape and dtype, or a `Tensor` of the same spec.
+
+        Raises:
+            InvalidRequest: `data` does not match.
+        """
         try:
-            command, transfer = self._write_of(data)
+            command, transfer = self._write_command(data)
         except BaseException as error:
             self._invalidate(None, data, reason_for(error))
             raise
         await self._session().ask(command, transfer)
 
-    def _write_of(self, data: Any) -> tuple[pb.Command, Transfer]:
+    def _write_command(self, data: Any) -> tuple[pb.Command, Transfer]:
         spec, host = self._spec, as_host_data(data, "data")
         require_match(host, spec, "data")
         command, transfer = pb.Command(write=pb.Write(view=self._view)), Transfer()
@@ -131,14 +163,14 @@ class DeviceTensor:
 
     def _invalidate(self, _: None, data: Any, reason: str) -> None:
         if command := invalidation([self._view], _views_in(data), reason):
-            self._name_holes(command.invalidate)
+            self._describe_holes(command.invalidate)
             self._buffer._session.post(command)
 
     def _note_write(self, number: int) -> None:
         self._buffer._recent_writes.append((number, self._spec, self._offset))
 
     def _written_after(self, number: int) -> list["DeviceTensor"]:
-        """What later calls write in its buffer. Another tensor's holes may be its own bytes."""
+        """What later calls write in its buffer, except strided tensors in whose holes it may be."""
         return [
             DeviceTensor(spec, self._buffer, offset)
             for written, spec, offset in self._buffer._recent_writes
@@ -147,19 +179,33 @@ class DeviceTensor:
         ]
 
     async def read(self) -> Tensor:
+        """Copies the tensor from the device, once earlier work on it has finished.
+
+        Returns:
+            A tensor of the same spec, which owns its bytes.
+
+        Raises:
+            DeviceFault: It is the output of a job or write that did not succeed.
+        """
         command, transfer = pb.Command(read=pb.Read(view=self._view)), Transfer()
-        self._name_holes(command.read)
+        self._describe_holes(command.read)
         transfer.receive(command.read.destination, self._spec)
         await self._session().ask(command, transfer)
         return Tensor(self._spec, transfer.received[0])
 
     @contextlib.asynccontextmanager
     async def map(self) -> AsyncIterator[NDArray[Any]]:
-        """The tensor's memory as an array, once earlier work on it has finished.
+        """Lends the tensor's memory to an `async with` block, once earlier work on it has finished.
 
-        The MLA layouts give their physical bytes. Until the block ends, any other use of the tensor
-        is refused. Without `client.shared_memory`, or for a part of a dma-buf, the array is a copy
-        that is written back.
+        Until the block ends, any other use of those bytes is refused. Without shared memory, or
+        for a part of a dma-buf, the block gets a copy, which is written back if it has changed.
+
+        Yields:
+            An array of the values; for an MLA layout, of the physical bytes. After the block it is
+                read-only, and later jobs may change it, so copy what you want to keep.
+
+        Raises:
+            DeviceFault: It is the output of a job or write that did not succeed.
         """
         # Syncing part of a dma-buf would disturb whatever else is using the rest of it.
         is_part = self._buffer._needs_sync and self._spec.nbytes < self._buffer.nbytes
@@ -187,7 +233,7 @@ class DeviceTensor:
                     session.mapped[buffer._handle] = memory
 
         command = pb.Command(map=pb.Map(view=self._view, send_descriptor=memory is None))
-        self._name_holes(command.map)
+        self._describe_holes(command.map)
         pending = session.post(command, on_success=receive)
         try:
             checked(await pending.reply)
@@ -206,7 +252,7 @@ class DeviceTensor:
         transfer.receive(pb.View(), self._spec)
         transfer.staged_bytes = 0  # a map's bytes always come inline
         command = pb.Command(map=pb.Map(view=self._view, send_bytes=True))
-        self._name_holes(command.map)
+        self._describe_holes(command.map)
         pending, write = session.post(command, transfer), None
         try:
             checked(await pending.reply)
@@ -216,7 +262,7 @@ class DeviceTensor:
                 yield storage
             finally:
                 if self._buffer._finalizer.alive and not np.array_equal(storage, original):
-                    command, transfer = self._write_of(Tensor(self._spec, storage))
+                    command, transfer = self._write_command(Tensor(self._spec, storage))
                     command.write.unmap.command = pending.id  # so that no job can come between them
                     write = session.post(command, transfer)
         finally:
@@ -229,7 +275,7 @@ class DeviceTensor:
         """Frees the buffer, and with it every other tensor in it."""
         await self._buffer.free()
 
-    def _name_holes(self, message: pb.Read | pb.Map | pb.Invalidate) -> None:
+    def _describe_holes(self, message: pb.Read | pb.Map | pb.Invalidate) -> None:
         """So that a failed job's output in them does not make this tensor unreadable."""
         if has_holes(self._spec):
             encode(self._spec, message.strided)

@@ -1,12 +1,15 @@
-"""A connection to a daemon."""
+"""The client: what a program asks of a daemon."""
 
 import contextlib
+import dataclasses
+import functools
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from evkernels.admission import Request, admit
 from evkernels.contract import Operation
-from evkernels.ops import contract_of
+from evkernels.plan import Target
 from evkernels.ports import labelled, port_of
 from evkernels.spec import TensorSpec
 from evkernels.values import coercer
@@ -14,36 +17,43 @@ from evrun.client.buffers import Buffer, DeviceTensor, invalidate
 from evrun.client.connection.commands import reason_for
 from evrun.client.connection.session import ClientSession, Reconnector
 from evrun.client.early_cancel import invalidates_if_cancelled_early
-from evrun.client.graph import Graph, encoded
-from evrun.client.jobs import Deadline, Plan, Signature, fitted_ports, start_job
+from evrun.client.graph import Graph, admit_graph
+from evrun.client.jobs import Deadline, Plan, Result, start_job
 from evrun.client.ports import (
+    AdmittedRequest,
     Input,
     Output,
     Outputs,
     as_inputs,
     as_outputs,
-    flatten_ports,
+    input_ports_of,
+    specs_of,
 )
-from evrun.client.requests import Requests, request_of
-from evrun.client.result import Result, facts_in
 from evrun.client.tensor import require_spec
 from evrun.errors import InvalidRequest, ResourceExhausted, Unsupported
+from evrun.v1 import job_pb2
 from evrun.v1 import session_pb2 as pb
-from evrun.wire.convert import decode
+from evrun.wire.convert import encode
 from evrun.wire.status import Status
+
+_CACHED_REQUESTS = 64
+
+_as_target = coercer(Target | None)
 
 
 class Client:
-    """A connection to a daemon, from `evrun.local()` or `evrun.connect()`.
+    """A connection to a daemon, from [`local`][evrun.local] or [`connect`][evrun.connect].
 
     Any number of tasks on its event loop may use it at once. If its session is lost, the next call
-    opens another; the old one's plans and buffers are gone.
+    opens another, and the old one's plans and buffers are gone. Every call that needs the daemon
+    raises `Unavailable` if the client is closed or the daemon cannot be reached, and
+    `Unauthenticated` if a new session is refused for its credentials.
     """
 
     def __init__(self, reconnector: Reconnector, resources: contextlib.AsyncExitStack) -> None:
         self._reconnector = reconnector
-        self._requests = Requests()
         self._resources = resources
+        self._admit_cached = functools.lru_cache(_CACHED_REQUESTS)(_admit_operation)
 
     @property
     def address(self) -> str:
@@ -52,7 +62,7 @@ class Client:
 
     @property
     def shared_memory(self) -> bool:
-        """Whether pixels bypass gRPC, as they do on the daemon's host."""
+        """Whether tensors bypass gRPC, as they do on the daemon's host."""
         return self._reconnector.latest.shared is not None
 
     @invalidates_if_cancelled_early
@@ -66,12 +76,38 @@ class Client:
         timeout: float | None = None,
         **ports: Any,
     ) -> Result:
-        """Runs one operation or graph on arrays, tensors or device tensors, and waits for it."""
+        """Runs an operation or a graph, and waits for its result.
+
+        If it fails or is cancelled, its device outputs are invalid until they are overwritten.
+
+        Args:
+            op: An operation from `evrun.ops`, or a [`Graph`][evrun.Graph].
+            *inputs: An array, [`Tensor`][evrun.Tensor] or device tensor for each input, in port
+                order. An array may have any strides, and its dtype is never converted.
+            outputs: For each output, a device tensor to write, or the spec of a host tensor to get
+                back. It is needed where the operation and its inputs do not determine the outputs.
+                A graph also takes a dict of some of them by name.
+            target: `"ev74"` or `"a65"`. By default, the operation's first. A graph takes none.
+            timeout: The most seconds to wait, including any time to open a new session.
+            **ports: Inputs by name. An optional port may be None.
+
+        Returns:
+            The outputs, and where and how long the job ran.
+
+        Raises:
+            InvalidRequest: The request breaks the operation's rules.
+            Unsupported: It is valid, but the target cannot run it.
+            ResourceExhausted: It is over one of the daemon's limits.
+            DeviceFault: The device failed, or an input is the output of a job that did not succeed.
+            DeadlineExceeded: The timeout passed. The job may still finish.
+        """
         try:
-            submission = self._admit(op, inputs, ports, outputs, target)
+            request, sources, targets = self._admit(op, inputs, ports, outputs, target)
+            command = pb.Command()
+            getattr(command.submit, request.message_field).CopyFrom(request.message)
             deadline = None if timeout is None else Deadline.after(timeout)
             session = await self._session_by(deadline)
-            job = start_job(session, *submission, deadline)
+            job = start_job(session, command, request, sources, targets, deadline)
         except BaseException as error:
             self._invalidate(outputs, (inputs, ports), reason_for(error))
             raise
@@ -86,26 +122,42 @@ class Client:
         target: str | None = None,
         **ports: Any,
     ) -> Plan:
-        """Has the daemon admit a request once. Ports are specs, or things that have one."""
-        if isinstance(op, Graph):
-            if inputs is not None or outputs is not None or ports:
-                raise InvalidRequest("inputs", "a graph has the specs of its ports, so give none")
-            return await self._prepare_graph(op, target)
-        results = contract_of(op).output_ports(op)
-        values, names = flatten_ports(op, () if inputs is None else inputs, ports)
-        request = request_of(op, values, () if outputs is None else outputs, target, names)
-        message, _ = self._requests.admit(request)
-        command = pb.Command(prepare=pb.Prepare(request=message))
+        """Has the daemon check an operation or a graph once, for any number of jobs.
+
+        Args:
+            op: An operation from `evrun.ops`, or a [`Graph`][evrun.Graph]. A graph already has its
+                specs and targets, so it takes no other argument.
+            inputs: For each input in port order, a spec, or an array or tensor that has that spec.
+            outputs: The same for each output, where `op` and its inputs do not determine them.
+            target: `"ev74"` or `"a65"`. By default, the operation's first.
+            **ports: Inputs by name.
+
+        Returns:
+            The plan, whose `submit` starts a job.
+
+        Raises:
+            InvalidRequest: The request breaks the operation's rules.
+            Unsupported: It is valid, but the target cannot run it.
+            ResourceExhausted: It is over one of the daemon's limits, such as `session_plans`.
+        """
+        request, command = self._admit_specs(op, inputs, ports, outputs, target), pb.Command()
+        getattr(command.prepare, request.message_field).CopyFrom(request.message)
         session = await self._reconnector.session()
-        prepared = (await session.ask(command)).prepared
-        output_specs = tuple(decode(TensorSpec, spec, strict=False) for spec in prepared.outputs)
-        signature = Signature(
-            request.inputs, request.outputs or output_specs, results, facts_in(prepared), op, names
-        )
-        return Plan(self._reconnector, session, prepared, signature)
+        return Plan(self._reconnector, session, (await session.ask(command)).prepared, request)
 
     async def alloc(self, nbytes: int) -> Buffer:
-        """Device memory, filled with zeros."""
+        """Allocates device memory.
+
+        Args:
+            nbytes: Its size, which may be zero.
+
+        Returns:
+            A buffer that is filled with zeros.
+
+        Raises:
+            InvalidRequest: `nbytes` is negative, or not an integer.
+            ResourceExhausted: The session or the daemon has too much memory or too many buffers.
+        """
         nbytes = coercer(int)(nbytes, "nbytes")
         if nbytes < 0:
             raise InvalidRequest("nbytes", f"must not be negative, got {nbytes}")
@@ -113,8 +165,19 @@ class Client:
         return await _new_buffer(session, pb.Command(allocate=pb.Allocate(size=nbytes)))
 
     async def import_fd(self, fd: int) -> Buffer:
-        """Your own dma-buf, or memfd sealed with F_SEAL_SHRINK, as a buffer. Nothing is copied,
-        and `fd` stays yours to close."""
+        """Makes a buffer of memory that you already have, without copying it.
+
+        Args:
+            fd: A dma-buf, or a memfd that is sealed with `F_SEAL_SHRINK`. It stays yours to close.
+
+        Returns:
+            A buffer of the whole file. If the file cannot be written, it can only hold inputs.
+
+        Raises:
+            InvalidRequest: `fd` is not an open file of either kind.
+            Unsupported: This client does not share memory with the daemon.
+            ResourceExhausted: The file does not fit in the session's quota.
+        """
         fd = coercer(int)(fd, "fd")
         session = await self._reconnector.session()
         if not session.shared:
@@ -126,14 +189,28 @@ class Client:
         return await _new_buffer(session, pb.Command(adopt=pb.Adopt()), fd)
 
     async def empty(self, spec: TensorSpec) -> DeviceTensor:
-        """A device tensor in a buffer of its own."""
+        """Allocates a device tensor.
+
+        Args:
+            spec: Its shape, dtype and layout.
+
+        Returns:
+            A tensor in a buffer of its own, which is filled with zeros.
+
+        Raises:
+            ResourceExhausted: The session or the daemon has too much memory or too many buffers.
+        """
         return (await self.alloc(require_spec(spec, "spec").nbytes)).tensor(spec)
 
     async def status(self) -> Status:
+        """Returns the daemon's devices, limits, sessions and use of memory at this moment."""
         return await (await self._reconnector.session()).transport.status()
 
     async def close(self) -> None:
-        """Ends the session: its memory is freed, and its jobs that have not started never do."""
+        """Ends the session, and a private daemon with it. It may be repeated.
+
+        The session's plans and buffers are freed, and its jobs that have not started never do.
+        """
         await self._resources.aclose()
 
     def _admit(
@@ -143,31 +220,37 @@ class Client:
         ports: Mapping[str, Any],
         outputs: Outputs | None,
         target: str | None,
-    ) -> tuple[pb.Command, Signature, Sequence[Input], Sequence[Output]]:
+    ) -> tuple[AdmittedRequest, Sequence[Input], Sequence[Output]]:
+        """A graph has its specs, which the tensors must fit. An operation gets its from them."""
         if isinstance(op, Graph):
-            graph, signature = encoded(op, target)
-            command = pb.Command(submit=pb.Submit(graph=graph))
-            return command, signature, *fitted_ports(signature, inputs, ports, outputs)
-        values, names = flatten_ports(op, inputs, ports)
+            admitted = admit_graph(op, target)
+            return admitted, admitted.fit_inputs(inputs, ports), admitted.fit_outputs(outputs)
+        values, names = input_ports_of(op).flatten(inputs, ports)
         targets = [] if outputs is None else as_outputs(outputs)
         try:
             sources = as_inputs(values)
-            request = request_of(op, sources, targets, target, names)
+            request = _request(op, sources, targets, target, names)
         except InvalidRequest as error:
             raise labelled(error, port=port_of(error, names)) from None
-        message, signature = self._requests.admit(request)
-        command = pb.Command()
-        command.submit.request.CopyFrom(message)
-        return command, signature, sources, targets or signature.outputs
+        admitted = self._admit_cached(request, repr(op))
+        return admitted, sources, targets or admitted.output_specs
+
+    def _admit_specs(
+        self, op: Operation | Graph, inputs: Any, ports: Any, outputs: Any, target: str | None
+    ) -> AdmittedRequest:
+        if isinstance(op, Graph):
+            if inputs is not None or outputs is not None or ports:
+                raise InvalidRequest("inputs", "a graph has the specs of its ports, so give none")
+            return admit_graph(op, target)
+        values, names = input_ports_of(op).flatten(() if inputs is None else inputs, ports)
+        request = _request(op, values, () if outputs is None else outputs, target, names)
+        admitted = self._admit_cached(request, repr(op))
+        # With the caller's own spec objects, `submit` can match its tensors by identity.
+        output_specs = request.outputs or admitted.output_specs
+        return dataclasses.replace(admitted, input_specs=request.inputs, output_specs=output_specs)
 
     def _invalidate(self, outputs: Any, inputs: Any, reason: str) -> None:
         invalidate(self._reconnector.latest, outputs, inputs, reason)
-
-    async def _prepare_graph(self, graph: Graph, target: str | None) -> Plan:
-        message, signature = encoded(graph, target)
-        session = await self._reconnector.session()
-        reply = await session.ask(pb.Command(prepare=pb.Prepare(graph=message)))
-        return Plan(self._reconnector, session, reply.prepared, signature)
 
     async def _session_by(self, deadline: Deadline | None) -> ClientSession:
         try:
@@ -175,6 +258,30 @@ class Client:
         except TimeoutError:
             assert deadline
             raise deadline.unsent_error() from None
+
+
+def _request(
+    op: Operation, inputs: Any, outputs: Any, target: str | None, input_ports: tuple[str, ...]
+) -> Request:
+    specs = specs_of(inputs, "inputs"), specs_of(outputs, "outputs")
+    return Request(op, *specs, _as_target(target, "target"), input_ports)
+
+
+def _admit_operation(request: Request, _operation_text: str) -> AdmittedRequest:
+    """The text is for the cache's key: operations that differ only in 0.0 and -0.0 are equal."""
+    plan = admit(request)
+    return AdmittedRequest(
+        message=encode(request, job_pb2.Request()),
+        message_field="request",
+        ports=input_ports_of(request.operation),
+        input_ports=request.input_ports,
+        input_fields=tuple(f"inputs[{at}]" for at in range(len(plan.inputs))),
+        input_specs=plan.input_specs,
+        output_ports=tuple(need.name for need in plan.outputs),
+        output_specs=plan.output_specs,
+        facts=plan.steps[0].facts,
+        step_facts=(plan.steps[0].facts,),
+    )
 
 
 async def _new_buffer(session: ClientSession, command: pb.Command, fd: int | None = None) -> Buffer:

@@ -1,5 +1,8 @@
-"""Lets a job end even if its task is cancelled before its first step, as `asyncio.wait_for` does
-when no time is left. Python then runs none of an `async def`, not even a `finally`."""
+"""Invalidates the outputs of a call whose task is cancelled before its first step.
+
+`asyncio.wait_for` does that when no time is left. Python then runs none of an `async def`, not even
+a `finally`, so the call's device outputs would keep an older result that looks like its own.
+"""
 
 import functools
 import inspect
@@ -16,8 +19,10 @@ _numbers = itertools.count()  # calls are numbered as they are made
 
 
 def invalidates_if_cancelled_early(method: MethodT) -> MethodT:
-    """For a method of an object that has `_invalidate(outputs, inputs, reason)`. Any argument but
-    `outputs` may hold inputs. A method with no `outputs` writes its own object."""
+    """Decorates an async method of an object that has `_invalidate(outputs, inputs, reason)`.
+
+    Any argument but `outputs` may hold inputs. A method with no `outputs` writes its own object.
+    """
     outputs = inspect.signature(method).parameters.get("outputs")
     by_position = method.__code__.co_varnames[: method.__code__.co_argcount]
     position = by_position.index("outputs") if "outputs" in by_position else sys.maxsize
@@ -41,6 +46,8 @@ def invalidates_if_cancelled_early(method: MethodT) -> MethodT:
 
 
 class _WatchedCall(Coroutine[Any, Any, Any]):
+    """Wraps a coroutine, to see whether it starts before anything is thrown into it."""
+
     __slots__ = ("_coroutine", "_number", "_outputs")
 
     def __init__(self, coroutine: Coroutine[Any, Any, Any], outputs: Any) -> None:
@@ -60,7 +67,7 @@ class _WatchedCall(Coroutine[Any, Any, Any]):
         if inspect.getcoroutinestate(self._coroutine) == inspect.CORO_CREATED:
             arguments = dict(inspect.getcoroutinelocals(self._coroutine))
             owner, outputs = arguments.pop("self"), arguments.pop("outputs", None)
-            # A task hears of its cancel late: the call that replaces it may have gone already.
+            # A task hears of its cancel late, so spare what newer calls have begun to write.
             newer = [t for out in self._take_outputs() for t in out._written_after(self._number)]
             owner._invalidate(outputs, [*arguments.values(), newer], CANCELLED)
         return self._coroutine.throw(*error)

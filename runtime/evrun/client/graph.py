@@ -7,12 +7,10 @@ from typing import Any
 from evkernels.admission import GraphAdmission, GraphInput, GraphOutput, GraphRequest, GraphStep
 from evkernels.contract import Operation
 from evkernels.errors import FieldError, shown
-from evkernels.ops import contract_of
-from evkernels.plan import Step, Target
+from evkernels.plan import GRAPH, Step, Target
 from evkernels.spec import TensorSpec
 from evkernels.values import coercer
-from evrun.client.jobs import Signature
-from evrun.client.ports import flatten_ports
+from evrun.client.ports import AdmittedRequest, InputPorts, input_ports_of
 from evrun.client.tensor import require_spec
 from evrun.errors import InvalidRequest
 from evrun.v1 import graph_pb2
@@ -23,7 +21,11 @@ _OPTIONS_OF_RUN = ("inputs", "outputs", "target", "timeout")
 
 @dataclass(frozen=True, slots=True, eq=False)
 class GraphValue:
-    """Stands for a tensor that exists only while its graph runs."""
+    """Stands for a tensor that exists only while its graph runs.
+
+    Attributes:
+        spec: The tensor's shape, dtype and layout.
+    """
 
     spec: TensorSpec
     _name: str
@@ -31,9 +33,11 @@ class GraphValue:
 
 
 class Graph:
-    """Operations that run in order, as one job, for `client.run` and `client.prepare`.
+    """Operations that run in order as one job. What passes between them stays on the device.
 
-    Each call checks what it adds. `print(graph)` shows the steps, shapes and memory.
+    Give it to [`Client.run`][evrun.Client.run] or [`Client.prepare`][evrun.Client.prepare] in place
+    of an operation. Each method checks what it adds, and a refusal leaves the graph as it was.
+    `print(graph)` shows the steps, the shapes and the memory that a run borrows.
     """
 
     def __init__(self) -> None:
@@ -41,9 +45,21 @@ class Graph:
         self._inputs: list[GraphInput] = []
         self._steps: list[GraphStep] = []
         self._outputs: list[GraphOutput] = []
-        self._encoded: tuple[graph_pb2.Graph, Signature] | None = None
+        self._admitted: AdmittedRequest | None = None  # until the graph changes
 
     def input(self, name: str, spec: TensorSpec) -> GraphValue:
+        """Declares an input.
+
+        Args:
+            name: Letters, digits and underscores; not `inputs`, `outputs`, `target` or `timeout`.
+            spec: What each run must give for it.
+
+        Returns:
+            The value that stands for it in `add`.
+
+        Raises:
+            InvalidRequest: The name is malformed or taken.
+        """
         given = GraphInput(name, require_spec(spec, "spec"))
         if name in _OPTIONS_OF_RUN:
             raise InvalidRequest(
@@ -51,7 +67,7 @@ class Graph:
             )
         self._admission.add_input(given)
         self._inputs.append(given)
-        self._encoded = None
+        self._admitted = None
         return GraphValue(given.spec, name, self)
 
     def add(
@@ -64,11 +80,28 @@ class Graph:
         when: GraphValue | None = None,
         **ports: GraphValue | Sequence[GraphValue],
     ) -> tuple[GraphValue, ...]:
-        """Adds a step, and returns its outputs. It is skipped if `when` holds zero."""
-        contract_of(op)  # anything else that is wrong is the step's fault
+        """Adds a step.
+
+        Args:
+            op: The operation, from `evrun.ops`.
+            *inputs: Values of this graph, in port order. A chunked column is a list of them.
+            outputs: The outputs' specs, where the operation and its inputs do not determine them.
+            target: `"ev74"` or `"a65"`. By default, the operation's first.
+            when: A value that holds one integer. If it is zero, this step is skipped, and so is
+                every step that reads its outputs.
+            **ports: Inputs by name.
+
+        Returns:
+            A value for each output, in port order.
+
+        Raises:
+            InvalidRequest: The step breaks the operation's rules.
+            Unsupported: The target cannot run it.
+        """
+        input_ports = input_ports_of(op)  # any later refusal is labelled with the step
         names: tuple[str, ...] = ()
         try:
-            values, names = flatten_ports(op, inputs, ports)
+            values, names = input_ports.flatten(inputs, ports)
             step = GraphStep(
                 op,
                 tuple(self._name(value, f"inputs[{at}]") for at, value in enumerate(values)),
@@ -81,22 +114,29 @@ class Graph:
             raise self._admission.refusal(error, op, names) from None
         written = self._admission.add_step(step)
         self._steps.append(step)
-        self._encoded = None
+        self._admitted = None
         return tuple(GraphValue(self._admission.specs[name], name, self) for name in written)
 
     def output(self, /, **values: GraphValue) -> None:
-        """Names the values that a run gives back. All others stay on the device."""
+        """Names the values that a run gives back. All others stay on the device.
+
+        Args:
+            **values: Outputs of steps, each under the name that it will have in the result.
+
+        Raises:
+            InvalidRequest: A name is taken, or a value is an input or already an output.
+        """
         given = [GraphOutput(name, self._name(value, name)) for name, value in values.items()]
         self._admission.add_outputs(given)
         self._outputs += given
-        self._encoded = None
+        self._admitted = None
 
     def __str__(self) -> str:
         plan, specs = self._admission.plan(), self._admission.specs
         rows = [(f"input {given.name}", "", given.spec) for given in self._inputs]
         for at, (step, admitted) in enumerate(zip(self._steps, plan.steps, strict=True)):
             writes = [f"{at}.{need.name}" for need in admitted.outputs]
-            calls = (_call(step, admitted), *[""] * (len(writes) - 1))
+            calls = (_describe(step, admitted), *[""] * (len(writes) - 1))
             rows += zip(writes, calls, map(specs.__getitem__, writes), strict=True)
         rows += [(f"output {out.name}", out.value, specs[out.value]) for out in self._outputs]
         cells = [(name, call, str(spec), f"{spec.nbytes:,} B") for name, call, spec in rows]
@@ -123,20 +163,28 @@ class Graph:
         return value._name
 
 
-def encoded(graph: Graph, target: str | None) -> tuple[graph_pb2.Graph, Signature]:
+def admit_graph(graph: Graph, target: str | None) -> AdmittedRequest:
     if target is not None:
         raise InvalidRequest("target", f"belongs to each step of a graph, got {shown(target)}")
-    if not graph._encoded:
+    if not graph._admitted:
         graph._admission.require_outputs()
-        plan = graph._admission.plan()
+        plan, names = graph._admission.plan(), tuple(given.name for given in graph._inputs)
         request = GraphRequest(tuple(graph._inputs), tuple(graph._steps), tuple(graph._outputs))
-        names = tuple(need.name for need in plan.outputs)
-        signature = Signature(plan.input_specs, plan.output_specs, names, graph=plan)
-        graph._encoded = encode(request, graph_pb2.Graph()), signature
-    return graph._encoded
+        graph._admitted = AdmittedRequest(
+            message=encode(request, graph_pb2.Graph()),
+            message_field="graph",
+            ports=InputPorts(GRAPH, names, noun="an input", refuses_missing=True),
+            input_fields=names,
+            input_specs=plan.input_specs,
+            output_ports=tuple(need.name for need in plan.outputs),
+            output_specs=plan.output_specs,
+            takes_outputs_by_name=True,
+            step_facts=tuple(step.facts for step in plan.steps),
+        )
+    return graph._admitted
 
 
-def _call(step: GraphStep, admitted: Step) -> str:
+def _describe(step: GraphStep, admitted: Step) -> str:
     condition = f" when {step.when}" if step.when else ""
     name = type(step.operation).__name__
     return f"{name}({', '.join(step.inputs)}) on {admitted.target}{condition}"

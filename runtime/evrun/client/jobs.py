@@ -1,53 +1,110 @@
-"""Submitting jobs, and waiting for them."""
+"""Plans, the jobs that they start, and the results of those jobs."""
 
 import asyncio
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, overload
 
-import numpy as np
-
-from evkernels.contract import Operation
-from evkernels.plan import Plan as AdmittedPlan
 from evkernels.spec import TensorSpec
 from evkernels.values import coercer
 from evrun.client.buffers import DeviceTensor, Resource, invalidate
 from evrun.client.connection.commands import PendingCommand, checked, reason_for
 from evrun.client.connection.session import ClientSession, Reconnector
 from evrun.client.early_cancel import invalidates_if_cancelled_early
-from evrun.client.graph_ports import graph_inputs, graph_outputs
-from evrun.client.ports import (
-    Input,
-    Output,
-    Outputs,
-    as_inputs,
-    as_outputs,
-    planned_inputs,
-    require_fit,
-)
-from evrun.client.result import Result
+from evrun.client.ports import AdmittedRequest, Input, Output, Outputs
 from evrun.client.tensor import Tensor, bytes_or_values
 from evrun.client.transfer.transfer import Transfer
 from evrun.errors import DeadlineExceeded, InvalidRequest
 from evrun.v1 import session_pb2 as pb
+from evrun.v1.job_pb2 import JobReport
 
 
 @dataclass(frozen=True, slots=True)
-class Signature:
-    """What a job takes and gives."""
+class Timing:
+    """Where a job's time went. For a graph, each figure is the sum over its steps.
 
-    inputs: tuple[TensorSpec, ...]
-    outputs: tuple[TensorSpec, ...]
-    output_ports: tuple[str, ...]
-    facts: Any = None
-    operation: Operation | None = None  # a plan's, which names its inputs
-    input_ports: tuple[str, ...] = ()
-    graph: AdmittedPlan | None = None
+    Attributes:
+        queue: The seconds from when the daemon accepted the job until the device took it.
+        kernel: The seconds that the firmware took.
+    """
+
+    queue: float
+    kernel: float
+
+
+class Result(Sequence[Any]):
+    """A finished job's outputs, by position or by port name: `result[0]` or `result["counts"]`.
+
+    Each is a [`Tensor`][evrun.Tensor] that owns its bytes, or the device tensor that was given for
+    that port. A name that is not a port raises `KeyError`.
+    """
+
+    __slots__ = ("_facts", "_ports", "_report", "_step_facts", "_tensors")
+
+    def __init__(self, request: AdmittedRequest, tensors: Sequence[Any], report: JobReport) -> None:
+        self._ports = request.output_ports
+        self._facts, self._step_facts = request.facts, request.step_facts
+        self._tensors = tuple(tensors)
+        self._report = JobReport()
+        self._report.CopyFrom(report)  # the original would keep its whole message alive
+
+    @property
+    def device(self) -> str:
+        """The name of the device that ran the job. For a graph, each one that ran a step."""
+        return self._report.device
+
+    @property
+    def emulated(self) -> bool:
+        """Whether the device stood in for the target's own processor."""
+        return self._report.emulated
+
+    @property
+    def timing(self) -> Timing:
+        """How long the job waited and ran."""
+        return Timing(self._report.queue_seconds, self._report.kernel_seconds)
+
+    @property
+    def skipped(self) -> tuple[str, ...]:
+        """A graph's outputs that no step wrote. Device tensors are untouched, and others zero."""
+        return tuple(self._report.skipped)
+
+    @property
+    def facts(self) -> Any:
+        """The same as its plan's [`facts`][evrun.Plan.facts]."""
+        return self._facts
+
+    @property
+    def step_facts(self) -> tuple[Any, ...]:
+        """The same as its plan's [`step_facts`][evrun.Plan.step_facts]."""
+        return self._step_facts
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._tensors)
+
+    @overload
+    def __getitem__(self, key: int | str) -> Any: ...
+
+    @overload
+    def __getitem__(self, key: slice) -> Sequence[Any]: ...
+
+    def __getitem__(self, key: int | str | slice) -> Any:
+        if not isinstance(key, str):
+            return self._tensors[key]
+        if key not in self._ports:
+            raise KeyError(f"no output is named {key!r}; there is {', '.join(self._ports)}")
+        return self._tensors[self._ports.index(key)]
+
+    def __len__(self) -> int:
+        return len(self._tensors)
+
+    def __repr__(self) -> str:
+        outputs = ", ".join(f"{port}={self[port]}" for port in self._ports)
+        return f"<Result {outputs} from {self.device}>"
 
 
 @dataclass(frozen=True, slots=True)
 class Deadline:
-    at: float
+    at: float  # in the event loop's time
     timeout: float
 
     @classmethod
@@ -65,19 +122,23 @@ class Deadline:
 
 
 class Job:
-    """A submitted job. Awaiting it gives its `Result`, or raises its error."""
+    """A submitted job. Awaiting it gives its [`Result`][evrun.Result], and may be repeated.
+
+    It raises the job's error instead, which may be any that [`Client.run`][evrun.Client.run] does.
+    Cancelling the task that awaits it cancels the job.
+    """
 
     def __init__(
         self,
         session: ClientSession,
         pending: PendingCommand,
-        signature: Signature,
+        request: AdmittedRequest,
         outputs: Sequence[Output],
         deadline: Deadline | None,
     ) -> None:
         self._session = session
         self._pending = pending
-        self._signature = signature
+        self._request = request
         self._outputs = outputs
         self._result: Result | None = None
         self._expired: Callable[[], DeadlineExceeded] | None = None
@@ -90,7 +151,11 @@ class Job:
         return self._pending.reply.done()
 
     def cancel(self) -> None:
-        """Ends the wait, with `asyncio.CancelledError`, and the job too if it has not started."""
+        """Ends the wait for the job, with `asyncio.CancelledError`.
+
+        A job that has not reached the device never runs, and its device outputs become invalid.
+        One that has reached it goes on to its end.
+        """
         self._session.queue.abandon(self._pending)
 
     def __await__(self) -> Generator[Any, None, Result]:
@@ -120,11 +185,9 @@ class Job:
                 raise self._expired() from None
             raise
         if self._result is None:
-            completed, signature = checked(reply).completed, self._signature
-            tensors, transfer = self._outputs, self._pending.transfer
-            if transfer:
-                tensors = self._with_received(transfer, completed.report.skipped)
-            self._result = Result(signature.output_ports, tensors, completed, signature.facts)
+            report, transfer = checked(reply).completed.report, self._pending.transfer
+            tensors = self._with_received(transfer, report.skipped) if transfer else self._outputs
+            self._result = Result(self._request, tensors, report)
         return self._result
 
     def _with_received(self, transfer: Transfer, skipped: Sequence[str]) -> list[Any]:
@@ -133,32 +196,36 @@ class Job:
             Tensor(output, next(received)) if isinstance(output, TensorSpec) else output
             for output in self._outputs
         ]
-        for name in skipped:  # staging still has an earlier job's bytes
-            at = self._signature.output_ports.index(name)
-            if isinstance(spec := self._outputs[at], TensorSpec):
-                tensors[at] = Tensor(spec, np.zeros(spec.nbytes, np.uint8))
+        for name in skipped:
+            if isinstance(tensor := tensors[self._request.output_ports.index(name)], Tensor):
+                tensor._storage.fill(0)  # staging still had an earlier job's bytes
         return tensors
 
 
 class Plan(Resource):
-    """A request that the daemon has admitted, from `client.prepare`. Jobs can share it."""
+    """An operation or a graph that the daemon has checked, from [`prepare`][evrun.Client.prepare].
+
+    Any number of jobs may use it at once. It lasts until it is freed or garbage-collected, or its
+    session ends.
+    """
 
     def __init__(
         self,
         reconnector: Reconnector,
         session: ClientSession,
         prepared: pb.Prepared,
-        signature: Signature,
+        request: AdmittedRequest,
     ) -> None:
         super().__init__(session, prepared.handle)
         self._reconnector = reconnector
-        self._signature = signature
+        self._request = request
         self._workspace = prepared.workspace_bytes
         self._extensions = tuple(prepared.extensions)
 
     @property
     def outputs(self) -> tuple[TensorSpec, ...]:
-        return self._signature.outputs
+        """The spec of each output, in port order."""
+        return self._request.output_specs
 
     @property
     def workspace(self) -> int:
@@ -167,12 +234,20 @@ class Plan(Resource):
 
     @property
     def facts(self) -> Any:
-        """What admission decided, or None if the operation publishes nothing."""
-        return self._signature.facts
+        """What checking the operation decided, such as which of Preproc's crops it accepted.
+
+        It is None for an operation that reports nothing, and for a graph.
+        """
+        return self._request.facts
+
+    @property
+    def step_facts(self) -> tuple[Any, ...]:
+        """The `facts` of each step, in the order they were added. An operation is one step."""
+        return self._request.step_facts
 
     @property
     def extensions(self) -> tuple[str, ...]:
-        """What this plan uses that the vendor's kernels refuse."""
+        """The features in this plan that the vendor's kernels would refuse."""
         return self._extensions
 
     @invalidates_if_cancelled_early
@@ -185,15 +260,33 @@ class Plan(Resource):
         timeout: float | None = None,
         **ports: Any,
     ) -> Job:
-        """Returns once the job is sent and any arrays are copied; the daemon's refusals come
-        through the job. Without `outputs`, the results come back as host tensors."""
-        signature, command = self._signature, pb.Command()
+        """Starts a job, and returns once it is sent, without waiting for it to run.
+
+        Arrays have been copied by then. It waits only if too much is in flight already.
+
+        Args:
+            inputs: An array, tensor or device tensor for each input, in port order.
+            outputs: A device tensor or a spec for each output; for a graph, also a dict of some of
+                them by name. By default, all come back as host tensors.
+            timeout: The seconds after which waiting for the job raises `DeadlineExceeded`.
+            **ports: Inputs by name.
+
+        Returns:
+            The job. The daemon's own refusals are raised when it is awaited.
+
+        Raises:
+            InvalidRequest: A tensor does not match the plan.
+            ResourceExhausted: The arrays are larger than the session's quota.
+            DeadlineExceeded: The job could not be sent in time.
+            Unavailable: The session of the plan, or of a device tensor, has ended.
+        """
+        request, command = self._request, pb.Command()
         try:
-            sources, targets = fitted_ports(signature, inputs, ports, outputs)
+            sources, targets = request.fit_inputs(inputs, ports), request.fit_outputs(outputs)
             command.submit.plan = self._handle
             deadline = None if timeout is None else Deadline.after(timeout)
             self._require_not_lost("the plan")
-            job = start_job(self._session, command, signature, sources, targets, deadline)
+            job = start_job(self._session, command, request, sources, targets, deadline)
         except BaseException as error:
             self._invalidate(outputs, (inputs, ports), reason_for(error))
             raise
@@ -206,32 +299,17 @@ class Plan(Resource):
         invalidate(self._reconnector.latest, outputs, inputs, reason)
 
 
-def fitted_ports(
-    signature: Signature, inputs: Sequence[Any], named: Mapping[str, Any], outputs: Outputs | None
-) -> tuple[Sequence[Input], Sequence[Output]]:
-    """For a job whose specs are already settled."""
-    if signature.graph:
-        return graph_inputs(signature.graph, inputs, named), graph_outputs(signature.graph, outputs)
-    if signature.operation:
-        inputs = planned_inputs(signature.operation, signature.input_ports, inputs, named)
-    sources = as_inputs(inputs)
-    targets = signature.outputs if outputs is None else as_outputs(outputs)
-    require_fit(sources, signature.inputs, "inputs")
-    require_fit(targets, signature.outputs, "outputs")
-    return sources, targets
-
-
 def start_job(
     session: ClientSession,
     command: pb.Command,
-    signature: Signature,
+    request: AdmittedRequest,
     inputs: Sequence[Input],
     outputs: Sequence[Output],
     deadline: Deadline | None,
 ) -> Job:
     """If it raises, the job was not queued. Once it is, the queue sees to its end."""
     transfer, message = Transfer(), command.submit
-    for source, spec in zip(inputs, signature.inputs, strict=True):
+    for source, spec in zip(inputs, request.input_specs, strict=True):
         if isinstance(source, DeviceTensor):
             if source._buffer._session is not session:
                 source._buffer._require_not_lost(f"inputs[{len(message.inputs)}]")
@@ -249,4 +327,4 @@ def start_job(
     if deadline:
         message.timeout_seconds = deadline.timeout  # it holds even if this process stalls
     pending = session.post(command, None if transfer.is_empty else transfer)
-    return Job(session, pending, signature, outputs, deadline)
+    return Job(session, pending, request, outputs, deadline)

@@ -16,9 +16,17 @@ from evrun.errors import InvalidRequest
 
 
 class Tensor:
-    """Physical bytes, and the spec that says what they mean. `data` is wrapped, not copied.
+    """A tensor in this process: physical bytes, and the spec that says what they mean.
 
-    `np.asarray(tensor)` gives the logical values, whatever the layout.
+    `np.asarray(tensor)` and `from_dlpack(tensor)` give its values, whatever the layout.
+
+    Args:
+        spec: The shape, dtype and layout.
+        data: One contiguous run of `spec.nbytes` bytes, which is wrapped and not copied. For a
+            strided layout it may be longer.
+
+    Raises:
+        InvalidRequest: `data` has the wrong size or byte order, or is not contiguous.
     """
 
     __slots__ = ("_spec", "_storage")
@@ -37,18 +45,21 @@ class Tensor:
 
     @property
     def spec(self) -> TensorSpec:
+        """Its shape, dtype and layout."""
         return self._spec
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The shape of its values."""
         return self._spec.shape
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """The NumPy dtype of its values."""
         return self._spec.dtype.numpy
 
     def tobytes(self) -> bytes:
-        """The physical bytes."""
+        """Returns a copy of the physical bytes, with any padding."""
         return self._storage.tobytes()
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:

@@ -16,8 +16,7 @@ from evkernels.packing import unpack
 from evkernels.spec import TensorSpec, has_holes
 from evrun.client.buffers import Buffer, DeviceTensor, Resource
 from evrun.client.client import Client
-from evrun.client.jobs import Plan
-from evrun.client.result import Result
+from evrun.client.jobs import Plan, Result
 from evrun.client.tensor import Tensor
 from evrun.errors import Error
 from evrun.qualify.report import CaseStorage

@@ -33,6 +33,20 @@ class Limits:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class DeviceStatus:
+    """The device that serves one target.
+
+    Attributes:
+        target: `"ev74"` or `"a65"`.
+        name: The kind of device, such as `"soft"` or `"cvu"`.
+        emulated: Whether it stands in for the target's own processor.
+        isa: The instruction set that its kernels use.
+        workers: The threads that share each job.
+        operations: What both its firmware and the daemon can run.
+        busy: Whether it holds a job.
+        queued_jobs: The jobs that wait for it.
+        restarts: How often its firmware has been started again.
+    """
+
     target: Target
     name: str
     emulated: bool
@@ -46,6 +60,18 @@ class DeviceStatus:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class SessionStatus:
+    """What one client's session holds and has used.
+
+    Attributes:
+        id: Its name in the daemon's log.
+        shared_memory: Whether it shares memory with the daemon.
+        buffers: How many buffers it has.
+        plans: How many plans it has.
+        jobs_in_flight: Its jobs that have been accepted and have not ended.
+        memory_bytes: What counts against the limit `session_memory_bytes`.
+        device_seconds: How long its jobs have held a device.
+    """
+
     id: str
     shared_memory: bool
     buffers: int
@@ -57,6 +83,15 @@ class SessionStatus:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class PoolStatus:
+    """The blocks of one size that the daemon keeps for reuse.
+
+    Attributes:
+        block_bytes: The size of each.
+        idle_blocks: How many are waiting to be reused.
+        hits: The allocations that found an idle block.
+        misses: The allocations that did not.
+    """
+
     block_bytes: int
     idle_blocks: int
     hits: int
@@ -65,7 +100,23 @@ class PoolStatus:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Status:
-    """A daemon's devices, limits, sessions and use of memory at one moment."""
+    """A daemon's devices, limits, sessions and use of memory at one moment.
+
+    `allocated_bytes`, `staging_bytes` and `pooled_bytes` add up to all its device memory.
+
+    Attributes:
+        version: The daemon's release of evrun.
+        devices: One for each target.
+        limits: The limits in force.
+        leased_bytes: The part of allocated memory and staging that accepted work still needs.
+        allocated_bytes: The memory in buffers that are owned or in use, apart from staging.
+        pooled_bytes: The idle memory that is kept for reuse.
+        jobs_in_flight: The jobs that have been accepted and have not ended.
+        staging_bytes: The memory through which clients on the daemon's host pass their arrays.
+        quarantined_bytes: The memory that jobs still hold on a device that could not be stopped.
+        sessions: One for each open session.
+        pools: One for each size of pooled block.
+    """
 
     version: str
     devices: tuple[DeviceStatus, ...]

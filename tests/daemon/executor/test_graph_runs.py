@@ -12,7 +12,6 @@ import evrun
 from evkernels.descriptor import Header
 from evkernels.ops import contract_of
 from evrun import TensorSpec, ops
-from evrun.client.graph import encoded
 from evrun.daemon.executor.binding import bind
 from evrun.daemon.executor.job import Job
 from evrun.daemon.executor.timeline import Timeline
@@ -146,7 +145,7 @@ def test_a_wide_graph_does_not_compare_each_input_with_each_output(monkeypatch):
     views = [View(buffer, 4 * at, 4) for at in range(1016)]
     compared = []
     monkeypatch.setattr(View, "overlaps", lambda *pair: compared.append(pair))
-    plan, timeline = encoded(graph, None)[1].graph, Timeline()
+    plan, timeline = graph._admission.plan(), Timeline()
     for _ in range(2):
         timeline.accept(Job(bind(plan, views[:1000], views[1000:]), None), lambda _: None)
     assert len(compared) < 1000

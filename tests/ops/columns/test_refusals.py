@@ -4,7 +4,7 @@ import pytest
 
 from evkernels.admission import Request, admit
 from evrun import InvalidRequest, Strided, TensorSpec, Unsupported, ops
-from evrun.client.ports import flatten_ports
+from evrun.client.ports import input_ports_of
 
 SUM, SCAN = ops.Reduce(kind="sum"), ops.Scan()
 U, F = TensorSpec((4,), "uint32"), TensorSpec((4,), "float32")
@@ -59,9 +59,9 @@ def test_an_unknown_kind():
 
 
 def test_ports_are_named_only_when_they_must_be():
-    assert flatten_ports(SUM, [["a"]], {"mask": None}) == (["a"], ())
-    assert flatten_ports(ops.Histogram(), [], {"image": ["a"]}) == ([["a"]], ())
-    flat = flatten_ports(SUM, [], {"mask": "m", "values": ("a", "b")})
+    assert input_ports_of(SUM).flatten([["a"]], {"mask": None}) == (["a"], ())
+    assert input_ports_of(ops.Histogram()).flatten([], {"image": ["a"]}) == ([["a"]], ())
+    flat = input_ports_of(SUM).flatten([], {"mask": "m", "values": ("a", "b")})
     assert flat == (["a", "b", "m"], ("values", "values", "mask"))
 
 
@@ -77,4 +77,4 @@ def test_ports_are_named_only_when_they_must_be():
 )
 def test_arguments(positional, named, message):
     with pytest.raises(InvalidRequest, match=message):
-        flatten_ports(SUM, positional, named)
+        input_ports_of(SUM).flatten(positional, named)

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from evrun.client.result import Result
+from evrun.client.jobs import Result
 
 if TYPE_CHECKING:
     from rich.console import Console
