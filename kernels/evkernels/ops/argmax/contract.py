@@ -9,18 +9,9 @@ from evkernels.descriptor import Header, Span, Struct
 from evkernels.dtypes import DType
 from evkernels.errors import InvalidRequest
 from evkernels.layouts import Contiguous, MlaCBlocked, MlaLayout, MlaTiled, Strided
+from evkernels.operands import tensors
 from evkernels.operands.checks import require_dtype, require_layout, require_spec
-from evkernels.operands.tensors import (
-    AXES,
-    Axis,
-    Tensor,
-    count_patches,
-    describe,
-    describe_linear,
-    mapped_shape,
-    merge_axes,
-    tiled_axis_map,
-)
+from evkernels.operands.tensors import AXES, Axis
 from evkernels.plan import Target
 from evkernels.spec import TensorSpec, byte_strides, require_distinct_elements
 
@@ -49,7 +40,7 @@ class Argmax(Operation):
 class ArgmaxDesc(Struct):
     _fields_ = (
         ("header", Header),
-        ("input", Tensor),
+        ("input", tensors.Tensor),
         ("indices", Span),
         ("shape", c_uint32 * AXES),
         ("index_strides", c_uint32 * AXES),
@@ -107,19 +98,19 @@ def _indices(source: TensorSpec, axis: int, keepdims: bool) -> TensorSpec:
 
 def _describe(source: TensorSpec, axis: int) -> ArgmaxDesc:
     if not all(source.shape):
-        return ArgmaxDesc(input=describe_linear(source.dtype, ()))
+        return ArgmaxDesc(input=tensors.describe_linear(source.dtype, ()))
     index_strides = byte_strides(_indices(source, axis, keepdims=True))
     if isinstance(source.layout, MlaLayout):
-        axis_map = tiled_axis_map(source)
+        axis_map = tensors.tiled_axis_map(source)
         return ArgmaxDesc(
-            input=describe(source, axis_map),
-            shape=mapped_shape(source.shape, axis_map),
+            input=tensors.describe(source, axis_map),
+            shape=tensors.mapped_shape(source.shape, axis_map),
             index_strides=tuple(0 if own is None else index_strides[own] for own in axis_map),
             axis=axis_map.index(axis),
         )
     others = list(map(Axis, source.shape, byte_strides(source), index_strides))
     reduced = others.pop(axis)
-    axes = sorted(merge_axes(others), key=lambda other: -other.input_stride)
+    axes = sorted(tensors.merge_axes(others), key=lambda other: -other.input_stride)
     # The kernel reads blocks of the last three axes, and is fastest if it reads memory in order.
     # So the reduced axis goes among those three, as near to its place in memory as it can.
     faster = sum(other.input_stride < reduced.input_stride for other in axes)
@@ -127,7 +118,7 @@ def _describe(source: TensorSpec, axis: int) -> ArgmaxDesc:
     axes.insert(len(axes) - inside, reduced)
     shape, strides, index_strides = zip(*[Axis(1, 0, 0)] * (AXES - len(axes)), *axes, strict=True)
     return ArgmaxDesc(
-        input=describe_linear(source.dtype, strides),
+        input=tensors.describe_linear(source.dtype, strides),
         shape=shape,
         index_strides=index_strides,
         axis=_AXIS_C - inside,
@@ -135,7 +126,7 @@ def _describe(source: TensorSpec, axis: int) -> ArgmaxDesc:
 
 
 def _worst_seconds(desc: ArgmaxDesc) -> float:
-    elements, patches = math.prod(desc.shape), count_patches(desc.shape, desc.input)
+    elements, patches = math.prod(desc.shape), tensors.count_patches(desc.shape, desc.input)
     indices = elements // max(desc.shape[desc.axis], 1)
     worst_ns = elements * _WORST_NS_PER_ELEMENT + indices * _WORST_NS_PER_INDEX
     return float(worst_ns + (patches + 40) * _WORST_NS_PER_PATCH) / 1e9

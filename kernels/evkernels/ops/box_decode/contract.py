@@ -9,21 +9,8 @@ from evkernels.errors import InvalidRequest, Unsupported
 from evkernels.geometry import Rect, centered_fit
 from evkernels.layouts import MlaLayout
 from evkernels.operands.checks import positive_float32, require_outputs, require_range
-from evkernels.ops.box_decode.descriptor import (
-    CANDIDATE_BYTES,
-    CONTEXT_BYTES,
-    KEPT_BYTES,
-    KEYPOINTS,
-    MASK_CHANNELS,
-    MASK_SIDE,
-    MAX_ANCHORS,
-    MAX_CAPACITY,
-    MAX_SIDE,
-    BoxAxis,
-    BoxDecodeDesc,
-    Coding,
-    Extra,
-)
+from evkernels.ops.box_decode import descriptor
+from evkernels.ops.box_decode.descriptor import MASK_SIDE, BoxAxis, BoxDecodeDesc, Coding, Extra
 from evkernels.ops.box_decode.heads import (
     SCORING_ROLES,
     MatchedHeads,
@@ -78,13 +65,18 @@ class BoxDecodeContract(Contract[BoxDecode]):
         require_outputs(outputs, _outputs(op, _capacity(op)), context)
         cells = sum(level.rows * level.columns for level in heads.levels)
         anchors = sum(level.rows * level.columns * level.anchors for level in heads.levels)
-        if anchors > MAX_ANCHORS:
-            raise Unsupported("inputs", f"may hold {MAX_ANCHORS} anchors in all, got {anchors}")
+        if anchors > descriptor.MAX_ANCHORS:
+            raise Unsupported(
+                "inputs", f"may hold {descriptor.MAX_ANCHORS} anchors in all, got {anchors}"
+            )
 
         desc = _describe(op, profile, heads)
         desc.axes = axes
         desc.workspace.size = (
-            CONTEXT_BYTES + anchors * CANDIDATE_BYTES + op.max_detections * KEPT_BYTES + cells
+            descriptor.CONTEXT_BYTES
+            + anchors * descriptor.CANDIDATE_BYTES
+            + op.max_detections * descriptor.KEPT_BYTES
+            + cells
         )
         return Encoding(
             desc,
@@ -98,7 +90,7 @@ class BoxDecodeContract(Contract[BoxDecode]):
 
 
 def _capacity(op: BoxDecode) -> int:
-    require_range(op.max_detections, "max_detections", 1, MAX_CAPACITY)
+    require_range(op.max_detections, "max_detections", 1, descriptor.MAX_CAPACITY)
     return op.max_detections
 
 
@@ -113,7 +105,7 @@ def _outputs(op: BoxDecode, capacity: int) -> dict[str, TensorSpec]:
     if is_proposals:
         specs["levels"] = TensorSpec((capacity,), DType.INT32)
     elif op.task is BoxTask.POSE:
-        specs["pose"] = TensorSpec((capacity, KEYPOINTS, 3), DType.FLOAT32)
+        specs["pose"] = TensorSpec((capacity, descriptor.KEYPOINTS, 3), DType.FLOAT32)
     elif op.task is BoxTask.SEGMENTATION:
         specs["masks"] = TensorSpec((capacity, MASK_SIDE, MASK_SIDE), DType.UINT8)
     return specs
@@ -186,7 +178,9 @@ def _worst_ns(desc: BoxDecodeDesc, inputs: Specs, heads: MatchedHeads, anchors: 
         pairs = kept * kept * _WORST_NS_PER_PROPOSAL_PAIR
     else:
         pairs = (anchors * kept - kept * (kept + 1) // 2) * _WORST_NS_PER_PAIR
-    products = desc.capacity * MASK_SIDE**2 * MASK_CHANNELS * (desc.extra_kind == Extra.MASKS)
+    products = (
+        desc.capacity * MASK_SIDE**2 * descriptor.MASK_CHANNELS * (desc.extra_kind == Extra.MASKS)
+    )
     scoring = (s for s, head in zip(inputs, heads.named, strict=True) if head.role in SCORING_ROLES)
     checks_all_scores = desc.activation != wire_code(ScoreActivation.IDENTITY)
     return int(
@@ -204,7 +198,7 @@ def _describe_axes(op: BoxDecode, profile: Profile) -> tuple[BoxAxis, ...]:
     """How x, and then y, map from the model's input back to the original image."""
     for field in ("model_input_size", "original_image_size"):
         for index, side in enumerate(getattr(op, field)):
-            require_range(side, f"{field}[{index}]", 1, MAX_SIDE)
+            require_range(side, f"{field}[{index}]", 1, descriptor.MAX_SIDE)
     source = op.source_roi or Rect(0, 0, *op.original_image_size)
     _require_overlap(source, "source_roi", op.original_image_size, "the original image")
     old, new = tuple(_destination(op, profile, source)), tuple(source)

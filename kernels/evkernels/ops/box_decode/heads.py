@@ -15,22 +15,12 @@ from evkernels.operands.heads import (
     is_one_image,
     require_fine_scale,
 )
-from evkernels.ops.box_decode.descriptor import (
-    BINS,
-    KEYPOINTS,
-    MASK_CHANNELS,
-    MASK_SIDE,
-    MAX_CELL_ANCHORS,
-    MAX_HEADS,
-    Background,
-    BoxField,
-    BoxLevel,
-    Coding,
-)
+from evkernels.ops.box_decode import descriptor
+from evkernels.ops.box_decode.descriptor import Background, BoxField, BoxLevel, Coding
 from evkernels.ops.box_decode.parameters import BoxDecode, BoxTask, ScoreActivation
-from evkernels.ops.box_decode.profiles import Anchors, Profile, in_words, title
+from evkernels.ops.box_decode.profiles import Anchors, Profile, profile_name, range_text
 
-_BASIS = [MASK_SIDE, MASK_SIDE, MASK_CHANNELS]
+_BASIS = [descriptor.MASK_SIDE, descriptor.MASK_SIDE, descriptor.MASK_CHANNELS]
 _TASK_ROLES = {BoxTask.POSE: (HeadRole.POSE,), BoxTask.SEGMENTATION: (HeadRole.MASK_COEFFICIENTS,)}
 # The field of BoxLevel that a head fills, where that is not the name of its role.
 _FIELDS = {HeadRole.SIZE: "boxes", HeadRole.POSE: "extra", HeadRole.MASK_COEFFICIENTS: "extra"}
@@ -80,14 +70,14 @@ class MatchedHeads:
     def values(self, role: HeadRole) -> int:
         """How many values each anchor has in the head of this role."""
         return {
-            HeadRole.BOXES: 4 * BINS if self._profile.coding is Coding.BINS else 4,
+            HeadRole.BOXES: 4 * descriptor.BINS if self._profile.coding is Coding.BINS else 4,
             HeadRole.SCORES: self.score_count + self.scores_hold_objectness,
             HeadRole.OBJECTNESS: 1,
             HeadRole.PREDICTIONS: 4 + (self._profile.coding is Coding.YOLOV5) + self.score_count,
             HeadRole.SIZE: 2,
             HeadRole.OFFSET: 2,
-            HeadRole.POSE: 3 * KEYPOINTS,
-            HeadRole.MASK_COEFFICIENTS: MASK_CHANNELS,
+            HeadRole.POSE: 3 * descriptor.KEYPOINTS,
+            HeadRole.MASK_COEFFICIENTS: descriptor.MASK_CHANNELS,
         }[role]
 
     def _default_heads(self) -> list[Head]:
@@ -135,7 +125,7 @@ class MatchedHeads:
     def _cell_anchors(self, level: int) -> int:
         if self._profile.coding is Coding.CORNERS:
             channels: int = self.tensors[self._indices[HeadRole.BOXES, level]].channels
-            return min(max(channels // 4, 1), MAX_CELL_ANCHORS)
+            return min(max(channels // 4, 1), descriptor.MAX_CELL_ANCHORS)
         anchors = self._profile.anchors
         return len(anchors[min(level, len(anchors) - 1)]) if anchors else 1
 
@@ -200,11 +190,14 @@ class MatchedHeads:
             )
 
     def _shape_error(self, field: str, problem: str) -> InvalidRequest:
-        op, shapes = self._op, [str(list(spec.shape)) for spec in self._specs[: MAX_HEADS + 1]]
+        op, shapes = (
+            self._op,
+            [str(list(spec.shape)) for spec in self._specs[: descriptor.MAX_HEADS + 1]],
+        )
         given = ", ".join(shapes) + ", ..." * (len(self._specs) > len(shapes)) or "none"
         return InvalidRequest(
             field,
-            f"{problem}. For {op.task} with num_classes={op.num_classes}, {title(op)} takes "
+            f"{problem}. For {op.task} with num_classes={op.num_classes}, {profile_name(op)} takes "
             f"{self._expected()}. The shapes given are {given}",
         )
 
@@ -221,12 +214,13 @@ class MatchedHeads:
             parts.append(f"{role} [{shape}]")
         text = ", ".join(parts)
         if profile.levels != range(1, 2):
-            text += f" for each of {in_words(profile.levels)} levels"
+            text += f" for each of {range_text(profile.levels)} levels"
         if profile.grids:
             counts = [len(level) for level in profile.anchors]
             text += f", with sides {list(profile.grids)} and A {counts}"
         elif varies:
-            text += f", with A up to {MAX_CELL_ANCHORS}, and A more scores for objectness if any"
+            text += f", with A up to {descriptor.MAX_CELL_ANCHORS}"
+            text += ", and A more scores for objectness if any"
         elif profile.coding is Coding.YOLOV5 and self._op.anchors is None:
             text += " (other numbers need anchors=)"
         return text + f", then mask_basis {_BASIS}" * self._has_basis

@@ -36,6 +36,7 @@ _PYRAMID_SIDES = (32, 64, 128, 256, 512)
 
 
 def _shape(side: float, ratio: float) -> Size:
+    """The area of a square of this side, with width / height = ratio."""
     return side * math.sqrt(ratio), side / math.sqrt(ratio)
 
 
@@ -85,6 +86,8 @@ _ONE, _FIVE, _SIX = range(1, 2), range(5, 6), range(6, 7)
 
 @dataclass(frozen=True, slots=True)
 class Profile:
+    """What the contract knows of a family of models, or of one SSD recipe."""
+
     coding: Coding
     roles: tuple[HeadRole, ...] = (HeadRole.BOXES, HeadRole.SCORES)
     activations: tuple[ScoreActivation, ...] = (_SIGMOID, _IDENTITY)  # the first is the default
@@ -216,18 +219,19 @@ def profile_of(op: BoxDecode) -> Profile:
     if op.score_activation not in (None, *profile.activations):
         raise InvalidRequest(
             "score_activation",
-            f"must be {either(profile.activations)} for {title(op)}, got {op.score_activation}",
+            f"must be {either(profile.activations)} for {profile_name(op)}, got {op.score_activation}",
         )
     if op.anchors is not None and not profile.anchors:
         raise InvalidRequest("anchors", f"{op.profile} has none, got {len(op.anchors)} values")
     if op.num_classes not in profile.classes:
         raise InvalidRequest(
             "num_classes",
-            f"must be {in_words(profile.classes)} for {op.profile}, got {op.num_classes}",
+            f"must be {range_text(profile.classes)} for {op.profile}, got {op.num_classes}",
         )
     if (side := profile.model_side) and op.model_input_size != (side, side):
         raise InvalidRequest(
-            "model_input_size", f"must be {side, side} for {title(op)}, got {op.model_input_size}"
+            "model_input_size",
+            f"must be {side, side} for {profile_name(op)}, got {op.model_input_size}",
         )
     if profile.coding is Coding.YOLOV5 and op.anchors is None:
         return replace(profile, levels=range(3, 4))
@@ -246,9 +250,9 @@ def _with_recipe(op: BoxDecode) -> Profile:
     return _PROFILES[BoxProfile(op.profile)]
 
 
-def title(op: BoxDecode) -> str:
+def profile_name(op: BoxDecode) -> str:
     return f"{op.profile} ({op.ssd_recipe})" if op.ssd_recipe else op.profile
 
 
-def in_words(counts: range) -> str:
+def range_text(counts: range) -> str:
     return f"{counts[0]} to {counts[-1]}" if len(counts) > 1 else str(counts[0])

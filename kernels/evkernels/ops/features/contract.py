@@ -9,15 +9,7 @@ from evkernels.dtypes import DType
 from evkernels.errors import InvalidRequest
 from evkernels.operands.checks import require_capacity, require_outputs, require_range
 from evkernels.operands.images import require_contiguous_gray
-from evkernels.ops.features.descriptor import (
-    BRIEF_BORDER,
-    BRIEF_MAX_SIDE,
-    FAST_BORDER,
-    FAST_MAX_SIDE,
-    MAX_CAPACITY,
-    MAX_GRID_SIDE,
-    FeaturesDesc,
-)
+from evkernels.ops.features import descriptor
 from evkernels.ops.features.parameters import CornerSearch, Fast, FastBrief, FeatureEncoding
 from evkernels.plan import Target
 from evkernels.spec import TensorSpec
@@ -51,7 +43,7 @@ class _CornerContract(Contract[CornerSearch]):
         expected = _outputs(op, outer, capacity)
         require_outputs(outputs, expected)
 
-        desc = FeaturesDesc(
+        desc = descriptor.FeaturesDesc(
             images=math.prod(outer),
             width=image.shape[-2],
             height=image.shape[-3],
@@ -87,14 +79,14 @@ class FastContract(_CornerContract):
     name = "fast"
     opcode = 16
     parameters = Fast
-    border, max_side = FAST_BORDER, FAST_MAX_SIDE
+    border, max_side = descriptor.FAST_BORDER, descriptor.FAST_MAX_SIDE
 
 
 class FastBriefContract(_CornerContract):
     name = "fast_brief"
     opcode = 17
     parameters = FastBrief
-    border, max_side = BRIEF_BORDER, BRIEF_MAX_SIDE
+    border, max_side = descriptor.BRIEF_BORDER, descriptor.BRIEF_MAX_SIDE
 
 
 def _outputs(op: CornerSearch, outer: tuple[int, ...], capacity: int) -> dict[str, TensorSpec]:
@@ -111,7 +103,7 @@ def _outputs(op: CornerSearch, outer: tuple[int, ...], capacity: int) -> dict[st
 
 def _capacity(op: CornerSearch, first_output: TensorSpec | None) -> int:
     if op.capacity is not None:
-        require_range(op.capacity, "capacity", 1, MAX_CAPACITY)
+        require_range(op.capacity, "capacity", 1, descriptor.MAX_CAPACITY)
     if first_output is None:
         if op.capacity is None:
             raise InvalidRequest(
@@ -130,9 +122,10 @@ def _capacity_of(shape: tuple[int, ...], is_packed: bool) -> int:
     else:
         form = "points must be [..., K, 2]"
         held = shape[-2] if len(shape) >= 2 and shape[-1] == 2 else 0
-    if not 1 <= held <= MAX_CAPACITY:
+    if not 1 <= held <= descriptor.MAX_CAPACITY:
         raise InvalidRequest(
-            "outputs[0].shape", f"{form} with a capacity K in 1..{MAX_CAPACITY}, got {list(shape)}"
+            "outputs[0].shape",
+            f"{form} with a capacity K in 1..{descriptor.MAX_CAPACITY}, got {list(shape)}",
         )
     return held
 
@@ -150,7 +143,7 @@ def _check_grid(op: CornerSearch) -> None:
     for field, cells in (("grid_columns", op.grid_columns), ("grid_rows", op.grid_rows)):
         if cells is None:
             raise InvalidRequest(field, "a grid needs both grid_columns and grid_rows, got None")
-        require_range(cells, field, 1, MAX_GRID_SIDE)
+        require_range(cells, field, 1, descriptor.MAX_GRID_SIDE)
 
 
 def _worst_ns(op: CornerSearch, pixels: int, capacity: int) -> int:

@@ -9,7 +9,7 @@ from evkernels.descriptor import wire_code
 from evkernels.dtypes import DType
 from evkernels.errors import InvalidRequest
 from evkernels.layouts import Planar
-from evkernels.ops.preproc import descriptor as wire
+from evkernels.ops.preproc import descriptor
 from evkernels.ops.preproc.canvas import Canvas, admit_canvas, admit_coefficients
 from evkernels.ops.preproc.crops import Crop, admit_crops
 from evkernels.ops.preproc.parameters import ColorMatrix, Interpolation, Preproc, RoiFacts
@@ -49,17 +49,17 @@ class PreprocContract(Contract[Preproc]):
         source = admit_planes(op.input_format, inputs)
         canvas = admit_canvas(op, output)
         admit_coefficients(op, output.dtype)
-        wire.require_representable(source.size, "inputs[0].shape")
-        wire.require_representable(canvas.size, "outputs[0].shape")
+        descriptor.require_representable(source.size, "inputs[0].shape")
+        descriptor.require_representable(canvas.size, "outputs[0].shape")
         crops, facts = admit_crops(op, source, canvas)
 
         # A count or pitch may overflow its field here, but then admission refuses the port's size.
-        desc = wire.PreprocDesc(
+        desc = descriptor.PreprocDesc(
             input_format=wire_code(op.input_format),
             output_format=wire_code(op.output_format),
             interpolation=wire_code(op.interpolation),
             color_matrix=wire_code(op.color_matrix),
-            dtype=wire.DTYPES.index(output.dtype),
+            dtype=descriptor.DTYPES.index(output.dtype),
             layout=canvas.layout,
             frames=source.frames,
             slots=math.prod(canvas.outer),
@@ -125,7 +125,7 @@ _FILTER_WIDTHS: dict[str, int] = {
     Interpolation.BILINEAR_ANTIALIAS: 2,
     Interpolation.BICUBIC_ANTIALIAS: 4,
 }
-# From firmware/ops/preproc/rows.h and resampler.h.
+# The antialiasing filter's block sizes, from firmware/ops/preproc/rows.h and resampler.h.
 _BATCH = 8
 _STRIP = 32
 _RING_BYTES = 3 * _BATCH * 4096

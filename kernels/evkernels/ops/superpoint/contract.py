@@ -15,9 +15,8 @@ from evkernels.operands.checks import (
     require_range,
 )
 from evkernels.operands.heads import Head, HeadRole, HeadTensor, describe_head, is_one_image
-from evkernels.operands.tensors import TensorStorage
-from evkernels.ops.superpoint import descriptor as wire
-from evkernels.ops.superpoint.descriptor import CELL, SuperPointDesc
+from evkernels.ops.superpoint import descriptor
+from evkernels.ops.superpoint.descriptor import CELL, LOGITS, MAX_CAPACITY, SuperPointDesc
 from evkernels.ops.superpoint.parameters import SuperPoint, SuperPointProfile
 from evkernels.plan import Target
 from evkernels.spec import TensorSpec
@@ -49,8 +48,8 @@ class SuperPointContract(Contract[SuperPoint]):
 
     def encode(self, op: SuperPoint, inputs: Specs, outputs: Specs) -> Encoding:
         logits, coarse = _describe_heads(op, inputs)
-        require_range(op.nms_radius, "nms_radius", 0, wire.MAX_NMS_RADIUS)
-        require_range(op.border, "border", 0, wire.MAX_BORDER)
+        require_range(op.nms_radius, "nms_radius", 0, descriptor.MAX_NMS_RADIUS)
+        require_range(op.border, "border", 0, descriptor.MAX_BORDER)
         threshold = _DEFAULT_THRESHOLDS[op.profile] if op.threshold is None else op.threshold
         require_range(threshold, "threshold", 0, 1)
         capacity = _capacity(op, outputs[0])
@@ -59,7 +58,7 @@ class SuperPointContract(Contract[SuperPoint]):
         expected = output_specs(capacity, coarse.channels, dtype)
         require_outputs(outputs, dict(zip(self.outputs, expected, strict=True)))
 
-        desc = wire.SuperPointDesc(
+        desc = SuperPointDesc(
             logits=logits,
             coarse=coarse,
             profile=wire_code(SuperPointProfile(op.profile)),
@@ -70,7 +69,7 @@ class SuperPointContract(Contract[SuperPoint]):
             threshold=threshold,
         )
         cells = logits.height * logits.width
-        desc.workspace.size = cells * wire.CELL_BYTES + capacity * wire.SLOT_BYTES
+        desc.workspace.size = cells * descriptor.CELL_BYTES + capacity * descriptor.SLOT_BYTES
         spans = {"logits": desc.logits.tensor.span, "descriptors": desc.coarse.tensor.span}
         return Encoding(
             desc,
@@ -118,13 +117,13 @@ def _heads(op: SuperPoint) -> Sequence[Head]:
 
 
 def _describe_heads(op: SuperPoint, inputs: Specs) -> tuple[HeadTensor, HeadTensor]:
-    """Returns the logits, then the head of descriptors, which has one for each cell ("coarse")."""
+    """Returns the logits and the input descriptors, called coarse as there is one for each cell."""
     heads = _heads(op)
     first, second = (0, 1) if heads[0].role is HeadRole.LOGITS else (1, 0)
     logits, coarse = inputs[first].shape, inputs[second].shape
-    if not _is_grid(logits) or logits[-1] != wire.LOGITS:
+    if not _is_grid(logits) or logits[-1] != LOGITS:
         raise _shape_error(first, logits, coarse)
-    if not _is_grid(coarse) or coarse[-3:-1] != logits[-3:-1] or coarse[-1] > wire.MAX_DEPTH:
+    if not _is_grid(coarse) or coarse[-3:-1] != logits[-3:-1] or coarse[-1] > descriptor.MAX_DEPTH:
         raise _shape_error(second, logits, coarse)
     return (
         describe_head(inputs[first], heads[first], first),
@@ -133,32 +132,32 @@ def _describe_heads(op: SuperPoint, inputs: Specs) -> tuple[HeadTensor, HeadTens
 
 
 def _is_grid(shape: tuple[int, ...]) -> bool:
-    return is_one_image(shape) and max(shape[-3:-1]) <= wire.MAX_CELLS
+    return is_one_image(shape) and max(shape[-3:-1]) <= descriptor.MAX_CELLS
 
 
 def _shape_error(index: int, logits: tuple[int, ...], coarse: tuple[int, ...]) -> InvalidRequest:
     hint = ""
-    if logits[-3:-2] == (wire.LOGITS,) or coarse[-2:] == logits[-3:-1]:
+    if logits[-3:-2] == (LOGITS,) or coarse[-2:] == logits[-3:-1]:
         hint = "; if a head is [1, C, H, W], pass array.transpose(0, 2, 3, 1)"
-    elif coarse[-1:] == (wire.LOGITS,) and logits[:-1] == coarse[:-1]:
+    elif coarse[-1:] == (LOGITS,) and logits[:-1] == coarse[:-1]:
         hint = "; they may be in the wrong order"
     return InvalidRequest(
         f"inputs[{index}].shape",
-        f"SuperPoint takes logits [H, W, {wire.LOGITS}] and descriptors [H, W, D] after any ones, "
-        f"with H and W in 1..{wire.MAX_CELLS} and D in 1..{wire.MAX_DEPTH}; "
+        f"SuperPoint takes logits [H, W, {LOGITS}] and descriptors [H, W, D] after any ones, "
+        f"with H and W in 1..{descriptor.MAX_CELLS} and D in 1..{descriptor.MAX_DEPTH}; "
         f"got logits {list(logits)} and descriptors {list(coarse)}{hint}",
     )
 
 
 def _capacity(op: SuperPoint, points: TensorSpec | None) -> int:
     if op.capacity is not None:
-        require_range(op.capacity, "capacity", 1, wire.MAX_CAPACITY)
+        require_range(op.capacity, "capacity", 1, MAX_CAPACITY)
     if points is None:
         return op.capacity or _DEFAULT_CAPACITY
-    if points.shape[1:] != (2,) or not 1 <= points.shape[0] <= wire.MAX_CAPACITY:
+    if points.shape[1:] != (2,) or not 1 <= points.shape[0] <= MAX_CAPACITY:
         raise InvalidRequest(
             "outputs[0].shape",
-            f"points must be [K, 2] with K in 1..{wire.MAX_CAPACITY}, got {list(points.shape)}",
+            f"points must be [K, 2] with K in 1..{MAX_CAPACITY}, got {list(points.shape)}",
         )
     require_capacity(op.capacity, points.shape[0])
     return points.shape[0]
@@ -204,6 +203,6 @@ def _worst_ns(desc: SuperPointDesc) -> int:
 
 
 def _cell_ns(head: HeadTensor, ns_per_channel: int) -> int:
-    is_linear = head.tensor.storage == TensorStorage.LINEAR
+    is_linear = head.tensor.storage == tensors.TensorStorage.LINEAR
     patches = 1 if is_linear else math.ceil(head.channels / head.tensor.tile[-1])
     return int(patches * _NS_PER_PATCH + (head.channels + CELL) * ns_per_channel)

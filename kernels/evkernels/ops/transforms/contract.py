@@ -162,14 +162,4 @@ class _DetessDequant(_TransformContract):
     dtypes, input_layouts = _DEQUANTIZE, (MlaTiled, MlaCBlocked)
 
 
-TRANSFORMS = (
-    _Cast(),
-    _Quant(),
-    _Dequant(),
-    _Tess(),
-    _Detess(),
-    _CastTess(),
-    _QuantTess(),
-    _DetessCast(),
-    _DetessDequant(),
-)
+TRANSFORMS = tuple(contract() for contract in _TransformContract.__subclasses__())

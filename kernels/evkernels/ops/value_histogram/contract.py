@@ -18,13 +18,8 @@ from evkernels.operands.checks import (
     require_spec,
 )
 from evkernels.operands.columns import describe_columns, worst_reading_ns
-from evkernels.ops.value_histogram.descriptor import (
-    MAX_BINS,
-    MAX_LITERAL_EDGES,
-    MAX_LOCAL_BINS,
-    BoundsSource,
-    ValueHistogramDesc,
-)
+from evkernels.ops.value_histogram import descriptor
+from evkernels.ops.value_histogram.descriptor import BoundsSource
 from evkernels.ops.value_histogram.parameters import ValueHistogram
 from evkernels.plan import Target
 from evkernels.ports import Inputs
@@ -66,19 +61,18 @@ class ValueHistogramContract(Contract[ValueHistogram]):
         bins = _count_bins(op, bounds, counts)
         require_spec(counts, "outputs[0]", "counts", TensorSpec((bins,), DType.UINT32))
 
-        desc = ValueHistogramDesc(source=bounds.source, bins=bins, columns=columns)
+        desc = descriptor.ValueHistogramDesc(source=bounds.source, bins=bins, columns=columns)
         literals = np.array(bounds.literals, inputs[0].dtype.numpy).view(np.uint32)
         desc.literals[: len(literals)] = literals.tolist()
-        if bins <= MAX_LOCAL_BINS:
+        if bins <= descriptor.MAX_LOCAL_BINS:
             desc.workspace.size = (MAX_WORKERS - 1) * counts.nbytes
         extensions = [self.name]
         if bounds.source is BoundsSource.AUTO_DOMAIN and _has_strided_values(inputs):
             extensions.append("strided_auto_domain")
+        is_on_port = bounds.source in (BoundsSource.PORT_DOMAIN, BoundsSource.PORT_EDGES)
         return Encoding(
             desc,
-            [desc.bounds]
-            if bounds.source in (BoundsSource.PORT_DOMAIN, BoundsSource.PORT_EDGES)
-            else [],
+            [desc.bounds] if is_on_port else [],
             [desc.counts],
             _worst_ns(inputs, bounds, columns.rows, bins) / 1e9,
             workspace=desc.workspace if desc.workspace.size else None,
@@ -131,10 +125,13 @@ def _literal_domain(domain: Sequence[float], dtype: DType) -> list[float]:
 
 
 def _literal_edges(edges: Sequence[float], dtype: DType) -> list[float]:
-    if not 2 <= len(edges) <= MAX_LITERAL_EDGES:
-        advice = "; pass more on the port edges" if len(edges) > MAX_LITERAL_EDGES else ""
+    if not 2 <= len(edges) <= descriptor.MAX_LITERAL_EDGES:
+        advice = (
+            "; pass more on the port edges" if len(edges) > descriptor.MAX_LITERAL_EDGES else ""
+        )
         raise InvalidRequest(
-            "edges", f"must have 2..{MAX_LITERAL_EDGES} entries, got {len(edges)}{advice}"
+            "edges",
+            f"must have 2..{descriptor.MAX_LITERAL_EDGES} entries, got {len(edges)}{advice}",
         )
     bounds = _as_dtype(edges, "edges", dtype)
     for index in range(1, len(bounds)):
@@ -163,7 +160,7 @@ def _as_dtype(values: Sequence[float], field: str, dtype: DType) -> list[float]:
 
 def _count_bins(op: ValueHistogram, bounds: Bounds, counts: TensorSpec | None) -> int:
     if op.bins is not None:
-        require_range(op.bins, "bins", 1, MAX_BINS)
+        require_range(op.bins, "bins", 1, descriptor.MAX_BINS)
         if bounds.edges not in (None, op.bins + 1):
             raise InvalidRequest(
                 "edges", f"must number one more than the {op.bins} bins, got {bounds.edges}"
@@ -189,7 +186,7 @@ def _has_strided_values(inputs: Inputs) -> bool:
 
 def _worst_ns(inputs: Inputs, bounds: Bounds, rows: int, bins: int) -> int:
     """Assumes that every edge must be searched for, and that all but scratch misses the cache."""
-    is_local = bins <= MAX_LOCAL_BINS
+    is_local = bins <= descriptor.MAX_LOCAL_BINS
     passes, per_row, per_bin = 1, _WORST_NS_PER_ROW, _WORST_NS_PER_BIN
     if bounds.source is BoundsSource.AUTO_DOMAIN:
         passes, per_row = 2, per_row + _WORST_NS_PER_EXTENT_ROW
