@@ -18,7 +18,7 @@ from evkernels.operands.heads import (
 from evkernels.ops.box_decode import descriptor
 from evkernels.ops.box_decode.descriptor import Background, BoxField, BoxLevel, Coding
 from evkernels.ops.box_decode.parameters import BoxDecode, BoxTask, ScoreActivation
-from evkernels.ops.box_decode.profiles import Anchors, Profile, profile_name, range_text
+from evkernels.ops.box_decode.profiles import Anchors, Profile, full_name, range_text
 
 _BASIS = [descriptor.MASK_SIDE, descriptor.MASK_SIDE, descriptor.MASK_CHANNELS]
 _TASK_ROLES = {BoxTask.POSE: (HeadRole.POSE,), BoxTask.SEGMENTATION: (HeadRole.MASK_COEFFICIENTS,)}
@@ -197,7 +197,7 @@ class MatchedHeads:
         given = ", ".join(shapes) + ", ..." * (len(self._specs) > len(shapes)) or "none"
         return InvalidRequest(
             field,
-            f"{problem}. For {op.task} with num_classes={op.num_classes}, {profile_name(op)} takes "
+            f"{problem}. For {op.task} with num_classes={op.num_classes}, {full_name(op)} takes "
             f"{self._expected()}. The shapes given are {given}",
         )
 

@@ -219,7 +219,7 @@ def profile_of(op: BoxDecode) -> Profile:
     if op.score_activation not in (None, *profile.activations):
         raise InvalidRequest(
             "score_activation",
-            f"must be {either(profile.activations)} for {profile_name(op)}, got {op.score_activation}",
+            f"must be {either(profile.activations)} for {full_name(op)}, got {op.score_activation}",
         )
     if op.anchors is not None and not profile.anchors:
         raise InvalidRequest("anchors", f"{op.profile} has none, got {len(op.anchors)} values")
@@ -231,7 +231,7 @@ def profile_of(op: BoxDecode) -> Profile:
     if (side := profile.model_side) and op.model_input_size != (side, side):
         raise InvalidRequest(
             "model_input_size",
-            f"must be {side, side} for {profile_name(op)}, got {op.model_input_size}",
+            f"must be {side, side} for {full_name(op)}, got {op.model_input_size}",
         )
     if profile.coding is Coding.YOLOV5 and op.anchors is None:
         return replace(profile, levels=range(3, 4))
@@ -250,7 +250,7 @@ def _with_recipe(op: BoxDecode) -> Profile:
     return _PROFILES[BoxProfile(op.profile)]
 
 
-def profile_name(op: BoxDecode) -> str:
+def full_name(op: BoxDecode) -> str:
     return f"{op.profile} ({op.ssd_recipe})" if op.ssd_recipe else op.profile
 
 
