@@ -91,7 +91,7 @@ def test_the_capacity_and_the_outputs_determine_each_other(encoding, ports):
     names = [need.name for need in inferred.outputs]
     assert list(zip(names, inferred.output_specs, strict=True)) == list(ports.items())
     given = admit(fast(gray(3, 31, 31), ports.values(), ops.FastBrief, encoding=encoding))
-    assert given.descriptor == inferred.descriptor
+    assert given.steps[0].descriptor == inferred.steps[0].descriptor
 
 
 def test_the_workspace_grows_only_with_the_capacity():

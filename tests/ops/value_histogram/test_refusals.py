@@ -102,4 +102,5 @@ def test_only_auto_on_strided_values_is_a_further_extension():
 
 def test_memory_does_not_grow_with_the_rows():
     few, many = (admit(request({"values": floats(n)}, bins=9, domain="auto")) for n in (9, 10**8))
+    (few,), (many,) = few.steps, many.steps
     assert (few.workspace, len(few.descriptor)) == (many.workspace, len(many.descriptor))
