@@ -7,9 +7,12 @@ import sys
 import grpc
 import pytest
 
-from evrun.daemon.rpc import execute_traffic
+from evrun import Unavailable
+from evrun.daemon.rpc import execute as execute_calls
+from evrun.daemon.state import DaemonState, Health
 from evrun.v1.runtime_pb2 import ExecuteResponse
 from evrun.v1.runtime_pb2_grpc import RuntimeServiceStub
+from evrun.wire.status import Limits
 from tests.deploy.load import copy_request, count_noise, noise
 from tests.support.waiting import eventually
 
@@ -20,10 +23,10 @@ def hasty(quiet_seconds):
     """A daemon that gives its calls no grace once the drain is over."""
     code = f"""
 from evrun import cli
-from evrun.daemon.rpc import execute_traffic as traffic
+from evrun.daemon.rpc import execute
 from evrun.daemon import server
 server._LAST_REPLY_SECONDS = 0
-traffic._QUIET_SECONDS = traffic._MOST_LINGERING_SECONDS = {quiet_seconds}
+execute._QUIET_SECONDS = execute._MOST_LINGERING_SECONDS = {quiet_seconds}
 cli.main()
 """
     return sys.executable, "-c", code
@@ -59,8 +62,11 @@ async def test_calls_that_are_on_their_way_are_refused_by_the_daemon(start_daemo
 
 
 async def test_a_caller_that_never_falls_quiet_does_not_hold_the_drain(monkeypatch):
-    monkeypatch.setattr(execute_traffic, "_QUIET_SECONDS", 1000)
-    monkeypatch.setattr(execute_traffic, "_MOST_LINGERING_SECONDS", 0.01)
-    traffic = execute_traffic.ExecuteTraffic()
-    traffic.note_arrival()
-    await eventually(asyncio.create_task(traffic.ended()).done)
+    monkeypatch.setattr(execute_calls, "_QUIET_SECONDS", 1000)
+    monkeypatch.setattr(execute_calls, "_MOST_LINGERING_SECONDS", 0.01)
+    health = Health()
+    health.start_draining()
+    calls = execute_calls.ExecuteCalls(DaemonState(Limits(), health, None, None, None), 1)
+    with pytest.raises(Unavailable):
+        await calls.serve(None)
+    await eventually(asyncio.create_task(calls.drained()).done)

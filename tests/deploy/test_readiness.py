@@ -8,7 +8,7 @@ import socket
 import pytest
 
 import evrun
-from evrun.daemon.readiness import ServiceManager
+from evrun.daemon.server import ServiceManager
 from evrun.wire.side_socket import socket_address
 from tests.support import forks
 from tests.support.daemon import EVRUN

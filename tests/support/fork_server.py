@@ -22,7 +22,6 @@ STREAMS = (0, 1, 2)
 _PRELOADED = (
     "evrun.cli",
     "evrun.daemon.telemetry.logs",
-    "evrun.daemon.private",
     "evrun.daemon.server",
 )
 

@@ -45,7 +45,7 @@ def serve(
     if sys.platform != "linux":
         raise Unavailable("the daemon runs on Linux only")
     # Imported late: the other commands also run where the daemon cannot.
-    from evrun.daemon import private, server
+    from evrun.daemon import server
     from evrun.daemon.telemetry import logs
 
     def load() -> settings.Settings:
@@ -58,4 +58,4 @@ def serve(
         return loaded
 
     # A private daemon loads its settings later, so that it can send a refusal to its owner.
-    asyncio.run(server.serve(load()) if owner_fd is None else private.serve_owner(load, owner_fd))
+    asyncio.run(server.serve(load()) if owner_fd is None else server.serve_owner(load, owner_fd))

@@ -1,65 +1,79 @@
-"""Starts the daemon, and stops it in order."""
+"""Puts the daemon together, runs it, and stops it in order."""
 
 import asyncio
 import contextlib
 import dataclasses
 import gc
+import os
 import signal
+import socket
 import sys
-from collections.abc import AsyncIterator
-from typing import Any
+import tempfile
+from collections.abc import AsyncIterator, Callable
+from functools import partial
 
 import grpc
 import structlog
-from grpc_health.v1 import health
-from grpc_reflection.v1alpha import reflection, reflection_pb2_grpc
 
-from evrun.daemon import process_tuning as host
-from evrun.daemon.readiness import ServiceManager
+from evrun.daemon.executor.executor import Executor
+from evrun.daemon.plans import PlanCache
+from evrun.daemon.process_tuning import fit_descriptor_limit, keep_freed_memory
 from evrun.daemon.rpc.access import Access
-from evrun.daemon.rpc.health import Health
-from evrun.daemon.rpc.listeners import listening, require_safe
-from evrun.daemon.rpc.servicer import SERVICE_NAME, Reflection, Servicer
-from evrun.daemon.runtime import Runtime
+from evrun.daemon.rpc.execute import ExecuteCalls
+from evrun.daemon.rpc.listeners import listening, require_safe_addresses
+from evrun.daemon.rpc.services import add_reflection_service, add_runtime_service, health_service
+from evrun.daemon.session.session import Sessions
 from evrun.daemon.session.side_socket import SideSocket
 from evrun.daemon.settings import Settings
-from evrun.errors import InvalidRequest
-from evrun.wire.addresses import AUTO, claim_default_address, host_and_port, is_loopback
+from evrun.daemon.state import DaemonState, Health
+from evrun.daemon.targets import running_executor
+from evrun.daemon.telemetry.logs import JobLog
+from evrun.daemon.telemetry.status import status_of
+from evrun.errors import Error
+from evrun.wire.addresses import AUTO, claim_default_address
 from evrun.wire.grpc_options import server_options
 from evrun.wire.session_stream import MAX_SESSION_MESSAGE
+from evrun.wire.side_socket import socket_address
 
 _LAST_REPLY_SECONDS = 2
 _GIL_SECONDS = 0.0005  # the longest that the event loop waits for a busy thread
+_NOTIFY_SECONDS = 1
+_MAX_TEMP_FOLDER = 60  # a socket's whole path must fit in 107 bytes
 
 _log = structlog.get_logger()
 
 
-def stop_on_signals() -> asyncio.Event:
-    stop = asyncio.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    return stop
-
-
 async def serve(settings: Settings) -> None:
-    stop, manager = stop_on_signals(), ServiceManager()
+    """Runs the daemon until SIGINT or SIGTERM."""
+    stop, manager = _stop_on_signals(), ServiceManager()
     async with serving(settings):
         manager.notify("READY=1")
         await stop.wait()
         manager.notify("STOPPING=1")
 
 
-def require_safe_addresses(settings: Settings, access: Access) -> None:
-    for address in settings.listen:
-        require_safe(address, settings.insecure or access.suits_a_network)
-    if settings.metrics:
-        metrics_host, _ = host_and_port(settings.metrics, "--metrics")
-        if not is_loopback(metrics_host) and not settings.insecure:
-            raise InvalidRequest(
-                "--metrics",
-                f"{settings.metrics} is not a loopback address, and metrics have no access "
-                "control; pass --insecure to allow that",
-            )
+async def serve_owner(load_settings: Callable[[], Settings], owner_fd: int) -> None:
+    """Runs a private daemon, until the socket of the program that started it closes.
+
+    That program is sent the daemon's address, or the reason why it has none.
+    """
+    stop = _stop_on_signals()
+    loop = asyncio.get_running_loop()
+    with socket.socket(fileno=owner_fd) as owner, _private_folder() as folder:
+
+        def tell(line: str) -> None:
+            with contextlib.suppress(OSError):  # it has gone already
+                owner.sendall(line.encode() + b"\n")
+
+        try:
+            settings = dataclasses.replace(load_settings(), listen=(f"unix:{folder}/evrun.sock",))
+            async with serving(settings) as (address,):
+                tell(address)
+                loop.add_reader(owner, stop.set)
+                await stop.wait()
+                loop.remove_reader(owner)
+        except Error as error:
+            tell(str(error))
 
 
 @contextlib.asynccontextmanager
@@ -70,41 +84,42 @@ async def serving(settings: Settings) -> AsyncIterator[list[str]]:
         listen=tuple(
             claim_default_address() if a == AUTO else a for a in settings.listen or [AUTO]
         ),
-        limits=host.fit_descriptor_limit(settings.limits),
+        limits=fit_descriptor_limit(settings.limits),
     )
     access = Access(settings)
     require_safe_addresses(settings, access)
-    host.keep_freed_memory()
+    keep_freed_memory()
     sys.setswitchinterval(_GIL_SECONDS)
 
-    checks, side_socket = Health(), SideSocket()
-    runtime = Runtime(settings, checks.changed)
-    servicer = Servicer(runtime, access, side_socket, settings.keepalive_seconds)
-    largest_message = max(settings.limits.execute_message_bytes, MAX_SESSION_MESSAGE)
-    server = grpc.aio.server(
-        handlers=[servicer.handler()],
-        options=server_options(settings.keepalive_seconds, largest_message),
-    )
-    services = (SERVICE_NAME, health.SERVICE_NAME, reflection.SERVICE_NAME)
-    add_reflection: Any = reflection_pb2_grpc.add_ServerReflectionServicer_to_server
-    add_reflection(Reflection(services, access), server)
-
+    health, job_log = Health(), JobLog(log_successes=settings.log_level == "debug")
     async with contextlib.AsyncExitStack() as stack:
-        stack.push_async_callback(runtime.stop)
-        await runtime.start()
-        await stack.enter_async_context(checks.serving(server, lambda: runtime.is_healthy))
+        executor = await stack.enter_async_context(
+            running_executor(settings, health, job_log.finished)
+        )
+        plans = PlanCache(executor, settings.limits.graph_steps)
+        state = DaemonState(settings.limits, health, executor, plans, job_log.refused)
+        side_socket = SideSocket()
+        sessions = Sessions(state, side_socket)
+        execute_calls = ExecuteCalls(state, settings.keepalive_seconds)
+        status = partial(status_of, state, sessions)
+
+        largest = max(settings.limits.execute_message_bytes, MAX_SESSION_MESSAGE)
+        server = grpc.aio.server(options=server_options(settings.keepalive_seconds, largest))
+        add_runtime_service(server, access, sessions, execute_calls, status)
+        add_reflection_service(server, access)
+        await stack.enter_async_context(health_service(server, health))
         bound = [stack.enter_context(listening(server, a, access.tls)) for a in settings.listen]
         stack.enter_context(side_socket.listening(bound))
         metrics_address = None
         if settings.metrics:
             from evrun.daemon.telemetry.metrics import Metrics  # slow to load, and seldom wanted
 
-            runtime.journal.counter = metrics = Metrics(servicer.status)
+            job_log.metrics = metrics = Metrics(status)
             metrics_address = await stack.enter_async_context(metrics.serving(settings.metrics))
         gc.freeze()  # so that a full collection need not pause every session to visit the modules
         await server.start()
         stack.push_async_callback(server.stop, _LAST_REPLY_SECONDS)
-        device = servicer.status().devices[0]
+        device = status().devices[0]
         _log.info(
             "serving",
             listen=bound,
@@ -117,22 +132,53 @@ async def serving(settings: Settings) -> AsyncIterator[list[str]]:
         )
         yield bound
 
-        runtime.draining = True
-        checks.changed()
-        servicer.finish_sessions()
-        _log.info("draining", jobs=runtime.executor.jobs_in_flight)
-        await _drain(runtime, servicer, settings.drain_seconds)
+        health.start_draining()
+        sessions.finish_all()
+        _log.info("draining", jobs=executor.jobs_in_flight)
+        await _drain(executor, execute_calls, settings.drain_seconds)
 
 
-async def _drain(runtime: Runtime, servicer: Servicer, seconds: float) -> None:
-    """A second signal ends the wait."""
+async def _drain(executor: Executor, execute_calls: ExecuteCalls, seconds: float) -> None:
+    """Lets accepted work finish, for at most `seconds` or until a second signal."""
 
     async def finished() -> None:
-        await servicer.execute_traffic.ended()
-        await runtime.executor.drained()
+        await execute_calls.drained()
+        await executor.drained()
 
-    ends = [asyncio.create_task(end) for end in (finished(), stop_on_signals().wait())]
+    ends = [asyncio.create_task(end) for end in (finished(), _stop_on_signals().wait())]
     await asyncio.wait(ends, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
     for end in ends:
         end.cancel()
-    await runtime.executor.stop()
+    await executor.stop()
+
+
+def _stop_on_signals() -> asyncio.Event:
+    stop = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    return stop
+
+
+def _private_folder() -> tempfile.TemporaryDirectory[str]:
+    parent = tempfile.gettempdir()
+    fits = len(parent.encode()) <= _MAX_TEMP_FOLDER
+    return tempfile.TemporaryDirectory(prefix="evrun-", dir=parent if fits else "/tmp")
+
+
+class ServiceManager:
+    """Tells a service manager such as systemd when the daemon serves, and when it stops."""
+
+    def __init__(self) -> None:
+        # Removed, so that no child can speak for the daemon.
+        self._path = os.environ.pop("NOTIFY_SOCKET", "")
+
+    def notify(self, state: str) -> None:
+        """A manager that cannot be reached is no reason to stop serving, or to skip the drain."""
+        if not self._path:
+            return
+        try:
+            with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender:
+                sender.settimeout(_NOTIFY_SECONDS)
+                sender.sendto(state.encode(), socket_address(self._path))
+        except OSError as error:
+            _log.warning("service manager not notified", socket=self._path, reason=str(error))

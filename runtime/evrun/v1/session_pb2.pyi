@@ -671,7 +671,8 @@ global___Cancel = Cancel
 class Invalidate(google.protobuf.message.Message):
     """Takes the place of a Submit or Write that the client gave up before sending it. As after a
     refusal, the outputs are invalid until they are overwritten, but for the bytes of the inputs and
-    of open maps. Views of buffers that the session does not have are ignored.
+    of open maps. Views of buffers that the session does not have are ignored. If it is
+    malformed it is refused, and those of its outputs that lie in their buffers are still invalid.
     """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor

@@ -9,17 +9,22 @@ import pytest
 from google.protobuf import json_format
 
 import evrun
+from evkernels.admission import GraphInput, GraphOutput, GraphRequest, GraphStep
 from evkernels.descriptor import Header
 from evkernels.ops import contract_of
 from evrun import TensorSpec, ops
+from evrun.daemon import plans
 from evrun.daemon.executor.binding import bind
 from evrun.daemon.executor.job import Job
 from evrun.daemon.executor.timeline import Timeline
 from evrun.daemon.memory.buffer import Buffer, Usage, View
+from evrun.v1 import graph_pb2
 from evrun.v1.runtime_pb2 import ExecuteRequest
+from evrun.wire.convert import encode
 from tests.support.gate import Gate
 from tests.support.images import noise
-from tests.support.waiting import eventually
+from tests.support.raw_session import RawSession
+from tests.support.waiting import eventually, eventually_sync
 
 VALUES = np.int8([1, -2, 3])
 
@@ -47,6 +52,55 @@ def test_execute_runs_a_graph_and_names_what_it_skipped(daemon):
         assert (output.port, output.data) == ("y", (VALUES * 6 * flag).tobytes())
         assert list(response.report.skipped) == skipped
     assert daemon.status().allocated_bytes == 0
+
+
+def test_jobs_that_share_a_binding_have_scratch_of_their_own(daemon):
+    submit = {"graph": call().graph, "inputs": [{}, {}], "outputs": [{}]}
+    runs = [(1, 1), (2, 0), (3, 1), (4, 1)]
+    with RawSession(daemon.stub) as session:
+        with daemon.device_paused():
+            ids = [
+                session.send(submit=submit, payload=(VALUES * factor).tobytes() + bytes([flag]))
+                for factor, flag in runs
+            ]
+            eventually_sync(lambda: daemon.status().jobs_in_flight == len(runs))
+        replies = {reply.id: reply.payload for reply in (session.reply() for _ in runs)}
+    assert [replies[id] for id in ids] == [(VALUES * 6 * n * flag).tobytes() for n, flag in runs]
+
+
+def cropping(roi_counts):
+    """A graph with a step that has no facts, and then a Preproc for each count of ROIs."""
+    image = TensorSpec((8, 8, 3), "uint8")
+    inputs = GraphInput("x", TensorSpec((3,), "int8")), GraphInput("image", image)
+    steps, outputs = [GraphStep(ops.Dequant(scale=1), ("x",))], []
+    for at, count in enumerate(roi_counts, 1):
+        op = ops.Preproc(destination=(0, 0, 1, 1), source_rois=[(0, 1, 1, 4, 4)] * count)
+        steps.append(GraphStep(op, ("image",), (TensorSpec((count, 1, 1, 3), "uint8"),)))
+        outputs.append(GraphOutput(f"y{at}", f"{at}.image"))
+    message = encode(GraphRequest(inputs, tuple(steps), tuple(outputs)), graph_pb2.Graph())
+    return message, [VALUES.tobytes(), bytes(image.nbytes)]
+
+
+def test_every_reply_to_a_graph_has_its_steps_facts(daemon):
+    graph, inputs = cropping([2, 3])
+    submit = {"graph": graph, "inputs": [{}, {}], "outputs": [{}, {}]}
+    with RawSession(daemon.stub) as session:
+        replies = [
+            daemon.stub.Execute(ExecuteRequest(graph=graph, inputs=inputs)),
+            session.ask(prepare={"graph": graph}).prepared,
+            *(session.ask(submit=submit, payload=b"".join(inputs)).completed for _ in range(2)),
+        ]
+    for reply in replies:
+        assert not reply.HasField("facts")
+        assert [len(facts.roi_facts.accepted_rois) for facts in reply.step_facts] == [0, 2, 3]
+
+
+async def test_facts_too_large_for_a_reply_are_left_out(monkeypatch):
+    monkeypatch.setattr(plans, "_MAX_STEP_FACTS_BYTES", 500)
+    cache = plans.PlanCache(SimpleNamespace(require_support=lambda _: None), 64)
+    for counts, reported in (([2, 2], 3), ([2, 50], 0)):
+        cached = await cache.admit(ExecuteRequest(graph=cropping(counts)[0]))
+        assert len(cached.step_facts) == reported
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,7 @@ from cryptography.hazmat.primitives import serialization
 
 from evrun import InvalidRequest
 from evrun.daemon.rpc.access import Access
-from evrun.daemon.rpc.listeners import listening
-from evrun.daemon.server import require_safe_addresses
+from evrun.daemon.rpc.listeners import listening, require_safe_addresses
 from evrun.daemon.settings import load_settings
 
 REACHABLE = ["0.0.0.0:0", "[::]:0", "192.0.2.1:0", "board.test:0", "127.0.0.1.test:0"]

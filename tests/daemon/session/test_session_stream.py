@@ -51,6 +51,11 @@ def test_malformed_commands_are_refused_one_by_one(session):
             "inputs[0].size",
         ),
         ({"write": {"view": short}, "payload": b"few"}, INVALID_ARGUMENT, "payload_size"),
+        ({"invalidate": {"outputs": [{**short, "offset": 4000}]}}, INVALID_ARGUMENT, "outputs[0]"),
+        ({"invalidate": {"inputs": [short] * 8257}}, INVALID_ARGUMENT, "inputs"),
+        ({"invalidate": {"outputs": [short] * 2, "strided": {}}}, INVALID_ARGUMENT, "strided"),
+        ({"invalidate": {"outputs": [short], "strided": {}}}, INVALID_ARGUMENT, "strided.dtype"),
+        ({"invalidate": {"outputs": [{"buffer": 12345}]}}, 0, ""),  # it may have been freed
         ({"allocate": {"size": 2**64 - 1}}, RESOURCE_EXHAUSTED, ""),
         ({}, UNIMPLEMENTED, "kind"),
     ]:
@@ -58,6 +63,12 @@ def test_malformed_commands_are_refused_one_by_one(session):
         assert (error.code, error.field) == (code, field)
     reply = session.ask(submit=INLINE_JOB, payload=flat(3).tobytes())
     assert level_counted(np.frombuffer(reply.payload, np.int32)) == 3
+
+
+def test_a_refused_invalidation_still_leaves_no_old_result(session):
+    view = {"buffer": session.allocate(4096), "size": 8}
+    assert session.ask(invalidate={"outputs": [view, {**view, "offset": 4096}]}).error.code
+    assert "did not succeed (outputs[1]" in session.ask(read={"view": view}).error.message
 
 
 def test_a_payload_may_come_in_any_pieces(session):

@@ -33,7 +33,7 @@ class Executor:
     ) -> None:
         self.queues: dict[Target, DeviceQueue] = {}
         self.quarantine = Quarantine(allocator.usage, on_health_change)
-        self._allocator = allocator
+        self.allocator = allocator
         self._on_finished = on_finished
         self._timeline = Timeline()
         self._copier = Copier()
@@ -61,7 +61,7 @@ class Executor:
             device,
             capabilities,
             emulated,
-            self._allocator,
+            self.allocator,
             watchdog,
             self.quarantine,
             self._continue,
@@ -100,8 +100,8 @@ class Executor:
         assert layout
         # Memory is not cleared for its last user, but holes and skipped outputs must be zero.
         user = None if layout.must_be_cleared else tenant.memory_user
-        self._allocator.require_room()
-        scratch = await self._allocator.allocate(layout.size, tenant.account, user)
+        self.allocator.require_room()
+        scratch = await self.allocator.allocate(layout.size, tenant.account, user)
 
         def bytes_of(ports: Sequence[Location]) -> list[Bytes]:
             return [scratch.block.cpu_bytes(port.offset, port.size) for port in ports]

@@ -68,6 +68,9 @@ class Job(Work[JobReport]):
         """The job's result is ready once this has retired."""
         return self.download or self
 
+    def inline_outputs(self) -> list[bytes]:
+        return self.download.result() if self.download else []
+
     def written(self) -> Sequence[View]:
         if not self.skipped:
             return self.writes

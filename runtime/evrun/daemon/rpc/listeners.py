@@ -11,12 +11,28 @@ from pathlib import Path
 import grpc
 
 from evkernels.errors import shown
+from evrun.daemon.rpc.access import Access
+from evrun.daemon.settings import Settings
 from evrun.errors import InvalidRequest, Unavailable
 from evrun.wire.addresses import MAX_SOCKET_PATH, host_and_port, is_loopback, socket_path
 
 
-def require_safe(address: str, protected: bool) -> None:
-    """`protected`: by TLS with a token or client certificates, or by the operator's word."""
+def require_safe_addresses(settings: Settings, access: Access) -> None:
+    """Refuses an address that would open the daemon to strangers, unless that was asked for."""
+    for address in settings.listen:
+        _require_safe(address, settings.insecure or access.suits_a_network)
+    if settings.metrics:
+        metrics_host, _ = host_and_port(settings.metrics, "--metrics")
+        if not is_loopback(metrics_host) and not settings.insecure:
+            raise InvalidRequest(
+                "--metrics",
+                f"{settings.metrics} is not a loopback address, and metrics have no access "
+                "control; pass --insecure to allow that",
+            )
+
+
+def _require_safe(address: str, protected: bool) -> None:
+    """`protected` means TLS with a token or client certificates, or else --insecure."""
     if (path := socket_path(address)) is not None:
         if not 0 < len(os.fsencode(path)) <= MAX_SOCKET_PATH:
             raise InvalidRequest(

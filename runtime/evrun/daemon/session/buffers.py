@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from evrun.daemon.memory.allocator import Account, Allocator
 from evrun.daemon.memory.buffer import Buffer, Leases, View
 from evrun.daemon.memory.imported import ImportedMemory, Inode, inode_of, inspect
-from evrun.daemon.session.handles import Handles
+from evrun.daemon.session.commands import Handles
 from evrun.daemon.session.side_socket import SideChannel
 from evrun.errors import InvalidRequest, ResourceExhausted
 from evrun.v1 import session_pb2 as pb
@@ -31,6 +31,9 @@ class SessionBuffers:
 
     def __len__(self) -> int:
         return len(self._handles.items)
+
+    def __contains__(self, handle: int) -> bool:
+        return handle in self._handles.items
 
     async def allocate(self, command: pb.Command) -> pb.Allocated:
         self._handles.require_room()
@@ -79,8 +82,8 @@ class SessionBuffers:
         del self._handles.items[handle]
 
     def view(self, message: pb.View, field: str, written: bool = False) -> View:
-        """A span that a command may use."""
-        view = self._span(message, field)
+        """A span that a command may use: it is not mapped, and is writable if it must be."""
+        view = self.span(message, field)
         if written and not view.buffer.block.writable:
             raise InvalidRequest(field, "was imported read-only, so nothing can be written to it")
         for mapped in self._mapped.get(view.buffer, ()):
@@ -91,11 +94,22 @@ class SessionBuffers:
                 )
         return view
 
+    def span(self, message: pb.View, field: str) -> View:
+        buffer = self._handles.get(message.buffer, field)
+        offset, size = message.offset, message.size
+        if offset + size > buffer.size:
+            raise InvalidRequest(
+                field,
+                f"{size} bytes at offset {offset} do not fit in a buffer of {buffer.size} bytes",
+            )
+        return View(buffer, offset, size)
+
     def known_spans(self, messages: Iterable[pb.View]) -> list[View]:
+        """Leaves out those that do not lie in one of the session's buffers."""
         views = []
         for message in messages:
             with contextlib.suppress(InvalidRequest):
-                views.append(self._span(message, ""))
+                views.append(self.span(message, ""))
         return views
 
     def mapped_in(self, buffer: Buffer) -> list[View]:
@@ -130,16 +144,6 @@ class SessionBuffers:
             self.end_map(command_id)
         for handle in list(self._handles.items):
             self.free(handle)
-
-    def _span(self, message: pb.View, field: str) -> View:
-        buffer = self._handles.get(message.buffer, field)
-        offset, size = message.offset, message.size
-        if offset + size > buffer.size:
-            raise InvalidRequest(
-                field,
-                f"{size} bytes at offset {offset} do not fit in a buffer of {buffer.size} bytes",
-            )
-        return View(buffer, offset, size)
 
     def _own(self, buffer: Buffer) -> pb.Allocated:
         return pb.Allocated(

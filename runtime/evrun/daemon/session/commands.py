@@ -1,68 +1,58 @@
-"""Dispatches one session's commands, and owns its plans."""
+"""What the handlers of a session's commands have in common."""
 
-from evrun.daemon.executor.job import Tenant
-from evrun.daemon.runtime import Runtime
-from evrun.daemon.session.accepted import Accepted, ReserveReply
-from evrun.daemon.session.buffers import SessionBuffers
-from evrun.daemon.session.invalidations import Invalidations
-from evrun.daemon.session.jobs import SessionJobs
-from evrun.daemon.session.side_socket import SideChannel
-from evrun.daemon.session.transfers import Transfers
-from evrun.errors import Error, Unsupported
+import secrets
+from collections.abc import Callable
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from evrun.daemon.executor.job import Job
+from evrun.daemon.executor.timeline import Work
+from evrun.errors import InvalidRequest, ResourceExhausted
 from evrun.v1 import session_pb2 as pb
-from evrun.wire.errors import encode_error
 from evrun.wire.session_stream import Payload
 
+T = TypeVar("T")
 
-class Commands:
-    def __init__(self, runtime: Runtime, tenant: Tenant, side: SideChannel) -> None:
-        limits = runtime.limits
-        self.buffers = SessionBuffers(
-            runtime.allocator, tenant.account, limits.session_buffers, side
-        )
-        self._runtime = runtime
-        self._tenant = tenant
-        self._transfers = Transfers(runtime.executor, self.buffers)
-        self.jobs = SessionJobs(runtime, tenant, self.buffers)
-        self._invalidations = Invalidations(runtime.executor, self.buffers)
+ReserveReply = Callable[[int], None]  # is told the size of a reply's payload, and may refuse it
 
-    async def start(
-        self, command: pb.Command, payload: Payload, reserve_reply: ReserveReply
-    ) -> pb.Reply | Accepted:
-        kind = command.WhichOneof("kind")
-        if kind not in ("free", "unmap", "invalidate"):
-            self._runtime.require_serving()
-        if kind in ("free", "map"):
-            self.jobs.forget_bindings()
-        match kind:
-            case "submit":
-                return await self.jobs.submit(command, payload, reserve_reply)
-            case "write":
-                return self._transfers.write(command, payload, reserve_reply)
-            case "read":
-                return self._transfers.read(command.read, reserve_reply)
-            case "map":
-                return self._transfers.map(command, reserve_reply)
-            case "unmap":
-                self.buffers.end_map(command.unmap.command)
-                return pb.Reply()
-            case "invalidate":
-                return self._invalidations.requested(command.invalidate) or pb.Reply()
-            case "allocate":
-                return pb.Reply(allocated=await self.buffers.allocate(command))
-            case "adopt":
-                return pb.Reply(allocated=await self.buffers.adopt(command.id))
-            case "prepare":
-                return await self.jobs.prepare(command.prepare)
-            case "free":
-                if not self.jobs.plans.items.pop(command.free.handle, None):
-                    self.buffers.free(command.free.handle)
-                return pb.Reply()
-        raise Unsupported("kind", "the command is empty, or only a newer evrun knows it")
 
-    def refused(self, command: pb.Command, error: Error, has_credit: bool) -> pb.Reply | Accepted:
-        if command.HasField("submit"):
-            operation = self.jobs.operation_in(command.submit)
-            self._runtime.journal.refused(self._tenant, operation, error)
-        reply = pb.Reply(error=encode_error(error))
-        return self._invalidations.refused(command, reply, has_credit) or reply
+class DeferredReply(NamedTuple):
+    """Once `work` has retired, `make` returns the reply and its payload, or raises its error."""
+
+    work: Work[Any]
+    make: Callable[[], tuple[pb.Reply, Payload]]
+    job: Job | None = None  # for a Submit, so that it can be cancelled
+
+
+def require_payload(command: pb.Command, size: int) -> None:
+    if command.payload_size != size:
+        raise InvalidRequest("payload_size", f"must be {size}, got {command.payload_size}")
+
+
+class Handles(Generic[T]):
+    """A session's buffers or plans.
+
+    Handles are random, so one from another session or an earlier daemon matches nothing.
+    """
+
+    def __init__(self, kind: str, limit: int) -> None:
+        self.items: dict[int, T] = {}
+        self._kind = kind
+        self._limit = limit
+
+    def require_room(self) -> None:
+        if len(self.items) >= self._limit:
+            raise ResourceExhausted(
+                f"session_{self._kind}s: this session already has {self._limit}; free some"
+            )
+
+    def add(self, item: T) -> int:
+        handle = secrets.randbits(64) | 1
+        self.items[handle] = item
+        return handle
+
+    def get(self, handle: int, field: str) -> T:
+        if handle not in self.items:
+            raise InvalidRequest(
+                field, f"this session has no {self._kind} {handle:#x}; it may have been freed"
+            )
+        return self.items[handle]

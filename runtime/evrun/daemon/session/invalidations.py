@@ -1,5 +1,7 @@
-"""Marks what a job or a write would have written, when it ends without being accepted. Commands
-that are already on their way must not take the old bytes for its result."""
+"""Marks the outputs of a job or a write as invalid, when it ends without being accepted.
+
+Otherwise the commands that are already on their way would take the old bytes for its result.
+"""
 
 import contextlib
 import itertools
@@ -10,10 +12,10 @@ from evrun.daemon.executor.executor import Executor
 from evrun.daemon.executor.timeline import Work
 from evrun.daemon.memory.buffer import View, subtract
 from evrun.daemon.memory.validity import MAX_SPANS
-from evrun.daemon.session.accepted import Accepted
 from evrun.daemon.session.buffers import SessionBuffers
+from evrun.daemon.session.commands import DeferredReply
 from evrun.daemon.session.transfers import strided_in
-from evrun.errors import Error, ResourceExhausted
+from evrun.errors import Error, InvalidRequest, ResourceExhausted
 from evrun.v1 import session_pb2 as pb
 from evrun.wire.errors import wire_text
 
@@ -29,16 +31,35 @@ class Invalidations:
         self._buffers = buffers
         self._uncredited: set[Work[None]] = set()
 
-    def requested(self, message: pb.Invalidate) -> Accepted | None:
-        outputs, inputs = message.outputs[:MAX_INPUTS], message.inputs[:MAX_INPUTS]
-        mark = self._mark(outputs, inputs, message, wire_text(message.reason))
+    def invalidate(self, message: pb.Invalidate) -> DeferredReply | None:
+        """The Invalidate command."""
+        for field, views in (("outputs", message.outputs), ("inputs", message.inputs)):
+            if len(views) > MAX_INPUTS:
+                raise InvalidRequest(
+                    field, f"may have at most {MAX_INPUTS} entries, got {len(views)}"
+                )
+            for index, view in enumerate(views):
+                if view.buffer in self._buffers:  # others may have been freed since
+                    self._buffers.span(view, f"{field}[{index}]")
+        if message.HasField("strided"):
+            if (count := len(message.outputs)) != 1:
+                raise InvalidRequest("strided", f"needs exactly one output, got {count}")
+            for output in self._buffers.known_spans(message.outputs):
+                strided_in(output, message)
+        mark = self._mark(message.outputs, message.inputs, message, wire_text(message.reason))
         return self._pace(mark, pb.Reply())
 
-    def refused(self, command: pb.Command, reply: pb.Reply, has_credit: bool) -> Accepted | None:
-        job, write = command.submit, command.write
+    def after_refusal(
+        self, command: pb.Command, reply: pb.Reply, has_credit: bool
+    ) -> DeferredReply | None:
+        """Marks what a Submit, Write or Invalidate names, as far as that makes sense."""
+        job, write, unsent = command.submit, command.write, command.invalidate
         outputs = [write.view, *(port.view for port in job.outputs[:MAX_INPUTS])]
         inputs = [port.view for port in job.inputs[:MAX_INPUTS]]
-        held = self._pace(self._mark(outputs, inputs, write, reply.error.message), reply)
+        outputs += unsent.outputs[:MAX_INPUTS]
+        inputs += unsent.inputs[:MAX_INPUTS]
+        strides = unsent if command.HasField("invalidate") else write
+        held = self._pace(self._mark(outputs, inputs, strides, reply.error.message), reply)
         if held and not has_credit:
             raise ResourceExhausted(
                 f"session_jobs: over {_MAX_UNCREDITED} commands that had no credit wait behind "
@@ -64,19 +85,21 @@ class Invalidations:
                 lost = [part._replace(footprint=elements) for part in lost]
         return self._executor.invalidate(lost, Error(reason)) if lost else None
 
-    def _pace(self, mark: Work[None] | None, reply: pb.Reply) -> Accepted | None:
+    def _pace(self, mark: Work[None] | None, reply: pb.Reply) -> DeferredReply | None:
         if mark is None or mark.has_retired:
             return None
         if len(self._uncredited) >= _MAX_UNCREDITED:
-            return Accepted(mark, lambda: (reply, []))
+            return DeferredReply(mark, lambda: (reply, []))
         self._uncredited.add(mark)
         mark.when_retired(lambda: self._uncredited.remove(mark))
         return None
 
 
 def _joined(parts: Iterable[View]) -> Iterator[View]:
-    """A buffer keeps only so many invalid spans, and joining the closest one by one takes seconds.
-    The parts are in order."""
+    """Joins the closest of the sorted parts, until each buffer has no more than it can keep.
+
+    Leaving that to the buffer, which joins them one by one, would take seconds.
+    """
     for buffer, group in itertools.groupby(parts, lambda part: part.buffer):
         spans = list(group)
         by_gap = sorted(range(1, len(spans)), key=lambda at: spans[at - 1].end - spans[at].offset)

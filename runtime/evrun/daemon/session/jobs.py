@@ -9,10 +9,9 @@ import cachetools
 from evrun.daemon.executor.binding import BoundPlan, PortViews, bind, require_port_count
 from evrun.daemon.executor.job import Job, Tenant
 from evrun.daemon.plans import CachedPlan, operation_in
-from evrun.daemon.runtime import Runtime
-from evrun.daemon.session.accepted import Accepted, Answer, ReserveReply, require_payload
 from evrun.daemon.session.buffers import SessionBuffers
-from evrun.daemon.session.handles import Handles
+from evrun.daemon.session.commands import DeferredReply, Handles, ReserveReply, require_payload
+from evrun.daemon.state import DaemonState
 from evrun.errors import InvalidRequest
 from evrun.v1 import session_pb2 as pb
 from evrun.wire.convert import encode
@@ -30,10 +29,10 @@ class _BoundSubmit(NamedTuple):
 
 
 class SessionJobs:
-    def __init__(self, runtime: Runtime, tenant: Tenant, buffers: SessionBuffers) -> None:
-        self.plans = Handles[CachedPlan]("plan", runtime.limits.session_plans)
-        self._plan_cache = runtime.plans
-        self._executor = runtime.executor
+    def __init__(self, state: DaemonState, tenant: Tenant, buffers: SessionBuffers) -> None:
+        self.plans = Handles[CachedPlan]("plan", state.limits.session_plans)
+        self._plan_cache = state.plans
+        self._executor = state.executor
         self._tenant = tenant
         self._buffers = buffers
         # A pipeline sends the same few Submit messages again and again, so each is bound once.
@@ -63,7 +62,7 @@ class SessionJobs:
 
     async def submit(
         self, command: pb.Command, payload: Payload, reserve_reply: ReserveReply
-    ) -> Accepted:
+    ) -> DeferredReply:
         key = command.submit.SerializeToString()
         try:
             bound, request, _ = self._recent[key]
@@ -79,7 +78,7 @@ class SessionJobs:
         else:
             require_payload(command, 0)
             job = self._executor.submit(bound, self._tenant)
-        return Accepted(job.last_work, partial(_completion, job, request), job)
+        return DeferredReply(job.last_work, partial(_completion, job, request), job)
 
     async def _bind(self, message: pb.Submit, key: bytes) -> _BoundSubmit:
         request = None
@@ -107,7 +106,7 @@ class SessionJobs:
         ]
 
 
-def _completion(job: Job, request: CachedPlan | None) -> Answer:
+def _completion(job: Job, request: CachedPlan | None) -> tuple[pb.Reply, Payload]:
     outcome, reply = job.result(), pb.Reply()
     report = reply.completed.report
     report.device, report.emulated, report.queue_seconds, report.kernel_seconds, skipped = outcome
@@ -115,4 +114,4 @@ def _completion(job: Job, request: CachedPlan | None) -> Answer:
         report.skipped.extend(skipped)
     if request:
         request.add_facts(reply.completed)
-    return reply, job.download.result() if job.download else []
+    return reply, job.inline_outputs()

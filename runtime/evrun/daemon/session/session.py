@@ -1,15 +1,27 @@
-"""One session's stream: reassembles commands, keeps its credits and sends one reply for each."""
+"""Serves sessions: reads their commands, keeps their credits and sends one reply for each.
+
+It knows the protobuf messages, but not how they travel.
+"""
 
 import asyncio
-import functools
-from dataclasses import dataclass, field
+import itertools
+import time
+from dataclasses import dataclass
+from functools import partial
+from typing import Protocol
+
+import structlog
 
 from evrun.daemon.executor.job import Job, Tenant
 from evrun.daemon.memory.allocator import Account
-from evrun.daemon.runtime import Runtime
-from evrun.daemon.session.accepted import Accepted
-from evrun.daemon.session.commands import Commands
-from evrun.daemon.session.side_socket import SideChannel
+from evrun.daemon.process_tuning import HeapTrimmer
+from evrun.daemon.session.buffers import SessionBuffers
+from evrun.daemon.session.commands import DeferredReply
+from evrun.daemon.session.invalidations import Invalidations
+from evrun.daemon.session.jobs import SessionJobs
+from evrun.daemon.session.side_socket import SideChannel, SideSocket
+from evrun.daemon.session.transfers import Transfers
+from evrun.daemon.state import DaemonState
 from evrun.errors import (
     DeadlineExceeded,
     DeviceFault,
@@ -17,10 +29,11 @@ from evrun.errors import (
     InvalidRequest,
     ResourceExhausted,
     Unavailable,
+    Unsupported,
 )
 from evrun.v1 import session_pb2 as pb
 from evrun.wire.errors import decode_error, encode_error
-from evrun.wire.session_stream import Credits, Outbox, Payload
+from evrun.wire.session_stream import MAX_SESSION_MESSAGE, Credits, Outbox, Payload
 from evrun.wire.status import SessionStatus
 
 _BYTE_CREDITS = 64 << 20
@@ -30,132 +43,290 @@ _MAX_FAULTS = 3
 # When the daemon ends a stream, its client may have results in staging that it has yet to read.
 _LAST_RESULTS_SECONDS = 5
 _NEEDS_NO_CREDIT = ("free", "cancel", "unmap")
+_ALLOWED_WHILE_DRAINING = (*_NEEDS_NO_CREDIT, "invalidate")
+_TURN_SECONDS = 0.0005  # after this long on one message, the device and other sessions get a turn
+
+_log = structlog.get_logger()
+
+
+class Transport(Protocol):
+    """Carries one session's messages. Only one task receives, and only one sends."""
+
+    peer: str  # for the log
+    is_local: bool  # if so, the client is offered the side socket
+
+    async def receive(self) -> bytes | None:
+        """A serialised SessionRequest, or None once the client has finished sending."""
+
+    async def send(self, response: pb.SessionResponse, /) -> None: ...
+
+
+class Sessions:
+    """The daemon's open sessions, whatever their transports."""
+
+    def __init__(self, state: DaemonState, side_socket: SideSocket) -> None:
+        self._state = state
+        self._side_socket = side_socket
+        self._open: dict[Session, None] = {}
+        self._numbers = itertools.count(1)
+        self._heap = HeapTrimmer()
+
+    async def serve(self, transport: Transport) -> None:
+        """Runs one session to its end. If the daemon refuses or ends it, the error says why."""
+        self._state.health.require_serving()
+        if len(self._open) >= (limit := self._state.limits.sessions):
+            raise ResourceExhausted(f"sessions: the daemon already serves {limit}")
+        name = f"s{next(self._numbers)}"
+        with self._side_socket.channel(transport.is_local) as side:
+            session = Session(self._state, name, side)
+            self._open[session] = None
+            _log.info("session opened", session=name, peer=transport.peer)
+            try:
+                await session.run(transport)
+            finally:
+                del self._open[session]
+                session.close()
+                self._heap.trim_soon()
+                _log.info("session closed", session=name, expelled=bool(session.expelled))
+        if session.expelled:
+            raise session.expelled
+        self._state.health.require_serving()
+
+    def statuses(self) -> tuple[SessionStatus, ...]:
+        return tuple(session.status() for session in self._open)
+
+    def finish_all(self) -> None:
+        for session in self._open:
+            session.finish()
 
 
 @dataclass(slots=True, eq=False)
-class _Arrival:
-    """A command whose payload may still be coming. It keeps its whole message alive."""
-
-    command: pb.Command
-    ticket: "_Ticket"
-    missing: int
-    payload: Payload = field(default_factory=list)
-    refusal: pb.Error | None = None
-
-
-@dataclass(slots=True, eq=False)
-class _Ticket:
-    """What is kept of a command until its reply has left."""
+class _PendingCommand:
+    """A command, from its first frame until its reply has left."""
 
     id: int
+    message: pb.Command  # deleted once it starts, as it keeps its whole SessionRequest alive
+    payload: Payload  # likewise
+    missing_bytes: int  # of the payload
+    refusal: pb.Error | None = None  # not an exception, whose traceback would keep the frames
     credited_bytes: int | None = None  # None: it holds no credit
     job: Job | None = None
     deadline: asyncio.TimerHandle | None = None
 
 
 class Session:
-    def __init__(self, runtime: Runtime, name: str, side: SideChannel) -> None:
-        limits = runtime.limits
-        self.outbox = Outbox[pb.Reply]()
-        self.expelled: Error | None = None
-        self._runtime = runtime
-        self._side = side
-        self._tenant = Tenant(name, Account(limits.session_memory_bytes), on_fault=self._fault)
-        self._commands = Commands(runtime, self._tenant, side)
+    """One client's stream of commands, and everything that it owns."""
+
+    def __init__(self, state: DaemonState, name: str, side: SideChannel) -> None:
+        limits, executor = state.limits, state.executor
         quota = limits.session_memory_bytes
+        self.expelled: Error | None = None  # why the daemon is closing it
+        self._state = state
+        self._side = side
+        self._tenant = tenant = Tenant(name, Account(quota), on_fault=self._count_fault)
+        self._buffers = SessionBuffers(
+            executor.allocator, tenant.account, limits.session_buffers, side
+        )
+        self._jobs = SessionJobs(state, tenant, self._buffers)
+        self._transfers = Transfers(executor, self._buffers)
+        self._invalidations = Invalidations(executor, self._buffers)
         self._credits = Credits(limits.session_jobs, min(_BYTE_CREDITS, quota // 4), quota)
-        self._receiving: _Arrival | None = None
-        self._accepted: dict[_Ticket, None] = {}
-        self._jobs: dict[int, Job] = {}
+        self._outbox = Outbox[pb.Reply]()
+        self._receiving: _PendingCommand | None = None
+        self._unanswered: dict[_PendingCommand, None] = {}
+        self._jobs_by_id: dict[int, Job] = {}
         self._faults = 0
         self._finishing = False
 
-    def welcome(self) -> pb.Welcome:
-        credits = self._credits
-        return pb.Welcome(
-            command_credits=credits.commands,
-            byte_credits=credits.nbytes,
-            largest_command=credits.largest_command,
-            side_socket=self._side.offer,
-        )
+    async def run(self, transport: Transport) -> None:
+        """Exchanges messages until either side ends the stream."""
+        tasks = [asyncio.create_task(half(transport)) for half in (self._read, self._write)]
+        try:
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for task in tasks:
+                task.cancel()
+            outcomes = await asyncio.gather(*tasks, return_exceptions=True)
+        for outcome in outcomes:
+            if isinstance(outcome, Exception):
+                raise outcome
+
+    def finish(self) -> None:
+        """Ends the stream once every accepted command has been answered."""
+        self._finishing = True
+        if not self._unanswered:
+            self._outbox.close()
+
+    def close(self) -> None:
+        """Abandons the session's jobs and frees its memory, once its stream has ended."""
+        self._side.close()  # first: a client inside map() learns by it that its memory has gone
+        # The session is in reference cycles, so nothing large may wait for the collector.
+        self._receiving = None
+        self._outbox.discard()
+        self._jobs.forget_bindings()
+        self._abandon_jobs(None)
+        we_ended_it = self._state.health.draining or self.expelled
+        self._buffers.close(_LAST_RESULTS_SECONDS if we_ended_it else 0)
 
     def status(self) -> SessionStatus:
         return SessionStatus(
             id=self._tenant.name,
             shared_memory=self._side.is_attached,
-            buffers=len(self._commands.buffers),
-            plans=len(self._commands.jobs.plans.items),
-            jobs_in_flight=sum(ticket.job is not None for ticket in self._accepted),
+            buffers=len(self._buffers),
+            plans=len(self._jobs.plans.items),
+            jobs_in_flight=sum(pending.job is not None for pending in self._unanswered),
             memory_bytes=self._tenant.account.used,
             device_seconds=self._tenant.device_seconds,
         )
 
-    async def receive(self, frame: pb.Command) -> None:
-        """Raises only when the stream cannot go on."""
-        arrival, piece = self._receiving, frame.payload
-        if arrival is None:
-            arrival = self._open(frame)
+    async def _read(self, transport: Transport) -> None:
+        while (data := await transport.receive()) is not None:
+            if len(data) > MAX_SESSION_MESSAGE:  # before parsing: two bytes can become an object
+                raise ResourceExhausted(
+                    f"a session's message has at most {MAX_SESSION_MESSAGE} bytes, got "
+                    f"{len(data)}; send a large payload in pieces"
+                )
+            turn_ends = time.monotonic() + _TURN_SECONDS
+            for frame in pb.SessionRequest.FromString(data).commands:
+                if frame.HasField("close"):
+                    return
+                if time.monotonic() > turn_ends:
+                    await asyncio.sleep(0)
+                    turn_ends = time.monotonic() + _TURN_SECONDS
+                await self._receive(frame)
+        self.finish()
+        await asyncio.Future()  # the writer ends the stream, after the last reply
+
+    async def _write(self, transport: Transport) -> None:
+        welcome = pb.Welcome(
+            command_credits=self._credits.commands,
+            byte_credits=self._credits.nbytes,
+            largest_command=self._credits.largest_command,
+            side_socket=self._side.offer,
+        )
+        await transport.send(pb.SessionResponse(welcome=welcome))
+        while await self._outbox.wait():
+            response = pb.SessionResponse()
+            self._outbox.take(response.replies)
+            await transport.send(response)
+
+    async def _receive(self, frame: pb.Command) -> None:
+        """Starts a command once its payload is whole. An error here ends the stream."""
+        pending, piece = self._receiving, frame.payload
+        if pending is None:
+            if len(self._outbox) > _MAX_UNREAD_FRAMES:
+                raise ResourceExhausted(
+                    f"session_jobs: the client has left over {_MAX_UNREAD_FRAMES} replies unread"
+                )
+            pending = _PendingCommand(frame.id, frame, [], frame.payload_size)
+            if frame.payload_size or frame.WhichOneof("kind") not in _NEEDS_NO_CREDIT:
+                try:
+                    self._take_credit(pending, frame.payload_size)
+                except Error as error:
+                    pending.refusal = encode_error(error)
         elif frame.WhichOneof("kind"):
-            raise InvalidRequest("payload", f"a command came {arrival.missing} bytes too early")
-        if len(piece) > arrival.missing:
-            raise InvalidRequest(
-                "payload", f"goes past payload_size {arrival.command.payload_size}"
-            )
-        arrival.missing -= len(piece)
-        if piece and not arrival.refusal:
-            arrival.payload.append(piece)
-        self._receiving = arrival if arrival.missing else None
-        if not arrival.missing:
-            await self._start(arrival)
+            missing = pending.missing_bytes
+            raise InvalidRequest("payload", f"a command came {missing} bytes too early")
+        if len(piece) > pending.missing_bytes:
+            size = pending.message.payload_size
+            raise InvalidRequest("payload", f"goes past payload_size {size}")
+        pending.missing_bytes -= len(piece)
+        if piece and not pending.refusal:
+            pending.payload.append(piece)
+        self._receiving = pending if pending.missing_bytes else None
+        if not pending.missing_bytes:
+            await self._start(pending)
 
-    def finish(self) -> None:
-        """Ends the stream once every accepted command has been answered."""
-        self._finishing = True
-        if not self._accepted:
-            self.outbox.close()
+    async def _start(self, pending: _PendingCommand) -> None:
+        command, payload = pending.message, pending.payload
+        del pending.message, pending.payload
+        try:
+            reply = await self._dispatch(command, payload, pending) or pb.Reply()
+        except Error as error:
+            if command.HasField("submit"):
+                self._state.on_refused(self._tenant, self._jobs.operation_in(command.submit), error)
+            reply = pb.Reply(error=encode_error(error))
+            has_credit = pending.credited_bytes is not None
+            reply = self._invalidations.after_refusal(command, reply, has_credit) or reply
+        if isinstance(reply, pb.Reply):
+            self._send(pending, reply, [])
+            return
+        self._unanswered[pending] = None
+        if job := reply.job:
+            pending.job = self._jobs_by_id[pending.id] = job
+            if command.submit.HasField("timeout_seconds"):
+                seconds, loop = command.submit.timeout_seconds, asyncio.get_running_loop()
+                pending.deadline = loop.call_later(seconds, self._expire, job, seconds)
+        reply.work.when_retired(partial(self._answer, pending, reply))
 
-    def close(self) -> None:
-        self._side.close()  # first: a client inside map() learns by it that its memory has gone
-        # The session is in reference cycles, so nothing large may wait for the collector.
-        self._receiving = None
-        self.outbox.discard()
-        self._cancel_all(None)
-        we_ended_it = self._runtime.draining or self.expelled
-        self._commands.buffers.close(_LAST_RESULTS_SECONDS if we_ended_it else 0)
+    async def _dispatch(
+        self, command: pb.Command, payload: Payload, pending: _PendingCommand
+    ) -> pb.Reply | DeferredReply | None:
+        """Carries out a command, or raises its refusal. None is a success with nothing to say."""
+        if self.expelled:
+            raise Unavailable(str(self.expelled))
+        if pending.refusal:
+            raise decode_error(pending.refusal)
+        kind, reserve_reply = command.WhichOneof("kind"), partial(self._take_credit, pending)
+        if kind not in _ALLOWED_WHILE_DRAINING:
+            self._state.health.require_serving()
+        match kind:
+            case "submit":
+                return await self._jobs.submit(command, payload, reserve_reply)
+            case "prepare":
+                return await self._jobs.prepare(command.prepare)
+            case "cancel":
+                if job := self._jobs_by_id.get(command.cancel.command):
+                    self._state.executor.cancel(job)
+            case "write":
+                return self._transfers.write(command, payload, reserve_reply)
+            case "read":
+                return self._transfers.read(command.read, reserve_reply)
+            case "map":
+                self._jobs.forget_bindings()
+                return self._transfers.map(command, reserve_reply)
+            case "unmap":
+                self._buffers.end_map(command.unmap.command)
+            case "invalidate":
+                return self._invalidations.invalidate(command.invalidate)
+            case "allocate":
+                return pb.Reply(allocated=await self._buffers.allocate(command))
+            case "adopt":
+                return pb.Reply(allocated=await self._buffers.adopt(command.id))
+            case "free":
+                self._jobs.forget_bindings()
+                if not self._jobs.plans.items.pop(command.free.handle, None):
+                    self._buffers.free(command.free.handle)
+            case _:
+                raise Unsupported("kind", "the command is empty, or only a newer evrun knows it")
+        return None
 
-    def _fault(self) -> None:
-        self._faults += 1
-        if self._faults == _MAX_FAULTS:
-            self.expelled = DeviceFault(
-                f"the firmware failed on {_MAX_FAULTS} of this session's jobs, so it was closed"
-            )
-            self._cancel_all(self.expelled)
+    def _answer(self, pending: _PendingCommand, reply: DeferredReply) -> None:
+        del self._unanswered[pending]
+        self._jobs_by_id.pop(pending.id, None)
+        if pending.deadline:
+            pending.deadline.cancel()
+        try:
+            self._send(pending, *reply.make())
+        except Error as error:
+            self._send(pending, pb.Reply(error=encode_error(error)), [])
+        if self._finishing:
             self.finish()
 
-    def _cancel_all(self, cause: Error | None) -> None:
-        # The last first, so that ending one never starts another.
-        for ticket in reversed(list(self._accepted)):
-            if ticket.job:
-                self._runtime.executor.abandon(ticket.job, cause)
+    def _send(self, pending: _PendingCommand, reply: pb.Reply, payload: Payload) -> None:
+        reply.id = pending.id
+        if reply.id:
+            # While more jobs are queued than replies wait, a short delay costs nothing.
+            may_linger = pending.job is not None and len(self._jobs_by_id) > len(self._outbox) + 1
+            self._outbox.put(reply, payload, partial(self._return_credit, pending), may_linger)
+        else:
+            self._return_credit(pending)
 
-    def _open(self, command: pb.Command) -> _Arrival:
-        if len(self.outbox) > _MAX_UNREAD_FRAMES:
-            raise ResourceExhausted(
-                f"session_jobs: the client has left over {_MAX_UNREAD_FRAMES} replies unread"
-            )
-        arrival = _Arrival(command, _Ticket(command.id), command.payload_size)
-        if command.payload_size or command.WhichOneof("kind") not in _NEEDS_NO_CREDIT:
-            try:
-                self._charge(arrival.ticket, command.payload_size)
-            except Error as error:
-                arrival.refusal = encode_error(error)  # an exception would hold our frames
-        return arrival
-
-    def _charge(self, ticket: _Ticket, more_bytes: int) -> None:
-        nbytes = (ticket.credited_bytes or 0) + more_bytes
+    def _take_credit(self, pending: _PendingCommand, more_bytes: int) -> None:
+        nbytes = (pending.credited_bytes or 0) + more_bytes
         credits = self._credits
-        if ticket.credited_bytes is not None:
-            self._release(ticket)
+        if pending.credited_bytes is not None:
+            self._return_credit(pending)
         if not credits.allow(nbytes):
             raise ResourceExhausted(
                 f"session_jobs: no credit for a command of {nbytes} bytes; {credits.commands_held} "
@@ -163,65 +334,28 @@ class Session:
                 "bytes are in flight"
             )
         credits.take(nbytes)
-        ticket.credited_bytes = nbytes
+        pending.credited_bytes = nbytes
 
-    def _release(self, ticket: _Ticket) -> None:
-        if ticket.credited_bytes is not None:
-            self._credits.give_back(ticket.credited_bytes)
-            ticket.credited_bytes = None
-
-    async def _start(self, arrival: _Arrival) -> None:
-        command, ticket, payload = arrival.command, arrival.ticket, arrival.payload
-        try:
-            if self.expelled:
-                raise Unavailable(str(self.expelled))
-            if arrival.refusal:
-                raise decode_error(arrival.refusal)
-            if command.HasField("cancel"):
-                started: pb.Reply | Accepted = self._cancel(command.cancel.command)
-            else:
-                reserve_reply = functools.partial(self._charge, ticket)
-                started = await self._commands.start(command, payload, reserve_reply)
-        except Error as error:
-            started = self._commands.refused(command, error, ticket.credited_bytes is not None)
-        if isinstance(started, pb.Reply):
-            self._reply(ticket, started, [])
-            return
-        accepted = started
-        self._accepted[ticket] = None
-        if accepted.job:
-            ticket.job = self._jobs[command.id] = accepted.job
-            if command.submit.HasField("timeout_seconds"):
-                seconds, loop = command.submit.timeout_seconds, asyncio.get_running_loop()
-                ticket.deadline = loop.call_later(seconds, self._expire, accepted.job, seconds)
-        accepted.last_step.when_retired(lambda: self._answer(ticket, accepted))
-
-    def _cancel(self, command_id: int) -> pb.Reply:
-        if job := self._jobs.get(command_id):
-            self._runtime.executor.cancel(job)
-        return pb.Reply()
+    def _return_credit(self, pending: _PendingCommand) -> None:
+        if pending.credited_bytes is not None:
+            self._credits.give_back(pending.credited_bytes)
+            pending.credited_bytes = None
 
     def _expire(self, job: Job, seconds: float) -> None:
         late = DeadlineExceeded(f"the job did not reach the device within {seconds:g} s")
-        self._runtime.executor.cancel(job, late)
+        self._state.executor.cancel(job, late)
 
-    def _answer(self, ticket: _Ticket, accepted: Accepted) -> None:
-        del self._accepted[ticket]
-        self._jobs.pop(ticket.id, None)
-        if ticket.deadline:
-            ticket.deadline.cancel()
-        try:
-            self._reply(ticket, *accepted.answer())
-        except Error as error:
-            self._reply(ticket, pb.Reply(error=encode_error(error)), [])
-        if self._finishing:
+    def _count_fault(self) -> None:
+        self._faults += 1
+        if self._faults == _MAX_FAULTS:
+            self.expelled = DeviceFault(
+                f"the firmware failed on {_MAX_FAULTS} of this session's jobs, so it was closed"
+            )
+            self._abandon_jobs(self.expelled)
             self.finish()
 
-    def _reply(self, ticket: _Ticket, reply: pb.Reply, payload: Payload) -> None:
-        reply.id = ticket.id
-        if reply.id:
-            # While more jobs are queued than replies wait, a short delay costs nothing.
-            may_linger = ticket.job is not None and len(self._jobs) > len(self.outbox) + 1
-            self.outbox.put(reply, payload, lambda: self._release(ticket), may_linger)
-        else:
-            self._release(ticket)
+    def _abandon_jobs(self, cause: Error | None) -> None:
+        # The last first, so that ending one never starts another.
+        for pending in reversed(list(self._unanswered)):
+            if pending.job:
+                self._state.executor.abandon(pending.job, cause)

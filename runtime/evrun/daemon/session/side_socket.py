@@ -55,7 +55,7 @@ class SideChannel:
 
 
 class SideSocket:
-    """Only a session's own token attaches to it, so it grants nothing that gRPC has not."""
+    """Only a session's own token attaches to it, so it grants nothing that its client lacks."""
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
@@ -144,7 +144,7 @@ def _choose_path(addresses: Sequence[str]) -> str:
 
 @contextlib.contextmanager
 def _private_folder(path: Path) -> Iterator[None]:
-    """Only those who may connect to the gRPC socket may enter it."""
+    """Only those who may connect to the daemon's own socket may enter it."""
     folder = path.parent
     with contextlib.suppress(FileNotFoundError):
         if stat.S_ISDIR(folder.lstat().st_mode):  # a killed daemon's

@@ -11,8 +11,8 @@ from evkernels.spec import TensorSpec, require_distinct_elements
 from evrun.daemon.executor.executor import Executor
 from evrun.daemon.executor.timeline import Work
 from evrun.daemon.memory.buffer import View
-from evrun.daemon.session.accepted import Accepted, Answer, ReserveReply, require_payload
 from evrun.daemon.session.buffers import SessionBuffers
+from evrun.daemon.session.commands import DeferredReply, ReserveReply, require_payload
 from evrun.errors import Cancelled, Error, InvalidRequest
 from evrun.v1 import session_pb2 as pb
 from evrun.wire.convert import decode
@@ -24,7 +24,9 @@ class Transfers:
         self._executor = executor
         self._buffers = buffers
 
-    def write(self, command: pb.Command, payload: Payload, reserve_reply: ReserveReply) -> Accepted:
+    def write(
+        self, command: pb.Command, payload: Payload, reserve_reply: ReserveReply
+    ) -> DeferredReply:
         message = command.write
         if message.HasField("unmap"):
             self._buffers.end_map(message.unmap.command)
@@ -34,7 +36,7 @@ class Transfers:
         size = math.prod(spec.shape) * spec.dtype.itemsize if spec else view.size
         sources = []
         if message.HasField("source"):
-            sources.append(self._counterpart(message.source, "source", view, size))
+            sources.append(self._staging_view(message.source, "source", view, size))
             reserve_reply(size)  # credits bound the copying that one session can queue
         require_payload(command, 0 if sources else size)
 
@@ -45,27 +47,24 @@ class Transfers:
             else:
                 scatter(pieces, [view.cpu_bytes()])
 
-        return _copying(self._executor.copy(sources, [view], store))
+        return _reply_after(self._executor.copy(sources, [view], store))
 
-    def read(self, message: pb.Read, reserve_reply: ReserveReply) -> Accepted:
+    def read(self, message: pb.Read, reserve_reply: ReserveReply) -> DeferredReply:
         view, _ = self._tensor(message)
         reserve_reply(view.size)
         if not message.HasField("destination"):
-            return _copying(self._executor.copy([view], (), lambda: gather([view.cpu_bytes()])))
-        to = self._counterpart(message.destination, "destination", view, view.size)
-        return _copying(
+            return _reply_after(self._executor.copy([view], (), lambda: gather([view.cpu_bytes()])))
+        to = self._staging_view(message.destination, "destination", view, view.size)
+        return _reply_after(
             self._executor.copy([view], [to], lambda: np.copyto(to.cpu_bytes(), view.cpu_bytes()))
         )
 
-    def map(self, command: pb.Command, reserve_reply: ReserveReply) -> Accepted:
+    def map(self, command: pb.Command, reserve_reply: ReserveReply) -> DeferredReply:
         message, buffers = command.map, self._buffers
         view, _ = self._tensor(message)
         # Plain values, so that the waiting map does not keep its whole message alive.
-        command_id, send_bytes, send_descriptor = (
-            command.id,
-            message.send_bytes,
-            message.send_descriptor,
-        )
+        command_id = command.id
+        send_bytes, send_descriptor = message.send_bytes, message.send_descriptor
         if send_bytes:
             reserve_reply(view.size)
         buffers.begin_map(command_id, view)
@@ -74,7 +73,7 @@ class Transfers:
             [view], [view], lambda: gather([view.cpu_bytes()] if send_bytes else [])
         )
 
-        def answer() -> Answer:
+        def make_reply() -> tuple[pb.Reply, Payload]:
             if not buffers.is_mapped(command_id, view):  # so the buffer may be someone else's
                 raise Cancelled("the map was ended before it began")
             try:
@@ -86,14 +85,14 @@ class Transfers:
                 raise
             return pb.Reply(mapped=pb.Mapped(writable=view.buffer.block.writable)), payload
 
-        return Accepted(turn, answer)
+        return DeferredReply(turn, make_reply)
 
     def _tensor(
         self, message: pb.Write | pb.Read | pb.Map, written: bool = False
     ) -> tuple[View, TensorSpec | None]:
         return strided_in(self._buffers.view(message.view, "view", written), message)
 
-    def _counterpart(self, message: pb.View, field: str, view: View, size: int) -> View:
+    def _staging_view(self, message: pb.View, field: str, view: View, size: int) -> View:
         other = self._buffers.view(message, field)
         if not other.buffer.is_staging or other.buffer is view.buffer:
             raise InvalidRequest(field, "must be in a staging buffer, and not in the view's own")
@@ -114,8 +113,8 @@ def strided_in(
     return view.holding(spec), spec
 
 
-def _copying(copy: Work[Any]) -> Accepted:
-    return Accepted(copy, lambda: (pb.Reply(), copy.result() or []))
+def _reply_after(copy: Work[Any]) -> DeferredReply:
+    return DeferredReply(copy, lambda: (pb.Reply(), copy.result() or []))
 
 
 def _write_values(view: View, spec: TensorSpec, pieces: list[bytes | Bytes]) -> None:

@@ -1,11 +1,20 @@
-"""The daemon's log, on standard error."""
+"""The daemon's log on standard error, and the record of what became of each job."""
 
 import contextlib
 import os
+from typing import TYPE_CHECKING
 
 import structlog
 
+from evrun.daemon.devices.device import FirmwareLost
+from evrun.daemon.executor.job import Job, Tenant
+from evrun.errors import Cancelled, DeadlineExceeded, Error, InvalidRequest
 from evrun.wire.grpc_options import quieten_grpc
+
+if TYPE_CHECKING:
+    from evrun.daemon.telemetry.metrics import Metrics
+
+_log = structlog.get_logger()
 
 
 class _Stderr:
@@ -42,3 +51,42 @@ def configure_logs(level: str) -> None:
         logger_factory=lambda *_: _Stderr(),
         cache_logger_on_first_use=True,
     )
+
+
+class JobLog:
+    """Logs each job's outcome, and counts it if metrics are served."""
+
+    def __init__(self, log_successes: bool) -> None:
+        self.metrics: Metrics | None = None
+        self._log_successes = log_successes
+
+    def finished(self, job: Job) -> None:
+        result, operation = job.outcome, job.bound.plan.operation
+        if not isinstance(result, Error):
+            if self.metrics:
+                self.metrics.count(operation, "ok")
+                self.metrics.observe(job, result)
+            if self._log_successes:
+                _log.debug("job finished", **_ids(job), **result._asdict())
+            return
+        outcome = _outcome_of(result)
+        if self.metrics:
+            self.metrics.count(operation, outcome)
+        # A client can cause the others at will, and must not be able to fill the log.
+        log = _log.error if isinstance(result, FirmwareLost) else _log.debug
+        log(f"job {outcome}", **_ids(job), reason=str(result))
+
+    def refused(self, tenant: Tenant, operation: str, error: Error) -> None:
+        if self.metrics:
+            self.metrics.count(operation, "refused")
+        _log.debug("job refused", session=tenant.name, operation=operation, reason=str(error))
+
+
+def _outcome_of(error: Error) -> str:
+    if isinstance(error, InvalidRequest):  # the firmware rejected an input: the client's mistake
+        return "refused"
+    return "cancelled" if isinstance(error, Cancelled | DeadlineExceeded) else "failed"
+
+
+def _ids(job: Job) -> dict[str, object]:
+    return {"session": job.tenant.name, "job": job.id, "operation": job.bound.plan.operation}

@@ -1,25 +1,31 @@
-"""Describes the daemon's state."""
+"""Describes the daemon's state, for GetStatus and the metrics."""
+
+from importlib import metadata
 
 from evkernels.ops import CONTRACTS
 from evkernels.plan import Target
 from evrun.daemon.executor.queue import DeviceQueue
-from evrun.daemon.runtime import Runtime
-from evrun.wire.status import DeviceStatus, PoolStatus, SessionStatus, Status
+from evrun.daemon.session.session import Sessions
+from evrun.daemon.state import DaemonState
+from evrun.wire.status import DeviceStatus, PoolStatus, Status
+
+_VERSION = metadata.version("evrun")
 
 
-def report(runtime: Runtime, sessions: tuple[SessionStatus, ...]) -> Status:
-    usage, pool = runtime.allocator.usage, runtime.allocator.pool
+def status_of(state: DaemonState, sessions: Sessions) -> Status:
+    executor = state.executor
+    usage, pool = executor.allocator.usage, executor.allocator.pool
     return Status(
-        version=runtime.version,
-        devices=tuple(_describe(*item) for item in runtime.executor.queues.items()),
-        limits=runtime.limits,
+        version=_VERSION,
+        devices=tuple(_describe(*item) for item in executor.queues.items()),
+        limits=state.limits,
         leased_bytes=usage.leased_bytes,
         allocated_bytes=usage.owned_bytes - usage.staging_bytes,
         pooled_bytes=pool.nbytes,
-        jobs_in_flight=runtime.executor.jobs_in_flight,
+        jobs_in_flight=executor.jobs_in_flight,
         staging_bytes=usage.staging_bytes,
         quarantined_bytes=usage.quarantined_bytes,
-        sessions=sessions,
+        sessions=sessions.statuses(),
         pools=tuple(
             PoolStatus(
                 block_bytes=size,

@@ -1,0 +1,108 @@
+"""Chooses the device that serves each target, and starts it. Nothing ever falls back."""
+
+import contextlib
+import os
+import platform
+from collections.abc import AsyncIterator, Callable
+
+from evkernels.plan import Target
+from evrun.daemon.devices.cvu.abi import CVU_PATH, RESERVED_GRAPH_IDS
+from evrun.daemon.devices.cvu.device import CvuDevice
+from evrun.daemon.devices.cvu.remoteproc import Remoteproc
+from evrun.daemon.devices.soft.device import SoftDevice
+from evrun.daemon.executor.executor import Executor
+from evrun.daemon.executor.hangs import TimeLimit
+from evrun.daemon.executor.job import Job
+from evrun.daemon.memory.allocator import Allocator
+from evrun.daemon.memory.dma_heap import DmaHeap
+from evrun.daemon.settings import Settings
+from evrun.daemon.state import Health
+from evrun.errors import InvalidRequest, Unavailable
+
+
+@contextlib.asynccontextmanager
+async def running_executor(
+    settings: Settings, health: Health, on_finished: Callable[[Job], None]
+) -> AsyncIterator[Executor]:
+    """Gives an executor with a device for each target, and stops them when the block ends."""
+    heap = DmaHeap() if _uses_cvu(settings) else None
+    allocator = Allocator(settings.limits.memory_bytes, settings.limits.buffers, heap)
+    executor = Executor(allocator, on_finished, health.changed.set)
+    health.alarms.append(lambda: executor.quarantine.jobs)
+    try:
+        if heap:
+            await _attach_cvu(executor, settings, heap, health)
+        else:
+            await _attach_soft(executor, settings, Target.EV74)
+        await _attach_soft(executor, settings, Target.A65)
+        yield executor
+    finally:
+        await executor.stop()
+        allocator.pool.evict_all()
+        if heap:
+            heap.close()
+
+
+async def _attach_soft(executor: Executor, settings: Settings, target: Target) -> None:
+    workers, isa = settings.workers, settings.isa
+    device = SoftDevice(workers, isa) if isa else SoftDevice(workers)
+    native = target is Target.A65 and platform.machine() == "aarch64"
+    await executor.attach(target, device, not native, TimeLimit(settings.limits.watchdog_seconds))
+    best = executor.queues[target].capabilities.isa
+    if isa and isa != best:
+        raise Unavailable(f"EVRUN_ISA: this CPU cannot run {isa}; its best is {best}")
+
+
+async def _attach_cvu(
+    executor: Executor, settings: Settings, heap: DmaHeap, health: Health
+) -> None:
+    allocator, timeout = executor.allocator, settings.cvu_timeout_seconds
+    assert settings.cvu_graph_id is not None
+    remoteproc = Remoteproc() if settings.cvu_allow_reset else None
+    cvu = CvuDevice(
+        settings.cvu_graph_id,
+        heap,
+        timeout,
+        remoteproc,
+        health.changed.set,
+        allocator.pool.evict_all,
+    )
+    health.alarms.append(lambda: cvu.trouble)
+    allocator.unpin = cvu.unpin
+    limits = TimeLimit(settings.limits.watchdog_seconds), TimeLimit(timeout, "cvu_timeout_seconds")
+    await executor.attach(Target.EV74, cvu, False, min(limits))
+
+
+def _uses_cvu(settings: Settings) -> bool:
+    has_cvu = os.path.exists(CVU_PATH)
+    if settings.ev74 is None and has_cvu:
+        raise InvalidRequest(
+            "--ev74",
+            f"is needed, because {CVU_PATH} exists: cvu runs jobs on the EV74, and soft emulates "
+            "it on the CPU (or set EVRUN_EV74)",
+        )
+    if settings.ev74 != "cvu":
+        # A file may hold these while a flag says soft, but they never choose by themselves.
+        if settings.ev74 is None and (
+            settings.cvu_graph_id is not None or settings.cvu_allow_reset
+        ):
+            raise InvalidRequest("--ev74", "must be given with the --cvu-* settings, got none")
+        return False
+    if (graph_id := settings.cvu_graph_id) is None:
+        raise InvalidRequest(
+            "--cvu-graph-id",
+            "is needed with --ev74 cvu: the id under which the platform's firmware links evrun's "
+            "entry. There is no default, because a wrong one can wedge the EV74",
+        )
+    if graph_id in RESERVED_GRAPH_IDS:
+        raise InvalidRequest(
+            "--cvu-graph-id",
+            "must not be one of stock firmware's (2-4, 6-8, 20, 200, 202, 221-227, 235-238); "
+            f"got {graph_id}",
+        )
+    if not has_cvu:
+        raise Unavailable(
+            f"{CVU_PATH} does not exist: it is there only on a board whose EV74 firmware is "
+            "running; start that, or pass --ev74 soft to emulate it on the CPU"
+        )
+    return True
