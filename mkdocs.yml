@@ -89,6 +89,8 @@ theme:
   font: false  # the default loads web fonts
   features: [content.code.copy, navigation.footer, navigation.sections, navigation.tabs]
 
+extra_css: [site.css]
+
 markdown_extensions:
   - pymdownx.highlight
   - pymdownx.superfences
