@@ -11,6 +11,7 @@ __all__ = [
     "FieldError",
     "InvalidRequest",
     "ResourceExhausted",
+    "SessionLost",
     "Unauthenticated",
     "Unavailable",
     "Unsupported",
@@ -46,6 +47,10 @@ class Unavailable(Error):
 
 class ClientClosed(Unavailable):
     """Trying again cannot help: the client was closed, or its private daemon has died."""
+
+
+class SessionLost(Unavailable):
+    """The daemon had accepted the session, which then broke. The next call opens another."""
 
 
 class WrongFirmware(Unavailable):

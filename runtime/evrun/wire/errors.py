@@ -15,6 +15,7 @@ _CODES: dict[type[errors.Error], int] = {
     errors.DeviceFault: code_pb2.ABORTED,
     errors.DeadlineExceeded: code_pb2.DEADLINE_EXCEEDED,
     errors.Unauthenticated: code_pb2.UNAUTHENTICATED,
+    errors.SessionLost: code_pb2.DATA_LOSS,  # only in the replies that a client makes for itself
     errors.Unavailable: code_pb2.UNAVAILABLE,
     errors.Cancelled: code_pb2.CANCELLED,
     errors.Error: code_pb2.INTERNAL,

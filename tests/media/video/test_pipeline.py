@@ -1,6 +1,7 @@
 """Pipelines: order, places in flight, failures, and a daemon that goes away."""
 
 import asyncio
+import contextlib
 import os
 import signal
 
@@ -11,8 +12,11 @@ import pytest
 import evrun
 from bench.cameras.rtsp import Publisher
 from evrun import InvalidRequest, Unavailable, media, ops
+from evrun.media.video import worker
 from reference.histogram import counts_of
 from tests.media.videos import clip, h264_packets, i420, number_of
+from tests.support.images import counts_of
+from tests.support.relay import Relay
 from tests.support.waiting import eventually
 
 
@@ -173,6 +177,43 @@ async def test_a_daemon_that_restarts(start_daemon, rtsp, video, caplog, stop):
     assert seen[video] == list(range(30))
     assert (results.stats[video].failed, results.stats[video].error) == (0, None)
     assert f"'{video}' is held up" in caplog.text
+
+
+class HangsUpAtZeros(Relay):
+    """It lets every session open, and cuts it at its first black image."""
+
+    async def _copy(self, reader, writer):
+        with contextlib.closing(writer), contextlib.suppress(ConnectionError):
+            while (data := await reader.read(1 << 16)) and bytes(256) not in data:
+                writer.write(data)
+
+
+async def test_a_daemon_that_loses_every_session_ends_the_pipeline(daemon, video, monkeypatch):
+    monkeypatch.setattr(worker, "_LONGEST_BACKOFF_SECONDS", 0.001)
+    async with (
+        HangsUpAtZeros(daemon) as relay,
+        evrun.connect(relay.address, shared_memory=False) as client,
+    ):
+
+        async def histogram(frame):
+            return await client.run(ops.Histogram(), np.zeros((32, 32, 1), np.uint8))
+
+        with pytest.raises(Unavailable, match=r"^frame 0 of .* lost 10 sessions: the session with"):
+            async with media.process([video], histogram, in_flight=1) as results:
+                await anext(results)
+    assert (results.stats[video].done, results.stats[video].failed) == (0, 1)
+
+
+async def test_a_file_waits_as_long_as_the_daemon_is_away(video, monkeypatch):
+    monkeypatch.setattr(worker, "_LONGEST_BACKOFF_SECONDS", 0.001)
+    refusals = iter(range(30))
+
+    async def refused_at_first(frame):
+        if next(refusals, None) is not None:
+            raise Unavailable("nothing listens there")
+
+    async with media.process([video], refused_at_first) as results:
+        assert [frame.id async for frame, _ in results] == list(range(30))
 
 
 async def test_a_client_that_cannot_come_back_ends_the_pipeline(video):

@@ -9,7 +9,7 @@ from typing import Protocol
 from evrun.client.connection.commands import CommandQueue, OnSuccess, PendingCommand, checked
 from evrun.client.transfer.shared_memory import MappedBuffer, SharedMemory, attach
 from evrun.client.transfer.transfer import Transfer
-from evrun.errors import ClientClosed, Error, Unauthenticated, Unavailable
+from evrun.errors import ClientClosed, Error, SessionLost, Unauthenticated, Unavailable
 from evrun.v1 import session_pb2 as pb
 from evrun.wire.session_stream import Outbox, Payload
 from evrun.wire.status import Status
@@ -98,7 +98,7 @@ class ClientSession:
         if not self.queue.ended:
             self.is_lost = True
             self.transport.outbox.discard()
-            self._end(cause)
+            self._end(SessionLost(str(cause)) if isinstance(cause, Unavailable) else cause)
 
     def _end(self, cause: Error) -> None:
         self.queue.end(cause)

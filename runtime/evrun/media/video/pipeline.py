@@ -30,7 +30,8 @@ class Results(Generic[T]):
 
     Results keep their order within a source, and the sources take turns. A source's final error is
     raised only once every other source has ended. `Unavailable` is raised at once if the client is
-    closed, or if no source can be reached at first and `wait` is false.
+    closed, if the daemon loses ten sessions over one frame of a file, or if no source can be
+    reached at first and `wait` is false.
     """
 
     def __init__(self, readers: Sequence[SourceReader]) -> None:

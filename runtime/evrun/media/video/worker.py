@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable
 from typing import Generic, TypeVar
 
 from evrun.backoff import Backoff
-from evrun.errors import ClientClosed, Error, Unavailable
+from evrun.errors import ClientClosed, Error, SessionLost, Unavailable
 from evrun.media.frame import Frame
 from evrun.media.video.dropping import FrameQueue
 from evrun.media.video.passwords import without_passwords
@@ -21,6 +21,7 @@ T = TypeVar("T")
 FrameFunction = Callable[[Frame], Awaitable[T]]
 
 _LONGEST_BACKOFF_SECONDS = 2
+_MOST_SESSIONS_LOST = 10  # over one frame
 _SECONDS_BETWEEN_LOGS = 10
 
 
@@ -71,7 +72,11 @@ class FrameWorker(Generic[T]):
             task.add_done_callback(self._collect)
 
     async def _call(self, frame: Frame) -> T:
-        """While the daemon is away, a file's frame waits for it, and a live one fails."""
+        """While the daemon is away, a file's frame waits for it, and a live one fails.
+
+        A daemon that answers, but loses every session, is not away: waiting would never end.
+        """
+        sessions_lost = 0
         while True:
             try:
                 outcome = self._function(frame)
@@ -79,6 +84,11 @@ class FrameWorker(Generic[T]):
             except ClientClosed:
                 raise
             except Unavailable as error:
+                sessions_lost += isinstance(error, SessionLost)
+                if sessions_lost == _MOST_SESSIONS_LOST:
+                    where = f"frame {frame.id} of {frame.source!r}"
+                    self.fatal = Unavailable(f"{where} lost {sessions_lost} sessions: {error}")
+                    raise
                 self._note_daemon(without_passwords(str(error)))
                 await asyncio.sleep(self._backoff.seconds())
                 if self.reader.policy.is_live:

@@ -54,6 +54,31 @@ async def test_what_is_no_http(reply, said):
         await first_frames(f"http://{web.address}/v")
 
 
+@pytest.mark.parametrize(
+    ("header", "framing"),
+    [
+        ({"Transfer_Encoding": "chunked"}, lambda data: b"%x\n%s\n" % (len(data), data)),
+        ({"Transfer_Encoding": "chunked"}, lambda data: b"%x\r\n%s\r\n" % (len(data), data)),
+        ({"Content_Length": 0}, lambda data: data),
+    ],
+    ids=["chunks with LF", "chunks with CRLF", "a length of 0"],
+)
+async def test_mjpeg_with_odd_framing(header, framing):
+    head = b"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n" % len(picture())
+    kind, done = "multipart/x-mixed-replace; boundary=frame", threading.Event()
+
+    def camera(request):
+        request.reply(length=False, Content_Type=kind, **header)
+        while not done.wait(0.02):  # a camera's pace
+            request.socket.sendall(framing(head) + framing(picture() + b"\r\n"))
+
+    with Server(camera) as server, contextlib.ExitStack() as at_end:
+        at_end.callback(done.set)
+        frames = await first_frames(f"http://{server.address}/v", 3)
+    assert [(frame.size, frame.discontinuity) for frame in frames] == [((64, 48), False)] * 3
+    assert len(server.requests) == 1
+
+
 async def test_a_still_with_an_empty_line_before_it():
     with Server(lambda request: request.reply(body=b"\r\n" + picture())) as server:
         assert await first_frames(media.Source(f"http://{server.address}/v", fps=50), 2)

@@ -140,6 +140,15 @@ class _Response(http.client.HTTPResponse):
             super().begin()
         finally:
             self.fp = stream
+        if self.length == 0 and self.headers.get_content_maintype() == "multipart":
+            self.length = None  # an MJPEG camera's way to say that it has no end
+
+    def _get_chunk_left(self) -> int | None:
+        """http.client skips two bytes after each chunk, but some cameras end a line with one."""
+        if self.chunk_left == 0:
+            self.fp.readline(2)
+            self.chunk_left = None
+        return super()._get_chunk_left()  # type: ignore[misc, no-any-return]
 
 
 def _challenge_in(response: http.client.HTTPResponse) -> Challenge | None:
