@@ -95,8 +95,12 @@ class Geometry:
     def to_canvas(self, coordinates: ArrayLike, *, clip: bool = False) -> NDArray[np.float64]:
         """Maps coordinates from the original image to the model's input.
 
-        It is the inverse of `to_source`, with the same arguments, result and errors. `clip` keeps
-        the results inside the canvas.
+        Args:
+            coordinates: Points or boxes, as for `to_source`, which also gives the errors.
+            clip: Whether to keep the results inside the canvas.
+
+        Returns:
+            An array of the same shape.
         """
         limit = self.canvas_size if clip else None
         return _mapped(coordinates, self.source_roi, self.destination, limit)

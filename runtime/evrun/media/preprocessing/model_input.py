@@ -312,7 +312,13 @@ class ModelInput:
         return Ready(crops, geometries)
 
     def preprocess_sync(self, client: blocking.Client, image: Any, **options: Any) -> Ready[Any]:
-        """Does what `preprocess` does, with the same arguments, for a client from `evrun.sync`."""
+        """The blocking form of `preprocess`, with the same result and errors.
+
+        Args:
+            client: A client from `evrun.sync`.
+            image: As for `preprocess`.
+            **options: Its `rois`, `corners` and `timeout`.
+        """
         if not isinstance(client, blocking.Client):
             raise InvalidRequest("client", f"must come from evrun.sync, got {shown(client)}")
         work = self.preprocess(client._inner, blocking.unwrap(image), **options)

@@ -96,18 +96,17 @@ class Results(Generic[T]):
 
     async def _watch_first_attempts(self, wait: bool) -> None:
         """An unreachable camera is an error, unless `wait` is set or another source answers."""
-        attempts = [asyncio.create_task(reader.first_failure()) for reader in self._readers]
         unreported: list[Unavailable] = []
-        try:
-            for attempt in asyncio.as_completed(attempts):
-                if isinstance(failure := await attempt, Unavailable):
-                    unreported.append(failure)
-                wait |= failure is None
-                while wait and unreported:
-                    log.warning("%s; retrying", unreported.pop(0))
-        finally:
-            for attempt in attempts:
-                attempt.cancel()
+
+        async def watch(reader: SourceReader) -> None:
+            nonlocal wait
+            if isinstance(failure := await reader.first_failure(), Unavailable):
+                unreported.append(failure)
+            wait |= failure is None
+            while wait and unreported:
+                log.warning("%s; retrying", unreported.pop(0))
+
+        await asyncio.gather(*map(watch, self._readers))
         if unreported:
             self._fatal = unreported.pop()
             for failure in unreported:

@@ -37,9 +37,10 @@ _NO_PYAV = "cameras and videos need PyAV: install evrun's 'camera' extra, or run
 
 
 class SourceReader:
-    """Create and use it on the event loop. It knows nothing of what is done with the frames.
+    """Fills `frames` from a source. It knows nothing of what is then done with them.
 
-    It logs every failed attempt but the first, which its owner may want to raise instead.
+    Its public methods are for the event loop, and the rest run on its thread. It logs every failed
+    attempt but the first, which its owner may want to raise instead.
     """
 
     def __init__(self, source: Source, timeout: float, max_age: float | None = None) -> None:
@@ -81,7 +82,7 @@ class SourceReader:
             self._read()
         except BaseException as error:
             self.error = error
-            self._end_attempt(State.FAILED, describe(error), error)
+            self._set_state(State.FAILED, describe(error), error)
         finally:
             self._has_tried.set_from_thread()
             self.frames.end()
@@ -89,7 +90,6 @@ class SourceReader:
 
     def _read(self) -> None:
         try:  # here, off the event loop, since loading FFmpeg takes a while
-            from evrun.media.video.decoding.live.http_input import HttpHistory
             from evrun.media.video.decoding.live.stream import LiveStream
             from evrun.media.video.decoding.recordings.playback import open_recording
         except ModuleNotFoundError as error:
@@ -101,13 +101,11 @@ class SourceReader:
                 self.counters.total_frames = total_frames
                 self._pass_on(pictures)
             return
-        backoff, history = Backoff(_LONGEST_BACKOFF_SECONDS), HttpHistory()
+        backoff = Backoff(_LONGEST_BACKOFF_SECONDS)
         while not self._stopping.is_set():
             started = time.monotonic()
             try:
-                self._read_stream(
-                    LiveStream(self.source, self._timeout, self.policy, self._remote, history)
-                )
+                self._read_stream(LiveStream(self.source, self._timeout, self.policy, self._remote))
             except Error as error:
                 if self._is_final(error):
                     raise
@@ -164,16 +162,16 @@ class SourceReader:
             log.warning("%s; retrying", describe(error))
         if self._has_opened:
             self.frames.note_gap()
-        self._end_attempt(State.RETRYING, describe(error), error if owner_reports else None)
+        self._set_state(State.RETRYING, describe(error), error if owner_reports else None)
 
     def _note_running(self) -> None:
         if self.counters.state is State.RETRYING:
             self.counters.reconnects += self._has_opened
             log.info("%r is sending frames", self.source.name)
         self._has_opened = True
-        self._end_attempt(State.RUNNING, None, None)
+        self._set_state(State.RUNNING, None, None)
 
-    def _end_attempt(self, state: State, reason: str | None, failure: BaseException | None) -> None:
+    def _set_state(self, state: State, reason: str | None, failure: BaseException | None) -> None:
         if self.counters.state is State.CONNECTING:
             self._first_failure = failure
         self.counters.state, self.counters.error = state, reason

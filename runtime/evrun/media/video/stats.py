@@ -93,14 +93,14 @@ class SourceCounters:
         now = time.monotonic()
         with self._lock:
             self._forget_before(now - _RATE_SECONDS)
-            span = min(_RATE_SECONDS, now - (self._first_done or now))
+            seconds = min(_RATE_SECONDS, now - (self._first_done or now))
             is_held_up = self.daemon_error and self.state is State.RUNNING
             return SourceStats(
                 state=State.RETRYING if is_held_up else self.state,
                 is_live=self._is_live,
                 **self._counts,
                 reconnects=self.reconnects,
-                fps=len(self._recent) / span if span else 0.0,
+                fps=len(self._recent) / seconds if seconds else 0.0,
                 age=self._age,
                 total_frames=self.total_frames,
                 error=self.error or self.daemon_error,

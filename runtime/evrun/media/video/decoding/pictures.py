@@ -34,13 +34,16 @@ _EXACTLY = (
     | Interpolation.FULL_CHR_H_INT
 )
 _FULL_RANGE = np.rint((np.arange(256) - 16) * 255 / 219).clip(0, 255).astype(np.uint8)
+
 # The matrix coefficients of ITU-T H.273.
 _FAMILIES = {1: "bt709", 5: "bt601", 6: "bt601"}
 _UNTAGGED = (0, 2, 3)  # 0 is RGB, which some encoders leave on YUV
 _PQ, _HLG, _BT2020 = 16, 18, 9  # transfer characteristics and primaries, in ITU-T H.273
+
+# For tone mapping.
 _WHITE_NITS = 203  # of paper, by ITU-R BT.2408
 _KNEE = 0.5  # light below this share of that white is kept as it is
-_BRIGHTEST, _STEPS = 64, 8192
+_BRIGHTEST, _STEPS = 64, 8192  # the table of levels reaches 64 times white
 _BAND_ROWS = 32  # which stay in the cache
 _TO_BT709 = np.array(
     [[1.6605, -0.5876, -0.0728], [-0.1246, 1.1329, -0.0083], [-0.0182, -0.1006, 1.1187]], np.float32
@@ -82,23 +85,15 @@ class PictureConverter:
         self._angle: int | None = None
 
     def convert(
-        self,
-        frame: VideoFrame,
-        aspect: Fraction,
-        pts: float | None,
-        arrived: float,
-        is_damaged: bool,
+        self, frame: VideoFrame, aspect: Fraction, pts: float | None, arrived: float, damaged: bool
     ) -> Picture:
         if frame.rotation != self._angle:  # reading side data keeps a frame until the next GC
             self._angle, self._orientation = frame.rotation, _orientation_of(frame)
         colors = _colors_of(frame, self._override)
         kind, matrix = self._format_as_it_is(frame), colors.matrix
         if not (kind and matrix) or _is_hdr(frame):
-            frame, kind, matrix = (
-                self._to_rgb(frame, colors),
-                InputFormat.RGB,
-                ColorMatrix.BT601_FULL,
-            )
+            frame = self._to_rgb(frame, colors)
+            kind, matrix = InputFormat.RGB, ColorMatrix.BT601_FULL
         planes = tuple(
             _upright(_view(frame, index, plane.channels), self._orientation)
             for index, plane in enumerate(PLANES[kind])
@@ -108,7 +103,7 @@ class PictureConverter:
         for plane in planes:
             plane.flags.writeable = False  # the decoder still predicts later frames from it
         aspect = 1 / aspect if self._orientation.transposes else aspect
-        return Picture(planes, kind, matrix, pts, arrived, aspect, is_damaged, colors.warning)
+        return Picture(planes, kind, matrix, pts, arrived, aspect, damaged, colors.warning)
 
     def _format_as_it_is(self, frame: VideoFrame) -> InputFormat | None:
         if not (input_format := _AS_THEY_ARE.get(frame.format.name)):

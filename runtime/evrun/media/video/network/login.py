@@ -127,7 +127,7 @@ class _Refusals:
 
 
 @dataclass
-class _Account(_Refusals):
+class _SharedAccount(_Refusals):
     turn: object = None
     turn_ends: float = 0
 
@@ -137,16 +137,19 @@ class _Account(_Refusals):
 
 
 _lock = threading.Lock()
-_accounts = weakref.WeakValueDictionary[Hashable, _Account]()
+_accounts = weakref.WeakValueDictionary[Hashable, _SharedAccount]()
 
 
 class Login:
-    """One source's use of an account. Sources that share one try its password in turn, so that a
-    refusal is known to the others before they try."""
+    """One source's use of an account.
+
+    Sources that share an account take turns to try its password, so that a refusal is known to the
+    others before they try.
+    """
 
     def __init__(self, account: Hashable) -> None:
         with _lock:
-            self._account = _accounts.setdefault(account, _Account())
+            self._account = _accounts.setdefault(account, _SharedAccount())
         # It has its own count too: an account may be good for only some of a recorder's cameras.
         self._own = _Refusals()
         self.is_first_attempt = True
@@ -195,4 +198,4 @@ class Login:
 
     def close(self) -> None:
         """An account is forgotten with its last source, even if a traceback still holds that."""
-        self._account = _Account()
+        self._account = _SharedAccount()

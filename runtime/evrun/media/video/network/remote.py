@@ -6,6 +6,7 @@ import hashlib
 import http.client
 import socket
 import ssl
+from collections import deque
 
 from evrun.errors import DeadlineExceeded, Error, InvalidRequest, Unauthenticated, Unavailable
 from evrun.media.video.network.login import Login, basic
@@ -35,6 +36,9 @@ class RemoteCamera:
         self.password_parameters = password_parameters(home.target)
         account = home.credentials or tuple(self.password_parameters) or home.target
         self.login = Login((home.host, home.port, account))
+        # The (pts, CRC) of packets that earlier HTTP connections gave, so as not to repeat them.
+        self.start_of_download: tuple[int | None, int] | None = None
+        self.recent_packets: deque[tuple[int | None, int]] = deque(maxlen=2000)
 
     def connect(self, url: Url) -> socket.socket:
         self.is_connecting = True
@@ -120,7 +124,7 @@ class RemoteCamera:
 
         source, is_home = self.source, url.host == self.home.host
         if source.pin and is_home:
-            connection = handshake(_trusting_context())
+            connection = handshake(_tls_context(checks=False))
             if (fingerprint := _fingerprint(connection)) == source.pin:
                 return connection
             connection.close()
@@ -139,17 +143,15 @@ class RemoteCamera:
                 source,
                 f"leads to {url.authority}, whose certificate is not trusted ({reason}); {advice}",
             )
-        with (
-            contextlib.suppress(OSError),
-            handshake(_trusting_context()) as look,
-        ):  # it sends nothing
+        # This second connection only reads the certificate, and sends nothing.
+        with contextlib.suppress(OSError), handshake(_tls_context(checks=False)) as look:
             advice += f", or, if the camera's own has the SHA-256 {_fingerprint(look)}, give that "
             advice += "as its pin (--source-pin)"
         raise refusal(source, f"has a certificate that is not trusted ({reason}); {advice}")
 
     @functools.cached_property
     def _checking_context(self) -> ssl.SSLContext:
-        context = _tls_context()
+        context = _tls_context(checks=True)
         context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
         if self.source.ca:
             context.load_verify_locations(self.source.ca)
@@ -183,16 +185,12 @@ def _why_unreachable(error: Exception) -> str:
     return "the proxy refuses"
 
 
-def _tls_context() -> ssl.SSLContext:
+def _tls_context(checks: bool) -> ssl.SSLContext:
     # From Python 3.13 on, create_default_context refuses most home-made authorities.
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.set_ciphers("DEFAULT")  # Python's own list lacks the RSA key exchange of many cameras
-    return context
-
-
-def _trusting_context() -> ssl.SSLContext:
-    context = _tls_context()
-    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    if not checks:
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     return context
 
 

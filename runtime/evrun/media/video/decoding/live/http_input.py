@@ -10,9 +10,7 @@ import re
 import threading
 import time
 import zlib
-from collections import deque
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import Any
 
 import av
@@ -41,7 +39,6 @@ _OPTIONS = {
 # FFmpeg aborts if it tries to reuse a connection that is not its own.
 _HLS_OPTIONS = {"http_persistent": "0", "http_multiple": "0", "live_start_index": "-1"}
 
-_Fingerprint = tuple[int | None, int]
 _CHUNK = 1 << 16
 _LARGEST_WHOLE = 64 << 20  # of a picture, a playlist or an encrypted segment
 _LONGEST_SEGMENT_SECONDS = 60
@@ -49,21 +46,12 @@ _REFERENCE = re.compile(r'(?<=URI=")[^"\n]+|^[^#\s].*', re.MULTILINE)
 _TARGET_DURATION = re.compile(r"#EXT-X-TARGETDURATION:\s*([0-9]{1,9})")
 
 
-@dataclass
-class HttpHistory:
-    """What a source's earlier connections gave, so that it is not given again."""
-
-    start_of_download: _Fingerprint | None = None
-    recent: deque[_Fingerprint] = field(default_factory=lambda: deque(maxlen=2000))
-
-
 class HttpInput(CameraInput):
     _body: "_HttpFile"
 
-    def __init__(self, remote: RemoteCamera, queue: PacketQueue, history: HttpHistory) -> None:
+    def __init__(self, remote: RemoteCamera, queue: PacketQueue) -> None:
         self._remote = remote
         self._queue = queue
-        self._history = history
         self._files = _HttpFiles(remote, queue)
         self._started = time.monotonic()
 
@@ -135,8 +123,8 @@ class HttpInput(CameraInput):
             picture = self._files.get(self._remote.home, {"Cache-Control": "no-cache"}).whole()
 
     def _stream(self, container: InputContainer, video: av.VideoStream, kind: str) -> DuePackets:
-        history, files, pacer = self._history, self._files, _Pacer()
-        first, repeats = None, set(history.recent)
+        remote, files, pacer = self._remote, self._files, _Pacer()
+        first, repeats = None, set(remote.recent_packets)
         for packet in container.demux():
             if files.failure:
                 return
@@ -144,20 +132,20 @@ class HttpInput(CameraInput):
                 yield packet, None
                 continue
             if not first or kind == "hls":
-                fingerprint = packet.pts, zlib.crc32(memoryview(packet))
-                if (first := first or fingerprint) == history.start_of_download:
-                    raise NotACamera("source", f"{self._remote.source.name!r} {_RECORDING}")
+                identity = packet.pts, zlib.crc32(memoryview(packet))
+                if (first := first or identity) == remote.start_of_download:
+                    raise NotACamera("source", f"{remote.source.name!r} {_RECORDING}")
             if kind == "hls":  # it starts at the newest segment, which may have been played
-                if fingerprint in repeats:
+                if identity in repeats:
                     continue
-                history.recent.append(fingerprint)
+                remote.recent_packets.append(identity)
                 files.closing.wait(pacer.due - time.monotonic() - _HLS_SECONDS_AHEAD)
             pacer.advance(packet)
             yield packet, pacer.due if kind in _IN_BATCHES else None
         # A recording with no length or duration is known by coming too fast, and then repeating.
         is_download = time.monotonic() - self._started < pacer.seconds / 2
         if is_download and kind != "hls" and not files.failure:
-            history.start_of_download = first
+            remote.start_of_download = first
 
 
 class _Pacer:

@@ -20,6 +20,12 @@ DuePackets = Iterator[tuple["av.Packet[Any]", float | None]]
 
 _NO_PROBING = {"probesize": "32"}  # probing for long would only make the first frames old
 _V4L2_FORMATS = {"i420": "yuv420p", "yuyv": "yuyv422"}
+_V4L2_MISTAKES = {
+    errno.EACCES: "cannot be opened; its user must be in the device's group, 'video'",
+    errno.EINVAL: "offers no such size or format; see 'v4l2-ctl --list-formats-ext'",
+    errno.ENOSYS: "is not a V4L2 camera",
+    errno.ENOTTY: "is not a V4L2 camera",
+}
 
 
 class CameraInput(abc.ABC):
@@ -61,21 +67,13 @@ class V4l2Input(CameraInput):
         source = self._source
         if isinstance(error, av.ExitError):
             return stall(source, self._timeout)
-        match None if has_opened or not error else error.errno:
-            case errno.ENOENT:
-                return Unavailable(
-                    f"{source.name!r} does not exist; check that the camera is plugged in"
-                )
-            case errno.EACCES:
-                return refusal(
-                    source, "cannot be opened; its user must be in the device's group, 'video'"
-                )
-            case errno.ENOTTY | errno.ENOSYS:
-                return refusal(source, "is not a V4L2 camera")
-            case errno.EINVAL:
-                return refusal(
-                    source, "offers no such size or format; see 'v4l2-ctl --list-formats-ext'"
-                )
+        number = error.errno if error and not has_opened else None
+        if number == errno.ENOENT:
+            return Unavailable(
+                f"{source.name!r} does not exist; check that the camera is plugged in"
+            )
+        if number in _V4L2_MISTAKES:
+            return refusal(source, _V4L2_MISTAKES[number])
         return _as_ffmpeg_says(source, error, has_opened)
 
 

@@ -9,7 +9,7 @@ import av
 
 from evrun.errors import DeadlineExceeded, Error, Unavailable
 from evrun.media.video.decoding.decoder import Decoder, video_stream
-from evrun.media.video.decoding.live.http_input import HttpHistory, HttpInput
+from evrun.media.video.decoding.live.http_input import HttpInput
 from evrun.media.video.decoding.live.inputs import CameraInput, RtspInput, V4l2Input
 from evrun.media.video.decoding.live.packet_queue import PacketQueue
 from evrun.media.video.decoding.pictures import Picture
@@ -30,12 +30,7 @@ class LiveStream:
     """
 
     def __init__(
-        self,
-        source: Source,
-        timeout: float,
-        policy: DropPolicy,
-        remote: RemoteCamera | None,
-        history: HttpHistory,
+        self, source: Source, timeout: float, policy: DropPolicy, remote: RemoteCamera | None
     ) -> None:
         self._source = source
         self._timeout = timeout
@@ -48,7 +43,7 @@ class LiveStream:
         elif kind_of(source) == "rtsp":
             self._input = RtspInput(remote, self._queue)
         else:
-            self._input = HttpInput(remote, self._queue, history)
+            self._input = HttpInput(remote, self._queue)
         name = f"evrun {source.name} receiver"
         self._receiver = threading.Thread(target=self._receive, name=name, daemon=True)
         self._receiver.start()

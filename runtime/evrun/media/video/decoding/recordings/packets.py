@@ -71,15 +71,6 @@ def demux(container: InputContainer, errors: list[Exception]) -> Iterator["av.Pa
             return
 
 
-def declared_count(stream: av.VideoStream) -> int:
-    return stream.frames if stream.frames < _UNKNOWN_COUNT else 0
-
-
-def period_of(stream: av.VideoStream) -> float:
-    """From one frame to the next, in the stream's ticks."""
-    return 1 / (float(stream.guessed_rate or 25) * float(stream.time_base or 1))
-
-
 class PacketReader:
     """One stream's packets, with an account of the bytes and the time that all streams cover."""
 
@@ -87,9 +78,9 @@ class PacketReader:
         self.format = container.format.name.partition(",")[0]
         self.largest = 0
         self.is_last_partial = False
-        self._period = period_of(stream)
+        self.period = 1 / (float(stream.guessed_rate or 25) * float(stream.time_base or 1))
         self.index = _IndexTracker(stream)
-        self.skips = _SkipDetector(container, path, self._period)
+        self.skips = _SkipDetector(container, path, self.period)
         self._container = container
         self._stream = stream
         self._most_step = 1 + _USUAL_B_FRAMES * stream.codec_context.has_b_frames
@@ -145,17 +136,24 @@ class PacketReader:
         is_trailer = 0 < self.tail < self._end_position / (self._count + 1)
         return bool(self._errors) and not is_trailer
 
+    def expected_count(self) -> int | None:
+        """The frames that the file declares, or else those that fit in its duration."""
+        if frames := self._stream.frames:
+            return frames if frames < _UNKNOWN_COUNT else None
+        seconds = (self._container.duration or 0) / av.time_base
+        return round(seconds * float(self._stream.average_rate or 0)) or None
+
     def frames_short(self) -> int | None:
         """Frames between the last packet and the declared end. None if that end is an estimate."""
         stream = self._stream
         if self._declares_duration:  # of the longest stream
             seconds = (self._container.duration or 0) / av.time_base - self.seconds_reached
             short = seconds / float(stream.time_base or 1)
-        elif declared_count(stream) >= self._count * self._period / 2 > 0:  # it counts ticks
-            short = stream.frames - self._ends.get(stream.index, 0)
+        elif _UNKNOWN_COUNT > stream.frames >= self._count * self.period / 2 > 0:
+            short = stream.frames - self._ends.get(stream.index, 0)  # its "frames" are ticks
         else:
             return None
-        return max(round(short / self._period), 0)
+        return max(round(short / self.period), 0)
 
     def stops_early(self) -> bool:
         """A header may be wrong and a file may have a trailer, so neither is enough by itself."""
@@ -184,7 +182,7 @@ class PacketReader:
             return 1
         before = stamp if self._latest is None else self._latest
         self._latest = stamp if packet.is_keyframe else max(stamp, before)
-        return max((stamp - before) / self._period, 1)
+        return max((stamp - before) / self.period, 1)
 
     def _check(self, packet: "av.Packet[Any]", periods: float) -> CheckedPacket:
         missing, stamp = self.index.missing_before(packet), _stamp(packet)
@@ -205,7 +203,7 @@ class PacketReader:
         container, stream, first = self._container, self._stream, self._first
         assert first
         seconds = (_stamp(first) or 0) * float(first.time_base or 0)
-        frames = round(seconds / float(stream.time_base or 1) / self._period)
+        frames = round(seconds / float(stream.time_base or 1) / self.period)
         spare = (first.pos or 0) - len(stream.codec_context.extradata or b"") - _TRAILER_BYTES
         has_attachments = any(
             s.type == "attachment" or s.disposition & Disposition.attached_pic
@@ -225,7 +223,7 @@ class PacketReader:
             self._last_position = packet.pos
             self._end_position = max(self._end_position, packet.pos + size)
         if (stamp := _stamp(packet)) is not None:
-            length = packet.duration or (round(self._period) if number == self._stream.index else 0)
+            length = packet.duration or (round(self.period) if number == self._stream.index else 0)
             self._ends[number] = max(self._ends.get(number, 0), stamp + length)
 
 
@@ -282,7 +280,7 @@ class _SkipDetector:
         self._read = 0
         self._due = 0.0  # the next frame's time of decoding, at the latest
         self._others: deque[tuple[int, int]] = deque(maxlen=_MOST_OTHERS)
-        self._overhead = self._spans = 0
+        self._overhead = self._gaps_measured = 0
         name = container.format.name
         self._has_cells = name == "mpegts"
         is_paged = name == "mpeg" or (name == "mpegts" and len(container.streams) > 1)
@@ -310,33 +308,36 @@ class _SkipDetector:
             read += self._others.popleft()[1]
         if start is None or not can_tell:
             return False
-        span = packet.pos - start
+        length = packet.pos - start
         if self._has_cells:
-            sizes = self.cell_sizes(start, span) if is_late else CELLS  # reading takes time
-            if all(span % size for size in sizes):
+            sizes = self.cell_sizes(start, length) if is_late else CELLS  # reading takes time
+            if all(length % size for size in sizes):
                 return True
-        unread = span - read - span // 12  # less the headers of a transport stream
+        unread = length - read - length // 12  # less the headers of a transport stream
         if unread > self._least:
-            unread -= self.padding(start, span)
-        usual = self._overhead / max(self._spans, 1)
+            unread -= self.padding(start, length)
+        usual = self._overhead / max(self._gaps_measured, 1)
         is_skip = unread > self._least + 2 * (self.most_overhead + usual * periods)
         if not is_skip or round(periods) == 1:  # such as a stream that FFmpeg does not list
-            self._overhead, self._spans = self._overhead + max(unread, 0), self._spans + 1
+            self._overhead, self._gaps_measured = (
+                self._overhead + max(unread, 0),
+                self._gaps_measured + 1,
+            )
             self.most_overhead = max(self.most_overhead, unread)
         return is_skip
 
-    def padding(self, start: int, span: int) -> int:
+    def padding(self, start: int, length: int) -> int:
         """Estimates the bytes that are a muxer's 0xFF. A pipe cannot be reread, so all count."""
-        sample = self._sample(start, span)
-        return sample.count(0xFF) * span // len(sample) if sample else span
+        sample = self._sample(start, length)
+        return sample.count(0xFF) * length // len(sample) if sample else length
 
-    def cell_sizes(self, start: int, span: int) -> list[int]:
-        """The sizes of cell for which every sync byte in this span is in its place."""
-        sample = self._sample(start, span)
+    def cell_sizes(self, start: int, length: int) -> list[int]:
+        """The sizes of cell for which every sync byte in these bytes is in its place."""
+        sample = self._sample(start, length)
         return [size for size, sync in CELLS.items() if not sample[sync::size].strip(_SYNC)]
 
-    def _sample(self, start: int, span: int) -> bytes:
-        if not self._path or span <= 0:
+    def _sample(self, start: int, length: int) -> bytes:
+        if not self._path or length <= 0:
             return b""
         with open(self._path, "rb", buffering=0) as file:
-            return os.pread(file.fileno(), min(span, _MOST_BYTES_SAMPLED), start)
+            return os.pread(file.fileno(), min(length, _MOST_BYTES_SAMPLED), start)

@@ -15,12 +15,7 @@ from evrun.media.video.decoding.decoder import Decoder, open_container, video_st
 from evrun.media.video.decoding.pictures import Picture
 from evrun.media.video.decoding.recordings import photographs
 from evrun.media.video.decoding.recordings.losses import LossDetector, TimedFrame
-from evrun.media.video.decoding.recordings.packets import (
-    CheckedPacket,
-    PacketReader,
-    declared_count,
-    period_of,
-)
+from evrun.media.video.decoding.recordings.packets import CheckedPacket, PacketReader
 from evrun.media.video.decoding.recordings.truncation import Truncation, truncation_of
 from evrun.media.video.source import Source, kind_of, refusal
 from evrun.media.video.stats import Loss, log
@@ -46,10 +41,8 @@ def open_recording(source: Source) -> Iterator[tuple[int | None, Iterator[Pictur
         return
     with _open(source) as container:
         stream = video_stream(container, source)
-        seconds = (container.duration or 0) / av.time_base
-        estimate = round(seconds * float(stream.average_rate or 0))
-        count = declared_count(stream) if stream.frames else estimate
-        yield count or None, _Playback(source, container, stream).pictures()
+        playback = _Playback(source, container, stream)
+        yield playback.packets.expected_count(), playback.pictures()
 
 
 def _open(source: Source) -> InputContainer:
@@ -89,14 +82,14 @@ class _Playback:
         self._source = source
         self._path = os.fspath(source.location)
         self._stream = stream
-        self._packets = PacketReader(container, stream, self._path)
+        self.packets = PacketReader(container, stream, self._path)
         self._decoder = _decoder(stream, source, is_pipelined=True)
-        self._losses = LossDetector(self._decoder.codec, period_of(stream))
+        self._losses = LossDetector(self._decoder.codec, self.packets.period)
         self._truncation: Truncation | None = None
         self._places_logged = 0
 
     def pictures(self) -> Iterator[Picture | Loss]:
-        source, packets = self._source, self._packets
+        source, packets = self._source, self.packets
         shown = lost = 0  # the second counts those since the last one shown
         for number, picture in enumerate(self._decoded()):
             if isinstance(picture, str):
@@ -171,12 +164,12 @@ class _Playback:
     def _whole_packets(self) -> Iterator[CheckedPacket]:
         """Stays one packet behind, so as to leave out the one that a truncated file ends in."""
         last = None
-        for checked in self._packets:
+        for checked in self.packets:
             if last:
                 yield last
             last = checked
         if last:
-            self._truncation = truncation_of(self._path, self._packets, last.packet)
+            self._truncation = truncation_of(self._path, self.packets, last.packet)
             if self._truncation is not Truncation.IN_FRAME:
                 yield last
 
@@ -188,10 +181,8 @@ class _Playback:
         with _open(self._source) as container:
             stream = video_stream(container, self._source)
             decoder = _decoder(stream, self._source, is_pipelined=False)
-            again = itertools.islice(
-                PacketReader(container, stream, self._path), start, losses.count
-            )
-            for number, checked in enumerate(again, start):
+            packets = PacketReader(container, stream, self._path)
+            for number, checked in itertools.islice(enumerate(packets), start, losses.count):
                 checked.packet.pts = number
                 if (frames := decoder.frames(checked.packet)) is None:
                     losses.note_failure(number)
