@@ -15,7 +15,6 @@ from evrun import InvalidRequest, Unavailable, media, ops
 from evrun.media.video import worker
 from reference.histogram import counts_of
 from tests.media.videos import clip, h264_packets, i420, number_of
-from tests.support.images import counts_of
 from tests.support.relay import Relay
 from tests.support.waiting import eventually
 
