@@ -1,7 +1,7 @@
 """The `evrun` command: its entry point, and how a failure becomes one line and an exit status.
 
-Each command is a module beside this one. Every private daemon starts by importing them all, so
-they import Pillow, Rich, `evrun.media` and `evrun.qualify` only inside their functions.
+Each command is the function `command` of a module beside this one. Every private daemon imports
+them all, so they import Pillow, Rich, `evrun.media` and `evrun.qualify` only inside functions.
 """
 
 import contextlib
@@ -12,22 +12,17 @@ from typing import Annotated, NoReturn
 
 import typer
 
+from evrun.cli import histogram, preproc, qualify, serve, status, stream
 from evrun.cli.common.flags import with_flag_groups
 from evrun.cli.common.terminal import note
-from evrun.cli.histogram import histogram
-from evrun.cli.preproc import preproc
-from evrun.cli.qualify import qualify
-from evrun.cli.serve import serve
-from evrun.cli.status import status
-from evrun.cli.stream import stream
 from evrun.errors import Error, WrongFirmware
 
 _DO_NOT_RESTART = 69  # deploy/evrun.service knows it
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # a shell's statuses for SIGINT and SIGPIPE
 
 _app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
-for _command in (histogram, preproc, stream, serve, status, qualify):
-    _app.command()(with_flag_groups(_command))
+for _module in (histogram, preproc, stream, serve, status, qualify):
+    _app.command(_module.__name__.rpartition(".")[2])(with_flag_groups(_module.command))
 
 
 def _print_version(wanted: bool) -> None:
@@ -68,7 +63,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except OSError as error:
         _fail_on_os_error(error)
     except SystemExit as stop:
-        if isinstance(stop.__context__, BrokenPipeError):  # Rich's answer to one, in --help
+        if isinstance(stop.__context__, BrokenPipeError):  # Rich exits on one while printing --help
             _fail_on_os_error(stop.__context__)
         raise
     except Exception as error:
@@ -91,11 +86,11 @@ def _fail_on_os_error(error: OSError) -> NoReturn:
     _fail(str(error) if error.filename else error.strerror or str(error))
 
 
-def _fail(message: str, status: int = 1) -> NoReturn:
+def _fail(message: str, exit_status: int = 1) -> NoReturn:
     from evrun.media.video.passwords import is_url_like, without_password, without_passwords
 
-    # A camera's URL may have been taken for a flag's value. Only here is it known where one ends.
+    # The message may repeat a camera's URL. Only the arguments show where one with a space ends.
     for word in filter(is_url_like, sys.argv[1:]):
         message = message.replace(word, without_password(word))
     note(without_passwords(message))
-    sys.exit(status)
+    sys.exit(exit_status)

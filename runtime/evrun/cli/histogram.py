@@ -28,7 +28,7 @@ _UNICODE = _Glyphs(" ▁▂▃▄▅▆▇█", "│", "┤", "└", "─", "┬
 _ASCII = _Glyphs(" .:#", "|", "+", "+", "-", "+")
 
 
-def histogram(file: ImageFile, daemon: DaemonFlags, as_json: AsJson = False) -> None:
+def command(file: ImageFile, daemon: DaemonFlags, as_json: AsJson = False) -> None:
     """Chart an image's 256 grey levels. A colour image is converted to grey first."""
     from evrun.media.images.files import read_photo
 

@@ -31,7 +31,7 @@ _OUT = typer.Option(
 )
 
 
-def preproc(
+def command(
     file: ImageFile,
     output: Annotated[Path, _OUT],
     flags: ModelFlags,

@@ -15,7 +15,7 @@ from evrun.errors import Unavailable
 
 
 def _flag_for(name: str, setting: Setting, panel: str) -> tuple[str, Any, Any]:
-    """It holds what was typed, because the setting's rule reads that as it reads a variable."""
+    """A flag keeps its text as typed, so that the setting's rule parses it like any other form."""
     rule, text = setting.rule, setting.help
     text += f" {rule.text.capitalize()}." if rule.metavar == "NAME" else ""
     text += f" Default: {setting.default}." if setting.default else ""
@@ -29,7 +29,7 @@ _SettingFlags: Any = dataclasses.make_dataclass(
 )
 
 
-def serve(
+def command(
     flags: _SettingFlags,
     config: Annotated[
         str | None, typer.Option(metavar="FILE", help="Read settings from this TOML file.")

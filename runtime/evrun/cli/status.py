@@ -15,7 +15,7 @@ class _RunningDaemonFlags(DaemonFlags):
     connect: str = flag("ADDRESS", "The daemon's unix:PATH or HOST:PORT, or auto for yours.", AUTO)
 
 
-def status(daemon: _RunningDaemonFlags, as_json: AsJson = False) -> None:
+def command(daemon: _RunningDaemonFlags, as_json: AsJson = False) -> None:
     """Show a running daemon's devices, sessions, pools and limits."""
     address, report = daemon.fetch_status()
     if as_json:

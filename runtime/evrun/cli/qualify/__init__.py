@@ -22,7 +22,7 @@ class QualifyFlags:
     samples: int = flag("N", f"Timed jobs for each timed case, from 1 to {_MAX_SAMPLES}.", 30)
 
 
-def qualify(flags: QualifyFlags, daemon: DaemonFlags, as_json: AsJson = False) -> None:
+def command(flags: QualifyFlags, daemon: DaemonFlags, as_json: AsJson = False) -> None:
     """Check a daemon's devices byte for byte, and time them."""
     from evrun.cli.qualify.display import conclusion, print_cases, print_report, progress_line
     from evrun.qualify.report import Mode, Options, Qualification, Verdict

@@ -15,7 +15,7 @@ from evrun.errors import InvalidRequest
 _SOURCES = typer.Argument(metavar="SOURCE...", help="A video file, rtsp://..., or /dev/video0.")
 
 
-def stream(
+def command(
     output: OutputFlags,
     reading: SourceFlags,
     model: ModelFlags,
