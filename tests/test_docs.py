@@ -1,5 +1,6 @@
 """The manual's Python examples run, its links lead somewhere, and its settings are the code's."""
 
+import inspect
 import os
 import re
 import sys
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+import evrun
 from docs import generate_tables
 from docs.images.draw_layouts import FIGURES, draw
 from evrun.config.rules import flag_of
@@ -70,6 +72,36 @@ def test_the_navigation_lists_every_page():
     listed = re.findall(r"^ +- (?:.*: )?(\S+\.md)$", (ROOT / "mkdocs.yml").read_text(), re.M)
     pages = {ROOT / "docs" / page for page in listed if not page.startswith("repository/")}
     assert pages == set(ROOT.glob("docs/**/*.md"))
+
+
+def exported():
+    """Each public name, such as `evrun.media.Frame`, with what it stands for."""
+    modules = (evrun, evrun.ops, evrun.media, evrun.sync)
+    named = {f"{m.__name__}.{name}": getattr(m, name) for m in modules for name in m.__all__}
+    return {name: thing for name, thing in named.items() if not inspect.ismodule(thing)}
+
+
+def test_the_reference_renders_every_exported_name():
+    reference = "".join(page.read_text() for page in ROOT.glob("docs/reference/**/*.md"))
+    rendered = set(re.findall(r"^::: (\S+)", reference, re.M))
+    assert exported().keys() - rendered == set()
+
+
+def test_everything_public_has_a_docstring():
+    public = exported()
+    for name, cls in exported().items():
+        for base in getattr(cls, "__mro__", ()):
+            if base.__module__.startswith(("evrun", "evkernels")):
+                public |= {
+                    f"{name}.{member}": getattr(cls, member)
+                    for member, value in vars(base).items()
+                    if not member.startswith("_")
+                    and (inspect.isroutine(value) or isinstance(value, property))
+                }
+    # A dataclass or a named tuple that has none is given its signature for one.
+    bare = re.compile(r"|\w+\(.*\)")
+    assert "evrun.Client.run" in public
+    assert [name for name, thing in public.items() if bare.fullmatch(thing.__doc__ or "")] == []
 
 
 def test_the_pictures_of_layouts_are_current():
