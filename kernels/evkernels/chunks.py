@@ -49,6 +49,7 @@ class Cover(NamedTuple, Generic[BufferT]):
 
 
 def unplaced_entry(spec: TensorSpec) -> bytes:
+    """A chunk's entry in the table, with its buffer and offset left for `place_chunks`."""
     (rows,), (stride,) = spec.shape, byte_strides(spec)
     return bytes(Chunk(rows=rows, stride=stride if rows > 1 else spec.dtype.itemsize))
 

@@ -41,6 +41,8 @@ OperationT = TypeVar("OperationT", bound=Operation)
 
 
 class Contract(ABC, Generic[OperationT]):
+    """One operation's rules: its ports, what it refuses, and how its descriptor is filled."""
+
     name: ClassVar[str]
     opcode: ClassVar[int]
     abi_version: ClassVar[int]

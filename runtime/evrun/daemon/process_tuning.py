@@ -27,8 +27,10 @@ def fit_descriptor_limit(limits: Limits) -> Limits:
 
 
 def keep_freed_memory() -> None:
-    """glibc would give each large message new pages, and faulting them in costs more than the
-    copy. Only the daemon does this: a client's allocator is its own affair."""
+    """Stops glibc from giving each large message new pages, which cost more than the copy.
+
+    Only the daemon does this, because the SDK must not change its program's allocator.
+    """
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         mallopt(_M_TRIM_THRESHOLD, 64 << 20)
@@ -36,7 +38,7 @@ def keep_freed_memory() -> None:
 
 
 class HeapTrimmer:
-    """Gives the host back the free pages that ended sessions' messages leave scattered."""
+    """Returns free heap pages to the host after a session ends, as its messages scatter them."""
 
     def __init__(self) -> None:
         self._trim = getattr(ctypes.CDLL(None), "malloc_trim", None)

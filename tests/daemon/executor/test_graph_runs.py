@@ -68,6 +68,17 @@ def test_jobs_that_share_a_binding_have_scratch_of_their_own(daemon):
     assert [replies[id] for id in ids] == [(VALUES * 6 * n * flag).tobytes() for n, flag in runs]
 
 
+async def test_more_false_conditions_than_the_stack_has_frames(start_daemon):
+    daemon = await asyncio.to_thread(start_daemon, "--graph-steps", "400")
+    graph = evrun.Graph()
+    flag = graph.input("flag", TensorSpec((1,), "uint32"))
+    for _ in range(400):
+        (total,) = graph.add(ops.Reduce(kind="sum"), flag, when=flag)
+    graph.output(total=total)
+    async with evrun.connect(daemon.address) as client:
+        assert (await client.run(graph, np.uint32([0]))).skipped == ("total",)
+
+
 def cropping(roi_counts):
     """A graph with a step that has no facts, and then a Preproc for each count of ROIs."""
     image = TensorSpec((8, 8, 3), "uint8")

@@ -1,11 +1,10 @@
-"""Binds a plan to memory: checks the views of its ports, and works out every address but one.
+"""Binds a plan to memory: checks the views of its ports, and lays out the rest.
 
 A job that needs memory of its own gets one buffer, its scratch. That holds the intermediates, and
 the inline ports, whose bytes travel in messages. Only the scratch differs between two jobs.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from evkernels.chunks import place_chunks
@@ -44,8 +43,7 @@ class BoundStep(NamedTuple):
     scratch_slots: tuple[tuple[int, int], ...]  # the others, each as a slot and an offset
 
 
-@dataclass(frozen=True, slots=True)
-class ScratchLayout:
+class ScratchLayout(NamedTuple):
     size: int
     inputs: Sequence[Location]  # the inline ones, in order
     outputs: Sequence[Location]
@@ -54,8 +52,7 @@ class ScratchLayout:
     must_be_cleared: bool  # a job may leave some bytes of an inline output unwritten
 
 
-@dataclass(frozen=True, slots=True)
-class BoundPlan:
+class BoundPlan(NamedTuple):
     """A plan and the memory of its ports. Any number of jobs may share it."""
 
     plan: Plan
@@ -134,14 +131,15 @@ def _locate_values(
     plan: Plan, inputs: PortViews, outputs: PortViews
 ) -> tuple[list[Location], ScratchLayout | None]:
     values, size = [], 0
-    specs = (*plan.input_specs, *plan.output_specs, *plan.intermediates)
+    sizes = [need.size for need in (*plan.inputs, *plan.outputs)]
+    sizes += [spec.nbytes for spec in plan.intermediates]
     views = (*inputs, *outputs, *[None] * len(plan.intermediates))
-    for spec, view in zip(specs, views, strict=True):
+    for nbytes, view in zip(sizes, views, strict=True):
         if view:
-            values.append(Location(view.buffer, view.offset, view.size))
+            values.append(Location(view.buffer, view.offset, nbytes))
         else:
-            values.append(Location(None, size, spec.nbytes))
-            size += round_up(spec.nbytes, CACHE_LINE)
+            values.append(Location(None, size, nbytes))
+            size += round_up(nbytes, CACHE_LINE)
     if all(views):
         return values, None
     sent = [value for value in values[: len(inputs)] if not value.buffer]
@@ -151,8 +149,8 @@ def _locate_values(
         not view and (may_skip or has_holes(spec))
         for spec, view in zip(plan.output_specs, outputs, strict=True)
     )
-    sizes = _total_size(sent), _total_size(wanted)
-    return values, ScratchLayout(size, sent, wanted, *sizes, must_be_cleared)
+    totals = _total_size(sent), _total_size(wanted)
+    return values, ScratchLayout(size, sent, wanted, *totals, must_be_cleared)
 
 
 def _bind_step(step: Step, values: Sequence[Location]) -> BoundStep:

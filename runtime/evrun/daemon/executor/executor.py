@@ -10,8 +10,8 @@ from evkernels.plan import Plan, Target
 from evrun.daemon.devices.capabilities import query_capabilities
 from evrun.daemon.devices.device import Device
 from evrun.daemon.executor.binding import BoundPlan, Location, error_in
-from evrun.daemon.executor.copier import Copier, attempt
-from evrun.daemon.executor.hangs import Quarantine, TimeLimit, Watchdog
+from evrun.daemon.executor.copier import start_copy
+from evrun.daemon.executor.hangs import Quarantine, TimeLimit
 from evrun.daemon.executor.job import Job, Tenant, covering
 from evrun.daemon.executor.queue import DeviceQueue
 from evrun.daemon.executor.timeline import Timeline, Work
@@ -25,6 +25,8 @@ _START_SECONDS = 30
 
 
 class Executor:
+    """Knows no operation: it only moves descriptors and memory."""
+
     def __init__(
         self,
         allocator: Allocator,
@@ -36,7 +38,6 @@ class Executor:
         self.allocator = allocator
         self._on_finished = on_finished
         self._timeline = Timeline()
-        self._copier = Copier()
         self._jobs: dict[Job, None] = {}
 
     @property
@@ -46,7 +47,7 @@ class Executor:
     async def attach(
         self, target: Target, device: Device, emulated: bool, limit: TimeLimit
     ) -> None:
-        watchdog = Watchdog(device, limit)
+        """Makes the device serve the target, once its firmware has said what it can run."""
         try:
             async with asyncio.timeout(_START_SECONDS):
                 capabilities = await query_capabilities(device)
@@ -61,8 +62,8 @@ class Executor:
             device,
             capabilities,
             emulated,
+            limit,
             self.allocator,
-            watchdog,
             self.quarantine,
             self._continue,
         )
@@ -82,6 +83,7 @@ class Executor:
                 raise error_in(step, too_slow)
 
     def submit(self, bound: BoundPlan, tenant: Tenant, scratch: Buffer | None = None) -> Job:
+        """Accepts a job. If the plan was bound with a scratch, call `submit_with_scratch`."""
         job = Job(bound, tenant, scratch)
         self._jobs[job] = None
         job.when_retired(partial(self._finished, job))
@@ -95,7 +97,10 @@ class Executor:
         upload: Callable[[list[Bytes]], None],
         download: Callable[[list[Bytes]], list[bytes]],
     ) -> Job:
-        """`upload` fills the inline inputs, and `download` copies the inline outputs."""
+        """Allocates a job's scratch, and accepts the job with the copies before and after it.
+
+        `upload` fills the inline inputs, and `download` copies the inline outputs.
+        """
         layout = bound.scratch
         assert layout
         # Memory is not cleared for its last user, but holes and skipped outputs must be zero.
@@ -147,9 +152,7 @@ class Executor:
         """Runs `action` on the CPU when its turn comes. It may touch those views only."""
         work = Work[T](reads, writes)
         retire = partial(self._timeline.retire, work)
-        self._timeline.accept(
-            work, lambda _: self._copier.start(reads, writes, action, retire), after
-        )
+        self._timeline.accept(work, lambda _: start_copy(reads, writes, action, retire), after)
         return work
 
     async def drained(self) -> None:
@@ -169,36 +172,28 @@ class Executor:
             is_cancelled = error is job.fails_with
             self._timeline.retire(job, error if is_cancelled else error_in(job.current.step, error))
             return
-        for current in job.steps_left:  # a loop, so that many skipped steps do not fill the stack
+        for current in job.steps_left:
             job.current, step = current, current.step
             if job.skipped and not job.skipped.isdisjoint((step.when, *step.reads)):
                 job.skipped.update(step.writes)
-            elif step.when is None:
-                self._enqueue(job)
-                return
+                continue
+            if step.when is None:
+                self._start_step(job, runs=True)
             else:
                 flag = job.bound.values[step.when].view(job.scratch)
-                read, then = partial(_is_nonzero, flag), partial(self._on_condition, job)
-                if flag.buffer.block.needs_sync:
-                    self._copier.start([flag], (), read, then)
-                    return
-                if (runs := attempt(read)) is not False:
-                    then(runs)
-                    return
-                job.skipped.update(step.writes)
+                start_copy([flag], (), partial(_is_nonzero, flag), partial(self._start_step, job))
+            return
         self._timeline.retire(job, job.report())
 
-    def _on_condition(self, job: Job, runs: bool | Error) -> None:
+    def _start_step(self, job: Job, runs: bool | Error) -> None:
+        """`runs` is what came of reading the step's condition."""
         if isinstance(runs, Error):
             self._continue(job, runs)
-        elif runs:
-            self._enqueue(job)
-        else:
+        elif not runs:
             job.skipped.update(job.current.step.writes)
-            self._continue(job)
-
-    def _enqueue(self, job: Job) -> None:
-        if job.fails_with:
+            # Not at once, because a long run of false conditions would fill the stack.
+            asyncio.get_running_loop().call_soon(self._continue, job)
+        elif job.fails_with:
             self._timeline.retire(job, job.fails_with)
         else:
             self.queues[job.current.step.target].push(job)

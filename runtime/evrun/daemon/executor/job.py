@@ -55,7 +55,7 @@ class Job(Work[JobReport]):
         self.tenant = tenant
         self.scratch = scratch
         self.download: Work[list[bytes]] | None = None  # copies the inline outputs afterwards
-        self.current = bound.steps[0]
+        self.current = bound.steps[0]  # the step that runs, or is next
         self.steps_left = iter(bound.steps)
         self.skipped: set[int] = set()  # the values of the steps that were skipped
         self.devices: dict[str, None] = {}  # those that have been given a step

@@ -18,7 +18,7 @@ from evrun.daemon.devices.device import (
     Relocation,
     StopUnconfirmed,
 )
-from evrun.daemon.executor.hangs import Quarantine, Watchdog
+from evrun.daemon.executor.hangs import Quarantine, TimeLimit, Watchdog
 from evrun.daemon.executor.job import Job, Tenant
 from evrun.daemon.memory.allocator import Allocator
 from evrun.daemon.memory.buffer import Buffer, Leases
@@ -37,15 +37,15 @@ class DeviceQueue:
         device: Device,
         capabilities: Capabilities,
         emulated: bool,
+        limit: TimeLimit,
         allocator: Allocator,
-        watchdog: Watchdog,
         quarantine: Quarantine,
         on_step_end: Callable[[Job, Error | None], None],
     ) -> None:
         self.device = device
         self.capabilities = capabilities
         self.emulated = emulated
-        self.watchdog = watchdog
+        self.watchdog = Watchdog(device, limit)
         self.waiting = FairQueue(target)
         self.busy = False  # the device holds a step
         self._allocator = allocator
@@ -88,11 +88,11 @@ class DeviceQueue:
         if need:
             workspace = self._allocator.allocate_now(need.size, tenant.account, tenant.memory_user)
             if not workspace:
-                self._task = asyncio.create_task(self._begin_slowly(job, need))
+                self._task = asyncio.create_task(self._wait_for_workspace(job, need))
                 return
         self._dispatch(job, workspace)
 
-    async def _begin_slowly(self, job: Job, need: PortNeed) -> None:
+    async def _wait_for_workspace(self, job: Job, need: PortNeed) -> None:
         account, user = job.tenant.account, job.tenant.memory_user
         try:
             self._dispatch(job, await self._allocator.allocate(need.size, account, user))
@@ -193,6 +193,7 @@ class FairQueue:
         return True
 
     def charge(self, tenant: Tenant, seconds: float) -> None:
+        """Counts device time against the tenant."""
         tenant.device_seconds += seconds
         tenant.virtual_seconds[self._target] += seconds
         # Otherwise a stream of new sessions would hold time still, and starve an older one.

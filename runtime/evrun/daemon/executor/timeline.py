@@ -47,11 +47,11 @@ class Work(Generic[T]):
         return self.listeners is None
 
     def written(self) -> Sequence[View]:
-        """What its success makes valid."""
+        """The views that become valid if the work succeeds."""
         return self.writes
 
     def when_retired(self, listener: Callable[[], object]) -> None:
-        """Calls it at once if the work already has."""
+        """Calls the listener when the work retires, or at once if it already has."""
         if self.listeners is None:
             listener()
         else:
@@ -84,7 +84,10 @@ class Timeline:
     def accept(
         self, work: WorkT, start: Callable[[WorkT], None], after: Work[Any] | None = None
     ) -> None:
-        """`start` must lead to one call of `retire`. It waits for `after` even with no conflict."""
+        """Leases the work's buffers, and calls `start` once nothing before it conflicts.
+
+        `start` must lead to one call of `retire`. The work waits for `after` in any case.
+        """
         self._unretired += 1
         reads, writes, blockers = self._reads, self._writes, set[Work[Any]]()
         if after and not after.has_retired:
@@ -116,7 +119,9 @@ class Timeline:
             buffer, offset, size, footprint = view
             if not isinstance(outcome, Error):
                 buffer.validity.overwritten(offset, offset + size, footprint)
-            elif not buffer.is_staging and view not in work.reads:  # a map only waits like a write
+            elif (
+                not buffer.is_staging and view not in work.reads
+            ):  # a map is in both, and wrote nothing
                 cause = outcome.cause if isinstance(outcome, _InvalidInput) else str(outcome)
                 buffer.validity.invalidate(offset, offset + size, footprint, cause)
         for accesses, views in ((self._reads, work.reads), (self._writes, work.writes)):

@@ -22,6 +22,8 @@ _log = structlog.get_logger()
 
 
 class Access:
+    """The daemon's TLS identity, and the token or certificates that it asks of callers."""
+
     def __init__(self, settings: Settings) -> None:
         self.tls: grpc.ServerCredentials | None = None
         self._token_digest = _digest(settings.token) if settings.token else None
@@ -45,14 +47,14 @@ class Access:
         return self.is_restricted and self.tls is not None
 
     def check(self, context: Context) -> None:
-        if self.is_restricted and (reason := self._objection(context)):
+        if self.is_restricted and (reason := self._why_refused(context)):
             log = _log.debug  # a stranger must not be able to fill the log
             if (now := time.monotonic()) >= self._next_warning:
                 log, self._next_warning = _log.warning, now + _SECONDS_BETWEEN_WARNINGS
             log("access refused", peer=context.peer(), reason=reason)
             raise Unauthenticated(reason)
 
-    def _objection(self, context: Context) -> str | None:
+    def _why_refused(self, context: Context) -> str | None:
         # The handshake has already verified any certificate that a peer has.
         if self._takes_certificates and context.auth_context().get("x509_pem_cert"):
             return None

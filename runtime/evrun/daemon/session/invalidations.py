@@ -24,7 +24,10 @@ _MAX_UNCREDITED = 1024
 
 
 class Invalidations:
-    """Each method returns None if the command may be answered at once."""
+    """A mark is work that writes nothing but fails, so it takes its place in the order.
+
+    Each method returns None if its command may be answered at once.
+    """
 
     def __init__(self, executor: Executor, buffers: SessionBuffers) -> None:
         self._executor = executor
@@ -47,7 +50,7 @@ class Invalidations:
             for output in self._buffers.known_spans(message.outputs):
                 strided_in(output, message)
         mark = self._mark(message.outputs, message.inputs, message, wire_text(message.reason))
-        return self._pace(mark, pb.Reply())
+        return self._hold_if_too_many(mark, pb.Reply())
 
     def after_refusal(
         self, command: pb.Command, reply: pb.Reply, has_credit: bool
@@ -59,7 +62,9 @@ class Invalidations:
         outputs += unsent.outputs[:MAX_INPUTS]
         inputs += unsent.inputs[:MAX_INPUTS]
         strides = unsent if command.HasField("invalidate") else write
-        held = self._pace(self._mark(outputs, inputs, strides, reply.error.message), reply)
+        held = self._hold_if_too_many(
+            self._mark(outputs, inputs, strides, reply.error.message), reply
+        )
         if held and not has_credit:
             raise ResourceExhausted(
                 f"session_jobs: over {_MAX_UNCREDITED} commands that had no credit wait behind "
@@ -76,7 +81,7 @@ class Invalidations:
     ) -> Work[None] | None:
         buffers = self._buffers
         writes = [view for view in buffers.known_spans(outputs) if view.buffer.block.writable]
-        # It must not cost the caller its input, or what it is writing in a map.
+        # The command's own inputs, and what the client is writing in a map, stay valid.
         maps = [kept for buffer in {v.buffer for v in writes} for kept in buffers.mapped_in(buffer)]
         lost = list(_joined(subtract(writes, [*buffers.known_spans(inputs), *maps])))
         if len(writes) == 1:  # the holes of a strided write may be another tensor
@@ -85,7 +90,7 @@ class Invalidations:
                 lost = [part._replace(footprint=elements) for part in lost]
         return self._executor.invalidate(lost, Error(reason)) if lost else None
 
-    def _pace(self, mark: Work[None] | None, reply: pb.Reply) -> DeferredReply | None:
+    def _hold_if_too_many(self, mark: Work[None] | None, reply: pb.Reply) -> DeferredReply | None:
         if mark is None or mark.has_retired:
             return None
         if len(self._uncredited) >= _MAX_UNCREDITED:

@@ -21,13 +21,13 @@ from evrun.wire.side_socket import (
 )
 
 _TOKEN_BYTES = 32
-_MAX_STRANGERS = 32  # connections that have yet to send a token
+_MAX_UNIDENTIFIED = 32  # connections that have yet to send a token
 _TOKEN_SECONDS = 5
 _RETRY_ACCEPT_SECONDS = 0.1
 
 
 class SideChannel:
-    """One session's end. Without an `offer`, it never attaches."""
+    """One session's connection to the side socket. Without an `offer`, it never attaches."""
 
     def __init__(self, offer: pb.SideSocket | None) -> None:
         self.offer = offer
@@ -61,7 +61,7 @@ class SideSocket:
         self._loop = asyncio.get_running_loop()
         self._path = ""
         self._offered: dict[bytes, SideChannel] = {}
-        self._strangers: dict[socket.socket, asyncio.TimerHandle] = {}
+        self._unidentified: dict[socket.socket, asyncio.TimerHandle] = {}
 
     @contextlib.contextmanager
     def channel(self, is_local: bool) -> Iterator[SideChannel]:
@@ -93,8 +93,8 @@ class SideSocket:
             try:
                 yield
             finally:
-                for stranger in list(self._strangers):
-                    self._forget(stranger).close()
+                for connection in list(self._unidentified):
+                    self._forget(connection).close()
 
     def _watch(self, listener: socket.socket) -> None:
         if listener.fileno() >= 0:
@@ -102,31 +102,33 @@ class SideSocket:
 
     def _accept(self, listener: socket.socket) -> None:
         try:
-            stranger, _ = listener.accept()
+            connection, _ = listener.accept()
         except OSError:  # with a full descriptor table, trying again at once would spin
             self._loop.remove_reader(listener)
             self._loop.call_later(_RETRY_ACCEPT_SECONDS, self._watch, listener)
             return
-        if len(self._strangers) >= _MAX_STRANGERS:
-            self._greet(next(iter(self._strangers)))
-        stranger.setblocking(False)
-        self._strangers[stranger] = self._loop.call_later(_TOKEN_SECONDS, self._greet, stranger)
-        self._loop.add_reader(stranger, self._greet, stranger)
+        if len(self._unidentified) >= _MAX_UNIDENTIFIED:
+            self._check_token(next(iter(self._unidentified)))
+        connection.setblocking(False)
+        self._unidentified[connection] = self._loop.call_later(
+            _TOKEN_SECONDS, self._check_token, connection
+        )
+        self._loop.add_reader(connection, self._check_token, connection)
 
-    def _greet(self, stranger: socket.socket) -> None:
-        """Attaches it if its token has come, and otherwise hangs up."""
-        self._forget(stranger)
+    def _check_token(self, connection: socket.socket) -> None:
+        """Attaches the connection if its token has come, and otherwise hangs up."""
+        self._forget(connection)
         with contextlib.suppress(OSError):
-            if channel := self._offered.pop(_digest(stranger.recv(_TOKEN_BYTES + 1)), None):
-                stranger.send(b"\1")
-                channel.connection = stranger
+            if channel := self._offered.pop(_digest(connection.recv(_TOKEN_BYTES + 1)), None):
+                connection.send(b"\1")
+                channel.connection = connection
                 return
-        stranger.close()
+        connection.close()
 
-    def _forget(self, stranger: socket.socket) -> socket.socket:
-        self._strangers.pop(stranger).cancel()
-        self._loop.remove_reader(stranger)
-        return stranger
+    def _forget(self, connection: socket.socket) -> socket.socket:
+        self._unidentified.pop(connection).cancel()
+        self._loop.remove_reader(connection)
+        return connection
 
 
 def _digest(token: bytes) -> bytes:

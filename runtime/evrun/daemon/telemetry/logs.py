@@ -61,17 +61,16 @@ class JobLog:
         self._log_successes = log_successes
 
     def finished(self, job: Job) -> None:
-        result, operation = job.outcome, job.bound.plan.operation
+        result = job.outcome
         if not isinstance(result, Error):
             if self.metrics:
-                self.metrics.count(operation, "ok")
-                self.metrics.observe(job, result)
+                self.metrics.count_success(job, result)
             if self._log_successes:
                 _log.debug("job finished", **_ids(job), **result._asdict())
             return
         outcome = _outcome_of(result)
         if self.metrics:
-            self.metrics.count(operation, outcome)
+            self.metrics.count(job.bound.plan.operation, outcome)
         # A client can cause the others at will, and must not be able to fill the log.
         log = _log.error if isinstance(result, FirmwareLost) else _log.debug
         log(f"job {outcome}", **_ids(job), reason=str(result))

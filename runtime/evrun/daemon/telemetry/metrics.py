@@ -62,8 +62,9 @@ class Metrics(Collector):
     def count(self, operation: str, outcome: str) -> None:
         self._jobs.labels(operation, outcome).inc()
 
-    def observe(self, job: Job, report: JobReport) -> None:
+    def count_success(self, job: Job, report: JobReport) -> None:
         operation = job.bound.plan.operation
+        self.count(operation, "ok")
         self._queue.labels(operation).observe(report.queue_seconds)
         self._kernel.labels(operation).observe(report.kernel_seconds)
         for direction, nbytes in zip(("in", "out"), job.bound.port_bytes, strict=True):
