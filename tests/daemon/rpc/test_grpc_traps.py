@@ -12,7 +12,7 @@ import evrun
 from evrun import TensorSpec, ops
 from reference.histogram import counts_of
 from tests.daemon.rpc.test_execute import histogram
-from tests.daemon.session.test_session_stream import INLINE_JOB
+from tests.daemon.session.test_session import INLINE_JOB
 from tests.support.histograms import PAGE, flat, level_counted
 from tests.support.images import noise
 from tests.support.raw_session import RawSession
