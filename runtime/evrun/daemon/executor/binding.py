@@ -75,16 +75,12 @@ def bind(plan: Plan, inputs: PortViews, outputs: PortViews) -> BoundPlan:
     inputs = _fit("inputs", plan.inputs, plan.input_specs, inputs)
     outputs = _fit("outputs", plan.outputs, plan.output_specs, outputs)
     _require_separate_outputs(inputs, outputs)
-    values, scratch = _locate_values(plan, inputs, outputs)
-    return BoundPlan(
-        plan,
-        tuple([_bind_step(step, values) for step in plan.steps]),
-        values,
-        _joined_reads(plan.inputs, inputs),
-        tuple(filter(None, outputs)),
-        scratch,
-        (_total_size(plan.inputs), _total_size(plan.outputs)),
-    )
+    sizes = [need.size for need in (*plan.inputs, *plan.outputs)]
+    values, scratch = _locate_values(plan, sizes, inputs, outputs)
+    steps = tuple([_bind_step(step, values) for step in plan.steps])
+    reads, writes = _joined_reads(plan.inputs, inputs), tuple(filter(None, outputs))
+    port_bytes = sum(sizes[: len(inputs)]), sum(sizes[len(inputs) :])
+    return BoundPlan(plan, steps, values, reads, writes, scratch, port_bytes)
 
 
 def _fit(
@@ -128,11 +124,10 @@ def _require_separate_outputs(inputs: PortViews, outputs: PortViews) -> None:
 
 
 def _locate_values(
-    plan: Plan, inputs: PortViews, outputs: PortViews
+    plan: Plan, port_sizes: list[int], inputs: PortViews, outputs: PortViews
 ) -> tuple[list[Location], ScratchLayout | None]:
     values, size = [], 0
-    sizes = [need.size for need in (*plan.inputs, *plan.outputs)]
-    sizes += [spec.nbytes for spec in plan.intermediates]
+    sizes = port_sizes + [spec.nbytes for spec in plan.intermediates]
     views = (*inputs, *outputs, *[None] * len(plan.intermediates))
     for nbytes, view in zip(sizes, views, strict=True):
         if view:
@@ -149,19 +144,21 @@ def _locate_values(
         not view and (may_skip or has_holes(spec))
         for spec, view in zip(plan.output_specs, outputs, strict=True)
     )
-    totals = _total_size(sent), _total_size(wanted)
+    totals = sum(value.size for value in sent), sum(value.size for value in wanted)
     return values, ScratchLayout(size, sent, wanted, *totals, must_be_cleared)
 
 
 def _bind_step(step: Step, values: Sequence[Location]) -> BoundStep:
-    try:
-        descriptor, covers = place_chunks(step, [values[index][:2] for index in step.reads])
-    except Error as error:
-        raise error_in(step, error) from None
+    descriptor, relocations, scratch_slots = step.descriptor, [], []
     ports = zip((*step.inputs, *step.outputs), (*step.reads, *step.writes), strict=True)
     addresses = [(need.slot, *values[at]) for need, at in ports if need.size and not need.is_chunk]
-    relocations, scratch_slots = [], []
-    for slot, buffer, offset, _ in (*addresses, *covers):
+    if step.buffers_slot is not None:
+        try:
+            descriptor, covers = place_chunks(step, [values[at][:2] for at in step.reads])
+        except Error as error:
+            raise error_in(step, error) from None
+        addresses += covers
+    for slot, buffer, offset, _ in addresses:
         if buffer:
             relocations.append(Relocation(slot, buffer.block, offset))
         else:
@@ -176,6 +173,8 @@ def error_in(step: Step, error: Error) -> Error:
 
 def _joined_reads(needs: Sequence[PortNeed], inputs: PortViews) -> tuple[View, ...]:
     """A buffer's chunks, or its many inputs, become one read, so a job pays nothing for each."""
+    if len(inputs) == 1:
+        return tuple(filter(None, inputs))
     groups: dict[tuple[Buffer, bool], list[View]] = {}
     for need, view in zip(needs, inputs, strict=True):
         if view and (view.size or not need.is_chunk):
@@ -189,7 +188,3 @@ def _joined_reads(needs: Sequence[PortNeed], inputs: PortViews) -> tuple[View, .
         else:
             reads += views
     return tuple(reads)
-
-
-def _total_size(parts: Sequence[PortNeed | Location]) -> int:
-    return sum([part.size for part in parts])
