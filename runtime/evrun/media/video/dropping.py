@@ -9,7 +9,7 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
 from evrun.media.frame import Frame
@@ -51,6 +51,13 @@ class DropPolicy:
         return time.monotonic() + max(self.max_age - age_at_start, _LEAST_RESULT_SECONDS)
 
 
+@dataclass(slots=True)
+class _Queued(Generic[T]):
+    frame: Frame
+    value: T
+    deadline: float
+
+
 class FrameQueue(Generic[T]):
     """Frames that wait, each with a value and a deadline. It is not safe between threads.
 
@@ -62,7 +69,7 @@ class FrameQueue(Generic[T]):
         self.is_after_gap = False  # marks the next frame that is put as a discontinuity
         self._counters = counters
         self._on_room = on_room
-        self._entries: deque[tuple[Frame, T, float]] = deque()
+        self._entries: deque[_Queued[T]] = deque()
 
     def __len__(self) -> int:
         return len(self._entries)
@@ -70,7 +77,11 @@ class FrameQueue(Generic[T]):
     def put(self, frame: Frame, value: T, deadline: float) -> None:
         if self.is_after_gap:
             frame, self.is_after_gap = replace(frame, discontinuity=True), False
-        self._entries.append((frame, value, deadline))
+        for older in reversed(self._entries):  # none may outlast a newer frame
+            if older.deadline <= deadline:
+                break
+            older.deadline = deadline
+        self._entries.append(_Queued(frame, value, deadline))
 
     def take(self) -> tuple[Frame, T] | None:
         """The oldest frame that is still in time, and its value."""
@@ -78,22 +89,21 @@ class FrameQueue(Generic[T]):
         if not self._entries:
             return None
         self._on_room()
-        return self._entries.popleft()[:2]
+        oldest = self._entries.popleft()
+        return oldest.frame, oldest.value
 
     def drop_expired(self) -> float:
-        """Also drops any frame before an expired one, which is older. Returns the next deadline."""
-        now = time.monotonic()
-        while (soonest := min((entry[2] for entry in self._entries), default=math.inf)) < now:
+        """Returns the next deadline."""
+        while self._entries and self._entries[0].deadline < time.monotonic():
             self.drop_oldest()
-        return soonest
+        return self._entries[0].deadline if self._entries else math.inf
 
     def drop_oldest(self) -> None:
-        dropped, _, _ = self._entries.popleft()
+        dropped = self._entries.popleft().frame
         self._counters.count("dropped")
         self._on_room()
         if dropped.discontinuity and self._entries:
-            following, value, deadline = self._entries[0]
-            self._entries[0] = replace(following, discontinuity=True), value, deadline
+            self._entries[0].frame = replace(self._entries[0].frame, discontinuity=True)
         elif dropped.discontinuity:
             self.is_after_gap = True
 
