@@ -27,7 +27,7 @@ def examples(language, pages):
     """Each block of code, with the output that the page shows straight after it, if any."""
     pattern = rf"```{language}\n(.*?)```\n(?:\n```text\n(.*?)```)?"
     return [
-        pytest.param(code, shown, id=f"{page.name} {number}")
+        pytest.param(page, code, shown, id=f"{page.name} {number}")
         for page in pages
         for number, (code, shown) in enumerate(re.findall(pattern, page.read_text(), re.S), 1)
     ]
@@ -38,20 +38,24 @@ def run_python(arguments, folder):
     return forks.run([sys.executable, *arguments], cwd=folder)
 
 
-@pytest.mark.parametrize(("code", "shown"), examples("python", PAGES))
-def test_example(code, shown, tmp_path):
+@pytest.mark.parametrize(("page", "code", "shown"), examples("python", PAGES))
+def test_example(page, code, shown, daemon, tmp_path):
     if "os.memfd_create" in code and not hasattr(os, "memfd_create"):
         pytest.skip("this Python was built without os.memfd_create")
+    if page.parent.name == "guides" and page.name != "connecting.md":
+        # Starting a daemon takes most of an example's time, and the other pages show that it works.
+        code = code.replace(".local()", f".connect({daemon.address!r})")
     ended = run_python(["-c", code], tmp_path)
     assert (ended.returncode, ended.stderr) == (0, "")
     if shown:
         assert ended.stdout == shown
 
 
-@pytest.mark.parametrize(("command", "shown"), examples("sh", [ROOT / "docs/tutorial.md"]))
-def test_command_of_the_tutorial(command, shown, tmp_path):
+@pytest.mark.parametrize(("page", "command", "shown"), examples("sh", [ROOT / "docs/tutorial.md"]))
+def test_command_of_the_tutorial(page, command, shown, daemon, tmp_path):
     """If its pictures change too, run `python docs/images/draw_tutorial.py`."""
-    ended = run_python(["-m", *command.split()], tmp_path)
+    connect = [] if "--version" in command else ["--connect", daemon.address]
+    ended = run_python(["-m", *command.split(), *connect], tmp_path)
     assert ended.returncode == 0, ended.stderr
     for line in shown.splitlines():
         assert line.partition(" the kernel took")[0] in ended.stdout
