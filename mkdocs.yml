@@ -67,6 +67,7 @@ nav:
   - performance.md
   - Contributing:
       - contributing/architecture.md
+      - contributing/adding-an-operation.md
       - contributing/checks.md
       - contributing/porting.md
   - repository/CHANGELOG.md

@@ -1,7 +1,6 @@
 """Writes the catalogue's seeds, for every tier, as inputs of the form in input.h."""
 
 import argparse
-import itertools
 import random
 import struct
 from collections.abc import Iterator
@@ -11,7 +10,7 @@ from evkernels import descriptor
 from evkernels.admission import admit
 from evkernels.catalogue import SEED, cases_of
 from evkernels.chunks import place_chunks
-from evkernels.plan import Plan
+from evkernels.plan import Step
 
 _CHOICES = struct.Struct("6B2x")
 _ADDRESS = struct.Struct("<Q")
@@ -21,15 +20,16 @@ _NOISE_MASKS = (0xFF, 0xFF, 0x01, 0x00)
 _FIXED_NOISE = {"simor_depth": (0xFF, 0xC9)}
 
 
-def _relocated(plan: Plan, least_aligned: bool) -> bytes:
-    ends = [
-        itertools.accumulate((n.size for n in plan.inputs[first::2]), initial=0) for first in (0, 1)
-    ]
-    places = [(index % 2, next(ends[index % 2])) for index in range(len(plan.inputs))]
-    placed, covers = place_chunks(plan.steps[0], places)  # chunks take turns in two buffers
-    needs = [*plan.inputs, *plan.outputs, *filter(None, [plan.steps[0].workspace])]
+def _relocated(step: Step, least_aligned: bool) -> bytes:
+    """The descriptor with made-up addresses. Chunks take turns in two buffers."""
+    places, ends = [], [0, 0]
+    for index, need in enumerate(step.inputs):
+        places.append((index % 2, ends[index % 2]))
+        ends[index % 2] += need.size
+    placed, covers = place_chunks(step, places)
+    needs = [*step.inputs, *step.outputs, *filter(None, [step.workspace])]
     slots = [(need.slot, need.alignment) for need in needs if not need.is_chunk]
-    slots += [(cover.slot, plan.inputs[0].alignment) for cover in covers]
+    slots += [(cover.slot, step.inputs[0].alignment) for cover in covers]
     relocated = bytearray(placed)
     for number, (slot, alignment) in enumerate(slots, 1):
         _ADDRESS.pack_into(relocated, slot, number * _PORT_SPACING + least_aligned * alignment)
@@ -43,7 +43,7 @@ def _descriptors(choose: random.Random) -> Iterator[tuple[str, bytes]]:
     # The fuzzer makes its own data, so jobs that differ only in theirs are one seed.
     requests = dict.fromkeys(job.request for case in cases_of(SEED) for job in case.jobs)
     for plan in map(admit, requests):
-        yield plan.operation, _relocated(plan, least_aligned=choose.random() < 0.5)
+        yield plan.operation, _relocated(plan.steps[0], least_aligned=choose.random() < 0.5)
 
 
 def write_seeds(folder: Path) -> None:

@@ -79,8 +79,10 @@ def _seeds() -> Iterator[Case]:
         for axis in range(4)
     )
     yield Case("mla", *jobs, kinds=SEED)
-    wide = [_reduce("uint8", 9, 30_001, axis=axis) for axis in (0, 1)]
-    yield Case("wide-and-empty", *wide, _reduce("int8", 3, 0, 2), kinds=SEED)
+    for axis in (0, 1):
+        wide, empty = _reduce("uint8", 9, 30_001, axis=axis), _reduce("int8", 3, 2, 0, axis=axis)
+        spaced = _reduce("float32", 5, 19, axis=axis, layout=Strided((8, 44)))
+        yield Case(f"linear/{axis}", wide, empty, spaced, kinds=SEED)
 
 
 def _worst() -> Iterator[Case]:

@@ -24,6 +24,7 @@ from evkernels.ops.transforms import parameters as ops
 from evkernels.spec import TensorSpec
 
 _Shape = tuple[int, ...]
+_Mla = MlaTiled | MlaCBlocked
 
 # As floats of any width, these are mostly small enough not to saturate, and some are ties.
 _MODERATE = noise_of(0x00, 0x3F, 0x40, 0x41, 0x42, 0xBF, 0xC0, 0xC1, 0xC2, 0x20)
@@ -31,7 +32,7 @@ _CONTIGUOUS = Contiguous()
 _RAGGED = (2, 7, 9, 37)  # every tile below is cut at an edge
 _COMPACT, _PADDED = MlaTiled((4, 5, 20)), MlaTiled((4, 5, 20), "pad_to_16")
 _PERMUTED = MlaTiled((2, 3, 16, 4), axes=(0, 2, 3, 1))
-_TILED: tuple[Layout, ...] = (_COMPACT, _PADDED, _PERMUTED)
+_TILED: tuple[_Mla, ...] = (_COMPACT, _PADDED, _PERMUTED)
 _EITHER_MLA = (*_TILED, MlaCBlocked((4, 5, 20)))
 
 
@@ -40,11 +41,11 @@ class _Transform:
     op: Operation
     sources: tuple[str, ...]  # dtypes
     results: tuple[str, ...] = ()  # none: the source's
-    reads: tuple[Layout, ...] = ()  # MLA layouts; none: it is linear
-    writes: tuple[Layout, ...] = ()
+    reads: tuple[_Mla, ...] = ()  # MLA layouts; none: it is linear
+    writes: tuple[_Mla, ...] = ()
 
     @property
-    def layouts(self) -> tuple[Layout, ...]:
+    def layouts(self) -> tuple[_Mla, ...]:
         return self.reads or self.writes
 
     @property
@@ -161,14 +162,19 @@ def _benchmarks(transform: _Transform) -> Iterator[Case]:
 
 def _seeds(transform: _Transform) -> Iterator[Case]:
     """Narrow pixels, whole vectors and long rows each have a loop of their own."""
-    shapes = (5, 21, 3), (2, 1, 2, 3, 5, 16), (1, 2, 300), (9, 7, 1)
-    jobs = [
-        transform.job(shape, layout, dtypes, gaps)
-        for shape, dtypes, gaps in itertools.product(shapes, transform.dtypes, (None, (1, 0)))
-        for layout in transform.layouts or [_CONTIGUOUS]
-        if layout is not _PERMUTED  # which needs four axes
-    ]
-    yield Case("shapes", *jobs, kinds=SEED)
+    for shape, gaps in (
+        ((5, 21, 3), (1, 0)),
+        ((9, 7, 1), None),
+        ((2, 1, 2, 3, 5, 16), None),
+        ((3, 5, 13), None),
+        ((1, 2, 9001), (1, 0)),
+    ):
+        tiled: list[Layout] = [
+            replace(one, tile=shape[-3:]) for one in transform.layouts if one is not _PERMUTED
+        ]
+        choices = itertools.product(tiled or [_CONTIGUOUS], transform.dtypes)
+        jobs = (transform.job(shape, layout, dtypes, gaps) for layout, dtypes in choices)
+        yield Case(f"channels/{shape[-1]}", *jobs, kinds=SEED)
     element_bytes = sum(DType(dtype).itemsize for dtype in transform.dtypes[0])
     for channels in (3, 48):
         shape = (400 * 1024 // (50 * channels * element_bytes), 50, channels)
