@@ -136,7 +136,7 @@ def _in_plane(
 
 
 def _to_rgb(yuv: Pixels, matrix: ColorMatrix) -> Pixels:
-    """Preproc takes no YUV that has chroma for every pixel."""
+    """The host converts the colours too, since Preproc takes no 4:4:4 YUV."""
     family, _, levels = matrix.partition("_")
     red, blue = _LUMA_WEIGHTS[family]
     black, luma_range, chroma_range = (16, 219, 224) if levels == "limited" else (0, 255, 255)

@@ -19,7 +19,7 @@ import av
 from av.container import InputContainer
 from av.stream import Disposition
 
-# In these, packets lie end to end, so that other bytes mean something.
+# In these, packets lie end to end, so bytes that belong to none are a sign of damage.
 _DENSE_FORMATS = ("avi", "flv", "matroska", "mov", "mpeg", "mpegts", "yuv4mpegpipe")
 _DECLARE_DURATION = ("flv", "matroska")
 # In bare H.264 and H.265, zeros may only pad the room before a start code.
@@ -31,7 +31,7 @@ _MOST_ERRORS_IN_A_ROW = 16
 _UNKNOWN_COUNT = 1 << 30  # what a muxer that cannot seek puts in the header
 # What a whole file may have after its last packet: an index, tags, or a camera's own trailer.
 _EDGE_BYTES, _TRAILER_BYTES, _INDEX_BYTES_A_KEY, _INDEX_BYTES_A_PACKET = 31, 8192, 32, 32
-CELLS = {188: 0, 192: 4, 204: 0}  # their sizes in a transport stream, and where the sync byte is
+CELLS = {188: 0, 192: 4, 204: 0}  # each size of cell, and the offset of its sync byte
 _SYNC = b"\x47"
 _CHUNK_HEADER_BYTES = 8  # an index may point at these, and a packet past them
 _LEAST_SKIP_BYTES = 64
@@ -43,7 +43,7 @@ _MOST_OTHERS = 1 << 16
 class DamageSign(Enum):
     CORRUPT = auto()  # the demuxer has noticed a loss in the packet, or next to it
     SEAM = auto()  # the same just before a key frame, where two whole streams may have been joined
-    BEFORE_GAP = auto()  # damage seldom begins on a packet's edge
+    BEFORE_GAP = auto()  # frames are missing after it, so its own end is probably damaged
 
 
 class CheckedPacket(NamedTuple):
@@ -100,10 +100,8 @@ class PacketReader:
                     held = deque(map(_at_seam, held))
                 periods = self._periods_before(packet)
                 checked = self._check(packet, periods)
-                is_gap = checked.missing or (
-                    checked.follows_skip and round(periods) > self._most_step
-                )
-                if is_gap and held and not held[-1].sign:
+                is_jump = checked.follows_skip and round(periods) > self._most_step
+                if (checked.missing or is_jump) and held and not held[-1].sign:
                     held[-1] = held[-1]._replace(sign=DamageSign.BEFORE_GAP)
                 held.append(checked)
             else:

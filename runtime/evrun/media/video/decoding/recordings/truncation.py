@@ -29,11 +29,8 @@ def truncation_of(path: str, packets: PacketReader, last: "av.Packet[Any]") -> T
         may_hide_part = ends_in_cell = _has_broken_cell(path, packets, last.pos or 0)
     parts = _partial_packets(path, packets) if may_hide_part else {}
     if last.stream_index in parts:
-        return (
-            Truncation.IN_FRAME
-            if parts[last.stream_index] == last.pos
-            else Truncation.BETWEEN_FRAMES
-        )
+        is_last_cut = parts[last.stream_index] == last.pos
+        return Truncation.IN_FRAME if is_last_cut else Truncation.BETWEEN_FRAMES
     # A trailer can pass for a part of some other stream.
     is_other_cut = (parts or packets.is_last_partial) and packets.frames_short() != 0
     if ends_in_cell or is_other_cut or (not packets.is_indexed and packets.stops_early()):
