@@ -73,6 +73,8 @@ class PendingCommand:
 
 
 class CommandQueue:
+    """A command waits here until it can be sent, and is then remembered until it is answered."""
+
     def __init__(
         self, outbox: Outbox[pb.Command], welcome: pb.Welcome, shared: SharedMemory | None
     ) -> None:

@@ -64,7 +64,7 @@ TlsChoice = Tls | PathLike | bool | grpc.ChannelCredentials | None
 
 
 class Credentials:
-    """Checked and read at once, so that a mistake is not reported as a failure to connect."""
+    """A token and TLS files, checked and read at once so that a mistake in them is named."""
 
     def __init__(self, token: str | None = None, tls: TlsChoice = None) -> None:
         self.metadata: tuple[tuple[str, str], ...] = ()
@@ -238,7 +238,7 @@ class GrpcTransport:
             self._on_end(cause)
 
     def _explain(self, error: grpc.aio.AioRpcError, what_happened: str) -> Error:
-        """A failed handshake has no status of its own; there is only gRPC's text."""
+        """Says why connecting failed. A failed handshake has no code, so it reads gRPC's text."""
         cause, details = _from_rpc_error(error, what_happened), error.details() or ""
         if not isinstance(cause, Unavailable) or "failed to connect" not in details:
             return cause

@@ -2,10 +2,7 @@
 
 import asyncio
 import bisect
-import contextlib
 from collections.abc import Callable
-
-import numpy as np
 
 from evrun.client.transfer.shared_memory import MappedBuffer
 
@@ -21,8 +18,7 @@ class Arena:
 
     def __init__(self, handle: int, mapped: MappedBuffer) -> None:
         self.handle = handle
-        self._mapped: MappedBuffer | None = mapped
-        self.memory = mapped.bytes
+        self.memory, self.access = mapped.bytes, mapped.access
         self.used = ALIGNMENT  # the first bytes are kept for `is_intact`
         self.users = 0  # the commands that have room in it
         self.was_used = True  # since the last sweep
@@ -32,20 +28,15 @@ class Arena:
         with mapped.access(writes=True):
             self.memory[0] = 1
 
-    def access(self, writes: bool) -> contextlib.AbstractContextManager[None]:
-        return self._mapped.access(writes) if self._mapped else contextlib.nullcontext()
-
     @property
     def is_intact(self) -> bool:
         """When a session ends, the daemon zeroes its buffers, beginning with this byte."""
         return bool(self.memory[0])
 
-    def unmap(self) -> None:
-        """Finished jobs may still refer to the arena."""
-        self._mapped, self.memory = None, np.empty(0, np.uint8)
-
 
 class Staging:
+    """A session's arenas. Its queue adds one whenever a command finds no room."""
+
     def __init__(self, quota: int, free: Callable[[int], None]) -> None:
         self._free = free
         self._smallest = min(_SMALLEST_ARENA, quota // 16)
@@ -90,22 +81,20 @@ class Staging:
             self._drop(idle)
 
     def trim(self) -> bool:
-        """Frees every idle arena, and says whether there was one."""
+        """Frees every idle arena, and returns whether there was one."""
         idle = [arena for arena in self._arenas if not arena.users]
         for arena in idle:
             self._drop(arena)
         return bool(idle)
 
     def close(self) -> None:
-        while self._arenas:
-            self._arenas.pop().unmap()
+        self._arenas.clear()
         if self._sweep:
             self._sweep.cancel()
 
     def _drop(self, arena: Arena) -> None:
         self._arenas.remove(arena)
         self._idle_bytes -= len(arena.memory)
-        arena.unmap()
         self._free(arena.handle)
 
     def _sweep_later(self) -> None:
