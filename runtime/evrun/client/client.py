@@ -221,7 +221,7 @@ class Client:
         outputs: Outputs | None,
         target: str | None,
     ) -> tuple[AdmittedRequest, Sequence[Input], Sequence[Output]]:
-        """A graph has its specs, which the tensors must fit. An operation gets its from them."""
+        """The tensors must fit a graph's specs, whereas they decide an operation's."""
         if isinstance(op, Graph):
             admitted = admit_graph(op, target)
             return admitted, admitted.fit_inputs(inputs, ports), admitted.fit_outputs(outputs)
@@ -268,7 +268,7 @@ def _request(
 
 
 def _admit_operation(request: Request, _operation_text: str) -> AdmittedRequest:
-    """The text is for the cache's key: operations that differ only in 0.0 and -0.0 are equal."""
+    """The text is only for the cache's key, where == would not tell 0.0 from -0.0."""
     plan = admit(request)
     return AdmittedRequest(
         message=encode(request, job_pb2.Request()),

@@ -307,7 +307,7 @@ def start_job(
     outputs: Sequence[Output],
     deadline: Deadline | None,
 ) -> Job:
-    """If it raises, the job was not queued. Once it is, the queue sees to its end."""
+    """Queues a job. If this raises, the caller must invalidate the job's outputs."""
     transfer, message = Transfer(), command.submit
     for source, spec in zip(inputs, request.input_specs, strict=True):
         if isinstance(source, DeviceTensor):

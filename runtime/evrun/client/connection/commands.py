@@ -31,9 +31,9 @@ class PendingCommand:
     id: int
     unsent: pb.Command | None  # None once it has been sent or withdrawn
     reply: asyncio.Future[pb.Reply]  # the daemon's error is a reply too, so none goes uncollected
-    transfer: Transfer | None
-    fd: int | None
-    on_success: OnSuccess | None
+    transfer: Transfer | None = None
+    fd: int | None = None
+    on_success: OnSuccess | None = None
     is_sent: bool = False
     may_grow_staging: bool = True
     credited_bytes: int | None = None  # None if it holds no credit
@@ -94,13 +94,14 @@ class CommandQueue:
     def post(
         self,
         command: pb.Command,
-        transfer: Transfer | None = None,
-        fd: int | None = None,
-        on_success: OnSuccess | None = None,
+        transfer: Transfer | None,
+        fd: int | None,
+        on_success: OnSuccess | None,
     ) -> PendingCommand:
         """The command is sent, and its arrays are copied, once it has a credit and staging and
         every earlier one has been sent. If it cannot be sent, its reply says why."""
-        pending = self._numbered(command, transfer, fd, on_success)
+        pending = self._numbered(command)
+        pending.transfer, pending.fd, pending.on_success = transfer, fd, on_success
         self._waiting.append(pending)
         self._advance()
         return pending
@@ -189,15 +190,9 @@ class CommandQueue:
         if self.ended:
             raise decode_error(encode_error(self.ended))  # a new one, with its own traceback
 
-    def _numbered(
-        self,
-        command: pb.Command,
-        transfer: Transfer | None = None,
-        fd: int | None = None,
-        on_success: OnSuccess | None = None,
-    ) -> PendingCommand:
-        command.id = number = next(self._ids)
-        return PendingCommand(number, command, self._loop.create_future(), transfer, fd, on_success)
+    def _numbered(self, command: pb.Command) -> PendingCommand:
+        command.id = next(self._ids)
+        return PendingCommand(command.id, command, self._loop.create_future())
 
     def _advance(self) -> None:
         """Sends from the front of the queue, until a command has to wait."""
@@ -258,6 +253,8 @@ class CommandQueue:
             pending.reply.set_exception(error)
 
     def _grow_staging(self, wanted_by: PendingCommand, size: int) -> None:
+        """Asks the daemon for another arena, and blocks the queue until it answers."""
+
         def add(reply: pb.Reply) -> None:
             assert self._shared
             made = reply.allocated
@@ -267,11 +264,13 @@ class CommandQueue:
                 self.staging.drop_if_surplus(arena)
 
         command = pb.Command(allocate=pb.Allocate(size=self.staging.arena_size(size), staging=True))
-        growth = self._numbered(command, on_success=add)
+        growth = self._numbered(command)
+        growth.on_success = add
         self._send(growth, command, 0)
         self.block_until_answered(growth)
 
     def _free_unclaimed(self, reply: pb.Reply) -> None:
+        """Frees the buffer or plan in a reply that no caller will get."""
         if handle := reply.allocated.handle or reply.prepared.handle:
             self.free_now(handle)
 

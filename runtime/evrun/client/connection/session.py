@@ -31,7 +31,7 @@ class Transport(Protocol):
         """Asks the same daemon, outside the order of the commands."""
 
     async def aclose(self) -> None:
-        """Lets the daemon end the stream, then lets go. Repeating it finishes a cancelled one."""
+        """Waits briefly for the daemon to end the stream, then closes. It may be repeated."""
 
 
 class ClientSession:
