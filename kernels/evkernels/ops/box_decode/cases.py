@@ -172,6 +172,8 @@ def _worst() -> Iterator[Case]:
     centres = _decode("centernet_v1", _CENTERNET | {"scores": 1}, [(56, 56, 1)], layout="least")
     yield worst("centernet", centres, 1e-41, num_classes=1)
     proposals = _decode("rcnn_proposals_v1", _PROPOSALS, [(20, 20, 3)] * 5, num_classes=1)
+    positive = noise_of(*range(128))  # at so small a scale, a negative score is refused
+    proposals = replace(proposals, pattern=[noise, positive] * 5)
     yield worst("proposals", proposals, 0.002, max_detections=8000)
     masks = _decode("yolo_dfl_v1", _MASKED, [(4, 4, 1)] * 3, task="segmentation")
     yield worst("masks", masks, 0.03, max_detections=48)
