@@ -307,12 +307,12 @@ def local() -> Client:
 
 
 def unwrap(value: Any) -> Any:
-    """Replaces each blocking device tensor, at any depth, with the async one inside it."""
+    """Replaces each blocking tensor or client, at any depth, with the async one inside it."""
     if isinstance(value, list | tuple):
         return [unwrap(item) for item in value]
     if isinstance(value, Mapping):
         return {name: unwrap(item) for name, item in value.items()}
-    return value._inner if isinstance(value, DeviceTensor) else value
+    return value._inner if isinstance(value, DeviceTensor | Client) else value
 
 
 def _with_own_outputs(result: Result, outputs: Any) -> Result:

@@ -66,6 +66,13 @@ def test_histograms_on_stdout_leave_it_to_json(connected):
     assert (status, "3 frames in" in stderr) == (0, True)
 
 
+def test_a_file_that_is_left_early_shows_no_dropped_frames(connected):
+    clip("a.mp4", 30)
+    _, row, _ = connected("stream a.mp4 --frames 1").stdout.splitlines()
+    name, done, _, *losses = row.split()
+    assert (name, done, losses) == ("a.mp4", "1", ["-", "0", "-"])
+
+
 def test_a_raw_file_beside_another_in_tiles(connected):
     Path("a.yuv").write_bytes(b"".join(plane.tobytes() for plane in i420(0)))
     clip("b.mp4", 1)

@@ -205,6 +205,11 @@ def test_a_10_bit_heic_in_tiles_with_a_thumbnail():
         loaded(data[: len(data) * 3 // 4])
 
 
+def test_a_heic_of_an_unusual_brand():
+    data = heic(PATCHES)
+    assert_near(loaded(data[:8] + b"heif" + data[12:]), PATCHES, 3)
+
+
 def test_a_heic_names_the_extra_that_it_needs(monkeypatch):
     data = heic(PATCHES)
     monkeypatch.setitem(sys.modules, "pillow_heif", None)

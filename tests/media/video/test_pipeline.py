@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import signal
+import threading
 
 import numpy as np
 import psutil
@@ -226,3 +227,21 @@ async def test_a_client_that_cannot_come_back_ends_the_pipeline(video):
     with pytest.raises(Unavailable, match="the client is closed"):
         async with media.process([video], histogram_by(client)) as results:
             await anext(results)
+
+
+async def test_a_cancellation_while_leaving_still_stops_everything(video):
+    calls = []
+
+    async def endless(frame):
+        calls.append(asyncio.current_task())
+        await asyncio.Event().wait()
+
+    async def leave_cancelled():
+        async with media.process([media.Source(video, name="left")], endless):
+            await eventually(lambda: len(calls) == 2)
+            asyncio.current_task().cancel()
+
+    with pytest.raises(asyncio.CancelledError):
+        await asyncio.create_task(leave_cancelled())
+    await eventually(lambda: all(call.cancelled() for call in calls))
+    await eventually(lambda: "evrun left" not in [thread.name for thread in threading.enumerate()])

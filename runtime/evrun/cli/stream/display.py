@@ -85,7 +85,9 @@ def _state(source: SourceStats, width: int) -> RenderableType:
     return ProgressBar(source.total_frames, source.done + source.failed, width)
 
 
-def _losses(source: SourceStats) -> tuple[int, int, int]:
+def _losses(source: SourceStats) -> tuple[object, ...]:
+    if not source.is_live:  # its `dropped` counts only frames that were read ahead before a stop
+        return "-", source.failed, "-"
     return source.dropped, source.failed, source.reconnects
 
 

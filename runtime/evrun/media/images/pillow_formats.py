@@ -23,17 +23,11 @@ from evrun.media.images.raster import (
 
 # Pillow runs PostScript in Ghostscript, misreads some TIFFs, and can only identify the rest.
 _LEFT_OUT = ("EPS", "TIFF", "BUFR", "GRIB", "HDF5", "MPEG", "WMF")
-# HEIC and AVIF are kinds of HEIF, which has MP4's container. A file's brand tells them apart.
-HEIF_STILL_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"mif1", b"mif2", b"avif")
-_HEIF_BRANDS = (*HEIF_STILL_BRANDS, b"hevc", b"hevx", b"hevm", b"hevs", b"msf1", b"avis")
+# HEIC and AVIF share a container, and its "brand" tells them apart.
+_HEIF_HEADER = re.compile(rb"....ftyp(he[iv].|mif[12]|msf1|avi[fs])", re.DOTALL)
 
 # Warning filters and Pillow's limit belong to the process: two threads would restore each other's.
 _process_settings = threading.Lock()
-
-
-def brand_of(head: bytes) -> bytes:
-    """What a file of MP4's family calls itself in its first 12 bytes. Empty for any other file."""
-    return head[8:12] if head[4:8] == b"ftyp" else b""
 
 
 def decode(file: IO[bytes], most_reduction: Callable[[Size], int]) -> Raster:
@@ -66,8 +60,7 @@ def _quietly() -> Iterator[None]:
 @_quietly()
 def _open(file: IO[bytes]) -> Image.Image:
     Image.init()
-    brand = brand_of(file.read(12))
-    if brand in _HEIF_BRANDS:
+    if heif := _HEIF_HEADER.match(file.read(12)):
         _require_whole_boxes(file)
     formats = [name for name in Image.ID if name not in _LEFT_OUT]
     try:
@@ -75,13 +68,13 @@ def _open(file: IO[bytes]) -> Image.Image:
     except Image.DecompressionBombError:
         return _open_huge(file, formats)
     except UnidentifiedImageError:
-        if brand in (b"avif", b"avis"):  # Pillow does not pass on libavif's reason
+        if heif and not heif[1].startswith(b"avi"):
+            return _open_heif(file)
+        if heif:  # libavif has the same limit, and Pillow does not pass on its reason
             raise Unreadable(
                 f"is an AVIF image with a faulty header, or over {MAX_PIXELS:,} pixels; "
                 "export it again, or reduce it"
             ) from None
-        if brand in _HEIF_BRANDS:
-            return _open_heif(file)
         raise Unreadable(
             "is not an image of a kind that evrun reads, or lacks a whole header; "
             "convert it to PNG or JPEG"

@@ -321,7 +321,7 @@ class ModelInput:
         """
         if not isinstance(client, blocking.Client):
             raise InvalidRequest("client", f"must come from evrun.sync, got {shown(client)}")
-        work = self.preprocess(client._inner, blocking.unwrap(image), **options)
+        work = self.preprocess(blocking.unwrap(client), blocking.unwrap(image), **options)
         return blocking.block(cast(Awaitable[Ready[Any]], work))
 
 

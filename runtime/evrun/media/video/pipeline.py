@@ -6,7 +6,7 @@ import dataclasses
 import math
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from typing import Generic, Self, TypeVar
 
 from evkernels.values import coercer
@@ -114,14 +114,16 @@ class Results(Generic[T]):
             self._changed.set()
 
     async def _close(self) -> None:
-        closing: list[Awaitable[None]] = [worker.close() for worker in self._workers]
-        closing += (reader.close() for reader in self._readers)
+        """Everything is stopped before the first await, in case that is cancelled."""
+        tasks = [task for worker in self._workers for task in worker.cancel()]
+        if self._watcher and self._watcher.cancel():
+            tasks.append(self._watcher)
+        for reader in self._readers:
+            reader.stop()
         self._workers.clear()
         self._first_error = None
         self._changed.set()
-        if self._watcher and self._watcher.cancel():
-            closing.append(self._watcher)
-        await asyncio.gather(*closing, return_exceptions=True)
+        await asyncio.gather(*tasks, *(r.close() for r in self._readers), return_exceptions=True)
 
 
 @contextlib.asynccontextmanager
@@ -158,6 +160,7 @@ async def process(
     Raises:
         InvalidRequest: An argument is invalid, or a file is missing or has no video. A camera's
             errors, which `open_camera` lists, are raised by the iteration.
+        Unsupported: PyAV is not installed.
     """
     named = distinctly_named(sources, color_matrix)
     if not callable(function):

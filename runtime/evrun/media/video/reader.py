@@ -65,13 +65,17 @@ class SourceReader:
         await self._has_tried.wait()
         return self._first_failure
 
-    async def close(self) -> None:
+    def stop(self) -> None:
         self._stopping.set()
         self.frames.close()
         if stream := self._stream:
             stream.interrupt()
+
+    async def close(self) -> None:
+        self.stop()
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._has_finished.wait(), _CLOSE_SECONDS)
+            async with asyncio.timeout(_CLOSE_SECONDS):  # wait_for could swallow a cancellation
+                await self._has_finished.wait()
         if self._remote:
             self._remote.login.close()
         if self.counters.state is not State.FAILED:

@@ -7,7 +7,7 @@ import time
 import traceback
 from collections import deque
 from collections.abc import Awaitable, Callable
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from evrun.backoff import Backoff
 from evrun.errors import ClientClosed, Error, SessionLost, Unavailable
@@ -55,7 +55,8 @@ class FrameWorker(Generic[T]):
     def has_ended(self) -> bool:
         return self._starter.done() and not (self._running or self.results)
 
-    async def close(self) -> None:
+    def cancel(self) -> list[asyncio.Task[Any]]:
+        """Drops every frame that it holds. Returns the tasks to wait for."""
         tasks = [self._starter, *(task for task, _, _ in self._running)]
         for task in tasks:
             task.cancel()
@@ -63,7 +64,7 @@ class FrameWorker(Generic[T]):
         self._running.clear()
         self.results.drop_all()
         self._drop_expired()  # to stop its timer
-        await asyncio.gather(*tasks, return_exceptions=True)
+        return tasks
 
     async def _start_frames(self) -> None:
         while await self._slots.acquire() and (frame := await self.reader.frames.take()):

@@ -144,8 +144,11 @@ class _Response(http.client.HTTPResponse):
             self.length = None  # an MJPEG camera's way to say that it has no end
 
     def _get_chunk_left(self) -> int | None:
-        """http.client skips two bytes after each chunk, but some cameras end a line with one."""
-        if self.chunk_left == 0:
+        """Accepts chunks that end in a bare LF, where http.client would skip two bytes.
+
+        These names are undocumented. A Python without either still reads chunks that end in CRLF.
+        """
+        if getattr(self, "chunk_left", None) == 0:
             self.fp.readline(2)
             self.chunk_left = None
         return super()._get_chunk_left()  # type: ignore[misc, no-any-return]

@@ -185,3 +185,18 @@ def test_without_pyav():
     (line,) = ended.stderr.splitlines()
     assert "'camera' extra" in line
     assert ended.returncode == 1
+
+
+async def test_closing_swallows_no_cancellation(tmp_path):
+    """The source's thread has finished, so the wait for it and the cancellation end together."""
+    path = clip(tmp_path / "a.mp4", 1)
+
+    async def read():
+        async with media.open_camera(path) as camera:
+            assert len([frame async for frame in camera]) == 1
+            await camera._reader._has_finished.wait()
+            asyncio.get_running_loop().call_soon(asyncio.current_task().cancel)
+        await asyncio.Event().wait()
+
+    with pytest.raises(asyncio.CancelledError):
+        await asyncio.wait_for(read(), 10)

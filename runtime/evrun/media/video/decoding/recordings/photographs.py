@@ -16,7 +16,6 @@ from PIL import Image, ImageSequence
 
 from evrun.errors import InvalidRequest
 from evrun.media.images.files import load_image
-from evrun.media.images.pillow_formats import HEIF_STILL_BRANDS, brand_of
 from evrun.media.images.raster import Pixels, to_gray_or_rgb
 from evrun.media.video.decoding.decoder import NO_DECODING, open_container
 from evrun.media.video.decoding.pictures import Picture
@@ -24,15 +23,17 @@ from evrun.media.video.decoding.recordings.packets import demux
 from evrun.media.video.source import Source, refusal
 from evrun.ops import ColorMatrix, InputFormat
 
-_STILL_BRANDS = (*HEIF_STILL_BRANDS, b"crx ")  # the last is that of Canon's raw files
+# HEIF, AVIF and Canon's raw files share their container with MP4.
+_STILL_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"mif1", b"mif2", b"avif", b"crx ")
 _ALWAYS_STILL = ("image2", "jpeg_mpf", "ico", "webp_anim")  # Pillow decodes the last
 _MAY_MOVE = ("gif", "apng")
 _LIST_OF_PICTURES = re.compile(rb"\xff\xe2..MPF\0", re.DOTALL)  # a JPEG's
 
 
 def brand(path: str) -> bytes:
+    """What a file of MP4's family calls itself. Empty for any other file."""
     with open(path, "rb") as file:
-        return brand_of(file.read(12))
+        return file.read(4) if file.read(8)[4:] == b"ftyp" else b""
 
 
 def is_photograph(path: str) -> bool:
