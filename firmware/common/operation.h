@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <string.h>
 
 #include "evfw/entry.h"
 
@@ -45,6 +46,10 @@ evfw_refusal evfw_bind(const struct evfw_port *port, struct evfw_binding *bindin
 /* Where part `index` of `parts` equal parts of 0..total starts. */
 static inline uint32_t evfw_split(uint32_t total, uint32_t index, uint32_t parts) {
     return (uint32_t)((uint64_t)total * index / parts);
+}
+
+static inline bool evfw_within(uint32_t value, uint32_t least, uint32_t greatest) {
+    return value >= least && value <= greatest;
 }
 
 static inline size_t evfw_min(size_t a, size_t b) {

@@ -3,7 +3,7 @@
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 function(add_harness name)
-  add_executable(${name} ${ARGN} input.c memory.c registry.c sizes.c ../ports/linux/cpu.c)
+  add_executable(${name} ${ARGN} harness.c ../ports/linux/cpu.c)
   target_include_directories(${name} PRIVATE ../ports/linux)
   target_compile_definitions(${name} PRIVATE _GNU_SOURCE)
   target_link_options(${name} PRIVATE LINKER:--wrap=evfw_bind)
@@ -11,7 +11,7 @@ function(add_harness name)
 endfunction()
 
 if(EVFW_HARNESS STREQUAL "fuzz")
-  add_harness(evfw-fuzz mutator.c recent.c target.c)
+  add_harness(evfw-fuzz fuzzer.c)
   target_link_options(evfw-fuzz PRIVATE -fsanitize=fuzzer)
   target_compile_options(evfw PRIVATE -fsanitize=fuzzer-no-link)
   # Tracing the comparisons in a kernel's loops is slow, and no descriptor field is among them.

@@ -2,9 +2,8 @@
 #include <sched.h>
 #include <stdatomic.h>
 
+#include "harness.h"
 #include "port.h"
-#include "registry.h"
-#include "require.h"
 
 enum { MAX_SEED_BYTES = 64 * 1024 };
 

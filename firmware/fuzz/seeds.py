@@ -1,4 +1,4 @@
-"""Writes the catalogue's seeds, for every tier, as inputs of the form in input.h."""
+"""Writes the catalogue's seeds, for every tier, as inputs of the form in harness.h."""
 
 import argparse
 import random

@@ -1,7 +1,4 @@
-#include "totals.h"
-
-#include <string.h>
-
+/* Sums and extents of a whole column. */
 #include "kernels.h"
 
 /* A float sum adds the sums of blocks in order. One wave of them fits on the stack. */
@@ -26,8 +23,7 @@ static uint32_t part_start(const struct job *job, uint32_t part) {
     return evfw_split(job->columns->rows, part, job->parts);
 }
 
-static void widen_part(const void *argument, uint32_t part, void *scratch) {
-    static column_widen_fn *const tiers[EVFW_ISA_COUNT] = EVFW_TIER_TABLE(column_widen);
+static void find_range_part(const void *argument, uint32_t part, void *scratch) {
     const struct job *job = argument;
     struct arena arena = arena_open(scratch);
     struct column_reader reader;
@@ -35,7 +31,7 @@ static void widen_part(const void *argument, uint32_t part, void *scratch) {
                 job->uses_mask, &arena);
     struct key_range range = {INT32_MAX, INT32_MIN};
     for (struct column_run run; column_next(&reader, &run);)
-        tiers[job->port->isa](&run, job->columns->type, &range);
+        column_extend_range[job->port->isa](&run, job->columns->type, &range);
     ((struct key_range *)job->results)[part] = range;
     arena_close(&arena);
 }
@@ -44,7 +40,7 @@ struct column_extent column_extent(const struct evfw_port *port, const struct co
                                    bool uses_mask) {
     struct key_range ranges[EVFW_MAX_WORKERS], all = {INT32_MAX, INT32_MIN};
     const struct job job = job_of(port, columns, uses_mask, ranges);
-    port->parallel_for(widen_part, &job, job.parts, columns_traffic(columns, uses_mask));
+    port->parallel_for(find_range_part, &job, job.parts, columns_traffic(columns, uses_mask));
     for (size_t part = 0; part < job.parts; part++) {
         all.least = ranges[part].least < all.least ? ranges[part].least : all.least;
         all.greatest = ranges[part].greatest > all.greatest ? ranges[part].greatest : all.greatest;
@@ -57,14 +53,12 @@ struct column_extent column_extent(const struct evfw_port *port, const struct co
 
 uint32_t column_wrapping_sum(const struct evfw_port *port, const struct columns *columns,
                              uint32_t first, uint32_t end, void *scratch) {
-    static column_add_integers_fn *const tiers[EVFW_ISA_COUNT] =
-        EVFW_TIER_TABLE(column_add_integers);
     struct arena arena = arena_open(scratch);
     struct column_reader reader;
     column_open(&reader, columns, first, end, true, &arena);
     uint32_t sum = 0;
     for (struct column_run run; column_next(&reader, &run);)
-        sum += tiers[port->isa](&run);
+        sum += column_add_integers[port->isa](&run);
     arena_close(&arena);
     return sum;
 }
@@ -90,7 +84,6 @@ static uint32_t block_start(const struct job *job, uint32_t block) {
 }
 
 static void add_float_blocks(const void *argument, uint32_t part, void *scratch) {
-    static column_add_floats_fn *const tiers[EVFW_ISA_COUNT] = EVFW_TIER_TABLE(column_add_floats);
     const struct job *job = argument;
     uint32_t block = evfw_split(job->blocks, part, job->parts);
     uint32_t end = evfw_split(job->blocks, part + 1, job->parts);
@@ -99,11 +92,11 @@ static void add_float_blocks(const void *argument, uint32_t part, void *scratch)
     column_open(&reader, job->columns, block_start(job, block), block_start(job, end), true,
                 &arena);
     for (; block < end; block++) {
-        double lanes[SUM_LANES] = {0}, sum = 0;
+        double lanes[COLUMN_SUM_LANES] = {0}, sum = 0;
         reader.end = block_start(job, block + 1);
         for (struct column_run run; column_next(&reader, &run);)
-            tiers[job->port->isa](&run, lanes);
-        for (size_t lane = 0; lane < SUM_LANES; lane++)
+            column_add_floats[job->port->isa](&run, lanes);
+        for (size_t lane = 0; lane < COLUMN_SUM_LANES; lane++)
             sum += lanes[lane];
         ((double *)job->results)[block] = sum;
     }
@@ -121,11 +114,9 @@ static uint32_t sum_floats(const struct evfw_port *port, const struct columns *c
         for (size_t block = 0; block < job.blocks; block++)
             sum += sums[block];
     }
-    float rounded = (float)sum;
-    uint32_t bits;
-    memcpy(&bits, &rounded, sizeof bits);
+    const uint32_t bits = float_bits((float)sum);
     /* Processors differ in which NaN an addition gives. */
-    return (bits & INT32_MAX) > 0x7F800000 ? CANONICAL_NAN : bits;
+    return (bits & INT32_MAX) > INFINITY_BITS ? CANONICAL_NAN : bits;
 }
 
 uint32_t column_sum(const struct evfw_port *port, const struct columns *columns) {

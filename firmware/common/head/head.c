@@ -1,9 +1,4 @@
-#include "head.h"
-
-#include <float.h>
-#include <string.h>
-
-#include "common/tier.h"
+#include "read.h"
 
 evfw_refusal head_open(struct head *head, const struct evfw_head_tensor *desc) {
     const uint32_t shape[TENSOR_AXES] = {
@@ -25,49 +20,16 @@ evfw_refusal head_open(struct head *head, const struct evfw_head_tensor *desc) {
     return NULL;
 }
 
-static inline float widen(uint32_t low, uint32_t high) {
-    const uint32_t bits = high << 24 | low << 16;
-    float value;
-    memcpy(&value, &bits, sizeof value);
-    return value;
-}
-
-/* `step` is in bytes. 0 stands for adjacent elements, whose loops then vectorise. */
-SPECIALISED void read_run(const struct head *head, const struct grid *grid, size_t step,
-                          size_t count, float *restrict values) {
-    const uint8_t *bytes = grid->memory;
-    const size_t byte_step = step ? step : 1, pair_step = step ? step : 2;
-    if (head->tensor.type == TENSOR_FLOAT32 && !step)
-        memcpy(values, bytes, count * sizeof *values);
-    else if (head->tensor.type == TENSOR_FLOAT32)
-        for (size_t i = 0; i < count; i++)
-            memcpy(values + i, bytes + i * step, sizeof *values);
-    else if (head->tensor.type == TENSOR_INT8)
-#pragma GCC unroll 1 /* GCC would unroll a block's loop instead of vectorising it */
-        for (size_t i = 0; i < count; i++)
-            values[i] = head_dequantize(head, (int8_t)bytes[i * byte_step]);
-    else if (grid->plane)
-#pragma GCC unroll 1
-        for (size_t i = 0; i < count; i++)
-            values[i] = widen(bytes[i * byte_step], bytes[grid->plane + i * byte_step]);
-    else
-        for (size_t i = 0; i < count; i++)
-            values[i] = widen(bytes[i * pair_step], bytes[i * pair_step + 1]);
-}
-
 /* Reads whole blocks to the end of a tile, in which they are evenly spaced. Returns how many
  * channels that was. */
 static uint32_t read_blocks(const struct head *head, uint32_t y, uint32_t first, uint32_t count,
                             const struct patch *patch, float *restrict values) {
-    const uint32_t tile_rows = head->tensor.tile[AXIS_H - AXIS_D];
     const uint32_t tile_channels = head->tensor.tile[AXIS_C - AXIS_D];
-    const size_t step = (y % tile_rows + patch->left.rows) * patch->grid.row_step;
+    const size_t step = block_step_of(head, y, patch);
     const uint32_t blocks = evfw_min(count, tile_channels - first % tile_channels) / MLA_LANES;
-    struct grid grid = patch->grid;
-    for (uint32_t block = 0; block < blocks; block++) {
-        grid.memory = patch->grid.memory + block * step;
-        read_run(head, &grid, 0, MLA_LANES, values + block * MLA_LANES);
-    }
+    for (uint32_t block = 0; block < blocks; block++)
+        read_run(head, patch->grid.memory + block * step, patch->grid.plane, 0, MLA_LANES,
+                 values + block * MLA_LANES);
     return blocks * MLA_LANES;
 }
 
@@ -80,7 +42,7 @@ void head_read(const struct head *head, uint32_t y, uint32_t x, uint32_t first, 
         if (head->tensor.storage == TENSOR_BLOCKED && run == MLA_LANES)
             done += read_blocks(head, y, first + done, count - done, &patch, values + done);
         else {
-            read_run(head, &patch.grid, 0, run, values + done);
+            read_run(head, patch.grid.memory, patch.grid.plane, 0, run, values + done);
             done += run;
         }
     }
@@ -92,7 +54,8 @@ void head_read_across(const struct head *head, uint32_t y, uint32_t first, uint3
         struct patch patch;
         head_patch(head, y, first + done, channel, &patch);
         const uint32_t run = evfw_min(count - done, patch.left.pixels);
-        read_run(head, &patch.grid, patch.grid.pixel_step, run, values + done);
+        read_run(head, patch.grid.memory, patch.grid.plane, patch.grid.pixel_step, run,
+                 values + done);
         done += run;
     }
 }

@@ -1,7 +1,5 @@
 #include "tensor.h"
 
-#include <string.h>
-
 enum role { D, H, W, C };
 
 static const uint64_t TOO_LARGE = (uint64_t)UINT32_MAX + 1;
@@ -168,4 +166,26 @@ void tensor_patch(const struct tensor *tensor, const uint32_t at[TENSOR_AXES],
         linear_patch(tensor, at, patch);
     else
         tiled_patch(tensor, at, patch);
+}
+
+struct tensor_split tensor_split(const uint32_t *shape, uint32_t channel_unit, uint32_t workers) {
+    struct tensor_split split = {.shape = shape};
+    uint32_t most_units = 0;
+    for (uint32_t axis = 0; axis < TENSOR_AXES && most_units < 8 * workers; axis++) {
+        const uint32_t unit = axis < AXIS_C ? 1 : channel_unit;
+        if (shape[axis] / unit > most_units) {
+            most_units = shape[axis] / unit;
+            split = (struct tensor_split){shape, axis, unit, evfw_min(workers, most_units)};
+        }
+    }
+    return split;
+}
+
+void tensor_part(const struct tensor_split *split, uint32_t index, struct tensor_part *part) {
+    const uint32_t axis = split->axis, units = split->shape[axis] / split->unit;
+    *part = (struct tensor_part){0};
+    memcpy(part->end, split->shape, sizeof part->end);
+    part->at[axis] = part->first[axis] = evfw_split(units, index, split->parts) * split->unit;
+    if (index + 1 < split->parts)
+        part->end[axis] = evfw_split(units, index + 1, split->parts) * split->unit;
 }

@@ -1,2 +1,2 @@
-add_sources(argmax.c walk.c)
+add_sources(argmax.c)
 add_tier_sources(all kernels.c)

@@ -3,14 +3,11 @@
 #pragma once
 
 #include "common/tensor/tensor.h"
-#include "common/tier.h"
-
-enum element { OF_UINT8, OF_INT8, OF_BFLOAT16, OF_PLANES, OF_FLOAT32, ELEMENTS };
 
 enum { NO_KEY = INT32_MIN }; /* below every element's */
 
-/* One stretch of the reduced axis, for a block of outputs. */
-struct stretch {
+/* One segment of the reduced axis, for a block of outputs. */
+struct segment {
     struct grid grid;
     struct extent outputs; /* 1 along the reduced axis */
     uint32_t first, count; /* positions on that axis */
@@ -19,12 +16,13 @@ struct stretch {
 };
 
 /* Updates each output's greatest key so far, and its index. Both are in row-major order. */
-typedef void search_fn(const struct stretch *stretch, int32_t *keys, int32_t *indices);
+typedef void search_fn(const struct segment *segment, int32_t *keys, int32_t *indices);
 
 struct argmax_kernels {
-    search_fn *along;  /* reduces the channels */
-    search_fn *across; /* reduces any other axis, with a channel in each lane */
+    struct {
+        search_fn *along;  /* reduces the channels */
+        search_fn *across; /* reduces any other axis, with a channel in each lane */
+    } searches[STORED_FORMS];
 };
 
-typedef const struct argmax_kernels *argmax_kernels_fn(enum element element);
-EVFW_DECLARE_TIERS(argmax_kernels_fn, argmax_kernels);
+EVFW_ALL_TIERS(const struct argmax_kernels, argmax_kernels);

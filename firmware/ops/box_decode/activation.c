@@ -1,7 +1,6 @@
 /* Finds whether the scores are logits or probabilities. docs/reference/operations/box-checks.md has
  * the rules. */
-#include "floats.h"
-#include "job.h"
+#include "values.h"
 
 enum { FEWEST_TO_TELL = 8 };
 
@@ -67,11 +66,11 @@ static bool has_no_box(const struct box_job *job, const struct place *place) {
 
 /* Probabilities with a wrong scale or zero point are no longer in 0..1, but their background is
  * still flat, and near enough to 0 that a sigmoid lifts it over the threshold. */
-static struct misfit check_background(const struct box_job *job) {
+static struct rejection check_background(const struct box_job *job) {
     const struct evfw_box_decode_desc *desc = &job->desc;
     if (desc->activation != ACTIVATION_SIGMOID || desc->has_objectness || desc->threshold == 0 ||
         job->anchor_count < SPREAD)
-        return FITS;
+        return ACCEPTED;
     float values[BOX_MAX_CLASSES + 1], bests[SPREAD], lowest = INFINITY;
     for (uint32_t i = 0; i < SPREAD; i++) {
         const struct place place = place_of(job, spread_anchor(job, i));
@@ -79,7 +78,7 @@ static struct misfit check_background(const struct box_job *job) {
         bests[i] = greatest(values, desc->score_count);
         if (is_finite(bests[i]) &&
             (lowest = bests[i] < lowest ? bests[i] : lowest) < desc->least_raw)
-            return FITS;
+            return ACCEPTED;
     }
     uint32_t flat = 0;
     for (uint32_t i = 0; i < SPREAD; i++) {
@@ -87,12 +86,13 @@ static struct misfit check_background(const struct box_job *job) {
         flat += is_finite(bests[i]) && bests[i] - lowest <= 0.05f && !has_no_box(job, &place);
     }
     if (4 * flat < 3 * SPREAD || fabsf(lowest) > MOST_PROBABLE)
-        return FITS;
-    return (struct misfit){"the background passes, so check score_activation, scale and zero_point",
-                           desc->levels[0].scores.head, lowest};
+        return ACCEPTED;
+    return (struct rejection){
+        "the background passes, so check score_activation, scale and zero_point",
+        desc->levels[0].scores.head, lowest};
 }
 
-static struct misfit compare_with_values(struct box_job *job) {
+static struct rejection compare_with_values(struct box_job *job) {
     struct evfw_box_decode_desc *desc = &job->desc;
     const struct survey scores = survey_field(job, false);
     const struct survey objectness =
@@ -100,68 +100,69 @@ static struct misfit compare_with_values(struct box_job *job) {
     const struct survey *likely = scores.content == PROBABILITIES ? &scores : &objectness;
     const bool has_logits = scores.content == LOGITS || objectness.content == LOGITS;
     if (likely->content == PROBABILITIES && has_logits)
-        return (struct misfit){
+        return (struct rejection){
             "one score_activation serves objectness and scores, but only one holds logits",
             likely->head, likely->value};
     if (likely->content == PROBABILITIES && !desc->is_activation_assumed)
-        return (struct misfit){"probabilities need score_activation identity; all are in 0..1",
-                               likely->head, likely->value};
+        return (struct rejection){"probabilities need score_activation identity; all are in 0..1",
+                                  likely->head, likely->value};
     if (desc->is_activation_assumed && !has_logits &&
         (likely->content == PROBABILITIES || scores.content == ZEROS))
         desc->activation = ACTIVATION_IDENTITY;
-    return scores.content == LOGITS ? check_background(job) : FITS;
+    return scores.content == LOGITS ? check_background(job) : ACCEPTED;
 }
 
-static struct misfit check_field(const struct box_job *job, const struct evfw_box_field *field,
-                                 const struct place *place, uint32_t count) {
+static struct rejection check_field(const struct box_job *job, const struct evfw_box_field *field,
+                                    const struct place *place, uint32_t count) {
     float values[BOX_MAX_CLASSES + 1];
     read_field(job, field, place, count, values);
     const float value = furthest(values, count);
     if (fabsf(value) <= MOST_PROBABLE)
-        return FITS;
-    return (struct misfit){"logits need score_activation sigmoid or softmax; identity takes 0..1",
-                           field->head, value};
+        return ACCEPTED;
+    return (struct rejection){
+        "logits need score_activation sigmoid or softmax; identity takes 0..1", field->head, value};
 }
 
-struct misfit check_probabilities(const struct box_job *job, uint32_t anchor) {
+struct rejection check_probabilities(const struct box_job *job, uint32_t anchor) {
     const struct evfw_box_decode_desc *desc = &job->desc;
     if (desc->activation != ACTIVATION_IDENTITY)
-        return FITS;
+        return ACCEPTED;
     const struct place place = place_of(job, anchor);
     const struct evfw_box_level *level = &desc->levels[place.level];
-    const struct misfit misfit = check_field(job, &level->scores, &place, desc->score_count);
-    return misfit.rule || !desc->has_objectness ? misfit
-                                                : check_field(job, &level->objectness, &place, 1);
+    const struct rejection rejection = check_field(job, &level->scores, &place, desc->score_count);
+    return rejection.rule || !desc->has_objectness
+               ? rejection
+               : check_field(job, &level->objectness, &place, 1);
 }
 
 /* Codes that span no more than 1 are no logits, so none of their values is negative. */
-static struct misfit check_zero_point(const struct box_job *job, uint32_t level) {
+static struct rejection check_zero_point(const struct box_job *job, uint32_t level) {
     const struct evfw_box_field *field = &job->desc.levels[level].scores;
     const struct head *head = &job->heads[field->head];
     if (head->tensor.type != TENSOR_INT8 || 255 * head->scale > MOST_PROBABLE)
-        return FITS;
+        return ACCEPTED;
     const struct place place = {.level = level};
     float values[BOX_MAX_CLASSES + 1];
     read_field(job, field, &place, job->desc.score_count, values);
     for (uint32_t k = 0; k < job->desc.score_count; k++)
         if (values[k] < LEAST_PROBABLE)
-            return (struct misfit){
+            return (struct rejection){
                 "a probability is negative, so check zero_point, which is subtracted", field->head,
                 values[k]};
-    return FITS;
+    return ACCEPTED;
 }
 
-struct misfit settle_activation(struct box_job *job) {
+struct rejection settle_activation(struct box_job *job) {
     struct evfw_box_decode_desc *desc = &job->desc;
-    struct misfit misfit = FITS;
-    for (uint32_t index = 0; index < desc->level_count && !misfit.rule; index++)
-        misfit = check_zero_point(job, index);
-    if (!misfit.rule && desc->activation != ACTIVATION_IDENTITY)
-        misfit = compare_with_values(job);
+    struct rejection rejection = ACCEPTED;
+    for (uint32_t index = 0; index < desc->level_count && !rejection.rule; index++)
+        rejection = check_zero_point(job, index);
+    if (!rejection.rule && desc->activation != ACTIVATION_IDENTITY)
+        rejection = compare_with_values(job);
     if (desc->activation == ACTIVATION_IDENTITY) /* a factor may be a little above 1 */
         desc->least_raw = desc->has_objectness ? 0 : desc->threshold;
     /* Nearly every anchor of a real head is background, whose logits are far from 0..1. */
-    for (uint32_t index = 0; index < desc->level_count && !misfit.rule; index++)
-        misfit = check_probabilities(job, job->levels[index].first_anchor);
-    return misfit;
+    for (uint32_t index = 0; index < desc->level_count && !rejection.rule; index++)
+        rejection = check_probabilities(job, job->levels[index].first_anchor);
+    return rejection;
 }

@@ -1,7 +1,6 @@
 /* Looks at a few anchors for signs that their boxes are in another coding than the profile's.
  * docs/reference/operations/box-checks.md has the rules. */
-#include "floats.h"
-#include "job.h"
+#include "values.h"
 
 enum {
     FEWEST_UNUSUAL = 3, /* a box or two may be odd by chance */
@@ -150,25 +149,26 @@ static struct sign sign_of(const struct box_job *job, const struct sample *sampl
     return is_in_pixels(&job->desc) ? sign_in_pixels(job, sample) : sign_in_cells(job, sample);
 }
 
-static struct misfit misfit_of(const struct box_job *job, const struct sample *sample,
-                               const char *rule) {
-    return (struct misfit){rule, job->desc.levels[sample->place.level].boxes.head,
-                           furthest(sample->values, 4)};
+static struct rejection rejection_of(const struct box_job *job, const struct sample *sample,
+                                     const char *rule) {
+    return (struct rejection){rule, job->desc.levels[sample->place.level].boxes.head,
+                              furthest(sample->values, 4)};
 }
 
-static struct misfit vote(const struct box_job *job, const struct sample *samples, size_t count) {
-    struct misfit first = FITS;
+static struct rejection vote(const struct box_job *job, const struct sample *samples,
+                             size_t count) {
+    struct rejection first = ACCEPTED;
     size_t against = 0;
     bool is_telling = false;
     for (size_t i = 0; i < count; i++) {
         const struct sign sign = sign_of(job, &samples[i]);
         if (sign.rule && (!against++ || (sign.is_telling && !is_telling))) {
-            first = misfit_of(job, &samples[i], sign.rule);
+            first = rejection_of(job, &samples[i], sign.rule);
             is_telling = sign.is_telling;
         }
     }
     is_telling |= against == count && first.rule == CENTRES; /* or nothing would be left */
-    return 2 * against >= count && (is_telling || against >= FEWEST_UNUSUAL) ? first : FITS;
+    return 2 * against >= count && (is_telling || against >= FEWEST_UNUSUAL) ? first : ACCEPTED;
 }
 
 static bool are_normalised(const struct evfw_box_decode_desc *desc, const struct sample *samples,
@@ -202,18 +202,18 @@ static const char *spread_rule(const struct evfw_box_decode_desc *desc,
     return count == SPREAD && !inverted && is_near_the_edge ? CORNERS : NULL;
 }
 
-static struct misfit check_bins(const struct box_job *job, const candidate *best, size_t count) {
-    struct misfit misfit = FITS;
+static struct rejection check_bins(const struct box_job *job, const candidate *best, size_t count) {
+    struct rejection rejection = ACCEPTED;
     for (size_t i = 0; i < count; i++) {
         const struct place place = place_of(job, candidate_anchor(best[i]));
         if (!are_softmaxed(job, &place))
-            return FITS;
-        misfit = (struct misfit){SOFTMAXED, job->desc.levels[place.level].boxes.head, 1};
+            return ACCEPTED;
+        rejection = (struct rejection){SOFTMAXED, job->desc.levels[place.level].boxes.head, 1};
     }
-    return misfit;
+    return rejection;
 }
 
-struct misfit check_boxes(const struct box_job *job, const candidate *best, size_t count) {
+struct rejection check_boxes(const struct box_job *job, const candidate *best, size_t count) {
     const struct evfw_box_decode_desc *desc = &job->desc;
     if (desc->coding == CODING_BINS)
         return check_bins(job, best, count);
@@ -228,8 +228,8 @@ struct misfit check_boxes(const struct box_job *job, const candidate *best, size
     for (uint32_t i = 0; i < SPREAD && job->anchor_count >= SPREAD; i++)
         spread += read_sample(job, spread_anchor(job, i), &samples[voters + spread]);
     if (are_normalised(desc, samples, voters + spread))
-        return misfit_of(job, samples, NORMALISED);
-    const struct misfit misfit = vote(job, samples, voters);
-    return misfit.rule ? misfit
-                       : misfit_of(job, samples, spread_rule(desc, samples + voters, spread));
+        return rejection_of(job, samples, NORMALISED);
+    const struct rejection rejection = vote(job, samples, voters);
+    return rejection.rule ? rejection
+                          : rejection_of(job, samples, spread_rule(desc, samples + voters, spread));
 }

@@ -1,26 +1,21 @@
 /* BoxDecode: validation, and the order of the stages. */
-#include <string.h>
-
 #include "job.h"
 
-static bool counts(uint32_t value, uint32_t most) {
-    return value >= 1 && value <= most;
-}
-
 static evfw_refusal check_parameters(const struct evfw_box_decode_desc *desc) {
-    if (!counts(desc->head_count, BOX_MAX_HEADS) || !counts(desc->level_count, BOX_MAX_LEVELS))
+    if (!evfw_within(desc->head_count, 1, BOX_MAX_HEADS) ||
+        !evfw_within(desc->level_count, 1, BOX_MAX_LEVELS))
         return "head_count, level_count: must be 1..19 and 1..6";
     if (desc->coding >= CODINGS || desc->activation >= ACTIVATIONS ||
         desc->background >= BACKGROUNDS || desc->extra_kind >= EXTRAS)
         return "coding, activation, background, extra_kind: unknown";
     if (desc->coding == CODING_PROPOSALS && desc->extra_kind != EXTRA_NONE)
         return "extra_kind: proposals have their levels instead";
-    if (!counts(class_count(desc), BOX_MAX_CLASSES))
+    if (!evfw_within(class_count(desc), 1, BOX_MAX_CLASSES))
         return "score_count: must hold 1..336 classes";
-    if (!counts(desc->capacity, BOX_MAX_CAPACITY))
+    if (!evfw_within(desc->capacity, 1, BOX_MAX_CAPACITY))
         return "capacity: must be 1..65536";
-    if (!counts(desc->axes[X].image_side, BOX_MAX_SIDE) ||
-        !counts(desc->axes[Y].image_side, BOX_MAX_SIDE))
+    if (!evfw_within(desc->axes[X].image_side, 1, BOX_MAX_SIDE) ||
+        !evfw_within(desc->axes[Y].image_side, 1, BOX_MAX_SIDE))
         return "axes.image_side: must be 1..32768";
     if (desc->extra_kind != EXTRA_MASKS)
         return NULL;
@@ -57,7 +52,7 @@ static evfw_refusal check_level(const struct evfw_box_decode_desc *desc,
                                                  BOX_MASK_CHANNELS};
     const uint32_t offsets = desc->coding == CODING_PEAKS ? 2 : 0;
     const uint32_t box_values = desc->coding == CODING_BINS ? 4 * BOX_BINS : 4 - offsets;
-    if (!counts(level->anchors, BOX_MAX_CELL_ANCHORS))
+    if (!evfw_within(level->anchors, 1, BOX_MAX_CELL_ANCHORS))
         return "levels.anchors: must be 1..16";
     if (!holds(desc, level, &level->scores, desc->score_count) ||
         !holds(desc, level, &level->boxes, box_values) ||
@@ -151,41 +146,41 @@ open_job(const struct evfw_port *port, const void *descriptor, struct box_job **
 }
 
 /* Not inlined either. */
-__attribute__((noinline)) static evfw_refusal reject(void *descriptor, struct misfit misfit) {
+__attribute__((noinline)) static evfw_refusal reject(void *descriptor, struct rejection rejection) {
     char reason[sizeof (struct evfw_header){0}.error] = "inputs[";
     char *end = reason + sizeof "inputs[" - 1;
-    if (misfit.head >= 10)
-        *end++ = (char)('0' + misfit.head / 10);
-    *end++ = (char)('0' + misfit.head % 10);
+    if (rejection.head >= 10)
+        *end++ = (char)('0' + rejection.head / 10);
+    *end++ = (char)('0' + rejection.head % 10);
     memcpy(end, "]: ", 3);
-    for (end += 3; *misfit.rule && end < reason + sizeof reason - 1;)
-        *end++ = *misfit.rule++;
-    return evfw_reject(descriptor, reason, misfit.value);
+    for (end += 3; *rejection.rule && end < reason + sizeof reason - 1;)
+        *end++ = *rejection.rule++;
+    return evfw_reject(descriptor, reason, rejection.value);
 }
 
-static struct misfit check_best(const struct box_job *job, struct ranking *ranking) {
+static struct rejection check_best(const struct box_job *job, struct ranking *ranking) {
     const size_t count = evfw_min(ranking->count, CHECKED_CANDIDATES);
     if (!count)
-        return FITS;
-    const struct misfit misfit = check_probabilities(job, candidate_anchor(*ranked(ranking, 0)));
-    return misfit.rule ? misfit : check_boxes(job, ranked(ranking, count - 1), count);
+        return ACCEPTED;
+    const struct rejection rejection =
+        check_probabilities(job, candidate_anchor(*ranked(ranking, 0)));
+    return rejection.rule ? rejection : check_boxes(job, ranked(ranking, count - 1), count);
 }
 
 static evfw_refusal run(const struct evfw_port *port, void *descriptor) {
-    static evfw_task *const mask_tiers[EVFW_ISA_COUNT] = EVFW_BASE_TIER_TABLE(draw_masks);
     struct box_job *job = NULL;
     const evfw_refusal refusal = open_job(port, descriptor, &job);
     if (refusal)
         return refusal;
-    struct misfit misfit = settle_activation(job);
-    if (misfit.rule)
-        return reject(descriptor, misfit);
+    struct rejection rejection = settle_activation(job);
+    if (rejection.rule)
+        return reject(descriptor, rejection);
     struct ranking ranking = find_candidates(job);
-    if ((misfit = check_best(job, &ranking)).rule)
-        return reject(descriptor, misfit);
+    if ((rejection = check_best(job, &ranking)).rule)
+        return reject(descriptor, rejection);
     select_boxes(job, &ranking);
     if (job->desc.extra_kind == EXTRA_MASKS)
-        port->parallel_for(mask_tiers[port->isa], job, port->workers, job->desc.extra.size);
+        port->parallel_for(draw_masks[port->isa], job, port->workers, job->desc.extra.size);
     return NULL;
 }
 

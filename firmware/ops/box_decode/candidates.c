@@ -18,7 +18,6 @@ static candidate *room_of(const struct box_job *job, uint32_t index, struct area
 }
 
 static void search_part(const void *shared, uint32_t part, void *scratch) {
-    static score_fn *const tiers[EVFW_ISA_COUNT] = EVFW_BASE_TIER_TABLE(score_cells);
     struct box_job *job = *(struct box_job *const *)shared;
     for (uint32_t index = 0; index < job->desc.level_count; index++) {
         const struct area area = area_of(job, index, part);
@@ -26,7 +25,7 @@ static void search_part(const void *shared, uint32_t part, void *scratch) {
             continue;
         mark_cells(job, index, area);
         job->levels[index].found[part] =
-            tiers[job->port->isa](job, index, area, room_of(job, index, area), scratch);
+            score_cells[job->port->isa](job, index, area, room_of(job, index, area), scratch);
     }
 }
 

@@ -1,7 +1,6 @@
 /* Each coding's way from an anchor's values to a box. docs/reference/operations/box-profiles.md has
  * the formulas. */
-#include "floats.h"
-#include "job.h"
+#include "values.h"
 
 enum { SIDES = 4 };
 

@@ -1,8 +1,4 @@
 /* Reads and screens a level's fields, wherever their values lie. */
-#include <math.h>
-#include <string.h>
-
-#include "common/half.h"
 #include "job.h"
 
 static void read_adjacent(const struct box_job *job, const struct head *head,
@@ -27,20 +23,18 @@ void read_any_field(const struct box_job *job, const struct evfw_box_field *fiel
 /* Every stored value that is at least `least` has a key above `below`. False if none is less. */
 static bool set_bound(struct screen *screen, const struct head *head, float least) {
     const struct tensor *tensor = &head->tensor;
+    screen->stored_as = tensor_stored_as(tensor);
     screen->end = tensor->memory + tensor->size;
     if (tensor->type == TENSOR_INT8) {
         int32_t below = INT8_MIN - 1;
         for (int32_t step = 256; step; step /= 2)
             if (below + step <= INT8_MAX && head_dequantize(head, (int8_t)(below + step)) < least)
                 below += step;
-        screen->stored_as = AS_INT8;
         screen->below = below;
         return below >= INT8_MIN;
     }
     const int32_t key = float_key(float_bits(least == 0 ? -0.0f : least));
-    const bool is_linear = tensor->storage == TENSOR_LINEAR, is_wide = tensor->itemsize == 4;
-    screen->stored_as = is_wide ? AS_FLOAT32 : is_linear ? AS_BFLOAT16 : AS_PLANES;
-    screen->below = (is_wide ? key : key >> 16) - 1;
+    screen->below = (tensor->type == TENSOR_FLOAT32 ? key : key >> 16) - 1;
     return true;
 }
 
@@ -48,7 +42,6 @@ static bool set_bound(struct screen *screen, const struct head *head, float leas
 static struct extent screen_patch(const struct box_job *job, const struct head *head,
                                   struct screen *screen, const uint32_t cell[2], uint32_t channel,
                                   struct extent wanted) {
-    static screen_fn *const tiers[EVFW_ISA_COUNT] = EVFW_BASE_TIER_TABLE(screen_cells);
     const bool is_transposed = job->desc.is_transposed;
     struct patch patch;
     head_patch(head, cell[Y], is_transposed ? channel : cell[X], is_transposed ? cell[X] : channel,
@@ -66,7 +59,7 @@ static struct extent screen_patch(const struct box_job *job, const struct head *
         screen->extent = (struct extent){taken.channels, taken.pixels, 1};
         screen->marks_per_row = 0;
     }
-    tiers[job->port->isa](screen);
+    screen_cells[job->port->isa](screen);
     return taken;
 }
 

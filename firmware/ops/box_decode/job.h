@@ -1,11 +1,39 @@
 /* One execution's context, which lives in its workspace, and the stages that share it. */
 #pragma once
 
-#include "candidate.h"
+#include "common/floats.h"
 #include "common/head/head.h"
+#include "common/heap.h"
 #include "descriptor.h"
 
 enum { X, Y };
+
+/* A key for the heap. The greater is the better: a score, then the earlier anchor, then the lower
+ * class. */
+typedef uint64_t candidate;
+
+enum { CLASS_BITS = 9 };
+
+static inline candidate candidate_of(float score, uint32_t anchor, uint32_t class) {
+    const uint32_t key = (uint32_t)float_key(float_bits(score)) ^ 1u << 31;
+    return (candidate)key << 32 | ~(anchor << CLASS_BITS | class);
+}
+
+static inline float float_of_key(int32_t key) {
+    return float_of_bits((uint32_t)float_key((uint32_t)key));
+}
+
+static inline float candidate_score(candidate one) {
+    return float_of_key((int32_t)((uint32_t)(one >> 32) ^ 1u << 31));
+}
+
+static inline uint32_t candidate_anchor(candidate one) {
+    return ~(uint32_t)one >> CLASS_BITS;
+}
+
+static inline uint32_t candidate_class(candidate one) {
+    return ~(uint32_t)one & ((1u << CLASS_BITS) - 1);
+}
 
 struct level {
     uint32_t rows, columns;
@@ -54,13 +82,13 @@ struct area {
 };
 
 /* A value that contradicts the request. */
-struct misfit {
+struct rejection {
     const char *rule; /* or NULL, if there is none */
     uint32_t head;
     float value;
 };
 
-#define FITS ((struct misfit){NULL, 0, 0})
+#define ACCEPTED ((struct rejection){NULL, 0, 0})
 
 /* Candidates, ordered only as far as they were asked for. */
 struct ranking {
@@ -144,33 +172,47 @@ static inline void read_four(const struct box_job *job, const struct place *plac
         read_field(job, &level->boxes, place, 4, values);
 }
 
-/* Marks the cells of `area` in which an anchor may reach the threshold. */
+/* screen.c. One patch of a head, to be compared with a bound. */
+struct screen {
+    enum stored_as stored_as;
+    int32_t below;      /* a value passes if its key exceeds this */
+    const uint8_t *end; /* of the head: a vector may cover holes, but not pass this */
+    struct grid grid;
+    struct extent extent;
+    uint8_t *marks; /* one for each pixel, set if any of its channels passes */
+    size_t marks_per_row;
+};
+
+typedef void screen_fn(const struct screen *screen);
+EVFW_BASE_TIERS(screen_fn, screen_cells);
+
+/* fields.c. Marks the cells of `area` in which an anchor may reach the threshold. */
 void mark_cells(const struct box_job *job, uint32_t level, struct area area);
 
 /* activation.c. Changes an assumed activation to identity, if the heads hold probabilities. */
-struct misfit settle_activation(struct box_job *job);
+struct rejection settle_activation(struct box_job *job);
 
 /* Under identity, an anchor's scores must be probabilities. */
-struct misfit check_probabilities(const struct box_job *job, uint32_t anchor);
+struct rejection check_probabilities(const struct box_job *job, uint32_t anchor);
 
 /* box_checks.c. `best` has the best candidates, the very best last. */
 enum { CHECKED_CANDIDATES = 8 };
-struct misfit check_boxes(const struct box_job *job, const candidate *best, size_t count);
+struct rejection check_boxes(const struct box_job *job, const candidate *best, size_t count);
 
 /* score.c. Writes the candidates of the marked cells, and returns how many. */
 typedef uint32_t score_fn(const struct box_job *job, uint32_t level, struct area area,
                           candidate *found, void *scratch);
-EVFW_DECLARE_BASE_TIERS(score_fn, score_cells);
+EVFW_BASE_TIERS(score_fn, score_cells);
 
 /* candidates.c */
 struct ranking find_candidates(struct box_job *job);
 
 /* coding.c. An anchor's box in the model's pixels, if that is finite. */
 typedef bool decode_fn(const struct box_job *job, const struct place *place, struct corners *box);
-EVFW_DECLARE_BASE_TIERS(decode_fn, decode_box);
+EVFW_BASE_TIERS(decode_fn, decode_box);
 
 /* select.c. Takes candidates until the outputs are full, and writes all of those but masks. */
 void select_boxes(struct box_job *job, struct ranking *ranking);
 
 /* masks.c. A task for each worker. */
-EVFW_DECLARE_BASE_TIERS(evfw_task, draw_masks);
+EVFW_BASE_TIERS(evfw_task, draw_masks);

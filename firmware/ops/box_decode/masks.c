@@ -1,7 +1,6 @@
 /* Draws the kept boxes' masks, a row of the basis at a time. */
 #include "common/arena.h"
-#include "floats.h"
-#include "job.h"
+#include "values.h"
 
 enum { SIDE = BOX_MASK_SIDE, BLOCK = 32 };
 

@@ -1,7 +1,6 @@
 /* The exact score of each anchor in a marked cell. */
 #include "common/arena.h"
-#include "floats.h"
-#include "job.h"
+#include "values.h"
 
 enum { MOST_SCORES = BOX_MAX_CLASSES + 1, MOST_TOGETHER = BOX_MAX_CELL_ANCHORS * MOST_SCORES };
 

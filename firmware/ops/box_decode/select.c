@@ -1,6 +1,5 @@
 /* From ranked candidates to the outputs. A box is decoded only when its turn comes. */
-#include "floats.h"
-#include "job.h"
+#include "values.h"
 
 /* Half away from zero, for 0..BOX_MAX_SIDE. Adding 0.5 would round once too often. */
 static inline float rounded(float x) {
@@ -117,7 +116,6 @@ static void clear_unused(const struct box_job *job, uint8_t *port, const struct 
 }
 
 void select_boxes(struct box_job *job, struct ranking *ranking) {
-    static decode_fn *const tiers[EVFW_ISA_COUNT] = EVFW_BASE_TIER_TABLE(decode_box);
     const struct evfw_box_decode_desc *desc = &job->desc;
     const bool is_by_level = desc->coding == CODING_PROPOSALS;
     uint32_t unseen = desc->capacity; /* the first of the kept that left nothing in the image */
@@ -128,7 +126,7 @@ void select_boxes(struct box_job *job, struct ranking *ranking) {
         const struct place place = place_of(job, candidate_anchor(best));
         uint32_t *latest = &job->latest[is_by_level ? place.level : candidate_class(best)];
         struct corners in_model;
-        if (!tiers[job->port->isa](job, &place, &in_model))
+        if (!decode_box[job->port->isa](job, &place, &in_model))
             continue;
         const struct corners in_nms = for_nms(desc, in_model);
         if (!has_area(&in_nms) || is_suppressed(job, &in_nms, *latest))

@@ -1,8 +1,4 @@
-#include "brief.h"
-
-#include <string.h>
-
-#include "descriptor.h"
+#include "corners.h"
 
 enum { RADIUS = FEATURES_BRIEF_BORDER, WORD_BITS = 32 };
 _Static_assert((FEATURES_BRIEF_MAX_SIDE + 1) * RADIUS <= INT16_MAX, "every offset fits");

@@ -1,34 +1,31 @@
 /* FAST's scores and their suppression, from minima and maxima alone. */
-#include "detect.h"
+#include "corners.h"
 
-#include <string.h>
-
-#include "common/operation.h"
-#include "levels.h"
+#include "common/simd/simd.h"
 
 enum { RING = 16, HALF_RING = RING / 2, RADIUS = FEATURES_FAST_BORDER };
 
 /* Unrolled, a ring's arrays stay in registers and its offsets are constants. */
 #define UNROLLED _Pragma("GCC unroll 8")
 
-SPECIALISED levels on_ring(const uint8_t *centre, ptrdiff_t pitch, uint32_t position) {
+SPECIALISED u8v on_ring(const uint8_t *centre, ptrdiff_t pitch, uint32_t position) {
     static const int8_t sine[RING] = {0, 1, 2, 3, 3, 3, 2, 1, 0, -1, -2, -3, -3, -3, -2, -1};
-    return load_levels(centre + sine[(position + RING / 4) % RING] * pitch + sine[position % RING]);
+    return load_u8(centre + sine[(position + RING / 4) % RING] * pitch + sine[position % RING]);
 }
 
 /* For an arc that is brighter than its centre, the weaker of two levels is the darker one. */
-SPECIALISED levels weaker(bool is_bright, levels a, levels b) {
-    return is_bright ? darker(a, b) : brighter(a, b);
+SPECIALISED u8v weaker(bool is_bright, u8v a, u8v b) {
+    return is_bright ? min_u8(a, b) : max_u8(a, b);
 }
 
-SPECIALISED levels stronger(bool is_bright, levels a, levels b) {
+SPECIALISED u8v stronger(bool is_bright, u8v a, u8v b) {
     return weaker(!is_bright, a, b);
 }
 
 /* The weakest level of the best arc. Every arc of nine is a run of eight that starts at an even
  * position, and the pixel before or after it. */
-SPECIALISED levels best_arc(bool is_bright, const uint8_t *centre, ptrdiff_t pitch) {
-    levels twos[HALF_RING], fours[HALF_RING], best = same_level(is_bright ? 0 : UINT8_MAX);
+SPECIALISED u8v best_arc(bool is_bright, const uint8_t *centre, ptrdiff_t pitch) {
+    u8v twos[HALF_RING], fours[HALF_RING], best = splat_u8(is_bright ? 0 : UINT8_MAX);
     UNROLLED
     for (uint32_t i = 0; i < HALF_RING; i++)
         twos[i] =
@@ -38,17 +35,17 @@ SPECIALISED levels best_arc(bool is_bright, const uint8_t *centre, ptrdiff_t pit
         fours[i] = weaker(is_bright, twos[i], twos[(i + 1) % HALF_RING]);
     UNROLLED
     for (uint32_t i = 0; i < HALF_RING; i++) {
-        const levels run = weaker(is_bright, fours[i], fours[(i + 2) % HALF_RING]);
-        const levels ninth = stronger(is_bright, on_ring(centre, pitch, 2 * i + RING - 1),
-                                      on_ring(centre, pitch, 2 * i + HALF_RING));
+        const u8v run = weaker(is_bright, fours[i], fours[(i + 2) % HALF_RING]);
+        const u8v ninth = stronger(is_bright, on_ring(centre, pitch, 2 * i + RING - 1),
+                                   on_ring(centre, pitch, 2 * i + HALF_RING));
         best = stronger(is_bright, best, weaker(is_bright, run, ninth));
     }
     return best;
 }
 
 /* What no arc can beat: it holds a pixel of each opposite pair, and these are two such pairs. */
-SPECIALISED levels bound(bool is_bright, const uint8_t *centre, ptrdiff_t pitch, uint32_t first) {
-    levels ends[2];
+SPECIALISED u8v bound(bool is_bright, const uint8_t *centre, ptrdiff_t pitch, uint32_t first) {
+    u8v ends[2];
     UNROLLED
     for (uint32_t i = 0; i < 2; i++) {
         const uint32_t position = first + i * RING / 4;
@@ -58,19 +55,19 @@ SPECIALISED levels bound(bool is_bright, const uint8_t *centre, ptrdiff_t pitch,
     return weaker(is_bright, ends[0], ends[1]);
 }
 
-SPECIALISED levels contrast(levels centre, levels bright, levels dark) {
-    return brighter(excess(bright, centre), excess(centre, dark));
+SPECIALISED u8v contrast(u8v centre, u8v bright, u8v dark) {
+    return max_u8(subtract_saturating_u8(bright, centre), subtract_saturating_u8(centre, dark));
 }
 
 /* Whether a lane may hold a candidate, by four pixels of its ring or by eight. */
-SPECIALISED bool is_promising(const uint8_t *pixels, ptrdiff_t pitch, levels threshold,
+SPECIALISED bool is_promising(const uint8_t *pixels, ptrdiff_t pitch, u8v threshold,
                               bool by_eight) {
-    levels bright = bound(true, pixels, pitch, 0), dark = bound(false, pixels, pitch, 0);
+    u8v bright = bound(true, pixels, pitch, 0), dark = bound(false, pixels, pitch, 0);
     if (by_eight) {
-        bright = darker(bright, bound(true, pixels, pitch, RING / 8));
-        dark = brighter(dark, bound(false, pixels, pitch, RING / 8));
+        bright = min_u8(bright, bound(true, pixels, pitch, RING / 8));
+        dark = max_u8(dark, bound(false, pixels, pitch, RING / 8));
     }
-    return lanes_above(contrast(load_levels(pixels), bright, dark), threshold);
+    return above_u8(contrast(load_u8(pixels), bright, dark), threshold);
 }
 
 /* One row's scores, by x. Those of pixels that are no candidates are only known not to exceed the
@@ -82,36 +79,34 @@ struct scored_row {
 };
 
 static struct scored_row empty_row(uint32_t width, struct arena *arena) {
-    const size_t size = width + LEVEL_LANES;
+    const size_t size = width + U8_LANES;
     uint8_t *scores = memset(arena_take(arena, size), 0, size);
     return (struct scored_row){scores, arena_take(arena, width * sizeof(uint16_t)), 0};
 }
 
 SPECIALISED void clear_row(struct scored_row *row) {
     for (; row->count; row->count--)
-        store_levels(row->scores + row->starts[row->count - 1], same_level(0));
+        store_u8(row->scores + row->starts[row->count - 1], splat_u8(0));
 }
 
 /* Returns whether a lane is a candidate. */
-SPECIALISED bool store_scores(const uint8_t *pixels, ptrdiff_t pitch, levels threshold,
-                              uint8_t *to) {
-    const levels scores = contrast(load_levels(pixels), best_arc(true, pixels, pitch),
-                                   best_arc(false, pixels, pitch));
-    store_levels(to, scores);
-    return lanes_above(scores, threshold);
+SPECIALISED bool store_scores(const uint8_t *pixels, ptrdiff_t pitch, u8v threshold, uint8_t *to) {
+    const u8v scores =
+        contrast(load_u8(pixels), best_arc(true, pixels, pitch), best_arc(false, pixels, pitch));
+    store_u8(to, scores);
+    return above_u8(scores, threshold);
 }
 
-/* Which of as many as LEVEL_LANES vectors pass two sieves. A sieve collects what passes in a set,
+/* Which of as many as U8_LANES vectors pass two sieves. A sieve collects what passes in a set,
  * since a branch for each vector would be a guess. */
-SPECIALISED lane_set sieve(const uint8_t *pixels, ptrdiff_t pitch, uint32_t count,
-                           levels threshold) {
+SPECIALISED lane_set sieve(const uint8_t *pixels, ptrdiff_t pitch, uint32_t count, u8v threshold) {
     lane_set coarse = 0, fine = 0;
     for (size_t i = 0; i < count; i++)
-        coarse |= (lane_set)is_promising(pixels + i * LEVEL_LANES, pitch, threshold, false)
+        coarse |= (lane_set)is_promising(pixels + i * U8_LANES, pitch, threshold, false)
                   << i * BITS_PER_LANE;
     for (; coarse; coarse &= coarse - 1) {
         const size_t i = first_lane(coarse);
-        fine |= (lane_set)is_promising(pixels + i * LEVEL_LANES, pitch, threshold, true)
+        fine |= (lane_set)is_promising(pixels + i * U8_LANES, pitch, threshold, true)
                 << i * BITS_PER_LANE;
     }
     return fine;
@@ -122,19 +117,19 @@ static uint32_t score_row(const struct band *band, uint32_t y, uint32_t margin, 
                           uint16_t *starts) {
     const uint8_t *pixels = band->image + (size_t)y * band->width;
     const ptrdiff_t pitch = (ptrdiff_t)band->width;
-    const levels threshold = same_level(band->threshold);
-    const uint32_t end = band->width - margin, tail = end - (end - margin) % LEVEL_LANES;
+    const u8v threshold = splat_u8(band->threshold);
+    const uint32_t end = band->width - margin, tail = end - (end - margin) % U8_LANES;
     uint32_t count = 0;
-    for (uint32_t left = margin; left < tail; left += LEVEL_LANES * LEVEL_LANES) {
-        const uint32_t vectors = evfw_min((tail - left) / LEVEL_LANES, LEVEL_LANES);
+    for (uint32_t left = margin; left < tail; left += U8_LANES * U8_LANES) {
+        const uint32_t vectors = evfw_min((tail - left) / U8_LANES, U8_LANES);
         for (lane_set set = sieve(pixels + left, pitch, vectors, threshold); set; set &= set - 1) {
-            const uint32_t x = left + first_lane(set) * LEVEL_LANES;
+            const uint32_t x = left + first_lane(set) * U8_LANES;
             starts[count] = (uint16_t)x;
             count += store_scores(pixels + x, pitch, threshold, scores + x);
         }
     }
     /* The tail is scored in a vector that ends with it, and listed as one that starts with it. */
-    const uint32_t last = end - LEVEL_LANES;
+    const uint32_t last = end - U8_LANES;
     if (tail < end && is_promising(pixels + last, pitch, threshold, true)) {
         starts[count] = (uint16_t)tail;
         count += store_scores(pixels + last, pitch, threshold, scores + last);
@@ -142,27 +137,25 @@ static uint32_t score_row(const struct band *band, uint32_t y, uint32_t margin, 
     return count;
 }
 
-SPECIALISED levels best_of_three(const uint8_t *scores) {
-    return brighter(load_levels(scores),
-                    brighter(load_levels(scores - 1), load_levels(scores + 1)));
+SPECIALISED u8v best_of_three(const uint8_t *scores) {
+    return max_u8(load_u8(scores), max_u8(load_u8(scores - 1), load_u8(scores + 1)));
 }
 
 /* Lists the candidates of row `y` that no neighbour beats, and returns how many there are. */
 static uint32_t list_corners(const struct band *band, uint32_t y, const uint8_t *above,
                              const struct scored_row row, const uint8_t *below, corner *corners) {
-    const levels threshold = same_level(band->threshold);
+    const u8v threshold = splat_u8(band->threshold);
     /* Few vectors hold more corners than this, so the loop over them ends predictably. */
-    enum { AT_ONCE = (LEVEL_LANES + 7) / 8 };
-    const lane_set last_lane = (lane_set)1 << (LEVEL_LANES - 1) * BITS_PER_LANE;
+    enum { AT_ONCE = (U8_LANES + 7) / 8 };
+    const lane_set last_lane = (lane_set)1 << (U8_LANES - 1) * BITS_PER_LANE;
     const uint32_t border = band->border, centres = band->width - 2 * border;
     uint32_t count = 0;
     for (uint32_t i = 0; i < row.count; i++) {
         const uint32_t start = row.starts[i];
-        const levels own = load_levels(row.scores + start);
-        const levels best =
-            brighter(best_of_three(row.scores + start),
-                     brighter(best_of_three(above + start), best_of_three(below + start)));
-        lane_set lanes = lanes_above(own, threshold) & ~lanes_above(best, own);
+        const u8v own = load_u8(row.scores + start);
+        const u8v best = max_u8(best_of_three(row.scores + start),
+                                max_u8(best_of_three(above + start), best_of_three(below + start)));
+        lane_set lanes = above_u8(own, threshold) & ~above_u8(best, own);
         while (lanes) {
             UNROLLED
             for (uint32_t step = 0; step < AT_ONCE; step++, lanes &= lanes - 1) {
@@ -178,7 +171,7 @@ static uint32_t list_corners(const struct band *band, uint32_t y, const uint8_t 
 void EVFW_TIERED(detect_band)(const struct band *band, struct selection *selection,
                               struct arena arena) {
     const uint32_t margin = band->border > RADIUS ? band->border - 1 : RADIUS;
-    if (LEVEL_LANES > 1 && band->width - 2 * margin < LEVEL_LANES) {
+    if (U8_LANES > 1 && band->width - 2 * margin < U8_LANES) {
         detect_band_scalar(band, selection, arena);
         return;
     }

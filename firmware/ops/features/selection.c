@@ -1,8 +1,6 @@
 /* A cell gathers twice its quota, and then drops the worse half. So an offer takes constant time
  * on average, whatever the quota and the scores. */
-#include "selection.h"
-
-#include <string.h>
+#include "corners.h"
 
 /* A cell is one word: the score to beat, and below it how many corners it holds. */
 enum { BAR_SHIFT = 24, COUNT_MASK = (1 << BAR_SHIFT) - 1 };

@@ -1,7 +1,5 @@
 /* The order of a grid's winners, and their minimum distance, both in linear time. */
-#include "spacing.h"
-
-#include <string.h>
+#include "corners.h"
 
 enum {
     DIGITS = 256,

@@ -1,4 +1,3 @@
 add_sources(histogram.c)
 add_tier_sources(all count.c)
 add_tier_sources(avx512vbmi count_avx512.c)
-add_tier_sources(neon count_neon.c)

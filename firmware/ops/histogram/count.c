@@ -1,9 +1,7 @@
 /* Portable counting. Neighbouring pixels are alike, and an increment must wait for the last one
  * to the same counter, so each method spreads them over more counters than there are bins. */
-#include <string.h>
-
 #include "count.h"
-#include "evfw/entry.h"
+#include "common/operation.h"
 
 /* Below these sizes, clearing and summing the counters costs more than they save. */
 enum { LEAST_FOR_BANKS = 1024, LEAST_FOR_PAIRS = 64 * 1024 };
@@ -39,12 +37,55 @@ static void sum_pairs(pair_table table, uint32_t *counts) {
         counts[column] += columns[column];
 }
 
+#if defined(EVFW_NEON)
+#include <arm_neon.h>
+
+/* NEON cannot scatter, and summing one-hot bits in vectors this narrow takes more instructions than
+ * a table does. So vectors load the pixels and find the flat blocks, and the increments stay
+ * scalar. */
+enum { VECTORS = 4, NEON_BLOCK = 16 * VECTORS };
+
+static inline bool is_flat(const uint8x16_t block[VECTORS]) {
+    const uint8x16_t first = vdupq_laneq_u8(block[0], 0);
+    uint8x16_t differences = block[0] ^ first;
+    for (size_t n = 1; n < VECTORS; n++)
+        differences |= block[n] ^ first;
+    return !vgetq_lane_u64((uint64x2_t)vpmaxq_u8(differences, differences), 0);
+}
+
+/* Adds whole blocks to the table of pairs, and returns how many pixels that was. Flat blocks, and
+ * what overflows the table, go to `counts`. */
+static size_t tally_pairs(const uint8_t *pixels, size_t count, uint32_t *counts, uint8_t *table) {
+    const size_t whole = count / NEON_BLOCK * NEON_BLOCK;
+    for (const uint8_t *end = pixels + whole; pixels < end; pixels += NEON_BLOCK) {
+        uint8x16_t block[VECTORS];
+        for (size_t n = 0; n < VECTORS; n++)
+            block[n] = vld1q_u8(pixels + 16 * n);
+        if (is_flat(block)) {
+            counts[block[0][0]] += NEON_BLOCK;
+            continue;
+        }
+#pragma GCC unroll 32
+        for (size_t i = 0; i < NEON_BLOCK / 2; i++) {
+            const size_t pair = ((uint16x8_t)block[i / 8])[i % 8];
+            const unsigned tally = table[pair] + 1u;
+            table[pair] = (uint8_t)tally;
+            if (__builtin_expect(tally & 256, 0)) {
+                counts[pair & 0xFF] += 256;
+                counts[pair >> 8] += 256;
+            }
+        }
+    }
+    return whole;
+}
+#endif
+
 /* One increment counts two pixels. One-byte counters keep the table near the first-level cache. */
 static size_t count_in_pairs(const uint8_t *pixels, size_t count, uint32_t *counts, void *scratch) {
     uint8_t *table = memset(scratch, 0, sizeof(pair_table));
     size_t done = 0;
 #if defined(EVFW_NEON)
-    done = EVFW_TIERED(histogram_tally_pairs)(pixels, count, counts, table);
+    done = tally_pairs(pixels, count, counts, table);
 #endif
     for (; done + BLOCK <= count; done += BLOCK) {
         uint64_t words[BLOCK / 8];

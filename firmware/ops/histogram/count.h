@@ -9,11 +9,6 @@ enum { HISTOGRAM_BINS = 256 };
 typedef void histogram_count_fn(const uint8_t *pixels, size_t count, uint32_t *counts,
                                 void *scratch);
 
-EVFW_DECLARE_TIERS(histogram_count_fn, histogram_count);
+EVFW_ALL_TIERS(histogram_count_fn, histogram_count);
 
 histogram_count_fn histogram_count_sliced; /* AVX-512 with VBMI2 */
-
-/* NEON: adds whole blocks to a table of pairs, and returns how many pixels that was. Flat blocks,
- * and what overflows the table, go to `counts`. */
-size_t EVFW_TIERED(histogram_tally_pairs)(const uint8_t *pixels, size_t count, uint32_t *counts,
-                                          uint8_t *table);

@@ -1,6 +1,4 @@
 /* Histogram: validation, and the division of work. */
-#include <string.h>
-
 #include "common/operation.h"
 #include "count.h"
 #include "descriptor.h"
@@ -73,11 +71,10 @@ static evfw_refusal run(const struct evfw_port *port, void *descriptor) {
     if (refusal)
         return refusal;
 
-    static histogram_count_fn *const tiers[EVFW_ISA_COUNT] = EVFW_TIER_TABLE(histogram_count);
     struct job job = {
         /* Skylake lowers its clock for wide vectors, and its counting would gain nothing by them.
          */
-        .count = tiers[port->isa == EVFW_ISA_AVX512 ? EVFW_ISA_AVX2 : port->isa],
+        .count = histogram_count[port->isa == EVFW_ISA_AVX512 ? EVFW_ISA_AVX2 : port->isa],
         .image = ports[0].memory,
         .counts = (bins *)ports[1].memory,
         .partials = (bins *)ports[2].memory,

@@ -1,9 +1,7 @@
 /* Which source pixels each destination index reads, along one axis. */
 #pragma once
 
-#include <stdbool.h>
-
-#include "common/half.h"
+#include "common/floats.h"
 #include "descriptor.h"
 
 /* How a crop is sampled. At whole-number ratios, an interpolation may reduce to PICK or MEAN. */

@@ -3,9 +3,9 @@
 
 #include "axis.h"
 #include "common/arena.h"
-#include "rows.h"
+#include "job.h"
 
-struct columns {
+struct crop_columns {
     size_t count;
     /* Taps are stored pixel by pixel. A box of more than four has a second such list after the
      * first, so that four taps always fill one vector lane. */
@@ -17,11 +17,11 @@ struct columns {
     uint8_t *used;     /* BOX: 1 for each tap that counts */
 };
 
-void columns_plan(struct columns *columns, const struct axis *axis, enum method method,
+void columns_plan(struct crop_columns *columns, const struct axis *axis, enum method method,
                   struct arena *arena);
 
 /* For a tier that lerps_in_halves(). */
-static inline void columns_narrow_fractions(const struct columns *columns) {
+static inline void columns_narrow_fractions(const struct crop_columns *columns) {
     const float *times_8192 = columns->weights[0];
     uint16_t *halves = (uint16_t *)columns->weights[1];
     for (size_t i = 0, count = columns->count; i < count; i++) {
@@ -34,3 +34,9 @@ static inline void columns_narrow_fractions(const struct columns *columns) {
 static inline void *take_row(struct arena *arena, size_t count, size_t element_bytes) {
     return arena_take(arena, (count + ROW_SLACK) * element_bytes);
 }
+
+/* Plans the shuffles that pick a crop's taps out of one plane's rows. No window passes the end of
+ * the row, unless the whole row is shorter than one. */
+struct gather_program gather_plan(const struct crop_columns *columns,
+                                  const struct source_plane *plane,
+                                  const struct row_kernels *kernels, struct arena *arena);

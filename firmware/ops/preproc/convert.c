@@ -1,7 +1,7 @@
 #include "convert.h"
 
 #include "columns.h"
-#include "common/half.h"
+#include "common/floats.h"
 
 enum { LEVELS = 256 };
 

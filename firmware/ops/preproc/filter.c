@@ -15,10 +15,10 @@ static double centre_of(const struct filter *filter, int32_t index) {
 }
 
 /* From the ROI's origin. Taps beyond the ROI are left out, and the others weigh more. */
-static struct window roi_taps(const struct filter *filter, double centre) {
+static struct index_range roi_taps(const struct filter *filter, double centre) {
     int32_t first = (int32_t)(centre - filter->reach + 0.5);
     int32_t end = (int32_t)(centre + filter->reach + 0.5), extent = filter->axis->extent;
-    return (struct window){first > 0 ? first : 0, end < extent ? end : extent};
+    return (struct index_range){first > 0 ? first : 0, end < extent ? end : extent};
 }
 
 static int32_t stored_at(const struct filter *filter, int32_t tap) {
@@ -29,9 +29,9 @@ static int32_t stored_at(const struct filter *filter, int32_t tap) {
     return clamp_index(at + 1, axis->frame_extent + 2) - 1;
 }
 
-struct window filter_window(const struct filter *filter, int32_t index) {
-    struct window taps = roi_taps(filter, centre_of(filter, index));
-    return (struct window){stored_at(filter, taps.first), stored_at(filter, taps.end - 1) + 1};
+struct index_range filter_window(const struct filter *filter, int32_t index) {
+    struct index_range taps = roi_taps(filter, centre_of(filter, index));
+    return (struct index_range){stored_at(filter, taps.first), stored_at(filter, taps.end - 1) + 1};
 }
 
 static inline double triangle(double t) {
@@ -43,7 +43,7 @@ static inline double catmull_rom(double t) {
     return t < 1 ? near : t < 2 ? far : 0;
 }
 
-static void weigh_taps(const struct filter *filter, double centre, struct window taps,
+static void weigh_taps(const struct filter *filter, double centre, struct index_range taps,
                        struct filter_scratch scratch) {
     const int32_t count = taps.end - taps.first;
     const double density = filter->density;
@@ -67,7 +67,7 @@ static inline void store_weight(struct weight_pair *pairs, size_t at, int32_t we
 void filter_weigh(const struct filter *filter, int32_t index, size_t lead,
                   struct filter_scratch scratch, struct weight_pair *pairs) {
     double centre = centre_of(filter, index);
-    struct window taps = roi_taps(filter, centre);
+    struct index_range taps = roi_taps(filter, centre);
     weigh_taps(filter, centre, taps, scratch);
 
     store_weight(pairs, 0, 0);

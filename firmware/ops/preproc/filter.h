@@ -14,7 +14,7 @@ struct filter {
 
 /* Consecutive rows or columns of a plane. One just outside the frame stands for all the padding on
  * that side. */
-struct window {
+struct index_range {
     int32_t first, end;
 };
 
@@ -29,7 +29,7 @@ struct filter filter_make(const struct axis *axis, bool cubic, unsigned shift);
 size_t filter_most_taps(const struct filter *filter);
 
 /* Neither end falls as `index` rises. */
-struct window filter_window(const struct filter *filter, int32_t index);
+struct index_range filter_window(const struct filter *filter, int32_t index);
 
 /* Stores the window's weights after `lead` zeros (0 or 1), and fills up the last pair with zero.
  * Taps that read the same stored pixel become one. */

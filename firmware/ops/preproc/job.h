@@ -24,8 +24,8 @@ struct preproc_job {
 };
 
 /* Copies and validates the descriptor, and fills in all but `kernels` and `parts`. */
-evfw_refusal preproc_decode(const struct evfw_port *port, const void *descriptor,
-                            struct preproc_job *job);
+evfw_refusal preproc_validate(const struct evfw_port *port, const void *descriptor,
+                              struct preproc_job *job);
 
 static inline bool is_yuv(const struct preproc_job *job) {
     return job->plane_count > 1;

@@ -35,7 +35,7 @@ static void render(const struct preproc_job *job, uint32_t slot, uint32_t part,
         return;
     struct source source;
     source_start(&source, job, desc->is_roi_list ? crop->frame : slot, &across, &down,
-                 (struct window){down.first + (int32_t)row, down.first + (int32_t)end}, arena);
+                 (struct index_range){down.first + (int32_t)row, down.first + (int32_t)end}, arena);
     for (; row < end; row++) {
         const void *rgb[3];
         source_row(&source, down.first + (int32_t)row, rgb);
@@ -58,12 +58,11 @@ static void run_task(const void *argument, uint32_t index, void *scratch) {
 }
 
 static evfw_refusal run(const struct evfw_port *port, void *descriptor) {
-    static row_kernels_fn *const tiers[EVFW_ISA_COUNT] = EVFW_TIER_TABLE(preproc_rows);
     struct preproc_job job;
-    evfw_refusal refusal = preproc_decode(port, descriptor, &job);
+    evfw_refusal refusal = preproc_validate(port, descriptor, &job);
     if (refusal)
         return refusal;
-    tiers[port->isa](&job.kernels);
+    preproc_rows[port->isa](&job.kernels);
     uint32_t images = job.desc.is_roi_list ? job.desc.crop_count : job.desc.slots;
     job.parts = images >= 4 * port->workers ? 1 : port->workers;
     uint64_t traffic = job.desc.planes[0].span.size + job.desc.output.size;

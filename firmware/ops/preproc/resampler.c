@@ -6,17 +6,18 @@ enum { NO_BATCH = -1 };
 
 _Static_assert(BLEND_ROWS <= 2 * FILTER_BATCH + 1, "the smallest ring holds one blend's rows");
 
-static size_t length(struct window window) {
+static size_t length(struct index_range window) {
     return (size_t)(window.end - window.first);
 }
 
-static struct window overlap(struct window a, struct window b) {
-    return (struct window){a.first > b.first ? a.first : b.first, a.end < b.end ? a.end : b.end};
+static struct index_range overlap(struct index_range a, struct index_range b) {
+    return (struct index_range){a.first > b.first ? a.first : b.first,
+                                a.end < b.end ? a.end : b.end};
 }
 
-static struct window all_taps(const struct filter *filter, struct window indices) {
-    return (struct window){filter_window(filter, indices.first).first,
-                           filter_window(filter, indices.end - 1).end};
+static struct index_range all_taps(const struct filter *filter, struct index_range indices) {
+    return (struct index_range){filter_window(filter, indices.first).first,
+                                filter_window(filter, indices.end - 1).end};
 }
 
 /* Pillow 13's rule. The order shows in the result, because the first pass is rounded. */
@@ -25,8 +26,8 @@ static bool goes_down_first(const struct axis *across, const struct axis *down) 
     return rows_lost > 0 && rows_lost > 2 * (across->extent - across->resized_extent);
 }
 
-struct resize resize_make(const struct axis *across, const struct axis *down, struct window rows,
-                          bool cubic, struct arena *arena) {
+struct resize resize_make(const struct axis *across, const struct axis *down,
+                          struct index_range rows, bool cubic, struct arena *arena) {
     size_t taps = (size_t)(across->extent > down->extent ? across->extent : down->extent);
     struct resize resize = {.across = across, .down = down, .rows = rows, .cubic = cubic};
     resize.scratch.heights = arena_take(arena, taps * sizeof(double));
@@ -41,7 +42,7 @@ static void plan_across(struct resampler *resampler, const struct filter *filter
     struct pair_range *ranges = arena_take(arena, count * sizeof *ranges);
     size_t pair_count = 0, widest_strip = 0;
     for (size_t i = 0; i < count; i++) {
-        struct window taps = filter_window(filter, first + (int32_t)i);
+        struct index_range taps = filter_window(filter, first + (int32_t)i);
         ranges[i] = (struct pair_range){(uint16_t)((taps.first - left) / 2),
                                         (uint16_t)((taps.end - left + 1) / 2)};
         pair_count += (size_t)(ranges[i].end - ranges[i].first);
@@ -110,7 +111,8 @@ void resampler_start(struct resampler *resampler, const struct preproc_job *job,
         .down_first = goes_down_first(across, down),
         .down = filter_make(down, resize->cubic, source->y_shift),
         .scratch = resize->scratch,
-        .columns = all_taps(&filter, (struct window){across->first, across->first + across->count}),
+        .columns =
+            all_taps(&filter, (struct index_range){across->first, across->first + across->count}),
     };
     resampler->lines =
         resampler->down_first ? resize->rows : all_taps(&resampler->down, resize->rows);
@@ -133,8 +135,8 @@ static void fill_with_padding(const struct resampler *resampler, uint8_t *out, s
 /* The row's pixels in `columns`, followed by ROW_SLACK bytes that may be read. */
 static const uint8_t *plane_row(const struct resampler *resampler, int32_t row, size_t slot) {
     const struct source_plane *plane = resampler->plane;
-    const struct window columns = resampler->columns;
-    const struct window inside = overlap(columns, resampler->frame_columns);
+    const struct index_range columns = resampler->columns;
+    const struct index_range inside = overlap(columns, resampler->frame_columns);
     const size_t channels = resampler->channels;
     uint8_t *staged = resampler->staged + slot * resampler->input_pitch;
     if (row < 0 || row >= resampler->frame_rows.end || inside.first >= inside.end) {
@@ -165,7 +167,7 @@ static const uint8_t *plane_row(const struct resampler *resampler, int32_t row, 
 static const uint8_t *line(struct resampler *resampler, int32_t index);
 
 static void blend_down(struct resampler *resampler, int32_t index, uint8_t *out, size_t bytes) {
-    const struct window taps = filter_window(&resampler->down, index);
+    const struct index_range taps = filter_window(&resampler->down, index);
     filter_weigh(&resampler->down, index, 0, resampler->scratch, resampler->row_weights);
     for (int32_t first = taps.first; first < taps.end; first += BLEND_ROWS) {
         size_t count = evfw_min(BLEND_ROWS, (size_t)(taps.end - first));

@@ -15,19 +15,19 @@ enum { RING_BYTES = 3 * FILTER_BATCH * PREPROC_MAX_SIDE, MAX_RING_BATCHES = 64 }
 /* What a crop's planes share. The axes must outlast the resamplers. */
 struct resize {
     const struct axis *across, *down;
-    struct window rows; /* the destination indices that will be asked for */
+    struct index_range rows; /* the destination indices that will be asked for */
     bool cubic;
     struct filter_scratch scratch;
 };
 
-struct resize resize_make(const struct axis *across, const struct axis *down, struct window rows,
-                          bool cubic, struct arena *arena);
+struct resize resize_make(const struct axis *across, const struct axis *down,
+                          struct index_range rows, bool cubic, struct arena *arena);
 
 struct resampler {
     const struct row_kernels *kernels;
     const struct source_plane *plane;
     const uint8_t *frame;
-    struct window frame_rows, frame_columns;
+    struct index_range frame_rows, frame_columns;
     unsigned channels;
     uint8_t padding[3];
 
@@ -36,8 +36,8 @@ struct resampler {
     struct filter_scratch scratch;
     struct weight_pair *row_weights;
     struct filter_program across;
-    struct window columns; /* all that the visible samples read */
-    struct window lines;   /* all that this task asks of the pass across */
+    struct index_range columns; /* all that the visible samples read */
+    struct index_range lines;   /* all that this task asks of the pass across */
 
     size_t input_pitch;
     uint8_t *staged;  /* source rows that cannot be read where they are */

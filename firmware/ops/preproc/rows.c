@@ -1,7 +1,7 @@
 /* The row kernels in portable C. */
 #include "rows.h"
 
-#include "common/half.h"
+#include "common/floats.h"
 
 static struct gather_shape gather_shape(unsigned pixel_bytes, bool sparse) {
     (void)pixel_bytes, (void)sparse;
@@ -15,7 +15,7 @@ static void gather(const struct gather_program *program, const uint8_t *row, siz
     for (size_t i = 0; i < program->step_count; i++) {
         const uint8_t *window = row + program->steps[i].window;
         size_t first = program->steps[i].first, end = program->steps[i + 1].first;
-        prefetch(window, ahead);
+        prefetch_ahead(window, ahead);
         for (size_t byte = 0; byte < program->pixel_bytes; byte++) {
             uint8_t *restrict channel = out[byte];
             for (size_t tap = first; tap < end; tap++)
@@ -304,15 +304,18 @@ void EVFW_TIERED(preproc_rows)(struct row_kernels *kernels) {
         .interleave = interleave,
         .copy_runs = copy_runs,
     };
-#if defined(__AVX2__) || defined(EVFW_NEON)
-    EVFW_TIERED(preproc_override_arithmetic)(kernels);
-    EVFW_TIERED(preproc_override_shuffles)(kernels);
-    EVFW_TIERED(preproc_override_filters)(kernels);
+#if defined(EVFW_HAS_VECTORS)
+    EVFW_TIERED(preproc_override_vector)(kernels);
+#endif
+#if defined(__AVX2__)
+    EVFW_TIERED(preproc_override_avx2)(kernels);
+#elif defined(EVFW_NEON)
+    EVFW_TIERED(preproc_override_neon)(kernels);
 #endif
 #if defined(__AVX512F__)
-    EVFW_TIERED(preproc_override_permutes)(kernels);
+    EVFW_TIERED(preproc_override_avx512)(kernels);
 #endif
 #if defined(EVFW_NEONFP16)
-    EVFW_TIERED(preproc_override_halves)(kernels);
+    EVFW_TIERED(preproc_override_neonfp16)(kernels);
 #endif
 }

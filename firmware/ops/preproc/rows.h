@@ -82,11 +82,11 @@ struct color_matrix {
 typedef uint8_t interleave_order[3 * INTERLEAVE_BLOCK];
 
 /* The address need not be in any buffer, so it is never made by pointer arithmetic. */
-static inline void prefetch(const uint8_t *pointer, size_t ahead) {
+static inline void prefetch_ahead(const uint8_t *pointer, size_t ahead) {
 #if defined(__AVX512F__) && !defined(__AVX512VBMI__)
     __builtin_prefetch((const void *)((uintptr_t)pointer + ahead), 0, 2); /* Skylake: only to L2 */
 #else
-    __builtin_prefetch((const void *)((uintptr_t)pointer + ahead));
+    prefetch((uintptr_t)pointer + ahead);
 #endif
 }
 
@@ -155,12 +155,9 @@ static inline bool lerps_in_halves(const struct row_kernels *kernels) {
 typedef void row_kernels_fn(struct row_kernels *kernels);
 
 /* Fills the table with the portable kernels, then with this tier's overrides. */
-EVFW_DECLARE_TIERS(row_kernels_fn, preproc_rows);
+EVFW_ALL_TIERS(row_kernels_fn, preproc_rows);
 
-#if defined(EVFW_TIER)
-row_kernels_fn EVFW_TIERED(preproc_override_arithmetic); /* rows_vector.c */
-row_kernels_fn EVFW_TIERED(preproc_override_shuffles);   /* rows_avx2.c, rows_neon.c */
-row_kernels_fn EVFW_TIERED(preproc_override_filters);    /* rows_filter_*.c */
-row_kernels_fn EVFW_TIERED(preproc_override_permutes);   /* rows_avx512.c */
-row_kernels_fn EVFW_TIERED(preproc_override_halves);     /* rows_neonfp16.c */
-#endif
+/* Each is in the file rows_<name>.c. */
+row_kernels_fn EVFW_TIERED(preproc_override_vector), EVFW_TIERED(preproc_override_avx2),
+    EVFW_TIERED(preproc_override_avx512), EVFW_TIERED(preproc_override_neon),
+    EVFW_TIERED(preproc_override_neonfp16);

@@ -16,8 +16,8 @@ struct window {
 };
 
 static inline struct window load_window(const uint8_t *start, size_t ahead) {
-    prefetch(start, ahead);
-    prefetch(start, ahead + 64);
+    prefetch_ahead(start, ahead);
+    prefetch_ahead(start, ahead + 64);
     return (struct window){_mm512_loadu_si512(start), _mm512_loadu_si512(start + 64)};
 }
 
@@ -140,7 +140,7 @@ static void interleave(const uint8_t *const channels[3], const interleave_order 
 }
 #endif
 
-void EVFW_TIERED(preproc_override_permutes)(struct row_kernels *kernels) {
+void EVFW_TIERED(preproc_override_avx512)(struct row_kernels *kernels) {
     kernels->gather_shape = gather_shape;
     kernels->gather = gather;
 #if defined(__AVX512VBMI__)

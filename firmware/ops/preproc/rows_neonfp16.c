@@ -72,7 +72,7 @@ static void to_int8(const float *values, const struct affine *affine, void *out,
     }
 }
 
-void EVFW_TIERED(preproc_override_halves)(struct row_kernels *kernels) {
+void EVFW_TIERED(preproc_override_neonfp16)(struct row_kernels *kernels) {
     kernels->lerps_in_halves = true;
     kernels->lerp_columns = lerp_columns;
     kernels->lerp_rows = lerp_rows;

@@ -1,12 +1,10 @@
-/* The arithmetic row kernels, for any tier that has a header in simd/. rows.c says why each
+/* The arithmetic row kernels, for any tier that has vectors. rows.c says why each
  * cheaper rounding is exact. */
-#include <math.h>
 
 #include "common/simd/simd.h"
 #include "rows.h"
 
-enum { BYTE_LANES = 4 * LANES };
-_Static_assert((int)BYTE_LANES <= (int)ROW_SLACK, "a loop may run this far past its count");
+_Static_assert((int)U8_LANES <= (int)ROW_SLACK, "a loop may run this far past its count");
 
 static void lerp_columns(const uint8_t *pairs, float *const fractions[2], float *out,
                          size_t count) {
@@ -14,9 +12,9 @@ static void lerp_columns(const uint8_t *pairs, float *const fractions[2], float 
 #pragma GCC unroll 2
     for (size_t i = 0; i < count; i += LANES) {
         f32v left, step;
-        load_pairs(pairs + 2 * i, &left, &step);
+        load_u8_pairs_as_f32(pairs + 2 * i, &left, &step);
         struct half_factor fraction = {load_f32(times_8192 + i), load_f32(times_8191 + i)};
-        store_f32(out + i, split_halves(left + split_product(step, fraction)));
+        store_f32(out + i, split_half_f32(left + split_product_f32(step, fraction)));
     }
 }
 
@@ -25,23 +23,24 @@ static void lerp_rows(const float *top, const float *bottom, float fraction, flo
 #pragma GCC unroll 2
     for (size_t i = 0; i < count; i += LANES) {
         f32v upper = load_f32(top + i);
-        f32v step = round_halves(split_halves(load_f32(bottom + i) - upper) * fraction);
-        store_f32(out + i, split_halves(upper + step));
+        f32v step = round_half_f32(split_half_f32(load_f32(bottom + i) - upper) * fraction);
+        store_f32(out + i, split_half_f32(upper + step));
     }
 }
 
 /* A subnormal step changes no sample of a quarter or more, and the rest become zero either way. */
 static void lerp_rows_to_bytes(const float *top, const float *bottom, float fraction, bool rounds,
                                uint8_t *out, size_t count) {
-    const struct half_factor factor = half_factor(splat(fraction));
-    for (size_t i = 0; i < count; i += BYTE_LANES) {
+    const struct half_factor factor = half_factor(splat_f32(fraction));
+    for (size_t i = 0; i < count; i += U8_LANES) {
         i32v integers[4];
         for (size_t n = 0; n < 4; n++) {
             f32v upper = load_f32(top + i + n * LANES), lower = load_f32(bottom + i + n * LANES);
-            f32v value = split_halves(upper + split_product(split_halves(lower - upper), factor));
+            f32v value =
+                split_half_f32(upper + split_product_f32(split_half_f32(lower - upper), factor));
             integers[n] = rounds ? round_to_i32(value) : truncate_to_i32(value);
         }
-        store_saturated_u8(out + i, integers);
+        store_i32_as_u8(out + i, integers);
     }
 }
 
@@ -52,34 +51,34 @@ static void cubic(const uint8_t *const quads[4], float *const column_weights[4],
         for (size_t row = 0; row < 4; row++) {
             i32v quad = load_i32(quads[row] + 4 * i);
             for (int tap = 0; tap < 4; tap++)
-                sum += to_f32(byte_of_lanes(quad, tap)) *
+                sum += to_f32(pick_byte_i32(quad, tap)) *
                        (load_f32(column_weights[tap] + i) * row_weights[row]);
         }
-        store_f32(out + i, round_halves(clamp_f32(sum, 0, 255)));
+        store_f32(out + i, round_half_f32(clamp_f32(sum, 0, 255)));
     }
 }
 
 static void box_add(const uint8_t *quads, const uint8_t *used, int32_t *sums, size_t count) {
     for (size_t i = 0; i < count; i += LANES) {
-        i32v sum = dot_bytes(load_i32(quads + 4 * i), load_i32(used + 4 * i));
+        i32v sum = dot_bytes_i32(load_i32(quads + 4 * i), load_i32(used + 4 * i));
         store_i32(sums + i, load_i32(sums + i) + sum);
     }
 }
 
 static void to_bytes(const float *values, bool rounds, uint8_t *out, size_t count) {
-    for (size_t i = 0; i < count; i += BYTE_LANES) {
+    for (size_t i = 0; i < count; i += U8_LANES) {
         i32v integers[4];
         for (size_t n = 0; n < 4; n++) {
             f32v value = load_f32(values + i + n * LANES);
             integers[n] = rounds ? round_to_i32(value) : truncate_to_i32(value);
         }
-        store_saturated_u8(out + i, integers);
+        store_i32_as_u8(out + i, integers);
     }
 }
 
 static void to_floats(const uint8_t *bytes, float *out, size_t count) {
     for (size_t i = 0; i < count; i += LANES)
-        store_f32(out + i, to_f32(load_u8(bytes + i)));
+        store_f32(out + i, to_f32(load_u8_as_i32(bytes + i)));
 }
 
 static void yuv_to_rgb(const uint8_t *const yuv[3], const struct color_matrix *matrix,
@@ -87,41 +86,41 @@ static void yuv_to_rgb(const uint8_t *const yuv[3], const struct color_matrix *m
     const struct color_matrix m = *matrix;
     const uint8_t *y = yuv[0], *u = yuv[1], *v = yuv[2];
     uint8_t *red = rgb[0], *green = rgb[1], *blue = rgb[2];
-    for (size_t i = 0; i < count; i += BYTE_LANES) {
+    for (size_t i = 0; i < count; i += U8_LANES) {
         i32v r[4], g[4], b[4];
         for (size_t n = 0; n < 4; n++) {
             size_t at = i + n * LANES;
-            i32v luma = load_u8(y + at) * m.ky + (32768 - m.ky * m.y0);
-            i32v cb = load_u8(u + at) - 128, cr = load_u8(v + at) - 128;
+            i32v luma = load_u8_as_i32(y + at) * m.ky + (32768 - m.ky * m.y0);
+            i32v cb = load_u8_as_i32(u + at) - 128, cr = load_u8_as_i32(v + at) - 128;
             r[n] = luma + cr * m.r_kv;
             g[n] = luma + cb * m.g_ku + cr * m.g_kv;
             b[n] = luma + cb * m.b_ku;
         }
-        store_whole_parts(red + i, r);
-        store_whole_parts(green + i, g);
-        store_whole_parts(blue + i, b);
+        store_upper_halves_as_u8(red + i, r);
+        store_upper_halves_as_u8(green + i, g);
+        store_upper_halves_as_u8(blue + i, b);
     }
 }
 
 static inline void quantize(const float *values, const struct affine *affine, bool moderate,
                             int8_t *out, size_t count) {
     const struct affine a = *affine;
-    const struct half_factor multiplier = half_factor(splat(a.multiplier));
-    const struct half_factor quantization = half_factor(splat(a.quantization_multiplier));
-    for (size_t i = 0; i < count; i += BYTE_LANES) {
+    const struct half_factor multiplier = half_factor(splat_f32(a.multiplier));
+    const struct half_factor quantization = half_factor(splat_f32(a.quantization_multiplier));
+    for (size_t i = 0; i < count; i += U8_LANES) {
         i32v codes[4];
         for (size_t n = 0; n < 4; n++) {
-            f32v level = split_halves(load_f32(values + i + n * LANES) - a.offset);
+            f32v level = split_half_f32(load_f32(values + i + n * LANES) - a.offset);
             if (moderate) {
-                level = split_product(split_product(level, multiplier), quantization);
+                level = split_product_f32(split_product_f32(level, multiplier), quantization);
             } else {
-                level = round_halves(level * a.multiplier) * a.quantization_multiplier;
-                level = split_halves(clamp_f32(level, -512, 512));
+                level = round_half_f32(level * a.multiplier) * a.quantization_multiplier;
+                level = split_half_f32(clamp_f32(level, -512, 512));
             }
             /* Unsigned, because lanes past `count` hold anything. */
             codes[n] = (i32v)((u32v)round_to_i32(level) + (uint32_t)a.zero_point);
         }
-        store_saturated_i8(out + i, codes);
+        store_i32_as_i8(out + i, codes);
     }
 }
 
@@ -140,17 +139,17 @@ static void to_bfloat16(const float *values, const struct affine *affine, void *
         i32v bits[2];
         for (size_t n = 0; n < 2; n++)
             bits[n] = (i32v)((load_f32(values + i + n * LANES) - a.offset) * a.multiplier);
-        store_upper_halves((uint16_t *)out + i, bits);
+        store_upper_halves_i32((uint16_t *)out + i, bits);
     }
 }
 
 static void to_float16(const float *values, const struct affine *affine, void *out, size_t count) {
     const struct affine a = *affine;
     for (size_t i = 0; i < count; i += LANES)
-        store_halves((uint16_t *)out + i, (load_f32(values + i) - a.offset) * a.multiplier);
+        store_f32_as_f16((uint16_t *)out + i, (load_f32(values + i) - a.offset) * a.multiplier);
 }
 
-void EVFW_TIERED(preproc_override_arithmetic)(struct row_kernels *kernels) {
+void EVFW_TIERED(preproc_override_vector)(struct row_kernels *kernels) {
     kernels->lerp_columns = lerp_columns;
     kernels->lerp_rows = lerp_rows;
     kernels->lerp_rows_to_bytes = lerp_rows_to_bytes;

@@ -4,7 +4,7 @@ enum { NO_ROW = INT32_MIN };
 
 static void take_cached_row(const struct sampler *sampler, struct cached_row *cached,
                             struct arena *arena) {
-    const struct columns *columns = &sampler->geometry->columns;
+    const struct crop_columns *columns = &sampler->geometry->columns;
     cached->row = NO_ROW;
     for (size_t channel = 0; channel < sampler->channels; channel++) {
         cached->taps[channel] = take_row(arena, columns->tap_count + 3 * ROW_SLACK, 1);
@@ -48,7 +48,7 @@ void sampler_start(struct sampler *sampler, const struct preproc_job *job, size_
 }
 
 static void gather_row(const struct sampler *sampler, int32_t row, uint8_t *const taps[3]) {
-    const struct columns *columns = &sampler->geometry->columns;
+    const struct crop_columns *columns = &sampler->geometry->columns;
     const struct source_plane *plane = sampler->plane;
     const uint8_t *pixels = sampler->frame + (size_t)row * plane->row_pitch;
     uint8_t short_row[MAX_GATHER_WINDOW];
@@ -65,7 +65,7 @@ static void gather_row(const struct sampler *sampler, int32_t row, uint8_t *cons
 
 /* The rows of one sample are consecutive, so none evicts another. */
 static const struct cached_row *fetch(struct sampler *sampler, int32_t row) {
-    const struct columns *columns = &sampler->geometry->columns;
+    const struct crop_columns *columns = &sampler->geometry->columns;
     struct cached_row *cached = &sampler->outside_row;
     if (row != OUTSIDE) {
         row >>= sampler->plane->y_shift;
@@ -138,7 +138,7 @@ static void lerp_row(struct sampler *sampler, const struct source_rows *rows, co
 }
 
 static void cubic_row(struct sampler *sampler, const struct source_rows *rows, const void **out) {
-    const struct columns *columns = &sampler->geometry->columns;
+    const struct crop_columns *columns = &sampler->geometry->columns;
     const uint8_t *quads[3][4];
     float weights[4];
     for (int32_t tap = 0; tap < 4; tap++) {
@@ -155,7 +155,7 @@ static void cubic_row(struct sampler *sampler, const struct source_rows *rows, c
 }
 
 static void box_row(struct sampler *sampler, const struct source_rows *rows, const void **out) {
-    const struct columns *columns = &sampler->geometry->columns;
+    const struct crop_columns *columns = &sampler->geometry->columns;
     size_t count = columns->count, stride = evfw_round_up(count, ROW_SLACK);
     memset(sampler->sums, 0, sampler->channels * stride * sizeof(int32_t));
     for (int32_t tap = 0; tap < rows->taps.count; tap++) {

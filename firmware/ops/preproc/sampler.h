@@ -1,7 +1,7 @@
 /* Samples one plane of one crop, a destination row at a time. */
 #pragma once
 
-#include "gather.h"
+#include "columns.h"
 
 /* What the next step needs of a sample. One that is a whole number always comes as a byte. */
 enum sample_form { WITH_FRACTION, TRUNCATED, ROUNDED };
@@ -9,7 +9,7 @@ enum sample_form { WITH_FRACTION, TRUNCATED, ROUNDED };
 struct crop_geometry {
     enum method method;
     struct axis across, down;
-    struct columns columns;
+    struct crop_columns columns;
 };
 
 /* The frame rows that one destination row reads. They are found once, for all planes. */

@@ -52,7 +52,7 @@ static void start_samplers(struct source *source, uint32_t frame, struct arena *
         sampler_start(&source->samplers[plane], job, plane, frame, geometry, arena);
 }
 
-static void start_resamplers(struct source *source, uint32_t frame, struct window rows,
+static void start_resamplers(struct source *source, uint32_t frame, struct index_range rows,
                              struct arena *arena) {
     const struct preproc_job *job = source->job;
     const struct resize resize = resize_make(&source->geometry.across, &source->geometry.down, rows,
@@ -69,7 +69,7 @@ static bool needs_filter(uint32_t interpolation, const struct axis *across,
 }
 
 void source_start(struct source *source, const struct preproc_job *job, uint32_t frame,
-                  const struct axis *across, const struct axis *down, struct window rows,
+                  const struct axis *across, const struct axis *down, struct index_range rows,
                   struct arena *arena) {
     source->job = job;
     source->antialiases = needs_filter(job->desc.interpolation, across, down);

@@ -17,7 +17,7 @@ struct source {
 
 /* `rows` are the destination indices that will be asked for. */
 void source_start(struct source *source, const struct preproc_job *job, uint32_t frame,
-                  const struct axis *across, const struct axis *down, struct window rows,
+                  const struct axis *across, const struct axis *down, struct index_range rows,
                   struct arena *arena);
 
 static inline bool source_gives_bytes(const struct source *source) {

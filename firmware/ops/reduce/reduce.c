@@ -1,7 +1,5 @@
 /* Reduce: the sum, least or greatest of a column's selected rows. */
-#include <string.h>
-
-#include "common/column/totals.h"
+#include "common/column/column.h"
 #include "descriptor.h"
 
 static evfw_refusal run(const struct evfw_port *port, void *descriptor, struct evfw_table table) {

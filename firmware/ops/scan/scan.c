@@ -1,7 +1,5 @@
 /* Scan: a column's wrapping prefix sums. One pass finds what each worker's rows start from. */
-#include <string.h>
-
-#include "common/column/totals.h"
+#include "common/column/column.h"
 #include "descriptor.h"
 
 enum { LEAST_ROWS_TO_DIVIDE = 32768 };

@@ -21,4 +21,4 @@ struct simor_row {
 
 typedef void simor_row_fn(const struct simor_row *row);
 
-EVFW_DECLARE_BASE_TIERS(simor_row_fn, simor_row);
+EVFW_BASE_TIERS(simor_row_fn, simor_row);

@@ -1,6 +1,5 @@
 /* SimorDepth: validation, and the division of work. */
-#include <float.h>
-#include <string.h>
+#include "common/floats.h"
 
 #include "common/operation.h"
 #include "descriptor.h"
@@ -51,10 +50,6 @@ static struct calibration read_calibration(const struct evfw_binding *ports) {
     return (struct calibration){bf[0], projection[0], projection[1], projection[2]};
 }
 
-static bool is_finite(float value) {
-    return value >= -FLT_MAX && value <= FLT_MAX;
-}
-
 static evfw_refusal check_calibration(struct calibration camera, void *descriptor) {
     if (!is_finite(camera.bf) || camera.bf <= 0)
         return evfw_reject(descriptor, "inputs[4][0]: bf must be positive and finite", camera.bf);
@@ -92,9 +87,8 @@ static evfw_refusal run(const struct evfw_port *port, void *descriptor) {
     if (refusal)
         return refusal;
 
-    static simor_row_fn *const tiers[EVFW_ISA_COUNT] = EVFW_BASE_TIER_TABLE(simor_row);
     const struct job job = {
-        .make_row = tiers[port->isa],
+        .make_row = simor_row[port->isa],
         .ports = ports,
         .camera = read_calibration(ports),
         .width = desc.width,

@@ -1,2 +1,2 @@
 add_sources(select.c superpoint.c)
-add_tier_sources(base kernels.c)
+add_tier_sources(base kernels.c peaks.c)

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "common/head/head.h"
-#include "common/tier.h"
 #include "descriptor.h"
 
 enum { CELL = SUPERPOINT_CELL, CELL_PIXELS = CELL * CELL };
@@ -15,16 +14,16 @@ struct pixel {
 };
 
 struct superpoint_job {
-    const struct superpoint_kernels *kernels;
+    enum evfw_isa isa;
     struct head logits, coarse;
     enum superpoint_profile profile;
     uint32_t rows, columns; /* of cells */
     uint32_t depth, capacity, nms_radius, border;
-    float floor;        /* a candidate's score is above this */
-    float hopeless_gap; /* so its logit, less the greatest of its cell, is above this */
+    float floor;     /* a candidate's score is above this */
+    float least_gap; /* so its logit, less the greatest of its cell, is above this */
 
     /* For each cell. */
-    float (*scores)[CELL_PIXELS]; /* dirty, but for candidates */
+    float (*scores)[CELL_PIXELS]; /* only a candidate's is valid */
     pixel_set *live;              /* candidates that nothing has suppressed */
     pixel_set *kept;              /* by the rounds of max-pooling so far */
     union {
@@ -43,15 +42,15 @@ struct superpoint_job {
 
 enum { SLOTS_PER_TASK = 32 };
 
-struct superpoint_kernels {
-    evfw_task *score_row;  /* of cells: fills `scores` and `live` */
-    evfw_task *find_peaks; /* in a row of cells: live pixels with no better one in the radius */
-    evfw_task *describe;   /* SLOTS_PER_TASK descriptors */
-    /* The first of the best of `pixels`, which is not empty. */
-    uint32_t (*best_pixel)(const float scores[CELL_PIXELS], pixel_set pixels);
-};
-
-EVFW_DECLARE_BASE_TIERS(const struct superpoint_kernels, superpoint_kernels);
+/* Fills `scores` and `live` for a row of cells. */
+EVFW_BASE_TIERS(evfw_task, superpoint_score_row);
+/* Fills `peaks` for a row of cells: the live pixels with no better one within the radius. */
+EVFW_BASE_TIERS(evfw_task, superpoint_find_peaks);
+/* Writes SLOTS_PER_TASK descriptors. */
+EVFW_BASE_TIERS(evfw_task, superpoint_describe);
+/* The first of the best of `pixels`, which is not empty. */
+typedef uint32_t best_pixel_fn(const float scores[CELL_PIXELS], pixel_set pixels);
+EVFW_BASE_TIERS(best_pixel_fn, superpoint_best_pixel);
 
 /* In halves, because a 32-bit target would call its compiler's library. */
 static inline uint32_t first_pixel(pixel_set pixels) {

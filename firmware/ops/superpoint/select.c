@@ -1,7 +1,7 @@
 /* From candidates to the best points. A candidate's fate depends on no worse one, so pixels under
  * the threshold can be left out, and the greedy search can stop when the outputs are full. */
-#include "common/half.h"
-#include "common/head/heap.h"
+#include "common/floats.h"
+#include "common/heap.h"
 #include "job.h"
 
 enum { POOLING_ROUNDS = 3 };
@@ -38,7 +38,7 @@ static void pool(struct superpoint_job *job, const struct evfw_port *port) {
     memset(job->kept, 0, cells * sizeof *job->kept);
     for (uint32_t round = 0; round < POOLING_ROUNDS; round++) {
         const uint64_t traffic = cells * sizeof *job->scores >> 2 * round;
-        port->parallel_for(job->kernels->find_peaks, job, job->rows, traffic);
+        port->parallel_for(superpoint_find_peaks[job->isa], job, job->rows, traffic);
         for (size_t cell = 0; cell < cells; cell++)
             job->kept[cell] |= job->peaks[cell];
         for (uint32_t y = 0; y < job->rows && round + 1 < POOLING_ROUNDS; y++)
@@ -52,7 +52,7 @@ static void pool(struct superpoint_job *job, const struct evfw_port *port) {
 /* The best live pixel of a cell, as a key that sorts by score and then against raster order. */
 static uint64_t best_key(const struct superpoint_job *job, uint32_t y, uint32_t x) {
     const size_t cell = y * job->columns + x;
-    const uint32_t bit = job->kernels->best_pixel(job->scores[cell], job->live[cell]);
+    const uint32_t bit = superpoint_best_pixel[job->isa](job->scores[cell], job->live[cell]);
     const struct pixel pixel = pixel_of(y, x, bit);
     return (uint64_t)float_bits(job->scores[cell][bit]) << 32 |
            ~((uint32_t)pixel.y << 16 | pixel.x);

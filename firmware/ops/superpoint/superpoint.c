@@ -1,5 +1,5 @@
 /* SuperPoint: validation, and the order of its stages. */
-#include "common/head/exponential.h"
+#include "common/floats.h"
 #include "job.h"
 
 _Static_assert(SUPERPOINT_CELL_BYTES == CELL_PIXELS * sizeof(float) + 3 * sizeof(pixel_set) &&
@@ -33,17 +33,13 @@ static evfw_refusal check(const struct evfw_super_point_desc *desc) {
 
 /* The demo keeps a score that equals the threshold: it is above the float before that. */
 static float floor_of(const struct evfw_super_point_desc *desc) {
-    float floor = desc->threshold;
-    if (desc->profile == SUPERPOINT_MAGICLEAP_DEMO_V1 && floor > 0) {
-        const uint32_t bits = float_bits(floor) - 1;
-        memcpy(&floor, &bits, sizeof floor);
-    }
-    return floor;
+    const bool keeps_equal = desc->profile == SUPERPOINT_MAGICLEAP_DEMO_V1 && desc->threshold > 0;
+    return keeps_equal ? float_of_bits(float_bits(desc->threshold) - 1) : desc->threshold;
 }
 
 /* A cell's total is at least 1, so no score exceeds its power. This is a logarithm of `floor`, too
  * low by far more than the error of `exponential`. */
-static float hopeless_gap(float floor) {
+static float least_gap(float floor) {
     float gap = -128;
     for (float step = 64; step > 0.01f; step /= 2)
         if (exponential(gap + step) < floor * 0.999f)
@@ -84,14 +80,14 @@ static void divide_workspace(struct superpoint_job *job, void *workspace, size_t
 
 static void decode(const struct evfw_port *port, struct superpoint_job *job) {
     const uint64_t cells = job->rows * job->columns;
-    port->parallel_for(job->kernels->score_row, job, job->rows, cells * sizeof *job->scores);
+    port->parallel_for(superpoint_score_row[job->isa], job, job->rows, cells * sizeof *job->scores);
     superpoint_select(job, port);
     const size_t unused = job->capacity - job->count;
     memset(job->out_points + 2 * job->count, 0, 2 * unused * sizeof(float));
     memset(job->out_scores + job->count, 0, unused * sizeof(float));
     const uint64_t traffic = ((uint64_t)job->capacity + 4 * job->count) * job->descriptor_bytes;
     const uint32_t tasks = (job->capacity + SLOTS_PER_TASK - 1) / SLOTS_PER_TASK;
-    port->parallel_for(job->kernels->describe, job, tasks, traffic);
+    port->parallel_for(superpoint_describe[job->isa], job, tasks, traffic);
 }
 
 static evfw_refusal run(const struct evfw_port *port, void *descriptor) {
@@ -101,13 +97,11 @@ static evfw_refusal run(const struct evfw_port *port, void *descriptor) {
     if (refusal)
         return refusal;
 
-    static const struct superpoint_kernels *const tiers[EVFW_ISA_COUNT] =
-        EVFW_BASE_TIER_TABLE(&superpoint_kernels);
     static const uint8_t itemsizes[] = {
         [TENSOR_INT8] = 1, [TENSOR_BFLOAT16] = 2, [TENSOR_FLOAT32] = 4};
     const uint32_t itemsize = itemsizes[desc.descriptor_type];
     struct superpoint_job job = {
-        .kernels = tiers[port->isa],
+        .isa = port->isa,
         .profile = desc.profile,
         .rows = desc.logits.height,
         .columns = desc.logits.width,
@@ -116,7 +110,7 @@ static evfw_refusal run(const struct evfw_port *port, void *descriptor) {
         .nms_radius = desc.nms_radius,
         .border = desc.border,
         .floor = floor_of(&desc),
-        .hopeless_gap = hopeless_gap(floor_of(&desc)),
+        .least_gap = least_gap(floor_of(&desc)),
         .descriptor_type = desc.descriptor_type,
         .descriptor_bytes = desc.coarse.channels * itemsize,
     };

@@ -1,6 +1,5 @@
-#include "follow.h"
-
-#include <string.h>
+/* Follows one point down a pyramid, by Lucas-Kanade iterations on each level. */
+#include "tracker.h"
 
 #define LEAST_STEP_SQUARED 1.6384f /* a hundredth of a pixel, in subpixels */
 
@@ -27,20 +26,20 @@ static void pad_row(uint8_t *padded, const uint8_t *row, int32_t width, int32_t 
 }
 
 /* For the samples within `reach` pixels of `centre`, wherever that is. */
-static struct patch patch_around(const struct level *level, const uint8_t *image,
-                                 struct position centre, int32_t reach,
-                                 struct search_scratch *scratch) {
+static struct pixel_patch patch_around(const struct level *level, const uint8_t *image,
+                                       struct position centre, int32_t reach,
+                                       struct search_scratch *scratch) {
     const int32_t width = level->width, height = level->height, count = 2 * reach + 2;
     const int32_t left = (centre.x >> SUBPIXEL_BITS) - reach;
     const int32_t top = (centre.y >> SUBPIXEL_BITS) - reach;
     const int32_t right = centre.x & (SUBPIXELS - 1), down = centre.y & (SUBPIXELS - 1);
     const int32_t end_of_reads = (top + count - 1) * width + left + count + STRIP_MAX_COLUMNS - 1;
     if (left >= 0 && top >= 0 && left + count <= width && end_of_reads <= width * height)
-        return (struct patch){image + top * width + left, width, right, down};
+        return (struct pixel_patch){image + top * width + left, width, right, down};
     for (int32_t y = 0; y < count; y++)
         pad_row(scratch->padded[y], image + clamp_index(top + y, 0, height - 1) * width, width,
                 left, count);
-    return (struct patch){(const uint8_t *)scratch->padded, PADDED_PITCH, right, down};
+    return (struct pixel_patch){(const uint8_t *)scratch->padded, PADDED_PITCH, right, down};
 }
 
 /* What remains of `view` once the samples that lie outside the image are left out. Their replicated
@@ -85,7 +84,7 @@ static struct position confine(const struct level *level, int32_t margin, int32_
 static bool refine(const struct search *search, const struct level *level, size_t image,
                    struct position origin, struct motion *motion, struct search_scratch *scratch) {
     const int32_t half = search->window_half, side = 2 * half + 1;
-    struct patch patch =
+    struct pixel_patch patch =
         patch_around(level, level_image(level, PREVIOUS, image), origin, half + 1, scratch);
     search->kernels->sample(&scratch->window, side, &patch);
     const struct view in_previous =

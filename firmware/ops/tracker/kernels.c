@@ -1,10 +1,7 @@
 /* The pyramid's filter, and this tier's table. */
-#include "kernels.h"
+#include "tracker.h"
 
-#include "common/operation.h"
-
-#if defined(__AVX2__) || defined(EVFW_NEON)
-#define HAS_STRIPS
+#if defined(EVFW_HAS_VECTORS)
 #include "window_vector.h"
 #else
 #include "window_scalar.h"
@@ -21,12 +18,12 @@ static uint16_t binomial_at_edge(const uint8_t *row, size_t last, size_t x) {
 
 /* Sum i is of pixels 2i..2i+4. */
 static void binomials(const uint8_t *restrict pixels, size_t count, uint16_t *restrict sums) {
-#if defined(HAS_STRIPS)
-    if (count >= STRIP_COLUMNS) {
-        const size_t last = count - STRIP_COLUMNS;
-        for (size_t i = 0; i < last; i += STRIP_COLUMNS)
-            strip_store(sums + i, strip_binomial(pixels + 2 * i));
-        strip_store(sums + last, strip_binomial(pixels + 2 * last));
+#if defined(EVFW_HAS_VECTORS)
+    if (count >= I16_LANES) {
+        const size_t last = count - I16_LANES;
+        for (size_t i = 0; i < last; i += I16_LANES)
+            store_i16(sums + i, load_binomials_i16(pixels + 2 * i));
+        store_i16(sums + last, load_binomials_i16(pixels + 2 * last));
         return;
     }
 #endif

@@ -1,6 +1,5 @@
-#include "pyramid.h"
-
-#include "common/arena.h"
+/* Halves the images again and again, in bands of rows. */
+#include "tracker.h"
 
 enum { TAPS = 5, BAND_ROWS = 64 };
 

@@ -1,8 +1,5 @@
 /* Tracker: validation, and the division of work. */
-#include <string.h>
-
-#include "common/arena.h"
-#include "follow.h"
+#include "tracker.h"
 
 /* A task's worst case is about this many samples, or one point. Short tasks even out the workers,
  * and bound the fuzzer's time, since it runs only a few tasks of each job. */
@@ -107,13 +104,11 @@ static evfw_refusal run(const struct evfw_port *port, void *descriptor) {
     if (refusal)
         return refusal;
 
-    static const struct tracker_kernels *const tiers[EVFW_ISA_COUNT] =
-        EVFW_BASE_TIER_TABLE(&tracker_kernels);
     for (size_t frame = 0; frame < FRAMES; frame++)
         pyramid.levels[0].frames[frame] = ports[frame].memory;
-    pyramid_build(&pyramid, ports[WORKSPACE].memory, port, tiers[port->isa]);
+    pyramid_build(&pyramid, ports[WORKSPACE].memory, port, tracker_kernels[port->isa]);
     struct job job = {
-        .search = {tiers[port->isa], pyramid, desc.window_half, desc.max_iterations},
+        .search = {tracker_kernels[port->isa], pyramid, desc.window_half, desc.max_iterations},
         .seeds = (const uint32_t *)ports[SEEDS].memory,
         .counts = (const int32_t *)ports[COUNT].memory,
         .prior_status = (const int32_t *)ports[PRIOR_STATUS].memory,

@@ -1,11 +1,9 @@
 /* The window kernels in plain C. A row's sum fits 32 bits: 31 products, each below 2^24. */
 #pragma once
 
-#include <string.h>
+#include "tracker.h"
 
-#include "kernels.h"
-
-static inline void sample_row(const struct patch *patch, size_t row, size_t count,
+static inline void sample_row(const struct pixel_patch *patch, size_t row, size_t count,
                               int16_t *restrict samples) {
     const uint8_t *above = patch->pixels + row * patch->pitch, *below = above + patch->pitch;
     const int16_t right = patch->right, left = SUBPIXELS - right, down = patch->down;
@@ -27,7 +25,7 @@ static inline int32_t dot(const int16_t *a, const int16_t *b, size_t count) {
     return sum;
 }
 
-static void sample(struct window *window, size_t side, const struct patch *patch) {
+static void sample(struct window *window, size_t side, const struct pixel_patch *patch) {
     for (size_t y = 0; y < side + 2; y++)
         sample_row(patch, y, side + 2, window->samples[y]);
 }
@@ -53,7 +51,7 @@ static struct texture describe(struct window *window, size_t side, struct view v
 }
 
 static struct projection project(const struct window *window, size_t side,
-                                 const struct patch *patch) {
+                                 const struct pixel_patch *patch) {
     struct projection sums = {0};
     for (size_t y = 0; y < side; y++) {
         int16_t samples[WINDOW_MAX_SIDE];

@@ -1,82 +1,92 @@
-/* The window kernels, a strip at a time from top to bottom, so that each row is blended once.
- * Gradients are zero past the window's side, so whatever is sampled there adds nothing. */
+/* The window kernels in vectors. They go down a strip of I16_LANES columns at a time, so that each
+ * row is blended once. Gradients are zero past the window's side, so whatever is sampled there adds
+ * nothing. A lane of a sum gains two products a row, each below 2^24, so it can take 64 rows. */
 #pragma once
 
-#include "pyramid.h"
-#include "strip.h"
+#include "common/simd/simd.h"
+#include "tracker.h"
 
-struct descent {
-    struct patch patch;
-    strip upper;
+_Static_assert(SUBPIXELS == 128, "the weights of load_blends_i16");
+
+struct row_sampler {
+    struct pixel_patch patch;
+    i16v upper; /* the last row, blended across */
 };
 
-static inline struct descent descent_at(struct patch patch, size_t column) {
+static inline struct row_sampler sampler_at(struct pixel_patch patch, size_t column) {
     patch.pixels += column;
-    return (struct descent){patch, strip_blend_across(patch.pixels, patch.right)};
+    return (struct row_sampler){patch, load_blends_i16(patch.pixels, patch.right)};
 }
 
-static inline strip next_samples(struct descent *descent) {
-    struct patch *patch = &descent->patch;
-    const strip upper = descent->upper;
+static inline i16v next_samples(struct row_sampler *sampler) {
+    struct pixel_patch *patch = &sampler->patch;
+    const i16v upper = sampler->upper;
     patch->pixels += patch->pitch;
-    descent->upper = strip_blend_across(patch->pixels, patch->right);
-    return strip_blend_down(upper, descent->upper, patch->down);
+    sampler->upper = load_blends_i16(patch->pixels, patch->right);
+    const i16v lower = sampler->upper, rise = BLEND_SIGN > 0 ? lower - upper : upper - lower;
+    return BLEND_SIGN * upper +
+           multiply_q15_i16(rise, (int16_t)(patch->down << (15 - SUBPIXEL_BITS)));
 }
 
-static inline strip first_columns(int32_t count) {
+/* The subtraction is unsigned, because lanes past the window hold anything. */
+static inline i16v gradient(i16v before, i16v after) {
+    return shift_rounding_i16((i16v)((u16v)after - (u16v)before), GRADIENT_SHIFT);
+}
+
+static inline i16v first_columns(int32_t count) {
     static const int16_t ones_then_zeros[2 * STRIP_MAX_COLUMNS] = {-1, -1, -1, -1, -1, -1, -1, -1,
                                                                    -1, -1, -1, -1, -1, -1, -1, -1};
-    return strip_load(ones_then_zeros + STRIP_MAX_COLUMNS - clamp_index(count, 0, STRIP_COLUMNS));
+    return load_i16(ones_then_zeros + STRIP_MAX_COLUMNS - clamp_index(count, 0, I16_LANES));
 }
 
-static void sample(struct window *window, size_t side, const struct patch *patch) {
-    for (size_t x = 0; x < side + 2; x += STRIP_COLUMNS) {
-        struct descent descent = descent_at(*patch, x);
+static void sample(struct window *window, size_t side, const struct pixel_patch *patch) {
+    for (size_t x = 0; x < side + 2; x += I16_LANES) {
+        struct row_sampler sampler = sampler_at(*patch, x);
         for (size_t y = 0; y < side + 2; y++)
-            strip_store(&window->samples[y][x], next_samples(&descent));
+            store_i16(&window->samples[y][x], next_samples(&sampler));
     }
 }
 
 static struct texture describe(struct window *window, size_t side, struct view view) {
     struct texture texture = {0};
-    for (int32_t x = 0; x < (int32_t)side; x += STRIP_COLUMNS) {
-        const strip columns = first_columns(view.right - x) & ~first_columns(view.left - x);
-        strip above = strip_load(&window->samples[0][x + 1]);
-        strip middle = strip_load(&window->samples[1][x + 1]);
-        strip_sums xx = {0}, xy = {0}, yy = {0}, own_x = {0}, own_y = {0};
+    for (int32_t x = 0; x < (int32_t)side; x += I16_LANES) {
+        const i16v columns = first_columns(view.right - x) & ~first_columns(view.left - x);
+        i16v above = load_i16(&window->samples[0][x + 1]);
+        i16v middle = load_i16(&window->samples[1][x + 1]);
+        i32v xx = {0}, xy = {0}, yy = {0}, own_x = {0}, own_y = {0};
         for (int32_t y = 0; y < (int32_t)side; y++) {
-            const strip inside = y >= view.top && y < view.bottom ? columns : (strip){0};
+            const i16v inside = y >= view.top && y < view.bottom ? columns : (i16v){0};
             const int16_t *row = &window->samples[y + 1][x];
-            const strip below = strip_load(&window->samples[y + 2][x + 1]);
-            const strip along_x = strip_gradient(strip_load(row), strip_load(row + 2)) & inside;
-            const strip along_y = strip_gradient(above, below) & inside;
-            strip_store(&window->along_x[y][x], along_x);
-            strip_store(&window->along_y[y][x], along_y);
-            xx = strip_add_products(xx, along_x, along_x);
-            xy = strip_add_products(xy, along_x, along_y);
-            yy = strip_add_products(yy, along_y, along_y);
-            own_x = strip_add_products(own_x, middle, along_x);
-            own_y = strip_add_products(own_y, middle, along_y);
+            const i16v below = load_i16(&window->samples[y + 2][x + 1]);
+            const i16v along_x = gradient(load_i16(row), load_i16(row + 2)) & inside;
+            const i16v along_y = gradient(above, below) & inside;
+            store_i16(&window->along_x[y][x], along_x);
+            store_i16(&window->along_y[y][x], along_y);
+            xx = add_products_i16(xx, along_x, along_x);
+            xy = add_products_i16(xy, along_x, along_y);
+            yy = add_products_i16(yy, along_y, along_y);
+            own_x = add_products_i16(own_x, middle, along_x);
+            own_y = add_products_i16(own_y, middle, along_y);
             above = middle, middle = below;
         }
-        texture.xx += strip_total(xx), texture.xy += strip_total(xy), texture.yy += strip_total(yy);
-        texture.own.x += strip_total(own_x), texture.own.y += strip_total(own_y);
+        texture.xx += sum_i32(xx), texture.xy += sum_i32(xy), texture.yy += sum_i32(yy);
+        texture.own.x += sum_i32(own_x), texture.own.y += sum_i32(own_y);
     }
     return texture;
 }
 
 static struct projection project(const struct window *window, size_t side,
-                                 const struct patch *patch) {
+                                 const struct pixel_patch *patch) {
     struct projection sums = {0};
-    for (size_t x = 0; x < side; x += STRIP_COLUMNS) {
-        struct descent descent = descent_at(*patch, x);
-        strip_sums on_x = {0}, on_y = {0};
+    for (size_t x = 0; x < side; x += I16_LANES) {
+        struct row_sampler sampler = sampler_at(*patch, x);
+        i32v on_x = {0}, on_y = {0};
         for (size_t y = 0; y < side; y++) {
-            const strip samples = next_samples(&descent);
-            on_x = strip_add_products(on_x, samples, strip_load(&window->along_x[y][x]));
-            on_y = strip_add_products(on_y, samples, strip_load(&window->along_y[y][x]));
+            const i16v samples = next_samples(&sampler);
+            on_x = add_products_i16(on_x, samples, load_i16(&window->along_x[y][x]));
+            on_y = add_products_i16(on_y, samples, load_i16(&window->along_y[y][x]));
         }
-        sums.x += strip_total(on_x), sums.y += strip_total(on_y);
+        sums.x += sum_i32(on_x), sums.y += sum_i32(on_y);
     }
     return sums;
 }

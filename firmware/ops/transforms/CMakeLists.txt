@@ -1,3 +1,3 @@
-add_sources(block.c copy.c transform.c walk.c)
+add_sources(block.c transforms.c)
 add_tier_sources(all kernels.c)
 add_tier_sources(vector narrow.c)

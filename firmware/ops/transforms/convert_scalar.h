@@ -1,30 +1,23 @@
 /* The conversions in plain C, one element at a time. */
 #pragma once
 
-#include "common/half.h"
-#include "kernels.h"
+#include "common/floats.h"
+#include "transforms.h"
 
 enum { GROUP = 1 };
 
-static inline float from_bits(uint32_t bits) {
-    float x;
-    memcpy(&x, &bits, sizeof x);
-    return x;
-}
-
 static inline float widen_float16(uint16_t half) {
     uint32_t magnitude = half & 0x7FFF;
-    float x = from_bits((magnitude << 13) + ((127 - 15) << 23));
+    float x = float_of_bits((magnitude << 13) + ((127 - 15) << 23));
     if (magnitude < 0x0400)
         x = (float)magnitude * 0x1p-24f;
     if (magnitude >= 0x7C00)
-        x = from_bits(magnitude << 13 | 0x7F800000);
-    return from_bits(float_bits(x) | (uint32_t)(half & 0x8000) << 16);
+        x = float_of_bits(magnitude << 13 | 0x7F800000);
+    return float_of_bits(float_bits(x) | (uint32_t)(half & 0x8000) << 16);
 }
 
 static inline uint16_t round_to_bfloat16(float x) {
-    uint32_t bits = float_bits(x);
-    return x == x ? (uint16_t)((bits + 0x7FFF + (bits >> 16 & 1)) >> 16) : BFLOAT16_NAN;
+    return x == x ? bfloat16_bits(x) : BFLOAT16_NAN;
 }
 
 static inline uint8_t quantize(float x, struct coefficients k) {
@@ -36,17 +29,18 @@ static inline uint8_t quantize(float x, struct coefficients k) {
     return (uint8_t)(q < INT8_MIN ? INT8_MIN : q > INT8_MAX ? INT8_MAX : q);
 }
 
-SPECIALISED uint16_t load_half(enum format format, const uint8_t *source, size_t plane) {
+SPECIALISED uint16_t load_half(enum stored_as format, const uint8_t *source, size_t plane) {
     return (uint16_t)(source[0] | source[format == AS_PLANES ? plane : 1] << 8);
 }
 
-SPECIALISED void store_half(enum format format, uint8_t *destination, size_t plane, uint16_t half) {
+SPECIALISED void store_half(enum stored_as format, uint8_t *destination, size_t plane,
+                            uint16_t half) {
     destination[0] = (uint8_t)half;
     destination[format == AS_PLANES ? plane : 1] = (uint8_t)(half >> 8);
 }
 
-SPECIALISED void convert_group(enum format from, const uint8_t *source, size_t source_plane,
-                               enum format to, uint8_t *destination, size_t destination_plane,
+SPECIALISED void convert_group(enum stored_as from, const uint8_t *source, size_t source_plane,
+                               enum stored_as to, uint8_t *destination, size_t destination_plane,
                                struct coefficients k) {
     if (from == AS_INT8 && to == AS_INT8) {
         *destination = *source;
@@ -65,7 +59,7 @@ SPECIALISED void convert_group(enum format from, const uint8_t *source, size_t s
     else if (from == AS_FLOAT16)
         x = widen_float16(load_half(from, source, 0));
     else
-        x = from_bits((uint32_t)load_half(from, source, source_plane) << 16);
+        x = float_of_bits((uint32_t)load_half(from, source, source_plane) << 16);
 
     if (to == AS_INT8)
         *destination = quantize(x, k);

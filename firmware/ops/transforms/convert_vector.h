@@ -1,8 +1,8 @@
 /* The conversions of convert_scalar.h, sixteen elements at a time. */
 #pragma once
 
-#include "common/simd/groups.h"
-#include "kernels.h"
+#include "common/simd/simd.h"
+#include "transforms.h"
 
 /* Leaves the result in the upper halves. */
 SPECIALISED i32v round_to_bfloat16(f32v x, bool may_be_nan) {
@@ -24,28 +24,28 @@ SPECIALISED i32v quantize(f32v x, struct coefficients k) {
     return q + k.zero_point;
 }
 
-SPECIALISED halves16 load_group(enum format format, const uint8_t *source, size_t plane) {
-    return format == AS_PLANES ? join_planes(load_bytes16(source), load_bytes16(source + plane))
-                               : load_halves16(source);
+SPECIALISED u16x16 load_group(enum stored_as format, const uint8_t *source, size_t plane) {
+    return format == AS_PLANES ? join_u16x16(load_u8x16(source), load_u8x16(source + plane))
+                               : load_u16x16(source);
 }
 
-SPECIALISED void store_group(enum format format, uint8_t *destination, size_t plane,
-                             halves16 halves) {
+SPECIALISED void store_group(enum stored_as format, uint8_t *destination, size_t plane,
+                             u16x16 halves) {
     if (format == AS_PLANES) {
-        bytes16 low, high;
-        split_planes(halves, &low, &high);
-        store_bytes16(destination, low);
-        store_bytes16(destination + plane, high);
+        u8x16 low, high;
+        split_u16x16(halves, &low, &high);
+        store_u8x16(destination, low);
+        store_u8x16(destination + plane, high);
     } else {
-        store_halves16(destination, halves);
+        store_u16x16(destination, halves);
     }
 }
 
-SPECIALISED void convert_group(enum format from, const uint8_t *source, size_t source_plane,
-                               enum format to, uint8_t *destination, size_t destination_plane,
+SPECIALISED void convert_group(enum stored_as from, const uint8_t *source, size_t source_plane,
+                               enum stored_as to, uint8_t *destination, size_t destination_plane,
                                struct coefficients k) {
     if (from == AS_INT8 && to == AS_INT8) {
-        store_bytes16(destination, load_bytes16(source));
+        store_u8x16(destination, load_u8x16(source));
         return;
     }
     if (is_bfloat16(from) && is_bfloat16(to)) {
@@ -56,28 +56,28 @@ SPECIALISED void convert_group(enum format from, const uint8_t *source, size_t s
     f32v x[PARTS];
     i32v whole[PARTS];
     if (from == AS_INT8) {
-        widen_int8(source, whole);
+        widen_i8x16(source, whole);
         for (int i = 0; i < PARTS; i++)
             x[i] = (to_f32(whole[i]) - (float)k.zero_point) * k.factor;
     } else if (from == AS_FLOAT32) {
         for (int i = 0; i < PARTS; i++)
             x[i] = (f32v)load_i32(source + i * sizeof *x);
     } else if (from == AS_FLOAT16) {
-        widen_float16(load_halves16(source), x);
+        widen_f16x16(load_u16x16(source), x);
     } else {
-        widen_bfloat16(load_group(from, source, source_plane), x);
+        widen_bf16x16(load_group(from, source, source_plane), x);
     }
 
     if (to == AS_INT8) {
         for (int i = 0; i < PARTS; i++)
             whole[i] = quantize(x[i], k);
-        store_bytes16(destination, saturate_to_int8(whole));
+        store_u8x16(destination, narrow_i8x16(whole));
     } else if (to == AS_FLOAT32) {
         for (int i = 0; i < PARTS; i++)
             store_i32(destination + i * sizeof *x, (i32v)x[i]);
     } else {
         for (int i = 0; i < PARTS; i++)
             whole[i] = round_to_bfloat16(x[i], from != AS_INT8);
-        store_group(to, destination, destination_plane, keep_upper_halves(whole));
+        store_group(to, destination, destination_plane, upper_halves_u16x16(whole));
     }
 }

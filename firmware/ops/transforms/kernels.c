@@ -1,7 +1,5 @@
 /* One loop over a block, compiled for each pair of formats. */
-#include "kernels.h"
-
-#include <string.h>
+#include "transforms.h"
 
 enum {
     BFLOAT16_NAN = 0x7FC0,
@@ -11,11 +9,11 @@ enum {
     LEAST_BYTES_FOR_MEMCPY = 512,
 };
 
-SPECIALISED bool is_bfloat16(enum format format) {
+SPECIALISED bool is_bfloat16(enum stored_as format) {
     return format == AS_BFLOAT16 || format == AS_PLANES;
 }
 
-#if defined(__AVX2__) || defined(EVFW_NEON)
+#if defined(EVFW_HAS_VECTORS)
 #include "convert_vector.h"
 extern const struct narrow_kernels EVFW_TIERED(narrow_kernels);
 #define NARROW_KERNELS &EVFW_TIERED(narrow_kernels)
@@ -23,10 +21,6 @@ extern const struct narrow_kernels EVFW_TIERED(narrow_kernels);
 #include "convert_scalar.h"
 #define NARROW_KERNELS NULL
 #endif
-
-SPECIALISED size_t channel_step(enum format format) {
-    return format == AS_FLOAT32 ? 4 : format == AS_INT8 || format == AS_PLANES ? 1 : 2;
-}
 
 SPECIALISED void copy_wide(uint8_t *destination, const uint8_t *source) {
     uint8_t __attribute__((vector_size(WIDE_COPY))) bytes; /* memcpy alone would go in halves */
@@ -50,19 +44,19 @@ SPECIALISED void copy_runs(struct grid in, struct grid out, size_t pixels, size_
     }
 }
 
-SPECIALISED void convert_at(enum format from, struct grid in, enum format to, struct grid out,
+SPECIALISED void convert_at(enum stored_as from, struct grid in, enum stored_as to, struct grid out,
                             size_t pixel, size_t channel, struct coefficients k) {
-    convert_group(from, in.memory + pixel * in.pixel_step + channel * channel_step(from), in.plane,
-                  to, out.memory + pixel * out.pixel_step + channel * channel_step(to), out.plane,
+    convert_group(from, in.memory + pixel * in.pixel_step + channel * stored_step(from), in.plane,
+                  to, out.memory + pixel * out.pixel_step + channel * stored_step(to), out.plane,
                   k);
 }
 
-SPECIALISED void convert_row(enum format from, struct grid in, enum format to, struct grid out,
-                             size_t pixels, size_t channels, struct coefficients k,
+SPECIALISED void convert_row(enum stored_as from, struct grid in, enum stored_as to,
+                             struct grid out, size_t pixels, size_t channels, struct coefficients k,
                              uintptr_t float32_ahead) {
     const size_t last = channels - GROUP;
-    if (from == to && channels * channel_step(from) >= 2 * WIDE_COPY) {
-        copy_runs(in, out, pixels, channels * channel_step(from));
+    if (from == to && channels * stored_step(from) >= 2 * WIDE_COPY) {
+        copy_runs(in, out, pixels, channels * stored_step(from));
     } else if (GROUP > 1 && channels <= SHORT_RUN &&
                channels < pixels * GROUP) { /* the longer loop goes inside */
         for (size_t channel = 0; channel < channels; channel += GROUP)
@@ -88,26 +82,28 @@ SPECIALISED struct grid row_of(struct grid grid, size_t row) {
     return grid;
 }
 
-SPECIALISED void convert_block(enum format from, struct grid in, enum format to, struct grid out,
-                               struct extent n, struct coefficients k, struct sweeps sweeps) {
-    const uintptr_t float32_ahead = from == AS_FLOAT32 ? sweep_lead(&sweeps.input, in.memory)
-                                                       : sweep_lead(&sweeps.output, out.memory);
+SPECIALISED void convert_block(enum stored_as from, struct grid in, enum stored_as to,
+                               struct grid out, struct extent n, struct coefficients k,
+                               struct prefetchers prefetchers) {
+    const uintptr_t float32_ahead = from == AS_FLOAT32
+                                        ? prefetch_distance(&prefetchers.input, in.memory)
+                                        : prefetch_distance(&prefetchers.output, out.memory);
     for (size_t row = 0; row < n.rows; row++) {
-        sweep_rows(&sweeps);
+        prefetch_rows(&prefetchers);
         convert_row(from, row_of(in, row), to, row_of(out, row), n.pixels, n.channels, k,
                     float32_ahead);
     }
 }
 
-SPECIALISED void convert_rounding(enum format from, struct grid in, enum format to, struct grid out,
-                                  struct extent extent, struct coefficients k,
-                                  struct sweeps sweeps) {
+SPECIALISED void convert_rounding(enum stored_as from, struct grid in, enum stored_as to,
+                                  struct grid out, struct extent extent, struct coefficients k,
+                                  struct prefetchers prefetchers) {
     /* The other roundings are rare, and share a copy of the loop that tests for each. */
     if (to == AS_INT8 && from != AS_INT8 && k.rounding != ROUND_NEAREST_EVEN) {
-        convert_block(from, in, to, out, extent, k, sweeps);
+        convert_block(from, in, to, out, extent, k, prefetchers);
     } else {
         k.rounding = ROUND_NEAREST_EVEN;
-        convert_block(from, in, to, out, extent, k, sweeps);
+        convert_block(from, in, to, out, extent, k, prefetchers);
     }
 }
 
@@ -123,14 +119,12 @@ SPECIALISED void convert_rounding(enum format from, struct grid in, enum format 
 #define DEFINE(FROM, TO)                                                                           \
     static void FROM##_to_##TO(const struct grid *in, const struct grid *out,                      \
                                const struct extent *extent, const struct coefficients *k,          \
-                               const struct sweeps *sweeps) {                                      \
-        convert_rounding(AS_##FROM, *in, AS_##TO, *out, *extent, *k, *sweeps);                     \
+                               const struct prefetchers *prefetchers) {                            \
+        convert_rounding(AS_##FROM, *in, AS_##TO, *out, *extent, *k, *prefetchers);                \
     }
 #define LIST(FROM, TO) [AS_##FROM][AS_##TO] = FROM##_to_##TO,
 
 CONVERSIONS(DEFINE)
 
-const struct transform_kernels *EVFW_TIERED(transform_kernels)(void) {
-    static const struct transform_kernels kernels = {{CONVERSIONS(LIST)}, NARROW_KERNELS, GROUP};
-    return &kernels;
-}
+const struct transform_kernels EVFW_TIERED(transform_kernels) = {
+    {CONVERSIONS(LIST)}, NARROW_KERNELS, GROUP};

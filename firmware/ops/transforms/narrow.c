@@ -1,18 +1,12 @@
 /* Pixels with fewer channels than a vector has lanes, into and out of the MLA layouts. */
-#include "common/simd/groups.h"
-#include "kernels.h"
-
-static bytes16 lanes_below(size_t channels) {
-    const bytes16 lanes = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-    return (bytes16)(lanes < (uint8_t)channels);
-}
+#include "common/simd/simd.h"
+#include "transforms.h"
 
 /* Calls `move` for each pixel, and prefetches the next block of the tile's side as it goes. */
-static inline __attribute__((always_inline)) void
-each_pixel(void move(const uint8_t *, uint8_t *, bytes16, bytes16), struct grid from,
-           struct grid to, struct extent n, uint8_t fill, uintptr_t ahead,
-           size_t tile_pixel_bytes) {
-    const bytes16 used = lanes_below(n.channels), padding = ~used & fill;
+SPECIALISED void each_pixel(void move(const uint8_t *, uint8_t *, u8x16, u8x16), struct grid from,
+                            struct grid to, struct extent n, uint8_t fill, uintptr_t ahead,
+                            size_t tile_pixel_bytes) {
+    const u8x16 used = (u8x16)(LANE_NUMBERS < (uint8_t)n.channels), padding = ~used & fill;
     const size_t line = CACHE_LINE / tile_pixel_bytes;
     for (size_t row = 0; row < n.rows; row++) {
         size_t pixel = 0;
@@ -27,51 +21,48 @@ each_pixel(void move(const uint8_t *, uint8_t *, bytes16, bytes16), struct grid 
     }
 }
 
-static inline void pad_byte_pixel(const uint8_t *from, uint8_t *to, bytes16 used, bytes16 padding) {
-    store_bytes16(to, (load_bytes16(from) & used) | padding);
+static inline void pad_byte_pixel(const uint8_t *from, uint8_t *to, u8x16 used, u8x16 padding) {
+    store_u8x16(to, (load_u8x16(from) & used) | padding);
 }
 
-static inline void pad_plane_pixel(const uint8_t *from, uint8_t *to, bytes16 used,
-                                   bytes16 padding) {
-    bytes16 low, high;
-    split_planes(load_halves16(from), &low, &high);
-    store_bytes16(to, (low & used) | padding);
-    store_bytes16(to + GROUP, (high & used) | padding);
+static inline void pad_plane_pixel(const uint8_t *from, uint8_t *to, u8x16 used, u8x16 padding) {
+    u8x16 low, high;
+    split_u16x16(load_u16x16(from), &low, &high);
+    store_u8x16(to, (low & used) | padding);
+    store_u8x16(to + GROUP, (high & used) | padding);
 }
 
 /* These two store on into the next pixel's place, which is written later. */
-static inline void unpad_byte_pixel(const uint8_t *from, uint8_t *to, bytes16 used,
-                                    bytes16 padding) {
+static inline void unpad_byte_pixel(const uint8_t *from, uint8_t *to, u8x16 used, u8x16 padding) {
     (void)used, (void)padding;
-    store_bytes16(to, load_bytes16(from));
+    store_u8x16(to, load_u8x16(from));
 }
 
-static inline void unpad_plane_pixel(const uint8_t *from, uint8_t *to, bytes16 used,
-                                     bytes16 padding) {
+static inline void unpad_plane_pixel(const uint8_t *from, uint8_t *to, u8x16 used, u8x16 padding) {
     (void)used, (void)padding;
-    store_halves16(to, join_planes(load_bytes16(from), load_bytes16(from + GROUP)));
+    store_u16x16(to, join_u16x16(load_u8x16(from), load_u8x16(from + GROUP)));
 }
 
 static void pad_bytes(struct grid from, struct grid to, struct extent n, uint8_t fill,
-                      struct sweeps sweeps) {
+                      struct prefetchers prefetchers) {
     to.pixel_step = GROUP; /* which it is, but now the compiler knows */
-    each_pixel(pad_byte_pixel, from, to, n, fill, sweeps.output.next, GROUP);
+    each_pixel(pad_byte_pixel, from, to, n, fill, prefetchers.output.next, GROUP);
 }
 
 static void pad_planes(struct grid from, struct grid to, struct extent n, uint8_t fill,
-                       struct sweeps sweeps) {
-    each_pixel(pad_plane_pixel, from, to, n, fill, sweeps.output.next, 2 * GROUP);
+                       struct prefetchers prefetchers) {
+    each_pixel(pad_plane_pixel, from, to, n, fill, prefetchers.output.next, 2 * GROUP);
 }
 
 static void unpad_bytes(struct grid from, struct grid to, struct extent n, uint8_t fill,
-                        struct sweeps sweeps) {
+                        struct prefetchers prefetchers) {
     from.pixel_step = GROUP;
-    each_pixel(unpad_byte_pixel, from, to, n, fill, sweeps.input.next, GROUP);
+    each_pixel(unpad_byte_pixel, from, to, n, fill, prefetchers.input.next, GROUP);
 }
 
 static void unpad_planes(struct grid from, struct grid to, struct extent n, uint8_t fill,
-                         struct sweeps sweeps) {
-    each_pixel(unpad_plane_pixel, from, to, n, fill, sweeps.input.next, 2 * GROUP);
+                         struct prefetchers prefetchers) {
+    each_pixel(unpad_plane_pixel, from, to, n, fill, prefetchers.input.next, 2 * GROUP);
 }
 
 /* For each byte of a vector of whole pixels, where it comes from. */
@@ -84,48 +75,48 @@ static void unpad_planes(struct grid from, struct grid to, struct extent n, uint
     {ORDER(F, 1), ORDER(F, 2), ORDER(F, 3), ORDER(F, 4),                                           \
      ORDER(F, 5), ORDER(F, 6), ORDER(F, 7), ORDER(F, 8)}
 
-static inline void reorder_rows(struct grid from, struct grid to, struct extent n, bytes16 order,
-                                size_t step, struct sweeps sweeps) {
+static inline void reorder_rows(struct grid from, struct grid to, struct extent n, u8x16 order,
+                                size_t step, struct prefetchers prefetchers) {
     const size_t last = 2 * n.channels * n.pixels - GROUP, vectors = last / step + 1;
     const uint8_t partial = GROUP - step;
-    const bytes16 last_order = (order + partial) % GROUP;
+    const u8x16 last_order = (order + partial) % GROUP;
     for (size_t row = 0; row < n.rows; row++) {
         const uint8_t *source = grid_at(&from, row, 0, 0);
         uint8_t *destination = grid_at(&to, row, 0, 0);
-        sweep_rows(&sweeps);
+        prefetch_rows(&prefetchers);
 #pragma GCC unroll 4
         for (size_t i = 0; i < vectors; i++)
-            store_bytes16(destination + i * step,
-                          shuffle_bytes16(load_bytes16(source + i * step), order));
+            store_u8x16(destination + i * step,
+                        shuffle_u8x16(load_u8x16(source + i * step), order));
 
         /* Neither side has room to spare, so the last pixels go in stores that end with the row. */
         uint8_t tail[GROUP];
-        store_bytes16(tail, shuffle_bytes16(load_bytes16(source + last), last_order));
+        store_u8x16(tail, shuffle_u8x16(load_u8x16(source + last), last_order));
         memcpy(destination + last + partial, tail, GROUP / 2);
         memcpy(destination + last + GROUP / 2, tail + step - GROUP / 2, GROUP / 2);
     }
 }
 
-static void reorder(struct grid from, struct grid to, struct extent n, bytes16 order,
-                    struct sweeps sweeps) {
+static void reorder(struct grid from, struct grid to, struct extent n, u8x16 order,
+                    struct prefetchers prefetchers) {
     if (n.channels == 3) /* images are worth a copy of the loop with a constant step */
-        reorder_rows(from, to, n, order, 12, sweeps);
+        reorder_rows(from, to, n, order, 12, prefetchers);
     else
-        reorder_rows(from, to, n, order, GROUP - GROUP % (2 * n.channels), sweeps);
+        reorder_rows(from, to, n, order, GROUP - GROUP % (2 * n.channels), prefetchers);
 }
 
 static void split(struct grid from, struct grid to, struct extent n, uint8_t fill,
-                  struct sweeps sweeps) {
+                  struct prefetchers prefetchers) {
     (void)fill;
-    static const bytes16 orders[] = ORDERS(SPLIT);
-    reorder(from, to, n, orders[n.channels - 1], sweeps);
+    static const u8x16 orders[] = ORDERS(SPLIT);
+    reorder(from, to, n, orders[n.channels - 1], prefetchers);
 }
 
 static void join(struct grid from, struct grid to, struct extent n, uint8_t fill,
-                 struct sweeps sweeps) {
+                 struct prefetchers prefetchers) {
     (void)fill;
-    static const bytes16 orders[] = ORDERS(JOIN);
-    reorder(from, to, n, orders[n.channels - 1], sweeps);
+    static const u8x16 orders[] = ORDERS(JOIN);
+    reorder(from, to, n, orders[n.channels - 1], prefetchers);
 }
 
 const struct narrow_kernels EVFW_TIERED(narrow_kernels) = {

@@ -1,2 +1,2 @@
-add_sources(binning.c tally.c value_histogram.c)
+add_sources(binning.c value_histogram.c)
 add_tier_sources(all locate.c)

@@ -2,8 +2,30 @@
 #pragma once
 
 #include "common/arena.h"
+#include "common/floats.h"
+#include "common/tier.h"
 #include "descriptor.h"
-#include "keys.h"
+
+/* A key is an unsigned integer that sorts as a column's value does. -0 equals +0, and infinities
+ * and NaNs lie outside the finite values. */
+static inline uint32_t key_of(enum column_type type, uint32_t bits) {
+    if (type == COLUMN_FLOAT32)
+        bits = (uint32_t)float_key_one_zero(bits);
+    return type == COLUMN_UINT32 ? bits : bits ^ SIGN_BIT;
+}
+
+static inline float float_of_key(uint32_t key) {
+    return float_of_bits((uint32_t)float_key_one_zero(key ^ SIGN_BIT));
+}
+
+static inline bool key_is_finite(enum column_type type, uint32_t key) {
+    return type != COLUMN_FLOAT32 || (key > 0x00800000u && key < 0xFF800000u);
+}
+
+/* The host may be rewriting it, so what was checked must not be loaded again. */
+static inline uint32_t key_at(enum column_type type, const uint32_t *source) {
+    return key_of(type, *(const volatile uint32_t *)source);
+}
 
 enum method {
     BY_DIVISION,      /* equal widths, in binary64 */
@@ -54,15 +76,21 @@ bool binning_of_edges(struct binning *binning, enum column_type type, uint32_t b
 
 enum { FLOAT_ONE_BITS = 0x3F800000 };
 
-/* locate_vector.h must give the same cell for every key. */
+/* cells_of() in locate.c must give the same cell for every key. */
 static inline uint32_t cell_of(const struct cells *cells, enum column_type type, uint32_t key) {
     key = key < cells->low ? cells->low : key > cells->high ? cells->high : key;
     if (!cells->is_warped)
         return (key - cells->low) >> cells->shift;
     if (type == COLUMN_FLOAT32)
         return (uint32_t)(int32_t)((float_of_key(key) - cells->origin) * cells->scale);
-    float distance = (float)(int32_t)((key - cells->low) >> 1) + 1.0f;
-    uint32_t bits;
-    memcpy(&bits, &distance, sizeof bits);
-    return (bits - FLOAT_ONE_BITS) >> cells->shift;
+    const float distance = (float)(int32_t)((key - cells->low) >> 1) + 1.0f;
+    return (float_bits(distance) - FLOAT_ONE_BITS) >> cells->shift;
 }
+
+enum { LOCATE_ROWS = 256 };
+
+/* Finds the bins of at most LOCATE_ROWS adjacent values. `mask` may be NULL. No result exceeds
+ * binning->bins, whatever the host does to the values or the edges meanwhile. */
+typedef void locate_fn(const struct binning *binning, const uint32_t *values, const uint32_t *mask,
+                       size_t count, uint32_t *found);
+EVFW_ALL_TIERS(locate_fn, value_histogram_locate);

@@ -1,0 +1,203 @@
+/* The transforms: validation, and the walk that cuts their tensors into blocks. */
+#include <float.h>
+
+#include "common/arena.h"
+#include "transforms.h"
+
+enum {
+    LINE_ELEMENTS = CACHE_LINE, /* that fill at least a cache line */
+    CACHED_BYTES = 4 << 20, /* a smaller job is usually in a cache, where prefetching only costs */
+    LONGEST_PREFETCHED_ROW = 4096,
+};
+
+static uint32_t least(uint32_t a, uint32_t b, uint32_t c, uint32_t d) {
+    return evfw_min(evfw_min(a, b), evfw_min(c, d));
+}
+
+static void find_block(const struct transform_job *job, const struct tensor_part *part,
+                       struct block *block) {
+    const uint32_t *at = part->at, *end = part->end;
+    tensor_patch(&job->input, at, &block->from);
+    tensor_patch(&job->output, at, &block->to);
+    const struct extent *most = &job->block, *from = &block->from.left, *to = &block->to.left;
+    block->extent = (struct extent){
+        least(most->rows, from->rows, to->rows, end[AXIS_H] - at[AXIS_H]),
+        least(most->pixels, from->pixels, to->pixels, end[AXIS_W] - at[AXIS_W]),
+        least(most->channels, from->channels, to->channels, end[AXIS_C] - at[AXIS_C]),
+    };
+}
+
+static bool step_over(struct tensor_part *part, const struct extent *extent) {
+    for (int axis = AXIS_C; axis >= 0; axis--) {
+        part->at[axis] += axis == AXIS_C   ? extent->channels
+                          : axis == AXIS_W ? extent->pixels
+                          : axis == AXIS_H ? extent->rows
+                                           : 1;
+        if (part->at[axis] < part->end[axis])
+            return true;
+        part->at[axis] = part->first[axis];
+    }
+    return false;
+}
+
+/* A block of some of a linear tensor's channels shares its cache lines with the other channels'
+ * blocks, so they are asked for once. A long row needs no help, and its burst would stall. */
+static struct prefetcher prefetcher_of(const struct tensor *tensor, const struct grid *grid,
+                                       size_t pixels, bool has_first_channel) {
+    uint64_t bytes = (uint64_t)pixels * grid->pixel_step;
+    bool helps =
+        bytes <= LONGEST_PREFETCHED_ROW && (has_first_channel || tensor->storage != TENSOR_LINEAR);
+    return (struct prefetcher){(uintptr_t)grid->memory, helps ? (size_t)bytes : 0, grid->row_step};
+}
+
+static uint64_t traffic(const struct transform_job *job) {
+    return (uint64_t)job->input.size + job->output.size;
+}
+
+static void walk_blocks(const struct transform_job *job, struct tensor_part *part,
+                        struct staging staging) {
+    struct block blocks[2], *block = &blocks[0], *next = &blocks[1];
+    find_block(job, part, block);
+    while (step_over(part, &block->extent)) {
+        find_block(job, part, next);
+        const bool first = !part->at[AXIS_C];
+        struct prefetchers prefetchers = {0};
+        if (traffic(job) > CACHED_BYTES) {
+            prefetchers.input =
+                prefetcher_of(&job->input, &next->from.grid, next->extent.pixels, first);
+            prefetchers.output =
+                prefetcher_of(&job->output, &next->to.grid, next->extent.pixels, first);
+        }
+        transform_block(job, block, &prefetchers, staging);
+        struct block *done = block;
+        block = next;
+        next = done;
+    }
+    transform_block(job, block, &(struct prefetchers){0}, staging);
+}
+
+static void walk_part(const void *argument, uint32_t index, void *scratch) {
+    const struct transform_job *job = argument;
+    struct tensor_part part;
+    tensor_part(&job->split, index, &part);
+    struct arena arena = arena_open(scratch);
+    const size_t room = BLOCK_ELEMENTS * sizeof(float) + STAGING_OVERRUN;
+    struct staging staging;
+    staging.input = arena_take(&arena, room);
+    staging.output = arena_take(&arena, room);
+    walk_blocks(job, &part, staging);
+    arena_close(&arena);
+}
+
+static bool channels_apart(const struct tensor *tensor) {
+    return tensor->storage == TENSOR_LINEAR && tensor->strides[AXIS_C] != tensor->itemsize;
+}
+
+static struct extent block_extent(const struct transform_job *job, const uint32_t *tile) {
+    uint32_t channels = tile[AXIS_C - AXIS_D], pixels = tile[AXIS_W - AXIS_D];
+    const bool apart = channels_apart(&job->input) || channels_apart(&job->output);
+    const bool linear = job->input.storage == TENSOR_LINEAR && job->output.storage == TENSOR_LINEAR;
+    if (linear && !apart && channels > BLOCK_ELEMENTS)
+        return (struct extent){1, 1, channels}; /* nothing is staged, so it may be larger */
+    /* A transposition takes whole cache lines from both sides only if its blocks are square. */
+    channels = evfw_min(channels, apart && pixels > 1 ? LINE_ELEMENTS : BLOCK_ELEMENTS);
+    uint32_t in_patch =
+        job->input.storage == TENSOR_BLOCKED ? evfw_min(channels, MLA_LANES) : channels;
+    pixels = evfw_min(pixels, BLOCK_ELEMENTS / in_patch);
+    return (struct extent){BLOCK_ELEMENTS / in_patch / pixels, pixels, channels};
+}
+
+/* Divides the tensors among the workers, and each part into blocks. */
+static void walk(const struct evfw_port *port, struct transform_job *job) {
+    const struct tensor *tiled = job->input.storage != TENSOR_LINEAR ? &job->input : &job->output;
+    const bool linear = tiled->storage == TENSOR_LINEAR;
+    const uint32_t *shape = tiled->shape, *tile = linear ? shape + AXIS_D : tiled->tile;
+    job->block = block_extent(job, tile);
+    job->split = tensor_split(shape, linear ? LINE_ELEMENTS : tile[AXIS_C - AXIS_D], port->workers);
+    port->parallel_for(walk_part, job, job->split.parts, traffic(job));
+}
+
+/* The nine transforms differ only in what they admit. */
+#define PAIR(from, to) (1u << (TENSOR_##from * TENSOR_TYPES + TENSOR_##to))
+
+enum { /* sets of input and output types */
+       CASTS = PAIR(FLOAT32, BFLOAT16) | PAIR(BFLOAT16, FLOAT32),
+       COPIES = PAIR(INT8, INT8) | PAIR(BFLOAT16, BFLOAT16),
+       NARROWINGS = PAIR(BFLOAT16, BFLOAT16) | PAIR(FLOAT16, BFLOAT16) | PAIR(FLOAT32, BFLOAT16),
+       WIDENINGS = PAIR(BFLOAT16, BFLOAT16) | PAIR(BFLOAT16, FLOAT32),
+       QUANTS = PAIR(BFLOAT16, INT8) | PAIR(FLOAT16, INT8) | PAIR(FLOAT32, INT8),
+       DEQUANTS = PAIR(INT8, BFLOAT16) | PAIR(INT8, FLOAT32),
+};
+
+enum { /* sets of storages */
+       LINEAR = 1 << TENSOR_LINEAR,
+       TILED = 1 << TENSOR_COMPACT | 1 << TENSOR_PADDED,
+       EITHER_MLA = TILED | 1 << TENSOR_BLOCKED,
+};
+
+struct admitted {
+    uint32_t types, input_storages, output_storages;
+};
+
+static evfw_refusal admit(const struct evfw_transform_desc *desc, struct admitted admitted) {
+    const uint32_t types = 1u << (desc->input.type * TENSOR_TYPES + desc->output.type);
+    if (!(types & admitted.types))
+        return "tensor.type: not a conversion of this transform";
+    if (!(admitted.input_storages >> desc->input.storage & 1) ||
+        !(admitted.output_storages >> desc->output.storage & 1))
+        return "tensor.storage: not a layout of this transform";
+    if (types & (QUANTS | DEQUANTS) && !(desc->factor > 0 && desc->factor <= FLT_MAX))
+        return "factor: must be positive and finite";
+    if (types & QUANTS && (desc->zero_point < INT8_MIN || desc->zero_point > INT8_MAX))
+        return "zero_point: must be -128..127";
+    if (desc->rounding >= ROUNDINGS)
+        return "rounding: unknown";
+    if (desc->fill < INT8_MIN || desc->fill > INT8_MAX)
+        return "fill: must be -128..127";
+    return NULL;
+}
+
+static evfw_refusal run(const struct evfw_port *port, void *descriptor, struct admitted admitted) {
+    struct evfw_transform_desc desc;
+    memcpy(&desc, descriptor, sizeof desc);
+    struct transform_job job;
+    evfw_refusal refusal;
+    if ((refusal = tensor_open(&job.input, &desc.input, desc.shape)) ||
+        (refusal = tensor_open(&job.output, &desc.output, desc.shape)) ||
+        (refusal = admit(&desc, admitted)))
+        return refusal;
+
+    struct evfw_binding ports[] = {
+        tensor_binding(&job.input, &desc.input, false),
+        tensor_binding(&job.output, &desc.output, true),
+    };
+    if ((refusal = evfw_bind(port, ports, 2)) || !job.input.size)
+        return refusal;
+
+    job.input.memory = ports[0].memory;
+    job.output.memory = ports[1].memory;
+    job.kernels = transform_kernels[port->isa];
+    job.coefficients = (struct coefficients){desc.factor, desc.zero_point, desc.rounding};
+    job.fill = (uint8_t)desc.fill;
+    walk(port, &job);
+    return NULL;
+}
+
+#define TRANSFORM(name, ...)                                                                       \
+    static evfw_refusal run_##name(const struct evfw_port *port, void *descriptor) {               \
+        return run(port, descriptor, (struct admitted){__VA_ARGS__});                              \
+    }                                                                                              \
+    const struct evfw_operation evfw_##name = {.abi_version = 1,                                   \
+                                               .descriptor_size =                                  \
+                                                   sizeof(struct evfw_transform_desc),             \
+                                               .run = run_##name}
+
+TRANSFORM(cast, CASTS, LINEAR, LINEAR);
+TRANSFORM(quant, QUANTS, LINEAR, LINEAR);
+TRANSFORM(dequant, DEQUANTS, LINEAR, LINEAR);
+TRANSFORM(tess, COPIES, LINEAR, TILED);
+TRANSFORM(detess, COPIES, TILED, LINEAR);
+TRANSFORM(cast_tess, NARROWINGS, LINEAR, TILED);
+TRANSFORM(quant_tess, QUANTS, LINEAR, TILED);
+TRANSFORM(detess_cast, WIDENINGS, EITHER_MLA, LINEAR);
+TRANSFORM(detess_dequant, DEQUANTS, EITHER_MLA, LINEAR);

@@ -1,0 +1,97 @@
+/* The transforms' job, and the loops that each tier supplies. No address depends on a value, so a
+ * host that rewrites the input can change the output and nothing else. */
+#pragma once
+
+#include "common/tensor/tensor.h"
+#include "descriptor.h"
+
+enum {
+    CACHE_LINE = 64,
+    LEAST_RUN = 16,
+    STAGING_OVERRUN = LEAST_RUN * sizeof(float), /* bytes past a block that kernels may touch */
+};
+
+/* The hardware's prefetchers lose their way each time the walk jumps to another tile. So with each
+ * row that it moves, a kernel asks for a row of the next block. */
+struct prefetcher {
+    uintptr_t next; /* the address of the row to ask for */
+    size_t row_bytes, row_step;
+};
+
+struct prefetchers {
+    struct prefetcher input, output;
+};
+
+/* From an element of this block to the like element of the next, or 0 if nothing is prefetched. */
+static inline uintptr_t prefetch_distance(const struct prefetcher *prefetcher,
+                                          const uint8_t *block) {
+    return prefetcher->next ? prefetcher->next - (uintptr_t)block : 0;
+}
+
+static inline void prefetch_row(struct prefetcher *prefetcher) {
+    for (size_t line = 0; line < prefetcher->row_bytes; line += CACHE_LINE)
+        prefetch(prefetcher->next + line);
+    prefetcher->next += prefetcher->row_step;
+}
+
+static inline void prefetch_rows(struct prefetchers *prefetchers) {
+    prefetch_row(&prefetchers->input);
+    prefetch_row(&prefetchers->output);
+}
+
+struct coefficients {
+    float factor;
+    int32_t zero_point;
+    enum rounding rounding;
+};
+
+/* Each grid's channels are adjacent, and there is at least one group of them. */
+typedef void convert_fn(const struct grid *from, const struct grid *to, const struct extent *extent,
+                        const struct coefficients *coefficients,
+                        const struct prefetchers *prefetchers);
+
+/* Moves pixels of fewer than LEAST_RUN channels between dense rows and an MLA tile. */
+typedef void narrow_fn(struct grid from, struct grid to, struct extent extent, uint8_t fill,
+                       struct prefetchers prefetchers);
+
+struct narrow_kernels {
+    /* For int8, then bfloat16. They overrun the dense side, so that must be staging. */
+    narrow_fn *pad[2], *unpad[2];
+    /* For compact bfloat16, if a pixel fits in LEAST_RUN bytes and a row fills them. */
+    narrow_fn *split, *join;
+};
+
+struct transform_kernels {
+    convert_fn *convert[STORED_FORMS][STORED_FORMS]; /* [from][to] */
+    const struct narrow_kernels *narrow;             /* NULL without vectors */
+    uint32_t group; /* elements converted at once, at most LEAST_RUN */
+};
+
+EVFW_ALL_TIERS(const struct transform_kernels, transform_kernels);
+
+enum { BLOCK_ELEMENTS = 8192 };
+
+struct transform_job {
+    struct tensor input, output;
+    const struct transform_kernels *kernels;
+    struct coefficients coefficients;
+    uint8_t fill;
+    struct extent block; /* the largest */
+    struct tensor_split split;
+};
+
+/* One worker's room for a block of each side. */
+struct staging {
+    uint8_t *input, *output;
+};
+
+/* At most BLOCK_ELEMENTS, if either side must be staged. Their first channel is a multiple of 16
+ * within its tile. */
+struct block {
+    struct patch from, to;
+    struct extent extent;
+};
+
+/* Converts a block, and writes the padding that follows it. */
+void transform_block(const struct transform_job *job, const struct block *block,
+                     const struct prefetchers *prefetchers, struct staging staging);
