@@ -69,6 +69,7 @@ nav:
       - contributing/architecture.md
       - contributing/adding-an-operation.md
       - contributing/checks.md
+      - contributing/kernel-notes.md
       - contributing/porting.md
   - repository/CHANGELOG.md
 
