@@ -160,7 +160,6 @@ MISTAKES = [
     ("workers =\xa02", "it has a no-break space there"),
     ("workers =", "--config: 'e.toml' is not valid TOML"),
     ("listen = " + "[" * 5000, "--config: 'e.toml' is not valid TOML"),
-    ("#" * 2**20 + "\n", "--config: 'e.toml' must be at most 1048576 bytes"),
     ("workers = 2".encode("utf-16"), "--config: 'e.toml' must be saved as UTF-8"),
     (f'token = "{TOKEN}"', "e.toml: token: is not a setting; did you mean token_file?"),
     (f'token_file = "{TOKEN}"', "e.toml: token_file: names no file"),
@@ -168,6 +167,7 @@ MISTAKES = [
     ({"EVRUN_HOST": "x"}, "EVRUN_HOST: is not a setting; 'evrun serve --help' lists them"),
     ({"EVRUN_INSECURE": "maybe"}, "EVRUN_INSECURE: must be true or false; got 'maybe'"),
     ({"EVRUN_CONFIG": "none"}, "EVRUN_CONFIG: 'none' cannot be read"),
+    ({"EVRUN_CONFIG": "/dev/zero"}, "'/dev/zero' must be at most 67108864 bytes"),
     ({"EVRUN_CONFIG": ""}, "EVRUN_CONFIG: must be a file's path"),
     ({"EVRUN_TOKEN": ""}, "EVRUN_TOKEN: a token has 1..4096 characters, got 0"),
     ({"EVRUN_TOKEN_FILE": ""}, "EVRUN_TOKEN_FILE: must be a file's path"),
@@ -180,6 +180,11 @@ MISTAKES = [
     ({"tls_cert": "c"}, "--tls-cert: needs --tls-key too"),
     ({"tls_client_ca": "c"}, "--tls-client-ca: needs --tls-cert too"),
 ]
+
+
+def test_a_file_with_megabytes_of_comments_opens(tmp_path):
+    (path := tmp_path / "long.toml").write_text("#" * 2**21 + "\nsessions = 3\n")
+    assert load_settings({}, str(path), {}).limits.sessions == 3
 
 
 def test_a_mistake_is_named_in_one_line(load):

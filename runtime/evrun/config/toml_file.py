@@ -8,7 +8,7 @@ from typing import Any
 
 from evrun.errors import InvalidRequest
 
-_LARGEST_BYTES = 1 << 20
+_LARGEST_BYTES = 64 << 20  # only a wrong path, such as a video's or /dev/zero, comes near it
 
 
 def read_toml(path: Path, field: str, quoting_hint: str) -> dict[str, Any]:
