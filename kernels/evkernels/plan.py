@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import cached_property
 
 from evkernels.descriptor import CACHE_LINE
 from evkernels.spec import TensorSpec
@@ -52,7 +53,7 @@ class Step:
     label: str = ""  # what its errors start with, such as "steps[2]"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Plan:
     """An admitted request. It owns no storage, so any number of jobs may share it.
 
@@ -70,6 +71,11 @@ class Plan:
     @property
     def extensions(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(name for step in self.steps for name in step.extensions))
+
+    @cached_property
+    def port_bytes(self) -> tuple[int, int]:
+        """The size of all the inputs, and that of all the outputs."""
+        return sum(need.size for need in self.inputs), sum(need.size for need in self.outputs)
 
     @property
     def intermediate_bytes(self) -> int:

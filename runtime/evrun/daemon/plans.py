@@ -4,11 +4,13 @@ import asyncio
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cached_property
 
 import cachetools
 
 from evkernels.admission import GraphRequest, Request, admit
 from evkernels.plan import GRAPH, Plan, Step
+from evrun.daemon.executor.binding import BoundPlan, bind
 from evrun.daemon.executor.executor import Executor
 from evrun.errors import ResourceExhausted
 from evrun.v1 import graph_pb2, job_pb2, session_pb2
@@ -25,7 +27,7 @@ _INPUT_OVERHEAD = 512  # and around each of its inputs
 _MAX_STEP_FACTS_BYTES = 1 << 20  # with more, a reply might not fit in one message
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class CachedPlan:
     """A plan, with its facts already encoded for replies."""
 
@@ -33,6 +35,11 @@ class CachedPlan:
     facts: Facts | None
     step_facts: Sequence[Facts]
     nbytes: int  # roughly, the memory that caching it takes
+
+    @cached_property
+    def bound_inline(self) -> BoundPlan:
+        """Its binding when every port is inline, as in an Execute call."""
+        return bind(self.plan, [None] * len(self.plan.inputs), [None] * len(self.plan.outputs))
 
     def add_facts(
         self, reply: ExecuteResponse | session_pb2.Prepared | session_pb2.Completed

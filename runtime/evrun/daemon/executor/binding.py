@@ -5,9 +5,9 @@ the inline ports, whose bytes travel in messages. Only the scratch differs betwe
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
-from evkernels.chunks import place_chunks
+from evkernels.chunks import Cover, place_chunks
 from evkernels.descriptor import CACHE_LINE
 from evkernels.plan import Plan, PortNeed, Step
 from evkernels.ports import labelled, list_ports
@@ -23,17 +23,18 @@ PortViews = Sequence[View | None]  # None stands for an inline port
 _FEW_VIEWS = 8  # comparing each of these with every other view is cheap
 
 
-class Location(NamedTuple):
-    """Where one of a plan's values lies."""
+class ScratchSpan(NamedTuple):
+    """Where a value lies in a job's scratch."""
 
-    buffer: Buffer | None  # None stands for the job's scratch
     offset: int
     size: int
 
-    def view(self, scratch: Buffer | None) -> View:
-        buffer = self.buffer or scratch
-        assert buffer
-        return View(buffer, self.offset, self.size)
+    @property
+    def buffer(self) -> None:
+        """Each job has its own."""
+
+
+Location = View | ScratchSpan
 
 
 class BoundStep(NamedTuple):
@@ -45,8 +46,8 @@ class BoundStep(NamedTuple):
 
 class ScratchLayout(NamedTuple):
     size: int
-    inputs: Sequence[Location]  # the inline ones, in order
-    outputs: Sequence[Location]
+    inputs: Sequence[ScratchSpan]  # the inline ones, in order
+    outputs: Sequence[ScratchSpan]
     input_bytes: int
     output_bytes: int
     must_be_cleared: bool  # a job may leave some bytes of an inline output unwritten
@@ -61,7 +62,6 @@ class BoundPlan(NamedTuple):
     reads: tuple[View, ...]  # in the client's buffers
     writes: tuple[View, ...]
     scratch: ScratchLayout | None
-    port_bytes: tuple[int, int]  # of all the inputs, and of all the outputs
 
 
 def require_port_count(field: str, needs: Sequence[PortNeed], given: int) -> None:
@@ -75,12 +75,10 @@ def bind(plan: Plan, inputs: PortViews, outputs: PortViews) -> BoundPlan:
     inputs = _fit("inputs", plan.inputs, plan.input_specs, inputs)
     outputs = _fit("outputs", plan.outputs, plan.output_specs, outputs)
     _require_separate_outputs(inputs, outputs)
-    sizes = [need.size for need in (*plan.inputs, *plan.outputs)]
-    values, scratch = _locate_values(plan, sizes, inputs, outputs)
+    values, scratch = _locate_values(plan, inputs, outputs)
     steps = tuple([_bind_step(step, values) for step in plan.steps])
     reads, writes = _joined_reads(plan.inputs, inputs), tuple(filter(None, outputs))
-    port_bytes = sum(sizes[: len(inputs)]), sum(sizes[len(inputs) :])
-    return BoundPlan(plan, steps, values, reads, writes, scratch, port_bytes)
+    return BoundPlan(plan, steps, values, reads, writes, scratch)
 
 
 def _fit(
@@ -124,21 +122,20 @@ def _require_separate_outputs(inputs: PortViews, outputs: PortViews) -> None:
 
 
 def _locate_values(
-    plan: Plan, port_sizes: list[int], inputs: PortViews, outputs: PortViews
-) -> tuple[list[Location], ScratchLayout | None]:
-    values, size = [], 0
-    sizes = port_sizes + [spec.nbytes for spec in plan.intermediates]
+    plan: Plan, inputs: PortViews, outputs: PortViews
+) -> tuple[Sequence[Location], ScratchLayout | None]:
     views = (*inputs, *outputs, *[None] * len(plan.intermediates))
-    for nbytes, view in zip(sizes, views, strict=True):
-        if view:
-            values.append(Location(view.buffer, view.offset, nbytes))
-        else:
-            values.append(Location(None, size, nbytes))
-            size += round_up(nbytes, CACHE_LINE)
     if all(views):
-        return values, None
-    sent = [value for value in values[: len(inputs)] if not value.buffer]
-    wanted = [value for value in values[len(inputs) :][: len(outputs)] if not value.buffer]
+        return cast("Sequence[View]", views), None
+    values, size = list[Location](), 0
+    specs = (*plan.input_specs, *plan.output_specs, *plan.intermediates)
+    for spec, view in zip(specs, views, strict=True):
+        values.append(view or ScratchSpan(size, spec.nbytes))
+        size += 0 if view else round_up(spec.nbytes, CACHE_LINE)
+    sent, wanted = (
+        [value for value in ports if isinstance(value, ScratchSpan)]
+        for ports in (values[: len(inputs)], values[len(inputs) :][: len(outputs)])
+    )
     may_skip = any(step.when is not None for step in plan.steps)
     must_be_cleared = any(
         not view and (may_skip or has_holes(spec))
@@ -150,19 +147,22 @@ def _locate_values(
 
 def _bind_step(step: Step, values: Sequence[Location]) -> BoundStep:
     descriptor, relocations, scratch_slots = step.descriptor, [], []
-    ports = zip((*step.inputs, *step.outputs), (*step.reads, *step.writes), strict=True)
-    addresses = [(need.slot, *values[at]) for need, at in ports if need.size and not need.is_chunk]
+    ports = zip(step.inputs + step.outputs, step.reads + step.writes, strict=True)
+    places: list[tuple[int, Location | Cover[Buffer | None]]] = [
+        (need.slot, values[at]) for need, at in ports if need.size and not need.is_chunk
+    ]
     if step.buffers_slot is not None:
+        chunks = [(values[at].buffer, values[at].offset) for at in step.reads]
         try:
-            descriptor, covers = place_chunks(step, [values[at][:2] for at in step.reads])
+            descriptor, covers = place_chunks(step, chunks)
         except Error as error:
             raise error_in(step, error) from None
-        addresses += covers
-    for slot, buffer, offset, _ in addresses:
-        if buffer:
-            relocations.append(Relocation(slot, buffer.block, offset))
+        places += [(cover.slot, cover) for cover in covers]
+    for slot, place in places:
+        if place.buffer:
+            relocations.append(Relocation(slot, place.buffer.block, place.offset))
         else:
-            scratch_slots.append((slot, offset))
+            scratch_slots.append((slot, place.offset))
     return BoundStep(step, descriptor, tuple(relocations), tuple(scratch_slots))
 
 
@@ -172,7 +172,7 @@ def error_in(step: Step, error: Error) -> Error:
 
 
 def _joined_reads(needs: Sequence[PortNeed], inputs: PortViews) -> tuple[View, ...]:
-    """A buffer's chunks, or its many inputs, become one read, so a job pays nothing for each."""
+    """Joins a buffer's chunks, or its many inputs, into one read, which is quick to order."""
     if len(inputs) == 1:
         return tuple(filter(None, inputs))
     groups: dict[tuple[Buffer, bool], list[View]] = {}
@@ -182,9 +182,9 @@ def _joined_reads(needs: Sequence[PortNeed], inputs: PortViews) -> tuple[View, .
     reads = []
     for (buffer, are_chunks), views in groups.items():
         if len(views) > (1 if are_chunks else _FEW_VIEWS):
-            start, end = min(view.offset for view in views), max(view.end for view in views)
-            parts = JoinedFootprint((view.offset, view.end, view.footprint) for view in views)
-            reads.append(View(buffer, start, end - start, parts))
+            parts = [(offset, offset + size, footprint) for _, offset, size, footprint in views]
+            start, end = min(part[0] for part in parts), max(part[1] for part in parts)
+            reads.append(View(buffer, start, end - start, JoinedFootprint(parts)))
         else:
             reads += views
     return tuple(reads)

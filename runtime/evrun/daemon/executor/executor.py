@@ -9,7 +9,7 @@ from evkernels.packing import Bytes
 from evkernels.plan import Plan, Target
 from evrun.daemon.devices.capabilities import query_capabilities
 from evrun.daemon.devices.device import Device
-from evrun.daemon.executor.binding import BoundPlan, Location, error_in
+from evrun.daemon.executor.binding import BoundPlan, ScratchSpan, error_in
 from evrun.daemon.executor.copier import start_copy
 from evrun.daemon.executor.hangs import Quarantine, TimeLimit
 from evrun.daemon.executor.job import Job, Tenant, covering
@@ -108,7 +108,7 @@ class Executor:
         self.allocator.require_room()
         scratch = await self.allocator.allocate(layout.size, tenant.account, user)
 
-        def bytes_of(ports: Sequence[Location]) -> list[Bytes]:
+        def bytes_of(ports: Sequence[ScratchSpan]) -> list[Bytes]:
             return [scratch.block.cpu_bytes(port.offset, port.size) for port in ports]
 
         try:
@@ -180,7 +180,7 @@ class Executor:
             if step.when is None:
                 self._start_step(job, runs=True)
             else:
-                flag = job.bound.values[step.when].view(job.scratch)
+                flag = job.view_of(step.when)
                 start_copy([flag], (), partial(_is_nonzero, flag), partial(self._start_step, job))
             return
         self._timeline.retire(job, job.report())

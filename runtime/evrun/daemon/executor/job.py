@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from evkernels.plan import Target
-from evrun.daemon.executor.binding import BoundPlan, Location
+from evrun.daemon.executor.binding import BoundPlan, ScratchSpan
 from evrun.daemon.executor.timeline import Work
 from evrun.daemon.memory.allocator import Account
 from evrun.daemon.memory.buffer import Buffer, View
@@ -71,11 +71,18 @@ class Job(Work[JobReport]):
     def inline_outputs(self) -> list[bytes]:
         return self.download.result() if self.download else []
 
+    def view_of(self, index: int) -> View:
+        """The bytes of one of the plan's values."""
+        if isinstance(value := self.bound.values[index], View):
+            return value
+        assert self.scratch
+        return View(self.scratch, *value)
+
     def written(self) -> Sequence[View]:
         if not self.skipped:
             return self.writes
         untouched = {self.bound.values[index] for index in self.skipped}
-        return [view for view in self.writes if view[:3] not in untouched]
+        return [view for view in self.writes if view not in untouched]
 
     def report(self) -> JobReport:
         skipped: tuple[str, ...] = ()
@@ -87,7 +94,7 @@ class Job(Work[JobReport]):
         return JobReport(devices, self.emulated, waited, self.kernel_seconds, skipped)
 
 
-def covering(ports: Sequence[Location], scratch: Buffer) -> list[View]:
+def covering(ports: Sequence[ScratchSpan], scratch: Buffer) -> list[View]:
     """One view of ports that lie side by side in the scratch, or none if there are none."""
     if not ports:
         return []

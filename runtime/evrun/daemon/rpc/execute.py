@@ -10,13 +10,12 @@ from functools import partial
 import grpc
 from google.protobuf.message import DecodeError
 
-from evkernels.plan import Plan
 from evkernels.ports import MAX_INPUTS
 from evkernels.spec import require_storage
-from evrun.daemon.executor.binding import bind, require_port_count
+from evrun.daemon.executor.binding import require_port_count
 from evrun.daemon.executor.job import Job, Tenant
 from evrun.daemon.memory.allocator import Account
-from evrun.daemon.plans import operation_in
+from evrun.daemon.plans import CachedPlan, operation_in
 from evrun.daemon.rpc.access import Context
 from evrun.daemon.state import DaemonState
 from evrun.errors import DeadlineExceeded, Error, InvalidRequest, ResourceExhausted
@@ -99,7 +98,7 @@ class ExecuteCalls:
             if not message.WhichOneof("source"):
                 raise InvalidRequest("request", "is required, unless there is a graph")
             cached = await state.plans.admit(message)
-            job = await self._submit(cached.plan, inputs)
+            job = await self._submit(cached, inputs)
         except Error as error:
             state.on_refused(self._tenant, operation_in(message), error)
             raise
@@ -117,8 +116,9 @@ class ExecuteCalls:
             encode(spec, response.outputs.add(port=need.name, data=data).spec)
         return response
 
-    async def _submit(self, plan: Plan, inputs: _InputBytes) -> Job:
-        output_bytes = sum(need.size for need in plan.outputs)
+    async def _submit(self, cached: CachedPlan, inputs: _InputBytes) -> Job:
+        plan = cached.plan
+        _, output_bytes = plan.port_bytes
         if output_bytes > (limit := self._state.limits.execute_message_bytes):
             raise ResourceExhausted(
                 f"execute_message_bytes: the outputs take {output_bytes} bytes, and the limit is "
@@ -130,7 +130,7 @@ class ExecuteCalls:
             require_storage(spec, len(data), f"inputs[{index}]")
             payload.append(data[: spec.nbytes])
         return await self._state.executor.submit_with_scratch(
-            bind(plan, [None] * len(plan.inputs), [None] * len(plan.outputs)),
+            cached.bound_inline,
             self._tenant,
             upload=partial(scatter, payload),
             download=lambda outputs: [output.tobytes() for output in outputs],

@@ -67,7 +67,7 @@ class Metrics(Collector):
         self.count(operation, "ok")
         self._queue.labels(operation).observe(report.queue_seconds)
         self._kernel.labels(operation).observe(report.kernel_seconds)
-        for direction, nbytes in zip(("in", "out"), job.bound.port_bytes, strict=True):
+        for direction, nbytes in zip(("in", "out"), job.bound.plan.port_bytes, strict=True):
             self._bytes.labels(operation, direction).inc(nbytes)
 
     def collect(self) -> Iterator[Metric]:
