@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import get_args
 
 from evkernels import descriptor
-from evkernels.admission import GraphRequest, Request
+from evkernels.admission import Request
 from evkernels.contract import Operation
+from evkernels.graph import GraphRequest
 from evkernels.operands import columns, tensors
 from evkernels.ops import CONTRACTS
 from evkernels.ops.box_decode import descriptor as box_decode

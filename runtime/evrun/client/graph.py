@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from evkernels.admission import GraphAdmission, GraphInput, GraphOutput, GraphRequest, GraphStep
 from evkernels.contract import Operation
 from evkernels.errors import FieldError, shown
+from evkernels.graph import GraphAdmission, GraphInput, GraphOutput, GraphRequest, GraphStep
 from evkernels.plan import GRAPH, Step, Target
 from evkernels.spec import TensorSpec
 from evkernels.values import coercer

@@ -8,7 +8,8 @@ from functools import cached_property
 
 import cachetools
 
-from evkernels.admission import GraphRequest, Request, admit
+from evkernels.admission import Request, admit
+from evkernels.graph import GraphRequest, admit_graph_request
 from evkernels.plan import GRAPH, Plan, Step
 from evrun.daemon.executor.binding import BoundPlan, bind
 from evrun.daemon.executor.executor import Executor
@@ -87,7 +88,7 @@ def operation_in(command: WithRequest) -> str:
 
 def _admit(message: job_pb2.Request | graph_pb2.Graph) -> CachedPlan:
     if isinstance(message, graph_pb2.Graph):
-        plan = admit(decode(GraphRequest, message))
+        plan = admit_graph_request(decode(GraphRequest, message))
         facts, step_facts = None, _encode_step_facts(plan.steps)
     else:
         plan = admit(decode(Request, message))

@@ -22,7 +22,7 @@ from evrun.daemon.rpc.access import Access
 from evrun.daemon.rpc.execute import ExecuteCalls
 from evrun.daemon.rpc.listeners import listening, require_safe_addresses
 from evrun.daemon.rpc.services import add_reflection_service, add_runtime_service, health_service
-from evrun.daemon.session.session import Sessions
+from evrun.daemon.session.serving import Sessions
 from evrun.daemon.session.side_socket import SideSocket
 from evrun.daemon.settings import Settings
 from evrun.daemon.state import DaemonState, Health
@@ -134,7 +134,7 @@ async def serving(settings: Settings) -> AsyncIterator[list[str]]:
 
         health.start_draining()
         sessions.finish_all()
-        _log.info("draining", jobs=executor.jobs_in_flight)
+        _log.info("draining", jobs=len(executor.jobs))
         await _drain(executor, execute_calls, settings.drain_seconds)
 
 
@@ -143,7 +143,7 @@ async def _drain(executor: Executor, execute_calls: ExecuteCalls, seconds: float
 
     async def finished() -> None:
         await execute_calls.drained()
-        await executor.drained()
+        await executor.timeline.drained()
 
     ends = [asyncio.create_task(end) for end in (finished(), _stop_on_signals().wait())]
     await asyncio.wait(ends, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)

@@ -82,7 +82,7 @@ def _uses_cvu(settings: Settings) -> bool:
             "it on the CPU (or set EVRUN_EV74)",
         )
     if settings.ev74 != "cvu":
-        # A file may hold these while a flag says soft, but they never choose by themselves.
+        # The --cvu-* settings never imply --ev74 cvu, and an explicit --ev74 soft ignores them.
         if settings.ev74 is None and (
             settings.cvu_graph_id is not None or settings.cvu_allow_reset
         ):

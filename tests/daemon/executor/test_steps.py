@@ -9,8 +9,8 @@ import pytest
 from google.protobuf import json_format
 
 import evrun
-from evkernels.admission import GraphInput, GraphOutput, GraphRequest, GraphStep
 from evkernels.descriptor import Header
+from evkernels.graph import GraphInput, GraphOutput, GraphRequest, GraphStep
 from evkernels.ops import contract_of
 from evrun import TensorSpec, ops
 from evrun.daemon import plans

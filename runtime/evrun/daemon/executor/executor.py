@@ -11,7 +11,7 @@ from evrun.daemon.devices.capabilities import query_capabilities
 from evrun.daemon.devices.device import Device
 from evrun.daemon.executor.binding import BoundPlan, ScratchSpan, error_in
 from evrun.daemon.executor.copier import start_copy
-from evrun.daemon.executor.hangs import Quarantine, TimeLimit
+from evrun.daemon.executor.hangs import Quarantine, TimeLimit, Watchdog
 from evrun.daemon.executor.job import Job, Tenant, covering
 from evrun.daemon.executor.queue import DeviceQueue
 from evrun.daemon.executor.timeline import Timeline, Work
@@ -25,7 +25,7 @@ _START_SECONDS = 30
 
 
 class Executor:
-    """Knows no operation: it only moves descriptors and memory."""
+    """Runs jobs without knowing their operations: it handles only descriptors and memory."""
 
     def __init__(
         self,
@@ -37,12 +37,8 @@ class Executor:
         self.quarantine = Quarantine(allocator.usage, on_health_change)
         self.allocator = allocator
         self._on_finished = on_finished
-        self._timeline = Timeline()
-        self._jobs: dict[Job, None] = {}
-
-    @property
-    def jobs_in_flight(self) -> int:
-        return len(self._jobs)
+        self.timeline = Timeline()
+        self.jobs: dict[Job, None] = {}  # those in flight, in order
 
     async def attach(
         self, target: Target, device: Device, emulated: bool, limit: TimeLimit
@@ -62,7 +58,7 @@ class Executor:
             device,
             capabilities,
             emulated,
-            limit,
+            Watchdog(device, limit),
             self.allocator,
             self.quarantine,
             self._continue,
@@ -85,9 +81,9 @@ class Executor:
     def submit(self, bound: BoundPlan, tenant: Tenant, scratch: Buffer | None = None) -> Job:
         """Accepts a job. If the plan was bound with a scratch, call `submit_with_scratch`."""
         job = Job(bound, tenant, scratch)
-        self._jobs[job] = None
+        self.jobs[job] = None
         job.when_retired(partial(self._finished, job))
-        self._timeline.accept(job, self._continue)
+        self.timeline.accept(job, self._continue)
         return job
 
     async def submit_with_scratch(
@@ -133,13 +129,12 @@ class Executor:
         """Stops a job before its next step, because nobody can use its result."""
         job.fails_with = job.fails_with or cause or Cancelled("the job was cancelled before it ran")
         if self.queues[job.current.step.target].waiting.withdraw(job):
-            self._timeline.retire(job, job.fails_with)
+            self.timeline.retire(job, job.fails_with)
 
     def invalidate(self, views: Sequence[View], cause: Error) -> Work[None]:
         """Marks what a refused command would have written, after the work before it."""
-        work = Work[None]((), views)
-        work.fails_with = cause
-        self._timeline.accept(work, lambda _: None)
+        work: Work[None] = Work((), views, fails_with=cause)
+        self.timeline.accept(work, lambda _: None)
         return work
 
     def copy(
@@ -150,27 +145,24 @@ class Executor:
         after: Job | None = None,
     ) -> Work[T]:
         """Runs `action` on the CPU when its turn comes. It may touch those views only."""
-        work = Work[T](reads, writes)
-        retire = partial(self._timeline.retire, work)
-        self._timeline.accept(work, lambda _: start_copy(reads, writes, action, retire), after)
+        work: Work[T] = Work(reads, writes)
+        retire = partial(self.timeline.retire, work)
+        self.timeline.accept(work, lambda _: start_copy(reads, writes, action, retire), after)
         return work
-
-    async def drained(self) -> None:
-        await self._timeline.drained()
 
     async def stop(self) -> None:
         """Ends every job, finished or not, and stops the devices."""
-        for job in reversed(list(self._jobs)):  # so that ending one never starts another
+        for job in reversed(list(self.jobs)):  # so that ending one never starts another
             self.abandon(job, Unavailable("the daemon shut down before the job ran"))
         for queue in self.queues.values():
             await queue.device.stop()
-        await self.drained()
+        await self.timeline.drained()
 
     def _continue(self, job: Job, error: Error | None = None) -> None:
         """Starts the job's next step, or retires the job. `error` is what ended its last step."""
         if error:
             is_cancelled = error is job.fails_with
-            self._timeline.retire(job, error if is_cancelled else error_in(job.current.step, error))
+            self.timeline.retire(job, error if is_cancelled else error_in(job.current.step, error))
             return
         for current in job.steps_left:
             job.current, step = current, current.step
@@ -183,7 +175,7 @@ class Executor:
                 flag = job.view_of(step.when)
                 start_copy([flag], (), partial(_is_nonzero, flag), partial(self._start_step, job))
             return
-        self._timeline.retire(job, job.report())
+        self.timeline.retire(job, job.report())
 
     def _start_step(self, job: Job, runs: bool | Error) -> None:
         """`runs` is what came of reading the step's condition."""
@@ -194,12 +186,12 @@ class Executor:
             # Not at once, because a long run of false conditions would fill the stack.
             asyncio.get_running_loop().call_soon(self._continue, job)
         elif job.fails_with:
-            self._timeline.retire(job, job.fails_with)
+            self.timeline.retire(job, job.fails_with)
         else:
             self.queues[job.current.step.target].push(job)
 
     def _finished(self, job: Job) -> None:
-        del self._jobs[job]
+        del self.jobs[job]
         self._on_finished(job)
 
 

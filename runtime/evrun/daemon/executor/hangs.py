@@ -42,7 +42,7 @@ class Watchdog:
             return
         if self._due <= now:
             self._device.abort(f"the firmware hung: {self.limit.setting} is {self.limit.seconds:g}")
-            self._due = now + self.limit.seconds  # a device that was restarting had no job to abort
+            self._due = now + self.limit.seconds  # again later, in case the device was restarting
         self._arm(self._due)
 
 

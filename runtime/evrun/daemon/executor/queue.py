@@ -8,6 +8,7 @@ import asyncio
 import time
 from collections import OrderedDict
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from evkernels.plan import PortNeed, Target
 from evrun.daemon.devices.capabilities import Capabilities
@@ -18,7 +19,7 @@ from evrun.daemon.devices.device import (
     Relocation,
     StopUnconfirmed,
 )
-from evrun.daemon.executor.hangs import Quarantine, TimeLimit, Watchdog
+from evrun.daemon.executor.hangs import Quarantine, Watchdog
 from evrun.daemon.executor.job import Job, Tenant
 from evrun.daemon.memory.allocator import Allocator
 from evrun.daemon.memory.buffer import Buffer, Leases
@@ -28,29 +29,22 @@ from evrun.errors import Error
 _TURN_SECONDS = 0.001
 
 
+@dataclass(eq=False)
 class DeviceQueue:
-    """Runs the current step of each job that is pushed, and then calls `on_step_end` once."""
+    """Runs the current step of each job that is pushed, and then calls `_on_step_end` once."""
 
-    def __init__(
-        self,
-        target: Target,
-        device: Device,
-        capabilities: Capabilities,
-        emulated: bool,
-        limit: TimeLimit,
-        allocator: Allocator,
-        quarantine: Quarantine,
-        on_step_end: Callable[[Job, Error | None], None],
-    ) -> None:
-        self.device = device
-        self.capabilities = capabilities
-        self.emulated = emulated
-        self.watchdog = Watchdog(device, limit)
-        self.waiting = FairQueue(target)
+    target: Target
+    device: Device
+    capabilities: Capabilities
+    emulated: bool
+    watchdog: Watchdog
+    _allocator: Allocator
+    _quarantine: Quarantine
+    _on_step_end: Callable[[Job, Error | None], None]
+
+    def __post_init__(self) -> None:
+        self.waiting = FairQueue(self.target)
         self.busy = False  # the device holds a step
-        self._allocator = allocator
-        self._quarantine = quarantine
-        self._on_step_end = on_step_end
         self._workspace = Leases()  # of the current step
         self._occupied = False  # by a step's turn, or by a wait for the device
         self._turn_started = 0.0
@@ -144,7 +138,7 @@ class DeviceQueue:
 class FairQueue:
     """Decides whose job is next: that of the tenant which has had the least device time.
 
-    This is start-time fair queueing, so a tenant that was idle has saved up no claim.
+    This is start-time fair queueing, so being idle earns a tenant no extra time later.
     """
 
     def __init__(self, target: Target) -> None:
@@ -165,7 +159,7 @@ class FairQueue:
             own = tenant.virtual_seconds.get(self._target, 0)
             tenant.virtual_seconds[self._target] = max(own, self._now)
             if tenant is not self._holder:
-                self._holder = None  # a newcomer waits for one job, never for a turn
+                self._holder = None  # ends the turn, so a newcomer waits for one step only
         self._waiting[tenant][job] = None
         self._count += 1
 

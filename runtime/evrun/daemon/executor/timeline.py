@@ -3,6 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 import structlog
@@ -16,31 +17,19 @@ WorkT = TypeVar("WorkT", bound="Work[Any]")
 _log = structlog.get_logger()
 
 
+@dataclass(slots=True, eq=False, repr=False)
 class Work(Generic[T]):
     """A job or a copy. It holds leases from its acceptance until `Timeline.retire`."""
 
-    __slots__ = (
-        "blockers",
-        "dependents",
-        "fails_with",
-        "leases",
-        "listeners",
-        "outcome",
-        "reads",
-        "writes",
-    )
-
-    outcome: T | Error  # once it has retired
-
-    def __init__(self, reads: Sequence[View], writes: Sequence[View]) -> None:
-        self.reads = reads
-        self.writes = writes
-        self.leases = Leases()
-        self.listeners: list[Callable[[], object]] | None = []  # None once it has retired
-        # Once set, the work keeps its place in the order, but fails there instead of starting.
-        self.fails_with: Error | None = None
-        self.blockers = 0
-        self.dependents: list[tuple[Work[Any], Callable[[Any], None]]] = []
+    reads: Sequence[View]
+    writes: Sequence[View]
+    # Once set, the work keeps its place in the order, but fails there instead of starting.
+    fails_with: Error | None = None
+    leases: Leases = field(default_factory=Leases)
+    listeners: list[Callable[[], object]] | None = field(default_factory=list)  # None once retired
+    blockers: int = 0  # how many pieces of earlier work it waits for
+    dependents: list[tuple["Work[Any]", Callable[[Any], None]]] = field(default_factory=list)
+    outcome: T | Error = field(init=False)  # set when it retires
 
     @property
     def has_retired(self) -> bool:
@@ -79,7 +68,7 @@ class Timeline:
         self._ready: deque[tuple[Work[Any], Callable[[Any], None]]] = deque()
         self._starting = False
         self._unretired = 0
-        self._idle: asyncio.Event | None = None
+        self._idle: asyncio.Event | None = None  # made only for a drain, to spare every job
 
     def accept(
         self, work: WorkT, start: Callable[[WorkT], None], after: Work[Any] | None = None
@@ -119,9 +108,7 @@ class Timeline:
             buffer, offset, size, footprint = view
             if not isinstance(outcome, Error):
                 buffer.validity.overwritten(offset, offset + size, footprint)
-            elif (
-                not buffer.is_staging and view not in work.reads
-            ):  # a map is in both, and wrote nothing
+            elif not buffer.is_staging and view not in work.reads:  # a map is in both lists
                 cause = outcome.cause if isinstance(outcome, _InvalidInput) else str(outcome)
                 buffer.validity.invalidate(offset, offset + size, footprint, cause)
         for accesses, views in ((self._reads, work.reads), (self._writes, work.writes)):

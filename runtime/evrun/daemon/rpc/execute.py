@@ -28,7 +28,7 @@ _InputBytes = Sequence[bytes | memoryview]
 
 _SLOTS = 4  # the calls whose messages may be in memory at once
 _QUIET_SECONDS = 0.5
-_MOST_LINGERING_SECONDS = 5  # a caller that ignores health would never fall quiet
+_MOST_LINGERING_SECONDS = 5  # because a caller that ignores health never stops calling
 _MAX_REQUEST_BYTES = PIECE_BYTES
 _INPUTS_FIELD = ExecuteRequest.INPUTS_FIELD_NUMBER
 _LENGTH_DELIMITED = 2
@@ -151,7 +151,7 @@ class ExecuteCalls:
 def _parse(data: bytes) -> tuple[ExecuteRequest, _InputBytes]:
     """Cuts the inputs out of a large message, and parses the rest only if that is small.
 
-    Copying the inputs would stall the event loop, and two bytes of the rest can become an object.
+    Copying the inputs would stall the event loop, and parsing the rest can multiply its size.
     """
     if len(data) <= _MAX_REQUEST_BYTES:
         message = ExecuteRequest.FromString(data)

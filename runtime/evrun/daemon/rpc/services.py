@@ -15,7 +15,7 @@ from grpc_status import rpc_status
 
 from evrun.daemon.rpc.access import Access, Context, is_local
 from evrun.daemon.rpc.execute import ExecuteCalls
-from evrun.daemon.session.session import Sessions
+from evrun.daemon.session.serving import Sessions
 from evrun.daemon.state import Health
 from evrun.errors import Error, InvalidRequest
 from evrun.v1 import runtime_pb2
@@ -71,25 +71,23 @@ class _GrpcTransport:
 
 @contextlib.asynccontextmanager
 async def health_service(server: grpc.aio.Server, state: Health) -> AsyncIterator[None]:
-    """It needs no credentials, and no limit applies to it."""
+    """Serves the standard health check, which needs no credentials and has no limit."""
     servicer, response = health.aio.HealthServicer(), health_pb2.HealthCheckResponse
 
     async def publish() -> None:
-        for name in ("", _SERVICE_NAME):
-            await servicer.set(name, response.SERVING if state.is_healthy else response.NOT_SERVING)
-
-    async def follow() -> None:
-        while await state.changed.wait():
+        while True:
             state.changed.clear()
-            await publish()
+            status = response.SERVING if state.is_healthy else response.NOT_SERVING
+            for name in ("", _SERVICE_NAME):
+                await servicer.set(name, status)
+            await state.changed.wait()
 
     health_pb2_grpc.add_HealthServicer_to_server(servicer, server)
-    await publish()
-    following = asyncio.create_task(follow())
+    publishing = asyncio.create_task(publish())  # it first runs before any call can
     try:
         yield
     finally:
-        following.cancel()
+        publishing.cancel()
 
 
 def add_reflection_service(server: grpc.aio.Server, access: Access) -> None:

@@ -12,7 +12,7 @@ from evrun.daemon.session.commands import Handles
 from evrun.daemon.session.side_socket import SideChannel
 from evrun.errors import InvalidRequest, ResourceExhausted
 from evrun.v1 import session_pb2 as pb
-from evrun.wire.side_socket import close_unknown
+from evrun.wire.side_socket import close_unknown, receive_descriptor, send_descriptor
 
 _MAX_MAPS_IN_A_BUFFER = 64
 
@@ -23,20 +23,14 @@ class SessionBuffers:
         self._account = account
         self._limit = limit
         self._side = side
-        self._handles = Handles[Buffer]("buffer", limit)
+        self.handles = Handles[Buffer]("buffer", limit)
         # Every buffer whose descriptor the client has, until its last lease ends.
         self._by_inode: dict[Inode, Buffer] = {}
         self._maps: dict[int, tuple[View, Leases]] = {}
         self._mapped: dict[Buffer, list[View]] = {}
 
-    def __len__(self) -> int:
-        return len(self._handles.items)
-
-    def __contains__(self, handle: int) -> bool:
-        return handle in self._handles.items
-
     async def allocate(self, command: pb.Command) -> pb.Allocated:
-        self._handles.require_room()
+        self.handles.require_room()
         self._allocator.require_room()
         buffer = await self._allocator.allocate(command.allocate.size, self._account)
         if command.allocate.staging:
@@ -49,7 +43,7 @@ class SessionBuffers:
         return self._own(buffer)
 
     async def adopt(self, command_id: int) -> pb.Allocated:
-        fd = self._side.receive(command_id)
+        fd = receive_descriptor(self._side.require_attached(), command_id, "the daemon")
         try:
             imported = inspect(fd)
         except InvalidRequest:
@@ -59,7 +53,7 @@ class SessionBuffers:
             close_unknown(fd)
             raise ResourceExhausted(f"the daemon could not examine fd: {error.strerror}") from None
         try:
-            self._handles.require_room()
+            self.handles.require_room()
             if buffer := self._by_inode.get(imported.inode):
                 _require_unchanged(imported, buffer)
                 buffer.retain()  # one Buffer, so that overlaps between the two are seen
@@ -72,14 +66,14 @@ class SessionBuffers:
         return self._own(buffer)
 
     def share(self, command_id: int, buffer: Buffer) -> None:
-        self._side.require_attached()
+        connection = self._side.require_attached()
         fd = buffer.block.expose()
         self._remember(inode_of(fd), buffer)
-        self._side.send(command_id, fd)
+        send_descriptor(connection, command_id, fd)
 
     def free(self, handle: int) -> None:
-        self._handles.get(handle, "handle").free()
-        del self._handles.items[handle]
+        self.handles.lookup(handle, "handle").free()
+        del self.handles[handle]
 
     def view(self, message: pb.View, field: str, written: bool = False) -> View:
         """A span that a command may use: it is not mapped, and is writable if it must be."""
@@ -95,7 +89,7 @@ class SessionBuffers:
         return view
 
     def span(self, message: pb.View, field: str) -> View:
-        buffer = self._handles.get(message.buffer, field)
+        buffer = self.handles.lookup(message.buffer, field)
         offset, size = message.offset, message.size
         if offset + size > buffer.size:
             raise InvalidRequest(
@@ -138,16 +132,16 @@ class SessionBuffers:
 
     def close(self, keep_staging_seconds: float) -> None:
         if keep_staging_seconds:
-            kept = Leases(buffer for buffer in self._handles.items.values() if buffer.is_staging)
+            kept = Leases(buffer for buffer in self.handles.values() if buffer.is_staging)
             asyncio.get_running_loop().call_later(keep_staging_seconds, kept.release)
         for command_id in list(self._maps):
             self.end_map(command_id)
-        for handle in list(self._handles.items):
+        for handle in list(self.handles):
             self.free(handle)
 
     def _own(self, buffer: Buffer) -> pb.Allocated:
         return pb.Allocated(
-            handle=self._handles.add(buffer), size=buffer.size, needs_sync=buffer.block.needs_sync
+            handle=self.handles.add(buffer), size=buffer.size, needs_sync=buffer.block.needs_sync
         )
 
     def _remember(self, inode: Inode, buffer: Buffer) -> None:

@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Callable
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from evrun.daemon.executor.job import Job
 from evrun.daemon.executor.timeline import Work
@@ -28,31 +28,30 @@ def require_payload(command: pb.Command, size: int) -> None:
         raise InvalidRequest("payload_size", f"must be {size}, got {command.payload_size}")
 
 
-class Handles(Generic[T]):
+class Handles(dict[int, T]):
     """A session's buffers or plans.
 
     Handles are random, so one from another session or an earlier daemon matches nothing.
     """
 
     def __init__(self, kind: str, limit: int) -> None:
-        self.items: dict[int, T] = {}
         self._kind = kind
         self._limit = limit
 
     def require_room(self) -> None:
-        if len(self.items) >= self._limit:
+        if len(self) >= self._limit:
             raise ResourceExhausted(
                 f"session_{self._kind}s: this session already has {self._limit}; free some"
             )
 
     def add(self, item: T) -> int:
         handle = secrets.randbits(64) | 1
-        self.items[handle] = item
+        self[handle] = item
         return handle
 
-    def get(self, handle: int, field: str) -> T:
-        if handle not in self.items:
+    def lookup(self, handle: int, field: str) -> T:
+        if handle not in self:
             raise InvalidRequest(
                 field, f"this session has no {self._kind} {handle:#x}; it may have been freed"
             )
-        return self.items[handle]
+        return self[handle]

@@ -42,7 +42,7 @@ class Invalidations:
                     field, f"may have at most {MAX_INPUTS} entries, got {len(views)}"
                 )
             for index, view in enumerate(views):
-                if view.buffer in self._buffers:  # others may have been freed since
+                if view.buffer in self._buffers.handles:  # others may have been freed since
                     self._buffers.span(view, f"{field}[{index}]")
         if message.HasField("strided"):
             if (count := len(message.outputs)) != 1:

@@ -43,7 +43,7 @@ class SessionJobs:
         self._recent.clear()
 
     def operation_in(self, message: pb.Submit) -> str:
-        prepared = self.plans.items.get(message.plan)
+        prepared = self.plans.get(message.plan)
         return prepared.plan.operation if prepared else operation_in(message)
 
     async def prepare(self, message: pb.Prepare) -> pb.Reply:
@@ -64,12 +64,8 @@ class SessionJobs:
         self, command: pb.Command, payload: Payload, reserve_reply: ReserveReply
     ) -> DeferredReply:
         key = command.submit.SerializeToString()
-        try:
-            bound, request, _ = self._recent[key]
-        except KeyError:
-            bound = None
-        if not bound:
-            bound, request, _ = await self._bind(command.submit, key)
+        recent = self._recent[key] if key in self._recent else await self._bind(command.submit, key)
+        bound, request, _ = recent
         if bound.scratch:
             require_payload(command, bound.scratch.input_bytes)
             reserve_reply(bound.scratch.output_bytes)
@@ -84,7 +80,7 @@ class SessionJobs:
         request = None
         if message.WhichOneof("source") in ("request", "graph"):
             request = await self._plan_cache.admit(message)
-        cached = request or self.plans.get(message.plan, "plan")
+        cached = request or self.plans.lookup(message.plan, "plan")
         if not (timeout := message.timeout_seconds) >= 0:
             raise InvalidRequest("timeout_seconds", f"must be zero or more, got {timeout}")
         require_port_count("inputs", cached.plan.inputs, len(message.inputs))

@@ -1,25 +1,16 @@
-"""Serves sessions: reads their commands, keeps their credits and sends one reply for each.
-
-It knows the protobuf messages, but not how they travel.
-"""
+"""One session: carries out its commands, keeps its credits and makes one reply for each."""
 
 import asyncio
-import itertools
-import time
 from dataclasses import dataclass
 from functools import partial
-from typing import Protocol
-
-import structlog
 
 from evrun.daemon.executor.job import Job, Tenant
 from evrun.daemon.memory.allocator import Account
-from evrun.daemon.process_tuning import HeapTrimmer
 from evrun.daemon.session.buffers import SessionBuffers
 from evrun.daemon.session.commands import DeferredReply
 from evrun.daemon.session.invalidations import Invalidations
 from evrun.daemon.session.jobs import SessionJobs
-from evrun.daemon.session.side_socket import SideChannel, SideSocket
+from evrun.daemon.session.side_socket import SideChannel
 from evrun.daemon.session.transfers import Transfers
 from evrun.daemon.state import DaemonState
 from evrun.errors import (
@@ -33,7 +24,7 @@ from evrun.errors import (
 )
 from evrun.v1 import session_pb2 as pb
 from evrun.wire.errors import decode_error, encode_error
-from evrun.wire.session_stream import MAX_SESSION_MESSAGE, Credits, Outbox, Payload
+from evrun.wire.session_stream import Credits, Outbox, Payload
 from evrun.wire.status import SessionStatus
 
 _BYTE_CREDITS = 64 << 20
@@ -44,60 +35,6 @@ _MAX_FAULTS = 3
 _LAST_RESULTS_SECONDS = 5
 _NEEDS_NO_CREDIT = ("free", "cancel", "unmap")
 _ALLOWED_WHILE_DRAINING = (*_NEEDS_NO_CREDIT, "invalidate")
-_TURN_SECONDS = 0.0005  # after this long on one message, the device and other sessions get a turn
-
-_log = structlog.get_logger()
-
-
-class Transport(Protocol):
-    """Carries one session's messages. Only one task receives, and only one sends."""
-
-    peer: str  # for the log
-    is_local: bool  # if so, the client is offered the side socket
-
-    async def receive(self) -> bytes | None:
-        """A serialised SessionRequest, or None once the client has finished sending."""
-
-    async def send(self, response: pb.SessionResponse, /) -> None: ...
-
-
-class Sessions:
-    """The daemon's open sessions, whatever their transports."""
-
-    def __init__(self, state: DaemonState, side_socket: SideSocket) -> None:
-        self._state = state
-        self._side_socket = side_socket
-        self._open: dict[Session, None] = {}
-        self._numbers = itertools.count(1)
-        self._heap = HeapTrimmer()
-
-    async def serve(self, transport: Transport) -> None:
-        """Runs one session to its end. If the daemon refuses or ends it, the error says why."""
-        self._state.health.require_serving()
-        if len(self._open) >= (limit := self._state.limits.sessions):
-            raise ResourceExhausted(f"sessions: the daemon already serves {limit}")
-        name = f"s{next(self._numbers)}"
-        with self._side_socket.channel(transport.is_local) as side:
-            session = Session(self._state, name, side)
-            self._open[session] = None
-            _log.info("session opened", session=name, peer=transport.peer)
-            try:
-                await session.run(transport)
-            finally:
-                del self._open[session]
-                session.close()
-                self._heap.trim_soon()
-                _log.info("session closed", session=name, expelled=bool(session.expelled))
-        if session.expelled:
-            raise session.expelled
-        self._state.health.require_serving()
-
-    def statuses(self) -> tuple[SessionStatus, ...]:
-        return tuple(session.status() for session in self._open)
-
-    def finish_all(self) -> None:
-        for session in self._open:
-            session.finish()
 
 
 @dataclass(slots=True, eq=False)
@@ -106,21 +43,21 @@ class _PendingCommand:
 
     id: int
     message: pb.Command  # deleted once it starts, as it keeps its whole SessionRequest alive
-    payload: Payload  # likewise
+    payload: Payload  # deleted with the message
     missing_bytes: int  # of the payload
     refusal: pb.Error | None = None  # not an exception, whose traceback would keep the frames
-    credited_bytes: int | None = None  # None: it holds no credit
+    credited_bytes: int | None = None  # None if it holds no credit
     job: Job | None = None
     deadline: asyncio.TimerHandle | None = None
 
 
 class Session:
-    """One client's stream of commands, and everything that it owns."""
+    """Everything that one client owns, and its commands that are in flight."""
 
     def __init__(self, state: DaemonState, name: str, side: SideChannel) -> None:
         limits, executor = state.limits, state.executor
         quota = limits.session_memory_bytes
-        self.expelled: Error | None = None  # why the daemon is closing it
+        self.expelled: Error | None = None  # why the daemon is closing the session, if it is
         self._state = state
         self._side = side
         self._tenant = tenant = Tenant(name, Account(quota), on_fault=self._count_fault)
@@ -131,38 +68,33 @@ class Session:
         self._transfers = Transfers(executor, self._buffers)
         self._invalidations = Invalidations(executor, self._buffers)
         self._credits = Credits(limits.session_jobs, min(_BYTE_CREDITS, quota // 4), quota)
-        self._outbox = Outbox[pb.Reply]()
+        self.outbox = Outbox[pb.Reply]()
         self._receiving: _PendingCommand | None = None
         self._unanswered: dict[_PendingCommand, None] = {}
         self._jobs_by_id: dict[int, Job] = {}
         self._faults = 0
         self._finishing = False
 
-    async def run(self, transport: Transport) -> None:
-        """Exchanges messages until either side ends the stream."""
-        tasks = [asyncio.create_task(half(transport)) for half in (self._read, self._write)]
-        try:
-            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            for task in tasks:
-                task.cancel()
-            outcomes = await asyncio.gather(*tasks, return_exceptions=True)
-        for outcome in outcomes:
-            if isinstance(outcome, Exception):
-                raise outcome
+    def welcome(self) -> pb.Welcome:
+        return pb.Welcome(
+            command_credits=self._credits.commands,
+            byte_credits=self._credits.nbytes,
+            largest_command=self._credits.largest_command,
+            side_socket=self._side.offer,
+        )
 
     def finish(self) -> None:
         """Ends the stream once every accepted command has been answered."""
         self._finishing = True
         if not self._unanswered:
-            self._outbox.close()
+            self.outbox.close()
 
     def close(self) -> None:
         """Abandons the session's jobs and frees its memory, once its stream has ended."""
-        self._side.close()  # first: a client inside map() learns by it that its memory has gone
+        self._side.close()  # first, as this tells a client inside map() that its memory has gone
         # The session is in reference cycles, so nothing large may wait for the collector.
         self._receiving = None
-        self._outbox.discard()
+        self.outbox.discard()
         self._jobs.forget_bindings()
         self._abandon_jobs(None)
         we_ended_it = self._state.health.draining or self.expelled
@@ -171,50 +103,19 @@ class Session:
     def status(self) -> SessionStatus:
         return SessionStatus(
             id=self._tenant.name,
-            shared_memory=self._side.is_attached,
-            buffers=len(self._buffers),
-            plans=len(self._jobs.plans.items),
+            shared_memory=self._side.connection is not None,
+            buffers=len(self._buffers.handles),
+            plans=len(self._jobs.plans),
             jobs_in_flight=sum(pending.job is not None for pending in self._unanswered),
             memory_bytes=self._tenant.account.used,
             device_seconds=self._tenant.device_seconds,
         )
 
-    async def _read(self, transport: Transport) -> None:
-        while (data := await transport.receive()) is not None:
-            if len(data) > MAX_SESSION_MESSAGE:  # before parsing: two bytes can become an object
-                raise ResourceExhausted(
-                    f"a session's message has at most {MAX_SESSION_MESSAGE} bytes, got "
-                    f"{len(data)}; send a large payload in pieces"
-                )
-            turn_ends = time.monotonic() + _TURN_SECONDS
-            for frame in pb.SessionRequest.FromString(data).commands:
-                if frame.HasField("close"):
-                    return
-                if time.monotonic() > turn_ends:
-                    await asyncio.sleep(0)
-                    turn_ends = time.monotonic() + _TURN_SECONDS
-                await self._receive(frame)
-        self.finish()
-        await asyncio.Future()  # the writer ends the stream, after the last reply
-
-    async def _write(self, transport: Transport) -> None:
-        welcome = pb.Welcome(
-            command_credits=self._credits.commands,
-            byte_credits=self._credits.nbytes,
-            largest_command=self._credits.largest_command,
-            side_socket=self._side.offer,
-        )
-        await transport.send(pb.SessionResponse(welcome=welcome))
-        while await self._outbox.wait():
-            response = pb.SessionResponse()
-            self._outbox.take(response.replies)
-            await transport.send(response)
-
-    async def _receive(self, frame: pb.Command) -> None:
+    async def receive(self, frame: pb.Command) -> None:
         """Starts a command once its payload is whole. An error here ends the stream."""
         pending, piece = self._receiving, frame.payload
         if pending is None:
-            if len(self._outbox) > _MAX_UNREAD_FRAMES:
+            if len(self.outbox) > _MAX_UNREAD_FRAMES:
                 raise ResourceExhausted(
                     f"session_jobs: the client has left over {_MAX_UNREAD_FRAMES} replies unread"
                 )
@@ -295,7 +196,7 @@ class Session:
                 return pb.Reply(allocated=await self._buffers.adopt(command.id))
             case "free":
                 self._jobs.forget_bindings()
-                if not self._jobs.plans.items.pop(command.free.handle, None):
+                if not self._jobs.plans.pop(command.free.handle, None):
                     self._buffers.free(command.free.handle)
             case _:
                 raise Unsupported("kind", "the command is empty, or only a newer evrun knows it")
@@ -317,8 +218,8 @@ class Session:
         reply.id = pending.id
         if reply.id:
             # While more jobs are queued than replies wait, a short delay costs nothing.
-            may_linger = pending.job is not None and len(self._jobs_by_id) > len(self._outbox) + 1
-            self._outbox.put(reply, payload, partial(self._return_credit, pending), may_linger)
+            may_linger = pending.job is not None and len(self._jobs_by_id) > len(self.outbox) + 1
+            self.outbox.put(reply, payload, partial(self._return_credit, pending), may_linger)
         else:
             self._return_credit(pending)
 

@@ -13,12 +13,7 @@ from pathlib import Path
 from evrun.errors import Unavailable, Unsupported
 from evrun.v1 import session_pb2 as pb
 from evrun.wire.addresses import MAX_SOCKET_PATH, socket_path
-from evrun.wire.side_socket import (
-    receive_descriptor,
-    send_descriptor,
-    side_socket_path,
-    socket_address,
-)
+from evrun.wire.side_socket import side_socket_path, socket_address
 
 _TOKEN_BYTES = 32
 _MAX_UNIDENTIFIED = 32  # connections that have yet to send a token
@@ -33,20 +28,10 @@ class SideChannel:
         self.offer = offer
         self.connection: socket.socket | None = None
 
-    @property
-    def is_attached(self) -> bool:
-        return self.connection is not None
-
     def require_attached(self) -> socket.socket:
         if not self.connection:
             raise Unsupported("", "descriptors need a session that is attached to the side socket")
         return self.connection
-
-    def send(self, command_id: int, fd: int) -> None:
-        send_descriptor(self.require_attached(), command_id, fd)
-
-    def receive(self, command_id: int) -> int:
-        return receive_descriptor(self.require_attached(), command_id, "the daemon")
 
     def close(self) -> None:
         if self.connection:

@@ -71,7 +71,7 @@ class JobLog:
         outcome = _outcome_of(result)
         if self.metrics:
             self.metrics.count(job.bound.plan.operation, outcome)
-        # A client can cause the others at will, and must not be able to fill the log.
+        # A client can cause any other failure at will, and must not be able to fill the log.
         log = _log.error if isinstance(result, FirmwareLost) else _log.debug
         log(f"job {outcome}", **_ids(job), reason=str(result))
 

@@ -3,9 +3,8 @@
 from importlib import metadata
 
 from evkernels.ops import CONTRACTS
-from evkernels.plan import Target
 from evrun.daemon.executor.queue import DeviceQueue
-from evrun.daemon.session.session import Sessions
+from evrun.daemon.session.serving import Sessions
 from evrun.daemon.state import DaemonState
 from evrun.wire.status import DeviceStatus, PoolStatus, Status
 
@@ -17,12 +16,12 @@ def status_of(state: DaemonState, sessions: Sessions) -> Status:
     usage, pool = executor.allocator.usage, executor.allocator.pool
     return Status(
         version=_VERSION,
-        devices=tuple(_describe(*item) for item in executor.queues.items()),
+        devices=tuple(map(_describe, executor.queues.values())),
         limits=state.limits,
         leased_bytes=usage.leased_bytes,
         allocated_bytes=usage.owned_bytes - usage.staging_bytes,
         pooled_bytes=pool.nbytes,
-        jobs_in_flight=executor.jobs_in_flight,
+        jobs_in_flight=len(executor.jobs),
         staging_bytes=usage.staging_bytes,
         quarantined_bytes=usage.quarantined_bytes,
         sessions=sessions.statuses(),
@@ -38,10 +37,10 @@ def status_of(state: DaemonState, sessions: Sessions) -> Status:
     )
 
 
-def _describe(target: Target, queue: DeviceQueue) -> DeviceStatus:
+def _describe(queue: DeviceQueue) -> DeviceStatus:
     capabilities = queue.capabilities
     return DeviceStatus(
-        target=target,
+        target=queue.target,
         name=queue.device.name,
         emulated=queue.emulated,
         isa=capabilities.isa,
@@ -49,7 +48,7 @@ def _describe(target: Target, queue: DeviceQueue) -> DeviceStatus:
         operations=tuple(
             contract.name
             for contract in CONTRACTS
-            if target in contract.targets
+            if queue.target in contract.targets
             and (contract.opcode, contract.abi_version) in capabilities.operations
         ),
         busy=queue.busy,
