@@ -105,7 +105,7 @@ async def test_sigterm_under_load_answers_every_job(start_daemon):
     loads = asyncio.gather(*map(load, (True, False, True)), return_exceptions=True)
     await eventually(lambda: set(finished) == {True, False} and len(finished) > 6)
     daemon.process.terminate()
-    assert [type(end) for end in await loads] == [evrun.Unavailable] * 3
+    assert [isinstance(end, evrun.Unavailable) for end in await loads] == [True] * 3
     assert daemon.process.wait() == 0
     assert [file.name for file in daemon.folder.iterdir()] == ["log"]
 
