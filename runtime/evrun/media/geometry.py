@@ -96,7 +96,7 @@ class Geometry:
         """Maps coordinates from the original image to the model's input.
 
         Args:
-            coordinates: Points or boxes, as for `to_source`, which also gives the errors.
+            coordinates: Points or boxes. They are checked as `to_source` checks them.
             clip: Whether to keep the results inside the canvas.
 
         Returns:

@@ -4,7 +4,7 @@ import contextlib
 import io
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import IO, NamedTuple
 
 import numpy as np
@@ -62,32 +62,36 @@ def read_photo(
     if not isinstance(path, str | os.PathLike):
         raise InvalidRequest("path", f"must be a str or a Path, got {shown(path)}")
     name = os.fspath(path)
-    with _open(name) as file:
-        try:
-            return _assemble(_decode(file, most_reduction), mode)
-        except (MemoryError, ImportError, InvalidRequest):
-            raise
-        except Exception as error:  # decoders report damage with many types
-            raise _refusal(name, _why_undecodable(error)) from None
+    try:
+        with open(name, "rb") as file:
+            if not file.peek(1):
+                raise Unreadable("is empty; copy or export it again")
+            with _explaining_errors():
+                return _assemble(_decode(file, most_reduction), mode)
+    except Unreadable as error:
+        problem = str(error)
+    except FileNotFoundError:
+        problem = "does not exist; check the path"
+    except IsADirectoryError:
+        problem = "is a folder; name an image file in it"
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or error
+        problem = f"cannot be read ({cause}); check the path and its permissions"
+    raise InvalidRequest("path", f"{name!r} {problem}")
 
 
-def _open(name: str) -> io.BufferedReader:
-    with contextlib.ExitStack() as on_failure:
-        try:
-            file = on_failure.enter_context(open(name, "rb"))
-            is_empty = not file.peek(1)
-        except FileNotFoundError:
-            raise _refusal(name, "does not exist; check the path") from None
-        except IsADirectoryError:
-            raise _refusal(name, "is a folder; name an image file in it") from None
-        except (OSError, ValueError) as error:
-            cause = getattr(error, "strerror", None) or error
-            problem = f"cannot be read ({cause}); check the path and its permissions"
-            raise _refusal(name, problem) from None
-        if is_empty:
-            raise _refusal(name, "is empty; copy or export it again")
-        on_failure.pop_all()
-        return file
+@contextlib.contextmanager
+def _explaining_errors() -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, ImportError, InvalidRequest, Unreadable):
+        raise
+    except Exception as error:  # decoders report damage with many types
+        detail = " ".join(str(error).split()) or type(error).__name__
+        # They have no exception type for a feature that they lack, so their words must tell.
+        if isinstance(error, NotImplementedError) or _LACKS_FEATURE.search(detail):
+            raise unsupported(detail) from None
+        raise Unreadable(f"is truncated or damaged ({detail}); copy or export it again") from None
 
 
 def _decode(file: IO[bytes], most_reduction: Callable[[Size], int]) -> Raster:
@@ -127,17 +131,3 @@ def _assemble(raster: Raster, mode: str | None) -> Photo:
 
 def _has_color(rgb: Pixels) -> bool:
     return not all(np.array_equal(rgb[..., 0], rgb[..., other]) for other in (1, 2))
-
-
-def _why_undecodable(error: Exception) -> str:
-    detail = " ".join(str(error).split()) or type(error).__name__
-    if isinstance(error, Unreadable):
-        return detail
-    # Decoders have no exception type for a feature that they lack, so their words must tell.
-    if isinstance(error, NotImplementedError) or _LACKS_FEATURE.search(detail):
-        return str(unsupported(detail))
-    return f"is truncated or damaged ({detail}); copy or export it again"
-
-
-def _refusal(name: str, problem: str) -> InvalidRequest:
-    return InvalidRequest("path", f"{name!r} {problem}")

@@ -12,14 +12,8 @@ from typing import IO
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from evrun.media.geometry import Size
-from evrun.media.images.raster import (
-    MAX_PIXELS,
-    Orientation,
-    Raster,
-    Unreadable,
-    to_gray_or_rgb,
-    too_large,
-)
+from evrun.media.images import raster
+from evrun.media.images.raster import MAX_PIXELS, Orientation, Raster, Unreadable, too_large
 
 # Pillow runs PostScript in Ghostscript, misreads some TIFFs, and can only identify the rest.
 _LEFT_OUT = ("EPS", "TIFF", "BUFR", "GRIB", "HDF5", "MPEG", "WMF")
@@ -44,7 +38,7 @@ def decode(file: IO[bytes], most_reduction: Callable[[Size], int]) -> Raster:
         image = image.convert("I;16")
 
     def rows(top: int, bottom: int) -> Image.Image:
-        return to_gray_or_rgb(image.crop((0, top, image.width, bottom)))
+        return raster.to_gray_or_rgb(image.crop((0, top, image.width, bottom)))
 
     return Raster(size if reduction > 1 else image.size, orientation, rows, reduction)
 
@@ -135,5 +129,5 @@ def _reduce(jpeg: Image.Image, most: int) -> int:
 def _orientation(image: Image.Image) -> Orientation:
     try:
         return Orientation.from_exif(image.getexif().get(ExifTags.Base.Orientation))
-    except Exception:  # as in a viewer, damaged metadata does not cost the picture
+    except Exception:  # like a viewer, show the picture even if its metadata is damaged
         return Orientation()

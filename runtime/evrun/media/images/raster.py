@@ -50,7 +50,7 @@ def whole_pixels(pixels: Pixels) -> NDArray[Any]:
 
 
 class Unreadable(Exception):
-    """evrun cannot read a file that may be sound. In the error, this text follows its name."""
+    """Why a file cannot be read. In the error that the caller gets, this follows its name."""
 
 
 def too_large(pixels: int) -> Unreadable:
@@ -83,8 +83,11 @@ def to_levels(samples: NDArray[Any], bits: int) -> Pixels:
 
 
 def to_gray_or_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith(("I", "F")):
-        return _from_deep_gray(image)
+    if image.mode.startswith(("I", "F")):  # Pillow's own conversion would clip these at 255
+        levels = to_levels(samples := np.asarray(image), 16)
+        if "transparency" in image.info:
+            levels[samples == image.info["transparency"]] = 255
+        return Image.fromarray(levels)
     if image.mode == "CMYK" and (to_srgb := _cmyk_to_srgb(image.info.get("icc_profile"))):
         return to_srgb.apply(image)
     if image.has_transparency_data:
@@ -104,12 +107,3 @@ def _cmyk_to_srgb(profile: bytes | None) -> ImageCms.ImageCmsTransform | None:
         return ImageCms.buildTransform(io.BytesIO(profile), srgb, "CMYK", "RGB")
     except ImageCms.PyCMSError:  # an unusable profile is treated as none
         return None
-
-
-def _from_deep_gray(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion would clip these samples at 255."""
-    samples = np.asarray(image)
-    levels = to_levels(samples, 16)
-    if "transparency" in image.info:
-        levels[samples == image.info["transparency"]] = 255
-    return Image.fromarray(levels)

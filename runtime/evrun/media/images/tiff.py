@@ -41,7 +41,9 @@ logging.getLogger("tifffile").addFilter(lambda _: not _is_decoding.get())
 def decode(file: IO[bytes]) -> Raster:
     has_raw_header = bool(_RAW_HEADER.match(file.read(16)))
     file.seek(0)
-    with _quietly(), TiffFile(file, name="image") as tiff:
+    with contextlib.ExitStack() as at_end:
+        at_end.callback(_is_decoding.reset, _is_decoding.set(True))
+        tiff = at_end.enter_context(TiffFile(file, name="image"))
         page = _picture(tiff, has_raw_header)
         _require_decodable(page, tiff.filehandle.size)
         photometric = _photometric(page)
@@ -55,15 +57,6 @@ def decode(file: IO[bytes]) -> Raster:
     samples = planes[0] if len(planes) == 1 else np.moveaxis(planes[..., 0], 0, -1)
     size = page.imagewidth, page.imagelength
     return Raster(size, orientation, lambda top, bottom: converter.convert(samples[top:bottom]))
-
-
-@contextlib.contextmanager
-def _quietly() -> Iterator[None]:
-    token = _is_decoding.set(True)
-    try:
-        yield
-    finally:
-        _is_decoding.reset(token)
 
 
 def _picture(tiff: TiffFile, has_raw_header: bool) -> TiffPage:
@@ -88,7 +81,7 @@ def _picture(tiff: TiffFile, has_raw_header: bool) -> TiffPage:
 
 
 def _until_damage(pages: Callable[[], Iterable[TiffPage | TiffFrame]]) -> Iterator[TiffPage]:
-    """A later page's damage does not cost the picture."""
+    """Stops quietly at a damaged page, since an earlier one may be the picture."""
     with contextlib.suppress(tifffile.TiffFileError):
         for page in itertools.islice(pages(), _MOST_PAGES_SEARCHED):
             yield page.aspage()
@@ -109,7 +102,7 @@ def _require_decodable(page: TiffPage, file_size: int) -> None:
         raise unsupported(f"{page.bitspersample}-bit samples of format {page.sampleformat}")
     if page.compression not in tifffile.TIFF.DECOMPRESSORS:
         raise unsupported(f"compression {getattr(page.compression, 'name', page.compression)}")
-    # tifffile would make up what is missing.
+    # tifffile would fill in a missing strip or tile without an error.
     ends = list(map(sum, zip(page.dataoffsets, page.databytecounts, strict=False)))
     if not pixels or len(ends) < np.prod(page.chunked) or max(ends) > file_size:
         raise OSError("some of its strips or tiles are missing")
@@ -132,7 +125,7 @@ def _rgb_from_libtiff(file: IO[bytes], page: TiffPage) -> NDArray[Any]:
         raise unsupported(f"{page.bitspersample}-bit samples in the colour space {colors}")
     file.seek(0)
     rgb = imagecodecs.tiff_decode(file.read(), page.index, asrgb=True)[..., :3]
-    # libtiff makes an orientation's flips but not its turn, so they are undone.
+    # libtiff applies the orientation's flips but does not transpose, so undo the flips.
     return Orientation.from_exif(page.tags.valueof("Orientation")).flip(rgb)
 
 
@@ -166,14 +159,13 @@ class _SampleConverter:
         picture = raster.to_gray_or_rgb(self._without_alpha(samples[..., : self._colors]))
         if self._alpha is None or self._alpha >= samples.shape[-1]:
             return picture
-        clearness = Image.fromarray(255 - raster.to_levels(samples[..., self._alpha], self._bits))
+        clear = Image.fromarray(255 - raster.to_levels(samples[..., self._alpha], self._bits))
         if not self._is_premultiplied:
-            return Image.composite(
-                Image.new(picture.mode, picture.size, "white"), picture, clearness
-            )
+            white = Image.new(picture.mode, picture.size, "white")
+            return Image.composite(white, picture, clear)
         if self._photometric in (PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.SEPARATED):
             return picture  # less ink is already whiter
-        return ImageChops.add(picture, clearness.convert(picture.mode))
+        return ImageChops.add(picture, clear.convert(picture.mode))
 
     def _without_alpha(self, samples: NDArray[Any]) -> Image.Image:
         if self._palette is not None:
@@ -191,5 +183,5 @@ class _SampleConverter:
 def _palette(page: TiffPage) -> NDArray[np.uint8]:
     if page.colormap is None:
         raise OSError("its palette is missing")
-    # As libtiff does, for the writers that put 8-bit colours in these 16-bit fields.
+    # Some writers put 8-bit colours in these 16-bit fields. libtiff guesses in the same way.
     return raster.to_levels(page.colormap.T, 16 if page.colormap.max() > 255 else 8)

@@ -2,7 +2,8 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Iterator, Sequence
+import re
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -17,7 +18,7 @@ from evkernels.values import coercer
 from evrun.client.buffers import DeviceTensor
 from evrun.client.client import Client
 from evrun.client.ports import Input, specs_of
-from evrun.client.tensor import Tensor
+from evrun.client.tensor import Tensor, bytes_or_values
 from evrun.client.transfer.arrays import require_only_values
 from evrun.errors import FieldError, InvalidRequest
 from evrun.media.geometry import Geometry, as_numbers
@@ -60,47 +61,35 @@ async def cut_crops(
     timeout: float | None,
 ) -> Tensor:
     """Returns the crops along a leading axis. `each` is one crop's spec."""
-    per_job = max(1, min(MAX_CROPS, _MOST_JOB_BYTES // each.nbytes))
-
-    async def run_list(inputs: Sequence[Input], first: int) -> Tensor:
-        part = geometries[first : first + per_job]
-        rois = [Roi(0, *g.source_roi, destination=g.destination) for g in part]  # type: ignore[misc]
-        listed, outputs = replace(op, source_rois=rois), [_stacked(each, len(part))]
-        with _named_as_rois(first):
-            result = await client.run(listed, *inputs, outputs=outputs, timeout=timeout)
-        tensor: Tensor = result[0]
-        return tensor
-
     sides = (max(g.source_roi.width, g.source_roi.height) for g in geometries)
     is_oversize = image.is_oversize or max(sides, default=0) > MAX_SIDE
-    if not is_oversize and 0 < len(geometries) <= per_job:
-        return await run_list(image.planes, 0)
-    storage = np.empty((len(geometries), each.nbytes), np.uint8)
-    if is_oversize:  # each crop needs its own pixels, and so its own job
-        for index, geometry in enumerate(geometries):
-            with _named_as_rois(index):
-                call = await asyncio.to_thread(crop_call, op, image, geometry)
-                (crop,) = await client.run(call.op, *call.planes, outputs=[each], timeout=timeout)
-            storage[index] = crop._storage
-    elif geometries:
-        async with _uploaded(client, image.planes) as inputs:
-            for first in range(0, len(geometries), per_job):
-                crops = (await run_list(inputs, first))._storage
-                storage[first : first + per_job] = crops.reshape(-1, each.nbytes)
-    return Tensor(_stacked(each, len(geometries)), storage)
+    # A crop of an oversize image needs its own pixels, and so its own job.
+    per_job = 1 if is_oversize else max(1, min(MAX_CROPS, _MOST_JOB_BYTES // each.nbytes))
 
-
-@contextlib.contextmanager
-def _named_as_rois(first: int) -> Iterator[None]:
-    """Makes an error name the caller's `rois`, for a job whose crops start at index `first`."""
-    try:
-        yield
-    except FieldError as error:
-        name, _, index = error.field.partition("[")
-        if name != "source_rois":
+    async def run_job(planes: Sequence[Input], first: int) -> Tensor:
+        part = geometries[first : first + per_job]
+        try:
+            if is_oversize:
+                job_op, planes = await asyncio.to_thread(crop_call, op, image, part[0])
+            else:
+                rois = [Roi(0, *g.source_roi, destination=g.destination) for g in part]  # type: ignore[misc]
+                job_op = replace(op, source_rois=rois)
+            spec = each if is_oversize else _stacked(each, len(part))
+            crops: Tensor = (await client.run(job_op, *planes, outputs=[spec], timeout=timeout))[0]
+        except FieldError as error:
+            if listed := re.match(r"source_rois\[(\d+)]", error.field):  # name the caller's index
+                raise type(error)(f"rois[{first + int(listed[1])}]", error.reason) from None
             raise
-        field = f"rois[{first + int(index.partition(']')[0])}]"
-        raise type(error)(field, error.reason) from None
+        return crops
+
+    if not is_oversize and 0 < len(geometries) <= per_job:
+        return await run_job(image.planes, 0)
+    storage = np.empty((len(geometries), each.nbytes), np.uint8)
+    async with _uploaded(client, image.planes if geometries and not is_oversize else ()) as planes:
+        for first in range(0, len(geometries), per_job):
+            packed, _ = bytes_or_values(await run_job(planes, first))
+            storage[first : first + per_job] = packed.reshape(-1, each.nbytes)
+    return Tensor(_stacked(each, len(geometries)), storage)
 
 
 def _stacked(each: TensorSpec, count: int) -> TensorSpec:
@@ -126,11 +115,10 @@ async def _uploaded(client: Client, planes: Sequence[Input]) -> AsyncIterator[Se
 def _rects(rois: Any) -> Sequence[Rect]:
     require_only_values(rois, "rois")
     try:
-        regions: Sequence[Rect] = coercer(Sequence[Rect])(rois, "rois")
+        return list(coercer(Sequence[Rect])(rois, "rois"))
     except InvalidRequest as error:
         hint = "each is x, y, width, height in whole pixels; for corners, use corners="
         raise InvalidRequest(error.field, f"{error.reason} ({hint})") from None
-    return regions
 
 
 def _around(corners: ArrayLike) -> Sequence[Rect]:

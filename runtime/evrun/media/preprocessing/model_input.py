@@ -1,4 +1,4 @@
-"""What a model expects of its input, and how that becomes Preproc's parameters."""
+"""What a model expects of its input."""
 
 import asyncio
 import functools
@@ -17,7 +17,7 @@ from evkernels.dtypes import DType
 from evkernels.errors import shown
 from evkernels.geometry import Rect, centered_fit
 from evkernels.layouts import Contiguous, Layout, Planar
-from evkernels.ops.preproc.canvas import admit_canvas, admit_coefficients
+from evkernels.ops.preproc.canvas import admit_canvas
 from evkernels.ops.preproc.descriptor import MAX_SIDE
 from evkernels.ops.preproc.planes import is_yuv
 from evkernels.spec import TensorSpec
@@ -30,18 +30,17 @@ from evrun.media.geometry import CropOrigin, Geometry, Size, center_crop, positi
 from evrun.media.images.files import Photo, read_photo
 from evrun.media.preprocessing.crops import cut_crops, regions_of
 from evrun.media.preprocessing.image_input import ImageInput, image_input
+from evrun.media.preprocessing.normalization import Rgb, invalid, with_normalization
 from evrun.media.preprocessing.oversize import PreprocCall, resized_call
-from evrun.ops import ColorMatrix, InputFormat, Interpolation, OutputFormat, Preproc, Quantization
+from evrun.ops import ColorMatrix, InputFormat, Interpolation, OutputFormat, Preproc
 
 G = TypeVar("G", Geometry, tuple[Geometry, ...])
-Rgb = tuple[float, float, float]
 Rois = Sequence[Rect | Sequence[int]] | NDArray[np.integer[Any]]
 
 _LAYOUTS: dict[str, Layout] = {"hwc": Contiguous(), "chw": Planar()}
 _LEAST_CROP_FRACTION = 0.05
 _MOST_ASPECT = 4096
-_LEAST_OVERSAMPLING = 3  # on each axis, a decoder that reduces leaves this many pixels for one
-_UNITS = "(divide a value in 0..255 units by 255)"
+_LEAST_OVERSAMPLING = 3  # pixels that a reduced JPEG keeps for each of the model's, on each axis
 
 
 class Resize(StrEnum):
@@ -64,7 +63,7 @@ class Ready(Generic[G]):
 
     @property
     def array(self) -> NDArray[Any]:
-        """The values in the model's axis order, with no batch axis for a single image."""
+        """The values in the model's axis order. It is a view, except of MLA tiles."""
         return in_stored_order(self.tensor)
 
 
@@ -164,9 +163,9 @@ class ModelInput:
         crops = coerce("resize", Resize) is Resize.CENTER_CROP
         coerce("crop_origin", CropOrigin)
         if not _LEAST_CROP_FRACTION <= (fraction := coerce("crop_fraction", float)) <= 1:
-            raise _refusal("crop_fraction", fraction, f"must be from {_LEAST_CROP_FRACTION} to 1")
+            raise invalid("crop_fraction", fraction, f"must be from {_LEAST_CROP_FRACTION} to 1")
         if fraction != 1 and not crops:
-            raise _refusal("crop_fraction", fraction, f"is for center_crop, not {self.resize}")
+            raise invalid("crop_fraction", fraction, f"is for center_crop, not {self.resize}")
         op = Preproc(
             destination=Rect(0, 0, *size),
             clip_destination=crops,
@@ -178,7 +177,7 @@ class ModelInput:
         store("spec", _spec(op, dtype, layout))
         mean, std = per_channel("mean", float), per_channel("std", float)
         scale, zero_point = coerce("scale", float | None), coerce("zero_point", int)
-        store("_op", _with_values(op, dtype, mean, std, scale, zero_point))
+        store("_op", with_normalization(op, dtype, mean, std, scale, zero_point))
 
     def geometry(
         self, source_size: Size, roi: Rect | None = None, *, pixel_aspect: Fraction | float = 1
@@ -376,7 +375,7 @@ def _true_proportions(size: Size, pixel_aspect: Fraction | float) -> Size:
 def _layout(layout: object) -> Layout:
     chosen = _LAYOUTS.get(layout.lower()) if isinstance(layout, str) else layout
     if not isinstance(chosen, Layout):
-        raise _refusal("layout", shown(layout), 'must be "hwc", "chw" or an MlaTiled')
+        raise invalid("layout", shown(layout), 'must be "hwc", "chw" or an MlaTiled')
     return chosen
 
 
@@ -388,60 +387,3 @@ def _spec(op: Preproc, dtype: DType, layout: Layout) -> TensorSpec:
     except InvalidRequest as error:
         raise InvalidRequest(error.field.removeprefix("outputs[0]."), error.reason) from None
     return spec
-
-
-def _with_values(
-    op: Preproc, dtype: DType, mean: Rgb, std: Rgb, scale: float | None, zero_point: int
-) -> Preproc:
-    """Adds the normalisation and the quantisation. An error names the model's own field."""
-    quantization = _quantization(dtype, scale, zero_point)
-    op = replace(op, quantization=quantization, **_normalisation(dtype, mean, std))
-    try:
-        admit_coefficients(op, dtype)
-    except InvalidRequest as error:
-        match error.field.partition("[")[0]:
-            case "offset":
-                raise _refusal("mean", mean, "is too close to 0 for int8 output; use 0") from None
-            case "multiplier":
-                raise _refusal("std", std, f"is too close to 0 for {dtype} to divide by") from None
-            case "quantization.multiplier":
-                rule = "int8 output is computed in binary16, so this must be from 1/65504 to 2**24"
-                raise _refusal("scale", scale, rule) from None
-        raise
-    return op
-
-
-def _refusal(field: str, value: object, rule: str) -> InvalidRequest:
-    """The commands split this message at "; got", to show the value as it was typed."""
-    return InvalidRequest(field, f"{rule}; got {value}")
-
-
-def _normalisation(dtype: DType, mean: Rgb, std: Rgb) -> dict[str, Any]:
-    if dtype is DType.UINT8:
-        for name, value, default in (("mean", mean, (0, 0, 0)), ("std", std, (1, 1, 1))):
-            if value != default:
-                raise _refusal(name, value, "needs a dtype other than uint8, which is raw pixels")
-        return {}
-    if not all(0 <= level <= 1 for level in mean):
-        raise _refusal("mean", mean, f"must be in 0..1 {_UNITS}")
-    if not all(0 < spread <= 1 for spread in std):
-        raise _refusal("std", std, f"must be above 0 and at most 1 {_UNITS}")
-    return {
-        "offset": tuple(255 * level for level in mean),
-        "multiplier": tuple(1 / (255 * spread) for spread in std),
-    }
-
-
-def _quantization(dtype: DType, scale: float | None, zero_point: int) -> Quantization | None:
-    if dtype is not DType.INT8:
-        for name, value, default in (("scale", scale, None), ("zero_point", zero_point, 0)):
-            if value != default:
-                raise _refusal(name, value, f"needs dtype int8, not {dtype}")
-        return None
-    if scale is None:
-        raise _refusal("scale", "none", "is needed for int8, such as scale=1/255, zero_point=-128")
-    if not scale > 0:
-        raise _refusal("scale", scale, "must be above 0")
-    if not -128 <= zero_point <= 127:
-        raise _refusal("zero_point", zero_point, "must be in -128..127")
-    return Quantization(multiplier=1 / scale, zero_point=zero_point)

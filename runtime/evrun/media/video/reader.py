@@ -144,7 +144,7 @@ class SourceReader:
             self.frames.put(picture)
 
     def _is_final(self, error: Error) -> bool:
-        """Retrying a mistake cannot help. But a camera that comes late may refuse as it starts."""
+        """A mistake ends a source only at first: a camera that restarts may refuse for a while."""
         if isinstance(error, Unauthenticated):
             return self.counters.state is State.CONNECTING
         is_temporary = self._has_opened or isinstance(error, Unavailable | DeadlineExceeded)
@@ -152,7 +152,7 @@ class SourceReader:
 
     @property
     def _lockout_seconds(self) -> float:
-        return self._remote.login.seconds_held if self._remote else 0
+        return self._remote.login.lockout_seconds if self._remote else 0
 
     def _note_retry(self, error: Error) -> None:
         if self._stopping.is_set():

@@ -77,8 +77,10 @@ class Source:
 
         location = _location(self.location)
         name = coercer(str)(self.name, "name")
+        # A mistyped URL is taken for a missing file, and its password is still secret.
+        default = str(location) if os.path.exists(location) else without_password(str(location))
         store("location", Secret(location))
-        store("name", (without_passwords(name) if is_url(name) else name) or _name_of(location))
+        store("name", (without_passwords(name) if is_url(name) else name) or default)
         store("format", coercer(SourceFormat | None)(self.format, "format"))
         store("fps", coercer(float | None)(self.fps, "fps"))
         store("color_matrix", coercer(ColorMatrix | None)(self.color_matrix, "color_matrix"))
@@ -208,8 +210,3 @@ def _proxy(value: object) -> str:
         given = repr(Secret(value)) if isinstance(value, str) else f"a {type(value).__name__}"
         raise InvalidRequest("proxy", f"must be a URL such as 'http://proxy:3128', got {given}")
     return Secret(value)
-
-
-def _name_of(location: str) -> str:
-    # A mistyped URL is taken for a missing file, and its password is still secret.
-    return str(location) if os.path.exists(location) else without_password(str(location))

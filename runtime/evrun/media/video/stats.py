@@ -94,9 +94,9 @@ class SourceCounters:
         with self._lock:
             self._forget_before(now - _RATE_SECONDS)
             seconds = min(_RATE_SECONDS, now - (self._first_done or now))
-            is_held_up = self.daemon_error and self.state is State.RUNNING
+            awaits_daemon = self.daemon_error and self.state is State.RUNNING
             return SourceStats(
-                state=State.RETRYING if is_held_up else self.state,
+                state=State.RETRYING if awaits_daemon else self.state,
                 is_live=self._is_live,
                 **self._counts,
                 reconnects=self.reconnects,

@@ -58,7 +58,7 @@ class Url:
             return ""
 
     def shares_secrets_with(self, other: Self) -> bool:
-        """The same server does, and so does the same host once it moves to TLS."""
+        """Whether `other` may have this URL's password: the same server, or its host with TLS."""
         is_same = (self.scheme, self.port) == (other.scheme, other.port)
         return self.host == other.host and (is_same or other.scheme == f"{self.scheme}s")
 

@@ -15,7 +15,8 @@ from evrun.media.video.decoding.decoder import Decoder
 from evrun.media.video.decoding.live import stream
 from evrun.media.video.network import login
 from evrun.media.video.network.login import Challenge
-from evrun.media.video.network.rtsp_relay import RtspRelay, RtspSplitter
+from evrun.media.video.network.rtsp_messages import RtspSplitter
+from evrun.media.video.network.rtsp_relay import RtspRelay
 from tests.media.video.network.test_access import CAMERAS, endless_rtsp_camera, rtsp_camera
 from tests.support.waiting import eventually
 from tests.support.web_cameras import Guard, Server, first_frames, picture, still

@@ -13,7 +13,7 @@ from evrun.media.video.decoding.pictures import Picture, PictureConverter
 from evrun.media.video.source import Source, refusal
 from evrun.media.video.stats import Loss
 
-# With about one a core, as FFmpeg would choose, cores idle while frames wait for their references.
+# FFmpeg would choose about one thread a core, and cores would idle while frames wait for others.
 FILE_THREADS = min((os.cpu_count() or 1) + 4, 16)
 NO_DECODING = {"codec_whitelist": "none"}  # or opening a file would decode its first frames
 _STILLS = Disposition.still_image | Disposition.timed_thumbnails
@@ -55,7 +55,7 @@ class Decoder:
         self.codec.thread_count = FILE_THREADS if is_pipelined else 0
         self.is_damaged = False  # since the last whole key frame
         self._converter = PictureConverter(source)
-        # The stream's ratio is the container's if that has one, which then overrules the codec's.
+        # A pixel aspect that differs from the codec's comes from the container, and overrules it.
         declared = _fraction(stream.sample_aspect_ratio)
         is_containers = declared != _fraction(self.codec.sample_aspect_ratio)
         self._fixed_aspect = declared if is_containers else None
@@ -81,7 +81,7 @@ class Decoder:
     def picture(
         self, frame: av.VideoFrame, pts: float | None, arrived: float, is_doubtful: bool = False
     ) -> Picture | Loss:
-        # PyAV hides a frame's own ratio, and the codec's is ahead by the frames held back.
+        # PyAV hides a frame's own aspect, and the codec's changes early, so wait for a key frame.
         if frame.key_frame or not self._aspect:
             own = _fraction(self.codec.sample_aspect_ratio)
             self._aspect = self._fixed_aspect or own or Fraction(1)

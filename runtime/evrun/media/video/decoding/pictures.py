@@ -17,7 +17,7 @@ from evrun.media.images.raster import Orientation, Pixels, whole_pixels
 from evrun.media.video.source import Source
 from evrun.ops import ColorMatrix, InputFormat
 
-_AS_THEY_ARE = {
+_NATIVE_FORMATS = {
     "yuv420p": InputFormat.I420,
     "yuvj420p": InputFormat.I420,
     "nv12": InputFormat.NV12,
@@ -27,7 +27,7 @@ _AS_THEY_ARE = {
     "gray": InputFormat.GRAY,
 }
 # Without these, swscale's fast paths are off by up to three levels, and differ between CPUs.
-_EXACTLY = (
+_ACCURATE_FLAGS = (
     Interpolation.BILINEAR
     | Interpolation.ACCURATE_RND
     | Interpolation.BITEXACT
@@ -41,10 +41,10 @@ _UNTAGGED = (0, 2, 3)  # 0 is RGB, which some encoders leave on YUV
 _PQ, _HLG, _BT2020 = 16, 18, 9  # transfer characteristics and primaries, in ITU-T H.273
 
 # For tone mapping.
-_WHITE_NITS = 203  # of paper, by ITU-R BT.2408
+_WHITE_NITS = 203  # reference white, by ITU-R BT.2408
 _KNEE = 0.5  # light below this share of that white is kept as it is
 _BRIGHTEST, _STEPS = 64, 8192  # the table of levels reaches 64 times white
-_BAND_ROWS = 32  # which stay in the cache
+_BAND_ROWS = 32  # few enough to stay in the CPU's cache
 _TO_BT709 = np.array(
     [[1.6605, -0.5876, -0.0728], [-0.1246, 1.1329, -0.0083], [-0.0182, -0.1006, 1.1187]], np.float32
 )
@@ -87,10 +87,10 @@ class PictureConverter:
     def convert(
         self, frame: VideoFrame, aspect: Fraction, pts: float | None, arrived: float, damaged: bool
     ) -> Picture:
-        if frame.rotation != self._angle:  # reading side data keeps a frame until the next GC
+        if frame.rotation != self._angle:  # reading side data pins a frame until the next GC
             self._angle, self._orientation = frame.rotation, _orientation_of(frame)
         colors = _colors_of(frame, self._override)
-        kind, matrix = self._format_as_it_is(frame), colors.matrix
+        kind, matrix = self._native_format(frame), colors.matrix
         if not (kind and matrix) or _is_hdr(frame):
             frame = self._to_rgb(frame, colors)
             kind, matrix = InputFormat.RGB, ColorMatrix.BT601_FULL
@@ -105,8 +105,8 @@ class PictureConverter:
         aspect = 1 / aspect if self._orientation.transposes else aspect
         return Picture(planes, kind, matrix, pts, arrived, aspect, damaged, colors.warning)
 
-    def _format_as_it_is(self, frame: VideoFrame) -> InputFormat | None:
-        if not (input_format := _AS_THEY_ARE.get(frame.format.name)):
+    def _native_format(self, frame: VideoFrame) -> InputFormat | None:
+        if not (input_format := _NATIVE_FORMATS.get(frame.format.name)):
             return None
         chroma = PLANES[input_format][-1]
         is_odd = frame.width % chroma.width_divisor or frame.height % chroma.height_divisor
@@ -120,11 +120,11 @@ class PictureConverter:
         is_hdr = _is_hdr(frame)
         rgb = self._reformatter.reformat(
             frame,
-            format="gbrp16le" if is_hdr else "rgb24",  # its rgb48 has wrong rows with these flags
+            format="gbrp16le" if is_hdr else "rgb24",  # these flags corrupt rows of rgb48
             src_colorspace=matrix,
             src_color_range=ColorRange.JPEG if colors.is_full_range else ColorRange.MPEG,
             dst_color_range=ColorRange.JPEG,
-            interpolation=_EXACTLY,
+            interpolation=_ACCURATE_FLAGS,
         )
         return _tone_mapped(rgb) if is_hdr else rgb
 

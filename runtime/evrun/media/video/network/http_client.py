@@ -50,7 +50,7 @@ class HttpClient:
         raise Unavailable(f"{name!r} redirects more than {MOST_REDIRECTS} times")
 
     def _get_with_login(self, url: Url, headers: Mapping[str, str]) -> http.client.HTTPResponse:
-        """No challenge is kept: refused, an old nonce would look like a wrong password."""
+        """Asks for a new challenge each time: a refused old nonce looks like a wrong password."""
         response = self._get_in_turn(url, headers)
         credentials = self._remote.credentials_for(url)
         for is_first in (True, False):
@@ -68,7 +68,7 @@ class HttpClient:
         if not (is_signed or remote.is_login(url)):
             return self._request(url, headers)
         while not login.take_turn():
-            if login.seconds_held:
+            if login.lockout_seconds:
                 raise remote.refused(url)
             self._waiting()
             time.sleep(_TURN_POLL_SECONDS)
@@ -110,7 +110,7 @@ class HttpClient:
                 connection.request("GET", target, headers=sent)
                 response = connection.getresponse()
             except OSError as error:
-                raise remote.dropped(error) from None
+                raise remote.connection_lost(error) from None
             except (http.client.HTTPException, ValueError):
                 raise Unavailable(
                     f"{remote.source.name!r} answers, but not in HTTP; check the URL"
@@ -160,7 +160,7 @@ def _challenge_in(response: http.client.HTTPResponse) -> Challenge | None:
 
 
 def _is_page(response: http.client.HTTPResponse) -> bool:
-    """It looks at the body too, since servers give playlists and pictures a text type."""
+    """Whether it is text. The body counts too, as servers give playlists and video a text type."""
     if response.status != 200 or response.headers.get_content_type() not in _PAGES:
         return False
     with contextlib.suppress(OSError, http.client.HTTPException):

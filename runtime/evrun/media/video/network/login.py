@@ -21,10 +21,10 @@ _HASHES = {"MD5": "md5", "SHA-256": "sha256", "SHA-512-256": "sha512_256"}
 # Three failures in a few minutes can lock an account for half an hour. The first wait is short,
 # because a camera that is starting may refuse everybody.
 WAITS = (30.0, 600.0, 1860.0)
-# A refusal comes quickly. A recorder that is slow to answer for one camera is fetching its video,
-# so once a password seems good, the others hardly wait.
+# The longest that others wait for one source's login. It is short once the password seems good,
+# since a refusal comes quickly, and a recorder that answers slowly is only fetching video.
 _TURN_SECONDS, _SHORT_TURN_SECONDS = 3, 0.25
-_PROOF_SECONDS = 5
+_PROOF_SECONDS = 5  # how long a password that was accepted is taken to be good
 
 
 def basic(credentials: bytes) -> str:
@@ -115,15 +115,15 @@ def _hash_of(fields: dict[str, str]) -> str:
 @dataclass
 class _Refusals:
     count: int = 0
-    held_until: float = 0
+    locked_until: float = 0
     last_accepted: float = -math.inf
 
     def add(self) -> None:
-        self.held_until = time.monotonic() + WAITS[min(self.count, len(WAITS) - 1)]
+        self.locked_until = time.monotonic() + WAITS[min(self.count, len(WAITS) - 1)]
         self.count += 1
 
     def clear(self) -> None:
-        self.count, self.held_until, self.last_accepted = 0, 0, time.monotonic()
+        self.count, self.locked_until, self.last_accepted = 0, 0, time.monotonic()
 
 
 @dataclass
@@ -155,10 +155,11 @@ class Login:
         self.is_first_attempt = True
 
     @property
-    def seconds_held(self) -> float:
-        # A refusal at the first attempt is final, so one other source may check for itself.
-        is_second_opinion = self.is_first_attempt and self._account.count < 2
-        until = max(self._own.held_until, 0 if is_second_opinion else self._account.held_until)
+    def lockout_seconds(self) -> float:
+        """How long this source must wait before it tries the password again."""
+        # Waiting at its first attempt would end a source, so a second source may try for itself.
+        may_try_anyway = self.is_first_attempt and self._account.count < 2
+        until = max(self._own.locked_until, 0 if may_try_anyway else self._account.locked_until)
         return max(0, until - time.monotonic())
 
     def take_turn(self) -> bool:
@@ -166,7 +167,7 @@ class Login:
         with _lock:
             account, now = self._account, time.monotonic()
             is_taken = account.turn not in (None, self)
-            if self.seconds_held or (is_taken and now < account.turn_ends):
+            if self.lockout_seconds or (is_taken and now < account.turn_ends):
                 return False
             seems_good = not account.count and (account.is_proven or is_taken)
             account.turn = self
@@ -174,7 +175,7 @@ class Login:
             return True
 
     def retry_at_once(self) -> bool:
-        """Allows one immediate retry of a first refusal, which may be only of an old nonce."""
+        """Allows one immediate retry after a first refusal, whose cause may be an old nonce."""
         with _lock:
             if self._own.count or self._account.count:
                 return False
@@ -197,5 +198,5 @@ class Login:
                 self._account.turn = None
 
     def close(self) -> None:
-        """An account is forgotten with its last source, even if a traceback still holds that."""
+        """Lets the account be forgotten, even if a traceback still refers to this object."""
         self._account = _SharedAccount()

@@ -19,7 +19,7 @@ REFUSALS = (401, 403)
 
 
 class NotACamera(InvalidRequest):
-    """What seemed to be a camera has begun again, so it is a recording. It is never retried."""
+    """The URL sent the same video twice, so it is a recording. It is never retried."""
 
 
 class RemoteCamera:
@@ -68,7 +68,7 @@ class RemoteCamera:
         return url.credentials or (self.home.credentials if is_trusted else b"")
 
     def is_login(self, url: Url) -> bool:
-        """Whether merely asking for it may try a password."""
+        """Whether the URL holds a secret, so that any request for it may count as a login."""
         return url.target == self.home.target and without_password(url.text) != url.text
 
     def proxy_headers(self) -> dict[str, str]:
@@ -80,7 +80,7 @@ class RemoteCamera:
         through = " through its proxy" if self.proxy else ""
         return Unavailable(f"{self.source.name!r} cannot be reached{where}{through} ({reason})")
 
-    def dropped(self, error: Exception | None = None) -> Error:
+    def connection_lost(self, error: Exception | None = None) -> Error:
         if isinstance(error, TimeoutError):
             return stall(self.source, self.timeout)
         reason = f" ({error.strerror})" if isinstance(error, OSError) and error.strerror else ""

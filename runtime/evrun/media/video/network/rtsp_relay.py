@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import math
-import re
 import secrets
 import selectors
 import socket
@@ -11,88 +10,17 @@ import ssl
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
 
 from evrun.errors import Error, Unavailable
 from evrun.media.video.network.login import Challenge
 from evrun.media.video.network.remote import MOST_REDIRECTS, REFUSALS, RemoteCamera, no_video
+from evrun.media.video.network.rtsp_messages import RtspMessage, RtspSplitter
 from evrun.media.video.url import Url, header_text
 
 _CHUNK = 1 << 16
 _POLL_SECONDS, _TURN_POLL_SECONDS = 0.1, 0.01
 _TEARDOWN_SECONDS = 0.2
-# Some cameras go on with video where the empty line should be, or after a body of no length.
-_END_OF_HEAD = re.compile(rb"\n\r?\n|\n(?=\$)")
-_LONGEST_MESSAGE = 1 << 20
-
-
-@dataclass(repr=False)
-class RtspMessage:
-    first_line: str
-    headers: list[str]
-    body: bytes = b""
-
-    @property
-    def status(self) -> int | None:
-        """None for a request."""
-        reply = re.match(r"RTSP/\S+\s+([0-9]{3})", self.first_line)
-        return int(reply[1]) if reply else None
-
-    def all(self, name: str) -> list[str]:
-        return [line.partition(":")[2].strip() for line in self.headers if _is(line, name)]
-
-    def get(self, name: str) -> str:
-        return next(iter(self.all(name)), "")
-
-    def set(self, name: str, value: str) -> None:
-        self.headers = [line for line in self.headers if not _is(line, name)]
-        self.headers.append(f"{name}: {value}")
-
-    def __bytes__(self) -> bytes:
-        return "\r\n".join([self.first_line, *self.headers, "", ""]).encode("latin-1") + self.body
-
-
-class RtspSplitter:
-    """Cuts a connection's bytes into messages, and the video that lies between them."""
-
-    def __init__(self) -> None:
-        self._rest = b""
-
-    def split(self, received: bytes) -> Iterator[RtspMessage | bytes]:
-        """Raises ValueError at what cannot be RTSP."""
-        data = self._rest + received
-        while data := data.lstrip(b"\r\n"):
-            if end := _end_of_packets(data):
-                yield data[:end]
-            elif not data.startswith(b"$") and (head := _END_OF_HEAD.search(data)):
-                first_line, *headers = re.split(r"\r?\n", data[: head.start()].decode("latin-1"))
-                message = RtspMessage(first_line.strip(), [line.rstrip() for line in headers])
-                end = head.end() + max(0, int(message.get("Content-Length") or 0))
-                if end > len(data):
-                    break
-                message.body = data[head.end() : end]
-                yield message
-            else:
-                break
-            data = data[end:]
-        if len(data) > _LONGEST_MESSAGE:
-            raise ValueError("not RTSP")
-        self._rest = data
-
-
-def _end_of_packets(data: bytes) -> int:
-    """Each is "$", a channel, a 16-bit length and that many bytes."""
-    end, size = 0, len(data)
-    while end + 4 <= size and data[end] == 0x24:
-        if (following := end + 4 + (data[end + 2] << 8 | data[end + 3])) > size:
-            break
-        end = following
-    return end
-
-
-def _is(line: str, name: str) -> bool:
-    return line.partition(":")[0].strip().lower() == name.lower()
 
 
 class RtspRelay:
@@ -139,7 +67,7 @@ class RtspRelay:
             for redirects in itertools.count():
                 if not url or not (ffmpeg := self._accept()):
                     return
-                with ffmpeg:  # it closes only once `failure` is set
+                with ffmpeg:  # set `failure` before FFmpeg sees the connection close
                     try:
                         if redirects == MOST_REDIRECTS:
                             name = remote.source.name
@@ -149,7 +77,7 @@ class RtspRelay:
                     except Error as error:
                         self.failure, url = error, None
                     except OSError as error:
-                        self.failure, url = remote.dropped(error), None
+                        self.failure, url = remote.connection_lost(error), None
                     except ValueError:
                         self.failure, url = no_video(remote.source), None
                     finally:
@@ -212,8 +140,8 @@ class _RelayedConnection:
                     except ConnectionResetError:
                         received = b""
                     if not received and side is self._camera:
-                        return self._redirect  # FFmpeg says what that means, by the last reply
-                    if not received:  # its TEARDOWN may still await a turn
+                        return self._redirect  # FFmpeg reports the cause, from the last reply
+                    if not received:  # FFmpeg has gone, but its TEARDOWN may be unsent
                         selector.unregister(side)
                     for item in splitter.split(received):
                         handle(item)
@@ -230,7 +158,7 @@ class _RelayedConnection:
             self._is_signed = bool(self._challenge)
             self._is_login = self._is_signed or self._remote.is_login(self._url)
             if self._is_login and not self._login.take_turn():
-                if not self._login.seconds_held:
+                if not self._login.lockout_seconds:
                     self._relay.waiting()
                     return
                 if not self._is_playing:
@@ -280,8 +208,8 @@ class _RelayedConnection:
         is_refused, method = status in REFUSALS, asked.first_line.partition(" ")[0]
         if self._is_login:
             # Many cameras answer the first OPTIONS whatever the password.
-            is_verdict = is_refused or (status < 300 and (method != "OPTIONS" or self._is_playing))
-            self._login.end_turn(not is_refused if is_verdict else None)
+            is_accepted = status < 300 and (method != "OPTIONS" or self._is_playing)
+            self._login.end_turn(is_accepted if is_accepted or is_refused else None)
         if is_refused and not self._is_playing:
             raise self._remote.refused(self._url)
         self._is_playing |= method == "PLAY" and status < 300
@@ -292,7 +220,7 @@ class _RelayedConnection:
             self._redirect = self._remote.follow(header_text(reply.get("Location")), self._url)
             reply.set("Location", self._relay.alias)
         transport = reply.get("Transport")
-        if "server_port" in transport and "source=" not in transport:  # UDP comes directly
+        if "server_port" in transport and "source=" not in transport:  # UDP bypasses the relay
             reply.set("Transport", f"{transport};source={self._camera.getpeername()[0]}")
 
     def _to_camera(self, data: bytes) -> None:

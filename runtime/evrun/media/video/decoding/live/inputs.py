@@ -10,6 +10,7 @@ from av.container import InputContainer
 
 from evrun.errors import Error, Unavailable
 from evrun.media.video.decoding.decoder import open_container
+from evrun.media.video.decoding.live.http_files import HttpFiles
 from evrun.media.video.decoding.live.packet_queue import PacketQueue
 from evrun.media.video.network.remote import RemoteCamera, no_stream, no_video, stall
 from evrun.media.video.network.rtsp_relay import RtspRelay
@@ -31,30 +32,37 @@ _V4L2_MISTAKES = {
 class CameraInput(abc.ABC):
     """One attempt to read a camera."""
 
-    @abc.abstractmethod
-    def open(self) -> InputContainer: ...
+    source: Source
+    # Any thread may interrupt this. V4L2 has none, since PyAV cannot interrupt a driver.
+    connection: RtspRelay | HttpFiles | None = None
 
     @abc.abstractmethod
-    def explain(self, error: av.FFmpegError | None, has_opened: bool) -> Error:
-        """Why it ended, in words that quote no URL."""
+    def open(self) -> InputContainer: ...
 
     def packets(self, container: InputContainer, video: av.VideoStream) -> DuePackets:
         return ((packet, None) for packet in container.demux())
 
-    def interrupt(self) -> None:  # noqa: B027
-        """From any thread. It does nothing for V4L2, since PyAV cannot interrupt a driver."""
-
-    def close(self) -> None:  # noqa: B027
-        """Releases what it holds besides the container."""
+    def explain(self, error: av.FFmpegError | None, has_opened: bool) -> Error:
+        """Why it ended, in words that quote no URL."""
+        if self.connection:
+            if self.connection.failure:
+                return self.connection.failure
+            if isinstance(error, av.HTTPNotFoundError):
+                return no_stream(self.source)
+            if isinstance(error, av.InvalidDataError | EOFError) and not has_opened:
+                return no_video(self.source)
+        what = "dropped the connection" if has_opened else "cannot be opened"
+        reason = f" ({error.strerror})" if error else ""
+        return Unavailable(f"{self.source.name!r} {what}{reason}")
 
 
 class V4l2Input(CameraInput):
     def __init__(self, source: Source, timeout: float) -> None:
-        self._source = source
+        self.source = source
         self._timeout = timeout
 
     def open(self) -> InputContainer:
-        source = self._source
+        source = self.source
         asked = {
             "video_size": source.size and "{}x{}".format(*source.size),
             "input_format": source.format and _V4L2_FORMATS.get(source.format, source.format),
@@ -64,7 +72,7 @@ class V4l2Input(CameraInput):
         return open_container(str(source.location), "v4l2", options, timeout=self._timeout)
 
     def explain(self, error: av.FFmpegError | None, has_opened: bool) -> Error:
-        source = self._source
+        source = self.source
         if isinstance(error, av.ExitError):
             return stall(source, self._timeout)
         number = error.errno if error and not has_opened else None
@@ -74,40 +82,20 @@ class V4l2Input(CameraInput):
             )
         if number in _V4L2_MISTAKES:
             return refusal(source, _V4L2_MISTAKES[number])
-        return _as_ffmpeg_says(source, error, has_opened)
+        return super().explain(error, has_opened)
 
 
 class RtspInput(CameraInput):
+    connection: RtspRelay
+
     def __init__(self, remote: RemoteCamera, queue: PacketQueue) -> None:
-        self._remote = remote
-        self._relay = RtspRelay(remote, queue.expect_silence)
+        self.source, self._remote = remote.source, remote
+        self.connection = RtspRelay(remote, queue.expect_silence)
 
     def open(self) -> InputContainer:
         options = _NO_PROBING | {"allowed_media_types": "video"}
-        if self._remote.home.is_secure or self._remote.proxy:  # UDP would go round them
+        if self._remote.home.is_secure or self._remote.proxy:  # UDP would bypass TLS and the proxy
             options |= {"rtsp_transport": "tcp", "protocol_whitelist": "rtsp,tcp"}
         else:  # over UDP, a busy host loses pieces of pictures
             options |= {"rtsp_flags": "prefer_tcp", "protocol_whitelist": "rtsp,tcp,rtp,udp"}
-        return open_container(self._relay.alias, "rtsp", options)
-
-    def explain(self, error: av.FFmpegError | None, has_opened: bool) -> Error:
-        return self._relay.failure or why_stream_ended(self._remote.source, error, has_opened)
-
-    def interrupt(self) -> None:
-        self._relay.interrupt()
-
-    def close(self) -> None:
-        self._relay.close()
-
-
-def why_stream_ended(source: Source, error: av.FFmpegError | None, has_opened: bool) -> Error:
-    if isinstance(error, av.HTTPNotFoundError):
-        return no_stream(source)
-    if isinstance(error, av.InvalidDataError | EOFError) and not has_opened:
-        return no_video(source)
-    return _as_ffmpeg_says(source, error, has_opened)
-
-
-def _as_ffmpeg_says(source: Source, error: av.FFmpegError | None, has_opened: bool) -> Error:
-    what = "dropped the connection" if has_opened else "cannot be opened"
-    return Unavailable(f"{source.name!r} {what}" + (f" ({error.strerror})" if error else ""))
+        return open_container(self.connection.alias, "rtsp", options)

@@ -1,6 +1,5 @@
 """Receives and decodes a live source, from one connection to its loss."""
 
-import contextlib
 import threading
 from collections.abc import Iterator
 from typing import Any
@@ -66,7 +65,8 @@ class LiveStream:
     def interrupt(self) -> None:
         """From any thread: `pictures` stops waiting for the source."""
         self._queue.abandon(Unavailable(f"{self._source.name!r} is closed"))
-        self._input.interrupt()
+        if self._input.connection:
+            self._input.connection.interrupt()
 
     def close(self) -> None:
         self.interrupt()
@@ -75,11 +75,13 @@ class LiveStream:
 
     def _receive(self) -> None:
         try:
-            with contextlib.closing(self._input):
-                self._queue.end(self._receive_all())
+            self._queue.end(self._receive_all())
         except BaseException as error:
             error.__context__ = None  # another library's error may quote the URL
             self._queue.end(error)
+        finally:
+            if self._input.connection:
+                self._input.connection.close()
 
     def _receive_all(self) -> Error:
         """Returns why the connection ended."""
@@ -104,6 +106,6 @@ class LiveStream:
 def _is_key(packet: "av.Packet[Any]", codec: str) -> bool:
     if codec != "vp9":
         return packet.is_keyframe
-    # FFmpeg flags none of these over RTP. After the profile come "show an old frame" and "not key".
+    # Over RTP, FFmpeg flags no VP9 key frame. In one, the two bits after the profile are 0.
     first = memoryview(packet)[0]
     return not first & (0b0110 if first & 0x30 == 0x30 else 0b1100)

@@ -16,11 +16,11 @@ from av.video.frame import PictureType
 
 from evrun.media.video.decoding.recordings.packets import CheckedPacket, DamageSign
 
-_HAVE_HIDDEN_FRAMES = ("vp8", "vp9")  # which are only predicted from, and may be a whole packet
+_HAVE_HIDDEN_FRAMES = ("vp8", "vp9")  # a packet may hold only a frame that is never shown
 _NEARBY = 4  # packets, since frames are stored a little out of order
-_MOST_HELD_BACK = 64  # by a decoder and its threads
+_MOST_HELD_BACK = 64  # frames that a decoder and its threads may hold
 _PLACEHOLDER_BYTES = 20  # such a packet says "nothing has changed", and has no picture
-_LONGEST_LOSS_AT_SEAM = 50  # frames; after a longer gap, another recording begins
+_LONGEST_LOSS_AT_SPLICE = 50  # frames; after a longer gap, another recording begins
 _LONGEST_LOSS = 100_000  # frames; a longer gap is a damaged timestamp
 _STEPS_REMEMBERED = 15
 _LEAST_JUMP = 3  # frames
@@ -40,7 +40,7 @@ class _Pending:
     group: int  # the number of the key frame before it, or -1
     stamp: int | None
     missing: int | None
-    is_optional: bool  # a whole recording may have no picture for it
+    is_optional: bool  # it may give no picture even in an undamaged recording
     has_failed: bool
     is_before_gap: bool
 
@@ -58,7 +58,7 @@ class LossDetector:
         self._times = _FrameTimes(period)
         self._pending: dict[int, _Pending] = {}
         self._signs: set[int] = set()  # the numbers of recent packets with a sign of damage
-        self._seam = -2 * _NEARBY
+        self._splice = -2 * _NEARBY
         self._group = self._first_group = -1
         self._group_stamp: int | None = None
         self._last_stamp: int | None = None
@@ -69,7 +69,8 @@ class LossDetector:
         packet, stamp, number = checked.packet, checked.stamp, self.count
         self.count += 1
         if packet.is_keyframe:
-            self._begin_group(number, stamp)
+            self._group, self._group_stamp = number, stamp
+            self._first_group = number if self._first_group < 0 else self._first_group
         elif stamp is not None and self._last_stamp is not None:
             self._is_reordered |= stamp < self._last_stamp
         self._last_stamp = self._last_stamp if stamp is None else stamp
@@ -79,8 +80,8 @@ class LossDetector:
             stamp = None  # it is the time of decoding, which is too early
         if checked.follows_skip:
             self._signs.add(number)
-        if checked.sign is DamageSign.SEAM:
-            self._seam = number
+        if checked.sign is DamageSign.SPLICE:
+            self._splice = number
         packet.pts = number
         if not packet.is_discard:  # an edit list leaves it out
             is_optional = (
@@ -133,10 +134,6 @@ class LossDetector:
     def give_up_all(self) -> Iterator[None]:
         return self._give_up(list(self._pending.values()))
 
-    def _begin_group(self, number: int, stamp: int | None) -> None:
-        self._group, self._group_stamp = number, stamp
-        self._first_group = number if self._first_group < 0 else self._first_group
-
     def _may_precede_key(self, stamp: int | None) -> bool:
         """Frames shown before their key frame need the group before, which a recording may lack."""
         if 0 <= self._group == self._first_group and self.count - self._group <= 2 * _NEARBY:
@@ -150,7 +147,7 @@ class LossDetector:
                 entry.stamp, other.stamp = other.stamp, entry.stamp
 
     def _is_overdue(self, other: _Pending, entry: _Pending, is_in_order: bool) -> bool:
-        """`is_in_order` says that the frame is shown after all that were decoded before it."""
+        """Whether `other` is late. `is_in_order`: `entry` is shown after all earlier packets."""
         if other.stamp is None or entry.stamp is None or other.group > entry.group:
             return is_in_order and other.number < entry.number
         if is_in_order and other.number < entry.number:
@@ -182,9 +179,9 @@ class LossDetector:
             awaited = (other.stamp for other in self._pending.values() if other.stamp is not None)
             missing = self._times.gap_before(entry.stamp)
             missing -= sum(stamp < (entry.stamp or 0) for stamp in awaited)
-        elif entry.missing is None and abs(entry.number - self._seam) <= _NEARBY:
+        elif entry.missing is None and abs(entry.number - self._splice) <= _NEARBY:
             gap = self._times.gap_before(entry.stamp)
-            missing = gap if gap <= _LONGEST_LOSS_AT_SEAM else 0
+            missing = gap if gap <= _LONGEST_LOSS_AT_SPLICE else 0
         for _ in range(missing if missing <= _LONGEST_LOSS else 1):
             yield None
 
@@ -196,7 +193,7 @@ class _FrameTimes:
         self._steps: deque[float] = deque(maxlen=_STEPS_REMEMBERED)
         self._declared_period = period
         self._last: float | None = None
-        self._reached: float | None = None  # with the lost frames since
+        self._reached: float | None = None  # the same, but counting the frames lost since
         self._offset = 0.0
 
     @property

@@ -1,14 +1,8 @@
 """Reads a recording's packets, and notes the signs of damage around them and after the last.
 
-After damage, a demuxer skips to the next place that it understands. It says so only in FFmpeg's
-log, which belongs to the whole process and so stays off. A skip is therefore found from the file's
-index, or from bytes that no packet accounts for.
-
-A "stamp" is a timestamp in the stream's ticks, and a "period" is the ticks between two frames. A
-"cell" is a transport stream's own fixed-size packet. A "seam" is where two streams were joined.
+A "stamp" is a timestamp in the stream's ticks, and a "period" is the ticks between two frames.
 """
 
-import os
 import re
 from collections import deque
 from collections.abc import Iterator
@@ -19,35 +13,30 @@ import av
 from av.container import InputContainer
 from av.stream import Disposition
 
+from evrun.media.video.decoding.recordings.skips import IndexTracker, SkipDetector
+
 # In these, packets lie end to end, so bytes that belong to none are a sign of damage.
 _DENSE_FORMATS = ("avi", "flv", "matroska", "mov", "mpeg", "mpegts", "yuv4mpegpipe")
 _DECLARE_DURATION = ("flv", "matroska")
 # In bare H.264 and H.265, zeros may only pad the room before a start code.
 _BLANK = re.compile(bytes(256) + rb"[^\0\1]")
-_SEAM_PACKETS = 2
+_SPLICE_PACKETS = 2
 _USUAL_B_FRAMES = 3
 _LATE_SECONDS = 0.3
 _MOST_ERRORS_IN_A_ROW = 16
 _UNKNOWN_COUNT = 1 << 30  # what a muxer that cannot seek puts in the header
 # What a whole file may have after its last packet: an index, tags, or a camera's own trailer.
 _EDGE_BYTES, _TRAILER_BYTES, _INDEX_BYTES_A_KEY, _INDEX_BYTES_A_PACKET = 31, 8192, 32, 32
-CELLS = {188: 0, 192: 4, 204: 0}  # each size of cell, and the offset of its sync byte
-_SYNC = b"\x47"
-_CHUNK_HEADER_BYTES = 8  # an index may point at these, and a packet past them
-_LEAST_SKIP_BYTES = 64
-_PAGE_BYTES = 4096  # where packets share pages or are interleaved, positions are this coarse
-_MOST_BYTES_SAMPLED = 1 << 20
-_MOST_OTHERS = 1 << 16
 
 
 class DamageSign(Enum):
     CORRUPT = auto()  # the demuxer has noticed a loss in the packet, or next to it
-    SEAM = auto()  # the same just before a key frame, where two whole streams may have been joined
+    SPLICE = auto()  # the same, but just before a key frame, as where two streams were joined
     BEFORE_GAP = auto()  # frames are missing after it, so its own end is probably damaged
 
 
 class CheckedPacket(NamedTuple):
-    """A frame's packet, and what is known to be amiss around it."""
+    """A frame's packet, and the signs of damage around it."""
 
     packet: "av.Packet[Any]"
     stamp: int | None  # its time, in the stream's ticks
@@ -79,8 +68,8 @@ class PacketReader:
         self.largest = 0
         self.is_last_partial = False
         self.period = 1 / (float(stream.guessed_rate or 25) * float(stream.time_base or 1))
-        self.index = _IndexTracker(stream)
-        self.skips = _SkipDetector(container, path, self.period)
+        self.index = IndexTracker(stream)
+        self.skips = SkipDetector(container, path, self.period)
         self._container = container
         self._stream = stream
         self._most_step = 1 + _USUAL_B_FRAMES * stream.codec_context.has_b_frames
@@ -97,7 +86,7 @@ class PacketReader:
             self._first = self._first or packet
             if packet.stream_index == wanted:
                 if packet.is_keyframe:
-                    held = deque(map(_at_seam, held))
+                    held = deque(map(_at_splice, held))
                 periods = self._periods_before(packet)
                 checked = self._check(packet, periods)
                 is_jump = checked.follows_skip and round(periods) > self._most_step
@@ -107,13 +96,13 @@ class PacketReader:
             else:
                 self.skips.add_other(packet)
             self._add_to_totals(packet)
-            if len(held) > _SEAM_PACKETS:
+            if len(held) > _SPLICE_PACKETS:
                 yield held.popleft()
         yield from held
 
     @property
     def is_indexed(self) -> bool:
-        """Whether an index lists every frame, so that nothing else need be asked about the end."""
+        """Whether an index lists every frame. If so, it alone says whether the file is whole."""
         return self.index.has_last and self._stream.frames >= self._count
 
     @property
@@ -148,13 +137,13 @@ class PacketReader:
             seconds = (self._container.duration or 0) / av.time_base - self.seconds_reached
             short = seconds / float(stream.time_base or 1)
         elif _UNKNOWN_COUNT > stream.frames >= self._count * self.period / 2 > 0:
-            short = stream.frames - self._ends.get(stream.index, 0)  # its "frames" are ticks
+            short = stream.frames - self._ends.get(stream.index, 0)  # as in AVI, it counts ticks
         else:
             return None
         return max(round(short / self.period), 0)
 
     def stops_early(self) -> bool:
-        """A header may be wrong and a file may have a trailer, so neither is enough by itself."""
+        """Weighs the declared length against the tail, since either can mislead by itself."""
         frame_bytes = self._end_position / max(self._count, 1)
         spare = self.tail - _INDEX_BYTES_A_KEY * self._keys - self.skips.most_overhead
         if (short := self.frames_short()) is None:
@@ -189,7 +178,7 @@ class PacketReader:
         if not self._count and missing is None:
             missing = self._frames_before_start()
         can_tell = self.format in _DENSE_FORMATS and not self.index.has_last
-        follows_skip = self.skips.is_before(packet, periods, can_tell)
+        follows_skip = self.skips.follows_skip(packet, periods, can_tell)
         self._count += 1
         self._keys += packet.is_keyframe
         is_blanked = self.format in ("h264", "hevc") and _BLANK.search(memoryview(packet))
@@ -225,117 +214,9 @@ class PacketReader:
             self._ends[number] = max(self._ends.get(number, 0), stamp + length)
 
 
-def _at_seam(checked: CheckedPacket) -> CheckedPacket:
-    return checked._replace(sign=DamageSign.SEAM) if checked.packet.is_corrupt else checked
+def _at_splice(checked: CheckedPacket) -> CheckedPacket:
+    return checked._replace(sign=DamageSign.SPLICE) if checked.packet.is_corrupt else checked
 
 
 def _stamp(packet: "av.Packet[Any]") -> int | None:
     return packet.dts if packet.pts is None else packet.pts
-
-
-class _IndexTracker:
-    """Follows a stream's packets through the index that the file had when it was opened."""
-
-    def __init__(self, stream: av.VideoStream) -> None:
-        self.has_last = False  # whether it lists the last packet that was looked for
-        self.lag = 0  # of a demuxer that tells the time by counting frames
-        self._entries = stream.index_entries
-        self._count = len(self._entries)  # the demuxer adds what it reads
-        self._lists_frames = bool(stream.frames)  # and not just places to seek to
-        self._next = 0
-        self._passed = 0
-
-    def missing_before(self, packet: "av.Packet[Any]") -> int | None:
-        """How many listed frames were skipped just before this one. None if it cannot tell."""
-        self.has_last = False
-        while self._next < self._count and packet.pos is not None:
-            entry = self._entries[self._next]
-            if entry.size and entry.pos > packet.pos:
-                break
-            self._next += 1
-            if entry.size and packet.pos - entry.pos <= _CHUNK_HEADER_BYTES:
-                missing, self._passed, self.has_last = max(self._passed, 0), 0, True
-                if missing and packet.dts is not None:
-                    self.lag = entry.timestamp - packet.dts
-                return missing if self._lists_frames else None
-            self._passed += bool(entry.size) and self._lists_frames
-        self._passed -= 1
-        return None
-
-    def frames_left(self) -> int:
-        left = range(self._next, self._count if self.has_last else 0)
-        return sum(bool(e.size) and not e.is_discard for e in map(self._entries.__getitem__, left))
-
-
-class _SkipDetector:
-    """Compares the bytes from one frame to the next with those that packets account for."""
-
-    def __init__(self, container: InputContainer, path: str, period: float) -> None:
-        self.most_overhead = 0
-        self._period = period
-        self._path = path if os.path.isfile(path) else None
-        self._position: int | None = None
-        self._read = 0
-        self._due = 0.0  # the next frame's time of decoding, at the latest
-        self._others: deque[tuple[int, int]] = deque(maxlen=_MOST_OTHERS)
-        self._overhead = self._gaps_measured = 0
-        name = container.format.name
-        self._has_cells = name == "mpegts"
-        is_paged = name == "mpeg" or (name == "mpegts" and len(container.streams) > 1)
-        self._least = _PAGE_BYTES if is_paged else _LEAST_SKIP_BYTES
-
-    def add_other(self, packet: "av.Packet[Any]") -> None:
-        """Notes another stream's packet. It may be given before the frames that it lies behind."""
-        previous = self._others[-1][0] if self._others else 0
-        self._others.append((previous if packet.pos is None else packet.pos, packet.size))
-
-    def is_before(self, packet: "av.Packet[Any]", periods: float, can_tell: bool) -> bool:
-        """Whether bytes were skipped just before this frame, which is `periods` after the last.
-
-        A pause adds overhead, so more is allowed for it. Without `can_tell`, it only keeps count.
-        """
-        is_late = (packet.dts or 0) > self._due
-        self._due = (packet.dts or 0) + 1.5 * self._period
-        if packet.pos is None or packet.pos == self._position:
-            self._read, self._least = self._read + packet.size, _PAGE_BYTES
-            return False
-        start, read = self._position, self._read
-        beside = sum(data.data_size for data in packet.iter_sidedata())  # such as transparency
-        self._position, self._read = packet.pos, packet.size + beside
-        while self._others and self._others[0][0] < packet.pos:
-            read += self._others.popleft()[1]
-        if start is None or not can_tell:
-            return False
-        length = packet.pos - start
-        if self._has_cells:
-            sizes = self.cell_sizes(start, length) if is_late else CELLS  # reading takes time
-            if all(length % size for size in sizes):
-                return True
-        unread = length - read - length // 12  # less the headers of a transport stream
-        if unread > self._least:
-            unread -= self.padding(start, length)
-        usual = self._overhead / max(self._gaps_measured, 1)
-        is_skip = unread > self._least + 2 * (self.most_overhead + usual * periods)
-        if not is_skip or round(periods) == 1:  # such as a stream that FFmpeg does not list
-            self._overhead, self._gaps_measured = (
-                self._overhead + max(unread, 0),
-                self._gaps_measured + 1,
-            )
-            self.most_overhead = max(self.most_overhead, unread)
-        return is_skip
-
-    def padding(self, start: int, length: int) -> int:
-        """Estimates the bytes that are a muxer's 0xFF. A pipe cannot be reread, so all count."""
-        sample = self._sample(start, length)
-        return sample.count(0xFF) * length // len(sample) if sample else length
-
-    def cell_sizes(self, start: int, length: int) -> list[int]:
-        """The sizes of cell for which every sync byte in these bytes is in its place."""
-        sample = self._sample(start, length)
-        return [size for size, sync in CELLS.items() if not sample[sync::size].strip(_SYNC)]
-
-    def _sample(self, start: int, length: int) -> bytes:
-        if not self._path or length <= 0:
-            return b""
-        with open(self._path, "rb", buffering=0) as file:
-            return os.pread(file.fileno(), min(length, _MOST_BYTES_SAMPLED), start)

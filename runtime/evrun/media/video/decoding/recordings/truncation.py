@@ -1,14 +1,16 @@
 """Tells whether a recording was cut short. A demuxer just stops there, as it does at the end."""
 
 import contextlib
+import io
 import os
 from enum import Enum, auto
-from typing import Any, BinaryIO
+from typing import Any
 
 import av
 
 from evrun.media.video.decoding.decoder import NO_DECODING, open_container
-from evrun.media.video.decoding.recordings.packets import CELLS, PacketReader, demux
+from evrun.media.video.decoding.recordings.packets import PacketReader, demux
+from evrun.media.video.decoding.recordings.skips import TS_PACKET_SIZES
 
 _LEAST_PADDING = 1 << 16
 
@@ -24,41 +26,38 @@ def truncation_of(path: str, packets: PacketReader, last: "av.Packet[Any]") -> T
     if packets.index.frames_left():
         return Truncation.BETWEEN_FRAMES
     may_hide_part = not packets.is_indexed and packets.tail > 0 and os.path.isfile(path)
-    ends_in_cell = False
+    ends_in_ts_packet = False
     if may_hide_part and packets.format == "mpegts":
-        may_hide_part = ends_in_cell = _has_broken_cell(path, packets, last.pos or 0)
+        may_hide_part = ends_in_ts_packet = _has_broken_ts_packet(path, packets, last.pos or 0)
     parts = _partial_packets(path, packets) if may_hide_part else {}
     if last.stream_index in parts:
         is_last_cut = parts[last.stream_index] == last.pos
         return Truncation.IN_FRAME if is_last_cut else Truncation.BETWEEN_FRAMES
     # A trailer can pass for a part of some other stream.
     is_other_cut = (parts or packets.is_last_partial) and packets.frames_short() != 0
-    if ends_in_cell or is_other_cut or (not packets.is_indexed and packets.stops_early()):
+    if ends_in_ts_packet or is_other_cut or (not packets.is_indexed and packets.stops_early()):
         return Truncation.BETWEEN_FRAMES
     return None
 
 
-class _Padded:
-    """A file with zeros after it."""
+class _PaddedFile(io.FileIO):
+    """Reads as if zeros followed the file."""
 
-    def __init__(self, file: BinaryIO, padding: int) -> None:
-        self._file = file
-        self._size = os.fstat(file.fileno()).st_size + padding
+    def __init__(self, path: str, padding: int) -> None:
+        super().__init__(path)
+        self._size = os.fstat(self.fileno()).st_size + padding
 
-    def read(self, count: int) -> bytes:
-        position = self._file.tell()
+    def read(self, count: Any = 0) -> bytes:
+        position = self.tell()
         count = max(min(count, self._size - position), 0)
-        data = self._file.read(count).ljust(count, b"\0")
-        self._file.seek(position + count)
+        data = super().read(count).ljust(count, b"\0")
+        self.seek(position + count)
         return data
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         if whence == os.SEEK_END:
-            return self._file.seek(self._size + offset)
-        return self._file.seek(offset, whence)
-
-    def tell(self) -> int:
-        return self._file.tell()
+            return super().seek(self._size + offset)
+        return super().seek(offset, whence)
 
 
 def _partial_packets(path: str, packets: PacketReader) -> dict[int, int]:
@@ -75,20 +74,17 @@ def _partial_packets(path: str, packets: PacketReader) -> dict[int, int]:
     return {number: place[0] for number, place in padded.items() if place > plain.get(number, ())}
 
 
-def _has_broken_cell(path: str, packets: PacketReader, position: int) -> bool:
-    """A cut leaves a part of a cell, and damage leaves whole ones without their sync bytes."""
+def _has_broken_ts_packet(path: str, packets: PacketReader, position: int) -> bool:
+    """A cut leaves part of a transport packet, and damage leaves whole ones with no sync byte."""
     rest = os.path.getsize(path) - position
-    if sizes := packets.skips.cell_sizes(position, rest):
+    if sizes := packets.skips.ts_packet_sizes(position, rest):
         return all(rest % size for size in sizes)
-    return any(position % size == rest % size == 0 for size in CELLS)  # or else it is a trailer
+    return any(position % size == rest % size == 0 for size in TS_PACKET_SIZES)  # else, a trailer
 
 
 def _last_places(path: str, demuxer: str, start: float, padding: int) -> dict[int, tuple[int, int]]:
     """The position and the size of each stream's last packet."""
-    with (
-        open(path, "rb") as file,
-        open_container(_Padded(file, padding), demuxer, NO_DECODING) as video,
-    ):
+    with _PaddedFile(path, padding) as file, open_container(file, demuxer, NO_DECODING) as video:
         if start > 0:
             with contextlib.suppress(av.FFmpegError):
                 video.seek(round(start * av.time_base))
