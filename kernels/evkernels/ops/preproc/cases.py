@@ -245,7 +245,7 @@ def _seeds() -> Iterator[Case]:
     sizes = ((140, 8), (70, 4)), ((150, 6), (50, 2)), ((16, 32), (2, 4))  # the last: largest box
     shift: dict[str, Any] = {"offset": (0, 0, 0), "multiplier": (1, 1, 1), "dtype": "int8"}
     shift["quantization"] = Quantization(multiplier=1, zero_point=-128)
-    rois = [Roi(0, -3, -1, 90, 38), Roi(0, 2, 1, 90, 38), Roi(0, 9, 9, 60, 24)]
+    rois = [Roi(0, -3, -1, 90, 38), Roi(0, 2, 1, 90, 38), Roi(0, 9, -9, 60, 24)]
     for pixels, interpolation in product(InputFormat, _RESIZING):
         job = partial(_resize, input_format=pixels, interpolation=interpolation, **shift)
         overhanging = job(slots=(3,), source_rois=rois)
