@@ -29,7 +29,7 @@ _ASCII = _Glyphs(" .:#", "|", "+", "+", "-", "+")
 
 
 def command(file: ImageFile, daemon: DaemonFlags, as_json: AsJson = False) -> None:
-    """Chart an image's 256 grey levels. A colour image is converted to grey first."""
+    """Chart an image's 256 gray levels. A colour image is converted to gray first."""
     from evrun.media.images.files import read_photo
 
     with reading_image():

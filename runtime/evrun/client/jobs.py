@@ -234,9 +234,9 @@ class Plan(Resource):
 
     @property
     def facts(self) -> Any:
-        """What checking the operation decided, such as which of Preproc's crops it accepted.
+        """What checking the operation decided: for a Preproc with `source_rois`, its `RoiFacts`.
 
-        It is None for an operation that reports nothing, and for a graph.
+        It is None for any other operation, and for a graph.
         """
         return self._request.facts
 

@@ -130,7 +130,7 @@ def _rgb_from_libtiff(file: IO[bytes], page: TiffPage) -> NDArray[Any]:
 
 
 class _SampleConverter:
-    """Turns a page's samples [H, W, S] into opaque grey or RGB."""
+    """Turns a page's samples [H, W, S] into opaque gray or RGB."""
 
     def __init__(self, page: TiffPage, photometric: int) -> None:
         self._photometric, self._mode = photometric, _MODES[photometric]
