@@ -1,22 +1,9 @@
 """Every error that a caller can get."""
 
-from evkernels.errors import Error, FieldError, InvalidRequest, Unsupported
-
-__all__ = [
-    "Cancelled",
-    "ClientClosed",
-    "DeadlineExceeded",
-    "DeviceFault",
-    "Error",
-    "FieldError",
-    "InvalidRequest",
-    "ResourceExhausted",
-    "SessionLost",
-    "Unauthenticated",
-    "Unavailable",
-    "Unsupported",
-    "WrongFirmware",
-]
+from evkernels.errors import Error as Error
+from evkernels.errors import FieldError as FieldError
+from evkernels.errors import InvalidRequest as InvalidRequest
+from evkernels.errors import Unsupported as Unsupported
 
 
 class ResourceExhausted(Error):
@@ -54,7 +41,7 @@ class SessionLost(Unavailable):
 
 
 class WrongFirmware(Unavailable):
-    """The EV74 did not answer as our entry does. Asking again and again could do it harm."""
+    """The EV74 does not run evrun's firmware. Starting the daemon again and again could harm it."""
 
 
 class Cancelled(Error):

@@ -161,36 +161,12 @@ class Job:
         return _with_own_outputs(block(self._inner), self._outputs)
 
 
-class Plan:
+class Plan(jobs.PlanProperties):
     """A prepared operation or graph: the blocking form of [`evrun.Plan`][]."""
 
     def __init__(self, inner: jobs.Plan) -> None:
         self._inner = inner
-
-    @property
-    def outputs(self) -> tuple[TensorSpec, ...]:
-        """The spec of each output, in port order."""
-        return self._inner.outputs
-
-    @property
-    def workspace(self) -> int:
-        """The bytes that each job borrows; see [`Plan.workspace`][evrun.Plan.workspace]."""
-        return self._inner.workspace
-
-    @property
-    def facts(self) -> Any:
-        """What checking the operation decided; see [`Plan.facts`][evrun.Plan.facts]."""
-        return self._inner.facts
-
-    @property
-    def step_facts(self) -> tuple[Any, ...]:
-        """The facts of each step; see [`Plan.step_facts`][evrun.Plan.step_facts]."""
-        return self._inner.step_facts
-
-    @property
-    def extensions(self) -> tuple[str, ...]:
-        """The features in this plan that the vendor's kernels would refuse."""
-        return self._inner.extensions
+        self._request = inner._request
 
     def submit(
         self,

@@ -16,16 +16,17 @@ from evkernels.packing import Bytes, is_viewable, unpack
 from evkernels.ports import MAX_INPUTS
 from evkernels.spec import TensorSpec, alignment, has_holes
 from evkernels.values import coercer
-from evrun.client.connection.commands import PendingCommand, checked, invalidation, reason_for
+from evrun.client.connection.commands import CommandQueue, checked, invalidation, reason_for
 from evrun.client.connection.session import ClientSession
 from evrun.client.early_cancel import invalidates_if_cancelled_early
 from evrun.client.tensor import Tensor, as_host_data, bytes_or_values, require_match, require_spec
+from evrun.client.transfer.shared_memory import SharedMemory
 from evrun.client.transfer.transfer import Transfer
 from evrun.errors import InvalidRequest, Unavailable
 from evrun.v1 import session_pb2 as pb
 from evrun.wire.convert import encode
 
-_PORT_DEPTH = 3  # the lists around a chunk: a call's arguments, its inputs, and a column
+_PORT_DEPTH = 3  # a chunk is in a column, in a list of inputs, in a call's arguments
 _REMEMBERED_WRITES = 256  # forgetting one can only make good bytes invalid
 
 
@@ -35,13 +36,13 @@ class Resource:
     def __init__(self, session: ClientSession, handle: int) -> None:
         self._session = session
         self._handle = handle
-        self._finalizer = weakref.finalize(self, session.free_soon, handle)
+        self._finalizer = weakref.finalize(self, session.queue.free_soon, handle)
         self._finalizer.atexit = False
 
     async def free(self) -> None:
         """Frees it at once. Work already submitted keeps what it needs. It may be repeated."""
         if self._finalizer.detach():
-            await self._session.free(self._handle)
+            await self._session.queue.free(self._handle)
 
     def _require_not_lost(self, name: str) -> None:
         if self._session.is_lost:
@@ -149,7 +150,7 @@ class DeviceTensor:
         except BaseException as error:
             self._invalidate(None, data, reason_for(error))
             raise
-        await self._session().ask(command, transfer)
+        await self._queue().ask(command, transfer)
 
     def _write_command(self, data: Any) -> tuple[pb.Command, Transfer]:
         spec, host = self._spec, as_host_data(data, "data")
@@ -164,13 +165,16 @@ class DeviceTensor:
     def _invalidate(self, _: None, data: Any, reason: str) -> None:
         if command := invalidation([self._view], _views_in(data), reason):
             self._describe_holes(command.invalidate)
-            self._buffer._session.post(command)
+            self._buffer._session.queue.post(command)
 
     def _note_write(self, number: int) -> None:
         self._buffer._recent_writes.append((number, self._spec, self._offset))
 
     def _written_after(self, number: int) -> list["DeviceTensor"]:
-        """What later calls write in its buffer, except strided tensors in whose holes it may be."""
+        """The tensors in this buffer that later calls write.
+
+        Other strided tensors are left out, because this one may lie in their holes.
+        """
         return [
             DeviceTensor(spec, self._buffer, offset)
             for written, spec, offset in self._buffer._recent_writes
@@ -190,7 +194,7 @@ class DeviceTensor:
         command, transfer = pb.Command(read=pb.Read(view=self._view)), Transfer()
         self._describe_holes(command.read)
         transfer.receive(command.read.destination, self._spec)
-        await self._session().ask(command, transfer)
+        await self._queue().ask(command, transfer)
         return Tensor(self._spec, transfer.received[0])
 
     @contextlib.asynccontextmanager
@@ -209,8 +213,8 @@ class DeviceTensor:
         """
         # Syncing part of a dma-buf would disturb whatever else is using the rest of it.
         is_part = self._buffer._needs_sync and self._spec.nbytes < self._buffer.nbytes
-        is_shared = self._session().shared is not None and not is_part
-        async with self._map_shared() if is_shared else self._map_copy() as storage:
+        shared = None if is_part else self._buffer._session.shared
+        async with self._map_shared(shared) if shared else self._map_copy() as storage:
             array = unpack(self._spec, storage) if is_viewable(self._spec) else storage.view()
             try:
                 yield array
@@ -218,10 +222,9 @@ class DeviceTensor:
                 array.flags.writeable = False  # a late write would race with the next job
 
     @contextlib.asynccontextmanager
-    async def _map_shared(self) -> AsyncIterator[Bytes]:
-        buffer, session = self._buffer, self._buffer._session
-        memory, shared = session.mapped.get(buffer._handle), session.shared
-        assert shared
+    async def _map_shared(self, shared: SharedMemory) -> AsyncIterator[Bytes]:
+        buffer, queue = self._buffer, self._queue()
+        memory = shared.mapped.get(buffer._handle)
 
         def receive(reply: pb.Reply) -> None:
             nonlocal memory
@@ -230,30 +233,30 @@ class DeviceTensor:
                     reply.id, buffer.nbytes, reply.mapped.writable, buffer._needs_sync
                 )
                 if buffer._finalizer.alive:
-                    session.mapped[buffer._handle] = memory
+                    shared.mapped[buffer._handle] = memory
 
         command = pb.Command(map=pb.Map(view=self._view, send_descriptor=memory is None))
         self._describe_holes(command.map)
-        pending = session.post(command, on_success=receive)
+        pending = queue.post(command, on_success=receive)
         try:
             checked(await pending.reply)
             assert memory is not None
             with memory.access(writes=memory.bytes.flags.writeable):
                 yield memory.bytes[self._offset : self._offset + self._spec.nbytes]
         finally:
-            _end_map(session, pending)
-        session.queue.require_open()
+            queue.end_map(pending)
+        queue.require_open()
         if shared.has_hung_up():
             raise Unavailable("the session ended during map(), and its memory with it")
 
     @contextlib.asynccontextmanager
     async def _map_copy(self) -> AsyncIterator[Bytes]:
-        session, transfer = self._buffer._session, Transfer()
+        queue, transfer = self._queue(), Transfer()
         transfer.receive(pb.View(), self._spec)
         transfer.staged_bytes = 0  # a map's bytes always come inline
         command = pb.Command(map=pb.Map(view=self._view, send_bytes=True))
         self._describe_holes(command.map)
-        pending, write = session.post(command, transfer), None
+        pending, write = queue.post(command, transfer), None
         try:
             checked(await pending.reply)
             original = transfer.received[0]
@@ -264,25 +267,25 @@ class DeviceTensor:
                 if self._buffer._finalizer.alive and not np.array_equal(storage, original):
                     command, transfer = self._write_command(Tensor(self._spec, storage))
                     command.write.unmap.command = pending.id  # so that no job can come between them
-                    write = session.post(command, transfer)
+                    write = queue.post(command, transfer)
         finally:
-            _end_map(session, pending)
+            queue.end_map(pending)
             if write:  # a cancel ends only the wait, as a shared map's changes are never lost
                 checked(await asyncio.shield(write.reply))
-        session.queue.require_open()
+        queue.require_open()
 
     async def free(self) -> None:
         """Frees the buffer, and with it every other tensor in it."""
         await self._buffer.free()
 
     def _describe_holes(self, message: pb.Read | pb.Map | pb.Invalidate) -> None:
-        """So that a failed job's output in them does not make this tensor unreadable."""
+        """Tells the daemon to ignore the holes, which may hold a failed job's output."""
         if has_holes(self._spec):
             encode(self._spec, message.strided)
 
-    def _session(self) -> ClientSession:
+    def _queue(self) -> CommandQueue:
         self._buffer._require_not_lost("the tensor")
-        return self._buffer._session
+        return self._buffer._session.queue
 
     def __array__(self, *_: object, **__: object) -> NoReturn:
         raise TypeError("a device tensor's values are on the device; use its read() method")
@@ -292,9 +295,9 @@ class DeviceTensor:
 
 
 def invalidate(session: ClientSession, outputs: Any, inputs: Any, reason: str) -> None:
-    """For a job that ends before it is queued. Its ports are as the caller gave them."""
+    """Invalidates the outputs of a job that was never queued. Its arguments may be malformed."""
     if command := invalidation(_views_in(outputs), _views_in(inputs), reason):
-        session.post(command)
+        session.queue.post(command)
 
 
 def _views_in(given: Any, depth: int = _PORT_DEPTH) -> Iterator[pb.View]:
@@ -304,9 +307,3 @@ def _views_in(given: Any, depth: int = _PORT_DEPTH) -> Iterator[pb.View]:
         items = given.values() if isinstance(given, Mapping) else given
         for item in itertools.islice(items, MAX_INPUTS):
             yield from _views_in(item, depth - 1)
-
-
-def _end_map(session: ClientSession, pending: PendingCommand) -> None:
-    session.queue.abandon(pending)
-    if pending.is_sent:
-        session.queue.tell(pb.Command(unmap=pb.Unmap(command=pending.id)))

@@ -1,44 +1,25 @@
 """The client: what a program asks of a daemon."""
 
 import contextlib
-import dataclasses
-import functools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from evkernels.admission import Request, admit
 from evkernels.contract import Operation
-from evkernels.plan import Target
-from evkernels.ports import labelled, port_of
 from evkernels.spec import TensorSpec
 from evkernels.values import coercer
 from evrun.client.buffers import Buffer, DeviceTensor, invalidate
-from evrun.client.connection.commands import reason_for
+from evrun.client.connection.commands import Deadline, reason_for
 from evrun.client.connection.session import ClientSession, Reconnector
 from evrun.client.early_cancel import invalidates_if_cancelled_early
-from evrun.client.graph import Graph, admit_graph
-from evrun.client.jobs import Deadline, Plan, Result, start_job
-from evrun.client.ports import (
-    AdmittedRequest,
-    Input,
-    Output,
-    Outputs,
-    as_inputs,
-    as_outputs,
-    input_ports_of,
-    specs_of,
-)
+from evrun.client.graph import AdmittedGraph, Graph
+from evrun.client.jobs import Plan, Result, start_job
+from evrun.client.ports import Outputs
+from evrun.client.requests import OpenRequest, request_cache
 from evrun.client.tensor import require_spec
 from evrun.errors import InvalidRequest, ResourceExhausted, Unsupported
-from evrun.v1 import job_pb2
 from evrun.v1 import session_pb2 as pb
-from evrun.wire.convert import encode
 from evrun.wire.status import Status
-
-_CACHED_REQUESTS = 64
-
-_as_target = coercer(Target | None)
 
 
 class Client:
@@ -53,7 +34,7 @@ class Client:
     def __init__(self, reconnector: Reconnector, resources: contextlib.AsyncExitStack) -> None:
         self._reconnector = reconnector
         self._resources = resources
-        self._admit_cached = functools.lru_cache(_CACHED_REQUESTS)(_admit_operation)
+        self._request_cache = request_cache()
 
     @property
     def address(self) -> str:
@@ -102,11 +83,11 @@ class Client:
             DeadlineExceeded: The timeout passed. The job may still finish.
         """
         try:
-            request, sources, targets = self._admit(op, inputs, ports, outputs, target)
+            request, sources, targets = self._request(op, target).for_job(inputs, ports, outputs)
             command = pb.Command()
             getattr(command.submit, request.message_field).CopyFrom(request.message)
-            deadline = None if timeout is None else Deadline.after(timeout)
-            session = await self._session_by(deadline)
+            deadline = None if timeout is None else Deadline(timeout)
+            session = await self._reconnector.session(deadline)
             job = start_job(session, command, request, sources, targets, deadline)
         except BaseException as error:
             self._invalidate(outputs, (inputs, ports), reason_for(error))
@@ -140,10 +121,11 @@ class Client:
             Unsupported: It is valid, but the target cannot run it.
             ResourceExhausted: It is over one of the daemon's limits, such as `session_plans`.
         """
-        request, command = self._admit_specs(op, inputs, ports, outputs, target), pb.Command()
+        request, command = self._request(op, target).for_plan(inputs, ports, outputs), pb.Command()
         getattr(command.prepare, request.message_field).CopyFrom(request.message)
         session = await self._reconnector.session()
-        return Plan(self._reconnector, session, (await session.ask(command)).prepared, request)
+        reply = await session.queue.ask(command)
+        return Plan(self._reconnector, session, reply.prepared, request)
 
     async def alloc(self, nbytes: int) -> Buffer:
         """Allocates device memory.
@@ -198,6 +180,7 @@ class Client:
             A tensor in a buffer of its own, which is filled with zeros.
 
         Raises:
+            InvalidRequest: `spec` is not a `TensorSpec`.
             ResourceExhausted: The session or the daemon has too much memory or too many buffers.
         """
         return (await self.alloc(require_spec(spec, "spec").nbytes)).tensor(spec)
@@ -213,82 +196,20 @@ class Client:
         """
         await self._resources.aclose()
 
-    def _admit(
-        self,
-        op: Operation | Graph,
-        inputs: Sequence[Any],
-        ports: Mapping[str, Any],
-        outputs: Outputs | None,
-        target: str | None,
-    ) -> tuple[AdmittedRequest, Sequence[Input], Sequence[Output]]:
-        """The tensors must fit a graph's specs, whereas they decide an operation's."""
+    def _request(self, op: Operation | Graph, target: str | None) -> AdmittedGraph | OpenRequest:
         if isinstance(op, Graph):
-            admitted = admit_graph(op, target)
-            return admitted, admitted.fit_inputs(inputs, ports), admitted.fit_outputs(outputs)
-        values, names = input_ports_of(op).flatten(inputs, ports)
-        targets = [] if outputs is None else as_outputs(outputs)
-        try:
-            sources = as_inputs(values)
-            request = _request(op, sources, targets, target, names)
-        except InvalidRequest as error:
-            raise labelled(error, port=port_of(error, names)) from None
-        admitted = self._admit_cached(request, repr(op))
-        return admitted, sources, targets or admitted.output_specs
-
-    def _admit_specs(
-        self, op: Operation | Graph, inputs: Any, ports: Any, outputs: Any, target: str | None
-    ) -> AdmittedRequest:
-        if isinstance(op, Graph):
-            if inputs is not None or outputs is not None or ports:
-                raise InvalidRequest("inputs", "a graph has the specs of its ports, so give none")
-            return admit_graph(op, target)
-        values, names = input_ports_of(op).flatten(() if inputs is None else inputs, ports)
-        request = _request(op, values, () if outputs is None else outputs, target, names)
-        admitted = self._admit_cached(request, repr(op))
-        # With the caller's own spec objects, `submit` can match its tensors by identity.
-        output_specs = request.outputs or admitted.output_specs
-        return dataclasses.replace(admitted, input_specs=request.inputs, output_specs=output_specs)
+            return op._admit(target)
+        return OpenRequest(op, target, self._request_cache)
 
     def _invalidate(self, outputs: Any, inputs: Any, reason: str) -> None:
         invalidate(self._reconnector.latest, outputs, inputs, reason)
 
-    async def _session_by(self, deadline: Deadline | None) -> ClientSession:
-        try:
-            return await self._reconnector.session(deadline.at if deadline else None)
-        except TimeoutError:
-            assert deadline
-            raise deadline.unsent_error() from None
-
-
-def _request(
-    op: Operation, inputs: Any, outputs: Any, target: str | None, input_ports: tuple[str, ...]
-) -> Request:
-    specs = specs_of(inputs, "inputs"), specs_of(outputs, "outputs")
-    return Request(op, *specs, _as_target(target, "target"), input_ports)
-
-
-def _admit_operation(request: Request, _operation_text: str) -> AdmittedRequest:
-    """The text is only for the cache's key, where == would not tell 0.0 from -0.0."""
-    plan = admit(request)
-    return AdmittedRequest(
-        message=encode(request, job_pb2.Request()),
-        message_field="request",
-        ports=input_ports_of(request.operation),
-        input_ports=request.input_ports,
-        input_fields=tuple(f"inputs[{at}]" for at in range(len(plan.inputs))),
-        input_specs=plan.input_specs,
-        output_ports=tuple(need.name for need in plan.outputs),
-        output_specs=plan.output_specs,
-        facts=plan.steps[0].facts,
-        step_facts=(plan.steps[0].facts,),
-    )
-
 
 async def _new_buffer(session: ClientSession, command: pb.Command, fd: int | None = None) -> Buffer:
     try:
-        reply = await session.ask(command, fd=fd)
+        reply = await session.queue.ask(command, fd=fd)
     except ResourceExhausted:
         if not session.queue.staging.trim():  # our own idle staging may be all that is in the way
             raise
-        reply = await session.ask(command, fd=fd)
+        reply = await session.queue.ask(command, fd=fd)
     return Buffer(session, reply.allocated.handle, reply.allocated.size, reply.allocated.needs_sync)

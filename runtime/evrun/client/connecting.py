@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import os
-from collections.abc import Generator
+from collections.abc import Awaitable, Callable, Generator
 from typing import Any
 
 from evrun.client.client import Client
@@ -22,13 +22,8 @@ from evrun.wire.addresses import find_default_address
 class Connecting:
     """Use it with `async with`; or await it, and call the client's `close()` later."""
 
-    def __init__(
-        self, address: str | None, credentials: Credentials, shared_memory: bool, is_private: bool
-    ) -> None:
-        self._address = address
-        self._credentials = credentials
-        self._shared_memory = shared_memory
-        self._is_private = is_private
+    def __init__(self, open_client: Callable[[], Awaitable[Client]]) -> None:
+        self._open = open_client
         self._clients: list[Client] = []
 
     def __await__(self) -> Generator[Any, None, Client]:
@@ -41,22 +36,23 @@ class Connecting:
     async def __aexit__(self, *_: object) -> None:
         await self._clients.pop().close()
 
-    async def _open(self) -> Client:
-        require_not_forked()
-        async with contextlib.AsyncExitStack() as resources:
-            starting = private_daemon() if self._is_private else contextlib.nullcontext()
-            own = await resources.enter_async_context(starting)
-            address = own.address if own else self._address or find_default_address()
 
-            async def open_next() -> ClientSession:
-                if own:
-                    own.require_running()
-                transport = await open_grpc_transport(address, self._credentials)
-                return await open_session(transport, self._shared_memory)
+async def _open(
+    address: str | None, credentials: Credentials, shared_memory: bool, is_private: bool
+) -> Client:
+    require_not_forked()
+    async with contextlib.AsyncExitStack() as resources:
+        own = await resources.enter_async_context(private_daemon()) if is_private else None
+        found = own.address if own else address or find_default_address()
 
-            reconnector = Reconnector(await open_next(), open_next)
-            resources.push_async_callback(reconnector.close)
-            return Client(reconnector, resources.pop_all())
+        async def open_next() -> ClientSession:
+            if own:
+                own.require_running()
+            return await open_session(await open_grpc_transport(found, credentials), shared_memory)
+
+        reconnector = Reconnector(await open_next(), open_next)
+        resources.push_async_callback(reconnector.close)
+        return Client(reconnector, resources.pop_all())
 
 
 def connect(
@@ -90,7 +86,8 @@ def connect(
     """
     if address is not None:
         require_address(address)
-    return Connecting(address, Credentials(token, tls), shared_memory, is_private=False)
+    credentials = Credentials(token, tls)
+    return Connecting(lambda: _open(address, credentials, shared_memory, is_private=False))
 
 
 def local() -> Connecting:
@@ -102,7 +99,7 @@ def local() -> Connecting:
     Raises:
         Unavailable: The daemon could not start. It needs Linux, and an install with the firmware.
     """
-    return Connecting(None, Credentials(), shared_memory=True, is_private=True)
+    return Connecting(lambda: _open(None, Credentials(), shared_memory=True, is_private=True))
 
 
 def require_not_forked() -> None:

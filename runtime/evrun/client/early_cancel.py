@@ -23,17 +23,13 @@ def invalidates_if_cancelled_early(method: MethodT) -> MethodT:
 
     Any argument but `outputs` may hold inputs. A method with no `outputs` writes its own object.
     """
-    outputs = inspect.signature(method).parameters.get("outputs")
+    has_outputs = "outputs" in inspect.signature(method).parameters
     by_position = method.__code__.co_varnames[: method.__code__.co_argcount]
     position = by_position.index("outputs") if "outputs" in by_position else sys.maxsize
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        coroutine = method(*args, **kwargs)
-        if not outputs:
-            return _WatchedCall(coroutine, args[:1])
-        return _WatchedCall(
-            coroutine, args[position] if position < len(args) else kwargs.get("outputs")
-        )
+        outputs = args[position] if position < len(args) else kwargs.get("outputs")
+        return _WatchedCall(method(*args, **kwargs), outputs if has_outputs else args[:1])
 
     functools.update_wrapper(call, method)
     if sys.version_info >= (3, 12):
@@ -67,7 +63,7 @@ class _WatchedCall(Coroutine[Any, Any, Any]):
         if inspect.getcoroutinestate(self._coroutine) == inspect.CORO_CREATED:
             arguments = dict(inspect.getcoroutinelocals(self._coroutine))
             owner, outputs = arguments.pop("self"), arguments.pop("outputs", None)
-            # A task hears of its cancel late, so spare what newer calls have begun to write.
+            # A cancel reaches its task late. Newer calls may have started, so spare their outputs.
             newer = [t for out in self._take_outputs() for t in out._written_after(self._number)]
             owner._invalidate(outputs, [*arguments.values(), newer], CANCELLED)
         return self._coroutine.throw(*error)
@@ -82,12 +78,12 @@ class _WatchedCall(Coroutine[Any, Any, Any]):
                 tensor._note_write(self._number)
 
     def _take_outputs(self) -> list[Any]:
-        """Those that are device tensors."""
+        """Returns the outputs that are device tensors, and forgets them all."""
         given, self._outputs = self._outputs, None
         if not isinstance(given, list | tuple):
             given = given.values() if isinstance(given, Mapping) else ()
         return [output for output in given if hasattr(output, "_note_write")]
 
     def __getattr__(self, name: str) -> Any:
-        """Such as the frame and the name that a task shows."""
+        """A task asks its coroutine for a name and a frame to show."""
         return getattr(self._coroutine, name)

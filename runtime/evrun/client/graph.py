@@ -1,7 +1,7 @@
 """Building a graph of operations."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from evkernels.contract import Operation
@@ -10,7 +10,8 @@ from evkernels.graph import GraphAdmission, GraphInput, GraphOutput, GraphReques
 from evkernels.plan import GRAPH, Step, Target
 from evkernels.spec import TensorSpec
 from evkernels.values import coercer
-from evrun.client.ports import AdmittedRequest, InputPorts, input_ports_of
+from evrun.client.ports import InputPorts, Output, Outputs, input_ports_of
+from evrun.client.requests import AdmittedJob, AdmittedRequest, PlanFacts
 from evrun.client.tensor import require_spec
 from evrun.errors import InvalidRequest
 from evrun.v1 import graph_pb2
@@ -32,6 +33,38 @@ class GraphValue:
     _graph: "Graph" = field(repr=False)
 
 
+class _GraphInputs(InputPorts):
+    noun = "an input"
+
+    def flatten(self, positional: Any, named: Mapping[str, Any]) -> tuple[list[Any], tuple[()]]:
+        values, _ = super().flatten(positional, named)
+        for name in self.required[len(positional) :]:
+            if name not in named:
+                raise InvalidRequest(name, "is an input of the graph, and was not given")
+        return values, ()
+
+
+class AdmittedGraph(AdmittedRequest):
+    """A graph's request. Unlike an `OpenRequest`, it has its specs, and the tensors must fit."""
+
+    def for_job(self, inputs: Any, ports: Mapping[str, Any], outputs: Any) -> AdmittedJob:
+        return self, self.fit_inputs(inputs, ports), self.fit_outputs(outputs)
+
+    def for_plan(self, inputs: Any, ports: Mapping[str, Any], outputs: Any) -> AdmittedRequest:
+        if inputs is not None or outputs is not None or ports:
+            raise InvalidRequest("inputs", "a graph has the specs of its ports, so give none")
+        return self
+
+    def fit_outputs(self, outputs: Outputs | None) -> Sequence[Output]:
+        """Also takes some of them by name. The others come back as host tensors."""
+        if isinstance(outputs, Mapping):
+            for name in outputs.keys() - self.output_ports:
+                gives = shown(list(self.output_ports))
+                raise InvalidRequest("outputs", f"the graph gives {gives}, not {shown(name)}")
+            outputs = list(map(outputs.get, self.output_ports, self.output_specs))
+        return super().fit_outputs(outputs)
+
+
 class Graph:
     """Operations that run in order as one job. What passes between them stays on the device.
 
@@ -45,7 +78,7 @@ class Graph:
         self._inputs: list[GraphInput] = []
         self._steps: list[GraphStep] = []
         self._outputs: list[GraphOutput] = []
-        self._admitted: AdmittedRequest | None = None  # until the graph changes
+        self._admitted: AdmittedGraph | None = None  # until the graph changes
 
     def input(self, name: str, spec: TensorSpec) -> GraphValue:
         """Declares an input.
@@ -113,7 +146,8 @@ class Graph:
         except FieldError as error:
             raise self._admission.refusal(error, op, names) from None
         written = self._admission.add_step(step)
-        self._steps.append(step)
+        specs = tuple(self._admission.specs[name] for name in written)
+        self._steps.append(replace(step, outputs=specs))  # so that the daemon infers none
         self._admitted = None
         return tuple(GraphValue(self._admission.specs[name], name, self) for name in written)
 
@@ -151,6 +185,25 @@ class Graph:
         )
         return "\n".join(lines)
 
+    def _admit(self, target: str | None) -> AdmittedGraph:
+        if target is not None:
+            raise InvalidRequest("target", f"belongs to each step of a graph, got {shown(target)}")
+        if not self._admitted:
+            self._admission.require_outputs()
+            plan, names = self._admission.plan(), tuple(given.name for given in self._inputs)
+            request = GraphRequest(tuple(self._inputs), tuple(self._steps), tuple(self._outputs))
+            self._admitted = AdmittedGraph(
+                message=encode(request, graph_pb2.Graph()),
+                message_field="graph",
+                ports=_GraphInputs(GRAPH, names),
+                input_fields=names,
+                input_specs=plan.input_specs,
+                output_ports=tuple(need.name for need in plan.outputs),
+                output_specs=plan.output_specs,
+                facts=PlanFacts(None, tuple(step.facts for step in plan.steps)),
+            )
+        return self._admitted
+
     def _name(self, value: Any, where: str) -> str:
         if not isinstance(value, GraphValue):
             raise InvalidRequest(
@@ -161,27 +214,6 @@ class Graph:
                 where, f"must be a value of this graph, got {shown(value._name)} of another"
             )
         return value._name
-
-
-def admit_graph(graph: Graph, target: str | None) -> AdmittedRequest:
-    if target is not None:
-        raise InvalidRequest("target", f"belongs to each step of a graph, got {shown(target)}")
-    if not graph._admitted:
-        graph._admission.require_outputs()
-        plan, names = graph._admission.plan(), tuple(given.name for given in graph._inputs)
-        request = GraphRequest(tuple(graph._inputs), tuple(graph._steps), tuple(graph._outputs))
-        graph._admitted = AdmittedRequest(
-            message=encode(request, graph_pb2.Graph()),
-            message_field="graph",
-            ports=InputPorts(GRAPH, names, noun="an input", refuses_missing=True),
-            input_fields=names,
-            input_specs=plan.input_specs,
-            output_ports=tuple(need.name for need in plan.outputs),
-            output_specs=plan.output_specs,
-            takes_outputs_by_name=True,
-            step_facts=tuple(step.facts for step in plan.steps),
-        )
-    return graph._admitted
 
 
 def _describe(step: GraphStep, admitted: Step) -> str:

@@ -1,22 +1,22 @@
 """Plans, the jobs that they start, and the results of those jobs."""
 
 import asyncio
+import functools
 from collections.abc import Callable, Generator, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, overload
+from dataclasses import dataclass, replace
+from typing import Any
 
 from evkernels.spec import TensorSpec
-from evkernels.values import coercer
 from evrun.client.buffers import DeviceTensor, Resource, invalidate
-from evrun.client.connection.commands import PendingCommand, checked, reason_for
+from evrun.client.connection.commands import Deadline, PendingCommand, checked, reason_for
 from evrun.client.connection.session import ClientSession, Reconnector
 from evrun.client.early_cancel import invalidates_if_cancelled_early
-from evrun.client.ports import AdmittedRequest, Input, Output, Outputs
+from evrun.client.ports import Input, Output, Outputs
+from evrun.client.requests import AdmittedRequest, PlanFacts
 from evrun.client.tensor import Tensor, bytes_or_values
 from evrun.client.transfer.transfer import Transfer
-from evrun.errors import DeadlineExceeded, InvalidRequest
+from evrun.errors import DeadlineExceeded
 from evrun.v1 import session_pb2 as pb
-from evrun.v1.job_pb2 import JobReport
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,53 +39,48 @@ class Result(Sequence[Any]):
     that port. A name that is not a port raises `KeyError`.
     """
 
-    __slots__ = ("_facts", "_ports", "_report", "_step_facts", "_tensors")
-
-    def __init__(self, request: AdmittedRequest, tensors: Sequence[Any], report: JobReport) -> None:
-        self._ports = request.output_ports
-        self._facts, self._step_facts = request.facts, request.step_facts
+    def __init__(self, request: AdmittedRequest, tensors: Sequence[Any], reply: pb.Completed):
+        self._ports, self._expected_facts = request.output_ports, request.facts
         self._tensors = tuple(tensors)
-        self._report = JobReport()
-        self._report.CopyFrom(report)  # the original would keep its whole message alive
+        self._reply = pb.Completed()
+        self._reply.CopyFrom(reply)  # the original would keep its whole message alive
 
     @property
     def device(self) -> str:
-        """The name of the device that ran the job. For a graph, each one that ran a step."""
-        return self._report.device
+        """The name of the device that ran the job. If a graph used several, `+` joins them."""
+        return self._reply.report.device
 
     @property
     def emulated(self) -> bool:
         """Whether the device stood in for the target's own processor."""
-        return self._report.emulated
+        return self._reply.report.emulated
 
     @property
     def timing(self) -> Timing:
         """How long the job waited and ran."""
-        return Timing(self._report.queue_seconds, self._report.kernel_seconds)
+        return Timing(self._reply.report.queue_seconds, self._reply.report.kernel_seconds)
 
     @property
     def skipped(self) -> tuple[str, ...]:
         """A graph's outputs that no step wrote. Device tensors are untouched, and others zero."""
-        return tuple(self._report.skipped)
+        return tuple(self._reply.report.skipped)
 
     @property
     def facts(self) -> Any:
         """The same as its plan's [`facts`][evrun.Plan.facts]."""
-        return self._facts
+        return self._facts.whole
 
     @property
     def step_facts(self) -> tuple[Any, ...]:
         """The same as its plan's [`step_facts`][evrun.Plan.step_facts]."""
-        return self._step_facts
+        return self._facts.steps
+
+    @functools.cached_property
+    def _facts(self) -> PlanFacts:
+        return self._expected_facts.updated_from(self._reply)
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self._tensors)
-
-    @overload
-    def __getitem__(self, key: int | str) -> Any: ...
-
-    @overload
-    def __getitem__(self, key: slice) -> Sequence[Any]: ...
 
     def __getitem__(self, key: int | str | slice) -> Any:
         if not isinstance(key, str):
@@ -100,25 +95,6 @@ class Result(Sequence[Any]):
     def __repr__(self) -> str:
         outputs = ", ".join(f"{port}={self[port]}" for port in self._ports)
         return f"<Result {outputs} from {self.device}>"
-
-
-@dataclass(frozen=True, slots=True)
-class Deadline:
-    at: float  # in the event loop's time
-    timeout: float
-
-    @classmethod
-    def after(cls, timeout: float) -> "Deadline":
-        seconds = coercer(float)(timeout, "timeout")
-        if not seconds >= 0:
-            raise InvalidRequest("timeout", f"must be zero or more seconds, got {timeout}")
-        return cls(asyncio.get_running_loop().time() + seconds, seconds)
-
-    def error(self) -> DeadlineExceeded:
-        return DeadlineExceeded(f"the job did not finish within {self.timeout:g} s; it still may")
-
-    def unsent_error(self) -> DeadlineExceeded:
-        return DeadlineExceeded(f"the job could not be sent within {self.timeout:g} s")
 
 
 class Job:
@@ -136,14 +112,14 @@ class Job:
         outputs: Sequence[Output],
         deadline: Deadline | None,
     ) -> None:
-        self._session = session
+        self._queue = session.queue
         self._pending = pending
         self._request = request
         self._outputs = outputs
         self._result: Result | None = None
         self._expired: Callable[[], DeadlineExceeded] | None = None
         if deadline:
-            timer = session.loop.call_at(deadline.at, self._expire, deadline)
+            timer = self._queue.loop.call_at(deadline.at, self._expire, deadline)
             pending.reply.add_done_callback(lambda _: timer.cancel())
 
     def done(self) -> bool:
@@ -156,15 +132,15 @@ class Job:
         A job that has not reached the device never runs, and its device outputs become invalid.
         One that has reached it goes on to its end.
         """
-        self._session.queue.abandon(self._pending)
+        self._queue.abandon(self._pending)
 
     def __await__(self) -> Generator[Any, None, Result]:
         return self._wait().__await__()
 
     def _expire(self, deadline: Deadline) -> None:
         if not self.done():
-            self._expired = deadline.error if self._pending.is_sent else deadline.unsent_error
-            self._session.queue.abandon(self._pending, str(self._expired()))
+            self._expired = functools.partial(deadline.error, self._pending.is_sent)
+            self._queue.abandon(self._pending, str(self._expired()))
 
     async def _wait_until_sent(self) -> None:
         try:
@@ -185,24 +161,58 @@ class Job:
                 raise self._expired() from None
             raise
         if self._result is None:
-            report, transfer = checked(reply).completed.report, self._pending.transfer
-            tensors = self._with_received(transfer, report.skipped) if transfer else self._outputs
-            self._result = Result(self._request, tensors, report)
+            completed, transfer = checked(reply).completed, self._pending.transfer
+            tensors = self._with_received(transfer, completed) if transfer else self._outputs
+            self._result = Result(self._request, tensors, completed)
         return self._result
 
-    def _with_received(self, transfer: Transfer, skipped: Sequence[str]) -> list[Any]:
+    def _with_received(self, transfer: Transfer, completed: pb.Completed) -> list[Any]:
         received = iter(transfer.received)
         tensors = [
             Tensor(output, next(received)) if isinstance(output, TensorSpec) else output
             for output in self._outputs
         ]
-        for name in skipped:
+        for name in completed.report.skipped:
             if isinstance(tensor := tensors[self._request.output_ports.index(name)], Tensor):
                 tensor._storage.fill(0)  # staging still had an earlier job's bytes
         return tensors
 
 
-class Plan(Resource):
+class PlanProperties:
+    """What the async and the blocking `Plan` have in common."""
+
+    _request: AdmittedRequest
+
+    @property
+    def outputs(self) -> tuple[TensorSpec, ...]:
+        """The spec of each output, in port order."""
+        return self._request.output_specs
+
+    @property
+    def workspace(self) -> int:
+        """The bytes of workspace that the daemon lends each job, with a graph's intermediates."""
+        return self._request.workspace_bytes
+
+    @property
+    def facts(self) -> Any:
+        """What checking the operation decided: for a Preproc with `source_rois`, its `RoiFacts`.
+
+        It is None for any other operation, and for a graph.
+        """
+        return self._request.facts.whole
+
+    @property
+    def step_facts(self) -> tuple[Any, ...]:
+        """The `facts` of each step, in the order they were added. An operation is one step."""
+        return self._request.facts.steps
+
+    @property
+    def extensions(self) -> tuple[str, ...]:
+        """The features in this plan that the vendor's kernels would refuse."""
+        return self._request.extensions
+
+
+class Plan(Resource, PlanProperties):
     """An operation or a graph that the daemon has checked, from [`prepare`][evrun.Client.prepare].
 
     Any number of jobs may use it at once. It lasts until it is freed or garbage-collected, or its
@@ -218,37 +228,12 @@ class Plan(Resource):
     ) -> None:
         super().__init__(session, prepared.handle)
         self._reconnector = reconnector
-        self._request = request
-        self._workspace = prepared.workspace_bytes
-        self._extensions = tuple(prepared.extensions)
-
-    @property
-    def outputs(self) -> tuple[TensorSpec, ...]:
-        """The spec of each output, in port order."""
-        return self._request.output_specs
-
-    @property
-    def workspace(self) -> int:
-        """The bytes of workspace that the daemon lends each job, with a graph's intermediates."""
-        return self._workspace
-
-    @property
-    def facts(self) -> Any:
-        """What checking the operation decided: for a Preproc with `source_rois`, its `RoiFacts`.
-
-        It is None for any other operation, and for a graph.
-        """
-        return self._request.facts
-
-    @property
-    def step_facts(self) -> tuple[Any, ...]:
-        """The `facts` of each step, in the order they were added. An operation is one step."""
-        return self._request.step_facts
-
-    @property
-    def extensions(self) -> tuple[str, ...]:
-        """The features in this plan that the vendor's kernels would refuse."""
-        return self._extensions
+        self._request = replace(
+            request,
+            facts=request.facts.updated_from(prepared),
+            workspace_bytes=prepared.workspace_bytes,
+            extensions=tuple(prepared.extensions),
+        )
 
     @invalidates_if_cancelled_early
     async def submit(
@@ -284,7 +269,7 @@ class Plan(Resource):
         try:
             sources, targets = request.fit_inputs(inputs, ports), request.fit_outputs(outputs)
             command.submit.plan = self._handle
-            deadline = None if timeout is None else Deadline.after(timeout)
+            deadline = None if timeout is None else Deadline(timeout)
             self._require_not_lost("the plan")
             job = start_job(self._session, command, request, sources, targets, deadline)
         except BaseException as error:
@@ -326,5 +311,5 @@ def start_job(
 
     if deadline:
         message.timeout_seconds = deadline.timeout  # it holds even if this process stalls
-    pending = session.post(command, None if transfer.is_empty else transfer)
+    pending = session.queue.post(command, None if transfer.is_empty else transfer)
     return Job(session, pending, request, outputs, deadline)

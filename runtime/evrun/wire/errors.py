@@ -24,7 +24,7 @@ ERROR_CLASSES = {code: cls for cls, code in _CODES.items()}
 
 
 def wire_text(text: str) -> str:
-    """As much of it as a message may carry."""
+    """Cuts text to the length that a message may carry, and makes it valid UTF-8."""
     return text[:_MAX_MESSAGE].encode(errors="replace").decode()
 
 

@@ -8,9 +8,10 @@ import asyncio
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
+from google.protobuf.internal.containers import RepeatedCompositeFieldContainer
 
 from evkernels.packing import Bytes
 from evrun.errors import ResourceExhausted
@@ -20,6 +21,7 @@ PIECE_BYTES = 1 << 20
 MAX_SESSION_MESSAGE = 2 * PIECE_BYTES
 
 Payload = list[bytes]
+OnReply = Callable[[Reply, Payload], None]
 FrameT = TypeVar("FrameT", Command, Reply)
 
 _LINGER_SECONDS = 0.0005  # the event loop rounds it up to one millisecond
@@ -83,16 +85,6 @@ def scatter(payload: Iterable[bytes | memoryview | Bytes], destinations: Sequenc
             count = min(len(data), len(room))
             room[:count] = data[:count]
             room, data = room[count:], data[count:]
-
-
-class Frames(Protocol[FrameT]):
-    """A message's repeated field."""
-
-    def add(self) -> FrameT: ...
-
-    def append(self, frame: FrameT, /) -> None: ...
-
-    def __getitem__(self, index: int, /) -> FrameT: ...
 
 
 class Outbox(Generic[FrameT]):
@@ -161,7 +153,7 @@ class Outbox(Generic[FrameT]):
         await self._wakeup.wait()
         return bool(self._entries)
 
-    def take(self, frames: Frames[FrameT]) -> None:
+    def take(self, frames: RepeatedCompositeFieldContainer[FrameT]) -> None:
         """Moves whatever is ready, up to one message's worth, into `frames`."""
         size = 0
         while self._entries:

@@ -48,5 +48,5 @@ def receive_descriptor(side: socket.socket, command_id: int, receiver: str) -> i
 
 
 def close_unknown(fd: int) -> None:
-    """Closing can block, as it does for a lingering socket or a file on a stalled mount."""
+    """Closes a peer's descriptor on a thread, as a lingering socket or a stalled mount blocks."""
     threading.Thread(target=os.close, args=(fd,), daemon=True).start()

@@ -1,6 +1,7 @@
 import asyncio
 import gc
 import os
+import pickle
 from pathlib import Path
 
 import psutil
@@ -9,6 +10,7 @@ import pytest
 import evrun
 from bench.servers import reserved_address
 from evrun import Unavailable, ops
+from evrun.errors import SessionLost
 from tests.support.histograms import COUNTS, IMAGE, HistogramJobs, flat, level_counted
 from tests.support.memfds import memfd
 from tests.support.processes import has_ended, memfds_of, open_descriptors
@@ -278,3 +280,14 @@ def test_the_blocking_client_outlives_its_daemon(start_daemon, address):
         assert level_counted(client.run(HISTOGRAM, flat(4))[0]) == 4
         with pytest.raises(Unavailable, match="belonged to a lost session"):
             client.run(HISTOGRAM, image)
+
+
+async def test_a_lost_session_is_an_ordinary_unavailable(daemon, relay, relayed):
+    with daemon.device_paused():
+        in_flight = asyncio.create_task(counted(relayed, 1))
+        await daemon.holds_jobs(1)
+        await cut(relay, relayed)
+    with pytest.raises(Unavailable, match=r"^the session with \S+ was lost") as loss:
+        await in_flight
+    copy = pickle.loads(pickle.dumps(loss.value))  # as a process pool would pass it on
+    assert (type(copy), str(copy)) == (SessionLost, str(loss.value))

@@ -194,7 +194,7 @@ def test_ctrl_c_invalidates_the_outputs_of_a_job_that_waits(daemon):
         session, give_back = client._inner._reconnector.latest, take_credits(client._inner)
         with ctrl_c_when(lambda: session.queue._waiting):
             client.run(ops.Histogram(), flat(2), outputs=[counts])
-        session.loop.call_soon_threadsafe(give_back)
+        session.queue.loop.call_soon_threadsafe(give_back)
         with pytest.raises(DeviceFault, match="cancelled before it ran"):
             counts.read()
 

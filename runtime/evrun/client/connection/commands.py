@@ -5,16 +5,18 @@ any moment, and `CommandQueue.abandon` undoes as much as its command has done.
 """
 
 import asyncio
+import contextlib
 import itertools
 from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from evkernels.ports import MAX_INPUTS
+from evkernels.values import coercer
 from evrun.client.transfer.shared_memory import SharedMemory
 from evrun.client.transfer.staging import Staging
 from evrun.client.transfer.transfer import Transfer
-from evrun.errors import DeviceFault, Error
+from evrun.errors import DeadlineExceeded, DeviceFault, Error, InvalidRequest
 from evrun.v1 import session_pb2 as pb
 from evrun.wire.errors import decode_error, encode_error, wire_text
 from evrun.wire.session_stream import Credits, Outbox, Payload
@@ -22,6 +24,22 @@ from evrun.wire.session_stream import Credits, Outbox, Payload
 CANCELLED = "the job was cancelled before it ran"
 
 OnSuccess = Callable[[pb.Reply], None]  # runs as the reply arrives, even if nobody waits for it
+
+
+class Deadline:
+    """When the wait for a job ends, in the event loop's time."""
+
+    def __init__(self, timeout: float) -> None:
+        self.timeout = coercer(float)(timeout, "timeout")
+        if not self.timeout >= 0:
+            raise InvalidRequest("timeout", f"must be zero or more seconds, got {timeout}")
+        self.at = asyncio.get_running_loop().time() + self.timeout
+
+    def error(self, is_sent: bool) -> DeadlineExceeded:
+        within = f"within {self.timeout:g} s"
+        if is_sent:
+            return DeadlineExceeded(f"the job did not finish {within}; it still may")
+        return DeadlineExceeded(f"the job could not be sent {within}")
 
 
 @dataclass(slots=True, eq=False)
@@ -56,7 +74,7 @@ class PendingCommand:
             self.dequeued.set_result(None)
 
     def withdraw(self, reason: str) -> None:
-        """It will never be sent, so what it would have written must not keep an older result."""
+        """Replaces an unsent command with one that invalidates what it would have written."""
         if (command := self.unsent) is None:
             return
         if command.HasField("write"):
@@ -78,9 +96,9 @@ class CommandQueue:
     def __init__(
         self, outbox: Outbox[pb.Command], welcome: pb.Welcome, shared: SharedMemory | None
     ) -> None:
-        self.staging = Staging(welcome.largest_command, self.free_now)
+        self.staging = Staging(welcome.largest_command, self._free_now)
         self.ended: Error | None = None
-        self._loop = asyncio.get_running_loop()
+        self.loop = asyncio.get_running_loop()
         self._outbox = outbox
         self._shared = shared
         self._credits = Credits(
@@ -89,50 +107,64 @@ class CommandQueue:
         self._waiting: deque[PendingCommand | pb.Command] = deque()  # a bare one needs no credit
         self._unanswered: dict[int, PendingCommand] = {}
         self._blockers: set[int] = set()  # nothing waiting is sent until these are answered
+        self._collected: deque[int] = deque()  # the handles of garbage-collected objects
         self._ids = itertools.count(1)
 
     def post(
         self,
         command: pb.Command,
-        transfer: Transfer | None,
-        fd: int | None,
-        on_success: OnSuccess | None,
+        transfer: Transfer | None = None,
+        fd: int | None = None,
+        on_success: OnSuccess | None = None,
     ) -> PendingCommand:
         """The command is sent, and its arrays are copied, once it has a credit and staging and
         every earlier one has been sent. If it cannot be sent, its reply says why."""
+        if self._collected:  # this command may need their memory
+            self._free_collected()
         pending = self._numbered(command)
         pending.transfer, pending.fd, pending.on_success = transfer, fd, on_success
         self._waiting.append(pending)
         self._advance()
         return pending
 
-    def tell(self, command: pb.Command) -> None:
-        """For a command that needs no credit and no reply. It follows those that wait."""
-        self._waiting.append(command)
-        self._advance()
+    async def ask(
+        self, command: pb.Command, transfer: Transfer | None = None, fd: int | None = None
+    ) -> pb.Reply:
+        """Posts a command and waits for its reply, which is raised if it is an error."""
+        pending = self.post(command, transfer, fd)
+        try:
+            return checked(await pending.reply)
+        except asyncio.CancelledError:
+            self.abandon(pending)
+            # The next command may need the memory or the handle that this one is making.
+            if not transfer and pending.id in self._unanswered:
+                self._blockers.add(pending.id)
+            raise
 
     def tell_now(self, command: pb.Command) -> None:
-        """Like `tell`, but it overtakes those that wait."""
+        """Sends a command that needs no credit and no reply, ahead of those that wait."""
         if not self.ended:
             self._outbox.put(command)
 
     async def free(self, handle: int) -> None:
-        """It needs no credit, and its caller never waits for the commands that do."""
-        command = pb.Command(free=pb.Free(handle=handle))
+        """Frees a handle. This needs no credit, so the caller never waits for one."""
+        command = self._forget(handle)
         # Waiting commands may use the handle, and the daemon bounds the replies that it owes.
         if self.ended or self._waiting or len(self._unanswered) >= self._credits.commands:
-            self.tell(command)
+            self._tell(command)
         else:
             pending = self._numbered(command)
             self._send(pending, command, None)
             await pending.reply
 
-    def free_now(self, handle: int) -> None:
-        """For a handle that no waiting command uses."""
-        self.tell_now(pb.Command(free=pb.Free(handle=handle)))
+    def free_soon(self, handle: int) -> None:
+        """Frees a handle from a finaliser, which may run on any thread and at any moment."""
+        self._collected.append(handle)
+        with contextlib.suppress(RuntimeError):  # the loop has closed
+            self.loop.call_soon_threadsafe(self._free_collected)
 
     def abandon(self, pending: PendingCommand, reason: str = CANCELLED) -> None:
-        """For a command whose outcome nobody will take. It may be repeated."""
+        """Withdraws, cancels or undoes a command that nobody waits for. It may be repeated."""
         pending.reply.cancel()
         if pending.unsent is not None:
             pending.withdraw(reason)
@@ -142,9 +174,11 @@ class CommandQueue:
         elif not pending.reply.cancelled() and not pending.reply.exception():
             self._free_unclaimed(pending.reply.result())
 
-    def block_until_answered(self, pending: PendingCommand) -> None:
-        if pending.id in self._unanswered:
-            self._blockers.add(pending.id)
+    def end_map(self, pending: PendingCommand) -> None:
+        """Undoes a Map command, however far it has got."""
+        self.abandon(pending)
+        if pending.is_sent:
+            self._tell(pb.Command(unmap=pb.Unmap(command=pending.id)))
 
     def on_reply(self, reply: pb.Reply, payload: Payload) -> None:
         pending = self._unanswered.pop(reply.id, None)
@@ -190,9 +224,14 @@ class CommandQueue:
         if self.ended:
             raise decode_error(encode_error(self.ended))  # a new one, with its own traceback
 
+    def _tell(self, command: pb.Command) -> None:
+        """Like `tell_now`, but it follows those that wait."""
+        self._waiting.append(command)
+        self._advance()
+
     def _numbered(self, command: pb.Command) -> PendingCommand:
         command.id = next(self._ids)
-        return PendingCommand(command.id, command, self._loop.create_future())
+        return PendingCommand(command.id, command, self.loop.create_future())
 
     def _advance(self) -> None:
         """Sends from the front of the queue, until a command has to wait."""
@@ -267,12 +306,26 @@ class CommandQueue:
         growth = self._numbered(command)
         growth.on_success = add
         self._send(growth, command, 0)
-        self.block_until_answered(growth)
+        self._blockers.add(growth.id)
+
+    def _forget(self, handle: int) -> pb.Command:
+        """Drops our mapping of a handle, and returns the command that frees it."""
+        if self._shared:
+            self._shared.mapped.pop(handle, None)
+        return pb.Command(free=pb.Free(handle=handle))
+
+    def _free_now(self, handle: int) -> None:
+        """Frees a handle that no waiting command uses."""
+        self.tell_now(self._forget(handle))
+
+    def _free_collected(self) -> None:
+        while self._collected:
+            self._free_now(self._collected.popleft())
 
     def _free_unclaimed(self, reply: pb.Reply) -> None:
         """Frees the buffer or plan in a reply that no caller will get."""
         if handle := reply.allocated.handle or reply.prepared.handle:
-            self.free_now(handle)
+            self._free_now(handle)
 
 
 def invalidation(
@@ -290,7 +343,7 @@ def invalidation(
 
 
 def reason_for(error: BaseException) -> str:
-    """Why a job that ended with this has no result."""
+    """The reason to record for the outputs of a job that ended with this error."""
     if isinstance(error, asyncio.CancelledError):
         return CANCELLED
     return str(error) or type(error).__name__

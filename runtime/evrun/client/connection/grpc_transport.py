@@ -23,7 +23,7 @@ from evrun.wire.convert import decode
 from evrun.wire.credentials import PathLike, checked_token, read_authorities, read_identity
 from evrun.wire.errors import ERROR_CLASSES
 from evrun.wire.grpc_options import CLIENT_OPTIONS
-from evrun.wire.session_stream import Outbox, Payload
+from evrun.wire.session_stream import OnReply, Outbox
 from evrun.wire.status import Status
 
 _ANSWER_SECONDS = 10
@@ -147,9 +147,7 @@ class GrpcTransport:
             raise
         return None
 
-    def start(
-        self, on_reply: Callable[[pb.Reply, Payload], None], on_end: Callable[[Error], None]
-    ) -> None:
+    def start(self, on_reply: OnReply, on_end: Callable[[Error], None]) -> None:
         self._on_reply, self._on_end = on_reply, on_end
         self._tasks = [asyncio.create_task(self._read()), asyncio.create_task(self._write())]
 
@@ -270,7 +268,7 @@ class GrpcTransport:
 
 
 def _from_rpc_error(error: grpc.aio.AioRpcError, what_happened: str) -> Error:
-    """For calls that carry no job, and so have no field to name."""
+    """Converts the failure of a whole call. It carries no job, so there is no field to name."""
     code, details = error.code(), error.details() or ""
     if code in (grpc.StatusCode.RESOURCE_EXHAUSTED, grpc.StatusCode.UNAUTHENTICATED):
         return ERROR_CLASSES[code.value[0]](details)

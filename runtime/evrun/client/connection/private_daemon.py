@@ -21,7 +21,7 @@ class PrivateDaemon(NamedTuple):
     process: "subprocess.Popen[bytes]"
 
     def require_running(self) -> None:
-        """Once it has gone, whatever answers at its address is somebody else's."""
+        """After it has exited, any daemon that answers at its address is somebody else's."""
         if (status := self.process.poll()) is not None:
             raise ClientClosed(
                 f"the private daemon has exited with status {status}; evrun.local() starts another"

@@ -1,17 +1,17 @@
 """The life of a client's session: it opens over a transport, ends, and is replaced if lost."""
 
 import asyncio
-import contextlib
-from collections import deque
 from collections.abc import Awaitable, Callable
 from typing import Protocol
 
-from evrun.client.connection.commands import CommandQueue, OnSuccess, PendingCommand, checked
-from evrun.client.transfer.shared_memory import MappedBuffer, SharedMemory, attach
-from evrun.client.transfer.transfer import Transfer
+from evrun.client.connection.commands import (
+    CommandQueue,
+    Deadline,
+)
+from evrun.client.transfer.shared_memory import SharedMemory, attach
 from evrun.errors import ClientClosed, Error, SessionLost, Unauthenticated, Unavailable
 from evrun.v1 import session_pb2 as pb
-from evrun.wire.session_stream import Outbox, Payload
+from evrun.wire.session_stream import OnReply, Outbox
 from evrun.wire.status import Status
 
 
@@ -22,9 +22,7 @@ class Transport(Protocol):
     welcome: pb.Welcome
     outbox: Outbox[pb.Command]
 
-    def start(
-        self, on_reply: Callable[[pb.Reply, Payload], None], on_end: Callable[[Error], None]
-    ) -> None:
+    def start(self, on_reply: OnReply, on_end: Callable[[Error], None]) -> None:
         """Begins to send from the outbox, and to report each whole reply and then the end."""
 
     async def status(self) -> Status:
@@ -38,49 +36,11 @@ class ClientSession:
     """A transport, the queue of commands that go over it, and the memory that they share."""
 
     def __init__(self, transport: Transport, shared: SharedMemory | None) -> None:
-        self.loop = asyncio.get_running_loop()
         self.transport = transport
         self.shared = shared
         self.queue = CommandQueue(transport.outbox, transport.welcome, shared)
-        self.mapped: dict[int, MappedBuffer] = {}  # by handle; kept here to end with the session
         self.is_lost = False  # it ended, and not by `close`
-        self._collected: deque[int] = deque()  # the handles of garbage-collected objects
         transport.start(self.queue.on_reply, self._on_lost)
-
-    def post(
-        self,
-        command: pb.Command,
-        transfer: Transfer | None = None,
-        *,
-        fd: int | None = None,
-        on_success: OnSuccess | None = None,
-    ) -> PendingCommand:
-        if self._collected:  # this command may need their memory
-            self._free_collected()
-        return self.queue.post(command, transfer, fd, on_success)
-
-    async def ask(
-        self, command: pb.Command, transfer: Transfer | None = None, *, fd: int | None = None
-    ) -> pb.Reply:
-        """Posts a command and waits for its reply, which is raised if it is an error."""
-        pending = self.post(command, transfer, fd=fd)
-        try:
-            return checked(await pending.reply)
-        except asyncio.CancelledError:
-            self.queue.abandon(pending)
-            if not transfer:  # the next command may need the memory or handle that this one makes
-                self.queue.block_until_answered(pending)
-            raise
-
-    async def free(self, handle: int) -> None:
-        self.mapped.pop(handle, None)
-        await self.queue.free(handle)
-
-    def free_soon(self, handle: int) -> None:
-        """For finalisers, which run on any thread and at any moment."""
-        self._collected.append(handle)
-        with contextlib.suppress(RuntimeError):  # the loop has closed
-            self.loop.call_soon_threadsafe(self._free_collected)
 
     async def close(self) -> None:
         """It may be repeated, which finishes a close that was cancelled."""
@@ -88,11 +48,6 @@ class ClientSession:
             self.queue.tell_now(pb.Command(close=pb.Close()))
             self._end(Unavailable("the client is closed"))
         await self.transport.aclose()
-
-    def _free_collected(self) -> None:
-        while self._collected:
-            self.mapped.pop(handle := self._collected.popleft(), None)
-            self.queue.free_now(handle)
 
     def _on_lost(self, cause: Error) -> None:
         if not self.queue.ended:
@@ -102,7 +57,6 @@ class ClientSession:
 
     def _end(self, cause: Error) -> None:
         self.queue.end(cause)
-        self.mapped.clear()
         if self.shared:
             self.shared.close()
 
@@ -131,15 +85,17 @@ class Reconnector:
         self._callers_waiting = 0
         self._is_closed = False
 
-    async def session(self, deadline: float | None = None) -> ClientSession:
-        """An open session. Post to it before awaiting anything else, or the order is lost.
-
-        It raises TimeoutError if none has opened by `deadline`, in the event loop's time.
-        """
-        if self._callers_waiting or self.latest.queue.ended:  # nobody overtakes those who wait
-            async with asyncio.timeout_at(deadline):
+    async def session(self, deadline: Deadline | None = None) -> ClientSession:
+        """Returns an open session. Post to it before awaiting anything else, to keep the order."""
+        if not (self.latest.queue.ended or self._callers_waiting):  # nobody may overtake them
+            return self.latest
+        if deadline is None:
+            return await self._reconnect()
+        try:
+            async with asyncio.timeout_at(deadline.at):
                 return await self._reconnect()
-        return self.latest
+        except TimeoutError:
+            raise deadline.error(is_sent=False) from None
 
     async def close(self) -> None:
         self._is_closed = True
@@ -171,7 +127,7 @@ class Reconnector:
         return outcome
 
     async def _replace_session(self) -> ClientSession | Error:
-        """A failure is returned, because every caller may have left."""
+        """Returns a failure instead of raising it, because no caller may be left to catch it."""
         await self.latest.close()
         try:
             self.latest = await self._open_next()

@@ -17,7 +17,7 @@ _NUMPYS = np.ndarray.__array_function__
 
 
 def plain_array(value: Any, field: str) -> NDArray[Any]:
-    """A view, where the library gives one."""
+    """Returns the values as a NumPy array, which is a view if the library allows one."""
     has_dlpack = hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray)
     has_array = hasattr(value, "__array__") or hasattr(value, "__array_interface__")
     if not (has_dlpack or has_array):
@@ -31,7 +31,7 @@ def plain_array(value: Any, field: str) -> NDArray[Any]:
         require_only_values(value, field)
         if is_converted:
             require_only_values(getattr(value, "data", None), field)  # what xarray wraps
-        # Each export refuses what it cannot express: DLPack Arrow's nulls, NumPy a lazy negation.
+        # Try both: only DLPack refuses Arrow's nulls, and only NumPy refuses a lazy negation.
         if has_dlpack:
             array = np.from_dlpack(value)
         if has_array:
@@ -58,7 +58,7 @@ def require_only_values(value: Any, field: str) -> None:
 
 
 def _more_than_values(value: Any) -> str | None:
-    """What it is, and how to give the values that it stands for."""
+    """Says what it carries besides its values, and what to give instead. None if nothing."""
     mask = getattr(value, "mask", None)
     if isinstance(mask, np.ndarray | np.bool) and mask.dtype == bool and mask.any():
         rest = "x.compressed()" if hasattr(value, "compressed") else "np.asarray(x)[~x.mask]"
@@ -96,7 +96,7 @@ def _more_than_pixels(image: Any) -> str | None:
 
 
 def advice_on_dtype(dtype: np.dtype[Any]) -> str:
-    """For one that no operation takes."""
+    """Says how to convert an array whose dtype no operation takes."""
     if not dtype.isnative and dtype.name in tuple(DType):
         return f".astype(np.{dtype.name}), which has this host's byte order"
     if dtype.names:

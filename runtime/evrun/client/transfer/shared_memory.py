@@ -49,9 +49,10 @@ class MappedBuffer:
 
 
 class SharedMemory:
-    """The client's end of the side socket."""
+    """The client's end of the side socket, and the buffers that were mapped through it."""
 
     def __init__(self, connection: socket.socket) -> None:
+        self.mapped: dict[int, MappedBuffer] = {}  # by handle; kept here to end with the session
         self._connection = connection
 
     def send_fd(self, command_id: int, fd: int) -> None:
@@ -70,6 +71,7 @@ class SharedMemory:
         return bool(poll.poll(0))
 
     def close(self) -> None:
+        self.mapped.clear()
         self._connection.close()
 
 

@@ -69,7 +69,7 @@ class Staging:
         return None
 
     def give_back(self, arena: Arena) -> None:
-        """Only once the command that took the room has been answered."""
+        """Call this only once the command that took the room has been answered."""
         arena.users -= 1
         if not arena.users:
             arena.used = ALIGNMENT

@@ -100,7 +100,7 @@ class Transfer:
 
 
 def _packed(spec: TensorSpec, values: NDArray[Any]) -> Bytes:
-    """It may be a view of `values`."""
+    """Returns the physical bytes, which may be a view of `values`."""
     if isinstance(spec.layout, Contiguous):
         return np.ascontiguousarray(values).reshape(-1).view(np.uint8)
     return pack(spec, values)
