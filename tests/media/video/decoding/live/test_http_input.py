@@ -233,3 +233,20 @@ async def test_hls_that_stalls_does_not_repeat_its_last_segment(tmp_path):
             frame = await until(lambda frame: frame.discontinuity, camera)
     assert number_of(frame) >= 10
     assert frame.id <= number_of(frame)
+
+
+async def test_hls_with_a_variant_that_is_missing(tmp_path):
+    hls = Hls(tmp_path)
+    variants = "".join(f"#EXT-X-STREAM-INF:BANDWIDTH=1\n{name}\n" for name in ("list", "gone"))
+
+    def camera(request):
+        if request.target == "/camera":
+            request.reply(body=f"#EXTM3U\n{variants}".encode(), Set_Cookie="a=b")
+        elif request.target == "/gone":
+            request.reply(404)
+        else:
+            hls(request)
+
+    with Server(camera) as server:
+        assert len(await first_frames(f"http://{server.address}/camera", 2)) == 2
+    assert "/gone" in [request.target for request in server.requests]
