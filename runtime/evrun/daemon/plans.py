@@ -89,7 +89,9 @@ def operation_in(command: WithRequest) -> str:
 def _admit(message: job_pb2.Request | graph_pb2.Graph) -> CachedPlan:
     if isinstance(message, graph_pb2.Graph):
         plan = admit_graph_request(decode(GraphRequest, message))
-        facts, step_facts = None, _encode_step_facts(plan.steps)
+        facts, step_facts = None, [_encode_facts(step) or Facts() for step in plan.steps]
+        if sum(each.ByteSize() for each in step_facts) > _MAX_STEP_FACTS_BYTES:
+            step_facts = []
     else:
         plan = admit(decode(Request, message))
         facts, step_facts = _encode_facts(plan.steps[0]), []
@@ -101,12 +103,3 @@ def _admit(message: job_pb2.Request | graph_pb2.Graph) -> CachedPlan:
 
 def _encode_facts(step: Step) -> Facts | None:
     return encode(step.facts, Facts()) if step.facts else None
-
-
-def _encode_step_facts(steps: Sequence[Step]) -> list[Facts]:
-    encoded, size = [], 0
-    for step in steps:
-        encoded.append(facts := _encode_facts(step) or Facts())
-        if (size := size + facts.ByteSize()) > _MAX_STEP_FACTS_BYTES:
-            return []
-    return encoded

@@ -21,7 +21,7 @@ from evrun.daemon.process_tuning import fit_descriptor_limit, keep_freed_memory
 from evrun.daemon.rpc.access import Access
 from evrun.daemon.rpc.execute import ExecuteCalls
 from evrun.daemon.rpc.listeners import listening, require_safe_addresses
-from evrun.daemon.rpc.services import add_reflection_service, add_runtime_service, health_service
+from evrun.daemon.rpc.services import add_runtime_service, health_service
 from evrun.daemon.session.serving import Sessions
 from evrun.daemon.session.side_socket import SideSocket
 from evrun.daemon.settings import Settings
@@ -106,7 +106,6 @@ async def serving(settings: Settings) -> AsyncIterator[list[str]]:
         largest = max(settings.limits.execute_message_bytes, MAX_SESSION_MESSAGE)
         server = grpc.aio.server(options=server_options(settings.keepalive_seconds, largest))
         add_runtime_service(server, access, sessions, execute_calls, status)
-        add_reflection_service(server, access)
         await stack.enter_async_context(health_service(server, health))
         bound = [stack.enter_context(listening(server, a, access.tls)) for a in settings.listen]
         stack.enter_context(side_socket.listening(bound))

@@ -68,6 +68,29 @@ def test_jobs_that_share_a_binding_have_scratch_of_their_own(daemon):
     assert [replies[id] for id in ids] == [(VALUES * 6 * n * flag).tobytes() for n, flag in runs]
 
 
+def test_a_graph_is_bound_again_after_a_map_or_a_free(daemon):
+    with RawSession(daemon.stub) as session:
+        view = {"buffer": session.allocate(3), "size": 3}
+        plan = session.ask(prepare={"graph": call().graph}).prepared.handle
+        submit = {"inputs": [{}, {}], "outputs": [{"view": view}]}
+
+        def refusal(**source):
+            payload = VALUES.tobytes() + b"\1"
+            return session.ask(submit=submit | source, payload=payload).error.message
+
+        assert not refusal(plan=plan)
+        mapped = session.ask(map={"view": view})
+        assert "inside map()" in refusal(plan=plan)
+        session.ask(unmap={"command": mapped.id})
+        assert not refusal(plan=plan)
+        session.ask(free={"handle": plan})
+        assert "has no plan" in refusal(plan=plan)
+        assert not refusal(graph=call().graph)
+        session.ask(free={"handle": view["buffer"]})
+        assert "has no buffer" in refusal(graph=call().graph)
+    eventually_sync(lambda: not daemon.status().allocated_bytes)
+
+
 async def test_more_false_conditions_than_the_stack_has_frames(start_daemon):
     daemon = await asyncio.to_thread(start_daemon, "--graph-steps", "400")
     graph = evrun.Graph()

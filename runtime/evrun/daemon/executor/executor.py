@@ -47,11 +47,10 @@ class Executor:
         try:
             async with asyncio.timeout(_START_SECONDS):
                 capabilities = await query_capabilities(device)
-        except TimeoutError:
+        except BaseException as error:
             await device.stop()
-            raise Unavailable(f"the {target} firmware did not answer") from None
-        except BaseException:
-            await device.stop()
+            if isinstance(error, TimeoutError):
+                raise Unavailable(f"the {target} firmware did not answer") from None
             raise
         self.queues[target] = DeviceQueue(
             target,

@@ -57,7 +57,7 @@ class DeviceQueue:
 
     def _advance(self) -> None:
         self._occupied = True
-        while self.waiting:
+        while self.waiting.by_tenant:
             if not self.device.is_ready:
                 self._task = asyncio.create_task(self._wait_for_device())
                 return
@@ -73,7 +73,7 @@ class DeviceQueue:
         try:
             await self.device.ready()
         except Error as error:
-            if self.waiting:  # one job for each attempt to start it, so that every wait ends
+            if self.waiting.by_tenant:  # each failed start costs one job, so every wait ends
                 self._on_step_end(self.waiting.pop(), error.with_traceback(None))
         self._advance()
 
@@ -143,47 +143,42 @@ class FairQueue:
 
     def __init__(self, target: Target) -> None:
         self._target = target
-        self._waiting: dict[Tenant, OrderedDict[Job, None]] = {}
+        self.by_tenant: dict[Tenant, OrderedDict[Job, None]] = {}  # none of these is empty
         self._now = 0.0  # the virtual time of a tenant with an equal share, and of a new one
-        self._count = 0
-        self._holder: Tenant | None = None
+        self._holder: Tenant | None = None  # whose turn it is
         self._turn_ends = 0.0
 
     def __len__(self) -> int:
-        return self._count
+        return sum(map(len, self.by_tenant.values()))
 
     def push(self, job: Job) -> None:
         tenant = job.tenant
-        if tenant not in self._waiting:
-            self._waiting[tenant] = OrderedDict()
+        if tenant not in self.by_tenant:
+            self.by_tenant[tenant] = OrderedDict()
             own = tenant.virtual_seconds.get(self._target, 0)
             tenant.virtual_seconds[self._target] = max(own, self._now)
             if tenant is not self._holder:
                 self._holder = None  # ends the turn, so a newcomer waits for one step only
-        self._waiting[tenant][job] = None
-        self._count += 1
+        self.by_tenant[tenant][job] = None
 
     def pop(self) -> Job:
-        waiting, tenant = self._waiting, self._holder
+        waiting, tenant = self.by_tenant, self._holder
         if not tenant or tenant not in waiting or self._virtual_seconds(tenant) >= self._turn_ends:
             tenant = self._holder = min(waiting, key=self._virtual_seconds)
             self._now = max(self._now, self._virtual_seconds(tenant))
             self._turn_ends = self._virtual_seconds(tenant) + _TURN_SECONDS
-        job, _ = waiting[tenant].popitem(last=False)
-        if not waiting[tenant]:
-            del waiting[tenant]
-        self._count -= 1
+        job = next(iter(waiting[tenant]))
+        self.withdraw(job)
         return job
 
     def withdraw(self, job: Job) -> bool:
         """Takes the job out, if it is there."""
-        jobs = self._waiting.get(job.tenant)
+        jobs = self.by_tenant.get(job.tenant)
         if not jobs or job not in jobs:
             return False
         del jobs[job]
         if not jobs:
-            del self._waiting[job.tenant]
-        self._count -= 1
+            del self.by_tenant[job.tenant]
         return True
 
     def charge(self, tenant: Tenant, seconds: float) -> None:
@@ -191,7 +186,7 @@ class FairQueue:
         tenant.device_seconds += seconds
         tenant.virtual_seconds[self._target] += seconds
         # Otherwise a stream of new sessions would hold time still, and starve an older one.
-        self._now += seconds / (len(self._waiting) + (tenant not in self._waiting))
+        self._now += seconds / (len(self.by_tenant) + (tenant not in self.by_tenant))
 
     def _virtual_seconds(self, tenant: Tenant) -> float:
         return tenant.virtual_seconds[self._target]

@@ -35,6 +35,8 @@ def add_runtime_service(
     execute_calls: ExecuteCalls,
     status: Callable[[], Status],
 ) -> None:
+    """Adds it with its reflection. Both check each caller's credentials."""
+
     def handler(method: Callable[[Context], Any]) -> Any:
         async def guarded(_: object, context: Context) -> None:
             async with _guarded(context, access):
@@ -53,6 +55,8 @@ def add_runtime_service(
         ),
     }
     server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(_SERVICE_NAME, handlers)])
+    add_reflection: Any = reflection_pb2_grpc.add_ServerReflectionServicer_to_server
+    add_reflection(_GuardedReflection(access), server)
 
 
 class _GrpcTransport:
@@ -88,11 +92,6 @@ async def health_service(server: grpc.aio.Server, state: Health) -> AsyncIterato
         yield
     finally:
         publishing.cancel()
-
-
-def add_reflection_service(server: grpc.aio.Server, access: Access) -> None:
-    add: Any = reflection_pb2_grpc.add_ServerReflectionServicer_to_server
-    add(_GuardedReflection(access), server)
 
 
 class _GuardedReflection(reflection.aio.ReflectionServicer):

@@ -30,7 +30,7 @@ class Transfers:
         message = command.write
         if message.HasField("unmap"):
             self._buffers.end_map(message.unmap.command)
-        view, spec = self._tensor(message, written=True)
+        view, spec = strided_in(self._buffers.view(message.view, "view", written=True), message)
         if spec:
             require_distinct_elements(spec, "strided")
         size = math.prod(spec.shape) * spec.dtype.itemsize if spec else view.size
@@ -50,7 +50,7 @@ class Transfers:
         return _reply_after(self._executor.copy(sources, [view], store))
 
     def read(self, message: pb.Read, reserve_reply: ReserveReply) -> DeferredReply:
-        view, _ = self._tensor(message)
+        view, _ = strided_in(self._buffers.view(message.view, "view"), message)
         reserve_reply(view.size)
         if not message.HasField("destination"):
             return _reply_after(self._executor.copy([view], (), lambda: gather([view.cpu_bytes()])))
@@ -61,7 +61,7 @@ class Transfers:
 
     def map(self, command: pb.Command, reserve_reply: ReserveReply) -> DeferredReply:
         message, buffers = command.map, self._buffers
-        view, _ = self._tensor(message)
+        view, _ = strided_in(self._buffers.view(message.view, "view"), message)
         # Plain values, so that the waiting map does not keep its whole message alive.
         command_id = command.id
         send_bytes, send_descriptor = message.send_bytes, message.send_descriptor
@@ -86,11 +86,6 @@ class Transfers:
             return pb.Reply(mapped=pb.Mapped(writable=view.buffer.block.writable)), payload
 
         return DeferredReply(turn, make_reply)
-
-    def _tensor(
-        self, message: pb.Write | pb.Read | pb.Map, written: bool = False
-    ) -> tuple[View, TensorSpec | None]:
-        return strided_in(self._buffers.view(message.view, "view", written), message)
 
     def _staging_view(self, message: pb.View, field: str, view: View, size: int) -> View:
         other = self._buffers.view(message, field)
