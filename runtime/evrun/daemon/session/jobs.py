@@ -87,7 +87,9 @@ class SessionJobs:
         require_port_count("outputs", cached.plan.outputs, len(message.outputs))
         inputs = self._views(message.inputs, "inputs")
         outputs = self._views(message.outputs, "outputs")
-        nbytes = max(_BYTES_PER_MESSAGE_BYTE * len(key), cached.nbytes, _LEAST_ENTRY_BYTES)
+        # A prepared plan is in memory anyway, and its binding is up to a third as large.
+        held = cached.nbytes if request else cached.nbytes // 3
+        nbytes = max(_BYTES_PER_MESSAGE_BYTE * len(key), held, _LEAST_ENTRY_BYTES)
         entry = _BoundSubmit(bind(cached.plan, inputs, outputs), request, nbytes)
         if nbytes <= _CACHE_BYTES:
             self._recent[key] = entry
