@@ -10,7 +10,7 @@ from evrun import ops, sync
 from evrun.client.buffers import Buffer, DeviceTensor
 from evrun.client.client import Client
 from evrun.client.connecting import connect, local
-from evrun.client.connection.grpc_transport import Tls
+from evrun.client.connection.grpc_credentials import Tls
 from evrun.client.graph import Graph
 from evrun.client.jobs import Job, Plan, Result
 from evrun.client.tensor import Tensor

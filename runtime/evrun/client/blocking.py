@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from evkernels.contract import Operation
 from evkernels.spec import TensorSpec
 from evrun.client import buffers, client, connecting, jobs
-from evrun.client.connection.grpc_transport import TlsChoice
+from evrun.client.connection.grpc_credentials import TlsChoice
 from evrun.client.graph import Graph
 from evrun.client.jobs import Result
 from evrun.client.tensor import Tensor

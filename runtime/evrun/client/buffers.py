@@ -19,7 +19,7 @@ from evkernels.values import coercer
 from evrun.client.connection.commands import CommandQueue, checked, invalidation, reason_for
 from evrun.client.connection.session import ClientSession
 from evrun.client.early_cancel import invalidates_if_cancelled_early
-from evrun.client.tensor import Tensor, as_host_data, bytes_or_values, require_match, require_spec
+from evrun.client.tensor import Tensor, as_host_data, require_match, require_spec
 from evrun.client.transfer.shared_memory import SharedMemory
 from evrun.client.transfer.transfer import Transfer
 from evrun.errors import InvalidRequest, Unavailable
@@ -159,7 +159,7 @@ class DeviceTensor:
         if isinstance(spec.layout, Strided):
             encode(spec, command.write.strided)
             spec, host = TensorSpec(spec.shape, spec.dtype), np.asarray(host)
-        transfer.send(command.write.source, spec, *bytes_or_values(host))
+        transfer.send(command.write.source, spec, host)
         return command, transfer
 
     def _invalidate(self, _: None, data: Any, reason: str) -> None:
@@ -195,7 +195,7 @@ class DeviceTensor:
         self._describe_holes(command.read)
         transfer.receive(command.read.destination, self._spec)
         await self._queue().ask(command, transfer)
-        return Tensor(self._spec, transfer.received[0])
+        return transfer.received[0]
 
     @contextlib.asynccontextmanager
     async def map(self) -> AsyncIterator[NDArray[Any]]:
@@ -259,7 +259,7 @@ class DeviceTensor:
         pending, write = queue.post(command, transfer), None
         try:
             checked(await pending.reply)
-            original = transfer.received[0]
+            original = transfer.received[0]._storage
             storage = original.copy()
             try:
                 yield storage

@@ -7,12 +7,8 @@ from collections.abc import Awaitable, Callable, Generator
 from typing import Any
 
 from evrun.client.client import Client
-from evrun.client.connection.grpc_transport import (
-    Credentials,
-    TlsChoice,
-    open_grpc_transport,
-    require_address,
-)
+from evrun.client.connection.grpc_credentials import Credentials, TlsChoice
+from evrun.client.connection.grpc_transport import open_grpc_transport, require_address
 from evrun.client.connection.private_daemon import private_daemon
 from evrun.client.connection.session import ClientSession, Reconnector, open_session
 from evrun.errors import Unavailable

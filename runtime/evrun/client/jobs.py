@@ -13,7 +13,7 @@ from evrun.client.connection.session import ClientSession, Reconnector
 from evrun.client.early_cancel import invalidates_if_cancelled_early
 from evrun.client.ports import Input, Output, Outputs
 from evrun.client.requests import AdmittedRequest, PlanFacts
-from evrun.client.tensor import Tensor, bytes_or_values
+from evrun.client.tensor import Tensor
 from evrun.client.transfer.transfer import Transfer
 from evrun.errors import DeadlineExceeded
 from evrun.v1 import session_pb2 as pb
@@ -168,10 +168,7 @@ class Job:
 
     def _with_received(self, transfer: Transfer, completed: pb.Completed) -> list[Any]:
         received = iter(transfer.received)
-        tensors = [
-            Tensor(output, next(received)) if isinstance(output, TensorSpec) else output
-            for output in self._outputs
-        ]
+        tensors = [next(received) if isinstance(out, TensorSpec) else out for out in self._outputs]
         for name in completed.report.skipped:
             if isinstance(tensor := tensors[self._request.output_ports.index(name)], Tensor):
                 tensor._storage.fill(0)  # staging still had an earlier job's bytes
@@ -300,7 +297,7 @@ def start_job(
                 source._buffer._require_not_lost(f"inputs[{len(message.inputs)}]")
             message.inputs.append(source._binding)
         else:
-            transfer.send(message.inputs.add().view, spec, *bytes_or_values(source))
+            transfer.send(message.inputs.add().view, spec, source)
     for target in outputs:
         if isinstance(target, DeviceTensor):
             if target._buffer._session is not session:

@@ -8,10 +8,10 @@ from numpy.typing import DTypeLike, NDArray
 
 from evkernels.dtypes import DType
 from evkernels.errors import field_path, shown
-from evkernels.layouts import Planar
-from evkernels.packing import Bytes, is_viewable, unpack
+from evkernels.layouts import Contiguous, Planar
+from evkernels.packing import Bytes, is_viewable, pack, unpack
 from evkernels.spec import TensorSpec, require_storage
-from evrun.client.transfer.arrays import advice_on_dtype, plain_array, require_only_values
+from evrun.client.arrays import advice_on_dtype, plain_array, require_only_values
 from evrun.errors import InvalidRequest
 
 
@@ -140,9 +140,13 @@ def in_stored_order(tensor: Tensor) -> NDArray[Any]:
     return np.moveaxis(values, -1, -3) if isinstance(tensor.spec.layout, Planar) else values
 
 
-def bytes_or_values(data: HostData) -> tuple[NDArray[Any], bool]:
-    """What a `Transfer` sends, and whether that is already packed."""
-    return (data._storage, True) if isinstance(data, Tensor) else (data, False)
+def storage_of(data: HostData, spec: TensorSpec) -> Bytes:
+    """Returns the physical bytes, which may be a view of `data`."""
+    if isinstance(data, Tensor):
+        return data._storage
+    if isinstance(spec.layout, Contiguous):
+        return np.ascontiguousarray(data).reshape(-1).view(np.uint8)
+    return pack(spec, data)
 
 
 def _flat_bytes(data: Any) -> Bytes:

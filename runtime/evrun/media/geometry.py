@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from evkernels.geometry import Rect, centered_fit
 from evkernels.values import coercer
-from evrun.client.transfer.arrays import require_only_values
+from evrun.client.arrays import require_only_values
 from evrun.errors import InvalidRequest
 
 Size = tuple[int, int]

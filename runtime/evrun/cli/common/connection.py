@@ -12,11 +12,10 @@ from evrun.cli.common.flags import flag
 from evrun.client.blocking import block
 from evrun.client.client import Client
 from evrun.client.connecting import connect, local
+from evrun.client.connection.grpc_credentials import Credentials, Tls
 from evrun.client.connection.grpc_transport import (
-    Credentials,
     GrpcTransport,
     NotOnTcp,
-    Tls,
     TlsMismatch,
     require_address,
 )

@@ -1,26 +1,24 @@
-"""Carries a session over gRPC. No other part of the SDK uses gRPC."""
+"""Carries a session over gRPC."""
 
 import asyncio
 import contextlib
-import os
 import re
 import socket
 import traceback
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, NamedTuple, cast
 from urllib.parse import urlsplit
 
 import grpc
 
 from evkernels.errors import shown
+from evrun.client.connection.grpc_credentials import Credentials
 from evrun.errors import Error, InvalidRequest, Unauthenticated, Unavailable
 from evrun.v1 import runtime_pb2
 from evrun.v1 import session_pb2 as pb
 from evrun.v1.runtime_pb2_grpc import RuntimeServiceStub
 from evrun.wire.addresses import is_loopback, socket_path
 from evrun.wire.convert import decode
-from evrun.wire.credentials import PathLike, checked_token, read_authorities, read_identity
 from evrun.wire.errors import ERROR_CLASSES
 from evrun.wire.grpc_options import CLIENT_OPTIONS
 from evrun.wire.session_stream import OnReply, Outbox
@@ -28,7 +26,6 @@ from evrun.wire.status import Status
 
 _ANSWER_SECONDS = 10
 _CLOSE_SECONDS = 2
-_SERVER_NAME = "grpc.ssl_target_name_override"
 _RESOLVER = re.compile("^(dns:/*|ipv[46]:)")
 _HUNG_UP = re.compile("Socket closed|reset by peer|Broken pipe|CERTIFICATE_REQUIRED|_ALERT_")
 _UNTRUSTED = re.compile("CERTIFICATE_VERIFY_FAILED(: [^:]+)?")
@@ -41,60 +38,6 @@ class TlsMismatch(Unavailable):
 
 class NotOnTcp(Unavailable):
     """Nothing listens on that port of this host."""
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Tls:
-    """How a client checks a daemon's certificate, and proves who it is. Each file is PEM.
-
-    Attributes:
-        ca: The authority that signed the daemon's certificate. By default, gRPC's public ones.
-        cert: This client's certificate, for a daemon that demands one. It needs `key`.
-        key: The unencrypted private key of `cert`.
-        server_name: The name in the daemon's certificate, if it is not the address's host.
-    """
-
-    ca: PathLike | None = None
-    cert: PathLike | None = None
-    key: PathLike | None = None
-    server_name: str | None = None
-
-
-TlsChoice = Tls | PathLike | bool | grpc.ChannelCredentials | None
-
-
-class Credentials:
-    """A token and TLS files, checked and read at once so that a mistake in them is named."""
-
-    def __init__(self, token: str | None = None, tls: TlsChoice = None) -> None:
-        self.metadata: tuple[tuple[str, str], ...] = ()
-        if token is not None:
-            self.metadata = (("authorization", f"Bearer {checked_token(token, 'token')}"),)
-        self.options = CLIENT_OPTIONS
-        self.tls: grpc.ChannelCredentials | None = None
-        if isinstance(tls, str | os.PathLike) or tls is True:
-            tls = Tls(ca=None if tls is True else tls)
-        if isinstance(tls, Tls):
-            self.tls = _read_tls(tls)
-            if tls.server_name:
-                self.options += ((_SERVER_NAME, tls.server_name),)
-        elif isinstance(tls, grpc.ChannelCredentials):
-            self.tls = tls
-        elif tls not in (None, False):
-            raise InvalidRequest(
-                "tls", f"must be True, a CA file's path or an evrun.Tls, got {type(tls).__name__}"
-            )
-
-
-def _read_tls(tls: Tls) -> grpc.ChannelCredentials:
-    authorities = None if tls.ca is None else read_authorities(tls.ca, "tls.ca")
-    if tls.cert is None and tls.key is None:
-        return grpc.ssl_channel_credentials(authorities)
-    if tls.cert is None or tls.key is None:
-        missing = "tls.key" if tls.key is None else "tls.cert"
-        raise InvalidRequest(missing, "is needed too: a client certificate goes with its key")
-    identity = read_identity(tls.cert, tls.key, ("tls.cert", "tls.key"))
-    return grpc.ssl_channel_credentials(authorities, *identity)
 
 
 def require_address(address: object) -> None:
@@ -124,8 +67,10 @@ class GrpcTransport:
         self._tasks: list[asyncio.Task[None]] = []
         self._is_closed = False
         target, authority = route or _Route(address)
-        options = credentials.options
-        if authority and _SERVER_NAME not in dict(options):
+        options = CLIENT_OPTIONS
+        if credentials.server_name:
+            options += (("grpc.ssl_target_name_override", credentials.server_name),)
+        elif authority:
             options += (("grpc.default_authority", authority),)  # TLS checks this name
         if credentials.tls:
             self._channel = grpc.aio.secure_channel(target, credentials.tls, options)

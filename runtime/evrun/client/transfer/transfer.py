@@ -1,14 +1,12 @@
 """The bytes that one command sends and gets back: through staging, or inline in the stream."""
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
 from evkernels.layouts import Contiguous
-from evkernels.packing import Bytes, pack
+from evkernels.packing import Bytes
 from evkernels.spec import TensorSpec, has_holes
 from evkernels.tiles import round_up
+from evrun.client.tensor import HostData, Tensor, storage_of
 from evrun.client.transfer.staging import ALIGNMENT, Arena, Staging
 from evrun.errors import Unavailable
 from evrun.v1 import session_pb2 as pb
@@ -24,10 +22,10 @@ class Transfer:
     def __init__(self) -> None:
         self.nbytes = 0
         self.staged_bytes = 0  # the room that it needs in staging, with padding
-        self.received: list[Bytes] = []  # the physical bytes of each incoming tensor
+        self.received: list[Tensor] = []
         self.arena: Arena | None = None  # while it has room in staging
         self._next_offset = 0
-        self._outgoing: list[tuple[pb.View, TensorSpec, NDArray[Any], bool]] = []
+        self._outgoing: list[tuple[pb.View, TensorSpec, HostData]] = []
         self._incoming: list[tuple[pb.View, TensorSpec]] = []
         self._staged_incoming: list[Bytes] = []
 
@@ -35,9 +33,8 @@ class Transfer:
     def is_empty(self) -> bool:
         return not (self._outgoing or self._incoming)
 
-    def send(self, view: pb.View, spec: TensorSpec, data: NDArray[Any], is_packed: bool) -> None:
-        """`data` is the tensor's physical bytes if it `is_packed`, and otherwise its values."""
-        self._outgoing.append((view, spec, data, is_packed))
+    def send(self, view: pb.View, spec: TensorSpec, data: HostData) -> None:
+        self._outgoing.append((view, spec, data))
         self._count(spec.nbytes)
 
     def receive(self, view: pb.View, spec: TensorSpec) -> None:
@@ -59,16 +56,14 @@ class Transfer:
         """Copies the outgoing data, so that the caller may change it from here on."""
         outgoing, self._outgoing = self._outgoing, []
         if not (arena := self.arena):
-            return gather(
-                data if is_packed else _packed(spec, data) for _, spec, data, is_packed in outgoing
-            )
+            return gather(storage_of(data, spec) for _, spec, data in outgoing)
         with arena.access(writes=True):
-            for view, spec, data, is_packed in outgoing:
+            for view, spec, data in outgoing:
                 room = self._place(arena, view, spec.nbytes)
-                if is_packed or isinstance(spec.layout, Contiguous):
+                if isinstance(data, np.ndarray) and isinstance(spec.layout, Contiguous):
                     np.ndarray(data.shape, data.dtype, room)[...] = data  # one copy, any strides
                 else:
-                    room[:] = pack(spec, data)
+                    room[:] = storage_of(data, spec)
             for view, spec in self._incoming:
                 self._staged_incoming.append(room := self._place(arena, view, spec.nbytes))
                 if has_holes(spec):  # a job would leave an earlier job's bytes in them
@@ -86,7 +81,7 @@ class Transfer:
             received = [np.empty(spec.nbytes, np.uint8) for _, spec in self._incoming]
             scatter(payload, received)
             payload.clear()
-        self.received = received
+        self.received = list(map(Tensor, [spec for _, spec in self._incoming], received))
 
     def _count(self, size: int) -> None:
         self.nbytes += size
@@ -97,10 +92,3 @@ class Transfer:
         self._next_offset += round_up(size, ALIGNMENT)
         view.buffer, view.offset, view.size = arena.handle, start, size
         return arena.memory[start : start + size]
-
-
-def _packed(spec: TensorSpec, values: NDArray[Any]) -> Bytes:
-    """Returns the physical bytes, which may be a view of `values`."""
-    if isinstance(spec.layout, Contiguous):
-        return np.ascontiguousarray(values).reshape(-1).view(np.uint8)
-    return pack(spec, values)

@@ -15,11 +15,11 @@ from evkernels.ops.preproc.crops import MAX_ORIGIN
 from evkernels.ops.preproc.descriptor import MAX_CROPS, MAX_SIDE
 from evkernels.spec import TensorSpec
 from evkernels.values import coercer
+from evrun.client.arrays import require_only_values
 from evrun.client.buffers import DeviceTensor
 from evrun.client.client import Client
 from evrun.client.ports import Input, specs_of
-from evrun.client.tensor import Tensor, bytes_or_values
-from evrun.client.transfer.arrays import require_only_values
+from evrun.client.tensor import Tensor, storage_of
 from evrun.errors import FieldError, InvalidRequest
 from evrun.media.geometry import Geometry, as_numbers
 from evrun.media.preprocessing.image_input import ImageInput
@@ -87,7 +87,8 @@ async def cut_crops(
     storage = np.empty((len(geometries), each.nbytes), np.uint8)
     async with _uploaded(client, image.planes if geometries and not is_oversize else ()) as planes:
         for first in range(0, len(geometries), per_job):
-            packed, _ = bytes_or_values(await run_job(planes, first))
+            crops = await run_job(planes, first)
+            packed = storage_of(crops, crops.spec)
             storage[first : first + per_job] = packed.reshape(-1, each.nbytes)
     return Tensor(_stacked(each, len(geometries)), storage)
 
