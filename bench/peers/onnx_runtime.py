@@ -1,4 +1,4 @@
-"""One ONNX operator in ONNX Runtime, as a reference and as a peer."""
+"""One ONNX operator in ONNX Runtime, as a peer for the benchmarks and the tests."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

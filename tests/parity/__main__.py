@@ -1,4 +1,4 @@
-"""Runs every check, or those named: python -m parity [NAME...]. Exits with 1 if any disagrees."""
+"""Runs every check, or those named, as in `make parity ARGS=boxes`. Exits with 1 if any fails."""
 
 import asyncio
 import importlib

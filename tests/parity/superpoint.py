@@ -1,8 +1,5 @@
-"""Decodes the heads of a SuperPoint with random weights, and compares with transformers and torch.
-Exits with 1 if they differ by more than they should."""
+"""Decodes the heads of a SuperPoint with random weights, and compares with transformers."""
 
-import asyncio
-import sys
 from typing import Any
 
 import numpy as np
@@ -109,16 +106,8 @@ async def magicleap_sampling_agrees(client: evrun.Client, size: tuple[int, int])
     return bool(errors[0] < DESCRIPTOR_TOLERANCE < errors[1])
 
 
-async def _compare() -> bool:
+async def main() -> bool:
     async with evrun.local() as client:
         agreed = [await lightglue_agrees(client, size, *rule) for size in SIZES for rule in RULES]
         agreed += [await magicleap_sampling_agrees(client, size) for size in SIZES]
     return all(agreed)
-
-
-def main() -> bool:
-    return asyncio.run(_compare())
-
-
-if __name__ == "__main__":
-    sys.exit(0 if main() else "evrun and SuperPoint's own post-processing disagree")

@@ -82,7 +82,8 @@ def _seeds() -> Iterator[Case]:
         find = functools.partial(_find, kind, capacity=600)
         grids = (find(*shape, **_grid(5, 4, 3)) for shape in ((257, 1030), (17, 40, 400)))
         yield Case("large", *grids, find(257, 1030), find(65, widest), kinds=SEED)
-        yield Case("fine-grid", find(45, 101, capacity=50, **_grid(40, 9, 0)), kinds=SEED)
+        fine = find(45, 101, capacity=50, encoding="packed", **_grid(40, 9, 0))
+        yield Case("fine-grid", fine, kinds=SEED)
         # Fewer rows than workers, and with their neighbours the centres fill whole vectors.
         yield Case("two-rows", find(32, 156, threshold=0), kinds=SEED)
 

@@ -250,6 +250,10 @@ def _seeds() -> Iterator[Case]:
         job = partial(_resize, input_format=pixels, interpolation=interpolation, **shift)
         overhanging = job(slots=(3,), source_rois=rois)
         yield Case(f"{pixels}-{interpolation}", *starmap(job, sizes), overhanging, kinds=SEED)
+    for interpolation in _RESIZING:
+        job = partial(_resize, interpolation=interpolation, frames=(2,), gaps=(5, 5))
+        planar, tiled = job(dtype="float32", layout=Planar()), job(dtype="bfloat16", layout=_TILES)
+        yield Case(f"layouts/{interpolation}", planar, tiled, kinds=SEED)
     steep = ((4096, 2), (2000, 1)), ((900, 70), (40, 2)), ((6, 900), (9, 3))
     for source, name in product(("rgb", "i420"), ("bicubic", "bicubic_antialias")):
         job = partial(_resize, input_format=source, interpolation=name)

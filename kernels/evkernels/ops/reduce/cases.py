@@ -3,15 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
-from evkernels.catalogue import (
-    EXACT,
-    SEED,
-    TIMED,
-    WORST,
-    Case,
-    column_job,
-    noise_of,
-)
+from evkernels.catalogue import EXACT, SEED, TIMED, WORST, Case, column_job, noise_of
 from evkernels.ops.reduce.contract import Reduce, ReduceKind
 
 _TAILS = (1, 15, 16, 17, 65_537)

@@ -2,14 +2,7 @@
 
 from collections.abc import Iterator
 
-from evkernels.catalogue import (
-    EXACT,
-    SEED,
-    TIMED,
-    WORST,
-    Case,
-    column_job,
-)
+from evkernels.catalogue import EXACT, SEED, TIMED, WORST, Case, column_job
 from evkernels.ops.scan.contract import Scan
 
 _TAILS = (1, 15, 16, 17, 65_537)

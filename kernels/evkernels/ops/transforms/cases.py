@@ -1,6 +1,7 @@
 """The nine transforms' cases."""
 
 import itertools
+import operator
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -175,6 +176,10 @@ def _seeds(transform: _Transform) -> Iterator[Case]:
         choices = itertools.product(tiled or [_CONTIGUOUS], transform.dtypes)
         jobs = (transform.job(shape, layout, dtypes, gaps) for layout, dtypes in choices)
         yield Case(f"channels/{shape[-1]}", *jobs, kinds=SEED)
+    yield Case("transposed", _transposed(transform.job((5, 21, 3))), kinds=SEED)
+    if isinstance(op := transform.op, ops.Dequantizing):
+        job = replace(transform.job(_RAGGED), op=replace(op, zero_point=-(2**31)))
+        yield Case("least-zero-point", job, kinds=SEED)
     element_bytes = sum(DType(dtype).itemsize for dtype in transform.dtypes[0])
     for channels in (3, 48):
         shape = (400 * 1024 // (50 * channels * element_bytes), 50, channels)
@@ -214,6 +219,17 @@ def _rescaled(op: Operation, quantizing: dict[str, Any], dequantizing: dict[str,
     if isinstance(op, ops.Quantizing):
         return type(op)(**quantizing)
     return type(op)(**dequantizing) if isinstance(op, ops.Dequantizing) else op
+
+
+def _transposed(job: CaseJob) -> CaseJob:
+    """The job with the first axis innermost in each linear port."""
+
+    def turned(spec: TensorSpec) -> TensorSpec:
+        strides = itertools.accumulate(spec.shape[:-1], operator.mul, initial=spec.dtype.itemsize)
+        layout = Strided(tuple(strides)) if spec.layout == _CONTIGUOUS else spec.layout
+        return TensorSpec(spec.shape, spec.dtype, layout)
+
+    return replace(job, inputs=[turned(job.inputs[0])], outputs=[turned(job.outputs[0])])
 
 
 def _linear(shape: _Shape, dtype: str, gaps: tuple[int, int] | None) -> Layout:

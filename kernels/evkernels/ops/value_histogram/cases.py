@@ -73,6 +73,8 @@ def _seeds() -> Iterator[Case]:
     clustered = ValueHistogram(edges=[*range(200), *range(2**20, 2**30, 2**25)])
     ops = _AUTO, ValueHistogram(bins=3000, domain=(0, 2**31 - 1)), doubling, clustered
     for dtype in _DOMAINS:
+        many_bins = column_job(replace(_AUTO, bins=70_000), dtype, 300)
+        yield Case(f"many-bins/{dtype}", many_bins, kinds=SEED)
         for rows, mask in (([5, 0, 2100, 19], [70, 2050, 0, 4]), ([50_000, 20_001, 7], [])):
             jobs = (column_job(op, dtype, *rows, mask=mask, strides=(0, 0, 12)) for op in ops)
             yield Case(f"chunks/{dtype}-{len(rows)}", *jobs, kinds=SEED)
