@@ -28,19 +28,24 @@ static inline bool is_finite(float x) {
     return (float_bits(x) & INT32_MAX) < INFINITY_BITS;
 }
 
-/* Turns a float's bits into a signed integer that sorts as the float does, and back again. -0 is
- * below +0, and a NaN lies beyond the infinity of its sign. A bfloat16's key is the upper half. */
+/* A key is a signed integer that sorts as a float does. There are three kinds, because operations
+ * define different orders for zeros and NaNs. None has a branch on the sign, which would often be
+ * mispredicted. */
+
+/* For extents and scores. -0 is below +0, and a NaN lies beyond the infinity of its sign. It also
+ * turns a key back into bits. A bfloat16's key is the upper half. */
 static inline int32_t float_key(uint32_t bits) {
     return (int32_t)(bits ^ (0u - (bits >> 31)) >> 1);
 }
 
-/* The same, except that -0 equals +0. A branch on the sign would often be mispredicted. */
+/* For ValueHistogram, where -0 equals +0, so that both fall in one bin. */
 static inline int32_t float_key_one_zero(uint32_t bits) {
     const uint32_t negative = -(bits >> 31);
     return (int32_t)(((bits & ~SIGN_BIT) ^ negative) - negative);
 }
 
-/* As float_key_one_zero, but every NaN has NAN_KEY, which is the greatest. */
+/* For Argmax, where -0 equals +0 and every NaN is the greatest. Calling float_key_one_zero here
+ * makes GCC's code for Argmax longer. */
 static inline int32_t float_key_nans_last(uint32_t bits) {
     int32_t magnitude = bits & INT32_MAX, negative = -(int32_t)(bits >> 31);
     return magnitude > INFINITY_BITS ? NAN_KEY : (magnitude ^ negative) - negative;
