@@ -11,7 +11,7 @@ import evrun
 from evrun import media, ops
 
 CLIP = Path(__file__).with_name("coffee.mp4")
-MIDDLE_GREY = 0.18
+MIDDLE_GRAY = 0.18
 GAMMA = 2.2
 
 
@@ -26,8 +26,8 @@ async def meter(client: evrun.Client, frame: media.Frame) -> str:
     levels = np.clip((np.arange(256) - black) / (white - black), 0, 1)
     light = max(shares @ levels**GAMMA, 1e-4)
     crushed, blown = shares[levels < 0.02].sum(), shares[levels > 0.98].sum()
-    stops = math.log2(light / MIDDLE_GREY)
-    return f"{stops:+.1f} stops from middle grey, {crushed:.1%} black, {blown:.1%} white"
+    stops = math.log2(light / MIDDLE_GRAY)
+    return f"{stops:+.1f} stops from middle gray, {crushed:.1%} black, {blown:.1%} white"
 
 
 async def main(source: str | Path) -> None:

@@ -155,7 +155,7 @@ async def test_the_detector_draws_and_crops_what_the_network_finds(near):
 
 async def test_the_detector_takes_a_video(capsys):
     planes = [np.full((48, 64, 1), 126, np.uint8), *[np.full((24, 32, 1), 128, np.uint8)] * 2]
-    source = sources.photo_or_stream(str(videos.write("grey.mp4", [planes] * 2)))
+    source = sources.photo_or_stream(str(videos.write("gray.mp4", [planes] * 2)))
     await sources.describe_each(source, detect.Detector(TwoThings(), Path()).describe)
     assert capsys.readouterr().out == "frame 0: cup 96%, spoon 91%\nframe 1: cup 96%, spoon 91%\n"
     assert load_image("boxes.png").shape == (48, 64, 3)

@@ -12,7 +12,7 @@ def test_colour_is_converted_and_says_so(connected, photo):
     assert outcome.json["counts"] == counts_of(gray).tolist()
     assert outcome.json["converted_to_gray"] is True
     assert (outcome.json["size"], outcome.json["emulated"]) == ([60, 40], True)
-    assert "converted to grey" in outcome.stderr
+    assert "converted to gray" in outcome.stderr
 
 
 def test_gray_is_counted_as_it_is_at_any_width(connected):

@@ -17,7 +17,7 @@ from examples.classify import Classifier
 from examples.sources import PHOTO
 
 CLIP = PHOTO.with_suffix(".mp4")
-# The photographs that come with scikit-image, in colour and in grey.
+# The photographs that come with scikit-image, in colour and in gray.
 PHOTOGRAPHS = (
     *("astronaut.png", "chelsea.png", "coffee.png", "hubble_deep_field.jpg", "ihc.png"),
     *("motorcycle_left.png", "motorcycle_right.png", "retina.jpg", "rocket.jpg"),

@@ -29,7 +29,7 @@ class HistogramJobs:
         return jobs
 
     async def ports(self, level):
-        """A device image of one grey level, and somewhere to count it."""
+        """A device image of one gray level, and somewhere to count it."""
         image, counts = await self.client.empty(IMAGE), await self.client.empty(COUNTS)
         await image.write(flat(level))
         return image, counts

@@ -8,8 +8,8 @@
 
 enum {
     SUBPIXEL_BITS = 7,
-    SUBPIXELS = 1 << SUBPIXEL_BITS, /* in a pixel; and a sample has as many steps to a grey level */
-    GRADIENT_SHIFT = 6,             /* leaves quarters of a grey level for each pixel */
+    SUBPIXELS = 1 << SUBPIXEL_BITS, /* in a pixel; and a sample has as many steps to a gray level */
+    GRADIENT_SHIFT = 6,             /* leaves quarters of a gray level for each pixel */
     WINDOW_MAX_SIDE = 2 * TRACKER_MAX_WINDOW_HALF + 1,
     STRIP_MAX_COLUMNS = 16,
     GRADIENT_PITCH = 2 * STRIP_MAX_COLUMNS,

@@ -49,7 +49,7 @@ def command(file: ImageFile, daemon: DaemonFlags, as_json: AsJson = False) -> No
         console.print(_statistics(counts))
         console.print(terminal.describe_run(result), style="dim")
     if has_color:  # last, so that a failure is still the only line on stderr
-        terminal.note(f"{str(file)!r} is in colour; it was converted to grey (BT.601 luma)")
+        terminal.note(f"{str(file)!r} is in colour; it was converted to gray (BT.601 luma)")
 
 
 def _statistics(counts: NDArray[np.int32]) -> str:

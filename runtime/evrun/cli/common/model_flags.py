@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from evrun.media import ModelInput
 
 _DTypeName = Literal["uint8", "int8", "bfloat16", "float16", "float32"]
-_GREY = 114
+_GRAY = 114
 _geometry = functools.partial(flag, rich_help_panel="Geometry")
 _values = functools.partial(flag, rich_help_panel="Values")
 _storage = functools.partial(flag, rich_help_panel="Storage")
@@ -92,7 +92,7 @@ class ModelFlags:
         if self.size is None and not self.preset:
             raise InvalidRequest("--size", "is needed without a --preset, such as --size 640x640")
         size = self._parsed(parse_size, "size", (MAX_SIDE, MAX_SIDE))
-        padding = self._parsed(parse_rgb, "padding") or (_GREY,) * 3
+        padding = self._parsed(parse_rgb, "padding") or (_GRAY,) * 3
         if not all(level % 1 == 0 and 0 <= level <= 255 for level in padding):
             raise refusal("--padding", self.padding, "must be whole numbers in 0..255")
         return {

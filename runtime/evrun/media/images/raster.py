@@ -78,7 +78,7 @@ def to_levels(samples: NDArray[Any], bits: int) -> Pixels:
         )
     if bits < 8:
         return np.asarray(samples * np.uint16(255) // (2**bits - 1), np.uint8)
-    # Pillow reduces 16-bit colour in this way, so grey and colour files agree.
+    # Pillow reduces 16-bit colour in this way, so gray and colour files agree.
     return np.asarray(samples >> (bits - 8) if bits > 8 else samples, np.uint8)
 
 
