@@ -119,7 +119,7 @@ class Work:
     steps: int = 1
     steps_done: int = field(default=0, repr=False)
     spoils: list[Span] = field(default_factory=list, repr=False)
-    doom: Failure | None = field(default=None, repr=False)
+    fails_with: Failure | None = field(default=None, repr=False)
     outcome: Success | Failure | None = field(default=None, repr=False)
 
     @property
@@ -215,7 +215,7 @@ class Model:
             self._note(
                 "cancel of a queued job" if work in self.ready else "cancel of a blocked job"
             )
-            work.doom = CANCELLED
+            work.fails_with = CANCELLED
             self._advance()
 
     def withdraw(self, work, failure):
@@ -250,7 +250,7 @@ class Model:
         if job.steps_done == job.steps:
             self._retire(job, Success(None if job.target else counts))
         else:
-            self._note("graph abandoned between steps", job.doom)
+            self._note("graph abandoned between steps", job.fails_with)
         self._advance()
 
     def kill_firmware(self):
@@ -347,7 +347,9 @@ class Model:
         if work.kind in ("job", "write") and work.target in self._own_spans(work):
             spared = work.reads + [other.target for other in self.maps]
             if lost := work.target.without(spared):
-                self.pending.append(Work("spoil", work.session, spoils=lost, doom=work.outcome))
+                self.pending.append(
+                    Work("spoil", work.session, spoils=lost, fails_with=work.outcome)
+                )
 
     def _is_blocked(self, work):
         return any(map(work.hazard_from, self.pending[: self.pending.index(work)]))
@@ -357,8 +359,8 @@ class Model:
             if work is self.running or self._is_blocked(work):
                 continue
             seen = outcome_of_reading(work.source) if work.source else Success()
-            if work.doom:
-                self._retire(work, work.doom)
+            if work.fails_with:
+                self._retire(work, work.fails_with)
             elif isinstance(seen, Failure):
                 self._note(f"{work.kind} of invalid bytes")
                 self._retire(work, seen)
@@ -386,7 +388,7 @@ class Model:
     def _doom_jobs(self, session, failure):
         for job in self.with_turns_to_come:
             if job.session is session:
-                job.doom = job.doom or failure
+                job.fails_with = job.fails_with or failure
         self._advance()
 
     def _end(self, session):
