@@ -35,6 +35,7 @@ def examples(language, pages):
 
 def run_python(arguments, folder):
     (folder / "examples").symlink_to(ROOT / "examples")
+    (folder / "reference").symlink_to(ROOT / "kernels/reference")  # the models are not installed
     return forks.run([sys.executable, *arguments], cwd=folder)
 
 
