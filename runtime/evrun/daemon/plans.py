@@ -1,10 +1,8 @@
 """Turns the requests in messages into plans, and remembers the recent ones."""
 
-import asyncio
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import cachetools
 
@@ -13,6 +11,8 @@ from evkernels.graph import GraphRequest, admit_graph_request
 from evkernels.plan import GRAPH, Plan, Step
 from evrun.daemon.executor.binding import BoundPlan, bind
 from evrun.daemon.executor.executor import Executor
+from evrun.daemon.executor.tenant import Tenant
+from evrun.daemon.slices import run_in_slices
 from evrun.errors import ResourceExhausted
 from evrun.v1 import graph_pb2, job_pb2, session_pb2
 from evrun.v1.operations_pb2 import Facts
@@ -58,9 +58,9 @@ class PlanCache:
         self._executor = executor
         self._graph_steps = graph_steps
         self._recent = cachetools.LRUCache[bytes, CachedPlan](_CACHE_BYTES, lambda c: c.nbytes)
-        self._thread = ThreadPoolExecutor(1)
 
-    async def admit(self, command: WithRequest) -> CachedPlan:
+    async def admit(self, command: WithRequest, tenant: Tenant) -> CachedPlan:
+        """The tenant pays for admission. The caller charges for as long as it keeps the plan."""
         if (steps := len(command.graph.steps)) > self._graph_steps:
             raise ResourceExhausted(
                 f"graph_steps: a graph may have {self._graph_steps} steps, got {steps}"
@@ -72,7 +72,7 @@ class PlanCache:
         if len(key) <= _LARGE_REQUEST_BYTES:
             cached = _admit(message)
         else:
-            cached = await asyncio.get_running_loop().run_in_executor(self._thread, _admit, message)
+            cached = await run_in_slices(partial(_admit, message), tenant.share)
         self._executor.require_support(cached.plan)
         if cached.nbytes <= _CACHE_BYTES:
             self._recent[key] = cached

@@ -3,21 +3,20 @@
 import asyncio
 import contextlib
 import dataclasses
-import gc
 import os
 import signal
 import socket
 import sys
 import tempfile
 from collections.abc import AsyncIterator, Callable
-from functools import partial
 
 import grpc
 import structlog
 
 from evrun.daemon.executor.executor import Executor
+from evrun.daemon.heap import managed_heap
 from evrun.daemon.plans import PlanCache
-from evrun.daemon.process_tuning import fit_descriptor_limit, keep_freed_memory
+from evrun.daemon.process_tuning import fit_descriptor_limit
 from evrun.daemon.rpc.access import Access
 from evrun.daemon.rpc.execute import ExecuteCalls
 from evrun.daemon.rpc.listeners import listening, require_safe_addresses
@@ -28,7 +27,7 @@ from evrun.daemon.settings import Settings
 from evrun.daemon.state import DaemonState, Health
 from evrun.daemon.targets import running_executor
 from evrun.daemon.telemetry.logs import JobLog
-from evrun.daemon.telemetry.status import status_of
+from evrun.daemon.telemetry.status import monitoring
 from evrun.errors import Error
 from evrun.wire.addresses import AUTO, claim_default_address
 from evrun.wire.grpc_options import server_options
@@ -88,7 +87,6 @@ async def serving(settings: Settings) -> AsyncIterator[list[str]]:
     )
     access = Access(settings)
     require_safe_addresses(settings, access)
-    keep_freed_memory()
     sys.setswitchinterval(_GIL_SECONDS)
 
     health, job_log = Health(), JobLog(log_successes=settings.log_level == "debug")
@@ -101,7 +99,7 @@ async def serving(settings: Settings) -> AsyncIterator[list[str]]:
         side_socket = SideSocket()
         sessions = Sessions(state, side_socket)
         execute_calls = ExecuteCalls(state, settings.keepalive_seconds)
-        status = partial(status_of, state, sessions)
+        status = await stack.enter_async_context(monitoring(state, sessions, job_log))
 
         largest = max(settings.limits.execute_message_bytes, MAX_SESSION_MESSAGE)
         server = grpc.aio.server(options=server_options(settings.keepalive_seconds, largest))
@@ -115,7 +113,7 @@ async def serving(settings: Settings) -> AsyncIterator[list[str]]:
 
             job_log.metrics = metrics = Metrics(status)
             metrics_address = await stack.enter_async_context(metrics.serving(settings.metrics))
-        gc.freeze()  # so that a full collection need not pause every session to visit the modules
+        stack.enter_context(managed_heap(executor.allocator.budget))
         await server.start()
         stack.push_async_callback(server.stop, _LAST_REPLY_SECONDS)
         device = status().devices[0]

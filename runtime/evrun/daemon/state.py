@@ -2,13 +2,19 @@
 
 import asyncio
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from evrun.daemon.executor.executor import Executor
-from evrun.daemon.executor.job import Tenant
+from evrun.daemon.executor.tenant import Tenant
+from evrun.daemon.memory.budget import Account
 from evrun.daemon.plans import PlanCache
+from evrun.daemon.turns import Share, Turns
 from evrun.errors import Error, Unavailable
+from evrun.wire.identity import Identity
 from evrun.wire.status import Limits
+
+_BYTE_CREDITS = 64 << 20
+_QUEUED_RECORD_BYTES = 16 << 20  # of a tenant's commands, apart from their payloads
 
 
 class Health:
@@ -39,3 +45,25 @@ class DaemonState:
     executor: Executor
     plans: PlanCache
     on_refused: Callable[[Tenant, str, Error], None]  # is told a refused job's operation and error
+    turns: Turns = field(default_factory=Turns)
+    tenants: dict[Tenant, None] = field(default_factory=dict)  # in the order that they came
+
+    @property
+    def byte_credits(self) -> int:
+        """The payload that a tenant may have in flight."""
+        return min(_BYTE_CREDITS, self.limits.session_memory_bytes // 4)
+
+    def add_tenant(self, tenant_id: str, who: Identity, peer: str, allowance: int = 0) -> Tenant:
+        """`allowance` is as for `Account`."""
+        budget, quota = self.executor.allocator.budget, self.limits.session_memory_bytes
+        account = Account(budget, quota, self.byte_credits + _QUEUED_RECORD_BYTES, allowance)
+        is_background = who.priority == "background"
+        share = Share(self.turns, is_background)
+        tenant = Tenant(tenant_id, who.name, peer, is_background, account, share)
+        self.tenants[tenant] = None
+        return tenant
+
+    def remove_tenant(self, tenant: Tenant) -> None:
+        """Whatever it still holds stays counted until it returns."""
+        del self.tenants[tenant]
+        tenant.account.forget_recent()

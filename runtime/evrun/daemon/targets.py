@@ -14,6 +14,7 @@ from evrun.daemon.executor.executor import Executor
 from evrun.daemon.executor.hangs import TimeLimit
 from evrun.daemon.executor.job import Job
 from evrun.daemon.memory.allocator import Allocator
+from evrun.daemon.memory.budget import Budget
 from evrun.daemon.memory.dma_heap import DmaHeap
 from evrun.daemon.settings import Settings
 from evrun.daemon.state import Health
@@ -26,7 +27,7 @@ async def running_executor(
 ) -> AsyncIterator[Executor]:
     """Gives an executor with a device for each target, and stops them when the block ends."""
     heap = DmaHeap() if _uses_cvu(settings) else None
-    allocator = Allocator(settings.limits.memory_bytes, settings.limits.buffers, heap)
+    allocator = Allocator(Budget(settings.limits.memory_bytes), settings.limits.buffers, heap)
     executor = Executor(allocator, on_finished, health.changed.set)
     health.alarms.append(lambda: executor.quarantine.jobs)
     try:

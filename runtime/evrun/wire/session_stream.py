@@ -114,6 +114,8 @@ class Outbox(Generic[FrameT]):
         One that no message could hold is refused here, as sending it would end the session.
         """
         if self._discarding:
+            if taken:
+                taken()
             return
         if payload:
             frame.payload_size = sum(map(len, payload))
@@ -144,9 +146,11 @@ class Outbox(Generic[FrameT]):
         self._wakeup.set()
 
     def discard(self) -> None:
-        """Drops what is here and whatever comes, once there is no stream to take it."""
+        """Drops what is here and whatever comes, as if taken, once there is no stream for it."""
         self._discarding = True
-        self._entries.clear()
+        while self._entries:
+            if taken := self._entries.popleft()[-1]:
+                taken()
 
     async def wait(self) -> bool:
         """Whether there is something to take."""

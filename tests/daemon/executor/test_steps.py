@@ -24,6 +24,7 @@ from evrun.wire.convert import encode
 from tests.support.gate import Gate
 from tests.support.images import noise
 from tests.support.raw_session import RawSession
+from tests.support.tenants import lone_tenant
 from tests.support.waiting import eventually, eventually_sync
 
 VALUES = np.int8([1, -2, 3])
@@ -133,7 +134,7 @@ async def test_facts_too_large_for_a_reply_are_left_out(monkeypatch):
     monkeypatch.setattr(plans, "_MAX_STEP_FACTS_BYTES", 500)
     cache = plans.PlanCache(SimpleNamespace(require_support=lambda _: None), 64)
     for counts, reported in (([2, 2], 3), ([2, 50], 0)):
-        cached = await cache.admit(ExecuteRequest(graph=cropping(counts)[0]))
+        cached = await cache.admit(ExecuteRequest(graph=cropping(counts)[0]), lone_tenant())
         assert len(cached.step_facts) == reported
 
 

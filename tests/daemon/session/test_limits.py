@@ -13,9 +13,7 @@ import evrun
 from evkernels.ops.histogram.contract import HistogramDesc
 from evkernels.plan import Target
 from evrun import ResourceExhausted, TensorSpec, ops
-from evrun.daemon.executor.job import Tenant
 from evrun.daemon.executor.queue import FairQueue
-from evrun.daemon.memory.allocator import Account
 from reference.histogram import counts_of
 from tests.daemon.rpc.test_execute import histogram
 from tests.support.daemon import EVRUN, Daemon
@@ -24,6 +22,7 @@ from tests.support.histograms import IMAGE, HistogramJobs, flat, level_counted
 from tests.support.images import noise
 from tests.support.memfds import memfd
 from tests.support.processes import full_descriptor_table
+from tests.support.tenants import lone_tenant
 from tests.support.waiting import eventually, eventually_sync
 
 MIB = 1 << 20
@@ -226,7 +225,7 @@ async def test_a_dropped_buffer_is_freed_before_the_next_is_allocated(clients):
 
 def test_new_sessions_do_not_starve_an_old_one():
     def job():
-        return SimpleJob(Tenant("new", Account(0)))
+        return SimpleJob(lone_tenant())
 
     queue, old = FairQueue(Target.EV74), job()
     queue.push(old)

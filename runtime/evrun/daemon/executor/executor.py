@@ -12,10 +12,13 @@ from evrun.daemon.devices.device import Device
 from evrun.daemon.executor.binding import BoundPlan, ScratchSpan, error_in
 from evrun.daemon.executor.copier import start_copy
 from evrun.daemon.executor.hangs import Quarantine, TimeLimit, Watchdog
-from evrun.daemon.executor.job import Job, Tenant, covering
+from evrun.daemon.executor.job import Job, covering
+from evrun.daemon.executor.needs import JobCharges, JobNeeds
 from evrun.daemon.executor.queue import DeviceQueue
+from evrun.daemon.executor.tenant import Tenant
 from evrun.daemon.executor.timeline import Timeline, Work
 from evrun.daemon.memory.allocator import Allocator
+from evrun.daemon.memory.budget import CommandCharge
 from evrun.daemon.memory.buffer import Buffer, View
 from evrun.errors import Cancelled, Error, ResourceExhausted, Unavailable, Unsupported
 
@@ -77,31 +80,34 @@ class Executor:
                 )
                 raise error_in(step, too_slow)
 
-    def submit(self, bound: BoundPlan, tenant: Tenant, scratch: Buffer | None = None) -> Job:
-        """Accepts a job. If the plan was bound with a scratch, call `submit_with_scratch`."""
-        job = Job(bound, tenant, scratch)
-        self.jobs[job] = None
-        job.when_retired(partial(self._finished, job))
-        self.timeline.accept(job, self._continue)
-        return job
-
-    async def submit_with_scratch(
+    async def submit(
         self,
         bound: BoundPlan,
+        needs: JobNeeds,
         tenant: Tenant,
+        command: CommandCharge,
         upload: Callable[[list[Bytes]], None],
         download: Callable[[list[Bytes]], list[bytes]],
     ) -> Job:
-        """Allocates a job's scratch, and accepts the job with the copies before and after it.
+        """Accepts a job once all the memory that it will need is counted, so it never runs short.
 
-        `upload` fills the inline inputs, and `download` copies the inline outputs.
+        It waits if the tenant's earlier commands hold that memory. `upload` fills the job's inline
+        inputs, and `download` copies its inline outputs.
         """
-        layout = bound.scratch
-        assert layout
+        charges = await tenant.account.when_room(
+            partial(JobCharges, needs, tenant, command, self.allocator)
+        )
+        if not (layout := bound.scratch):
+            return self._accept(bound, tenant, charges, None)
+        assert charges.scratch
         # Memory is not cleared for its last user, but holes and skipped outputs must be zero.
         user = None if layout.must_be_cleared else tenant.memory_user
-        self.allocator.require_room()
-        scratch = await self.allocator.allocate(layout.size, tenant.account, user)
+        try:
+            with charges.scratch:
+                scratch = await self.allocator.allocate(layout.size, charges.scratch, user)
+        except BaseException:
+            charges.release()
+            raise
 
         def bytes_of(ports: Sequence[ScratchSpan]) -> list[Bytes]:
             return [scratch.block.cpu_bytes(port.offset, port.size) for port in ports]
@@ -109,7 +115,7 @@ class Executor:
         try:
             if inputs := covering(layout.inputs, scratch):
                 self.copy((), inputs, lambda: upload(bytes_of(layout.inputs)))
-            job = self.submit(bound, tenant, scratch)
+            job = self._accept(bound, tenant, charges, scratch)
             if outputs := covering(layout.outputs, scratch):
                 # Empty outputs conflict with nothing, so they alone would not wait for the job.
                 job.download = self.copy(
@@ -157,6 +163,15 @@ class Executor:
             await queue.device.stop()
         await self.timeline.drained()
 
+    def _accept(
+        self, bound: BoundPlan, tenant: Tenant, charges: JobCharges, scratch: Buffer | None
+    ) -> Job:
+        job = Job(bound, tenant, scratch)
+        self.jobs[job] = None
+        job.when_retired(partial(self._finished, job, charges))
+        self.timeline.accept(job, self._continue)
+        return job
+
     def _continue(self, job: Job, error: Error | None = None) -> None:
         """Starts the job's next step, or retires the job. `error` is what ended its last step."""
         if error:
@@ -189,7 +204,8 @@ class Executor:
         else:
             self.queues[job.current.step.target].push(job)
 
-    def _finished(self, job: Job) -> None:
+    def _finished(self, job: Job, charges: JobCharges) -> None:
+        charges.release()
         del self.jobs[job]
         self._on_finished(job)
 

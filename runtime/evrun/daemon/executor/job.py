@@ -2,33 +2,15 @@
 
 import itertools
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from evkernels.plan import Target
 from evrun.daemon.executor.binding import BoundPlan, ScratchSpan
+from evrun.daemon.executor.tenant import Tenant
 from evrun.daemon.executor.timeline import Work
-from evrun.daemon.memory.allocator import Account
 from evrun.daemon.memory.buffer import Buffer, View
 
 _ids = itertools.count(1)
-
-
-@dataclass(slots=True, eq=False)
-class Tenant:
-    """Whoever submits jobs, and pays for their memory and device time."""
-
-    name: str
-    account: Account
-    is_one_client: bool = True  # if not, no job of it may see an earlier one's bytes
-    on_fault: Callable[[], None] = lambda: None  # the device died or hung on its job
-    device_seconds: float = 0
-    virtual_seconds: dict[Target, float] = field(default_factory=dict)  # see FairQueue
-
-    @property
-    def memory_user(self) -> object:
-        return self.account if self.is_one_client else None
 
 
 class JobReport(NamedTuple):

@@ -20,7 +20,8 @@ from evrun.daemon.devices.device import (
     StopUnconfirmed,
 )
 from evrun.daemon.executor.hangs import Quarantine, Watchdog
-from evrun.daemon.executor.job import Job, Tenant
+from evrun.daemon.executor.job import Job
+from evrun.daemon.executor.tenant import Tenant
 from evrun.daemon.memory.allocator import Allocator
 from evrun.daemon.memory.buffer import Buffer, Leases
 from evrun.errors import Error
@@ -45,6 +46,7 @@ class DeviceQueue:
     def __post_init__(self) -> None:
         self.waiting = FairQueue(self.target)
         self.busy = False  # the device holds a step
+        self.device_seconds = 0.0  # all that tenants have ever been charged for it
         self._workspace = Leases()  # of the current step
         self._occupied = False  # by a step's turn, or by a wait for the device
         self._turn_started = 0.0
@@ -80,16 +82,17 @@ class DeviceQueue:
     def _begin(self, job: Job) -> None:
         need, tenant, workspace = job.current.step.workspace, job.tenant, None
         if need:
-            workspace = self._allocator.allocate_now(need.size, tenant.account, tenant.memory_user)
+            charge = tenant.workspaces[self.target]
+            workspace = self._allocator.allocate_now(need.size, charge, tenant.memory_user)
             if not workspace:
                 self._task = asyncio.create_task(self._wait_for_workspace(job, need))
                 return
         self._dispatch(job, workspace)
 
     async def _wait_for_workspace(self, job: Job, need: PortNeed) -> None:
-        account, user = job.tenant.account, job.tenant.memory_user
+        charge, user = job.tenant.workspaces[self.target], job.tenant.memory_user
         try:
-            self._dispatch(job, await self._allocator.allocate(need.size, account, user))
+            self._dispatch(job, await self._allocator.allocate(need.size, charge, user))
         except Error as error:
             self._finish(job, error.with_traceback(None))
             self._advance()
@@ -126,10 +129,12 @@ class DeviceQueue:
     def _finish(self, job: Job, error: Error | None) -> None:
         job.waiting_since = now = time.monotonic()
         self.waiting.charge(job.tenant, now - self._turn_started)
+        self.device_seconds += now - self._turn_started
         if isinstance(error, FirmwareLost):
             if isinstance(error, StopUnconfirmed):
                 self._quarantine.hold(job, self._workspace, error.stopped)
-            job.tenant.on_fault()
+            if job.tenant.on_fault:
+                job.tenant.on_fault()
         if self._workspace.buffers:
             self._workspace.release()
         self._on_step_end(job, error)

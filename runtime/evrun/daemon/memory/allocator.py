@@ -1,15 +1,15 @@
-"""Hands out buffers, within the budget and each account's quota."""
+"""Hands out buffers that have been paid for, and keeps the idle ones within the budget."""
 
 import asyncio
 import contextlib
 import functools
 import mmap
 from collections.abc import Awaitable, Callable, Iterator
-from dataclasses import dataclass
 
 from evkernels.errors import shown
 from evkernels.tiles import round_up
 from evrun.daemon.memory.block import LARGE, Block
+from evrun.daemon.memory.budget import Account, Budget, Charge, Use
 from evrun.daemon.memory.buffer import Buffer, Leases, Usage
 from evrun.daemon.memory.dma_heap import CMA_HEAPS, DmaHeap
 from evrun.daemon.memory.imported import ImportedBlock, ImportedMemory
@@ -21,14 +21,6 @@ class _HostRefused(ResourceExhausted):
     """The host has no memory or descriptors left. Evicting idle blocks may be enough."""
 
 
-@dataclass(slots=True, eq=False)
-class Account:
-    """A share of the device's memory."""
-
-    limit: int
-    used: int = 0
-
-
 @functools.lru_cache(maxsize=256)
 def size_class(size: int) -> int:
     """Whole pages, in eight steps to each doubling, so that similar sizes share blocks."""
@@ -36,27 +28,36 @@ def size_class(size: int) -> int:
 
 
 class Allocator:
-    def __init__(self, budget: int, max_buffers: int, heap: DmaHeap | None = None) -> None:
+    def __init__(self, budget: Budget, max_buffers: int, heap: DmaHeap | None = None) -> None:
         """With a `heap`, all memory comes from it, for both targets."""
         self._heap = heap
         # Makes a device let go of freed blocks, and says whether it had any.
         self.unpin: Callable[[], Awaitable[bool]] | None = None
         self.usage = Usage()
         self.pool = Pool()
-        self._budget = budget
+        self.budget = budget
         self._max_buffers = max_buffers
         self._buffers = 0
+        budget.on_heap_change = self.evict_to_fit
 
     def require_room(self) -> None:
-        """Workspaces skip this check: a device uses only one, and its job cannot do without it."""
+        """Workspaces skip this check, and so does a client's only scratch: jobs need them."""
         if self._buffers >= self._max_buffers:
             raise ResourceExhausted(f"buffers: the daemon already holds {self._max_buffers}")
 
-    async def allocate(self, size: int, account: Account, user: object = None) -> Buffer:
-        """A buffer of zeros; or, given a `user`, of zeros or that same user's old bytes."""
-        if buffer := self.allocate_now(size, account, user):
+    async def allocate_for(self, size: int, account: Account) -> Buffer:
+        """A client's own buffer, of zeros."""
+        with _charge_for(size_class(size), size, account) as charge:
+            return await self.allocate(size, charge)
+
+    async def allocate(self, size: int, charge: Charge, user: object = None) -> Buffer:
+        """A buffer of zeros; or, given a `user`, of zeros or that same user's old bytes.
+
+        The charge must cover its size class. The buffer holds it until its memory has returned.
+        """
+        if buffer := self.allocate_now(size, charge, user):
             return buffer
-        buffer, preparation = self._take(size, account, user)
+        buffer, preparation = self._take(size, charge, user)
         try:
             if preparation:
                 await _prepare_in_a_thread(buffer, preparation)
@@ -65,14 +66,14 @@ class Allocator:
             self.pool.evict_all()
             if not ((self.unpin and await self.unpin()) or had_idle):
                 raise
-            return await self.allocate(size, account, user)
+            return await self.allocate(size, charge, user)
         return buffer
 
-    def allocate_now(self, size: int, account: Account, user: object = None) -> Buffer | None:
+    def allocate_now(self, size: int, charge: Charge, user: object = None) -> Buffer | None:
         """The same without waiting, or None if that could block the event loop."""
         if size > LARGE or (self._heap and size_class(size) not in self.pool.by_size):
             return None
-        buffer, preparation = self._take(size, account, user)
+        buffer, preparation = self._take(size, charge, user)
         try:
             if preparation:
                 with _freed_on_failure(buffer):
@@ -91,12 +92,17 @@ class Allocator:
                 f"the cvu device needs a contiguous dma-buf, from /dev/dma_heap/{CMA_HEAPS[0]}; "
                 f"got {given}",
             )
-        self._check_limits(size, size, account)
-        block = self._new_block(size, lambda: ImportedBlock(imported))
-        buffer = self._own(block, size, account)
+        with _charge_for(size, size, account) as charge:
+            buffer = self._own(self._new_block(size, lambda: ImportedBlock(imported)), size, charge)
         if imported.is_memfd and imported.writable:
-            await _prepare_in_a_thread(buffer, block.commit)
+            await _prepare_in_a_thread(buffer, buffer.block.commit)
         return buffer
+
+    def evict_to_fit(self, more: int = 0) -> None:
+        """Idle blocks may stay only in the part of the budget that nothing else fills."""
+        room = self.budget.limit - self.budget.heap_bytes - self.usage.owned_bytes - more
+        while self.pool and self.pool.nbytes > room:
+            self.pool.evict_oldest()
 
     def mark_staging(self, buffer: Buffer) -> None:
         """For a buffer that has been exposed, and so will be discarded, not pooled."""
@@ -109,11 +115,10 @@ class Allocator:
         buffer.block.on_discard.add(unmark)
 
     def _take(
-        self, size: int, account: Account, user: object
+        self, size: int, charge: Charge, user: object
     ) -> tuple[Buffer, Callable[[], None] | None]:
         """A buffer, and what must be done to it before anyone sees it."""
         block_size = size_class(size)
-        self._check_limits(size, block_size, account)
         if block := self.pool.take(block_size):
             preparation = None if user is not None and block.last_user is user else block.clear
         else:
@@ -121,20 +126,12 @@ class Allocator:
             block = self._new_block(block_size, lambda: make(block_size))
             preparation = block.commit
         block.last_user = user
-        return self._own(block, size, account), preparation
-
-    def _check_limits(self, size: int, block_size: int, account: Account) -> None:
-        if account.used + block_size > account.limit:
-            raise _over("session_memory_bytes", size, account.used, account.limit)
-        if self.usage.owned_bytes + block_size > self._budget:
-            raise _over("memory_bytes", size, self.usage.owned_bytes, self._budget)
+        return self._own(block, size, charge), preparation
 
     def _new_block(self, size: int, make: Callable[[], Block]) -> Block:
         pool = self.pool
-        while pool and (
-            self.usage.owned_bytes + pool.nbytes + size > self._budget
-            or self._buffers + len(pool) >= self._max_buffers
-        ):
+        self.evict_to_fit(size)
+        while pool and self._buffers + len(pool) >= self._max_buffers:
             pool.evict_oldest()
         while True:
             try:
@@ -144,13 +141,13 @@ class Allocator:
                     raise _host_refused(size, error) from None
                 pool.evict_oldest()
 
-    def _own(self, block: Block, size: int, account: Account) -> Buffer:
-        account.used += block.size
+    def _own(self, block: Block, size: int, charge: Charge) -> Buffer:
+        charge.retain()
         self.usage.owned_bytes += block.size
         self._buffers += 1
 
         def give_back() -> None:
-            account.used -= block.size
+            charge.release()
             self.usage.owned_bytes -= block.size
             self._buffers -= 1
             if block.is_reusable:
@@ -186,5 +183,5 @@ def _host_refused(size: int, error: OSError) -> ResourceExhausted:
     return _HostRefused(f"the host could not supply a buffer of {size} bytes: {error.strerror}")
 
 
-def _over(name: str, size: int, used: int, limit: int) -> ResourceExhausted:
-    return ResourceExhausted(f"{name}: {size} more bytes do not fit; {used} of {limit} are in use")
+def _charge_for(nbytes: int, asked: int, account: Account) -> Charge:
+    return account.making_room(lambda: Charge(account, Use.BUFFERS, nbytes, asked))

@@ -13,8 +13,9 @@ from google.protobuf.message import DecodeError
 from evkernels.ports import MAX_INPUTS
 from evkernels.spec import require_storage
 from evrun.daemon.executor.binding import require_port_count
-from evrun.daemon.executor.job import Job, Tenant
-from evrun.daemon.memory.allocator import Account
+from evrun.daemon.executor.job import Job
+from evrun.daemon.executor.needs import needs_of
+from evrun.daemon.memory.budget import CommandCharge
 from evrun.daemon.plans import CachedPlan, operation_in
 from evrun.daemon.rpc.access import Context
 from evrun.daemon.state import DaemonState
@@ -22,6 +23,7 @@ from evrun.errors import DeadlineExceeded, Error, InvalidRequest, ResourceExhaus
 from evrun.v1.job_pb2 import JobReport
 from evrun.v1.runtime_pb2 import ExecuteRequest, ExecuteResponse
 from evrun.wire.convert import encode
+from evrun.wire.identity import Identity
 from evrun.wire.session_stream import PIECE_BYTES, scatter
 
 _InputBytes = Sequence[bytes | memoryview]
@@ -40,8 +42,8 @@ class ExecuteCalls:
     def __init__(self, state: DaemonState, transfer_seconds: float) -> None:
         self._state = state
         self._transfer_seconds = transfer_seconds
-        account = Account(state.limits.session_memory_bytes)
-        self._tenant = Tenant("execute", account, is_one_client=False)
+        self._tenant = state.add_tenant("execute", Identity(), "")
+        self._tenant.is_one_client = False
         self._slots = asyncio.Semaphore(_SLOTS)
         self._calls = 0  # running, or waiting for a slot
         self._last_arrival = -math.inf
@@ -84,26 +86,30 @@ class ExecuteCalls:
         message, inputs = _parse(data)
         self._unanswered += 1
         try:
-            response = await self._run(message, inputs)
-            async with self._transferring("response"):
-                await context.write(response)
+            with CommandCharge(self._tenant.account) as charge:
+                response = await self._run(message, inputs, charge)
+                async with self._transferring("response"):
+                    await context.write(response)
         finally:
             self._unanswered -= 1
             self._answered.set()
 
-    async def _run(self, message: ExecuteRequest, inputs: _InputBytes) -> ExecuteResponse:
+    async def _run(
+        self, message: ExecuteRequest, inputs: _InputBytes, charge: CommandCharge
+    ) -> ExecuteResponse:
         state = self._state
         try:
             state.health.require_serving()
             if not message.WhichOneof("source"):
                 raise InvalidRequest("request", "is required, unless there is a graph")
-            cached = await state.plans.admit(message)
-            job = await self._submit(cached, inputs)
+            cached = await state.plans.admit(message, self._tenant)
+            job = await self._submit(cached, inputs, charge)
         except Error as error:
             state.on_refused(self._tenant, operation_in(message), error)
             raise
         finished = asyncio.Event()
         job.last_work.when_retired(finished.set)
+        job.last_work.when_retired(charge.retain().release)
         try:
             await finished.wait()
         except asyncio.CancelledError:
@@ -116,7 +122,7 @@ class ExecuteCalls:
             encode(spec, response.outputs.add(port=need.name, data=data).spec)
         return response
 
-    async def _submit(self, cached: CachedPlan, inputs: _InputBytes) -> Job:
+    async def _submit(self, cached: CachedPlan, inputs: _InputBytes, charge: CommandCharge) -> Job:
         plan = cached.plan
         _, output_bytes = plan.port_bytes
         if output_bytes > (limit := self._state.limits.execute_message_bytes):
@@ -129,9 +135,11 @@ class ExecuteCalls:
         for index, (spec, data) in enumerate(zip(plan.input_specs, inputs, strict=True)):
             require_storage(spec, len(data), f"inputs[{index}]")
             payload.append(data[: spec.nbytes])
-        return await self._state.executor.submit_with_scratch(
+        return await self._state.executor.submit(
             cached.bound_inline,
+            needs_of(cached.bound_inline),
             self._tenant,
+            charge,
             upload=partial(scatter, payload),
             download=lambda outputs: [output.tobytes() for output in outputs],
         )

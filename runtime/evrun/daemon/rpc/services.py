@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import io
 from collections.abc import AsyncIterator, Callable
 from typing import Any
 
@@ -17,10 +18,12 @@ from evrun.daemon.rpc.access import Access, Context, is_local
 from evrun.daemon.rpc.execute import ExecuteCalls
 from evrun.daemon.session.serving import Sessions
 from evrun.daemon.state import Health
-from evrun.errors import Error, InvalidRequest
+from evrun.errors import Error, InvalidRequest, ResourceExhausted
 from evrun.v1 import runtime_pb2
 from evrun.wire.convert import encode
 from evrun.wire.errors import encode_error
+from evrun.wire.identity import identity_in
+from evrun.wire.session_stream import MAX_SESSION_MESSAGE
 from evrun.wire.status import Status
 
 _SERVICE_NAME = runtime_pb2.DESCRIPTOR.services_by_name["RuntimeService"].full_name
@@ -44,7 +47,8 @@ def add_runtime_service(
 
         # As a stream, a call can be refused before its request is read. Clients see no difference.
         return grpc.stream_stream_rpc_method_handler(
-            guarded, response_serializer=lambda message: message.SerializeToString()
+            guarded,
+            response_serializer=lambda m: m if isinstance(m, bytes) else m.SerializeToString(),
         )
 
     handlers = {
@@ -65,12 +69,25 @@ class _GrpcTransport:
     def __init__(self, context: Context) -> None:
         self.peer = context.peer()
         self.is_local = is_local(context)
+        self.identity = identity_in(dict(context.invocation_metadata() or ()))  # type: ignore[arg-type]
         self.send = context.write
         self._context = context
+        self._message = io.BytesIO()
 
-    async def receive(self) -> bytes | None:
+    async def next_message(self) -> bool:
         data = await self._context.read()
-        return None if data is grpc.aio.EOF else data
+        if data is grpc.aio.EOF:
+            return False
+        if len(data) > MAX_SESSION_MESSAGE:
+            raise ResourceExhausted(
+                f"a session's message has at most {MAX_SESSION_MESSAGE} bytes, got {len(data)}; "
+                "send a large payload in pieces"
+            )
+        self._message = io.BytesIO(data)
+        return True
+
+    async def read(self, size: int) -> bytes:
+        return self._message.read(size)
 
 
 @contextlib.asynccontextmanager

@@ -5,11 +5,13 @@ import contextlib
 import os
 from collections.abc import Iterable
 
-from evrun.daemon.memory.allocator import Account, Allocator
+from evrun.daemon.memory.allocator import Allocator
+from evrun.daemon.memory.budget import Account
 from evrun.daemon.memory.buffer import Buffer, Leases, View
 from evrun.daemon.memory.imported import ImportedMemory, Inode, inode_of, inspect
 from evrun.daemon.session.commands import Handles
 from evrun.daemon.session.side_socket import SideChannel
+from evrun.daemon.turns import Share
 from evrun.errors import InvalidRequest, ResourceExhausted
 from evrun.v1 import session_pb2 as pb
 from evrun.wire.side_socket import close_unknown, receive_descriptor, send_descriptor
@@ -32,7 +34,7 @@ class SessionBuffers:
     async def allocate(self, command: pb.Command) -> pb.Allocated:
         self.handles.require_room()
         self._allocator.require_room()
-        buffer = await self._allocator.allocate(command.allocate.size, self._account)
+        buffer = await self._allocator.allocate_for(command.allocate.size, self._account)
         if command.allocate.staging:
             try:
                 self.share(command.id, buffer)
@@ -130,13 +132,14 @@ class SessionBuffers:
                 del self._mapped[view.buffer]
             leases.release()
 
-    def close(self, keep_staging_seconds: float) -> None:
+    async def close(self, keep_staging_seconds: float, share: Share) -> None:
         if keep_staging_seconds:
             kept = Leases(buffer for buffer in self.handles.values() if buffer.is_staging)
             asyncio.get_running_loop().call_later(keep_staging_seconds, kept.release)
         for command_id in list(self._maps):
             self.end_map(command_id)
         for handle in list(self.handles):
+            await share.turn()
             self.free(handle)
 
     def _own(self, buffer: Buffer) -> pb.Allocated:

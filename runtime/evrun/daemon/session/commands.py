@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from evrun.daemon.executor.job import Job
 from evrun.daemon.executor.timeline import Work
@@ -12,7 +12,15 @@ from evrun.wire.session_stream import Payload
 
 T = TypeVar("T")
 
-ReserveReply = Callable[[int], None]  # is told the size of a reply's payload, and may refuse it
+COMMAND_BYTES = 3072  # the most heap that a command's record and a reply without facts take
+
+
+class Reserve(Protocol):
+    """Takes what a command needs in order to move `nbytes` more, or refuses it."""
+
+    def credits(self, nbytes: int) -> None: ...
+
+    async def memory(self, nbytes: int) -> None: ...
 
 
 class DeferredReply(NamedTuple):

@@ -13,28 +13,23 @@ from evrun.daemon.executor.timeline import Work
 from evrun.daemon.memory.buffer import View, subtract
 from evrun.daemon.memory.validity import MAX_SPANS
 from evrun.daemon.session.buffers import SessionBuffers
-from evrun.daemon.session.commands import DeferredReply
 from evrun.daemon.session.transfers import strided_in
-from evrun.errors import Error, InvalidRequest, ResourceExhausted
+from evrun.errors import Error, InvalidRequest
 from evrun.v1 import session_pb2 as pb
 from evrun.wire.errors import wire_text
-
-# A mark waits for the work before it. Past this many, its command keeps its credit until then.
-_MAX_UNCREDITED = 1024
 
 
 class Invalidations:
     """A mark is work that writes nothing but fails, so it takes its place in the order.
 
-    Each method returns None if its command may be answered at once.
+    Each method returns its mark, if it made one. Its command may be answered at once.
     """
 
     def __init__(self, executor: Executor, buffers: SessionBuffers) -> None:
         self._executor = executor
         self._buffers = buffers
-        self._uncredited: set[Work[None]] = set()
 
-    def invalidate(self, message: pb.Invalidate) -> DeferredReply | None:
+    def invalidate(self, message: pb.Invalidate) -> Work[None] | None:
         """The Invalidate command."""
         for field, views in (("outputs", message.outputs), ("inputs", message.inputs)):
             if len(views) > MAX_INPUTS:
@@ -49,12 +44,9 @@ class Invalidations:
                 raise InvalidRequest("strided", f"needs exactly one output, got {count}")
             for output in self._buffers.known_spans(message.outputs):
                 strided_in(output, message)
-        mark = self._mark(message.outputs, message.inputs, message, wire_text(message.reason))
-        return self._hold_if_too_many(mark, pb.Reply())
+        return self._mark(message.outputs, message.inputs, message, wire_text(message.reason))
 
-    def after_refusal(
-        self, command: pb.Command, reply: pb.Reply, has_credit: bool
-    ) -> DeferredReply | None:
+    def after_refusal(self, command: pb.Command, reason: str) -> Work[None] | None:
         """Marks what a Submit, Write or Invalidate names, as far as that makes sense."""
         job, write, unsent = command.submit, command.write, command.invalidate
         outputs = [write.view, *(port.view for port in job.outputs[:MAX_INPUTS])]
@@ -62,15 +54,7 @@ class Invalidations:
         outputs += unsent.outputs[:MAX_INPUTS]
         inputs += unsent.inputs[:MAX_INPUTS]
         strides = unsent if command.HasField("invalidate") else write
-        held = self._hold_if_too_many(
-            self._mark(outputs, inputs, strides, reply.error.message), reply
-        )
-        if held and not has_credit:
-            raise ResourceExhausted(
-                f"session_jobs: over {_MAX_UNCREDITED} commands that had no credit wait behind "
-                "others"
-            )
-        return held
+        return self._mark(outputs, inputs, strides, reason)
 
     def _mark(
         self,
@@ -89,15 +73,6 @@ class Invalidations:
                 elements = strided_in(writes[0], strides)[0].footprint
                 lost = [part._replace(footprint=elements) for part in lost]
         return self._executor.invalidate(lost, Error(reason)) if lost else None
-
-    def _hold_if_too_many(self, mark: Work[None] | None, reply: pb.Reply) -> DeferredReply | None:
-        if mark is None or mark.has_retired:
-            return None
-        if len(self._uncredited) >= _MAX_UNCREDITED:
-            return DeferredReply(mark, lambda: (reply, []))
-        self._uncredited.add(mark)
-        mark.when_retired(lambda: self._uncredited.remove(mark))
-        return None
 
 
 def _joined(parts: Iterable[View]) -> Iterator[View]:

@@ -1,107 +1,187 @@
 """A session's plans, and the commands that use them: Prepare and Submit."""
 
+import contextlib
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
-import cachetools
-
+from evkernels.plan import Plan
 from evrun.daemon.executor.binding import BoundPlan, PortViews, bind, require_port_count
-from evrun.daemon.executor.job import Job, Tenant
+from evrun.daemon.executor.job import Job
+from evrun.daemon.executor.needs import JobNeeds, binding_bytes, needs_of, needs_on_own_buffers
+from evrun.daemon.executor.tenant import Tenant
+from evrun.daemon.memory.budget import Charge, CommandCharge, Use
+from evrun.daemon.message_reader import PARSED_BYTES_PER_BYTE
 from evrun.daemon.plans import CachedPlan, operation_in
 from evrun.daemon.session.buffers import SessionBuffers
-from evrun.daemon.session.commands import DeferredReply, Handles, ReserveReply, require_payload
+from evrun.daemon.session.commands import (
+    COMMAND_BYTES,
+    DeferredReply,
+    Handles,
+    Reserve,
+    require_payload,
+)
+from evrun.daemon.slices import run_in_slices
 from evrun.daemon.state import DaemonState
-from evrun.errors import InvalidRequest
+from evrun.errors import InvalidRequest, ResourceExhausted
 from evrun.v1 import session_pb2 as pb
 from evrun.wire.convert import encode
 from evrun.wire.session_stream import Payload, gather, scatter
 
-_CACHE_BYTES = 8 << 20  # the longest list of chunks fits
-_LEAST_ENTRY_BYTES = _CACHE_BYTES // 256
-_BYTES_PER_MESSAGE_BYTE = 16  # roughly, how much a Submit grows as it becomes views
+_CACHE_BYTES = 16 << 20  # the longest list of chunks fits
+_CACHE_ENTRIES = 256
+_SUBMIT_BYTES_PER_PORT = 32
+_REPLY_BYTES_PER_BYTE = 16  # how much larger facts are in memory than in a message
+_MOST_QUICK_PORTS = 256  # in all of a plan's steps; binding more takes over a millisecond
+
+
+class _Prepared(NamedTuple):
+    cached: CachedPlan
+    charge: Charge  # its jobs hold this too, as they keep the plan after it is freed
+    reserve: int
 
 
 class _BoundSubmit(NamedTuple):
     bound: BoundPlan
-    request: CachedPlan | None  # if it came in the Submit, whose reply then has its facts
-    nbytes: int
+    needs: JobNeeds
+    source: _Prepared | CachedPlan  # the second if the Submit had its request
 
 
 class SessionJobs:
     def __init__(self, state: DaemonState, tenant: Tenant, buffers: SessionBuffers) -> None:
-        self.plans = Handles[CachedPlan]("plan", state.limits.session_plans)
+        self.plans = Handles[_Prepared]("plan", state.limits.session_plans)
         self._plan_cache = state.plans
         self._executor = state.executor
-        self._tenant = tenant
+        self._tenant, self._account = tenant, tenant.account
         self._buffers = buffers
         # A pipeline sends the same few Submit messages again and again, so each is bound once.
-        self._recent = cachetools.FIFOCache[bytes, _BoundSubmit](_CACHE_BYTES, lambda s: s.nbytes)
+        self._recent: dict[bytes, tuple[_BoundSubmit, int]] = {}
+        self._recent_charge = Charge(tenant.account, Use.PLANS)
+        tenant.account.drop_caches = self._drop_caches
 
     def forget_bindings(self) -> None:
         """Call this when a handle or a span stops being usable."""
         self._recent.clear()
+        self._recent_charge.subtract(self._recent_charge.nbytes)
 
     def operation_in(self, message: pb.Submit) -> str:
         prepared = self.plans.get(message.plan)
-        return prepared.plan.operation if prepared else operation_in(message)
+        return prepared.cached.plan.operation if prepared else operation_in(message)
 
-    async def prepare(self, message: pb.Prepare) -> pb.Reply:
+    async def prepare(self, message: pb.Prepare, command: CommandCharge) -> pb.Reply:
         self.plans.require_room()
-        cached = await self._plan_cache.admit(message)
-        plan = cached.plan
-        prepared = pb.Prepared(
-            handle=self.plans.add(cached),
-            workspace_bytes=plan.workspace_bytes + plan.intermediate_bytes,
-            extensions=plan.extensions,
-        )
-        cached.add_facts(prepared)
-        for spec in plan.output_specs:
-            encode(spec, prepared.outputs.add())
-        return pb.Reply(prepared=prepared)
+        cached = await self._plan_cache.admit(message, self._tenant)
+        plan, reply = cached.plan, pb.Reply()
+        with self._account.making_room(
+            partial(Charge, self._account, Use.PLANS, cached.nbytes)
+        ) as charge:
+            prepared = reply.prepared
+            prepared.workspace_bytes = plan.workspace_bytes + plan.intermediate_bytes
+            prepared.extensions.extend(plan.extensions)
+            cached.add_facts(prepared)
+            for spec in plan.output_specs:
+                await self._tenant.share.turn()
+                encode(spec, prepared.outputs.add())
+            await command.add_when_room(_REPLY_BYTES_PER_BYTE * reply.ByteSize())
+            reserve = self._reserve_for(plan)
+            self._account.making_room(partial(self._account.reserve_for_plan, reserve))
+            prepared.handle = self.plans.add(_Prepared(cached, charge.retain(), reserve))
+        return reply
+
+    def free(self, handle: int) -> bool:
+        """False if the handle is not a plan's."""
+        if prepared := self.plans.pop(handle, None):
+            prepared.charge.release()
+            self._account.forget_plan(prepared.reserve)
+        return prepared is not None
+
+    async def close(self) -> None:
+        self.forget_bindings()
+        self._account.drop_caches = None
+        for handle in list(self.plans):
+            await self._tenant.share.turn()
+            self.free(handle)
 
     async def submit(
-        self, command: pb.Command, payload: Payload, reserve_reply: ReserveReply
+        self, command: pb.Command, payload: Payload, reserve: Reserve, charge: CommandCharge
     ) -> DeferredReply:
         key = command.submit.SerializeToString()
-        recent = self._recent[key] if key in self._recent else await self._bind(command.submit, key)
-        bound, request, _ = recent
+        recent = self._recent.get(key)
+        bound, needs, source = recent[0] if recent else await self._bind(command.submit, key)
+        require_payload(command, bound.scratch.input_bytes if bound.scratch else 0)
         if bound.scratch:
-            require_payload(command, bound.scratch.input_bytes)
-            reserve_reply(bound.scratch.output_bytes)
-            upload = partial(scatter, payload)
-            job = await self._executor.submit_with_scratch(bound, self._tenant, upload, gather)
-        else:
-            require_payload(command, 0)
-            job = self._executor.submit(bound, self._tenant)
-        return DeferredReply(job.last_work, partial(_completion, job, request), job)
+            reserve.credits(bound.scratch.output_bytes)
+        upload = partial(scatter, payload)
+        job = await self._executor.submit(bound, needs, self._tenant, charge, upload, gather)
+        if isinstance(source, CachedPlan):
+            return DeferredReply(job.last_work, partial(_completion, job, source), job)
+        job.when_retired(source.charge.retain().release)
+        return DeferredReply(job.last_work, partial(_completion, job, None), job)
 
     async def _bind(self, message: pb.Submit, key: bytes) -> _BoundSubmit:
-        request = None
+        source: _Prepared | CachedPlan
         if message.WhichOneof("source") in ("request", "graph"):
-            request = await self._plan_cache.admit(message)
-        cached = request or self.plans.lookup(message.plan, "plan")
+            source = await self._plan_cache.admit(message, self._tenant)
+            plan, plan_bytes = source.plan, source.nbytes
+        else:
+            source = self.plans.lookup(message.plan, "plan")
+            plan, plan_bytes = source.cached.plan, 0
         if not (timeout := message.timeout_seconds) >= 0:
             raise InvalidRequest("timeout_seconds", f"must be zero or more, got {timeout}")
-        require_port_count("inputs", cached.plan.inputs, len(message.inputs))
-        require_port_count("outputs", cached.plan.outputs, len(message.outputs))
-        inputs = self._views(message.inputs, "inputs")
-        outputs = self._views(message.outputs, "outputs")
-        # A prepared plan is in memory anyway, and its binding is up to a third as large.
-        held = cached.nbytes if request else cached.nbytes // 3
-        nbytes = max(_BYTES_PER_MESSAGE_BYTE * len(key), held, _LEAST_ENTRY_BYTES)
-        entry = _BoundSubmit(bind(cached.plan, inputs, outputs), request, nbytes)
-        if nbytes <= _CACHE_BYTES:
-            self._recent[key] = entry
+        require_port_count("inputs", plan.inputs, len(message.inputs))
+        require_port_count("outputs", plan.outputs, len(message.outputs))
+        ports = len(plan.inputs) + sum([len(s.inputs) + len(s.outputs) for s in plan.steps])
+        if ports <= _MOST_QUICK_PORTS:
+            bound = bind(plan, *await self._views(message))
+        else:
+            with Charge(self._account, Use.COMMANDS) as charge:
+                await charge.add_when_room(plan_bytes + binding_bytes(plan))
+                binding = partial(bind, plan, *await self._views(message))
+                bound = await run_in_slices(binding, self._tenant.share)
+        needs = needs_of(bound)
+        entry = _BoundSubmit(bound, needs._replace(heap=needs.heap + plan_bytes), source)
+        self._remember(key, entry, len(key) + plan_bytes + binding_bytes(plan))
         return entry
 
-    def _views(self, messages: Sequence[pb.Binding], field: str) -> PortViews:
-        return [
-            self._buffers.view(binding.view, f"{field}[{index}]", written=field == "outputs")
-            if binding.HasField("view")
-            else None
-            for index, binding in enumerate(messages)
-        ]
+    def _remember(self, key: bytes, entry: _BoundSubmit, nbytes: int) -> None:
+        recent, charge = self._recent, self._recent_charge
+        if nbytes > _CACHE_BYTES:
+            return
+        while len(recent) >= _CACHE_ENTRIES or charge.nbytes + nbytes > _CACHE_BYTES:
+            charge.subtract(recent.pop(next(iter(recent)))[1])
+        with contextlib.suppress(ResourceExhausted):
+            charge.add(nbytes)
+            recent[key] = entry, nbytes
+
+    def _drop_caches(self) -> None:
+        self.forget_bindings()
+        self._account.forget_recent()
+
+    def _reserve_for(self, plan: Plan) -> int:
+        """What one job on the session's own buffers takes from the budget."""
+        needs, ports = needs_on_own_buffers(plan), len(plan.inputs) + len(plan.outputs)
+        message = _SUBMIT_BYTES_PER_PORT * (ports + 2) * PARSED_BYTES_PER_BYTE
+        heap = COMMAND_BYTES + message + needs.heap
+        return needs.device_bytes + max(0, heap - self._account.allowance)
+
+    async def _views(self, message: pb.Submit) -> tuple[PortViews, PortViews]:
+        return (
+            await self._port_views(message.inputs, "inputs"),
+            await self._port_views(message.outputs, "outputs"),
+        )
+
+    async def _port_views(self, messages: Sequence[pb.Binding], field: str) -> PortViews:
+        views, is_written = [], field == "outputs"
+        for index, binding in enumerate(messages):
+            if index % _MOST_QUICK_PORTS == _MOST_QUICK_PORTS - 1:
+                await self._tenant.share.turn()
+            is_inline = not binding.HasField("view")
+            views.append(
+                None
+                if is_inline
+                else self._buffers.view(binding.view, f"{field}[{index}]", is_written)
+            )
+        return views
 
 
 def _completion(job: Job, request: CachedPlan | None) -> tuple[pb.Reply, Payload]:

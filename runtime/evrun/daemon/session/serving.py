@@ -2,35 +2,38 @@
 
 import asyncio
 import itertools
-import time
 from typing import Protocol
 
 import structlog
 
+from evrun.daemon.message_reader import MessageSource
 from evrun.daemon.process_tuning import HeapTrimmer
+from evrun.daemon.session.receiver import Receiver
 from evrun.daemon.session.session import Session
 from evrun.daemon.session.side_socket import SideSocket
 from evrun.daemon.state import DaemonState
 from evrun.errors import ResourceExhausted
 from evrun.v1 import session_pb2 as pb
-from evrun.wire.session_stream import MAX_SESSION_MESSAGE
+from evrun.wire.identity import Identity
 from evrun.wire.status import SessionStatus
 
-_TURN_SECONDS = 0.0005  # after this long on one message, the device and other sessions get a turn
+_ALLOWANCE_BYTES = 128 << 10  # see Account
 
 _log = structlog.get_logger()
 
 
-class Transport(Protocol):
-    """Carries one session's messages. Only one task receives, and only one sends."""
+class Transport(MessageSource, Protocol):
+    """Carries one session's messages. Only one task receives, and only one sends.
 
-    peer: str  # for the log
+    It refuses a SessionRequest of over MAX_SESSION_MESSAGE bytes.
+    """
+
+    identity: Identity
+    peer: str
     is_local: bool  # if so, the client is offered the side socket
 
-    async def receive(self) -> bytes | None:
-        """A serialised SessionRequest, or None once the client has finished sending."""
-
-    async def send(self, response: pb.SessionResponse, /) -> None: ...
+    async def send(self, response: bytes, /) -> None:
+        """Sends a serialised SessionResponse, and returns once it holds little or none of it."""
 
 
 class Sessions:
@@ -40,6 +43,7 @@ class Sessions:
         self._state = state
         self._side_socket = side_socket
         self._open: dict[Session, None] = {}
+        self._closing: set[asyncio.Task[None]] = set()
         self._numbers = itertools.count(1)
         self._heap = HeapTrimmer()
 
@@ -48,18 +52,20 @@ class Sessions:
         self._state.health.require_serving()
         if len(self._open) >= (limit := self._state.limits.sessions):
             raise ResourceExhausted(f"sessions: the daemon already serves {limit}")
-        name = f"s{next(self._numbers)}"
+        who, peer = transport.identity, transport.peer
         with self._side_socket.channel(transport.is_local) as side:
-            session = Session(self._state, name, side)
+            tenant = self._state.add_tenant(f"s{next(self._numbers)}", who, peer, _ALLOWANCE_BYTES)
+            session = Session(self._state, tenant, side)
             self._open[session] = None
-            _log.info("session opened", session=name, peer=transport.peer)
+            _log.info("session opened", session=tenant.id, name=who.name, peer=peer)
             try:
                 await _exchange_messages(session, transport)
             finally:
-                del self._open[session]
-                session.close()
-                self._heap.trim_soon()
-                _log.info("session closed", session=name, expelled=bool(session.expelled))
+                # A task of its own, because this one may be cancelled at any moment.
+                closing = asyncio.create_task(tenant.share.metered(self._close, session))
+                self._closing.add(closing)
+                closing.add_done_callback(self._closing.discard)
+            await asyncio.shield(closing)
         if session.expelled:
             raise session.expelled
         self._state.health.require_serving()
@@ -71,10 +77,20 @@ class Sessions:
         for session in self._open:
             session.finish()
 
+    async def _close(self, session: Session) -> None:
+        try:
+            await session.close()
+        finally:
+            del self._open[session]
+            self._state.remove_tenant(session.tenant)
+            self._heap.trim_soon()
+            _log.info("session closed", session=session.tenant.id, expelled=bool(session.expelled))
+
 
 async def _exchange_messages(session: Session, transport: Transport) -> None:
     """Returns when either side ends the stream."""
-    tasks = [asyncio.create_task(half(session, transport)) for half in (_read, _write)]
+    metered = session.tenant.share.metered
+    tasks = [asyncio.create_task(metered(half, session, transport)) for half in (_read, _write)]
     try:
         await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     finally:
@@ -87,27 +103,20 @@ async def _exchange_messages(session: Session, transport: Transport) -> None:
 
 
 async def _read(session: Session, transport: Transport) -> None:
-    while (data := await transport.receive()) is not None:
-        if len(data) > MAX_SESSION_MESSAGE:  # before parsing, which can multiply its size
-            raise ResourceExhausted(
-                f"a session's message has at most {MAX_SESSION_MESSAGE} bytes, got {len(data)}; "
-                "send a large payload in pieces"
-            )
-        turn_ends = time.monotonic() + _TURN_SECONDS
-        for frame in pb.SessionRequest.FromString(data).commands:
-            if frame.HasField("close"):
-                return
-            if time.monotonic() > turn_ends:
-                await asyncio.sleep(0)
-                turn_ends = time.monotonic() + _TURN_SECONDS
-            await session.receive(frame)
-    session.finish()
-    await asyncio.Future()  # the writer ends the stream, after the last reply
+    if not await session.receive(Receiver(transport, session.tenant)):
+        session.finish()
+        await asyncio.Future()  # the writer ends the stream, after the last reply
 
 
 async def _write(session: Session, transport: Transport) -> None:
-    await transport.send(pb.SessionResponse(welcome=session.welcome()))
+    await transport.send(pb.SessionResponse(welcome=session.welcome()).SerializeToString())
     while await session.outbox.wait():
-        response = pb.SessionResponse()
-        session.outbox.take(response.replies)
-        await transport.send(response)
+        await session.tenant.share.turn()
+        await transport.send(_next_response(session))
+        session.replies_sent()
+
+
+def _next_response(session: Session) -> bytes:
+    response = pb.SessionResponse()
+    session.outbox.take(response.replies)
+    return response.SerializeToString()

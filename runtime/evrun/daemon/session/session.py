@@ -4,30 +4,33 @@ import asyncio
 from dataclasses import dataclass
 from functools import partial
 
-from evrun.daemon.executor.job import Job, Tenant
-from evrun.daemon.memory.allocator import Account
+from evrun.daemon.executor.job import Job
+from evrun.daemon.executor.tenant import Tenant
+from evrun.daemon.executor.timeline import Work
+from evrun.daemon.memory.budget import CommandCharge
 from evrun.daemon.session.buffers import SessionBuffers
 from evrun.daemon.session.commands import DeferredReply
 from evrun.daemon.session.invalidations import Invalidations
 from evrun.daemon.session.jobs import SessionJobs
+from evrun.daemon.session.receiver import Incoming, Receiver
 from evrun.daemon.session.side_socket import SideChannel
 from evrun.daemon.session.transfers import Transfers
 from evrun.daemon.state import DaemonState
 from evrun.errors import (
+    Cancelled,
     DeadlineExceeded,
     DeviceFault,
     Error,
-    InvalidRequest,
     ResourceExhausted,
     Unavailable,
     Unsupported,
 )
 from evrun.v1 import session_pb2 as pb
-from evrun.wire.errors import decode_error, encode_error
+from evrun.wire.errors import decode_error, encode_error, wire_text
 from evrun.wire.session_stream import Credits, Outbox, Payload
 from evrun.wire.status import SessionStatus
 
-_BYTE_CREDITS = 64 << 20
+_MARK_BYTES, _MARKED_SPAN_BYTES = 1024, 512
 # Refusals and frees hold no credit, so a client that never reads its replies needs another bound.
 _MAX_UNREAD_FRAMES = 16384
 _MAX_FAULTS = 3
@@ -39,41 +42,62 @@ _ALLOWED_WHILE_DRAINING = (*_NEEDS_NO_CREDIT, "invalidate")
 
 @dataclass(slots=True, eq=False)
 class _PendingCommand:
-    """A command, from its first frame until its reply has left."""
+    """A command, from its first frame until its reply has left. It is its handler's `Reserve`."""
 
     id: int
-    message: pb.Command  # deleted once it starts, as it keeps its whole SessionRequest alive
-    payload: Payload  # deleted with the message
-    missing_bytes: int  # of the payload
-    refusal: pb.Error | None = None  # not an exception, whose traceback would keep the frames
+    charge: CommandCharge
+    session_credits: Credits
     credited_bytes: int | None = None  # None if it holds no credit
     job: Job | None = None
     deadline: asyncio.TimerHandle | None = None
+
+    def credits(self, nbytes: int) -> None:
+        nbytes += self.credited_bytes or 0
+        self.return_credits()
+        credits = self.session_credits
+        if not credits.allow(nbytes):
+            raise ResourceExhausted(
+                f"session_jobs: no credit for a command of {nbytes} bytes; {credits.commands_held} "
+                f"of {credits.commands} commands and {credits.bytes_held} of {credits.nbytes} "
+                "bytes are in flight"
+            )
+        credits.take(nbytes)
+        self.credited_bytes = nbytes
+
+    async def memory(self, nbytes: int) -> None:
+        await self.charge.add_when_room(nbytes)
+
+    def return_credits(self) -> None:
+        if self.credited_bytes is not None:
+            self.session_credits.give_back(self.credited_bytes)
+            self.credited_bytes = None
 
 
 class Session:
     """Everything that one client owns, and its commands that are in flight."""
 
-    def __init__(self, state: DaemonState, name: str, side: SideChannel) -> None:
+    def __init__(self, state: DaemonState, tenant: Tenant, side: SideChannel) -> None:
         limits, executor = state.limits, state.executor
-        quota = limits.session_memory_bytes
+        self.tenant = tenant
         self.expelled: Error | None = None  # why the daemon is closing the session, if it is
+        self.outbox = Outbox[pb.Reply]()
         self._state = state
         self._side = side
-        self._tenant = tenant = Tenant(name, Account(quota), on_fault=self._count_fault)
         self._buffers = SessionBuffers(
             executor.allocator, tenant.account, limits.session_buffers, side
         )
         self._jobs = SessionJobs(state, tenant, self._buffers)
         self._transfers = Transfers(executor, self._buffers)
         self._invalidations = Invalidations(executor, self._buffers)
-        self._credits = Credits(limits.session_jobs, min(_BYTE_CREDITS, quota // 4), quota)
-        self.outbox = Outbox[pb.Reply]()
-        self._receiving: _PendingCommand | None = None
+        self._credits = Credits(
+            limits.session_jobs, state.byte_credits, limits.session_memory_bytes
+        )
         self._unanswered: dict[_PendingCommand, None] = {}
         self._jobs_by_id: dict[int, Job] = {}
+        self._leaving: list[CommandCharge] = []  # of the replies that have left the outbox
         self._faults = 0
-        self._finishing = False
+        self._finishing = self._is_closed = False
+        tenant.on_fault = self._count_fault
 
     def welcome(self) -> pb.Welcome:
         return pb.Welcome(
@@ -89,69 +113,93 @@ class Session:
         if not self._unanswered:
             self.outbox.close()
 
-    def close(self) -> None:
+    async def close(self) -> None:
         """Abandons the session's jobs and frees its memory, once its stream has ended."""
         self._side.close()  # first, as this tells a client inside map() that its memory has gone
-        # The session is in reference cycles, so nothing large may wait for the collector.
-        self._receiving = None
+        self._is_closed, self.tenant.on_fault = True, None
+        share = self.tenant.share
+        for pending in self._unanswered:  # at once, so that none starts while the others end
+            if job := pending.job:
+                job.fails_with = job.fails_with or Cancelled("the job's session has ended")
+        self.replies_sent()
         self.outbox.discard()
-        self._jobs.forget_bindings()
-        self._abandon_jobs(None)
+        for pending in reversed(list(self._unanswered)):
+            if pending.job:
+                await share.turn()
+                self._state.executor.abandon(pending.job)
+        await self._jobs.close()
         we_ended_it = self._state.health.draining or self.expelled
-        self._buffers.close(_LAST_RESULTS_SECONDS if we_ended_it else 0)
+        await self._buffers.close(_LAST_RESULTS_SECONDS if we_ended_it else 0, share)
+
+    def replies_sent(self) -> None:
+        """Says that the transport has let go of all that was taken from the outbox."""
+        while self._leaving:
+            self._leaving.pop().release()
 
     def status(self) -> SessionStatus:
         return SessionStatus(
-            id=self._tenant.name,
+            id=self.tenant.id,
             shared_memory=self._side.connection is not None,
             buffers=len(self._buffers.handles),
             plans=len(self._jobs.plans),
             jobs_in_flight=sum(pending.job is not None for pending in self._unanswered),
-            memory_bytes=self._tenant.account.used,
-            device_seconds=self._tenant.device_seconds,
+            memory_bytes=self.tenant.account.used,
+            device_seconds=self.tenant.device_seconds,
         )
 
-    async def receive(self, frame: pb.Command) -> None:
-        """Starts a command once its payload is whole. An error here ends the stream."""
-        pending, piece = self._receiving, frame.payload
-        if pending is None:
+    async def receive(self, receiver: Receiver) -> bool:
+        """Starts each command as it arrives, until the client stops sending, or closes (True).
+
+        An error here ends the stream.
+        """
+        while (size := await receiver.next_frame_size()) is not None:
             if len(self.outbox) > _MAX_UNREAD_FRAMES:
                 raise ResourceExhausted(
                     f"session_jobs: the client has left over {_MAX_UNREAD_FRAMES} replies unread"
                 )
-            pending = _PendingCommand(frame.id, frame, [], frame.payload_size)
-            if frame.payload_size or frame.WhichOneof("kind") not in _NEEDS_NO_CREDIT:
-                try:
-                    self._take_credit(pending, frame.payload_size)
-                except Error as error:
-                    pending.refusal = encode_error(error)
-        elif frame.WhichOneof("kind"):
-            missing = pending.missing_bytes
-            raise InvalidRequest("payload", f"a command came {missing} bytes too early")
-        if len(piece) > pending.missing_bytes:
-            size = pending.message.payload_size
-            raise InvalidRequest("payload", f"goes past payload_size {size}")
-        pending.missing_bytes -= len(piece)
-        if piece and not pending.refusal:
-            pending.payload.append(piece)
-        self._receiving = pending if pending.missing_bytes else None
-        if not pending.missing_bytes:
-            await self._start(pending)
+            with CommandCharge(self.tenant.account) as charge:
+                incoming = Incoming(charge)
+                received = await receiver.first_frame(incoming, size)
+                pending = self._credit(incoming)
+                if received != incoming.message.payload_size and (
+                    not await receiver.rest_of_payload(incoming, received)
+                ):
+                    return False
+                if incoming.message.HasField("close"):
+                    return True
+                mark = await self._start(pending, incoming)
+                charge.start()
+                charge.subtract(incoming.parsed_bytes)
+                del incoming, pending  # they must not outlive their charge
+                if mark and not mark.has_retired:
+                    await _pay_for(mark, charge)
+        return False
 
-    async def _start(self, pending: _PendingCommand) -> None:
-        command, payload = pending.message, pending.payload
-        del pending.message, pending.payload
+    def _credit(self, incoming: Incoming) -> _PendingCommand:
+        command = incoming.message
+        pending = _PendingCommand(command.id, incoming.charge, self._credits)
+        if command.payload_size or command.WhichOneof("kind") not in _NEEDS_NO_CREDIT:
+            try:
+                pending.credits(command.payload_size)
+            except Error as error:
+                incoming.refuse(encode_error(error))
+        return pending
+
+    async def _start(self, pending: _PendingCommand, incoming: Incoming) -> Work[None] | None:
+        """Answers the command, now or later. Returns its mark, if it invalidates any bytes."""
+        command, mark = incoming.message, None
         try:
-            reply = await self._dispatch(command, payload, pending) or pb.Reply()
+            reply = await self._dispatch(incoming, pending)
         except Error as error:
+            self.tenant.count_refusal(wire_text(str(error)))
             if command.HasField("submit"):
-                self._state.on_refused(self._tenant, self._jobs.operation_in(command.submit), error)
+                self._state.on_refused(self.tenant, self._jobs.operation_in(command.submit), error)
             reply = pb.Reply(error=encode_error(error))
-            has_credit = pending.credited_bytes is not None
-            reply = self._invalidations.after_refusal(command, reply, has_credit) or reply
-        if isinstance(reply, pb.Reply):
-            self._send(pending, reply, [])
-            return
+            mark = self._invalidations.after_refusal(command, reply.error.message)
+        pending.charge.retain()  # until the reply has left
+        if not isinstance(reply, DeferredReply):
+            self._send(pending, reply if isinstance(reply, pb.Reply) else pb.Reply(), [])
+            return reply if isinstance(reply, Work) else mark
         self._unanswered[pending] = None
         if job := reply.job:
             pending.job = self._jobs_by_id[pending.id] = job
@@ -159,33 +207,34 @@ class Session:
                 seconds, loop = command.submit.timeout_seconds, asyncio.get_running_loop()
                 pending.deadline = loop.call_later(seconds, self._expire, job, seconds)
         reply.work.when_retired(partial(self._answer, pending, reply))
+        return None
 
     async def _dispatch(
-        self, command: pb.Command, payload: Payload, pending: _PendingCommand
-    ) -> pb.Reply | DeferredReply | None:
-        """Carries out a command, or raises its refusal. None is a success with nothing to say."""
+        self, incoming: Incoming, pending: _PendingCommand
+    ) -> pb.Reply | DeferredReply | Work[None] | None:
+        """Carries out a command, or raises its refusal. A mark or None is a plain success."""
         if self.expelled:
             raise Unavailable(str(self.expelled))
-        if pending.refusal:
-            raise decode_error(pending.refusal)
-        kind, reserve_reply = command.WhichOneof("kind"), partial(self._take_credit, pending)
-        if kind not in _ALLOWED_WHILE_DRAINING:
+        if incoming.refusal:
+            raise decode_error(incoming.refusal)
+        command, payload = incoming.message, incoming.payload
+        if (kind := command.WhichOneof("kind")) not in _ALLOWED_WHILE_DRAINING:
             self._state.health.require_serving()
         match kind:
             case "submit":
-                return await self._jobs.submit(command, payload, reserve_reply)
+                return await self._jobs.submit(command, payload, pending, pending.charge)
             case "prepare":
-                return await self._jobs.prepare(command.prepare)
+                return await self._jobs.prepare(command.prepare, pending.charge)
             case "cancel":
                 if job := self._jobs_by_id.get(command.cancel.command):
                     self._state.executor.cancel(job)
             case "write":
-                return self._transfers.write(command, payload, reserve_reply)
+                return await self._transfers.write(command, payload, pending)
             case "read":
-                return self._transfers.read(command.read, reserve_reply)
+                return await self._transfers.read(command.read, pending)
             case "map":
                 self._jobs.forget_bindings()
-                return self._transfers.map(command, reserve_reply)
+                return await self._transfers.map(command, pending)
             case "unmap":
                 self._buffers.end_map(command.unmap.command)
             case "invalidate":
@@ -196,7 +245,7 @@ class Session:
                 return pb.Reply(allocated=await self._buffers.adopt(command.id))
             case "free":
                 self._jobs.forget_bindings()
-                if not self._jobs.plans.pop(command.free.handle, None):
+                if not self._jobs.free(command.free.handle):
                     self._buffers.free(command.free.handle)
             case _:
                 raise Unsupported("kind", "the command is empty, or only a newer evrun knows it")
@@ -219,28 +268,18 @@ class Session:
         if reply.id:
             # While more jobs are queued than replies wait, a short delay costs nothing.
             may_linger = pending.job is not None and len(self._jobs_by_id) > len(self.outbox) + 1
-            self.outbox.put(reply, payload, partial(self._return_credit, pending), may_linger)
+            pending.job = None  # an unread reply must not keep the job's memory
+            self.outbox.put(reply, payload, partial(self._taken, pending), may_linger)
         else:
-            self._return_credit(pending)
+            pending.return_credits()
+            pending.charge.release()
 
-    def _take_credit(self, pending: _PendingCommand, more_bytes: int) -> None:
-        nbytes = (pending.credited_bytes or 0) + more_bytes
-        credits = self._credits
-        if pending.credited_bytes is not None:
-            self._return_credit(pending)
-        if not credits.allow(nbytes):
-            raise ResourceExhausted(
-                f"session_jobs: no credit for a command of {nbytes} bytes; {credits.commands_held} "
-                f"of {credits.commands} commands and {credits.bytes_held} of {credits.nbytes} "
-                "bytes are in flight"
-            )
-        credits.take(nbytes)
-        pending.credited_bytes = nbytes
-
-    def _return_credit(self, pending: _PendingCommand) -> None:
-        if pending.credited_bytes is not None:
-            self._credits.give_back(pending.credited_bytes)
-            pending.credited_bytes = None
+    def _taken(self, pending: _PendingCommand) -> None:
+        pending.return_credits()
+        if self._is_closed:
+            pending.charge.release()
+        else:
+            self._leaving.append(pending.charge)
 
     def _expire(self, job: Job, seconds: float) -> None:
         late = DeadlineExceeded(f"the job did not reach the device within {seconds:g} s")
@@ -252,11 +291,20 @@ class Session:
             self.expelled = DeviceFault(
                 f"the firmware failed on {_MAX_FAULTS} of this session's jobs, so it was closed"
             )
-            self._abandon_jobs(self.expelled)
+            # The last first, so that ending one never starts another.
+            for pending in reversed(list(self._unanswered)):
+                if pending.job:
+                    self._state.executor.abandon(pending.job, self.expelled)
             self.finish()
 
-    def _abandon_jobs(self, cause: Error | None) -> None:
-        # The last first, so that ending one never starts another.
-        for pending in reversed(list(self._unanswered)):
-            if pending.job:
-                self._state.executor.abandon(pending.job, cause)
+
+async def _pay_for(mark: Work[None], charge: CommandCharge) -> None:
+    """A mark cannot be refused. If it does not fit, the next command waits until it ends."""
+    try:
+        charge.add(_MARK_BYTES + _MARKED_SPAN_BYTES * len(mark.writes))
+    except ResourceExhausted:
+        ended = asyncio.Event()
+        mark.when_retired(ended.set)
+        await ended.wait()
+    else:
+        mark.when_retired(charge.retain().release)

@@ -12,7 +12,7 @@ from evrun.daemon.executor.executor import Executor
 from evrun.daemon.executor.timeline import Work
 from evrun.daemon.memory.buffer import View
 from evrun.daemon.session.buffers import SessionBuffers
-from evrun.daemon.session.commands import DeferredReply, ReserveReply, require_payload
+from evrun.daemon.session.commands import DeferredReply, Reserve, require_payload
 from evrun.errors import Cancelled, Error, InvalidRequest
 from evrun.v1 import session_pb2 as pb
 from evrun.wire.convert import decode
@@ -24,9 +24,7 @@ class Transfers:
         self._executor = executor
         self._buffers = buffers
 
-    def write(
-        self, command: pb.Command, payload: Payload, reserve_reply: ReserveReply
-    ) -> DeferredReply:
+    async def write(self, command: pb.Command, payload: Payload, reserve: Reserve) -> DeferredReply:
         message = command.write
         if message.HasField("unmap"):
             self._buffers.end_map(message.unmap.command)
@@ -37,8 +35,10 @@ class Transfers:
         sources = []
         if message.HasField("source"):
             sources.append(self._staging_view(message.source, "source", view, size))
-            reserve_reply(size)  # credits bound the copying that one session can queue
+            reserve.credits(size)  # credits bound the copying that one session can queue
         require_payload(command, 0 if sources else size)
+        if spec:
+            await reserve.memory(size)  # its values are gathered first
 
         def store() -> None:
             pieces: list[bytes | Bytes] = [*payload, *map(View.cpu_bytes, sources)]
@@ -49,24 +49,26 @@ class Transfers:
 
         return _reply_after(self._executor.copy(sources, [view], store))
 
-    def read(self, message: pb.Read, reserve_reply: ReserveReply) -> DeferredReply:
+    async def read(self, message: pb.Read, reserve: Reserve) -> DeferredReply:
         view, _ = strided_in(self._buffers.view(message.view, "view"), message)
-        reserve_reply(view.size)
+        reserve.credits(view.size)
         if not message.HasField("destination"):
+            await reserve.memory(view.size)
             return _reply_after(self._executor.copy([view], (), lambda: gather([view.cpu_bytes()])))
         to = self._staging_view(message.destination, "destination", view, view.size)
         return _reply_after(
             self._executor.copy([view], [to], lambda: np.copyto(to.cpu_bytes(), view.cpu_bytes()))
         )
 
-    def map(self, command: pb.Command, reserve_reply: ReserveReply) -> DeferredReply:
+    async def map(self, command: pb.Command, reserve: Reserve) -> DeferredReply:
         message, buffers = command.map, self._buffers
         view, _ = strided_in(self._buffers.view(message.view, "view"), message)
         # Plain values, so that the waiting map does not keep its whole message alive.
         command_id = command.id
         send_bytes, send_descriptor = message.send_bytes, message.send_descriptor
         if send_bytes:
-            reserve_reply(view.size)
+            reserve.credits(view.size)
+            await reserve.memory(view.size)
         buffers.begin_map(command_id, view)
         # It reads, so invalid bytes fail it; and it waits for earlier readers, as a write does.
         turn = self._executor.copy(

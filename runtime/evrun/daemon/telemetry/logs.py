@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 import structlog
 
 from evrun.daemon.devices.device import FirmwareLost
-from evrun.daemon.executor.job import Job, Tenant
+from evrun.daemon.executor.job import Job
+from evrun.daemon.executor.tenant import Tenant
 from evrun.errors import Cancelled, DeadlineExceeded, Error, InvalidRequest
 from evrun.wire.grpc_options import quieten_grpc
 
@@ -78,7 +79,7 @@ class JobLog:
     def refused(self, tenant: Tenant, operation: str, error: Error) -> None:
         if self.metrics:
             self.metrics.count(operation, "refused")
-        _log.debug("job refused", session=tenant.name, operation=operation, reason=str(error))
+        _log.debug("job refused", session=tenant.id, operation=operation, reason=str(error))
 
 
 def _outcome_of(error: Error) -> str:
@@ -88,4 +89,4 @@ def _outcome_of(error: Error) -> str:
 
 
 def _ids(job: Job) -> dict[str, object]:
-    return {"session": job.tenant.name, "job": job.id, "operation": job.bound.plan.operation}
+    return {"session": job.tenant.id, "job": job.id, "operation": job.bound.plan.operation}

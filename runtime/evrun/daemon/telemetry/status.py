@@ -1,14 +1,26 @@
 """Describes the daemon's state, for GetStatus and the metrics."""
 
+import contextlib
+from collections.abc import AsyncIterator, Callable
+from functools import partial
 from importlib import metadata
 
 from evkernels.ops import CONTRACTS
 from evrun.daemon.executor.queue import DeviceQueue
 from evrun.daemon.session.serving import Sessions
 from evrun.daemon.state import DaemonState
+from evrun.daemon.telemetry.logs import JobLog
 from evrun.wire.status import DeviceStatus, PoolStatus, Status
 
 _VERSION = metadata.version("evrun")
+
+
+@contextlib.asynccontextmanager
+async def monitoring(
+    state: DaemonState, sessions: Sessions, job_log: JobLog
+) -> AsyncIterator[Callable[[], Status]]:
+    """Gives the function that describes the daemon."""
+    yield partial(status_of, state, sessions)
 
 
 def status_of(state: DaemonState, sessions: Sessions) -> Status:

@@ -1,0 +1,248 @@
+"""Counts everything that clients make the daemon hold, against `memory_bytes` and their quotas."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable
+from enum import IntEnum
+from typing import Self, TypeVar
+
+from evrun.errors import ResourceExhausted
+
+T = TypeVar("T")
+
+_RECENT_SECONDS = 5
+
+
+class Use(IntEnum):
+    """The first two are the device's memory, and the others are the daemon's heap."""
+
+    BUFFERS = 0
+    JOBS = 1  # the scratch and the workspaces of accepted jobs
+    PLANS = 2  # and cached bindings
+    COMMANDS = 3  # from their first byte until their replies have left
+
+
+class NoRoomYet(ResourceExhausted):
+    """It would fit if the account's earlier commands had ended."""
+
+
+class Budget:
+    """The memory of all clients together."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self.claimed = 0  # the accounts' claims
+        self.heap_bytes = 0  # the part of those that is on the heap now
+        self.on_heap_change: Callable[[], None] = lambda: None
+
+
+class Account:
+    """One client's part of the budget.
+
+    Its claim is what it holds, plus its reserve: room for one more command like its recent ones,
+    or for one job of any plan that it has prepared. No other client can take that room.
+    """
+
+    def __init__(self, budget: Budget, quota: int, most_queued: int, allowance: int = 0) -> None:
+        """`quota` bounds all but COMMANDS, which `most_queued` bounds unless one is alone.
+
+        The first `allowance` bytes of PLANS, and of COMMANDS, are outside the budget, so that a
+        client can always be heard and answered.
+        """
+        self.quota = quota
+        self.allowance = allowance
+        self.held = [0] * len(Use)
+        self.claim = 0
+        self.drop_caches: Callable[[], None] | None = None
+        self._budget = budget
+        self._most_queued = most_queued
+        self._heap_bytes = 0
+        self._running = 0  # commands that have all their memory, and will end by themselves
+        self._one_ended = asyncio.Event()
+        self._reserve = 0
+        self._needs_of_plans = Counter[int]()
+        self._recent_needs = [0, 0]  # the largest in this period, and in the last
+        self._period: asyncio.TimerHandle | None = None
+
+    @property
+    def used(self) -> int:
+        """What counts against the quota."""
+        buffers, jobs, plans, _ = self.held
+        return buffers + jobs + max(0, plans - self.allowance)
+
+    @property
+    def has_running_commands(self) -> bool:
+        return self._running > 0
+
+    def take(self, use: Use, nbytes: int, asked: int) -> None:
+        """Counts `nbytes` more, or raises. Callers use a `Charge`, which gives them back."""
+        self.held[use] += nbytes
+        if refusal := self._settle(use, nbytes, asked or nbytes):
+            self.held[use] -= nbytes
+            raise refusal
+
+    def give_back(self, use: Use, nbytes: int) -> None:
+        self.held[use] -= nbytes
+        self._settle(use)
+
+    async def when_room(self, attempt: Callable[[], T]) -> T:
+        """Repeats an attempt to take memory, for as long as our own commands are in its way."""
+        while True:
+            try:
+                return self.making_room(attempt)
+            except NoRoomYet:
+                self._one_ended.clear()
+            await self._one_ended.wait()
+
+    def making_room(self, attempt: Callable[[], T]) -> T:
+        """Makes an attempt to take memory, and another without our caches if that fails."""
+        try:
+            return attempt()
+        except NoRoomYet:
+            raise
+        except ResourceExhausted:
+            if not self.drop_caches:
+                raise
+            self.drop_caches()
+        return attempt()
+
+    def command_started(self, need: int) -> None:
+        """It holds `need` bytes of the budget, which stay reserved for a few seconds."""
+        self._running += 1
+        if need > self._recent_needs[0]:
+            self._recent_needs[0] = need
+            self._reserve = max(self._reserve, need)
+            if not self._period:
+                self._start_period()
+
+    def command_ended(self) -> None:
+        self._running -= 1
+        self._one_ended.set()
+
+    def reserve_for_plan(self, need: int) -> None:
+        before, self._reserve = self._reserve, max(self._reserve, need)
+        if refusal := self._settle(Use.PLANS, self._reserve - before, need):
+            self._reserve = before
+            raise refusal
+        self._needs_of_plans[need] += 1
+
+    def forget_plan(self, need: int) -> None:
+        self._needs_of_plans[need] -= 1
+        if not self._needs_of_plans[need]:
+            del self._needs_of_plans[need]
+            if need == self._reserve:
+                self._lower_reserve()
+
+    def forget_recent(self) -> None:
+        """Gives up the reserve for recent commands."""
+        if self._period:
+            self._period.cancel()
+        self._recent_needs, self._period = [0, 0], None
+        self._lower_reserve()
+
+    def _start_period(self) -> None:
+        self._period = asyncio.get_running_loop().call_later(_RECENT_SECONDS, self._end_period)
+
+    def _end_period(self) -> None:
+        self._recent_needs, self._period = [0, self._recent_needs[0]], None
+        self._lower_reserve()
+        if self._recent_needs[1]:
+            self._start_period()
+
+    def _lower_reserve(self) -> None:
+        self._reserve = max(*self._recent_needs, *self._needs_of_plans)
+        self._settle(Use.PLANS)
+
+    def _settle(self, use: Use, more: int = 0, asked: int = 0) -> ResourceExhausted | None:
+        """Brings the claim up to date, unless the `more` bytes that are new in it do not fit."""
+        budget, quota, (buffers, jobs, plans, commands) = self._budget, self.quota, self.held
+        plans, commands = max(0, plans - self.allowance), max(0, commands - self.allowance)
+        kept = buffers + plans
+        claim = kept + max(jobs + commands, min(self._reserve, quota - kept))
+        if more:
+            others = budget.claimed - self.claim
+            may_wait = self._running > 0 and use in (Use.JOBS, Use.COMMANDS)
+            if use is Use.COMMANDS:
+                if may_wait and commands > self._most_queued:
+                    return NoRoomYet(f"session_jobs: {commands - more} bytes are queued already")
+            elif kept + jobs > quota:
+                may_wait = may_wait and kept + more <= quota
+                return _over("session_memory_bytes", asked, kept + jobs - more, quota, may_wait)
+            if claim > self.claim and others + claim > budget.limit:
+                fixed = others + kept - self.allowance
+                may_wait = may_wait and (more <= self._reserve or fixed + more <= budget.limit)
+                return _over("memory_bytes", asked, budget.claimed, budget.limit, may_wait)
+        budget.claimed += claim - self.claim
+        self.claim = claim
+        if growth := plans + commands - self._heap_bytes:
+            self._heap_bytes += growth
+            budget.heap_bytes += growth
+            budget.on_heap_change()
+        return None
+
+
+class Charge:
+    """Bytes that an account holds until the last holder lets go. Its maker is the first."""
+
+    __slots__ = ("_holders", "account", "nbytes", "use")
+
+    def __init__(self, account: Account, use: Use, nbytes: int = 0, asked: int = 0) -> None:
+        """`asked` is the size for a refusal to name, if that was rounded up to `nbytes`."""
+        self.account, self.use, self.nbytes, self._holders = account, use, 0, 1
+        self.add(nbytes, asked)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
+
+    def add(self, nbytes: int, asked: int = 0) -> None:
+        if nbytes:
+            self.account.take(self.use, nbytes, asked)
+            self.nbytes += nbytes
+
+    async def add_when_room(self, nbytes: int) -> None:
+        await self.account.when_room(lambda: self.add(nbytes))
+
+    def subtract(self, nbytes: int) -> None:
+        if nbytes:
+            self.nbytes -= nbytes
+            self.account.give_back(self.use, nbytes)
+
+    def retain(self) -> Self:
+        """Adds a holder. A charge that has been given back starts again from nothing."""
+        self._holders += 1
+        return self
+
+    def release(self) -> None:
+        self._holders -= 1
+        if not self._holders:
+            self.subtract(self.nbytes)
+
+
+class CommandCharge(Charge):
+    """The heap that one command or one Execute call holds, until its reply has left."""
+
+    __slots__ = ("_is_running",)
+
+    def __init__(self, account: Account) -> None:
+        self.account, self.use, self.nbytes, self._holders = account, Use.COMMANDS, 0, 1
+        self._is_running = False
+
+    def start(self, job_bytes: int = 0) -> None:
+        """Says that it will wait for no more memory, so that later commands may wait for it."""
+        if not self._is_running:
+            self._is_running = True
+            self.account.command_started(job_bytes + max(0, self.nbytes - self.account.allowance))
+
+    def release(self) -> None:
+        super().release()
+        if self._is_running and not self._holders:
+            self._is_running = False
+            self.account.command_ended()
+
+
+def _over(name: str, more: int, used: int, limit: int, may_wait: bool) -> ResourceExhausted:
+    kind = NoRoomYet if may_wait else ResourceExhausted
+    return kind(f"{name}: {more} more bytes do not fit; {used} of {limit} are in use")
