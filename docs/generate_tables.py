@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from evrun.cli.common.connection import DaemonFlags
+from evrun.cli.common.connection import ClientFlags
 from evrun.cli.common.model_flags import ModelFlags
 from evrun.cli.qualify import QualifyFlags
 from evrun.cli.stream.flags import OutputFlags, SourceFlags
@@ -60,7 +60,7 @@ def _setting_rows(settings: Mapping[str, Setting]) -> Iterator[tuple[str, ...]]:
 
 
 def with_current_tables(page: str) -> str:
-    groups = DaemonFlags, ModelFlags, OutputFlags, SourceFlags, QualifyFlags
+    groups = ClientFlags, ModelFlags, OutputFlags, SourceFlags, QualifyFlags
     tables = {group.__name__: _flag_rows(group) for group in groups}
     tables |= {heading: _setting_rows(settings) for heading, settings in GROUPS.items()}
 

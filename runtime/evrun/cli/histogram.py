@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from evrun import ops
 from evrun.cli.common import terminal
-from evrun.cli.common.connection import DaemonFlags
+from evrun.cli.common.connection import ClientFlags
 from evrun.cli.common.files import reading_image
 from evrun.cli.common.flags import AsJson, ImageFile
 
@@ -28,14 +28,14 @@ _UNICODE = _Glyphs(" ▁▂▃▄▅▆▇█", "│", "┤", "└", "─", "┬
 _ASCII = _Glyphs(" .:#", "|", "+", "+", "-", "+")
 
 
-def command(file: ImageFile, daemon: DaemonFlags, as_json: AsJson = False) -> None:
+def command(file: ImageFile, daemon: ClientFlags, as_json: AsJson = False) -> None:
     """Chart an image's 256 gray levels. A colour image is converted to gray first."""
     from evrun.media.images.files import read_photo
 
     with reading_image():
         photo = read_photo(file, mode="L")
     (width, height), has_color = photo.size, photo.has_color
-    with daemon.sync_client() as client:
+    with daemon.sync_client("histogram") as client:
         result = client.run(ops.Histogram(), photo.pixels)
     counts = np.asarray(result["counts"])
 

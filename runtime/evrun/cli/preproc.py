@@ -11,7 +11,7 @@ from evkernels.dtypes import DType
 from evkernels.layouts import MlaTiled, Planar
 from evkernels.spec import TensorSpec
 from evrun.cli.common import terminal
-from evrun.cli.common.connection import DaemonFlags
+from evrun.cli.common.connection import ClientFlags
 from evrun.cli.common.files import OutputPath, reading_image
 from evrun.cli.common.flags import AsJson, ImageFile, refusal
 from evrun.cli.common.model_flags import ModelFlags
@@ -35,7 +35,7 @@ def command(
     file: ImageFile,
     output: Annotated[Path, _OUT],
     flags: ModelFlags,
-    daemon: DaemonFlags,
+    daemon: ClientFlags,
     as_json: AsJson = False,
 ) -> None:
     """Resize an image into a picture to look at, or into a model's input."""
@@ -43,7 +43,7 @@ def command(
     out.require_writable(file)
     model = _model_for(output, flags)
     call, geometry = _read_and_check(model, file)
-    with daemon.sync_client() as client:
+    with daemon.sync_client("preproc") as client:
         result = client.run(call.op, *call.planes, outputs=[model.spec])
     out.write_tensor(result["image"])
 

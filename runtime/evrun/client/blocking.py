@@ -18,6 +18,7 @@ from evrun.client.connection.grpc_credentials import TlsChoice
 from evrun.client.graph import Graph
 from evrun.client.jobs import Result
 from evrun.client.tensor import Tensor
+from evrun.wire.identity import Priority
 from evrun.wire.status import Status
 
 T = TypeVar("T")
@@ -271,9 +272,13 @@ def connect(
     token: str | None = None,
     tls: TlsChoice = None,
     shared_memory: bool = True,
+    name: str | None = None,
+    priority: Priority = "normal",
 ) -> Client:
     """Connects to a running daemon, as [`evrun.connect`][] does, and returns the client."""
-    opening = connecting.connect(address, token=token, tls=tls, shared_memory=shared_memory)
+    opening = connecting.connect(
+        address, token=token, tls=tls, shared_memory=shared_memory, name=name, priority=priority
+    )
     return Client(block(opening, client.Client.close))
 
 

@@ -13,6 +13,7 @@ from evrun.client.connection.private_daemon import private_daemon
 from evrun.client.connection.session import ClientSession, Reconnector, open_session
 from evrun.errors import Unavailable
 from evrun.wire.addresses import find_default_address
+from evrun.wire.identity import Identity, Priority, checked_identity, program_name
 
 
 class Connecting:
@@ -57,6 +58,8 @@ def connect(
     token: str | None = None,
     tls: TlsChoice = None,
     shared_memory: bool = True,
+    name: str | None = None,
+    priority: Priority = "normal",
 ) -> Connecting:
     """Connects to a running daemon.
 
@@ -68,13 +71,17 @@ def connect(
         tls: True to trust the public authorities, the path of the one authority's certificate, or
             a [`Tls`][evrun.Tls]. By default, the connection is not encrypted.
         shared_memory: If False, tensors travel inside gRPC even on the daemon's own host.
+        name: What the daemon's status, log and metrics call this client, in at most 64 characters.
+            By default, it is the name of the program's script or module.
+        priority: `"background"` gives this client the time that the others leave, and a small
+            share while they leave none.
 
     Returns:
         An object that gives a [`Client`][evrun.Client]. Use it with `async with`; or await it,
             and call the client's `close()` later.
 
     Raises:
-        InvalidRequest: The address, the token or a TLS file is malformed.
+        InvalidRequest: The address, token, name, priority or a TLS file is malformed.
         Unauthenticated: The daemon did not accept the token or the client's certificate.
         ResourceExhausted: The daemon has as many sessions as it allows.
         Unavailable: No daemon answered within 10 seconds, it is draining, TLS failed, or this
@@ -82,7 +89,8 @@ def connect(
     """
     if address is not None:
         require_address(address)
-    credentials = Credentials(token, tls)
+    who = checked_identity(program_name() if name is None else name, priority)
+    credentials = Credentials(who, token, tls)
     return Connecting(lambda: _open(address, credentials, shared_memory, is_private=False))
 
 
@@ -95,7 +103,8 @@ def local() -> Connecting:
     Raises:
         Unavailable: The daemon could not start. It needs Linux, and an install with the firmware.
     """
-    return Connecting(lambda: _open(None, Credentials(), shared_memory=True, is_private=True))
+    credentials = Credentials(Identity(program_name()))
+    return Connecting(lambda: _open(None, credentials, shared_memory=True, is_private=True))
 
 
 def require_not_forked() -> None:

@@ -1,5 +1,7 @@
 """What a client says about itself, in the metadata of a Session or Execute call."""
 
+import os
+import sys
 from collections.abc import Mapping
 from typing import Literal, NamedTuple, get_args
 from urllib.parse import quote, unquote
@@ -20,6 +22,20 @@ class Identity(NamedTuple):
     @property
     def metadata(self) -> tuple[tuple[str, str], ...]:
         return (NAME_KEY, quote(self.name, errors="replace")), (PRIORITY_KEY, self.priority)
+
+
+def program_name() -> str:
+    """This program's module or script. It never reads the arguments, which may hold secrets."""
+    main = sys.modules.get("__main__")
+    module = getattr(getattr(main, "__spec__", None), "name", "").removesuffix(".__main__")
+    script = getattr(main, "__file__", None) or ""
+    if "ipykernel" in sys.modules and not script:  # it has replaced the main module with its own
+        return "notebook"
+    if module == "__main__":  # a folder or a zip file that was run as a script
+        module, script = "", os.path.dirname(script)
+    if module == "_pyrepl" or script == "<stdin>" or not (module or script):
+        return "python -c" if sys.argv[:1] == ["-c"] else "python"
+    return (module or os.path.basename(os.path.abspath(script)))[:MAX_NAME]
 
 
 def checked_identity(name: object, priority: object) -> Identity:

@@ -23,9 +23,11 @@ from evrun.errors import InvalidRequest, Unauthenticated, Unavailable
 from evrun.wire.addresses import AUTO, find_default_address
 from evrun.wire.credentials import checked_token, read_token
 from evrun.wire.grpc_options import quieten_grpc
+from evrun.wire.identity import Identity, Priority
 from evrun.wire.status import Status
 
-_FLAGS = {"address": "--connect"} | {f"tls.{f}": f"--tls-{f}" for f in ("ca", "cert", "key")}
+_FLAGS = {"address": "--connect", "name": "--name"}
+_FLAGS |= {f"tls.{f}": f"--tls-{f}" for f in ("ca", "cert", "key")}
 _access = functools.partial(flag, rich_help_panel="Access to the daemon")
 
 
@@ -45,17 +47,6 @@ class DaemonFlags:
         "NAME", "Use TLS, and expect this name in the certificate instead of the address."
     )
 
-    def sync_client(self) -> sync.Client:
-        return sync.Client(block(self._open()))
-
-    @contextlib.asynccontextmanager
-    async def client(self) -> AsyncIterator[Client]:
-        client = await self._open()
-        try:
-            yield client
-        finally:
-            await client.close()
-
     def fetch_status(self) -> tuple[str, Status]:
         """With the daemon's address. It opens no session, so a full or draining daemon answers."""
 
@@ -66,17 +57,8 @@ class DaemonFlags:
         address = self._address()
         with _errors_naming_flags():
             require_address(address)
-            credentials = Credentials(self._token(), self._tls())
+            credentials = Credentials(Identity(), self._token(), self._tls())
             return address, asyncio.run(fetch())
-
-    async def _open(self) -> Client:
-        if self.connect is None:
-            if self != DaemonFlags():
-                raise InvalidRequest("--connect", "is needed with a token file or TLS")
-            return await local()
-        address = self._address()
-        with _errors_naming_flags():
-            return await connect(address, token=self._token(), tls=self._tls())
 
     def _address(self) -> str:
         return find_default_address() if self.connect in (None, AUTO) else str(self.connect)
@@ -94,6 +76,42 @@ class DaemonFlags:
             ca=self.tls_ca, cert=self.tls_cert, key=self.tls_key, server_name=self.tls_server_name
         )
         return tls if self.tls or tls != Tls() else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClientFlags(DaemonFlags):
+    """For a command that runs jobs. Its methods take the command's name."""
+
+    name: str | None = flag(
+        "TEXT", "What the daemon calls this client.", show_default="the command's name"
+    )
+    priority: Priority = flag(
+        None, "A background client gets the time that the others leave.", "normal"
+    )
+
+    def sync_client(self, command: str) -> sync.Client:
+        return sync.Client(block(self._open(command)))
+
+    @contextlib.asynccontextmanager
+    async def client(self, command: str) -> AsyncIterator[Client]:
+        client = await self._open(command)
+        try:
+            yield client
+        finally:
+            await client.close()
+
+    async def _open(self, command: str) -> Client:
+        if self.connect is None:
+            if self != ClientFlags(name=self.name, priority=self.priority):
+                raise InvalidRequest("--connect", "is needed with a token file or TLS")
+            if self != ClientFlags():
+                raise InvalidRequest("--connect", "is needed with --name or --priority")
+            return await local()
+        address, name = self._address(), f"evrun {command}" if self.name is None else self.name
+        with _errors_naming_flags():
+            return await connect(
+                address, token=self._token(), tls=self._tls(), name=name, priority=self.priority
+            )
 
 
 @contextlib.contextmanager

@@ -3,7 +3,7 @@
 import asyncio
 import dataclasses
 
-from evrun.cli.common.connection import DaemonFlags
+from evrun.cli.common.connection import ClientFlags
 from evrun.cli.common.flags import AsJson, flag, refusal
 from evrun.cli.common.terminal import print_json
 from evrun.errors import Error, InvalidRequest
@@ -22,7 +22,7 @@ class QualifyFlags:
     samples: int = flag("N", f"Timed jobs for each timed case, from 1 to {_MAX_SAMPLES}.", 30)
 
 
-def command(flags: QualifyFlags, daemon: DaemonFlags, as_json: AsJson = False) -> None:
+def command(flags: QualifyFlags, daemon: ClientFlags, as_json: AsJson = False) -> None:
     """Check a daemon's devices byte for byte, and time them."""
     from evrun.cli.qualify.display import conclusion, print_cases, print_report, progress_line
     from evrun.qualify.report import Mode, Options, Qualification, Verdict
@@ -42,7 +42,7 @@ def command(flags: QualifyFlags, daemon: DaemonFlags, as_json: AsJson = False) -
         return
 
     async def run() -> Qualification:
-        async with daemon.client() as client:
+        async with daemon.client("qualify") as client:
             with progress_line() as progress:
                 return await run_cases(client, cases, options, progress)
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from evrun.cli.common.connection import DaemonFlags
+from evrun.cli.common.connection import ClientFlags
 from evrun.cli.common.flags import AsJson
 from evrun.cli.common.model_flags import ModelFlags
 from evrun.cli.stream.flags import OutputFlags, SourceFlags
@@ -19,7 +19,7 @@ def command(
     output: OutputFlags,
     reading: SourceFlags,
     model: ModelFlags,
-    daemon: DaemonFlags,
+    daemon: ClientFlags,
     locations: Annotated[list[str] | None, _SOURCES] = None,
     as_json: AsJson = False,
 ) -> None:

@@ -11,7 +11,7 @@ from concurrent.futures import Future
 
 from evrun import media
 from evrun.cli.common import terminal
-from evrun.cli.common.connection import DaemonFlags
+from evrun.cli.common.connection import ClientFlags
 from evrun.cli.common.model_flags import ModelFlags
 from evrun.cli.stream.display import events_on_stderr, live_table, print_summary
 from evrun.cli.stream.flags import STDOUT, OutputFlags, SourceFlags
@@ -36,7 +36,7 @@ class StreamRun:
         self._signal: signal.Signals | None = None
         self._started = self._ended = 0.0
 
-    async def until_stopped(self, daemon: DaemonFlags, as_json: bool) -> None:
+    async def until_stopped(self, daemon: ClientFlags, as_json: bool) -> None:
         with self._outputs.locked(), events_on_stderr():
             work = asyncio.create_task(self._run(daemon))
             for number in _STOP_SIGNALS:
@@ -64,8 +64,8 @@ class StreamRun:
             # Closing the session waits for the daemon, which may have gone silent.
             work.get_loop().call_later(_CLOSE_SECONDS, work.cancel)
 
-    async def _run(self, daemon: DaemonFlags) -> None:
-        async with daemon.client() as client:
+    async def _run(self, daemon: ClientFlags) -> None:
+        async with daemon.client("stream") as client:
             compute = functools.partial(self._outputs.compute, client)
             options = self._reading.pipeline_options()
             async with media.process(self._sources, compute, **options) as results:

@@ -1,4 +1,4 @@
-"""A client's token and TLS files, in the form that gRPC takes."""
+"""A client's name, token and TLS files, in the form that gRPC takes."""
 
 import os
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ import grpc
 
 from evrun.errors import InvalidRequest
 from evrun.wire.credentials import PathLike, checked_token, read_authorities, read_identity
+from evrun.wire.identity import Identity
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -32,10 +33,10 @@ TlsChoice = Tls | PathLike | bool | grpc.ChannelCredentials | None
 class Credentials:
     """A token and TLS files, checked and read at once so that a mistake in them is named."""
 
-    def __init__(self, token: str | None = None, tls: TlsChoice = None) -> None:
-        self.metadata: tuple[tuple[str, str], ...] = ()
+    def __init__(self, who: Identity, token: str | None = None, tls: TlsChoice = None) -> None:
+        self.metadata = who.metadata
         if token is not None:
-            self.metadata = (("authorization", f"Bearer {checked_token(token, 'token')}"),)
+            self.metadata += (("authorization", f"Bearer {checked_token(token, 'token')}"),)
         self.server_name: str | None = None
         self.tls: grpc.ChannelCredentials | None = None
         if isinstance(tls, str | os.PathLike) or tls is True:
