@@ -13,7 +13,13 @@ _MOST_BUFFERS = 16_000
 class Limits:
     """The most that a daemon gives to its clients. Each attribute is the setting of that name."""
 
-    memory_bytes: int = setting(size(1024), "All buffers, workspaces and staged data.", "1GiB")
+    memory_bytes: int = setting(
+        size(1024),
+        "All that clients make the daemon hold: buffers, workspaces, plans, queued commands and "
+        "unread replies.",
+        "1GiB",
+        described="1GiB, or less to fit the cgroup",
+    )
     session_memory_bytes: int = setting(
         size(MOST_SESSION_GIB),
         "One session's share of that memory.",
