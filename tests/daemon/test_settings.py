@@ -224,4 +224,4 @@ def test_help_has_every_flag(capsys, monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
     main(["serve", "--help"])
     words = capsys.readouterr().out.split()
-    assert set(map(flag_of, SETTINGS)) | {"1GiB.", "64MiB."} <= set(words)
+    assert set(map(flag_of, SETTINGS)) | {"1GiB,", "64MiB."} <= set(words)
