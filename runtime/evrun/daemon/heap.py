@@ -1,15 +1,125 @@
-"""Keeps the daemon's heap near to what the budget counts, and its collections short."""
+"""Keeps the daemon's real heap near to what the budget counts, and its collections short."""
 
+import asyncio
 import contextlib
+import ctypes
 import gc
+import mmap
+import time
 from collections.abc import Iterator
+from pathlib import Path
 
-from evrun.daemon.memory.budget import Budget
+from evrun.daemon.memory.allocator import Allocator
 from evrun.daemon.process_tuning import keep_freed_memory
+
+_TRIM_SECONDS = 1
+_LEAST_TRIMMED_BYTES = 1 << 20
+_SPARE_BYTES = 32 << 20  # of freed heap, which may be outside the budget
+_MOST_TRIMMED_BYTES = 96 << 20  # a trim locks malloc, so it must be short
+_UNCOUNTED_BYTES = 160 << 20  # the heap's part of the daemon's overhead
+
+_COLLECT_SECONDS = 0.1
+_LONG_COLLECTION_SECONDS = 0.005
+_SMALL_HEAP_BYTES = 8 << 20
 
 
 @contextlib.contextmanager
-def managed_heap(budget: Budget) -> Iterator[None]:
+def managed_heap(allocator: Allocator) -> Iterator[None]:
     keep_freed_memory()
-    gc.freeze()  # so that a full collection need not pause every session to visit the modules
-    yield
+    gc.freeze()  # so that a full collection need not visit the modules
+    budget, collector = allocator.budget, _Collector()
+    trimmer = _Trimmer(allocator, collector)
+
+    def on_change() -> None:
+        trimmer.check()
+        if budget.heap_bytes > _SMALL_HEAP_BYTES:
+            collector.collect_soon()
+
+    budget.on_change = on_change
+    try:
+        yield
+    finally:
+        budget.on_change = None
+
+
+class _Collector:
+    """Hides long-lived objects from the garbage collector while there are many of them.
+
+    Visiting a million would stop the loop for 100 ms. Reference counts still free them.
+    """
+
+    def __init__(self) -> None:
+        self._has_hidden = self._is_due = False
+
+    def collect_soon(self) -> None:
+        if not self._is_due:
+            self._is_due = True
+            asyncio.get_running_loop().call_later(_COLLECT_SECONDS, self._collect)
+
+    def collect_hidden(self) -> None:
+        """Frees the cycles among them. Call it when there are few objects again."""
+        if self._has_hidden:
+            self._has_hidden = False
+            gc.unfreeze()
+            gc.collect()
+            gc.freeze()
+
+    def _collect(self) -> None:
+        self._is_due, start = False, time.thread_time()
+        gc.collect()
+        if time.thread_time() - start > _LONG_COLLECTION_SECONDS:
+            self._has_hidden = True
+            gc.freeze()
+
+
+class _Trimmer:
+    """Returns freed heap to the host, before the same part of the budget is spent on buffers.
+
+    What cannot be returned, because it lies between objects that are in use, stays counted.
+    """
+
+    def __init__(self, allocator: Allocator, collector: _Collector) -> None:
+        self._allocator, self._budget, self._collector = allocator, allocator.budget, collector
+        self._peak = 0  # of the counted heap, since the last trim
+        self._timer: asyncio.TimerHandle | None = None
+        self._running: asyncio.Future[int] | None = None
+
+    def check(self) -> None:
+        budget = self._budget
+        self._peak = max(self._peak, budget.heap_bytes)
+        freed = self._peak - budget.heap_bytes
+        if self._running or not (freed >= _LEAST_TRIMMED_BYTES or budget.stranded_bytes):
+            return
+        outside = budget.claimed + self._allocator.pool.nbytes + freed - budget.limit
+        if freed > _MOST_TRIMMED_BYTES or min(freed, outside) > _SPARE_BYTES:
+            self._trim()
+        elif not self._timer:
+            self._timer = asyncio.get_running_loop().call_later(_TRIM_SECONDS, self._tidy)
+
+    def _tidy(self) -> None:
+        if self._budget.heap_bytes < _SMALL_HEAP_BYTES:
+            self._collector.collect_hidden()
+        self._trim()
+
+    def _trim(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._peak, self._timer = self._budget.heap_bytes, None
+        with contextlib.suppress(RuntimeError):  # the daemon is exiting, and its threads have gone
+            self._running = asyncio.get_running_loop().run_in_executor(None, _trim_and_measure)
+            self._running.add_done_callback(self._trimmed)
+
+    def _trimmed(self, private_bytes: asyncio.Future[int]) -> None:
+        self._running = None
+        stranded = private_bytes.result() - _UNCOUNTED_BYTES - self._peak
+        self._budget.count_stranded(max(0, stranded))
+        self.check()
+
+
+def _trim_and_measure() -> int:
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
+    with contextlib.suppress(OSError):  # no descriptor is free
+        _, resident, shared, *_ = Path("/proc/self/statm").read_text().split()
+        return (int(resident) - int(shared)) * mmap.PAGESIZE
+    return 0

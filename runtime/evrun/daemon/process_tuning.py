@@ -1,11 +1,8 @@
 """Fits the daemon's process to its host."""
 
-import asyncio
-import contextlib
 import ctypes
 import dataclasses
 import resource
-from collections.abc import Callable
 
 from evrun.daemon.memory.block import DESCRIPTORS_PER_BLOCK
 from evrun.wire.status import Limits
@@ -13,7 +10,6 @@ from evrun.wire.status import Limits
 _OWN_DESCRIPTORS = 128
 _DESCRIPTORS_PER_SESSION = 2
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
-_TRIM_DELAY_SECONDS = 1  # gRPC lets go of a connection's buffers a little later
 
 
 def fit_descriptor_limit(limits: Limits) -> Limits:
@@ -35,21 +31,3 @@ def keep_freed_memory() -> None:
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         mallopt(_M_TRIM_THRESHOLD, 64 << 20)
         mallopt(_M_ARENA_MAX, 1)  # or each thread would keep that much, out of a trim's reach
-
-
-class HeapTrimmer:
-    """Returns free heap pages to the host after a session ends, as its messages scatter them."""
-
-    def __init__(self) -> None:
-        self._trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
-        self._is_due = False
-
-    def trim_soon(self) -> None:
-        if self._trim and not self._is_due:
-            self._is_due = True
-            asyncio.get_running_loop().call_later(_TRIM_DELAY_SECONDS, self._start, self._trim)
-
-    def _start(self, trim: Callable[[int], int]) -> None:
-        self._is_due = False
-        with contextlib.suppress(RuntimeError):  # the daemon is exiting, and its threads have gone
-            asyncio.get_running_loop().run_in_executor(None, trim, 0)

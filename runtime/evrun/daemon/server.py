@@ -113,7 +113,7 @@ async def serving(settings: Settings) -> AsyncIterator[list[str]]:
 
             job_log.metrics = metrics = Metrics(status)
             metrics_address = await stack.enter_async_context(metrics.serving(settings.metrics))
-        stack.enter_context(managed_heap(executor.allocator.budget))
+        stack.enter_context(managed_heap(executor.allocator))
         await server.start()
         stack.push_async_callback(server.stop, _LAST_REPLY_SECONDS)
         device = status().devices[0]

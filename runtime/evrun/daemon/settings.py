@@ -1,7 +1,6 @@
 """The daemon's settings, and how they are read from a TOML file, `EVRUN_*` variables and flags."""
 
 import difflib
-import os
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,10 +10,14 @@ from evkernels.descriptor import ISA_NAMES, MAX_WORKERS
 from evrun.config import rules
 from evrun.config.rules import FILE, SECONDS, SWITCH, choice, count, flag_of, setting, settings_of
 from evrun.config.toml_file import read_toml
+from evrun.daemon.cgroups import core_limit, memory_limit
 from evrun.errors import InvalidRequest
 from evrun.wire.credentials import checked_token, read_token
 from evrun.wire.grpc_options import KEEPALIVE_SECONDS
 from evrun.wire.status import MOST_SESSION_GIB, Limits
+
+OVERHEAD_BYTES = 256 << 20  # the most that the daemon and its children use beyond `memory_bytes`
+_LEAST_DEFAULT_MEMORY = 32 << 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,8 +45,8 @@ class _OperationSettings:
     workers: int = setting(
         count(MAX_WORKERS),
         "Threads that share one job.",
-        lambda: min(MAX_WORKERS, len(os.sched_getaffinity(0))),
-        described=f"one for each core, up to {MAX_WORKERS}",
+        lambda: min(MAX_WORKERS, core_limit()),
+        described=f"one for each core that the cgroup allows, up to {MAX_WORKERS}",
     )
     isa: str | None = setting(
         choice(*ISA_NAMES), "The kernels' instruction set.", described="the CPU's best"
@@ -161,6 +164,11 @@ def _unknown(name: str, known: Collection[str], prefix: str = "") -> str:
     return "is not a setting; 'evrun serve --help' lists them"
 
 
+def _default_memory() -> int:
+    room = max(memory_limit() - OVERHEAD_BYTES, _LEAST_DEFAULT_MEMORY)
+    return min(Limits().memory_bytes, room >> 20 << 20)
+
+
 def _assemble(given: Mapping[str, _Given], token: str | None) -> Settings:
     for name, needed in _NEEDS.items():
         if name in given and needed not in given:
@@ -169,7 +177,7 @@ def _assemble(given: Mapping[str, _Given], token: str | None) -> Settings:
         token = read_token(*given["token_file"])
     values = {name: value for name, (value, _) in given.items()}
     limits = {name: values.pop(name) for name in LIMITS if name in values}
-    memory = limits.get("memory_bytes", Limits().memory_bytes)
+    memory = limits.setdefault("memory_bytes", _default_memory())
     share = limits.setdefault("session_memory_bytes", min(memory // 2, MOST_SESSION_GIB << 30))
     if share > memory:
         rule = f"must not exceed memory_bytes, {memory}; got {share}"

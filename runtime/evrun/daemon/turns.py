@@ -102,7 +102,7 @@ class Share:
         """Joins the queue in any case. Metered code must await the result at once."""
         if self._resumed_at:
             self._count_running_time()
-        start = max(self._virtual_seconds, self._turns.now)
+        start = self._virtual_seconds = max(self._virtual_seconds, self._turns.now)
         expected = max(expected_seconds, self._last_seconds)
         finish = start + expected * self._weight
         return self._turns.join(self, start, finish, expected > _LONG_SECONDS)
@@ -110,7 +110,9 @@ class Share:
     def charge(self, seconds: float) -> None:
         """Counts work that was done outside `metered`, as in a callback."""
         turns, weighted = self._turns, seconds * self._weight
-        self._virtual_seconds = max(self._virtual_seconds, turns.now) + weighted
+        if turns.holder is not self:
+            self._virtual_seconds = max(self._virtual_seconds, turns.now)
+        self._virtual_seconds += weighted
         self._last_seconds = seconds
         turns.spent += seconds
         # Time used while nobody waits is not held against anyone later. Otherwise time must move,

@@ -31,9 +31,16 @@ class Budget:
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
-        self.claimed = 0  # the accounts' claims
-        self.heap_bytes = 0  # the part of those that is on the heap now
+        self.claimed = 0  # the accounts' claims, and the stranded bytes
+        self.heap_bytes = 0  # the part of the claims that is on the heap now
+        self.stranded_bytes = 0  # heap that has been freed, and cannot be returned to the host
         self.on_heap_change: Callable[[], None] = lambda: None
+        self.on_change: Callable[[], None] | None = None  # of the heap or of the claims
+
+    def count_stranded(self, nbytes: int) -> None:
+        self.claimed += nbytes - self.stranded_bytes
+        self.stranded_bytes = nbytes
+        self.on_heap_change()
 
 
 class Account:
@@ -95,16 +102,24 @@ class Account:
             await self._one_ended.wait()
 
     def making_room(self, attempt: Callable[[], T]) -> T:
-        """Makes an attempt to take memory, and another without our caches if that fails."""
+        """Makes an attempt to take memory. If it fails, our caches and recent reserve give way."""
         try:
             return attempt()
         except NoRoomYet:
             raise
         except ResourceExhausted:
-            if not self.drop_caches:
-                raise
+            recent, self._recent_needs = self._recent_needs, [0, 0]
+        if self.drop_caches:
             self.drop_caches()
-        return attempt()
+        self._update_reserve()
+        try:
+            return attempt()
+        finally:
+            kept = self.used - self.held[Use.JOBS]
+            room = self._budget.limit - self._budget.claimed + self.claim - kept
+            pairs = zip(recent, self._recent_needs, strict=True)
+            self._recent_needs = [max(min(before, room), since) for before, since in pairs]
+            self._update_reserve()
 
     def command_started(self, need: int) -> None:
         """It holds `need` bytes of the budget, which stay reserved for a few seconds."""
@@ -131,25 +146,25 @@ class Account:
         if not self._needs_of_plans[need]:
             del self._needs_of_plans[need]
             if need == self._reserve:
-                self._lower_reserve()
+                self._update_reserve()
 
     def forget_recent(self) -> None:
         """Gives up the reserve for recent commands."""
         if self._period:
             self._period.cancel()
         self._recent_needs, self._period = [0, 0], None
-        self._lower_reserve()
+        self._update_reserve()
 
     def _start_period(self) -> None:
         self._period = asyncio.get_running_loop().call_later(_RECENT_SECONDS, self._end_period)
 
     def _end_period(self) -> None:
         self._recent_needs, self._period = [0, self._recent_needs[0]], None
-        self._lower_reserve()
+        self._update_reserve()
         if self._recent_needs[1]:
             self._start_period()
 
-    def _lower_reserve(self) -> None:
+    def _update_reserve(self) -> None:
         self._reserve = max(*self._recent_needs, *self._needs_of_plans)
         self._settle(Use.PLANS)
 
@@ -169,15 +184,18 @@ class Account:
                 may_wait = may_wait and kept + more <= quota
                 return _over("session_memory_bytes", asked, kept + jobs - more, quota, may_wait)
             if claim > self.claim and others + claim > budget.limit:
-                fixed = others + kept - self.allowance
-                may_wait = may_wait and (more <= self._reserve or fixed + more <= budget.limit)
+                room = max(self._reserve, budget.limit - others - kept) + self.allowance
+                may_wait = may_wait and more <= room
                 return _over("memory_bytes", asked, budget.claimed, budget.limit, may_wait)
-        budget.claimed += claim - self.claim
-        self.claim = claim
-        if growth := plans + commands - self._heap_bytes:
-            self._heap_bytes += growth
+        growth = plans + commands - self._heap_bytes
+        if growth or claim != self.claim:
+            budget.claimed += claim - self.claim
             budget.heap_bytes += growth
-            budget.on_heap_change()
+            self.claim, self._heap_bytes = claim, plans + commands
+            if growth > 0:
+                budget.on_heap_change()
+            if budget.on_change:
+                budget.on_change()
         return None
 
 

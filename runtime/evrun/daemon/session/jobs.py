@@ -57,7 +57,7 @@ class SessionJobs:
         # A pipeline sends the same few Submit messages again and again, so each is bound once.
         self._recent: dict[bytes, tuple[_BoundSubmit, int]] = {}
         self._recent_charge = Charge(tenant.account, Use.PLANS)
-        tenant.account.drop_caches = self._drop_caches
+        tenant.account.drop_caches = self.forget_bindings
 
     def forget_bindings(self) -> None:
         """Call this when a handle or a span stops being usable."""
@@ -152,10 +152,6 @@ class SessionJobs:
         with contextlib.suppress(ResourceExhausted):
             charge.add(nbytes)
             recent[key] = entry, nbytes
-
-    def _drop_caches(self) -> None:
-        self.forget_bindings()
-        self._account.forget_recent()
 
     def _reserve_for(self, plan: Plan) -> int:
         """What one job on the session's own buffers takes from the budget."""

@@ -7,7 +7,6 @@ from typing import Protocol
 import structlog
 
 from evrun.daemon.message_reader import MessageSource
-from evrun.daemon.process_tuning import HeapTrimmer
 from evrun.daemon.session.receiver import Receiver
 from evrun.daemon.session.session import Session
 from evrun.daemon.session.side_socket import SideSocket
@@ -45,7 +44,6 @@ class Sessions:
         self._open: dict[Session, None] = {}
         self._closing: set[asyncio.Task[None]] = set()
         self._numbers = itertools.count(1)
-        self._heap = HeapTrimmer()
 
     async def serve(self, transport: Transport) -> None:
         """Runs one session to its end. If the daemon refuses or ends it, the error says why."""
@@ -83,7 +81,6 @@ class Sessions:
         finally:
             del self._open[session]
             self._state.remove_tenant(session.tenant)
-            self._heap.trim_soon()
             _log.info("session closed", session=session.tenant.id, expelled=bool(session.expelled))
 
 
