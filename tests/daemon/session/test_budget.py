@@ -185,3 +185,13 @@ def histogram_job(session):
     image, counts = ({"view": {"buffer": session.allocate(n), "size": n}} for n in (4096, MIB))
     request = encode(Request(ops.Histogram(), (IMAGE,)), job_pb2.Request())
     return {"request": request, "inputs": [image], "outputs": [counts]}
+
+
+async def test_a_session_that_closes_while_its_jobs_end_leaves_nothing(small):
+    for _ in range(5):
+        async with evrun.connect(small.address) as client:
+            image, plan = await client.empty(IMAGE), await client.prepare(ops.Histogram(), [IMAGE])
+            for _ in range(250):
+                await plan.submit([image])
+    await eventually(lambda: not small.status().sessions)
+    assert not small.events("call failed unexpectedly")

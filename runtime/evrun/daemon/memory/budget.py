@@ -84,9 +84,11 @@ class Account:
     def take(self, use: Use, nbytes: int, asked: int) -> None:
         """Counts `nbytes` more, or raises. Callers use a `Charge`, which gives them back."""
         self.held[use] += nbytes
-        if refusal := self._settle(use, nbytes, asked or nbytes):
+        try:
+            self._settle(use, nbytes, asked or nbytes)
+        except ResourceExhausted:
             self.held[use] -= nbytes
-            raise refusal
+            raise
 
     def give_back(self, use: Use, nbytes: int) -> None:
         self.held[use] -= nbytes
@@ -136,9 +138,11 @@ class Account:
 
     def reserve_for_plan(self, need: int) -> None:
         before, self._reserve = self._reserve, max(self._reserve, need)
-        if refusal := self._settle(Use.PLANS, self._reserve - before, need):
+        try:
+            self._settle(Use.PLANS, self._reserve - before, need)
+        except ResourceExhausted:
             self._reserve = before
-            raise refusal
+            raise
         self._needs_of_plans[need] += 1
 
     def forget_plan(self, need: int) -> None:
@@ -168,8 +172,8 @@ class Account:
         self._reserve = max(*self._recent_needs, *self._needs_of_plans)
         self._settle(Use.PLANS)
 
-    def _settle(self, use: Use, more: int = 0, asked: int = 0) -> ResourceExhausted | None:
-        """Brings the claim up to date, unless the `more` bytes that are new in it do not fit."""
+    def _settle(self, use: Use, more: int = 0, asked: int = 0) -> None:
+        """Brings the claim up to date, or raises if the `more` bytes that are new in it do not fit."""
         budget, quota, (buffers, jobs, plans, commands) = self._budget, self.quota, self.held
         plans, commands = max(0, plans - self.allowance), max(0, commands - self.allowance)
         kept = buffers + plans
@@ -179,14 +183,14 @@ class Account:
             may_wait = self._running > 0 and use in (Use.JOBS, Use.COMMANDS)
             if use is Use.COMMANDS:
                 if may_wait and commands > self._most_queued:
-                    return NoRoomYet(f"session_jobs: {commands - more} bytes are queued already")
+                    raise NoRoomYet(f"session_jobs: {commands - more} bytes are queued already")
             elif kept + jobs > quota:
                 may_wait = may_wait and kept + more <= quota
-                return _over("session_memory_bytes", asked, kept + jobs - more, quota, may_wait)
+                raise _over("session_memory_bytes", asked, kept + jobs - more, quota, may_wait)
             if claim > self.claim and others + claim > budget.limit:
                 room = max(self._reserve, budget.limit - others - kept) + self.allowance
                 may_wait = may_wait and more <= room
-                return _over("memory_bytes", asked, budget.claimed, budget.limit, may_wait)
+                raise _over("memory_bytes", asked, budget.claimed, budget.limit, may_wait)
         growth = plans + commands - self._heap_bytes
         if growth or claim != self.claim:
             budget.claimed += claim - self.claim
@@ -196,7 +200,6 @@ class Account:
                 budget.on_heap_change()
             if budget.on_change:
                 budget.on_change()
-        return None
 
 
 class Charge:

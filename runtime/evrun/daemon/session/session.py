@@ -124,8 +124,8 @@ class Session:
         self.replies_sent()
         self.outbox.discard()
         for pending in reversed(list(self._unanswered)):
-            if pending.job:
-                await share.turn()
+            await share.turn()
+            if pending.job:  # unless it has ended meanwhile
                 self._state.executor.abandon(pending.job)
         await self._jobs.close()
         we_ended_it = self._state.health.draining or self.expelled
@@ -259,6 +259,7 @@ class Session:
         try:
             self._send(pending, *reply.make())
         except Error as error:
+            error.__traceback__ = None  # the work keeps its error, which must not keep the work
             self._send(pending, pb.Reply(error=encode_error(error)), [])
         if self._finishing:
             self.finish()
