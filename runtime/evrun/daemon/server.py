@@ -103,7 +103,7 @@ async def serving(settings: Settings) -> AsyncIterator[list[str]]:
 
         largest = max(settings.limits.execute_message_bytes, MAX_SESSION_MESSAGE)
         server = grpc.aio.server(options=server_options(settings.keepalive_seconds, largest))
-        add_runtime_service(server, access, sessions, execute_calls, status)
+        add_runtime_service(server, access, sessions, execute_calls, status.serialized)
         await stack.enter_async_context(health_service(server, health))
         bound = [stack.enter_context(listening(server, a, access.tls)) for a in settings.listen]
         stack.enter_context(side_socket.listening(bound))
@@ -116,7 +116,7 @@ async def serving(settings: Settings) -> AsyncIterator[list[str]]:
         stack.enter_context(managed_heap(executor.allocator))
         await server.start()
         stack.push_async_callback(server.stop, _LAST_REPLY_SECONDS)
-        device = status().devices[0]
+        device = status.snapshot().devices[0]
         _log.info(
             "serving",
             listen=bound,

@@ -47,6 +47,7 @@ class DaemonState:
     on_refused: Callable[[Tenant, str, Error], None]  # is told a refused job's operation and error
     turns: Turns = field(default_factory=Turns)
     tenants: dict[Tenant, None] = field(default_factory=dict)  # in the order that they came
+    on_departure: list[Callable[[Tenant], None]] = field(default_factory=list)
 
     @property
     def byte_credits(self) -> int:
@@ -66,4 +67,6 @@ class DaemonState:
     def remove_tenant(self, tenant: Tenant) -> None:
         """Whatever it still holds stays counted until it returns."""
         del self.tenants[tenant]
+        for listener in self.on_departure:
+            listener(tenant)
         tenant.account.forget_recent()

@@ -36,6 +36,7 @@ class Turns:
         self.holder: Share | None = None
         self.spent = 0.0  # since the last turn was given
         self.now = 0.0  # the virtual time of a new share, so that being idle earns nothing
+        self.on_work: Callable[[float], None] | None = None  # is told each charge's seconds
         self._order = itertools.count()
         self._next: asyncio.Handle | None = None
         self._rest_ends = 0.0
@@ -76,9 +77,10 @@ class Turns:
 class Share:
     """One client's part of the loop. It calls `turn` between pieces of work, inside `metered`."""
 
-    __slots__ = ("_last_seconds", "_resumed_at", "_turns", "_virtual_seconds", "_weight")
+    __slots__ = ("_last_seconds", "_resumed_at", "_turns", "_virtual_seconds", "_weight", "seconds")
 
     def __init__(self, turns: Turns, is_background: bool = False) -> None:
+        self.seconds = 0.0  # all that it has been charged
         self._turns = turns
         self._weight = _BACKGROUND_WEIGHT if is_background else 1
         self._virtual_seconds = 0.0
@@ -114,7 +116,10 @@ class Share:
             self._virtual_seconds = max(self._virtual_seconds, turns.now)
         self._virtual_seconds += weighted
         self._last_seconds = seconds
+        self.seconds += seconds
         turns.spent += seconds
+        if turns.on_work:
+            turns.on_work(seconds)
         # Time used while nobody waits is not held against anyone later. Otherwise time must move,
         # or new clients could starve old ones, but more slowly than the queue does.
         turns.now += seconds / (2 * len(turns.waiting) + 2) if turns.waiting else weighted

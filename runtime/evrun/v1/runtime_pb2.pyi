@@ -124,6 +124,10 @@ class GetStatusResponse(google.protobuf.message.Message):
     QUARANTINED_BYTES_FIELD_NUMBER: builtins.int
     SESSIONS_FIELD_NUMBER: builtins.int
     POOLS_FIELD_NUMBER: builtins.int
+    CLIENTS_FIELD_NUMBER: builtins.int
+    CLAIMED_BYTES_FIELD_NUMBER: builtins.int
+    WINDOW_SECONDS_FIELD_NUMBER: builtins.int
+    LOOP_LAG_SECONDS_FIELD_NUMBER: builtins.int
     version: builtins.str
     leased_bytes: builtins.int
     """In buffers that accepted work still needs."""
@@ -136,6 +140,12 @@ class GetStatusResponse(google.protobuf.message.Message):
     """In the buffers through which clients on this host pass their arrays."""
     quarantined_bytes: builtins.int
     """Leased to jobs on a device that could not be stopped."""
+    claimed_bytes: builtins.int
+    """What counts against memory_bytes."""
+    window_seconds: builtins.float
+    """How far back the rates, percentiles, shares, loads and the lag look."""
+    loop_lag_seconds: builtins.float
+    """The longest that the event loop kept work waiting."""
     @property
     def devices(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___DeviceStatus]: ...
     @property
@@ -144,6 +154,10 @@ class GetStatusResponse(google.protobuf.message.Message):
     def sessions(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___SessionStatus]: ...
     @property
     def pools(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___PoolStatus]: ...
+    @property
+    def clients(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ClientStatus]:
+        """The sessions and the callers of Execute."""
+
     def __init__(
         self,
         *,
@@ -158,11 +172,109 @@ class GetStatusResponse(google.protobuf.message.Message):
         quarantined_bytes: builtins.int = ...,
         sessions: collections.abc.Iterable[global___SessionStatus] | None = ...,
         pools: collections.abc.Iterable[global___PoolStatus] | None = ...,
+        clients: collections.abc.Iterable[global___ClientStatus] | None = ...,
+        claimed_bytes: builtins.int = ...,
+        window_seconds: builtins.float = ...,
+        loop_lag_seconds: builtins.float = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["limits", b"limits"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["allocated_bytes", b"allocated_bytes", "devices", b"devices", "jobs_in_flight", b"jobs_in_flight", "leased_bytes", b"leased_bytes", "limits", b"limits", "pooled_bytes", b"pooled_bytes", "pools", b"pools", "quarantined_bytes", b"quarantined_bytes", "sessions", b"sessions", "staging_bytes", b"staging_bytes", "version", b"version"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["allocated_bytes", b"allocated_bytes", "claimed_bytes", b"claimed_bytes", "clients", b"clients", "devices", b"devices", "jobs_in_flight", b"jobs_in_flight", "leased_bytes", b"leased_bytes", "limits", b"limits", "loop_lag_seconds", b"loop_lag_seconds", "pooled_bytes", b"pooled_bytes", "pools", b"pools", "quarantined_bytes", b"quarantined_bytes", "sessions", b"sessions", "staging_bytes", b"staging_bytes", "version", b"version", "window_seconds", b"window_seconds"]) -> None: ...
 
 global___GetStatusResponse = GetStatusResponse
+
+@typing.final
+class ClientStatus(google.protobuf.message.Message):
+    """A session, or a caller of Execute."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ID_FIELD_NUMBER: builtins.int
+    NAME_FIELD_NUMBER: builtins.int
+    PEER_FIELD_NUMBER: builtins.int
+    PRIORITY_FIELD_NUMBER: builtins.int
+    JOBS_PER_SECOND_FIELD_NUMBER: builtins.int
+    BYTES_PER_SECOND_FIELD_NUMBER: builtins.int
+    QUEUE_P50_SECONDS_FIELD_NUMBER: builtins.int
+    QUEUE_P99_SECONDS_FIELD_NUMBER: builtins.int
+    KERNEL_P50_SECONDS_FIELD_NUMBER: builtins.int
+    KERNEL_P99_SECONDS_FIELD_NUMBER: builtins.int
+    DEVICE_SHARE_FIELD_NUMBER: builtins.int
+    LOOP_SHARE_FIELD_NUMBER: builtins.int
+    DEVICE_SECONDS_FIELD_NUMBER: builtins.int
+    JOBS_IN_FLIGHT_FIELD_NUMBER: builtins.int
+    WAITING_SECONDS_FIELD_NUMBER: builtins.int
+    CLAIMED_BYTES_FIELD_NUMBER: builtins.int
+    BUFFER_BYTES_FIELD_NUMBER: builtins.int
+    JOB_BYTES_FIELD_NUMBER: builtins.int
+    PLAN_BYTES_FIELD_NUMBER: builtins.int
+    COMMAND_BYTES_FIELD_NUMBER: builtins.int
+    REFUSALS_FIELD_NUMBER: builtins.int
+    RECENT_REFUSALS_FIELD_NUMBER: builtins.int
+    LAST_REFUSAL_FIELD_NUMBER: builtins.int
+    id: builtins.str
+    """As in the log."""
+    name: builtins.str
+    """The client's own text. Escape it before you show it."""
+    peer: builtins.str
+    priority: builtins.str
+    """"normal" or "background"."""
+    jobs_per_second: builtins.float
+    """Of the jobs that succeeded, and of their inputs and outputs."""
+    bytes_per_second: builtins.float
+    queue_p50_seconds: builtins.float
+    """Zero if no job ended in the window."""
+    queue_p99_seconds: builtins.float
+    kernel_p50_seconds: builtins.float
+    kernel_p99_seconds: builtins.float
+    device_share: builtins.float
+    """Its seconds on the devices, and on the event loop, for each second of the window."""
+    loop_share: builtins.float
+    device_seconds: builtins.float
+    jobs_in_flight: builtins.int
+    waiting_seconds: builtins.float
+    """How long the oldest of those has waited for its current step to end."""
+    claimed_bytes: builtins.int
+    """What counts against memory_bytes, with the room that is reserved for it."""
+    buffer_bytes: builtins.int
+    """What it holds, by use."""
+    job_bytes: builtins.int
+    plan_bytes: builtins.int
+    command_bytes: builtins.int
+    refusals: builtins.int
+    """Since it came, and in the window."""
+    recent_refusals: builtins.int
+    last_refusal: builtins.str
+    """It may quote the client's text."""
+    def __init__(
+        self,
+        *,
+        id: builtins.str = ...,
+        name: builtins.str = ...,
+        peer: builtins.str = ...,
+        priority: builtins.str = ...,
+        jobs_per_second: builtins.float = ...,
+        bytes_per_second: builtins.float = ...,
+        queue_p50_seconds: builtins.float = ...,
+        queue_p99_seconds: builtins.float = ...,
+        kernel_p50_seconds: builtins.float = ...,
+        kernel_p99_seconds: builtins.float = ...,
+        device_share: builtins.float = ...,
+        loop_share: builtins.float = ...,
+        device_seconds: builtins.float = ...,
+        jobs_in_flight: builtins.int = ...,
+        waiting_seconds: builtins.float = ...,
+        claimed_bytes: builtins.int = ...,
+        buffer_bytes: builtins.int = ...,
+        job_bytes: builtins.int = ...,
+        plan_bytes: builtins.int = ...,
+        command_bytes: builtins.int = ...,
+        refusals: builtins.int = ...,
+        recent_refusals: builtins.int = ...,
+        last_refusal: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["buffer_bytes", b"buffer_bytes", "bytes_per_second", b"bytes_per_second", "claimed_bytes", b"claimed_bytes", "command_bytes", b"command_bytes", "device_seconds", b"device_seconds", "device_share", b"device_share", "id", b"id", "job_bytes", b"job_bytes", "jobs_in_flight", b"jobs_in_flight", "jobs_per_second", b"jobs_per_second", "kernel_p50_seconds", b"kernel_p50_seconds", "kernel_p99_seconds", b"kernel_p99_seconds", "last_refusal", b"last_refusal", "loop_share", b"loop_share", "name", b"name", "peer", b"peer", "plan_bytes", b"plan_bytes", "priority", b"priority", "queue_p50_seconds", b"queue_p50_seconds", "queue_p99_seconds", b"queue_p99_seconds", "recent_refusals", b"recent_refusals", "refusals", b"refusals", "waiting_seconds", b"waiting_seconds"]) -> None: ...
+
+global___ClientStatus = ClientStatus
 
 @typing.final
 class SessionStatus(google.protobuf.message.Message):
@@ -240,6 +352,8 @@ class DeviceStatus(google.protobuf.message.Message):
     BUSY_FIELD_NUMBER: builtins.int
     QUEUED_JOBS_FIELD_NUMBER: builtins.int
     RESTARTS_FIELD_NUMBER: builtins.int
+    LOAD_FIELD_NUMBER: builtins.int
+    DEVICE_SECONDS_FIELD_NUMBER: builtins.int
     target: evrun.v1.job_pb2.Target.ValueType
     name: builtins.str
     emulated: builtins.bool
@@ -249,6 +363,10 @@ class DeviceStatus(google.protobuf.message.Message):
     """Whether the device holds a job."""
     queued_jobs: builtins.int
     restarts: builtins.int
+    load: builtins.float
+    """The part of the window for which it worked, from 0 to 1."""
+    device_seconds: builtins.float
+    """All that clients have been charged for it."""
     @property
     def operations(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """What both the firmware and the daemon can run on this target."""
@@ -265,8 +383,10 @@ class DeviceStatus(google.protobuf.message.Message):
         busy: builtins.bool = ...,
         queued_jobs: builtins.int = ...,
         restarts: builtins.int = ...,
+        load: builtins.float = ...,
+        device_seconds: builtins.float = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["busy", b"busy", "emulated", b"emulated", "isa", b"isa", "name", b"name", "operations", b"operations", "queued_jobs", b"queued_jobs", "restarts", b"restarts", "target", b"target", "workers", b"workers"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["busy", b"busy", "device_seconds", b"device_seconds", "emulated", b"emulated", "isa", b"isa", "load", b"load", "name", b"name", "operations", b"operations", "queued_jobs", b"queued_jobs", "restarts", b"restarts", "target", b"target", "workers", b"workers"]) -> None: ...
 
 global___DeviceStatus = DeviceStatus
 

@@ -7,6 +7,8 @@ from evrun.config.rules import SECONDS, count, setting, size
 
 MOST_SESSION_GIB = 3  # one job's buffers must fit in the device's 32-bit address space
 _MOST_BUFFERS = 16_000
+MAX_CLIENTS = 4096  # in a status, as no longer list can be decoded
+MAX_REFUSAL = 200  # characters
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -51,6 +53,8 @@ class DeviceStatus:
         busy: Whether it holds a job.
         queued_jobs: The jobs that wait for it.
         restarts: How often its firmware has been started again.
+        load: The part of the status's window for which it worked, from 0 to 1.
+        device_seconds: All the time that clients have been charged for it, even those that left.
     """
 
     target: Target
@@ -62,6 +66,8 @@ class DeviceStatus:
     busy: bool
     queued_jobs: int
     restarts: int
+    load: float
+    device_seconds: float
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -88,6 +94,65 @@ class SessionStatus:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class ClientStatus:
+    """How one session, or one caller of `Execute`, is faring and what it uses.
+
+    Its rates, percentiles and shares cover the status's window. A percentile is within 6% of the
+    true one, or zero if there was no job. Escape `name` and `last_refusal` before you show them.
+
+    Attributes:
+        id: Its name in the daemon's log. A session has the same one in `Status.sessions`.
+        name: What it calls itself.
+        peer: Its process, or its address.
+        priority: `"normal"` or `"background"`.
+        jobs_per_second: Its jobs that succeeded.
+        bytes_per_second: Their inputs and outputs, whether shared or sent.
+        queue_p50_seconds: The median wait for a device, of its jobs that ended in any way.
+        queue_p99_seconds: The 99th percentile of that wait.
+        kernel_p50_seconds: The median of the firmware's time, for its jobs that succeeded.
+        kernel_p99_seconds: The 99th percentile of that time.
+        device_share: Its seconds on the devices, for each second of the window.
+        loop_share: The same for the daemon's event loop, which reads and checks all requests.
+        device_seconds: All the device time that it has been charged for.
+        jobs_in_flight: Its jobs that have been accepted and have not ended.
+        waiting_seconds: How long the oldest of those has waited for its current step to end.
+        claimed_bytes: What counts against the limit `memory_bytes`. It includes the room that is
+            reserved for its next job, and leaves out a small allowance of plans and commands.
+        buffer_bytes: The memory of its buffers and staging.
+        job_bytes: That of its jobs' workspaces and scratch.
+        plan_bytes: That of its plans.
+        command_bytes: That of its queued commands and unread replies.
+        refusals: How many of its commands or calls the daemon has refused.
+        recent_refusals: How many of those were in the window.
+        last_refusal: The first 200 characters of the reason for the last one.
+    """
+
+    id: str
+    name: str
+    peer: str
+    priority: str
+    jobs_per_second: float
+    bytes_per_second: float
+    queue_p50_seconds: float
+    queue_p99_seconds: float
+    kernel_p50_seconds: float
+    kernel_p99_seconds: float
+    device_share: float
+    loop_share: float
+    device_seconds: float
+    jobs_in_flight: int
+    waiting_seconds: float
+    claimed_bytes: int
+    buffer_bytes: int
+    job_bytes: int
+    plan_bytes: int
+    command_bytes: int
+    refusals: int
+    recent_refusals: int
+    last_refusal: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class PoolStatus:
     """The blocks of one size that the daemon keeps for reuse.
 
@@ -106,7 +171,7 @@ class PoolStatus:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Status:
-    """A daemon's devices, limits, sessions and use of memory at one moment.
+    """A daemon's devices, limits, clients and use of memory at one moment.
 
     `allocated_bytes`, `staging_bytes` and `pooled_bytes` add up to all its device memory.
 
@@ -122,6 +187,10 @@ class Status:
         quarantined_bytes: The memory that jobs still hold on a device that could not be stopped.
         sessions: One for each open session.
         pools: One for each size of pooled block.
+        clients: One for each session and each caller of `Execute`, the oldest first, up to 4096.
+        claimed_bytes: What counts against the limit `memory_bytes`.
+        window_seconds: How far back the recent figures look, which is 4 to 6 s after the start.
+        loop_lag_seconds: The longest that the event loop kept work waiting in that window.
     """
 
     version: str
@@ -135,6 +204,10 @@ class Status:
     quarantined_bytes: int
     sessions: tuple[SessionStatus, ...]
     pools: tuple[PoolStatus, ...]
+    clients: tuple[ClientStatus, ...]
+    claimed_bytes: int
+    window_seconds: float
+    loop_lag_seconds: float
 
     @property
     def capabilities(self) -> dict[str, tuple[str, ...]]:

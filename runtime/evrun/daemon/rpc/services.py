@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import io
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
 
 import grpc
@@ -20,11 +20,9 @@ from evrun.daemon.session.serving import Sessions
 from evrun.daemon.state import Health
 from evrun.errors import Error, InvalidRequest, ResourceExhausted
 from evrun.v1 import runtime_pb2
-from evrun.wire.convert import encode
 from evrun.wire.errors import encode_error
 from evrun.wire.identity import identity_in
 from evrun.wire.session_stream import MAX_SESSION_MESSAGE
-from evrun.wire.status import Status
 
 _SERVICE_NAME = runtime_pb2.DESCRIPTOR.services_by_name["RuntimeService"].full_name
 
@@ -36,7 +34,7 @@ def add_runtime_service(
     access: Access,
     sessions: Sessions,
     execute_calls: ExecuteCalls,
-    status: Callable[[], Status],
+    status: Callable[[], Awaitable[bytes]],
 ) -> None:
     """Adds it with its reflection. Both check each caller's credentials."""
 
@@ -51,12 +49,13 @@ def add_runtime_service(
             response_serializer=lambda m: m if isinstance(m, bytes) else m.SerializeToString(),
         )
 
+    async def get_status(context: Context) -> None:
+        await context.write(await status())
+
     handlers = {
         "Execute": handler(execute_calls.serve),
         "Session": handler(lambda context: sessions.serve(_GrpcTransport(context))),
-        "GetStatus": handler(
-            lambda context: context.write(encode(status(), runtime_pb2.GetStatusResponse()))
-        ),
+        "GetStatus": handler(get_status),
     }
     server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(_SERVICE_NAME, handlers)])
     add_reflection: Any = reflection_pb2_grpc.add_ServerReflectionServicer_to_server

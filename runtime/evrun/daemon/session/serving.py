@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+from collections.abc import Iterable
 from typing import Protocol
 
 import structlog
@@ -14,7 +15,6 @@ from evrun.daemon.state import DaemonState
 from evrun.errors import ResourceExhausted
 from evrun.v1 import session_pb2 as pb
 from evrun.wire.identity import Identity
-from evrun.wire.status import SessionStatus
 
 _ALLOWANCE_BYTES = 128 << 10  # see Account
 
@@ -68,8 +68,9 @@ class Sessions:
             raise session.expelled
         self._state.health.require_serving()
 
-    def statuses(self) -> tuple[SessionStatus, ...]:
-        return tuple(session.status() for session in self._open)
+    @property
+    def open(self) -> Iterable[Session]:
+        return self._open
 
     def finish_all(self) -> None:
         for session in self._open:

@@ -3,6 +3,7 @@
 import asyncio
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from evrun.daemon.executor.job import Job
 from evrun.daemon.executor.tenant import Tenant
@@ -28,7 +29,6 @@ from evrun.errors import (
 from evrun.v1 import session_pb2 as pb
 from evrun.wire.errors import decode_error, encode_error, wire_text
 from evrun.wire.session_stream import Credits, Outbox, Payload
-from evrun.wire.status import SessionStatus
 
 _MARK_BYTES, _MARKED_SPAN_BYTES = 1024, 512
 # Refusals and frees hold no credit, so a client that never reads its replies needs another bound.
@@ -136,16 +136,13 @@ class Session:
         while self._leaving:
             self._leaving.pop().release()
 
-    def status(self) -> SessionStatus:
-        return SessionStatus(
-            id=self.tenant.id,
-            shared_memory=self._side.connection is not None,
-            buffers=len(self._buffers.handles),
-            plans=len(self._jobs.plans),
-            jobs_in_flight=sum(pending.job is not None for pending in self._unanswered),
-            memory_bytes=self.tenant.account.used,
-            device_seconds=self.tenant.device_seconds,
-        )
+    def holdings(self) -> dict[str, Any]:
+        """The fields of its SessionStatus that its tenant does not know."""
+        return {
+            "shared_memory": self._side.connection is not None,
+            "buffers": len(self._buffers.handles),
+            "plans": len(self._jobs.plans),
+        }
 
     async def receive(self, receiver: Receiver) -> bool:
         """Starts each command as it arrives, until the client stops sending, or closes (True).

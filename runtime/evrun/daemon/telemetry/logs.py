@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import structlog
@@ -59,9 +60,12 @@ class JobLog:
 
     def __init__(self, log_successes: bool) -> None:
         self.metrics: Metrics | None = None
+        self.counters: list[Callable[[Job], None]] = []
         self._log_successes = log_successes
 
     def finished(self, job: Job) -> None:
+        for count in self.counters:
+            count(job)
         result = job.outcome
         if not isinstance(result, Error):
             if self.metrics:

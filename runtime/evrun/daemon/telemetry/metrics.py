@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import sys
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Iterator
 
 import structlog
 from prometheus_client import (
@@ -20,9 +20,10 @@ from prometheus_client.registry import Collector
 from evkernels.ops import CONTRACTS
 from evkernels.plan import GRAPH
 from evrun.daemon.executor.job import Job, JobReport
+from evrun.daemon.telemetry.status import Monitor
 from evrun.errors import Unavailable
+from evrun.v1.runtime_pb2 import GetStatusResponse
 from evrun.wire.addresses import host_and_port
-from evrun.wire.status import Status
 
 _BUCKETS = (*(step * 10.0**power for power in range(-5, 1) for step in (1, 2.5, 5)), 10)
 _SCRAPE_SECONDS = 5
@@ -31,7 +32,7 @@ _log = structlog.get_logger()
 
 
 class Metrics(Collector):
-    def __init__(self, status: Callable[[], Status]) -> None:
+    def __init__(self, status: Monitor) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self._status = status
         self._loop = asyncio.get_running_loop()
@@ -73,8 +74,8 @@ class Metrics(Collector):
     def collect(self) -> Iterator[Metric]:
         """Runs on the HTTP server's thread."""
 
-        async def snapshot() -> Status:
-            return self._status()
+        async def snapshot() -> GetStatusResponse:
+            return self._status.snapshot()
 
         status = asyncio.run_coroutine_threadsafe(snapshot(), self._loop).result(_SCRAPE_SECONDS)
         memory = GaugeMetricFamily("evrun_memory_bytes", "Device memory", labels=["state"])
@@ -82,9 +83,9 @@ class Metrics(Collector):
             memory.add_metric([state], getattr(status, f"{state}_bytes"))
         restarts = CounterMetricFamily("evrun_restarts", "Firmware restarts", labels=["target"])
         queued = GaugeMetricFamily("evrun_queued_jobs", "Jobs that wait", labels=["target"])
-        for device in status.devices:
-            restarts.add_metric([device.target], device.restarts)
-            queued.add_metric([device.target], device.queued_jobs)
+        for target, device in zip(self._status.state.executor.queues, status.devices, strict=True):
+            restarts.add_metric([target], device.restarts)
+            queued.add_metric([target], device.queued_jobs)
         hits, misses = (sum(getattr(p, name) for p in status.pools) for name in ("hits", "misses"))
         yield from (memory, restarts, queued)
         yield CounterMetricFamily("evrun_pool_hits", "Allocations served by the pool", hits)

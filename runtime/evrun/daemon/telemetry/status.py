@@ -1,69 +1,168 @@
 """Describes the daemon's state, for GetStatus and the metrics."""
 
+import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable
-from functools import partial
+from collections import Counter
+from collections.abc import AsyncIterator
 from importlib import metadata
+from itertools import islice
+from operator import attrgetter
+from time import monotonic
 
 from evkernels.ops import CONTRACTS
 from evrun.daemon.executor.queue import DeviceQueue
 from evrun.daemon.session.serving import Sessions
 from evrun.daemon.state import DaemonState
+from evrun.daemon.telemetry.lag import LagProbe
 from evrun.daemon.telemetry.logs import JobLog
-from evrun.wire.status import DeviceStatus, PoolStatus, Status
+from evrun.daemon.telemetry.recent import Window, percentiles_of
+from evrun.daemon.turns import Share
+from evrun.v1.runtime_pb2 import GetStatusResponse
+from evrun.wire.convert import encode
+from evrun.wire.errors import wire_text
+from evrun.wire.status import MAX_CLIENTS, MAX_REFUSAL, DeviceStatus
 
 _VERSION = metadata.version("evrun")
+_REST_PER_SECOND = 9  # so that all readers together have a tenth of the loop at most
+# An estimate of what answering one reader costs the transport.
+_REPLY_SECONDS, _REPLY_SECONDS_PER_BYTE = 0.0002, 2e-9
+
+_tenant_of = attrgetter("tenant")
+
+
+class Monitor:
+    """Readers are answered one at a time, with a rest after each, so they cannot slow clients."""
+
+    def __init__(self, state: DaemonState, sessions: Sessions) -> None:
+        self.state = state
+        self.window = Window(state)
+        self._sessions = sessions
+        self._share = Share(state.turns)
+        self._lock = asyncio.Lock()
+        self._rest_ends = 0.0
+        self._latest = b""
+        self._serial = 0  # of the latest
+
+    async def serialized(self) -> bytes:
+        """A GetStatusResponse that was made after this call began."""
+        seen = self._serial
+        async with self.reading():
+            if self._serial == seen:
+                self._latest = self.snapshot().SerializeToString()
+                self._serial += 1
+            sending = _REPLY_SECONDS + _REPLY_SECONDS_PER_BYTE * len(self._latest)
+            self._rest_ends += _REST_PER_SECOND * sending
+            return self._latest
+
+    @contextlib.asynccontextmanager
+    async def reading(self) -> AsyncIterator[None]:
+        """Waits for the readers' turn, for a short block that awaits nothing."""
+        async with self._lock:
+            if (rest := self._rest_ends - monotonic()) > 0:
+                await asyncio.sleep(rest)
+            await self._share.turn()
+            self._rest_ends = started = monotonic()
+            yield
+            seconds = monotonic() - started
+            self._share.charge(seconds)
+            self._rest_ends += (1 + _REST_PER_SECOND) * seconds
+
+    def snapshot(self) -> GetStatusResponse:
+        """It fills the message directly, as going through `Status` takes five times as long."""
+        executor, now = self.state.executor, monotonic()
+        usage, pool = executor.allocator.usage, executor.allocator.pool
+        seconds = self.window.move_to(now)
+        status = GetStatusResponse(
+            version=_VERSION,
+            leased_bytes=usage.leased_bytes,
+            allocated_bytes=usage.owned_bytes - usage.staging_bytes,
+            pooled_bytes=pool.nbytes,
+            jobs_in_flight=len(executor.jobs),
+            staging_bytes=usage.staging_bytes,
+            quarantined_bytes=usage.quarantined_bytes,
+            claimed_bytes=executor.allocator.budget.claimed,
+            window_seconds=seconds,
+            loop_lag_seconds=self.window.worst_lag,
+        )
+        encode(self.state.limits, status.limits)
+        for queue in executor.queues.values():
+            encode(self._describe(queue, seconds), status.devices.add())
+        for size, misses in sorted(pool.misses.items()):
+            idle, hits = len(pool.by_size.get(size, ())), pool.hits[size]
+            status.pools.add(block_bytes=size, idle_blocks=idle, hits=hits, misses=misses)
+        self._add_clients(status, now)
+        return status
+
+    def _add_clients(self, status: GetStatusResponse, now: float) -> None:
+        jobs, window_seconds = list(self.state.executor.jobs), status.window_seconds
+        owners = list(map(_tenant_of, jobs))
+        in_flight = Counter(owners)
+        oldest = dict(zip(reversed(owners), reversed(jobs), strict=True))
+        for session in self._sessions.open:
+            tenant = session.tenant
+            status.sessions.add(
+                id=tenant.id,
+                jobs_in_flight=in_flight.get(tenant),
+                memory_bytes=tenant.account.used,
+                device_seconds=tenant.device_seconds,
+                **session.holdings(),
+            )
+        tenants = list(islice(self.state.tenants, MAX_CLIENTS))
+        activities = list(map(self.window.activity_of, tenants))
+        for tenant, own, times in zip(tenants, activities, percentiles_of(activities), strict=True):
+            client, before = status.clients.add(), own.marks[0]
+            client.id, client.name, client.peer = tenant.id, tenant.name, wire_text(tenant.peer)
+            client.priority = "background" if tenant.is_background else "normal"
+            client.device_seconds = tenant.device_seconds
+            client.device_share = (tenant.device_seconds - before.device_seconds) / window_seconds
+            client.loop_share = (tenant.share.seconds - before.loop_seconds) / window_seconds
+            client.claimed_bytes = tenant.account.claim
+            client.buffer_bytes, client.job_bytes, client.plan_bytes, client.command_bytes = (
+                tenant.account.held
+            )
+            if own.jobs > before.jobs:
+                seconds = own.rate_seconds(now, window_seconds)
+                client.jobs_per_second = (own.jobs - before.jobs) / seconds
+                client.bytes_per_second = (own.nbytes - before.nbytes) / seconds
+            client.queue_p50_seconds, client.queue_p99_seconds = times[:2]
+            client.kernel_p50_seconds, client.kernel_p99_seconds = times[2:]
+            if job := oldest.get(tenant):
+                client.jobs_in_flight = in_flight[tenant]
+                client.waiting_seconds = now - job.waiting_since
+            if tenant.refusals:
+                client.refusals = tenant.refusals
+                client.recent_refusals = tenant.refusals - before.refusals
+                client.last_refusal = wire_text(tenant.last_refusal[:MAX_REFUSAL])
+
+    def _describe(self, queue: DeviceQueue, window_seconds: float) -> DeviceStatus:
+        capabilities = queue.capabilities
+        recent_seconds = queue.device_seconds - self.window.device_seconds_before(queue.target)
+        return DeviceStatus(
+            target=queue.target,
+            name=queue.device.name,
+            emulated=queue.emulated,
+            isa=capabilities.isa,
+            workers=capabilities.workers,
+            operations=tuple(
+                contract.name
+                for contract in CONTRACTS
+                if queue.target in contract.targets
+                and (contract.opcode, contract.abi_version) in capabilities.operations
+            ),
+            busy=queue.busy,
+            queued_jobs=len(queue.waiting),
+            restarts=queue.device.restarts,
+            load=min(1, recent_seconds / window_seconds),
+            device_seconds=queue.device_seconds,
+        )
 
 
 @contextlib.asynccontextmanager
 async def monitoring(
     state: DaemonState, sessions: Sessions, job_log: JobLog
-) -> AsyncIterator[Callable[[], Status]]:
-    """Gives the function that describes the daemon."""
-    yield partial(status_of, state, sessions)
-
-
-def status_of(state: DaemonState, sessions: Sessions) -> Status:
-    executor = state.executor
-    usage, pool = executor.allocator.usage, executor.allocator.pool
-    return Status(
-        version=_VERSION,
-        devices=tuple(map(_describe, executor.queues.values())),
-        limits=state.limits,
-        leased_bytes=usage.leased_bytes,
-        allocated_bytes=usage.owned_bytes - usage.staging_bytes,
-        pooled_bytes=pool.nbytes,
-        jobs_in_flight=len(executor.jobs),
-        staging_bytes=usage.staging_bytes,
-        quarantined_bytes=usage.quarantined_bytes,
-        sessions=sessions.statuses(),
-        pools=tuple(
-            PoolStatus(
-                block_bytes=size,
-                idle_blocks=len(pool.by_size.get(size, ())),
-                hits=pool.hits[size],
-                misses=misses,
-            )
-            for size, misses in sorted(pool.misses.items())
-        ),
-    )
-
-
-def _describe(queue: DeviceQueue) -> DeviceStatus:
-    capabilities = queue.capabilities
-    return DeviceStatus(
-        target=queue.target,
-        name=queue.device.name,
-        emulated=queue.emulated,
-        isa=capabilities.isa,
-        workers=capabilities.workers,
-        operations=tuple(
-            contract.name
-            for contract in CONTRACTS
-            if queue.target in contract.targets
-            and (contract.opcode, contract.abi_version) in capabilities.operations
-        ),
-        busy=queue.busy,
-        queued_jobs=len(queue.waiting),
-        restarts=queue.device.restarts,
-    )
+) -> AsyncIterator[Monitor]:
+    monitor = Monitor(state, sessions)
+    job_log.counters.append(monitor.window.count_job)
+    state.on_departure.append(monitor.window.forget)
+    with contextlib.closing(LagProbe(state, monitor.window.count_lag)):
+        yield monitor
