@@ -10,7 +10,6 @@ import sys
 import tempfile
 from collections.abc import AsyncIterator, Callable
 
-import grpc
 import structlog
 
 from evrun.daemon.executor.executor import Executor
@@ -19,8 +18,9 @@ from evrun.daemon.plans import PlanCache
 from evrun.daemon.process_tuning import fit_descriptor_limit
 from evrun.daemon.rpc.access import Access
 from evrun.daemon.rpc.execute import ExecuteCalls
+from evrun.daemon.rpc.grpc_server import GrpcServer
 from evrun.daemon.rpc.listeners import listening, require_safe_addresses
-from evrun.daemon.rpc.services import add_runtime_service, health_service
+from evrun.daemon.rpc.services import methods
 from evrun.daemon.session.serving import Sessions
 from evrun.daemon.session.side_socket import SideSocket
 from evrun.daemon.settings import Settings
@@ -30,11 +30,10 @@ from evrun.daemon.telemetry.logs import JobLog
 from evrun.daemon.telemetry.status import monitoring
 from evrun.errors import Error
 from evrun.wire.addresses import AUTO, claim_default_address
-from evrun.wire.grpc_options import server_options
-from evrun.wire.session_stream import MAX_SESSION_MESSAGE
 from evrun.wire.side_socket import socket_address
 
 _LAST_REPLY_SECONDS = 2
+_SPARE_CONNECTIONS = 64  # beyond one for each session and each Execute call
 _GIL_SECONDS = 0.0005  # the longest that the event loop waits for a busy thread
 _NOTIFY_SECONDS = 1
 _MAX_TEMP_FOLDER = 60  # a socket's whole path must fit in 107 bytes
@@ -101,11 +100,15 @@ async def serving(settings: Settings) -> AsyncIterator[list[str]]:
         execute_calls = ExecuteCalls(state, settings.keepalive_seconds)
         status = await stack.enter_async_context(monitoring(state, sessions, job_log))
 
-        largest = max(settings.limits.execute_message_bytes, MAX_SESSION_MESSAGE)
-        server = grpc.aio.server(options=server_options(settings.keepalive_seconds, largest))
-        add_runtime_service(server, access, sessions, execute_calls, status.serialized)
-        await stack.enter_async_context(health_service(server, health))
-        bound = [stack.enter_context(listening(server, a, access.tls)) for a in settings.listen]
+        server = GrpcServer(
+            methods(state, sessions, execute_calls, status.serialized),
+            access,
+            state.turns,
+            settings.keepalive_seconds,
+            settings.limits.sessions + settings.limits.execute_calls + _SPARE_CONNECTIONS,
+        )
+        listeners = [stack.enter_context(listening(address)) for address in settings.listen]
+        bound = [listener.address for listener in listeners]
         stack.enter_context(side_socket.listening(bound))
         metrics_address = None
         if settings.metrics:
@@ -114,7 +117,7 @@ async def serving(settings: Settings) -> AsyncIterator[list[str]]:
             job_log.metrics = metrics = Metrics(status)
             metrics_address = await stack.enter_async_context(metrics.serving(settings.metrics))
         stack.enter_context(managed_heap(executor.allocator))
-        await server.start()
+        server.start(each for listener in listeners for each in listener.sockets)
         stack.push_async_callback(server.stop, _LAST_REPLY_SECONDS)
         device = status.snapshot().devices[0]
         _log.info(

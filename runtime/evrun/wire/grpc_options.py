@@ -1,4 +1,4 @@
-"""How both ends set up gRPC. This module does not load it."""
+"""How a client sets up gRPC. This module does not load it."""
 
 import os
 
@@ -27,16 +27,6 @@ CLIENT_OPTIONS: Options = (
     ("grpc.enable_retries", 0),
     ("grpc.enable_http_proxy", 0),
 )
-
-
-def server_options(keepalive_seconds: float, largest_message: int) -> Options:
-    return (
-        *_keepalive(keepalive_seconds),
-        ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
-        # Otherwise a second daemon would silently share the port.
-        ("grpc.so_reuseport", 0),
-        ("grpc.max_receive_message_length", largest_message),
-    )
 
 
 def quieten_grpc() -> None:

@@ -1,9 +1,9 @@
 """What a daemon checks before it opens any socket."""
 
 import codecs
+import socket
 from pathlib import Path
 
-import grpc
 import pytest
 from cryptography.hazmat.primitives import serialization
 
@@ -84,8 +84,14 @@ def test_pem_files_saved_on_windows(credentials, tmp_path):
         saved = codecs.BOM_UTF8 + Path(path).read_bytes().replace(b"\n", b"\r\n")
         (tmp_path / name).write_bytes(saved)
         flags[name] = str(tmp_path / name)
-    tls, server = Access(load_settings(flags, None, {})).tls, grpc.server(None)
-    with listening(server, "127.0.0.1:0", tls) as address:  # gRPC parses them only now
-        server.start()
-        server.stop(None).wait()
-    assert not address.endswith(":0")
+    tls = Access(load_settings(flags, None, {})).tls
+    assert tls.cert_store_stats()["x509_ca"] == 1
+
+
+@pytest.mark.parametrize("host", ["localhost", "127.0.0.1"])
+def test_every_address_of_a_name_gets_the_same_port(host):
+    with listening(f"{host}:0") as (address, sockets):
+        (port,) = {each.getsockname()[1] for each in sockets}
+        assert address == f"{host}:{port}" != f"{host}:0"
+        for each in sockets:
+            socket.create_connection(each.getsockname()[:2]).close()

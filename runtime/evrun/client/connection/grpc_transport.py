@@ -27,7 +27,10 @@ from evrun.wire.status import Status
 _ANSWER_SECONDS = 10
 _CLOSE_SECONDS = 2
 _RESOLVER = re.compile("^(dns:/*|ipv[46]:)")
-_HUNG_UP = re.compile("Socket closed|reset by peer|Broken pipe|CERTIFICATE_REQUIRED|_ALERT_")
+# gRPC calls an alert corruption if it comes after its own half of the handshake.
+_HUNG_UP = re.compile(
+    "Socket closed|reset by peer|Broken pipe|CERTIFICATE_REQUIRED|_ALERT_|TSI_DATA_CORRUPTED"
+)
 _UNTRUSTED = re.compile("CERTIFICATE_VERIFY_FAILED(: [^:]+)?")
 _WRONG_NAME = re.compile("Hostname Verification|is not in peer certificate")
 

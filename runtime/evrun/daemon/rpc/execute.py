@@ -2,12 +2,9 @@
 
 import asyncio
 import contextlib
-import math
-import time
 from collections.abc import AsyncIterator, Sequence
 from functools import partial
 
-import grpc
 from google.protobuf.message import DecodeError
 
 from evkernels.ports import MAX_INPUTS
@@ -17,7 +14,7 @@ from evrun.daemon.executor.job import Job
 from evrun.daemon.executor.needs import needs_of
 from evrun.daemon.memory.budget import CommandCharge
 from evrun.daemon.plans import CachedPlan, operation_in
-from evrun.daemon.rpc.access import Context
+from evrun.daemon.rpc.call import Call
 from evrun.daemon.state import DaemonState
 from evrun.errors import DeadlineExceeded, Error, InvalidRequest, ResourceExhausted
 from evrun.v1.job_pb2 import JobReport
@@ -29,8 +26,6 @@ from evrun.wire.session_stream import PIECE_BYTES, scatter
 _InputBytes = Sequence[bytes | memoryview]
 
 _SLOTS = 4  # the calls whose messages may be in memory at once
-_QUIET_SECONDS = 0.5
-_MOST_LINGERING_SECONDS = 5  # because a caller that ignores health never stops calling
 _MAX_REQUEST_BYTES = PIECE_BYTES
 _INPUTS_FIELD = ExecuteRequest.INPUTS_FIELD_NUMBER
 _LENGTH_DELIMITED = 2
@@ -46,42 +41,30 @@ class ExecuteCalls:
         self._tenant.is_one_client = False
         self._slots = asyncio.Semaphore(_SLOTS)
         self._calls = 0  # running, or waiting for a slot
-        self._last_arrival = -math.inf
         self._unanswered = 0  # those whose request has been read
         self._answered = asyncio.Event()
 
-    async def serve(self, context: Context) -> None:
-        self._last_arrival = time.monotonic()
+    async def serve(self, call: Call) -> None:
         self._state.health.require_serving()
         if self._calls >= (limit := self._state.limits.execute_calls):
             raise ResourceExhausted(f"execute_calls: {limit} are already running or waiting")
         self._calls += 1
         try:
             async with self._slots:
-                await self._answer(context)
+                await self._answer(call)
         finally:
             self._calls -= 1
 
     async def drained(self) -> None:
-        """Waits until every response has left, and balancers have stopped sending calls.
-
-        gRPC answers CANCELLED to a call that arrives as its server stops. Until then we can answer
-        UNAVAILABLE, which tells the caller to try another board.
-        """
+        """Waits until every response has left."""
         while self._unanswered:
             self._answered.clear()
             await self._answered.wait()
-        latest = time.monotonic() + _MOST_LINGERING_SECONDS
-        while True:
-            left = min(self._last_arrival + _QUIET_SECONDS, latest) - time.monotonic()
-            if left <= 0:
-                return
-            await asyncio.sleep(left)
 
-    async def _answer(self, context: Context) -> None:
+    async def _answer(self, call: Call) -> None:
         async with self._transferring("request"):
-            data = await context.read()
-        if data is grpc.aio.EOF:
+            data = await call.small_message()
+        if data is None:
             raise InvalidRequest("request", "is required")
         message, inputs = _parse(data)
         self._unanswered += 1
@@ -89,7 +72,7 @@ class ExecuteCalls:
             with CommandCharge(self._tenant.account) as charge:
                 response = await self._run(message, inputs, charge)
                 async with self._transferring("response"):
-                    await context.write(response)
+                    await call.send(response.SerializeToString())
         finally:
             self._unanswered -= 1
             self._answered.set()

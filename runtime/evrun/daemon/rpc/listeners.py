@@ -1,20 +1,27 @@
 """Claims the addresses that the daemon listens on."""
 
 import contextlib
+import errno
 import fcntl
 import os
 import socket
 import stat
 from collections.abc import Iterator
 from pathlib import Path
-
-import grpc
+from typing import Any, NamedTuple
 
 from evkernels.errors import shown
 from evrun.daemon.rpc.access import Access
 from evrun.daemon.settings import Settings
 from evrun.errors import InvalidRequest, Unavailable
 from evrun.wire.addresses import MAX_SOCKET_PATH, host_and_port, is_loopback, socket_path
+
+_NO_SUCH_ADDRESS = (errno.EAFNOSUPPORT, errno.EADDRNOTAVAIL)
+
+
+class Listener(NamedTuple):
+    address: str  # with the port that was chosen for port 0
+    sockets: list[socket.socket]
 
 
 def require_safe_addresses(settings: Settings, access: Access) -> None:
@@ -47,31 +54,25 @@ def _require_safe(address: str, protected: bool) -> None:
 
 
 @contextlib.contextmanager
-def listening(
-    server: grpc.aio.Server, address: str, tls: grpc.ServerCredentials | None
-) -> Iterator[str]:
-    """Binds the address, and gives it with the port that was chosen for port 0."""
-    path = socket_path(address)
+def listening(address: str) -> Iterator[Listener]:
     with contextlib.ExitStack() as claims:
         try:
-            if path:
+            if path := socket_path(address):
                 claims.enter_context(_claimed_socket(Path(path)))
+                sockets = [claims.enter_context(_bound(socket.AF_UNIX, path))]
             else:
-                _probe(*host_and_port(address))
-            if tls and not path:
-                port = server.add_secure_port(address, tls)
-            else:
-                port = server.add_insecure_port(address)
+                sockets = _tcp_sockets(*host_and_port(address), claims)
+                address = f"{address.rpartition(':')[0]}:{sockets[0].getsockname()[1]}"
         except OSError as error:
             raise Unavailable(f"cannot listen on {address}: {error.strerror}") from None
-        except RuntimeError:
-            raise Unavailable(f"cannot listen on {address}") from None
-        yield address if path else f"{address.rpartition(':')[0]}:{port}"
+        except UnicodeError:
+            raise Unavailable(f"cannot listen on {address}: that is no host's name") from None
+        yield Listener(address, sockets)
 
 
 @contextlib.contextmanager
 def _claimed_socket(path: Path) -> Iterator[None]:
-    """gRPC would replace a live daemon's socket, so a lock decides who owns the path."""
+    """A lock decides who owns the path, so that only a dead daemon's socket is replaced."""
     lock_path = path.with_name(path.name + ".lock")
     while True:
         with lock_path.open("a") as lock:
@@ -86,6 +87,7 @@ def _claimed_socket(path: Path) -> Iterator[None]:
                     raise Unavailable(
                         f"cannot listen on unix:{path}: another kind of file is there"
                     )
+                path.unlink(missing_ok=True)
                 try:
                     yield
                 finally:
@@ -95,9 +97,35 @@ def _claimed_socket(path: Path) -> Iterator[None]:
             return
 
 
-def _probe(host: str, port: int) -> None:
-    """gRPC does not say why it cannot bind."""
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    with socket.socket(family) as probe:
-        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        probe.bind((host, port))
+def _tcp_sockets(host: str, port: int, claims: contextlib.ExitStack) -> list[socket.socket]:
+    """One for each address of the name that this host has. A wildcard covers IPv4 and IPv6."""
+    is_wildcard = host in ("0.0.0.0", "::")
+    names = ["::", "0.0.0.0"] if is_wildcard else [host]
+    found = {
+        place: family
+        for name in (["127.0.0.1", "::1"] if host == "localhost" else names)
+        for family, _, _, _, place in socket.getaddrinfo(name, port, type=socket.SOCK_STREAM)
+    }
+    sockets: list[socket.socket] = []
+    for number, (place, family) in enumerate(found.items(), 1):
+        try:
+            sockets.append(claims.enter_context(_bound(family, (place[0], port, *place[2:]))))
+        except OSError as error:
+            if error.errno not in _NO_SUCH_ADDRESS or (number == len(found) and not sockets):
+                raise
+        else:
+            if is_wildcard:
+                break
+            port = sockets[0].getsockname()[1]
+    return sockets
+
+
+@contextlib.contextmanager
+def _bound(family: socket.AddressFamily, place: Any) -> Iterator[socket.socket]:
+    with socket.socket(family) as listener:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        if family == socket.AF_INET6:
+            listener.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
+        listener.bind(place)
+        listener.listen(socket.SOMAXCONN)
+        yield listener

@@ -11,7 +11,6 @@ from evrun.daemon.devices.device import FirmwareLost
 from evrun.daemon.executor.job import Job
 from evrun.daemon.executor.tenant import Tenant
 from evrun.errors import Cancelled, DeadlineExceeded, Error, InvalidRequest
-from evrun.wire.grpc_options import quieten_grpc
 
 if TYPE_CHECKING:
     from evrun.daemon.telemetry.metrics import Metrics
@@ -31,7 +30,6 @@ class _Stderr:
 
 def configure_logs(level: str) -> None:
     """Readable lines on a terminal, and JSON anywhere else. Both escape every value."""
-    quieten_grpc()
     renderers: list[structlog.typing.Processor] = (
         [
             structlog.dev.ConsoleRenderer(

@@ -1,0 +1,176 @@
+"""One HTTP/2 stream's bytes. Its window opens as they are asked for, which bounds their memory."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from h2.errors import ErrorCodes
+
+Headers = Sequence[tuple[bytes, bytes]]
+
+FIRST_WINDOW = 16 << 10
+
+_SPARE_BYTES = 8 << 20
+_LOAN_BYTES = 512 << 10
+_KEPT_FOR_OVERDRAFTS = 2 << 20
+_SMALL_CHUNK = 1024
+
+
+class Spare:
+    """Memory that all streams share, for bytes that arrive before they are asked for."""
+
+    def __init__(self) -> None:
+        self.nbytes = _SPARE_BYTES
+
+
+class Carrier(Protocol):
+    """What a stream needs of its connection."""
+
+    sending: asyncio.Lock  # streams queue here while `can_send` is false
+
+    @property
+    def can_send(self) -> bool: ...
+    async def until_can_send(self) -> None: ...
+    def send_data(self, stream_id: int, data: memoryview) -> int: ...
+    def send_headers(self, stream_id: int, headers: Headers) -> None: ...
+    def open_window(self, stream_id: int, increment: int) -> None: ...
+    def end_stream(self, stream: "Stream", how: Headers | ErrorCodes) -> None: ...
+    def flush(self) -> None: ...
+
+
+class Stream:
+    """One task may read while another writes. Once it closes, both wait to be cancelled."""
+
+    def __init__(self, carrier: Carrier, stream_id: int, send_window: int, spare: Spare) -> None:
+        self.id = stream_id
+        self.carrier = carrier
+        self.read_ahead = FIRST_WINDOW  # how much may arrive beyond what is being asked for
+        self.moved_bytes = 0  # in either direction
+        self.peer_has_finished = self.is_closed = False
+        self.on_close: Callable[[], None] | None = None
+        self._spare, self._borrowed = spare, 0
+        self._chunks: deque[bytes | memoryview] = deque()
+        self._buffered = self._wanted = 0
+        self._receive_window, self._send_window = FIRST_WINDOW, send_window
+        self._arrived: asyncio.Future[None] | None = None
+        self._window_opened: asyncio.Future[None] | None = None
+        self._is_blocked = self._discards = False
+
+    @property
+    def waits_for_peer(self) -> bool:
+        return self._is_blocked or self._buffered < self._wanted
+
+    async def read(self, size: int) -> bytes:
+        """That many bytes, or fewer if the peer finishes first."""
+        while self._buffered < size and not self.peer_has_finished:
+            self._wanted = size
+            self._open_window()
+            self._arrived = asyncio.get_running_loop().create_future()
+            await self._arrived
+        self._wanted = 0
+        size = min(size, self._buffered)
+        self._buffered -= size
+        parts = []
+        while size:
+            chunk = self._chunks.popleft()
+            if len(chunk) > size:
+                view = memoryview(chunk)
+                chunk, rest = view[:size], view[size:]
+                # A short view must not keep a long chunk.
+                self._chunks.appendleft(rest if 2 * len(rest) > len(view.obj) else bytes(rest))  # type: ignore[arg-type]
+            parts.append(chunk)
+            size -= len(chunk)
+        return b"".join(parts)
+
+    def expect_much(self) -> None:
+        """Lets the peer send further ahead, if there is memory to spare."""
+        if self._borrowed < _LOAN_BYTES <= self._spare.nbytes - _KEPT_FOR_OVERDRAFTS:
+            self.read_ahead += _LOAN_BYTES if self._borrow(_LOAN_BYTES) else 0
+
+    def stop_reading(self) -> None:
+        self._discards = True
+        self._chunks.clear()
+        self._buffered = 0
+
+    async def write(self, data: bytes | memoryview) -> None:
+        """Returns once it holds none of the data. The last of it waits for the carrier's flush."""
+        carrier, rest = self.carrier, memoryview(data)
+        while rest:
+            if self._send_window <= 0 or self.is_closed:
+                await self._wait_for_window()
+            elif carrier.can_send and not carrier.sending.locked():
+                rest = self._send_some(rest)
+            else:
+                self._is_blocked = True
+                async with carrier.sending:
+                    await carrier.until_can_send()
+                    self._is_blocked = False
+                    rest = self._send_some(rest)
+
+    def on_data(self, data: bytes, padding: int, may_overdraw: bool) -> None:
+        """A peer `may_overdraw` until it has learnt how small the first window is."""
+        size = len(data) + padding
+        overdraft = size - max(0, self._receive_window)
+        if overdraft > 0 and not (may_overdraw and self._borrow(overdraft)):
+            self.carrier.end_stream(self, ErrorCodes.FLOW_CONTROL_ERROR)
+            return
+        self._receive_window -= size
+        if data and not self._discards:
+            self.moved_bytes += len(data)
+            self._buffered += len(data)
+            if self._chunks and len(self._chunks[-1]) + len(data) <= _SMALL_CHUNK:
+                data = bytes(self._chunks.pop()) + data  # or each would cost many times its size
+            self._chunks.append(data)
+        if self._buffered >= self._wanted or padding:
+            _wake(self._arrived)
+
+    def on_finished(self) -> None:
+        self.peer_has_finished = True
+        _wake(self._arrived)
+
+    def on_window(self, change: int) -> None:
+        self._send_window += change
+        _wake(self._window_opened)
+
+    def close(self) -> None:
+        self.is_closed, self.peer_has_finished = True, False
+        self.stop_reading()
+        self._spare.nbytes += self._borrowed
+        self._borrowed = 0
+        on_close, self.on_close = self.on_close, None
+        if on_close:
+            on_close()
+
+    def _borrow(self, nbytes: int) -> bool:
+        if self.is_closed or nbytes > self._spare.nbytes:
+            return False
+        self._spare.nbytes -= nbytes
+        self._borrowed += nbytes
+        return True
+
+    def _open_window(self) -> None:
+        shortage = self._wanted - self._buffered - self._receive_window
+        if shortage + self.read_ahead // 2 > 0 and not self.is_closed:
+            self._receive_window += shortage + self.read_ahead
+            self.carrier.open_window(self.id, shortage + self.read_ahead)
+
+    async def _wait_for_window(self) -> None:
+        self._is_blocked = True
+        self._window_opened = asyncio.get_running_loop().create_future()
+        self.carrier.flush()
+        await self._window_opened
+        self._is_blocked = False
+
+    def _send_some(self, data: memoryview) -> memoryview:
+        if self._send_window <= 0 or self.is_closed:
+            return data
+        sent = self.carrier.send_data(self.id, data[: self._send_window])
+        self._send_window -= sent
+        self.moved_bytes += sent
+        return data[sent:]
+
+
+def _wake(waiter: asyncio.Future[None] | None) -> None:
+    if waiter and not waiter.done():
+        waiter.set_result(None)
