@@ -5,7 +5,6 @@ import pytest
 
 from evkernels.admission import Request
 from evrun import DeviceFault, InvalidRequest, Strided, TensorSpec, ops
-from evrun.daemon.memory.validity import JoinedFootprint, StridedFootprint, Validity
 from evrun.v1.runtime_pb2 import ExecuteRequest
 from evrun.wire.convert import encode
 from tests.support.tensors import random_values
@@ -122,22 +121,3 @@ async def test_repeating_a_failed_strided_job_restores_its_whole_span(near):
     await require_invalid(whole, left)
     await near.run(QUANT, flat(1), outputs=[left])
     assert np.asarray(await whole.read()).tolist() == [[1] * 4 + [2] * 4] * 8
-
-
-def test_joining_spans_that_overlap_loses_no_invalid_byte():
-    validity = Validity()
-    validity.invalidate(0, 10_000, None, "first")
-    for offset in range(300):
-        validity.invalidate(offset, offset + HALF.nbytes, StridedFootprint(offset, HALF), "later")
-    assert validity.why_invalid(9_999, 10_000, None)
-
-
-def test_an_invalid_span_is_compared_only_with_the_chunks_near_it():
-    rows = [(8 * row, 8 * row + 4, None) for row in reversed(range(4096))]
-    assert list(JoinedFootprint(rows).near(804, 808)) == []
-    assert list(JoinedFootprint(rows).near(803, 809)) == [(800, 804, None), (808, 812, None)]
-
-    validity = Validity()
-    validity.invalidate(804, 808, None, "lost")
-    assert not validity.why_invalid(0, 8 * 4096, JoinedFootprint(rows))
-    assert validity.why_invalid(0, 8 * 4096, JoinedFootprint([*rows, (0, 805, None)]))

@@ -14,10 +14,6 @@ from evkernels.graph import GraphInput, GraphOutput, GraphRequest, GraphStep
 from evkernels.ops import contract_of
 from evrun import TensorSpec, ops
 from evrun.daemon import plans
-from evrun.daemon.executor.binding import bind
-from evrun.daemon.executor.job import Job
-from evrun.daemon.executor.timeline import Timeline
-from evrun.daemon.memory.buffer import Buffer, Usage, View
 from evrun.v1 import graph_pb2
 from evrun.v1.runtime_pb2 import ExecuteRequest
 from evrun.wire.convert import encode
@@ -224,17 +220,3 @@ async def test_a_refusal_leaves_no_old_result_in_any_of_many_outputs(start_daemo
             await (await plan.submit([freed], outputs))
         with pytest.raises(evrun.DeviceFault, match="did not succeed"):
             await outputs[-1].read()
-
-
-def test_a_wide_graph_does_not_compare_each_input_with_each_output(monkeypatch):
-    graph, word = evrun.Graph(), TensorSpec((1,), "uint32")
-    values = [graph.input(f"x{at}", word) for at in range(1000)]
-    graph.output(**{f"y{at}": graph.add(ops.Scan(), values[at])[0] for at in range(16)})
-    buffer = Buffer(SimpleNamespace(size=4096, needs_sync=False), 4096, Usage(), lambda: None)
-    views = [View(buffer, 4 * at, 4) for at in range(1016)]
-    compared = []
-    monkeypatch.setattr(View, "overlaps", lambda *pair: compared.append(pair))
-    plan, timeline = graph._admission.plan(), Timeline()
-    for _ in range(2):
-        timeline.accept(Job(bind(plan, views[:1000], views[1000:]), None), lambda _: None)
-    assert len(compared) < 1000

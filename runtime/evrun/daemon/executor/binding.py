@@ -4,23 +4,28 @@ A job that needs memory of its own gets one buffer, its scratch. That holds the 
 the inline ports, whose bytes travel in messages. Only the scratch differs between two jobs.
 """
 
+import itertools
+from bisect import bisect_left
 from collections.abc import Sequence
 from typing import NamedTuple, cast
 
 from evkernels.chunks import Cover, place_chunks
 from evkernels.descriptor import CACHE_LINE
+from evkernels.pacing import checkpoint
 from evkernels.plan import Plan, PortNeed, Step
 from evkernels.ports import labelled, list_ports
 from evkernels.spec import TensorSpec, has_holes
 from evkernels.tiles import round_up
 from evrun.daemon.devices.device import Relocation
-from evrun.daemon.memory.buffer import Buffer, View, subtract
+from evrun.daemon.memory.buffer import Buffer, View
 from evrun.daemon.memory.validity import JoinedFootprint
 from evrun.errors import Error, InvalidRequest
 
 PortViews = Sequence[View | None]  # None stands for an inline port
 
-_FEW_VIEWS = 8  # comparing each of these with every other view is cheap
+# A job has its reads of a buffer joined if they are more than the first, or all its reads are more
+# than the second.
+_FEW_IN_A_BUFFER, _FEW_IN_A_JOB = 8, 128
 
 
 class ScratchSpan(NamedTuple):
@@ -87,6 +92,7 @@ def _fit(
     """Cuts each view to its tensor."""
     fitted = []
     for index, (need, spec, view) in enumerate(zip(needs, specs, views, strict=True)):
+        checkpoint()
         if view and view.size < need.size:
             raise InvalidRequest(
                 f"{field}[{index}].size", f"{need.name} needs {need.size} bytes, got {view.size}"
@@ -101,24 +107,36 @@ def _fit(
 
 
 def _require_separate_outputs(inputs: PortViews, outputs: PortViews) -> None:
-    unread = set()  # with many outputs, one sweep finds those that overlap no input
-    if len(outputs) > _FEW_VIEWS:
-        parts = subtract(list(filter(None, outputs)), [v for v in inputs if v and v.size])
-        unread = {part[:3] for part in parts}
-    for index, output in enumerate(outputs):
-        if not output or not output.size:
-            continue
-        suspects = () if output[:3] in unread else inputs
-        for field, others in (("inputs", suspects), ("outputs", outputs[:index])):
-            for other_index, other in enumerate(others):
-                if other and output.overlaps(other):
-                    is_strided = output.footprint or other.footprint
-                    raise InvalidRequest(
-                        f"outputs[{index}]",
-                        f"bytes {output.offset}..{output.end} overlap {field}[{other_index}] at "
-                        f"{other.offset}..{other.end}; an output needs bytes of its own"
-                        + (", and a span includes its holes" if is_strided else ""),
-                    )
+    # The spans of each buffer's outputs, sorted and separate, each with its port's index.
+    taken: dict[Buffer, list[tuple[int, int, int]]] = {}
+    for field, views in (("outputs", outputs), ("inputs", inputs)):
+        for index, view in enumerate(views):
+            checkpoint()
+            if not view or not view.size:
+                continue
+            spans = taken.get(view.buffer, [])
+            at = bisect_left(spans, (view.end,))
+            if at and spans[at - 1][1] > view.offset:
+                met = spans[at - 1][2]
+                pair = (met, index) if field == "inputs" else (index, met)
+                raise _overlap(outputs, pair[0], field, views, pair[1])
+            if field == "outputs":
+                spans.insert(at, (view.offset, view.end, index))
+                taken[view.buffer] = spans
+
+
+def _overlap(
+    outputs: PortViews, index: int, field: str, others: PortViews, other_index: int
+) -> InvalidRequest:
+    output, other = outputs[index], others[other_index]
+    assert output
+    assert other
+    return InvalidRequest(
+        f"outputs[{index}]",
+        f"bytes {output.offset}..{output.end} overlap {field}[{other_index}] at "
+        f"{other.offset}..{other.end}; an output needs bytes of its own"
+        + (", and a span includes its holes" if output.footprint or other.footprint else ""),
+    )
 
 
 def _locate_values(
@@ -130,6 +148,7 @@ def _locate_values(
     values, size = list[Location](), 0
     specs = (*plan.input_specs, *plan.output_specs, *plan.intermediates)
     for spec, view in zip(specs, views, strict=True):
+        checkpoint()
         values.append(view or ScratchSpan(size, spec.nbytes))
         size += 0 if view else round_up(spec.nbytes, CACHE_LINE)
     sent, wanted = (
@@ -146,6 +165,7 @@ def _locate_values(
 
 
 def _bind_step(step: Step, values: Sequence[Location]) -> BoundStep:
+    checkpoint()
     descriptor, relocations, scratch_slots = step.descriptor, [], []
     ports = zip(step.inputs + step.outputs, step.reads + step.writes, strict=True)
     places: list[tuple[int, Location | Cover[Buffer | None]]] = [
@@ -153,6 +173,7 @@ def _bind_step(step: Step, values: Sequence[Location]) -> BoundStep:
     ]
     if step.buffers_slot is not None:
         chunks = [(values[at].buffer, values[at].offset) for at in step.reads]
+        checkpoint()
         try:
             descriptor, covers = place_chunks(step, chunks)
         except Error as error:
@@ -175,16 +196,26 @@ def _joined_reads(needs: Sequence[PortNeed], inputs: PortViews) -> tuple[View, .
     """Joins a buffer's chunks, or its many inputs, into one read, which is quick to order."""
     if len(inputs) == 1:
         return tuple(filter(None, inputs))
-    groups: dict[tuple[Buffer, bool], list[View]] = {}
+    groups: dict[Buffer, tuple[list[View], list[View]]] = {}  # its other inputs, and its chunks
     for need, view in zip(needs, inputs, strict=True):
+        checkpoint()
         if view and (view.size or not need.is_chunk):
-            groups.setdefault((view.buffer, need.is_chunk), []).append(view)
-    reads = []
-    for (buffer, are_chunks), views in groups.items():
-        if len(views) > (1 if are_chunks else _FEW_VIEWS):
-            parts = [(offset, offset + size, footprint) for _, offset, size, footprint in views]
-            start, end = min(part[0] for part in parts), max(part[1] for part in parts)
-            reads.append(View(buffer, start, end - start, JoinedFootprint(parts)))
-        else:
-            reads += views
-    return tuple(reads)
+            groups.setdefault(view.buffer, ([], []))[need.is_chunk].append(view)
+    reads = [
+        (_joined(others) if len(others) > _FEW_IN_A_BUFFER else others) + _joined(chunks)
+        for others, chunks in groups.values()
+    ]
+    if sum(map(len, reads)) > _FEW_IN_A_JOB:
+        reads = [_joined(others + chunks) for others, chunks in groups.values()]
+    return tuple(itertools.chain.from_iterable(reads))
+
+
+def _joined(views: list[View]) -> list[View]:
+    """One view in place of several of one buffer."""
+    if len(views) <= 1:
+        return views
+    checkpoint()
+    parts = [(offset, offset + size, footprint) for _, offset, size, footprint in views]
+    start, end = min([part[0] for part in parts]), max([part[1] for part in parts])
+    checkpoint()
+    return [View(views[0].buffer, start, end - start, JoinedFootprint(parts))]

@@ -1,18 +1,23 @@
 """Starts each piece of work once the earlier work that it conflicts with has retired."""
 
 import asyncio
-from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 import structlog
 
+from evkernels.descriptor import CACHE_LINE
+from evrun.daemon.executor.accesses import Access, Accesses, Node
+from evrun.daemon.executor.lanes import Lanes
 from evrun.daemon.memory.buffer import Buffer, Leases, View
 from evrun.errors import DeviceFault, Error
 
 T = TypeVar("T")
 WorkT = TypeVar("WorkT", bound="Work[Any]")
+
+# Work with no more than these retires at once. Any other may take several passes of the loop.
+_FEW_WRITES, _FEW_LEASES = 4, 32
 
 _log = structlog.get_logger()
 
@@ -28,7 +33,9 @@ class Work(Generic[T]):
     leases: Leases = field(default_factory=Leases)
     listeners: list[Callable[[], object]] | None = field(default_factory=list)  # None once retired
     blockers: int = 0  # how many pieces of earlier work it waits for
-    dependents: list[tuple["Work[Any]", Callable[[Any], None]]] = field(default_factory=list)
+    dependents: list[Node] = field(default_factory=list)
+    accesses: list[Access] = field(default_factory=list)
+    start: Callable[[Any], None] | None = None  # while it waits
     outcome: T | Error = field(init=False)  # set when it retires
 
     @property
@@ -58,15 +65,12 @@ class _InvalidInput(DeviceFault):
         self.cause = cause
 
 
-_Pending = dict[tuple[Work[Any], View], None]
-
-
 class Timeline:
     def __init__(self) -> None:
-        self._reads: dict[Buffer, _Pending] = {}
-        self._writes: dict[Buffer, _Pending] = {}
-        self._ready: deque[tuple[Work[Any], Callable[[Any], None]]] = deque()
-        self._starting = False
+        self._reads: dict[Buffer, Accesses] = {}
+        self._writes: dict[Buffer, Accesses] = {}
+        self._lanes = Lanes()
+        self._accepted = 0
         self._unretired = 0
         self._idle: asyncio.Event | None = None  # made only for a drain, to spare every job
 
@@ -78,45 +82,87 @@ class Timeline:
         `start` must lead to one call of `retire`. The work waits for `after` in any case.
         """
         self._unretired += 1
-        reads, writes, blockers = self._reads, self._writes, set[Work[Any]]()
+        self._accepted = number = self._accepted + 1
+        reads, writes, blockers = self._reads, self._writes, set[Node]()
         if after and not after.has_retired:
             blockers.add(after)
-        for view in work.reads:
-            if view.buffer in writes:
-                _conflicts(writes[view.buffer], view, blockers, supersede=False)
-        for view in work.writes:
-            if view.buffer in writes:
-                _conflicts(writes[view.buffer], view, blockers, supersede=True)
-            if view.buffer in reads:
-                _conflicts(reads[view.buffer], view, blockers, supersede=True)
-        for accesses, views in ((reads, work.reads), (writes, work.writes)):
-            for view in views:
-                work.leases.add(buffer := view.buffer)
-                if not buffer.is_staging:
-                    accesses.setdefault(buffer, {})[work, view] = None
+        spans, needs_check = [], False
+        for table, views in ((reads, work.reads), (writes, work.writes)):
+            for buffer, offset, size, _ in views:
+                work.leases.add(buffer)
+                if buffer.validity.quarantined or (table is reads and buffer.validity.spans):
+                    needs_check = True
+                if buffer.is_staging or not size:
+                    continue
+                end = offset + size
+                if buffer.block.needs_sync:
+                    # Writing back the CPU's copy of a line would undo what the device wrote to it.
+                    offset, end = offset - offset % CACHE_LINE, end + -end % CACHE_LINE
+                if buffer in writes:
+                    writes[buffer].find_conflicts(offset, end, blockers, table is writes)
+                if table is writes and buffer in reads:
+                    reads[buffer].find_conflicts(offset, end, blockers, True)
+                spans.append((table, buffer, offset, end))
+        for blocker in blockers:  # first, so that the work never waits for its own accesses
+            blocker.dependents.append(work)
+        for table, buffer, offset, end in spans:
+            accesses = table.get(buffer) or Accesses(table, buffer)
+            work.accesses.append(accesses.add(offset, end, number, work))
         if blockers:
-            work.blockers = len(blockers)
-            for blocker in blockers:
-                blocker.dependents.append((work, start))
+            work.blockers, work.start = len(blockers), start
+        elif needs_check:
+            self._lanes.run(_owner_of(work), self._starting(work, start))
+        elif work.fails_with:
+            self.retire(work, work.fails_with)
         else:
-            self._ready.append((work, start))
-            self._start_ready()
+            start(work)
 
     def retire(self, work: Work[T], outcome: T | Error) -> None:
         """Ends the work's leases and tells its listeners. Nothing may still touch its memory."""
-        for view in work.writes if isinstance(outcome, Error) else work.written():
-            buffer, offset, size, footprint = view
-            if not isinstance(outcome, Error):
-                buffer.validity.overwritten(offset, offset + size, footprint)
-            elif not buffer.is_staging and view not in work.reads:  # a map is in both lists
-                cause = outcome.cause if isinstance(outcome, _InvalidInput) else str(outcome)
-                buffer.validity.invalidate(offset, offset + size, footprint, cause)
-        for accesses, views in ((self._reads, work.reads), (self._writes, work.writes)):
-            for view in views:
-                if (pending := accesses.get(view.buffer)) is not None:
-                    pending.pop((work, view), None)
-                    if not pending:
-                        del accesses[view.buffer]
+        if len(work.writes) > _FEW_WRITES or len(work.leases.buffers) > _FEW_LEASES:
+            self._lanes.run(_owner_of(work), self._retiring(work, outcome))
+        else:
+            for _ in self._retiring(work, outcome):
+                pass
+
+    async def drained(self) -> None:
+        while self._unretired:
+            self._idle = asyncio.Event()
+            await self._idle.wait()
+
+    def _starting(self, work: WorkT, start: Callable[[WorkT], None]) -> Iterator[None]:
+        unusable = None if work.fails_with else (yield from _unusable_bytes(work))
+        if error := work.fails_with or unusable:  # it may have been cancelled meanwhile
+            yield from self._retiring(work, error)
+            return
+        try:
+            start(work)
+        except Exception:  # the rest of the chain must still start
+            _log.exception("starting failed unexpectedly")
+
+    def _retiring(self, work: Work[T], outcome: T | Error) -> Iterator[None]:
+        if isinstance(outcome, Error):
+            cause = outcome.cause if isinstance(outcome, _InvalidInput) else str(outcome)
+            for view in work.writes:
+                buffer, offset, size, footprint = view
+                if not buffer.is_staging and view not in work.reads[:1]:  # a map is in both lists
+                    buffer.validity.invalidate(offset, offset + size, footprint, cause)
+                    yield
+        else:
+            for buffer, offset, size, footprint in work.written():
+                if buffer.validity.spans:
+                    buffer.validity.overwritten(offset, offset + size, footprint)
+                    yield
+        owner, accesses, ended = _owner_of(work), work.accesses, list[Node]()
+        while accesses:
+            access = accesses.pop()
+            if gate := access[4].remove(access):
+                ended.append(gate)
+            if len(accesses) > _FEW_LEASES:
+                yield
+        while len(work.leases.buffers) > _FEW_LEASES:
+            work.leases.release_one()
+            yield
         work.leases.release()  # first, so that a woken caller can reuse the buffers
         listeners, work.listeners, work.outcome = work.listeners, None, outcome
         for listener in listeners or ():
@@ -129,51 +175,43 @@ class Timeline:
         if self._idle and not self._unretired:
             self._idle.set()
         if work.dependents:
-            for dependent, start in work.dependents:
+            ended.append(work)
+        if ended:
+            self._lanes.run(owner, self._unblocking(ended))
+
+    def _unblocking(self, ended: list[Node]) -> Iterator[None]:
+        """Starts whatever waited only for these."""
+        while ended:
+            dependents = ended.pop().dependents
+            dependents.reverse()
+            while dependents:  # popped, so that this list keeps nothing that has retired
+                dependent = dependents.pop()
                 dependent.blockers -= 1
                 if not dependent.blockers:
-                    self._ready.append((dependent, start))
-            work.dependents.clear()
-            self._start_ready()
-
-    async def drained(self) -> None:
-        while self._unretired:
-            self._idle = asyncio.Event()
-            await self._idle.wait()
-
-    def _start_ready(self) -> None:
-        # Work may retire as it starts; a loop keeps a long chain of that off the stack.
-        if self._starting:
-            return
-        self._starting = True
-        try:
-            while self._ready:
-                work, start = self._ready.popleft()
-                if error := work.fails_with or _unusable_bytes(work):
-                    self.retire(work, error)
-                else:
-                    start(work)
-        finally:
-            self._starting = False
+                    if not isinstance(dependent, Work):
+                        ended.append(dependent)
+                    elif start := dependent.start:
+                        dependent.start = None
+                        yield from self._starting(dependent, start)
+                yield
 
 
-def _conflicts(pending: _Pending, view: View, found: set[Work[Any]], supersede: bool) -> None:
-    conflicts = view.shares_a_line if view.buffer.block.needs_sync else view.overlaps
-    for work, other in list(pending):
-        if conflicts(other):
-            found.add(work)
-            # Whoever conflicts with a span that this write covers will wait for this write.
-            if supersede and view.offset <= other.offset and other.end <= view.end:
-                del pending[work, other]
+def _owner_of(work: Work[Any]) -> object:
+    """Work only ever waits for work of the same account."""
+    return work.leases.buffers[0].account if work.leases.buffers else None
 
 
-def _unusable_bytes(work: Work[Any]) -> Error | None:
+def _unusable_bytes(work: Work[Any]) -> Generator[None, None, Error | None]:
     for buffer, offset, size, footprint in work.reads:
-        if (cause := buffer.validity.why_invalid(offset, offset + size, footprint)) is not None:
-            return _InvalidInput(cause)
+        if buffer.validity.spans:
+            cause = yield from buffer.validity.why_invalid(offset, offset + size, footprint)
+            if cause is not None:
+                return _InvalidInput(cause)
     for buffer, offset, size, _ in (*work.reads, *work.writes):
-        if buffer.validity.quarantined and buffer.validity.is_quarantined(offset, offset + size):
-            return DeviceFault(
-                "these bytes are quarantined: a stuck device may still write to them"
-            )
+        if buffer.validity.quarantined:
+            if buffer.validity.is_quarantined(offset, offset + size):
+                return DeviceFault(
+                    "these bytes are quarantined: a stuck device may still write to them"
+                )
+            yield
     return None

@@ -155,7 +155,7 @@ class Allocator:
             else:
                 discard(block)
 
-        return Buffer(block, size, self.usage, give_back)
+        return Buffer(block, size, charge.account, self.usage, give_back)
 
 
 async def _prepare_in_a_thread(buffer: Buffer, action: Callable[[], None]) -> None:

@@ -1,13 +1,13 @@
 """Buffers, their leases and views of them."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from evkernels.descriptor import CACHE_LINE
 from evkernels.packing import Bytes
 from evkernels.spec import TensorSpec, has_holes
 from evrun.daemon.memory.block import Block
+from evrun.daemon.memory.budget import Account, Charge
 from evrun.daemon.memory.validity import Footprint, StridedFootprint, Validity
 
 
@@ -27,17 +27,28 @@ class Buffer:
         "_leases",
         "_owners",
         "_usage",
+        "account",
         "block",
         "is_staging",
         "size",
         "validity",
     )
 
-    def __init__(self, block: Block, size: int, usage: Usage, give_back: Callable[[], None]):
+    def __init__(
+        self,
+        block: Block,
+        size: int,
+        account: Account,
+        usage: Usage,
+        give_back: Callable[[], None],
+        record: Charge | None = None,
+    ) -> None:
+        """A client's own buffer has a `record`, which pays for what it takes on the heap."""
+        self.account = account
         self.block = block
         self.size = size
         self._usage = usage
-        self.validity = Validity()
+        self.validity = Validity(record)
         self.is_staging = False  # if so, its client keeps the order and knows what is valid
         self._give_back = give_back
         self._leases = 0
@@ -68,6 +79,11 @@ class Leases:
             buffer._usage.leased_bytes += buffer.block.size
         buffer._leases += 1
         self.buffers.append(buffer)
+
+    def release_one(self) -> None:
+        last = Leases()
+        last.buffers.append(self.buffers.pop())
+        last.release()
 
     def release(self) -> None:
         buffers, self.buffers = self.buffers, []
@@ -102,32 +118,5 @@ class View(NamedTuple):
             max(self.offset, offset) < min(self.offset + self.size, offset + size)
         )
 
-    def shares_a_line(self, other: "View") -> bool:
-        """Whether two spans of one dma-buf touch the same cache line.
-
-        Writing back the CPU's copy of that line would undo what the device wrote to it.
-        """
-        if not (self.size and other.size):
-            return False
-        first, last = max(self.offset, other.offset), min(self.end, other.end) - 1
-        return first // CACHE_LINE <= last // CACHE_LINE
-
     def cpu_bytes(self) -> Bytes:
         return self.buffer.block.cpu_bytes(self.offset, self.size)
-
-
-def subtract(views: Sequence[View], others: Sequence[View]) -> list[View]:
-    """The bytes that are in `views` and not in `others`, as spans that do not overlap."""
-    edges: dict[Buffer, list[tuple[int, int, int]]] = {}
-    for group, inside, outside in ((views, 1, 0), (others, 0, 1)):
-        for buffer, offset, size, _ in group:
-            ends = (offset, inside, outside), (offset + size, -inside, -outside)
-            edges.setdefault(buffer, []).extend(ends)
-    parts = []
-    for buffer, changes in edges.items():
-        start = wanted = spared = 0
-        for position, more_wanted, more_spared in sorted(changes):
-            if wanted and not spared and position > start:
-                parts.append(View(buffer, start, position - start))
-            start, wanted, spared = position, wanted + more_wanted, spared + more_spared
-    return parts

@@ -4,19 +4,34 @@ Calling valid bytes invalid is safe; the reverse is not. So tensors with holes a
 bytes wherever their spans do, unless it is quick to show that they share none.
 """
 
-import bisect
+import heapq
 import itertools
-from collections.abc import Iterable, Iterator
+import sys
+from bisect import bisect_left, bisect_right, insort
+from collections.abc import Generator, Iterable, Iterator
+from functools import partial
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from evkernels.spec import TensorSpec, byte_strides
+from evrun.daemon.memory.budget import Charge
+from evrun.errors import ResourceExhausted
 
 MAX_SPANS = 256
-_MAX_REWRITTEN = 64
+_MAX_REWRITTEN = 1024
 _MAX_OVERLAP_WORK = 100  # the candidates that NumPy's solver may try
+_COMPARISONS_PER_PART = 8
+
+# Upper bounds on Python's objects, which a test compares with the truth.
+_SPAN_BYTES = 208
+FOOTPRINT_BYTES = 1280
+PREPAID_BYTES = 640  # a buffer's record includes this, so that it can always keep one span
+_SHORT_CAUSE = 64  # characters, which fit in that
+
+_start_of = itemgetter(0)
 
 
 class StridedFootprint(NamedTuple):
@@ -29,18 +44,10 @@ class StridedFootprint(NamedTuple):
 class JoinedFootprint:
     """The bytes of several tensors that are read as one span. It is hashed by identity."""
 
-    __slots__ = ("_reach", "_spans")
+    __slots__ = ("parts",)
 
-    def __init__(self, spans: Iterable["Part"]) -> None:
-        self._spans = sorted(spans, key=lambda span: span[0])
-        self._reach = list(itertools.accumulate((end for _, end, _ in self._spans), max))
-
-    def near(self, start: int, end: int) -> Iterator["Part"]:
-        """Includes every part that meets these bytes."""
-        for index in range(bisect.bisect_right(self._reach, start), len(self._spans)):
-            if self._spans[index][0] >= end:
-                return
-            yield self._spans[index]
+    def __init__(self, parts: Iterable["Part"]) -> None:
+        self.parts = sorted([part for part in parts if part[0] < part[1]], key=_start_of)
 
 
 # Which bytes of a span belong to tensors. None means all of them.
@@ -52,82 +59,159 @@ class InvalidSpan(NamedTuple):
     start: int
     end: int
     cause: str
-    lost: Footprint = None  # the bytes of the span that were to be written
-    rewritten: tuple[Footprint, ...] = ()  # valid again, though their holes are not
+    lost: Footprint  # the bytes of the span that were to be written
+    number: int  # of the latest invalidation that it stands for
+
+    @property
+    def heap_bytes(self) -> int:
+        return _SPAN_BYTES + sys.getsizeof(self.cause) + (FOOTPRINT_BYTES if self.lost else 0)
 
 
 class Validity:
     """The invalid and quarantined bytes of one buffer."""
 
-    __slots__ = ("_invalid", "quarantined")
+    __slots__ = ("_charge", "_latest", "_paid", "_rewritten", "_span_bytes", "quarantined", "spans")
 
-    def __init__(self) -> None:
-        self._invalid: list[InvalidSpan] = []
+    def __init__(self, charge: Charge | None = None) -> None:
+        """`charge` grows with the spans. A job's own memory has none, as it has at most two."""
+        self.spans: list[InvalidSpan] = []  # sorted by their starts; they may overlap
         # A device that could not be stopped may yet write to these.
         self.quarantined: list[range] = []
+        # Tensors that are valid again, though their holes are not, despite spans up to a number.
+        self._rewritten: dict[Footprint, int] = {}
+        self._latest = 0
+        self._charge = charge
+        self._span_bytes = self._paid = 0
 
     def is_quarantined(self, start: int, end: int) -> bool:
         return any(max(span.start, start) < min(span.stop, end) for span in self.quarantined)
 
-    def why_invalid(self, start: int, end: int, footprint: Footprint) -> str | None:
-        for span in self._invalid:
-            if _affects(span, start, end, footprint):
-                return span.cause
+    def why_invalid(
+        self, start: int, end: int, footprint: Footprint
+    ) -> Generator[None, None, str | None]:
+        """Returns the cause, if any of these bytes are invalid. It yields between short steps."""
+        spans = [self.spans[at] for at in self._meeting(start, end)]
+        whole: list[Part] = [(start, end, footprint)]
+        parts = footprint.parts if isinstance(footprint, JoinedFootprint) else whole
+        comparisons = MAX_SPANS + _COMPARISONS_PER_PART * len(parts)
+        yield
+        for pair in _overlapping(spans, parts) if spans else ():
+            if pair:
+                span, read = pair
+                comparisons -= 1
+                is_rewritten = read and self._rewritten.get(read, 0) >= span.number
+                if comparisons < 0 or not (is_rewritten or _interleave(span.lost, read)):
+                    return span.cause
+            yield
         return None
 
     def invalidate(self, start: int, end: int, footprint: Footprint, cause: str) -> None:
-        if start < end:
-            if footprint:  # a refusal marks a tensor in parts, on either side of a map
-                self._invalid = [
-                    span
-                    for span in self._invalid
-                    if span.lost != footprint or span.start < start or span.end > end
-                ]
-            else:
-                self._forget(start, end, None)
-            self._invalid.append(InvalidSpan(start, end, cause, footprint))
-            self._limit_spans()
+        if start >= end:
+            return
+        if footprint:  # a refusal marks a tensor in parts, on either side of a map
+            for at in reversed(self._meeting(start, end)):
+                span = self.spans[at]
+                if start <= span.start and span.end <= end and span.lost == footprint:
+                    self._remove(at)
+        else:
+            self._cut_out(start, end, self._meeting(start, end))
+        self._latest += 1
+        self._add(InvalidSpan(start, end, cause, footprint, self._latest))
+        self._settle()
 
     def overwritten(self, start: int, end: int, footprint: Footprint) -> None:
-        if not (self._invalid and any(_meets(span, start, end) for span in self._invalid)):
+        if not (meeting := self._meeting(start, end)):
             return
-        self._forget(start, end, footprint)
-        for index, span in enumerate(self._invalid):
-            if footprint and _meets(span, start, end) and footprint not in span.rewritten:
-                rewritten = (*span.rewritten, footprint)[-_MAX_REWRITTEN:]
-                self._invalid[index] = span._replace(rewritten=rewritten)
-        self._limit_spans()
-
-    def _forget(self, start: int, end: int, footprint: Footprint) -> None:
-        """Drops what a write of these bytes is sure to cover."""
         if footprint:
-            self._invalid = [span for span in self._invalid if span.lost != footprint]
-        elif any(span.start < end and start < span.end for span in self._invalid):
-            self._invalid = [*self._within(0, start), *self._within(end, 2**64)]
+            repeated = [at for at in meeting if self.spans[at].lost == footprint]
+            for at in reversed(repeated):
+                self._remove(at)
+            if len(repeated) < len(meeting):
+                self._rewritten.pop(footprint, None)  # so that it becomes the newest
+                self._rewritten[footprint] = self._latest
+        else:
+            self._cut_out(start, end, meeting)
+        self._settle()
 
-    def _within(self, start: int, end: int) -> list[InvalidSpan]:
-        return [
-            span._replace(start=max(span.start, start), end=min(span.end, end))
-            for span in self._invalid
-            if _meets(span, start, end)
-        ]
+    def _meeting(self, start: int, end: int) -> list[int]:
+        """The indices of the spans that share bytes with this one."""
+        stop = bisect_left(self.spans, end, key=_start_of) if start < end else 0
+        return [at for at, span in enumerate(self.spans[:stop]) if span[1] > start]
 
-    def _limit_spans(self) -> None:
-        """Joins the closest spans until there are at most MAX_SPANS."""
-        spans = self._invalid
-        while len(spans) > MAX_SPANS:
-            spans.sort(key=lambda span: span.start)
-            at = min(range(len(spans) - 1), key=lambda n: spans[n + 1].start - spans[n].end)
-            first, second = spans[at : at + 2]
-            spans[at : at + 2] = [InvalidSpan(first.start, max(first.end, second.end), first.cause)]
+    def _cut_out(self, start: int, end: int, meeting: list[int]) -> None:
+        for span in [self._remove(at) for at in reversed(meeting)]:
+            if span.start < start:
+                self._add(InvalidSpan(span.start, start, *span[2:]))
+            if span.end > end:
+                self._add(InvalidSpan(end, *span[1:]))
+
+    def _add(self, span: InvalidSpan) -> None:
+        insort(self.spans, span, key=_start_of)
+        self._span_bytes += span.heap_bytes
+
+    def _remove(self, at: int) -> InvalidSpan:
+        span = self.spans.pop(at)
+        self._span_bytes -= span.heap_bytes
+        return span
+
+    def _settle(self) -> None:
+        """Keeps within the limits and the budget, by calling more bytes invalid if it must."""
+        if len(self.spans) > MAX_SPANS:
+            self._join_closest(len(self.spans) - MAX_SPANS)
+        if len(self._rewritten) > _MAX_REWRITTEN:
+            del self._rewritten[next(iter(self._rewritten))]
+        if not self.spans:
+            self._rewritten.clear()
+        while not self._pay():
+            if len(self.spans) > 1:
+                self._join_closest(len(self.spans) // 2)
+            elif self._rewritten:
+                self._rewritten.clear()
+            else:
+                span = self._remove(0)
+                self._add(span._replace(cause=span.cause[:_SHORT_CAUSE], lost=None))
+
+    def _pay(self) -> bool:
+        if not (charge := self._charge):
+            return True
+        due = max(0, self._span_bytes + FOOTPRINT_BYTES * len(self._rewritten) - PREPAID_BYTES)
+        if due < self._paid:
+            charge.subtract(self._paid - due)
+        elif due > self._paid:
+            try:
+                charge.account.making_room(partial(charge.add, due - self._paid))
+            except ResourceExhausted:
+                return False
+        self._paid = due
+        return True
+
+    def _join_closest(self, joins: int) -> None:
+        spans = self.spans
+        gaps = [later[0] - span[1] for span, later in itertools.pairwise(spans)]
+        for at in sorted(heapq.nsmallest(joins, range(len(gaps)), gaps.__getitem__), reverse=True):
+            second, first = self._remove(at + 1), self._remove(at)
+            end, number = max(first.end, second.end), max(first.number, second.number)
+            spans.insert(at, InvalidSpan(first.start, end, first.cause, None, number))
+            self._span_bytes += spans[at].heap_bytes
 
 
-def _affects(span: InvalidSpan, start: int, end: int, footprint: Footprint) -> bool:
-    if not _meets(span, start, end):
-        return False
-    if isinstance(footprint, JoinedFootprint):
-        return any(_affects(span, *piece) for piece in footprint.near(span.start, span.end))
-    return footprint not in span.rewritten and not _interleave(span.lost, footprint)
+def _overlapping(
+    spans: list[InvalidSpan], parts: list[Part]
+) -> Iterator[tuple[InvalidSpan, Footprint] | None]:
+    """Each span with the footprint of each part that it meets, and None to offer a pause.
+
+    Both lists are sorted. Of two that meet, one starts inside the other.
+    """
+    for span in spans:
+        first = bisect_left(parts, span.start, key=_start_of)
+        for at in range(first, bisect_left(parts, span.end, first, key=_start_of)):
+            yield span, parts[at][2]
+        yield None
+    starts = [span.start for span in spans]
+    for start, end, footprint in parts:
+        for at in range(bisect_right(starts, start), bisect_left(starts, end)):
+            yield spans[at], footprint
+        yield None
 
 
 def _interleave(one: Footprint, other: Footprint) -> bool:
@@ -144,7 +228,3 @@ def _interleave(one: Footprint, other: Footprint) -> bool:
         for offset, spec in (one, other)
     )
     return not np.may_share_memory(first, second, max_work=_MAX_OVERLAP_WORK)  # type: ignore[arg-type]
-
-
-def _meets(span: InvalidSpan, start: int, end: int) -> bool:
-    return max(span.start, start) < min(span.end, end)

@@ -1,9 +1,8 @@
 """The buffers that one session owns, and which spans of them it has mapped."""
 
 import asyncio
-import contextlib
 import os
-from collections.abc import Iterable
+from bisect import bisect_right, insort
 
 from evrun.daemon.memory.allocator import Allocator
 from evrun.daemon.memory.budget import Account
@@ -29,7 +28,7 @@ class SessionBuffers:
         # Every buffer whose descriptor the client has, until its last lease ends.
         self._by_inode: dict[Inode, Buffer] = {}
         self._maps: dict[int, tuple[View, Leases]] = {}
-        self._mapped: dict[Buffer, list[View]] = {}
+        self._mapped: dict[Buffer, list[View]] = {}  # sorted by `_reach`; none overlap
 
     async def allocate(self, command: pb.Command) -> pb.Allocated:
         self.handles.require_room()
@@ -82,8 +81,9 @@ class SessionBuffers:
         view = self.span(message, field)
         if written and not view.buffer.block.writable:
             raise InvalidRequest(field, "was imported read-only, so nothing can be written to it")
-        for mapped in self._mapped.get(view.buffer, ()):
-            if view.overlaps(mapped):
+        if maps := self._mapped.get(view.buffer):
+            at = bisect_right(maps, view.offset, key=_reach)
+            if at < len(maps) and view.overlaps(mapped := maps[at]):
                 raise InvalidRequest(
                     field,
                     f"bytes {mapped.offset}..{mapped.end} are inside map(); leave that block first",
@@ -100,14 +100,6 @@ class SessionBuffers:
             )
         return View(buffer, offset, size)
 
-    def known_spans(self, messages: Iterable[pb.View]) -> list[View]:
-        """Leaves out those that do not lie in one of the session's buffers."""
-        views = []
-        for message in messages:
-            with contextlib.suppress(InvalidRequest):
-                views.append(self.span(message, ""))
-        return views
-
     def mapped_in(self, buffer: Buffer) -> list[View]:
         return self._mapped.get(buffer, [])
 
@@ -119,7 +111,7 @@ class SessionBuffers:
         if len(self.mapped_in(view.buffer)) >= _MAX_MAPS_IN_A_BUFFER:
             raise ResourceExhausted(f"a buffer may have {_MAX_MAPS_IN_A_BUFFER} maps open at once")
         self._maps[command_id] = view, Leases([view.buffer])
-        self._mapped.setdefault(view.buffer, []).append(view)
+        insort(self._mapped.setdefault(view.buffer, []), view, key=_reach)
 
     def is_mapped(self, command_id: int, view: View) -> bool:
         return command_id in self._maps and self._maps[command_id][0] is view
@@ -151,6 +143,10 @@ class SessionBuffers:
         if inode not in self._by_inode:
             self._by_inode[inode] = buffer
             buffer.block.on_discard.add(lambda _: self._by_inode.__delitem__(inode))
+
+
+def _reach(view: View) -> int:
+    return view.end if view.size else 0
 
 
 def _require_unchanged(imported: ImportedMemory, buffer: Buffer) -> None:

@@ -88,7 +88,7 @@ class Session:
         )
         self._jobs = SessionJobs(state, tenant, self._buffers)
         self._transfers = Transfers(executor, self._buffers)
-        self._invalidations = Invalidations(executor, self._buffers)
+        self._invalidations = Invalidations(executor, self._buffers, tenant.share)
         self._credits = Credits(
             limits.session_jobs, state.byte_credits, limits.session_memory_bytes
         )
@@ -192,7 +192,7 @@ class Session:
             if command.HasField("submit"):
                 self._state.on_refused(self.tenant, self._jobs.operation_in(command.submit), error)
             reply = pb.Reply(error=encode_error(error))
-            mark = self._invalidations.after_refusal(command, reply.error.message)
+            mark = await self._invalidations.after_refusal(command, reply.error.message)
         pending.charge.retain()  # until the reply has left
         if not isinstance(reply, DeferredReply):
             self._send(pending, reply if isinstance(reply, pb.Reply) else pb.Reply(), [])
@@ -235,7 +235,7 @@ class Session:
             case "unmap":
                 self._buffers.end_map(command.unmap.command)
             case "invalidate":
-                return self._invalidations.invalidate(command.invalidate)
+                return await self._invalidations.invalidate(command.invalidate)
             case "allocate":
                 return pb.Reply(allocated=await self._buffers.allocate(command))
             case "adopt":
