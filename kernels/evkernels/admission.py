@@ -11,6 +11,7 @@ from evkernels.contract import Contract, Encoding, Operation, Specs
 from evkernels.descriptor import MAX_SPAN, Span, Struct, seal
 from evkernels.errors import InvalidRequest, Unsupported, shown
 from evkernels.ops import contract_of
+from evkernels.pacing import paced
 from evkernels.plan import Plan, PortNeed, Step, Target
 from evkernels.ports import Inputs, require_ports
 from evkernels.spec import TensorSpec, alignment
@@ -49,7 +50,7 @@ def admit(request: Request) -> Plan:
     input_needs = _input_needs(encoding, inputs, contract.chunked_ports)
     table = b"".join(
         unplaced_entry(spec)
-        for spec, need in zip(inputs, input_needs, strict=True)
+        for spec, need in zip(paced(inputs), input_needs, strict=True)
         if need.is_chunk
     )
     output_needs = _output_needs(encoding, outputs, output_ports)
@@ -112,7 +113,7 @@ def _input_needs(
 ) -> tuple[PortNeed, ...]:
     descriptor, spans, needs = encoding.descriptor, iter(encoding.inputs), []
     entries = itertools.count(ctypes.sizeof(descriptor), ctypes.sizeof(Chunk))
-    for index, (port, spec) in enumerate(zip(inputs.ports, inputs, strict=True)):
+    for index, (port, spec) in enumerate(zip(inputs.ports, paced(inputs), strict=True)):
         if is_chunk := port in chunked:
             _require_reach(spec.nbytes, f"inputs[{index}]")
             slot = next(entries)

@@ -11,6 +11,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from evkernels.descriptor import MAX_RELOCATIONS, MAX_SPAN, Span, Struct
 from evkernels.errors import Unsupported
+from evkernels.pacing import paced
 from evkernels.plan import Step
 from evkernels.spec import TensorSpec, byte_strides
 
@@ -61,7 +62,7 @@ def place_chunks(
     if step.buffers_slot is None:
         return step.descriptor, []
     by_buffer: dict[BufferT, list[tuple[int, int, int]]] = {}
-    for need, (buffer, offset) in zip(step.inputs, places, strict=True):
+    for need, (buffer, offset) in zip(paced(step.inputs), places, strict=True):
         if need.is_chunk and need.size:
             by_buffer.setdefault(buffer, []).append((offset, offset + need.size, need.slot))
     _require_relocations(step, len(by_buffer))
@@ -69,7 +70,7 @@ def place_chunks(
     descriptor, covers = bytearray(step.descriptor), []
     for index, (buffer, chunks) in enumerate(by_buffer.items()):
         start = min(chunks)[0]
-        size = max(end for _, end, _ in chunks) - start
+        size = max(end for _, end, _ in paced(chunks)) - start
         if size > MAX_SPAN:
             raise Unsupported(
                 "inputs", f"one buffer's chunks span {size} bytes; a device reaches {MAX_SPAN}"
@@ -77,13 +78,13 @@ def place_chunks(
         slot = step.buffers_slot + index * ctypes.sizeof(Span)
         Span.from_buffer(descriptor, slot).size = size
         covers.append(Cover(slot, buffer, start, size))
-        for offset, _, entry in chunks:
+        for offset, _, entry in paced(chunks):
             _PLACE.pack_into(descriptor, entry, index, offset - start)
     return bytes(descriptor), covers
 
 
 def _require_relocations(step: Step, buffers: int) -> None:
-    needs = (*step.inputs, *step.outputs, step.workspace)
+    needs = paced((*step.inputs, *step.outputs, step.workspace))
     room = MAX_RELOCATIONS - sum(1 for need in needs if need and need.size and not need.is_chunk)
     if buffers > room:
         raise Unsupported(

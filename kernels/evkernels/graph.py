@@ -4,12 +4,14 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from evkernels.admission import Request, admit
 from evkernels.contract import Operation
 from evkernels.errors import FieldError, InvalidRequest, shown
 from evkernels.layouts import Contiguous, Strided
 from evkernels.ops import contract_of
+from evkernels.pacing import paced
 from evkernels.plan import GRAPH, Plan, PortNeed, Step, Target
 from evkernels.ports import MAX_INPUTS, labelled, port_of
 from evkernels.spec import TensorSpec, alignment
@@ -49,15 +51,13 @@ class GraphRequest:
     outputs: tuple[GraphOutput, ...]
 
 
-def admit_graph_request(request: GraphRequest) -> Plan:
-    admission = GraphAdmission()
-    for given in request.inputs:
-        admission.add_input(given)
-    for step in request.steps:
-        admission.add_step(step)
-    admission.add_outputs(request.outputs)
-    admission.require_outputs()
-    return admission.plan()
+class AdmittedStep(NamedTuple):
+    """A step whose values still go by their names. It keeps none of its operation's parameters."""
+
+    step: Step
+    reads: tuple[str, ...]
+    writes: tuple[str, ...]
+    when: str | None
 
 
 class GraphAdmission:
@@ -68,15 +68,15 @@ class GraphAdmission:
 
     def __init__(self) -> None:
         self.specs: dict[str, TensorSpec] = {}  # of every value, by name
-        self._steps: list[tuple[GraphStep, Step, tuple[str, ...]]] = []  # and what each writes
+        self.steps: list[AdmittedStep] = []
         self._reads = 0  # limited, because binding them all occupies the daemon's event loop
-        self._inputs: list[str] = []
+        self._inputs: dict[str, None] = {}
         self._outputs: dict[str, str] = {}
         self._alignments: dict[str, int] = {}
 
     def add_input(self, given: GraphInput) -> None:
         _require_new_name(given.name, f"inputs[{len(self._inputs)}].name", given.name in self.specs)
-        self._inputs.append(given.name)
+        self._inputs[given.name] = None
         self.specs[given.name] = given.spec
         self._alignments[given.name] = alignment(given.spec)
 
@@ -88,64 +88,69 @@ class GraphAdmission:
                 raise InvalidRequest(
                     "inputs", f"a graph's steps may have {MAX_INPUTS} in all, got {reads}"
                 )
-            inputs = [self._spec(name, f"inputs[{at}]") for at, name in enumerate(given.inputs)]
+            inputs = [
+                self._spec(name, f"inputs[{at}]") for at, name in enumerate(paced(given.inputs))
+            ]
             if given.when is not None:
                 _require_condition(self._spec(given.when, "when"))
             plan = admit(Request(op, tuple(inputs), given.outputs, given.target, given.input_ports))
         except FieldError as error:
             raise self.refusal(error, op, given.input_ports) from None
         self._reads = reads
-        writes = tuple(f"{len(self._steps)}.{need.name}" for need in plan.outputs)
+        writes = tuple(f"{len(self.steps)}.{need.name}" for need in plan.outputs)
         self.specs.update(zip(writes, plan.output_specs, strict=True))
-        for name, need in zip((*given.inputs, *writes), (*plan.inputs, *plan.outputs), strict=True):
+        needs = paced((*plan.inputs, *plan.outputs))
+        for name, need in zip((*given.inputs, *writes), needs, strict=True):
             self._alignments[name] = max(self._alignments.get(name, 1), need.alignment)
-        self._steps.append((given, plan.steps[0], writes))
+        self.steps.append(AdmittedStep(plan.steps[0], given.inputs, writes, given.when))
         return writes
 
     def add_outputs(self, outputs: Iterable[GraphOutput]) -> None:
         named = dict(self._outputs)
-        for given in outputs:
+        taken = set(named.values())
+        for given in paced(outputs):
             field = f"outputs[{len(named)}]"
             _require_new_name(given.name, f"{field}.name", given.name in named)
             self._spec(given.value, f"{field}.value")
-            if given.value in self._inputs or given.value in named.values():
+            if given.value in self._inputs or given.value in taken:
                 raise InvalidRequest(
                     f"{field}.value",
                     f"{given.name} must be a step's output that is not yet an output of the graph, "
                     f"got {shown(given.value)}",
                 )
             named[given.name] = given.value
+            taken.add(given.value)
         self._outputs = named
 
     def refusal(self, error: FieldError, op: Operation, input_ports: Sequence[str]) -> FieldError:
         """Labels an error in the step that is being added."""
         contract = contract_of(op)
         port = port_of(error, input_ports or contract.input_ports(op), contract.output_ports(op))
-        return labelled(error, f"steps[{len(self._steps)}]", type(op).__name__, port)
+        return labelled(error, f"steps[{len(self.steps)}]", type(op).__name__, port)
 
     def plan(self) -> Plan:
         """The plan of the parts so far."""
         ports = dict.fromkeys((*self._inputs, *self._outputs.values()))
-        intermediates = [name for name in self.specs if name not in ports]
-        index = {name: at for at, name in enumerate((*ports, *intermediates))}
+        intermediates = [name for name in paced(self.specs) if name not in ports]
+        index = {name: at for at, name in enumerate(paced((*ports, *intermediates)))}
         steps = tuple(
             replace(
                 step,
-                reads=tuple(index[name] for name in given.inputs),
+                reads=tuple(index[name] for name in paced(reads)),
                 writes=tuple(index[name] for name in writes),
-                when=None if given.when is None else index[given.when],
+                when=None if when is None else index[when],
                 label=f"steps[{at}]",
             )
-            for at, (given, step, writes) in enumerate(self._steps)
+            for at, (step, reads, writes, when) in enumerate(self.steps)
         )
         return Plan(
             operation=GRAPH,
             steps=steps,
-            input_specs=tuple(self.specs[name] for name in self._inputs),
-            output_specs=tuple(self.specs[value] for value in self._outputs.values()),
-            inputs=tuple(self._need(name, name) for name in self._inputs),
-            outputs=tuple(self._need(name, value) for name, value in self._outputs.items()),
-            intermediates=tuple(self.specs[name] for name in intermediates),
+            input_specs=tuple(self.specs[name] for name in paced(self._inputs)),
+            output_specs=tuple(self.specs[value] for value in paced(self._outputs.values())),
+            inputs=tuple(self._need(name, name) for name in paced(self._inputs)),
+            outputs=tuple(self._need(name, value) for name, value in paced(self._outputs.items())),
+            intermediates=tuple(self.specs[name] for name in paced(intermediates)),
         )
 
     def require_outputs(self) -> None:

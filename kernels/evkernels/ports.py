@@ -2,14 +2,17 @@
 
 import itertools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Self, TypeVar
 
 from evkernels.errors import Error, FieldError, InvalidRequest, field_path, shown
+from evkernels.pacing import paced
 from evkernels.spec import TensorSpec
 
 MAX_CHUNKS = 4096  # in one port
 MAX_INPUTS = 2 * MAX_CHUNKS + 64  # values, a mask, and one for each relocation
+
+_MOST_LISTED = 24  # a graph may have thousands of ports
 
 ErrorT = TypeVar("ErrorT", bound=Error)
 
@@ -62,9 +65,12 @@ def labelled(error: ErrorT, step: str = "", operation: str = "", port: str = "")
 
 def list_ports(names: Iterable[str]) -> str:
     """For a message: one name for each tensor becomes `values in 3 chunks, mask`."""
-    return ", ".join(
-        name if count == 1 else f"{name} in {count} chunks" for name, count in _runs(names)
+    runs = _runs(names)
+    listed = ", ".join(
+        name if count == 1 else f"{name} in {count} chunks"
+        for name, count in itertools.islice(runs, _MOST_LISTED)
     )
+    return f"{listed}, ..." if next(runs, None) else listed
 
 
 def require_ports(
@@ -90,5 +96,5 @@ def require_ports(
             raise InvalidRequest(name, f"is required, got only {list_ports(names)}")
 
 
-def _runs(names: Iterable[str]) -> list[tuple[str, int]]:
-    return [(name, len(list(run))) for name, run in itertools.groupby(names)]
+def _runs(names: Iterable[str]) -> Iterator[tuple[str, int]]:
+    return ((name, len(list(run))) for name, run in itertools.groupby(paced(names)))

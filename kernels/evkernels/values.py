@@ -11,6 +11,7 @@ from typing import Any, TypeVar, Union, cast, get_args, get_origin, get_type_hin
 import numpy as np
 
 from evkernels.errors import InvalidRequest, field_path, shown
+from evkernels.pacing import paced
 
 Coercer = Callable[[Any, str], Any]
 
@@ -87,6 +88,8 @@ def coercer(hint: Any) -> Coercer:
 
 
 def _integer(value: Any, field: str) -> int:
+    if type(value) is int and value in _INT64:
+        return value
     if type(value) is not int and (not isinstance(value, np.integer) or _is_duration(value)):
         raise InvalidRequest(field, f"must be an integer, got {shown(value)}")
     if int(value) not in _INT64:
@@ -95,6 +98,8 @@ def _integer(value: Any, field: str) -> int:
 
 
 def _real(value: Any, field: str) -> float:
+    if type(value) is float:
+        return value
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or _is_duration(value):
         raise InvalidRequest(field, f"must be a number, got {shown(value)}")
     return float(_integer(value, field) if isinstance(value, int) else value)
@@ -123,7 +128,7 @@ def _tuple(coerce: Coercer, length: int | None, value: Any, field: str) -> tuple
     if not _is_list(value) or length not in (None, len(value)):
         count = "" if length is None else f" of {length} values"
         raise InvalidRequest(field, f"must be a sequence{count}, got {shown(value)}")
-    return tuple([coerce(item, f"{field}[{index}]") for index, item in enumerate(value)])
+    return tuple([coerce(item, f"{field}[{index}]") for index, item in enumerate(paced(value))])
 
 
 def _list_or_rule(coerce_list: Coercer, rules: type[Enum], value: Any, field: str) -> Any:
@@ -140,7 +145,9 @@ def _list_or_rule(coerce_list: Coercer, rules: type[Enum], value: Any, field: st
 
 def _nested(cls: type, value: Any, field: str) -> Any:
     """A sequence stands for the class's positional arguments: (x, y, w, h) is a Rect."""
-    if not isinstance(value, cls) and _is_list(value):
+    if isinstance(value, cls):
+        return value
+    if _is_list(value):
         try:
             return cls(*value)
         except InvalidRequest as error:

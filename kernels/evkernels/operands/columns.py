@@ -8,6 +8,7 @@ from evkernels.dtypes import DType
 from evkernels.errors import InvalidRequest, Unsupported
 from evkernels.layouts import Contiguous, Strided
 from evkernels.operands.checks import require_dtype, require_layout
+from evkernels.pacing import paced
 from evkernels.ports import Inputs
 from evkernels.spec import byte_strides, require_distinct_elements
 
@@ -35,7 +36,7 @@ def describe_columns(inputs: Inputs, title: str, dtypes: Collection[DType] = TYP
 def worst_reading_ns(inputs: Inputs) -> int:
     """The worst time of one pass over the values and the mask, without the arithmetic."""
     total = _WORST_NS_PER_JOB
-    for index in (*inputs.indices("values"), *inputs.indices("mask")):
+    for index in paced((*inputs.indices("values"), *inputs.indices("mask"))):
         (rows,), (stride,) = inputs[index].shape, byte_strides(inputs[index])
         per_row = stride * _WORST_NS_PER_BYTE if stride <= CACHE_LINE else _WORST_NS_PER_FAR_ROW
         total += _WORST_NS_PER_CHUNK + rows * per_row
@@ -44,7 +45,7 @@ def worst_reading_ns(inputs: Inputs) -> int:
 
 def _count_rows(inputs: Inputs, chunks: range, what: str, dtype: DType) -> int:
     rows = 0
-    for index in chunks:
+    for index in paced(chunks):
         spec, field = inputs[index], f"inputs[{index}]"
         require_dtype(spec, field, what if index == chunks[0] else f"each chunk of {what}", [dtype])
         if len(spec.shape) != 1:

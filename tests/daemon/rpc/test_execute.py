@@ -76,7 +76,7 @@ def test_facts_come_with_the_response(daemon):
             histogram,
             lambda m: m.request.inputs[0].shape.extend([1] * 9999),
             INVALID,
-            "at most 4096",
+            "at most 64",
         ),
         (histogram, lambda m: setattr(m.request, "target", 9), INVALID, "target: 9 is not a value"),
         (

@@ -19,6 +19,7 @@ from evkernels.ops.box_decode import descriptor
 from evkernels.ops.box_decode.descriptor import Background, BoxField, BoxLevel, Coding
 from evkernels.ops.box_decode.parameters import BoxDecode, BoxTask, ScoreActivation
 from evkernels.ops.box_decode.profiles import Anchors, Profile, full_name, range_text
+from evkernels.pacing import paced
 
 _BASIS = [descriptor.MASK_SIDE, descriptor.MASK_SIDE, descriptor.MASK_CHANNELS]
 _TASK_ROLES = {BoxTask.POSE: (HeadRole.POSE,), BoxTask.SEGMENTATION: (HeadRole.MASK_COEFFICIENTS,)}
@@ -55,7 +56,9 @@ class MatchedHeads:
         self.scores_hold_objectness = False  # an early refusal reads this before it is known
         heads = self.named = self._named(self._default_heads())
         self._require_one_image(heads)
-        self.tensors: list[HeadTensor] = list(map(describe_head, specs, heads, itertools.count()))
+        self.tensors: list[HeadTensor] = list(
+            map(describe_head, paced(specs), heads, itertools.count())
+        )
         self._indices = {(head.role, head.level): index for index, head in enumerate(heads)}
         self.basis = self._indices.get((HeadRole.MASK_BASIS, 0), 0)
         self.scores_hold_objectness = self._finds_objectness_in_scores()

@@ -14,6 +14,7 @@ from evkernels.ops.preproc.canvas import Canvas, admit_canvas, admit_coefficient
 from evkernels.ops.preproc.crops import Crop, admit_crops
 from evkernels.ops.preproc.parameters import ColorMatrix, Interpolation, Preproc, RoiFacts
 from evkernels.ops.preproc.planes import PLANES, admit_planes, is_yuv
+from evkernels.pacing import paced
 from evkernels.plan import Target
 from evkernels.spec import TensorSpec
 
@@ -78,7 +79,7 @@ class PreprocContract(Contract[Preproc]):
             desc.zero_point = op.quantization.zero_point
         for plane, pitches in zip(desc.planes, source.pitches, strict=False):
             plane.row_pitch, plane.frame_pitch = pitches
-        for slot, crop in enumerate(crops):
+        for slot, crop in enumerate(paced(crops)):
             desc.crops[slot] = (crop.frame, tuple(crop.source), tuple(crop.destination))
         spans = [plane.span for plane in desc.planes[: len(inputs)]]
         worst = _worst_seconds(op, crops, canvas, output)
@@ -149,7 +150,7 @@ class _ResizedAxis(NamedTuple):
 
 def _worst_seconds(op: Preproc, crops: Sequence[Crop], canvas: Canvas, output: TensorSpec) -> float:
     slots = math.prod(canvas.outer)
-    sampling = sum(_sampling(op.interpolation, crop, canvas) for crop in crops)
+    sampling = sum(_sampling(op.interpolation, crop, canvas) for crop in paced(crops))
     if op.source_rois is None:
         sampling *= slots
     width, height = canvas.size

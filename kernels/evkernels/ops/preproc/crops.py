@@ -11,6 +11,7 @@ from evkernels.ops.preproc.canvas import Canvas
 from evkernels.ops.preproc.descriptor import MAX_BOX_TAPS, MAX_CLIPPED, MAX_CROPS, MAX_SIDE
 from evkernels.ops.preproc.parameters import AcceptedRoi, Interpolation, Preproc, Roi, RoiFacts
 from evkernels.ops.preproc.planes import SourceFrames
+from evkernels.pacing import paced
 
 _MAX_ROIS = 4096
 MAX_ORIGIN = 8192
@@ -65,21 +66,24 @@ def _select_rois(
         raise InvalidRequest(
             "outputs[0].shape", f"an ROI list fills at most {MAX_CROPS} slots, got {capacity}"
         )
-    valid = []
-    for index, roi in enumerate(rois):
+    accepted, valid = list[tuple[int, Crop]](), 0
+    for index, roi in enumerate(paced(rois)):
         area = Rect(roi.x, roi.y, roi.width, roi.height)
         crop = Crop(roi.source_index, area, roi.destination or op.destination)
         if _is_valid(crop, source, canvas, op.clip_destination):
-            valid.append((index, crop))
-    accepted = valid[:capacity]
-    for index, crop in accepted:
+            valid += 1
+            if valid <= capacity:
+                accepted.append((index, crop))
+    for index, crop in paced(accepted):
         _require_clippable(crop.destination, f"source_rois[{index}].destination")
         _require_resizable(op.interpolation, crop, f"source_rois[{index}]")
     return [crop for _, crop in accepted], RoiFacts(
-        accepted_rois=tuple(AcceptedRoi(index, crop.destination) for index, crop in accepted),
+        accepted_rois=tuple(
+            AcceptedRoi(index, crop.destination) for index, crop in paced(accepted)
+        ),
         requested_rois=len(rois),
-        dropped_invalid=len(rois) - len(valid),
-        dropped_overflow=len(valid) - len(accepted),
+        dropped_invalid=len(rois) - valid,
+        dropped_overflow=valid - len(accepted),
     )
 
 

@@ -102,9 +102,9 @@ def _require_public(profile: str) -> None:
 def _heads(op: SuperPoint) -> Sequence[Head]:
     if op.heads is None:
         return [Head(role) for role in _ROLES]
-    roles = [str(head.role) for head in op.heads]
+    roles = [str(head.role) for head in op.heads[:5]]
     if sorted(roles) != sorted(_ROLES):
-        given = ", ".join(roles) if len(roles) <= 4 else f"{len(roles)} heads"
+        given = ", ".join(roles) if len(roles) <= 4 else f"{len(op.heads)} heads"
         raise InvalidRequest(
             "heads", f"must be one logits head and one descriptors head, got {given or 'none'}"
         )

@@ -21,6 +21,7 @@ from evkernels.operands.columns import describe_columns, worst_reading_ns
 from evkernels.ops.value_histogram import descriptor
 from evkernels.ops.value_histogram.descriptor import BoundsSource
 from evkernels.ops.value_histogram.parameters import ValueHistogram
+from evkernels.pacing import paced
 from evkernels.plan import Target
 from evkernels.ports import Inputs
 from evkernels.spec import TensorSpec, byte_strides
@@ -178,7 +179,7 @@ def _count_bins(op: ValueHistogram, bounds: Bounds, counts: TensorSpec | None) -
 
 
 def _has_strided_values(inputs: Inputs) -> bool:
-    chunks = (inputs[index] for index in inputs.indices("values"))
+    chunks = (inputs[index] for index in paced(inputs.indices("values")))
     return any(
         spec.shape[0] > 1 and byte_strides(spec)[0] != spec.dtype.itemsize for spec in chunks
     )

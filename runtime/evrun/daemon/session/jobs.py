@@ -122,7 +122,7 @@ class SessionJobs:
         source: _Prepared | CachedPlan
         if message.WhichOneof("source") in ("request", "graph"):
             source = await self._plan_cache.admit(message, self._tenant)
-            plan, plan_bytes = source.plan, source.nbytes
+            plan, plan_bytes = source.plan, source.nbytes + source.reply_bytes
         else:
             source = self.plans.lookup(message.plan, "plan")
             plan, plan_bytes = source.cached.plan, 0

@@ -1,0 +1,234 @@
+"""What admission costs the loop and the heap, for the costliest requests."""
+
+import asyncio
+import contextlib
+import ctypes
+import gc
+import re
+import sys
+import threading
+import tracemalloc
+from types import SimpleNamespace
+
+import pytest
+
+from evkernels.catalogue import CaseKind, cases_of
+from evkernels.ops import CONTRACTS
+from evrun.daemon import plans, slices
+from evrun.daemon.memory.budget import Account, Budget, Charge, Use
+from evrun.daemon.message_reader import PARSED_BYTES_PER_BYTE
+from evrun.daemon.session.commands import COMMAND_BYTES
+from evrun.daemon.turns import Share
+from evrun.errors import Error, ResourceExhausted
+from evrun.v1 import job_pb2
+from evrun.v1.runtime_pb2 import ExecuteRequest
+from evrun.v1.session_pb2 import Completed, Prepare
+from evrun.wire.convert import encode
+from tests.daemon import costly_requests as costly
+from tests.daemon.costly_requests import command_of
+from tests.support.tenants import lone_tenant
+
+VALID, REFUSED = costly.valid_requests(), costly.refused_requests()
+REQUESTS = VALID | {f"refused {name}": message for name, (message, _) in REFUSED.items()}
+
+# A loop over the chunks or the ROIs with no checkpoint would exceed the first. The second is about
+# a millisecond.
+MOST_CALLS_IN_A_SLICE, MOST_CALLS_ON_THE_LOOP = 1000, 4000
+BETWEEN_CHECKPOINTS_BYTES = 96 << 10  # only one admission at a time holds these
+
+
+def new_cache():
+    return plans.PlanCache(SimpleNamespace(require_support=lambda _: None), 64)
+
+
+async def try_to_admit(command, tenant):
+    with contextlib.suppress(Error):
+        return await new_cache().admit(command, tenant)
+
+
+@contextlib.contextmanager
+def tracing():
+    gc.collect()  # empties the lists of free objects, which were allocated untraced
+    tracemalloc.start()
+    try:
+        yield
+    finally:
+        tracemalloc.stop()
+
+
+def traced_blocks():
+    """In whole blocks of the allocator, and without the interpreter's lists of free objects."""
+    for thread in threading.enumerate():
+        if thread.name == "slices":
+            thread.join()
+    gc.collect()
+    return sum(-(-trace.size // 16) * 16 for trace in tracemalloc.take_snapshot().traces)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _quick_collections():
+    gc.freeze()
+    yield
+    gc.unfreeze()
+
+
+def watch_charges(tenant):
+    budget, seen = tenant.account._budget, SimpleNamespace(peak=0)
+    budget.on_change = lambda: setattr(seen, "peak", max(seen.peak, budget.heap_bytes))
+    return seen
+
+
+async def measure(command):
+    """A plan's true size in a cache, its `nbytes`, and admission's peak beyond its charge."""
+    tenant, caches = lone_tenant(), [new_cache()]
+    charged = watch_charges(tenant)
+    with tracing():
+        cached = await caches[0].admit(command, tenant)
+        uncharged = tracemalloc.get_traced_memory()[1] - charged.peak
+        nbytes, _ = cached.nbytes, cached.plan.port_bytes
+        del cached
+        with_plan = traced_blocks()
+        caches[0]._recent._entries.popitem()
+        truth = with_plan - traced_blocks()
+    assert not any(tenant.account.held)
+    return truth, nbytes, uncharged
+
+
+@pytest.mark.parametrize("name", REFUSED)
+async def test_a_hostile_request_is_refused_by_name(name):
+    (message, refusal), tenant = REFUSED[name], lone_tenant(64 << 20)
+    with pytest.raises(Error, match=f"^{re.escape(refusal)}"):
+        await new_cache().admit(command_of(message), tenant)
+    assert not any(tenant.account.held)
+
+
+@pytest.mark.parametrize("name", REQUESTS)
+async def test_little_work_is_done_between_two_chances_to_pause(name):
+    command, tenant = command_of(REQUESTS[name]), lone_tenant()
+    await try_to_admit(command, tenant)  # fills the tables of each class's fields
+    pauses = [Share.must_wait.fget, Share.next_turn, slices._Computation._checkpoint]
+    pauses = {function.__code__ for function in pauses}
+
+    def counter(runs):
+        def count(frame, event, _):
+            if event == "call" and frame.f_code in pauses:
+                runs.append(0)
+            elif event in ("call", "c_call"):
+                runs[-1] += 1
+
+        return count
+
+    on_the_loop, in_slices = [0], [0]
+    threading.setprofile(counter(in_slices))
+    sys.setprofile(counter(on_the_loop))
+    try:
+        await try_to_admit(command, tenant)
+    finally:
+        sys.setprofile(None)
+        threading.setprofile(None)
+    assert max(in_slices) < MOST_CALLS_IN_A_SLICE
+    assert 0 < max(on_the_loop) < MOST_CALLS_ON_THE_LOOP
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [*((name, ExecuteRequest) for name in VALID), ("strided chunks", Prepare), ("heads", Prepare)],
+)
+async def test_a_costly_plan_and_its_admission_are_charged_in_full(name, kind):
+    await try_to_admit(command := command_of(VALID[name], kind), lone_tenant())
+    truth, nbytes, uncharged = await measure(command)
+    assert truth <= nbytes <= 2 * truth
+    assert uncharged < BETWEEN_CHECKPOINTS_BYTES
+
+
+@pytest.mark.parametrize("name", REFUSED)
+async def test_a_refused_admission_is_charged_in_full(name):
+    command, tenant = command_of(REFUSED[name][0]), lone_tenant()
+    charged = watch_charges(tenant)
+    with tracing():
+        await try_to_admit(command, tenant)
+        peak = tracemalloc.get_traced_memory()[1]
+    assert peak - charged.peak < BETWEEN_CHECKPOINTS_BYTES + 2 * command.ByteSize()
+
+
+@pytest.mark.parametrize("contract", CONTRACTS, ids=lambda contract: contract.name)
+async def test_every_operations_plans_are_charged_in_full(contract):
+    requests = [case.jobs[0].request for case in cases_of(CaseKind(0)) if case.contract is contract]
+    messages = sorted((encode(r, job_pb2.Request()) for r in requests), key=lambda m: m.ByteSize())
+    for message in messages[0], messages[-1]:
+        for kind in Prepare, ExecuteRequest:
+            await try_to_admit(command := command_of(message, kind), lone_tenant())
+            truth, nbytes, uncharged = await measure(command)
+            assert truth <= nbytes <= 2 * truth
+            assert uncharged < BETWEEN_CHECKPOINTS_BYTES
+
+
+class MallocInfo(ctypes.Structure):
+    _fields_ = (("fields", ctypes.c_size_t * 10),)
+
+
+@pytest.mark.parametrize("name", ["placed rois", "averaged rois", "graph of rois"])
+async def test_the_facts_in_a_reply_are_charged_in_full(name):
+    """Protobuf's memory comes straight from malloc, where tracemalloc does not see it."""
+    if not (mallinfo := getattr(ctypes.CDLL(None), "mallinfo2", None)):
+        pytest.skip("needs glibc")
+    mallinfo.restype = MallocInfo
+    cached = await new_cache().admit(command_of(VALID[name]), lone_tenant())
+    replies = [Completed() for _ in range(100)]
+    before = mallinfo().fields[7]  # the bytes in use
+    for reply in replies:
+        cached.add_facts(reply)
+    truth = (mallinfo().fields[7] - before) / len(replies)
+    assert truth <= cached.reply_bytes <= 5 * truth
+
+
+async def test_the_longest_column_is_admitted_under_a_small_budget():
+    message, tenant = costly.column([costly.spec(5)] * 4096), lone_tenant(32 << 20)
+    with Charge(tenant.account, Use.COMMANDS, message.ByteSize() * PARSED_BYTES_PER_BYTE):
+        cached = await new_cache().admit(command_of(message), tenant)
+    assert len(cached.plan.inputs) == 8192
+    assert len(set(map(id, cached.plan.input_specs))) == 1
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        costly.edges(),
+        costly.cropping([{"x": 300, "y": 200, "width": 200, "height": 200}] * 50),
+        costly.graph(
+            [costly.spec(5)], [{"operation": costly.REDUCE, "inputs": ["x0"]}] * 8, "output"
+        ),
+    ],
+    ids=["edges", "rois", "graph"],
+)
+async def test_a_small_request_fits_in_the_allowance_when_the_budget_is_full(message):
+    tenant = lone_tenant()
+    tenant.account = Account(Budget(0), 1 << 30, 1 << 30, allowance=128 << 10)
+    parsed = COMMAND_BYTES + message.ByteSize() * PARSED_BYTES_PER_BYTE
+    with Charge(tenant.account, Use.COMMANDS, parsed):
+        assert await new_cache().admit(command_of(message), tenant)
+        with pytest.raises(ResourceExhausted, match=r"^memory_bytes: "):
+            await new_cache().admit(command_of(VALID["equal chunks"]), tenant)
+
+
+@pytest.mark.parametrize("name", ["equal chunks", "graph of chunks"])
+async def test_a_cancelled_admission_gives_its_memory_back(name):
+    tenant = lone_tenant()
+    task = asyncio.create_task(new_cache().admit(command_of(VALID[name]), tenant))
+    budget, loop = tenant.account._budget, asyncio.get_running_loop()
+    budget.on_change = lambda: budget.heap_bytes > 128 << 10 and loop.call_soon(task.cancel)
+    with pytest.raises(asyncio.CancelledError):
+        await task
+    assert not any(tenant.account.held)
+
+
+async def test_a_repeated_request_is_admitted_once():
+    cache, tenant = new_cache(), lone_tenant()
+    for message in costly.edges(), costly.chunk_graph(2):
+        first = await cache.admit(command_of(message), tenant)
+        assert await cache.admit(command_of(message), lone_tenant()) is first
+        assert (await cache.admit(command_of(message, ExecuteRequest), tenant)).bound_inline
+    zero, negative = costly.edges(2), costly.edges(2)
+    negative.operation.value_histogram.edges.values[0] = -0.0
+    both = [await cache.admit(command_of(message), tenant) for message in (zero, negative)]
+    assert both[0].plan.steps[0].descriptor != both[1].plan.steps[0].descriptor
