@@ -4,6 +4,7 @@ Each descriptor belongs to one command, and is sent before the command or reply 
 the receiver never waits for one.
 """
 
+import contextlib
 import os
 import socket
 import threading
@@ -11,6 +12,7 @@ import threading
 from evrun.errors import InvalidRequest, ResourceExhausted
 
 _ID_BYTES = 8
+_MOST_STALE = 1024  # more than the socket holds, so only a peer that keeps sending reaches this
 
 
 def socket_address(path: str) -> str:
@@ -30,23 +32,35 @@ def send_descriptor(side: socket.socket, command_id: int, fd: int) -> None:
 
 def receive_descriptor(side: socket.socket, command_id: int, receiver: str) -> int:
     """The caller owns the result. Descriptors of earlier commands are dropped."""
-    while True:
-        try:
-            data, fds, flags, _ = socket.recv_fds(side, _ID_BYTES, 1)
-        except OSError:
-            data, fds, flags = b"", [], 0
-        if data == command_id.to_bytes(_ID_BYTES, "little"):
-            if fds:
-                os.set_inheritable(fds[0], False)
-                return fds[0]
-            if flags & socket.MSG_CTRUNC:  # the only sign that the kernel gives
-                raise ResourceExhausted(f"{receiver} has run out of file descriptors")
+    stale: list[int] = []
+    try:
+        for _ in range(_MOST_STALE):
+            try:
+                data, fds, flags, _ = socket.recv_fds(side, _ID_BYTES, 1)
+            except OSError:
+                break
+            if data == command_id.to_bytes(_ID_BYTES, "little"):
+                if fds:
+                    os.set_inheritable(fds[0], False)
+                    stale += fds[1:]
+                    return fds[0]
+                if flags & socket.MSG_CTRUNC:  # the only sign that the kernel gives
+                    raise ResourceExhausted(f"{receiver} has run out of file descriptors")
+            stale += fds
+            if not data:
+                break
+    finally:
+        if stale:
+            close_unknown(*stale)
+    raise InvalidRequest("fd", f"the side socket has none for command {command_id}")
+
+
+def close_unknown(*fds: int) -> None:
+    """Closes a peer's descriptors on a thread, as a lingering socket or a stalled mount blocks."""
+
+    def close() -> None:
         for fd in fds:
-            close_unknown(fd)
-        if not data:
-            raise InvalidRequest("fd", f"the side socket has none for command {command_id}")
+            with contextlib.suppress(OSError):  # it is closed even so
+                os.close(fd)
 
-
-def close_unknown(fd: int) -> None:
-    """Closes a peer's descriptor on a thread, as a lingering socket or a stalled mount blocks."""
-    threading.Thread(target=os.close, args=(fd,), daemon=True).start()
+    threading.Thread(target=close, daemon=True).start()

@@ -11,10 +11,18 @@ from evkernels.tiles import round_up
 from evrun.daemon.memory.block import LARGE, Block
 from evrun.daemon.memory.budget import Account, Budget, Charge, Use
 from evrun.daemon.memory.buffer import Buffer, Leases, Usage
+from evrun.daemon.memory.bulk import InPieces, run_in_bulk
 from evrun.daemon.memory.dma_heap import CMA_HEAPS, DmaHeap
 from evrun.daemon.memory.imported import ImportedBlock, ImportedMemory
-from evrun.daemon.memory.pool import Pool, discard
+from evrun.daemon.memory.pool import Pool
+from evrun.daemon.memory.validity import PREPAID_BYTES
 from evrun.errors import ResourceExhausted, Unsupported
+
+# The most heap that a client's buffer takes: with its block, its handle, its lists of pending
+# accesses, one open map and one invalid span. A test compares this with the truth.
+RECORD_BYTES = 4480 + PREPAID_BYTES
+_MOST_RETRIES = 3
+_MOST_CLOSING_BYTES = 4 << 20  # past this, new pages are taken only as fast as those return
 
 
 class _HostRefused(ResourceExhausted):
@@ -47,34 +55,44 @@ class Allocator:
 
     async def allocate_for(self, size: int, account: Account) -> Buffer:
         """A client's own buffer, of zeros."""
-        with _charge_for(size_class(size), size, account) as charge:
-            return await self.allocate(size, charge)
+        with _charge_for(size_class(size), size, account) as charge, _record_for(account) as record:
+            return await self.allocate(size, charge, record=record)
 
-    async def allocate(self, size: int, charge: Charge, user: object = None) -> Buffer:
+    async def allocate(
+        self, size: int, charge: Charge, user: object = None, record: Charge | None = None
+    ) -> Buffer:
         """A buffer of zeros; or, given a `user`, of zeros or that same user's old bytes.
 
-        The charge must cover its size class. The buffer holds it until its memory has returned.
+        The charge must cover its size class. The buffer holds it until its memory has returned,
+        and likewise `record`, which is as for `Buffer`.
         """
-        if buffer := self.allocate_now(size, charge, user):
+        if buffer := self.allocate_now(size, charge, user, record):
             return buffer
-        buffer, preparation = self._take(size, charge, user)
-        try:
-            if preparation:
-                await _prepare_in_a_thread(buffer, preparation)
-        except _HostRefused:
-            had_idle = bool(self.pool)
-            self.pool.evict_all()
-            if not ((self.unpin and await self.unpin()) or had_idle):
-                raise
-            return await self.allocate(size, charge, user)
-        return buffer
+        retries = _MOST_RETRIES
+        while True:
+            try:
+                buffer, preparation = self._take(size, charge, user, record)
+                if preparation:
+                    await _prepare_in_a_thread(buffer, preparation)
+                return buffer
+            except _HostRefused:
+                retries -= 1
+                if retries < 0 or not await self._return_spare_memory():
+                    raise
 
-    def allocate_now(self, size: int, charge: Charge, user: object = None) -> Buffer | None:
+    def allocate_now(
+        self, size: int, charge: Charge, user: object = None, record: Charge | None = None
+    ) -> Buffer | None:
         """The same without waiting, or None if that could block the event loop."""
-        if size > LARGE or (self._heap and size_class(size) not in self.pool.by_size):
+        pool, block_size = self.pool, size_class(size)
+        if size > LARGE and not pool.has_block_of(user, block_size):
             return None
-        buffer, preparation = self._take(size, charge, user)
+        if block_size not in pool.by_size and (
+            self._heap or pool.closing_bytes > _MOST_CLOSING_BYTES
+        ):
+            return None
         try:
+            buffer, preparation = self._take(size, charge, user, record)
             if preparation:
                 with _freed_on_failure(buffer):
                     preparation()
@@ -92,10 +110,11 @@ class Allocator:
                 f"the cvu device needs a contiguous dma-buf, from /dev/dma_heap/{CMA_HEAPS[0]}; "
                 f"got {given}",
             )
-        with _charge_for(size, size, account) as charge:
-            buffer = self._own(self._new_block(size, lambda: ImportedBlock(imported)), size, charge)
+        with _charge_for(size, size, account) as charge, _record_for(account) as record:
+            block = self._new_block(size, lambda: ImportedBlock(imported))
+            buffer = self._own(block, size, charge, record)
         if imported.is_memfd and imported.writable:
-            await _prepare_in_a_thread(buffer, buffer.block.commit)
+            await _prepare_in_a_thread(buffer, InPieces(block.committing(), size))
         return buffer
 
     def evict_to_fit(self, more: int = 0) -> None:
@@ -114,19 +133,29 @@ class Allocator:
 
         buffer.block.on_discard.add(unmark)
 
+    async def _return_spare_memory(self) -> bool:
+        """Says whether there was any."""
+        had_idle = bool(self.pool)
+        self.pool.evict_all(at_once=False)
+        had_closing = await self.pool.wait_for_closing()
+        return (self.unpin is not None and await self.unpin()) or had_idle or had_closing
+
     def _take(
-        self, size: int, charge: Charge, user: object
+        self, size: int, charge: Charge, user: object, record: Charge | None
     ) -> tuple[Buffer, Callable[[], None] | None]:
         """A buffer, and what must be done to it before anyone sees it."""
         block_size = size_class(size)
-        if block := self.pool.take(block_size):
-            preparation = None if user is not None and block.last_user is user else block.clear
+        preparation: Callable[[], None] | None
+        if block := self.pool.take(block_size, user):
+            is_own = user is not None and block.last_user is user
+            preparation = None if is_own else InPieces(block.clearing(), block_size)
         else:
             make = self._heap.new_block if self._heap else Block
             block = self._new_block(block_size, lambda: make(block_size))
-            preparation = block.commit
+            # A heap gives all of a block's memory in one call.
+            preparation = block.commit if self._heap else InPieces(block.committing(), block_size)
         block.last_user = user
-        return self._own(block, size, charge), preparation
+        return self._own(block, size, charge, record), preparation
 
     def _new_block(self, size: int, make: Callable[[], Block]) -> Block:
         pool = self.pool
@@ -141,28 +170,32 @@ class Allocator:
                     raise _host_refused(size, error) from None
                 pool.evict_oldest()
 
-    def _own(self, block: Block, size: int, charge: Charge) -> Buffer:
+    def _own(self, block: Block, size: int, charge: Charge, record: Charge | None) -> Buffer:
         charge.retain()
+        if record:
+            record.retain()
         self.usage.owned_bytes += block.size
         self._buffers += 1
 
         def give_back() -> None:
             charge.release()
+            if record:
+                record.release()
             self.usage.owned_bytes -= block.size
             self._buffers -= 1
             if block.is_reusable:
                 self.pool.put(block)
             else:
-                discard(block)
+                self.pool.discard(block)
 
-        return Buffer(block, size, charge.account, self.usage, give_back)
+        return Buffer(block, size, charge.account, self.usage, give_back, record)
 
 
 async def _prepare_in_a_thread(buffer: Buffer, action: Callable[[], None]) -> None:
     with _freed_on_failure(buffer):
         # The thread cannot be cancelled, so it holds a lease of its own.
         leases = Leases([buffer])
-        running = asyncio.get_running_loop().run_in_executor(None, action)
+        running = run_in_bulk(buffer.account, action, buffer.block.size)
         running.add_done_callback(lambda _: leases.release())
         await asyncio.shield(running)
 
@@ -185,3 +218,7 @@ def _host_refused(size: int, error: OSError) -> ResourceExhausted:
 
 def _charge_for(nbytes: int, asked: int, account: Account) -> Charge:
     return account.making_room(lambda: Charge(account, Use.BUFFERS, nbytes, asked))
+
+
+def _record_for(account: Account) -> Charge:
+    return account.making_room(lambda: Charge(account, Use.PLANS, RECORD_BYTES))

@@ -12,14 +12,15 @@ import numpy as np
 
 from evkernels.packing import Bytes
 from evrun.daemon.memory import memfd
+from evrun.daemon.memory.bulk import CLOSED_PIECE_BYTES, InPieces, Pieces, slices
 
-# Above this many bytes, work on memory moves off the event loop.
-LARGE = 4 << 20
+# Above this many bytes, work on memory moves off the event loop. Filling them takes a millisecond.
+LARGE = 2 << 20
 DESCRIPTORS_PER_BLOCK = 2  # mmap keeps a copy of its own
 
 _SEALS = memfd.F_SEAL_SHRINK | memfd.F_SEAL_GROW | memfd.F_SEAL_SEAL
 _PUNCH_HOLE_KEEP_SIZE = 3
-_libc = ctypes.CDLL(None)
+libc = ctypes.CDLL(None)
 _ids = itertools.count(1)
 
 
@@ -41,12 +42,7 @@ class Block:
         self._is_exposed = False
         self._create()
 
-    @property
-    def is_slow_to_close(self) -> bool:
-        return self.size > LARGE
-
     def cpu_bytes(self, offset: int, size: int) -> Bytes:
-        """The one way for the daemon's CPU to reach this memory."""
         return self._bytes[offset : offset + size]
 
     def expose(self) -> int:
@@ -54,18 +50,34 @@ class Block:
         self._is_exposed, self.is_reusable = True, False
         return self.fd
 
-    def commit(self) -> None:
-        """Takes the pages now, so that a shortage is an error here and never a SIGBUS later."""
-        os.posix_fallocate(self.fd, 0, self.size)
+    def copy_out(self, offset: int, size: int) -> bytes:
+        if self.needs_sync:
+            return self.cpu_bytes(offset, size).tobytes()
+        return os.pread(self.fd, size, offset)  # which, unlike that, does not hold the GIL
 
-    def clear(self) -> None:
-        self.cpu_bytes(0, self.size).fill(0)
+    def commit(self) -> None:
+        InPieces(self.committing(), self.size)()
 
     def close(self) -> None:
+        InPieces(self.closing(), self.size)()
+
+    def committing(self) -> Pieces[None]:
+        """Takes the pages now, so that a shortage is an error here and never a SIGBUS later."""
+        for offset, size in slices(self.size):
+            os.posix_fallocate(self.fd, offset, size)
+            yield
+
+    def clearing(self) -> Pieces[None]:
+        for offset, size in slices(self.size):
+            self.cpu_bytes(offset, size).fill(0)
+            yield
+
+    def closing(self) -> Pieces[None]:
         if self.fd < 0:
             return
-        if self._is_exposed:
-            self._take_back()
+        # Unmapping many pages at once would hold a lock that the event loop's malloc needs.
+        if self._is_exposed or self.size > LARGE:
+            yield from self._giving_up_pages()
         del self._bytes
         os.close(self.fd)
 
@@ -89,7 +101,8 @@ class Block:
             raise
         self.fd = fd
 
-    def _take_back(self) -> None:
-        # The client's mapping would keep the pages. mmap.madvise would hold the GIL.
-        span = ctypes.c_long(0), ctypes.c_long(self.size)
-        _libc.fallocate(self.fd, _PUNCH_HOLE_KEEP_SIZE, *span)
+    def _giving_up_pages(self) -> Pieces[None]:
+        # A client's mapping would keep the pages. mmap.madvise would hold the GIL.
+        for span in slices(self.size, CLOSED_PIECE_BYTES):
+            libc.fallocate(self.fd, _PUNCH_HOLE_KEEP_SIZE, *map(ctypes.c_long, span))
+            yield

@@ -7,6 +7,7 @@ import os
 import struct
 
 from evrun.daemon.memory.block import Block
+from evrun.daemon.memory.bulk import Pieces
 from evrun.dma_buf import accessing
 from evrun.errors import DeviceFault, Unavailable
 
@@ -59,25 +60,23 @@ class _HeapBlock(Block):
         self._heap = heap
         super().__init__(size)
 
-    @property
-    def is_slow_to_close(self) -> bool:
-        return self._is_exposed and super().is_slow_to_close
-
-    def commit(self) -> None:
+    def committing(self) -> Pieces[None]:
         self._map(self._heap.allocate(self.size))
-        self.clear()  # the kernel's own zeros may be only in the cache, which a sync can discard
+        # The kernel's own zeros may be only in the cache, which a sync can discard.
+        yield from self.clearing()
 
-    def clear(self) -> None:
+    def clearing(self) -> Pieces[None]:
         with accessing(self.fd, writes=True):
-            super().clear()
+            yield from super().clearing()
 
     def _create(self) -> None:
         pass
 
-    def _take_back(self) -> None:
+    def _giving_up_pages(self) -> Pieces[None]:
         """A dma-buf has no holes to punch, so a client that keeps its mapping keeps the pages."""
-        with contextlib.suppress(DeviceFault):
-            self.clear()
+        if self._is_exposed:
+            with contextlib.suppress(DeviceFault):
+                yield from self.clearing()
 
 
 def why_unopened(path: str, error: OSError, if_missing: str) -> str:

@@ -1,13 +1,16 @@
 """Decides whether a client's file descriptor is memory that the daemon can rely on."""
 
+import ctypes
 import fcntl
 import functools
+import mmap
 import os
 import re
 from typing import NamedTuple
 
 from evrun.daemon.memory import memfd
-from evrun.daemon.memory.block import Block
+from evrun.daemon.memory.block import Block, libc
+from evrun.daemon.memory.bulk import CLOSED_PIECE_BYTES, Pieces, slices
 from evrun.errors import InvalidRequest
 
 Inode = tuple[int, int]
@@ -38,8 +41,12 @@ class ImportedBlock(Block):
     def _create(self) -> None:
         pass
 
-    def _take_back(self) -> None:
-        pass
+    def _giving_up_pages(self) -> Pieces[None]:
+        """Only our mapping of them, as they are the client's."""
+        for offset, size in slices(self.size, CLOSED_PIECE_BYTES):
+            address = ctypes.c_void_p(self._bytes.ctypes.data + offset)
+            libc.madvise(address, ctypes.c_size_t(size), mmap.MADV_DONTNEED)
+            yield
 
 
 def inode_of(fd: int) -> Inode:

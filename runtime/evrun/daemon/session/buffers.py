@@ -5,7 +5,7 @@ import os
 from bisect import bisect_right, insort
 
 from evrun.daemon.memory.allocator import Allocator
-from evrun.daemon.memory.budget import Account
+from evrun.daemon.memory.budget import Account, Charge, Use
 from evrun.daemon.memory.buffer import Buffer, Leases, View
 from evrun.daemon.memory.imported import ImportedMemory, Inode, inode_of, inspect
 from evrun.daemon.session.commands import Handles
@@ -16,6 +16,8 @@ from evrun.v1 import session_pb2 as pb
 from evrun.wire.side_socket import close_unknown, receive_descriptor, send_descriptor
 
 _MAX_MAPS_IN_A_BUFFER = 64
+# A buffer's record pays for its first handle and its first map. These are for each further one.
+HANDLE_BYTES, MAP_BYTES = 384, 640
 
 
 class SessionBuffers:
@@ -29,6 +31,8 @@ class SessionBuffers:
         self._by_inode: dict[Inode, Buffer] = {}
         self._maps: dict[int, tuple[View, Leases]] = {}
         self._mapped: dict[Buffer, list[View]] = {}  # sorted by `_reach`; none overlap
+        self._further = Charge(account, Use.PLANS)
+        self._further_handles: set[int] = set()
 
     async def allocate(self, command: pb.Command) -> pb.Allocated:
         self.handles.require_room()
@@ -55,16 +59,22 @@ class SessionBuffers:
             raise ResourceExhausted(f"the daemon could not examine fd: {error.strerror}") from None
         try:
             self.handles.require_room()
-            if buffer := self._by_inode.get(imported.inode):
-                _require_unchanged(imported, buffer)
-                buffer.retain()  # one Buffer, so that overlaps between the two are seen
+            if known := self._by_inode.get(imported.inode):
+                _require_unchanged(imported, known)
+                self._pay(HANDLE_BYTES)
+                known.retain()  # one Buffer, so that overlaps between the two are seen
+                allocated = self._own(known)
+                self._further_handles.add(allocated.handle)
             else:
                 self._allocator.require_room()
                 buffer = await self._allocator.adopt(imported, self._account)
                 self._remember(imported.inode, buffer)
-        finally:
-            os.close(fd)
-        return self._own(buffer)
+                allocated = self._own(buffer)
+        except BaseException:
+            close_unknown(fd)  # it may be the last hold on a great deal of memory
+            raise
+        os.close(fd)
+        return allocated
 
     def share(self, command_id: int, buffer: Buffer) -> None:
         connection = self._side.require_attached()
@@ -75,6 +85,9 @@ class SessionBuffers:
     def free(self, handle: int) -> None:
         self.handles.lookup(handle, "handle").free()
         del self.handles[handle]
+        if handle in self._further_handles:
+            self._further_handles.remove(handle)
+            self._further.subtract(HANDLE_BYTES)
 
     def view(self, message: pb.View, field: str, written: bool = False) -> View:
         """A span that a command may use: it is not mapped, and is writable if it must be."""
@@ -103,15 +116,20 @@ class SessionBuffers:
     def mapped_in(self, buffer: Buffer) -> list[View]:
         return self._mapped.get(buffer, [])
 
-    def begin_map(self, command_id: int, view: View) -> None:
+    def begin_map(self, command_id: int, view: View) -> View:
+        """Returns what stands for this map in `is_mapped`."""
         if command_id in self._maps:
             raise InvalidRequest("id", f"{command_id} already belongs to an open map")
         if len(self._maps) >= self._limit:
             raise ResourceExhausted(f"session_buffers: {self._limit} maps are already open")
         if len(self.mapped_in(view.buffer)) >= _MAX_MAPS_IN_A_BUFFER:
             raise ResourceExhausted(f"a buffer may have {_MAX_MAPS_IN_A_BUFFER} maps open at once")
+        if view.buffer in self._mapped:
+            self._pay(MAP_BYTES)
+        view = view._replace(footprint=None)  # which is large, and not needed here
         self._maps[command_id] = view, Leases([view.buffer])
         insort(self._mapped.setdefault(view.buffer, []), view, key=_reach)
+        return view
 
     def is_mapped(self, command_id: int, view: View) -> bool:
         return command_id in self._maps and self._maps[command_id][0] is view
@@ -120,19 +138,25 @@ class SessionBuffers:
         if command_id in self._maps:
             view, leases = self._maps.pop(command_id)
             self._mapped[view.buffer].remove(view)
-            if not self._mapped[view.buffer]:
+            if self._mapped[view.buffer]:
+                self._further.subtract(MAP_BYTES)
+            else:
                 del self._mapped[view.buffer]
             leases.release()
 
     async def close(self, keep_staging_seconds: float, share: Share) -> None:
         if keep_staging_seconds:
             kept = Leases(buffer for buffer in self.handles.values() if buffer.is_staging)
-            asyncio.get_running_loop().call_later(keep_staging_seconds, kept.release)
+            asyncio.get_running_loop().call_later(keep_staging_seconds, _release_gradually, kept)
         for command_id in list(self._maps):
+            await share.turn()
             self.end_map(command_id)
         for handle in list(self.handles):
             await share.turn()
             self.free(handle)
+
+    def _pay(self, nbytes: int) -> None:
+        self._account.making_room(lambda: self._further.add(nbytes))
 
     def _own(self, buffer: Buffer) -> pb.Allocated:
         return pb.Allocated(
@@ -143,6 +167,12 @@ class SessionBuffers:
         if inode not in self._by_inode:
             self._by_inode[inode] = buffer
             buffer.block.on_discard.add(lambda _: self._by_inode.__delitem__(inode))
+
+
+def _release_gradually(leases: Leases) -> None:
+    if leases.buffers:
+        leases.release_one()
+        asyncio.get_running_loop().call_soon(_release_gradually, leases)
 
 
 def _reach(view: View) -> int:

@@ -13,7 +13,7 @@ from pathlib import Path
 from evrun.errors import Unavailable, Unsupported
 from evrun.v1 import session_pb2 as pb
 from evrun.wire.addresses import MAX_SOCKET_PATH, socket_path
-from evrun.wire.side_socket import side_socket_path, socket_address
+from evrun.wire.side_socket import close_unknown, side_socket_path, socket_address
 
 _TOKEN_BYTES = 32
 _MAX_UNIDENTIFIED = 32  # connections that have yet to send a token
@@ -35,7 +35,7 @@ class SideChannel:
 
     def close(self) -> None:
         if self.connection:
-            self.connection.close()
+            _hang_up(self.connection)
             self.connection = None
 
 
@@ -108,12 +108,19 @@ class SideSocket:
                 connection.send(b"\1")
                 channel.connection = connection
                 return
-        connection.close()
+        _hang_up(connection)
 
     def _forget(self, connection: socket.socket) -> socket.socket:
         self._unidentified.pop(connection).cancel()
         self._loop.remove_reader(connection)
         return connection
+
+
+def _hang_up(connection: socket.socket) -> None:
+    """Closing it closes its unread descriptors too, which could take any time."""
+    with contextlib.suppress(OSError):
+        connection.shutdown(socket.SHUT_RDWR)
+    close_unknown(connection.detach())
 
 
 def _digest(token: bytes) -> bytes:

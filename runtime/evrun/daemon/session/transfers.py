@@ -4,19 +4,24 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from evkernels.layouts import Strided
 from evkernels.packing import Bytes, unpack
 from evkernels.spec import TensorSpec, require_distinct_elements
 from evrun.daemon.executor.executor import Executor
 from evrun.daemon.executor.timeline import Work
+from evrun.daemon.memory.block import LARGE
 from evrun.daemon.memory.buffer import View
+from evrun.daemon.memory.bulk import InPieces, Pieces, slices
 from evrun.daemon.session.buffers import SessionBuffers
 from evrun.daemon.session.commands import DeferredReply, Reserve, require_payload
 from evrun.errors import Cancelled, Error, InvalidRequest
 from evrun.v1 import session_pb2 as pb
 from evrun.wire.convert import decode
-from evrun.wire.session_stream import Payload, gather, scatter
+from evrun.wire.session_stream import PIECE_BYTES, Payload
+
+_BYTES_PER_ELEMENT = 16  # a plain copy moves this many in the time that a strided one stores one
 
 
 class Transfers:
@@ -40,13 +45,12 @@ class Transfers:
         if spec:
             await reserve.memory(size)  # its values are gathered first
 
-        def store() -> None:
-            pieces: list[bytes | Bytes] = [*payload, *map(View.cpu_bytes, sources)]
-            if spec and size:
-                _write_values(view, spec, pieces)
-            else:
-                scatter(pieces, [view.cpu_bytes()])
-
+        data: list[bytes | Bytes] = [*payload, *map(View.cpu_bytes, sources)]
+        if spec and size:
+            cost = max(view.size, _BYTES_PER_ELEMENT * math.prod(spec.shape))
+            store = InPieces(_writing_values(view, spec, data), cost)
+        else:
+            store = InPieces(_copying(data, view.cpu_bytes()), size)
         return _reply_after(self._executor.copy(sources, [view], store))
 
     async def read(self, message: pb.Read, reserve: Reserve) -> DeferredReply:
@@ -54,11 +58,12 @@ class Transfers:
         reserve.credits(view.size)
         if not message.HasField("destination"):
             await reserve.memory(view.size)
-            return _reply_after(self._executor.copy([view], (), lambda: gather([view.cpu_bytes()])))
+            return _reply_after(
+                self._executor.copy([view], (), InPieces(_reading(view), view.size))
+            )
         to = self._staging_view(message.destination, "destination", view, view.size)
-        return _reply_after(
-            self._executor.copy([view], [to], lambda: np.copyto(to.cpu_bytes(), view.cpu_bytes()))
-        )
+        copy = InPieces(_copying([view.cpu_bytes()], to.cpu_bytes()), view.size)
+        return _reply_after(self._executor.copy([view], [to], copy))
 
     async def map(self, command: pb.Command, reserve: Reserve) -> DeferredReply:
         message, buffers = command.map, self._buffers
@@ -69,14 +74,13 @@ class Transfers:
         if send_bytes:
             reserve.credits(view.size)
             await reserve.memory(view.size)
-        buffers.begin_map(command_id, view)
+        mapped = buffers.begin_map(command_id, view)
         # It reads, so invalid bytes fail it; and it waits for earlier readers, as a write does.
-        turn = self._executor.copy(
-            [view], [view], lambda: gather([view.cpu_bytes()] if send_bytes else [])
-        )
+        sent = view if send_bytes else view._replace(size=0)
+        turn = self._executor.copy([view], [view], InPieces(_reading(sent), sent.size))
 
         def make_reply() -> tuple[pb.Reply, Payload]:
-            if not buffers.is_mapped(command_id, view):  # so the buffer may be someone else's
+            if not buffers.is_mapped(command_id, mapped):  # so the buffer may be someone else's
                 raise Cancelled("the map was ended before it began")
             try:
                 payload = turn.result()
@@ -114,9 +118,42 @@ def _reply_after(copy: Work[Any]) -> DeferredReply:
     return DeferredReply(copy, lambda: (pb.Reply(), copy.result() or []))
 
 
-def _write_values(view: View, spec: TensorSpec, pieces: list[bytes | Bytes]) -> None:
+def _reading(view: View) -> Pieces[Payload]:
+    payload = []
+    for offset, size in slices(view.size, PIECE_BYTES):
+        payload.append(view.buffer.block.copy_out(view.offset + offset, size))
+        yield
+    return payload
+
+
+def _copying(sources: list[bytes | Bytes], destination: Bytes) -> Pieces[None]:
+    """Together the sources are as long as the destination."""
+    position = 0
+    for source in sources:
+        data = np.frombuffer(source, np.uint8)
+        for offset, size in slices(len(data)):
+            destination[position : position + size] = data[offset : offset + size]
+            position += size
+            yield
+
+
+def _writing_values(view: View, spec: TensorSpec, sources: list[bytes | Bytes]) -> Pieces[None]:
     # Only an element's size matters, and BF16 would load a slow library.
     bits = TensorSpec(spec.shape, f"uint{8 * spec.dtype.itemsize}", spec.layout)
     values = np.empty(spec.shape, bits.dtype.numpy)
-    scatter(pieces, [values.reshape(-1).view(np.uint8)])
-    unpack(bits, view.cpu_bytes())[...] = values
+    yield from _copying(sources, values.reshape(-1).view(np.uint8))
+    yield from _assigning(unpack(bits, view.cpu_bytes()), values)
+
+
+def _assigning(elements: NDArray[Any], values: NDArray[Any]) -> Pieces[None]:
+    """Halves the axis with the longest stride, until a piece has few elements and few pages."""
+    axes = [axis for axis, extent in enumerate(elements.shape) if extent > 1]
+    widest = max(axes, key=lambda axis: elements.strides[axis], default=None)
+    span = 0 if widest is None else (elements.shape[widest] - 1) * elements.strides[widest]
+    if widest is None or max(span, _BYTES_PER_ELEMENT * elements.size) <= LARGE:
+        elements[...] = values
+        yield
+        return
+    halves = (np.array_split(array, 2, widest) for array in (elements, values))
+    for half in zip(*halves, strict=True):
+        yield from _assigning(*half)
