@@ -33,7 +33,7 @@ REQUESTS = VALID | {f"refused {name}": message for name, (message, _) in REFUSED
 
 # A loop over the chunks or the ROIs with no checkpoint would exceed the first. The second is about
 # a millisecond.
-MOST_CALLS_IN_A_SLICE, MOST_CALLS_ON_THE_LOOP = 1000, 4000
+MOST_CALLS_IN_A_SLICE, MOST_CALLS_ON_THE_LOOP = 600, 4000
 BETWEEN_CHECKPOINTS_BYTES = 96 << 10  # only one admission at a time holds these
 
 
@@ -102,9 +102,11 @@ async def test_a_hostile_request_is_refused_by_name(name):
     assert not any(tenant.account.held)
 
 
-@pytest.mark.parametrize("name", REQUESTS)
-async def test_little_work_is_done_between_two_chances_to_pause(name):
-    command, tenant = command_of(REQUESTS[name]), lone_tenant()
+@pytest.mark.parametrize(
+    ("name", "kind"), [*((name, Prepare) for name in REQUESTS), ("strided chunks", ExecuteRequest)]
+)
+async def test_little_work_is_done_between_two_chances_to_pause(name, kind):
+    command, tenant = command_of(REQUESTS[name], kind), lone_tenant()
     await try_to_admit(command, tenant)  # fills the tables of each class's fields
     pauses = [Share.must_wait.fget, Share.next_turn, slices._Computation._checkpoint]
     pauses = {function.__code__ for function in pauses}
