@@ -18,7 +18,7 @@ from evrun.daemon import plans, slices
 from evrun.daemon.memory.budget import Account, Budget, Charge, Use
 from evrun.daemon.message_reader import PARSED_BYTES_PER_BYTE
 from evrun.daemon.session.commands import COMMAND_BYTES
-from evrun.daemon.turns import Share
+from evrun.daemon.turns import Share, Turns
 from evrun.errors import Error, ResourceExhausted
 from evrun.v1 import job_pb2
 from evrun.v1.runtime_pb2 import ExecuteRequest
@@ -66,10 +66,13 @@ def traced_blocks():
 
 
 @pytest.fixture(autouse=True, scope="module")
-def _quick_collections():
+async def _warm():
+    """Fills the tables that describe each class's fields, and makes collections quick."""
+    refused = [message for message, _ in costly.refused_requests(64, 4).values()]
+    for message in *costly.valid_requests(2, 4).values(), *refused:
+        await try_to_admit(command_of(message), lone_tenant())
+    gc.collect()
     gc.freeze()
-    yield
-    gc.unfreeze()
 
 
 def watch_charges(tenant):
@@ -107,7 +110,6 @@ async def test_a_hostile_request_is_refused_by_name(name):
 )
 async def test_little_work_is_done_between_two_chances_to_pause(name, kind):
     command, tenant = command_of(REQUESTS[name], kind), lone_tenant()
-    await try_to_admit(command, tenant)  # fills the tables of each class's fields
     pauses = [Share.must_wait.fget, Share.next_turn, slices._Computation._checkpoint]
     pauses = {function.__code__ for function in pauses}
 
@@ -137,8 +139,7 @@ async def test_little_work_is_done_between_two_chances_to_pause(name, kind):
     [*((name, ExecuteRequest) for name in VALID), ("strided chunks", Prepare), ("heads", Prepare)],
 )
 async def test_a_costly_plan_and_its_admission_are_charged_in_full(name, kind):
-    await try_to_admit(command := command_of(VALID[name], kind), lone_tenant())
-    truth, nbytes, uncharged = await measure(command)
+    truth, nbytes, uncharged = await measure(command_of(VALID[name], kind))
     assert truth <= nbytes <= 2 * truth
     assert uncharged < BETWEEN_CHECKPOINTS_BYTES
 
@@ -222,6 +223,21 @@ async def test_a_cancelled_admission_gives_its_memory_back(name):
     with pytest.raises(asyncio.CancelledError):
         await task
     assert not any(tenant.account.held)
+
+
+async def test_a_short_admission_overtakes_long_ones():
+    cache, turns = new_cache(), Turns()
+
+    def start(message):
+        tenant = lone_tenant()
+        tenant.share = Share(turns)
+        return asyncio.create_task(tenant.share.metered(cache.admit, command_of(message), tenant))
+
+    longest = costly.column(costly.strided_chunks(4096)), costly.chunk_graph(4096)
+    long_ones = [start(message) for message in longest * 2]
+    await start(costly.cropping([{}] * 17))
+    assert all(task.cancel() for task in long_ones)
+    await asyncio.wait(long_ones)
 
 
 async def test_a_repeated_request_is_admitted_once():
