@@ -20,7 +20,7 @@ from evrun.daemon.turns import Share
 from evrun.errors import ResourceExhausted
 from evrun.v1 import graph_pb2, job_pb2, session_pb2
 from evrun.v1.operations_pb2 import Facts
-from evrun.v1.runtime_pb2 import ExecuteRequest, ExecuteResponse
+from evrun.v1.runtime_pb2 import ExecuteRequest
 from evrun.wire.convert import count_entries, decode, encode, require_known_fields
 
 T = TypeVar("T")
@@ -55,9 +55,7 @@ class CachedPlan:
         assert self.inline_binding
         return self.inline_binding
 
-    def add_facts(
-        self, reply: ExecuteResponse | session_pb2.Prepared | session_pb2.Completed
-    ) -> None:
+    def add_facts(self, reply: session_pb2.Prepared | session_pb2.Completed) -> None:
         if self.facts:
             reply.facts.MergeFromString(self.facts)
         for facts in self.step_facts:

@@ -17,7 +17,7 @@ from evrun.daemon.heap import managed_heap
 from evrun.daemon.plans import PlanCache
 from evrun.daemon.process_tuning import fit_descriptor_limit
 from evrun.daemon.rpc.access import Access
-from evrun.daemon.rpc.execute import ExecuteCalls
+from evrun.daemon.rpc.execute.calls import ExecuteCalls
 from evrun.daemon.rpc.grpc_server import GrpcServer
 from evrun.daemon.rpc.listeners import listening, require_safe_addresses
 from evrun.daemon.rpc.services import methods

@@ -4,22 +4,14 @@ import os
 
 KEEPALIVE_SECONDS = 30
 
-Options = tuple[tuple[str, int | str], ...]
+_THIRD_MS = KEEPALIVE_SECONDS * 1000 // 3
 
-
-def _keepalive(seconds: float) -> Options:
-    """Ends a connection whose peer is silent for that long. By default, gRPC never would."""
-    third = max(1, round(seconds * 1000 / 3))
-    return (
-        ("grpc.keepalive_time_ms", third),
-        ("grpc.keepalive_timeout_ms", 2 * third),
-        ("grpc.http2.ping_timeout_ms", 2 * third),
-        ("grpc.http2.max_pings_without_data", 0),
-    )
-
-
-CLIENT_OPTIONS: Options = (
-    *_keepalive(KEEPALIVE_SECONDS),
+CLIENT_OPTIONS: tuple[tuple[str, int | str], ...] = (
+    # These end a connection whose daemon is silent. By default, gRPC never would.
+    ("grpc.keepalive_time_ms", _THIRD_MS),
+    ("grpc.keepalive_timeout_ms", 2 * _THIRD_MS),
+    ("grpc.http2.ping_timeout_ms", 2 * _THIRD_MS),
+    ("grpc.http2.max_pings_without_data", 0),
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 2_000),
     # Otherwise a new client inherits the backoff of an earlier one that found no daemon.
@@ -32,6 +24,6 @@ CLIENT_OPTIONS: Options = (
 def quieten_grpc() -> None:
     """Turns off the log that gRPC's C core writes to standard error. Call it before gRPC starts.
 
-    That log repeats a client's text unescaped, which would break a JSON log or a one-line failure.
+    That log repeats a peer's text unescaped, which would break a one-line failure.
     """
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")

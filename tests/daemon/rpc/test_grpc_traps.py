@@ -121,7 +121,7 @@ def test_a_long_value_is_not_echoed_whole(daemon):
 @pytest.mark.parametrize(
     ("data", "said"),
     [
-        (b"\x12\x00" * 1_000_000, "inputs: must have fewer than 8256"),
+        (b"\x12\x00" * 1_000_000, "inputs: must have at most 8256"),
         (b"\x0a\x80\x89\x7a" + b"\x12\x00" * 1_000_000, "request: must be at most"),
     ],
     ids=["inputs", "specs"],
@@ -157,7 +157,7 @@ def test_a_client_that_never_reads_delays_nobody(daemon):
         )
 
 
-def test_stalled_execute_calls_lose_their_slots(start_daemon):
+def test_a_stalled_execute_call_ends_even_if_nobody_waits(start_daemon):
     daemon, never = start_daemon(f"--keepalive-seconds={AMPLE_SECONDS}"), threading.Event()
     stalled = [
         daemon.channel.stream_unary(EXECUTE).future(iter(never.wait, True)) for _ in range(4)

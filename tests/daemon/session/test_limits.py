@@ -134,16 +134,12 @@ def test_execute_is_admitted_before_it_is_read(small):
     small.stub.Execute(histogram())
     garbage = small.channel.unary_unary("/evrun.v1.RuntimeService/Execute").future
     with small.device_paused():
-        running = [small.stub.Execute.future(histogram()) for _ in range(4)]
-        eventually_sync(lambda: small.status().jobs_in_flight == 4)
-        extra = [garbage(b"\xff" * 8 * MIB) for _ in range(2)]
-        (refused,) = eventually_sync(lambda: [call for call in extra if call.done()])
-        assert refused.details().startswith("execute_calls")
+        running = [small.stub.Execute.future(histogram()) for _ in range(5)]
+        eventually_sync(lambda: small.status().jobs_in_flight == 5)
+        assert garbage(b"\xff" * 8 * MIB).details().startswith("execute_calls")
         assert small.is_healthy()
-        (waiting,) = set(extra) - {refused}
-        assert not waiting.done(), "nothing has looked at its bytes"
-    assert waiting.code() == grpc.StatusCode.INVALID_ARGUMENT
     assert all(call.result().outputs for call in running)
+    assert garbage(b"\xff" * 8 * MIB).code() == grpc.StatusCode.INVALID_ARGUMENT
 
 
 async def test_counts_are_lowered_to_fit_the_descriptor_limit(start_daemon):

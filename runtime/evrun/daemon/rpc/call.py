@@ -20,6 +20,8 @@ from evrun.errors import Error, InvalidRequest, ResourceExhausted, Unsupported
 from evrun.wire.errors import encode_error
 from evrun.wire.identity import NAME_KEY, PRIORITY_KEY
 
+NOT_A_MESSAGE = "the message is not valid"
+
 _PREFIX = struct.Struct(">BI")  # whether the message is compressed, and its size
 _WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}
 _INFLATE_BYTES = 64 << 10  # in one turn

@@ -31,7 +31,10 @@ _MOST_UNSENT = 24 << 10  # past this we stop reading, as most frames call for an
 _LARGEST_FRAME = 4 << 20
 _LARGEST_HEADER_LIST = 16 << 10
 _MOST_ODD_SETTINGS = 32
+_FLOOD_BYTES = 2048
+_FEW_STREAMS = 4
 _GREETING_SECONDS = 10
+_USUAL_WAIT = 0.02  # for a turn; it is not excused, or a flood of frames would stop the clock
 
 # h2's checks of headers would end a whole connection for a space after one value.
 _CONFIG = H2Configuration(
@@ -53,6 +56,7 @@ class Owner(NamedTuple):
     keepalive_seconds: float
     most_streams: int
     spare: Spare
+    floods: Share  # of all connections that carry no work, and yet keep sending
 
 
 class _Protocol(H2Connection):
@@ -73,10 +77,11 @@ class _Protocol(H2Connection):
 
 
 class Connection:
-    """Reads and parses in turns with every other client."""
+    """Reads and parses in turns with every other client. More connections earn no more turns."""
 
     def __init__(self, link: Link, share: Share, owner: Owner) -> None:
         self.link, self.share = link, share
+        self.work_share: Share | None = None  # it pays in place of `share`, while there is work
         self.streams: dict[int, Stream] = {}
         self.sending = asyncio.Lock()
         self.last_heard = monotonic()
@@ -86,8 +91,10 @@ class Connection:
         self._frames = FrameReader()
         self._send_window = self._streams_first_window = frames.DEFAULT_WINDOW
         self._received = self._last_stream_id = self._odd_settings = 0
+        self._backlog = 0  # the bytes that were read since there were last none left
         self._sendable = asyncio.Event()
         self._turn: asyncio.Future[None] | None = None
+        self._excused = self._excused_from = 0.0
         self._is_reading = self._is_full = self._is_backed_up = False
         self._is_greeted = self._knows_our_settings = False
         self._is_leaving = self._has_left = self._is_closed = False
@@ -103,6 +110,11 @@ class Connection:
     @property
     def can_send(self) -> bool:
         return self._send_window > 0 and not self._is_full
+
+    def clock(self) -> float:
+        """Seconds by which to judge the peer's speed. They leave out long waits for our turns."""
+        now = monotonic()
+        return (min(now, self._excused_from) if self._turn else now) - self._excused
 
     async def until_can_send(self) -> None:
         self.flush()
@@ -146,7 +158,7 @@ class Connection:
         reset = self._h2.data_to_send()
         if is_reset or not stream.peer_has_finished:
             self.link.unsent += reset
-        self.streams.pop(stream.id).close()
+        self._forget(stream)
         self.flush()
 
     def flush(self) -> None:
@@ -202,6 +214,12 @@ class Connection:
         vars(self._h2).clear()  # it refers to itself, and would wait for a full collection
         self._owner.on_close(self)
 
+    @property
+    def _payer(self) -> Share:
+        return self.work_share or (
+            self._owner.floods if self._backlog > _FLOOD_BYTES else self.share
+        )
+
     def _set_reading(self, is_wanted: bool) -> None:
         if is_wanted != self._is_reading:
             self._is_reading = is_wanted
@@ -213,7 +231,7 @@ class Connection:
     def _on_readable(self) -> None:
         if self._turn:
             self._set_reading(self._turn.done())  # only now, as most turns come at once
-        elif self.share.must_wait:
+        elif self._payer.must_wait:
             self._wait_for_turn()
         else:
             self._work()
@@ -226,11 +244,12 @@ class Connection:
 
     def _wait_for_turn(self) -> None:
         if not self._turn:
-            self._turn = self.share.next_turn()
+            self._turn, self._excused_from = self._payer.next_turn(), monotonic() + _USUAL_WAIT
             self._turn.add_done_callback(self._on_turn)
 
     def _on_turn(self, _: object) -> None:
         self._turn = None
+        self._excused += max(0, monotonic() - self._excused_from)
         if not self._is_closed:
             self._set_reading(True)
             self._work()
@@ -250,9 +269,11 @@ class Connection:
             self.close("the daemon failed; see its log", ErrorCodes.INTERNAL_ERROR)
         if self.link.unsent or self._is_leaving or self.link.handshake_must_write:
             self.flush()
-        self.share.charge(monotonic() - started)
+        self._payer.charge(monotonic() - started)
         if has_more:
             self._wait_for_turn()
+        else:
+            self._backlog = 0
 
     def _receive_until(self, deadline: float) -> bool:
         """Says whether the time ran out first."""
@@ -270,6 +291,7 @@ class Connection:
                 data, may_read = self.link.receive(self._frames.wanted)
                 if data:
                     self.last_heard = monotonic()
+                    self._backlog += len(data)
                     self._frames.feed(data)
             else:
                 break
@@ -299,7 +321,15 @@ class Connection:
             for event in happened:
                 self._on_event(event)
             if stream and not stream.is_closed and not self._is_open_in_h2(stream_id):
-                self.streams.pop(stream_id).close()
+                self._forget(stream)
+
+    def _forget(self, stream: Stream) -> None:
+        del self.streams[stream.id]
+        stream.close()
+        # h2 drops closed streams only when it counts the open ones, and a dict never shrinks.
+        if len(self._h2.streams) > 2 * len(self.streams) + _FEW_STREAMS:
+            _ = self._h2.open_inbound_streams
+            self.streams, self._h2.streams = dict(self.streams), dict(self._h2.streams)
 
     def _is_open_in_h2(self, stream_id: int) -> bool:
         """The peer may have reset it, or h2 may have, for a frame that was out of place."""

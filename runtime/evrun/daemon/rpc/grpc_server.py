@@ -14,7 +14,7 @@ from google.protobuf.message import DecodeError
 
 from evkernels.errors import shown
 from evrun.daemon.rpc.access import Access
-from evrun.daemon.rpc.call import Call, MessageLimit
+from evrun.daemon.rpc.call import NOT_A_MESSAGE, Call, MessageLimit
 from evrun.daemon.rpc.connection import Connection, Owner
 from evrun.daemon.rpc.link import Link
 from evrun.daemon.rpc.quota import CallQuota
@@ -60,7 +60,7 @@ class GrpcServer:
         # A peer is refused by name before it has this many streams, and so never queues them.
         most_streams = 2 * most_connections + 128
         self._owner = Owner(
-            self._on_request, self._on_close, keepalive_seconds, most_streams, Spare()
+            self._on_request, self._on_close, keepalive_seconds, most_streams, Spare(), Share(turns)
         )
         self._listeners: list[socket.socket] = []
         self._accepting = Share(turns)
@@ -156,13 +156,17 @@ class GrpcServer:
         self._calls[call] = _Running(task, deadline, method.is_work)
         self._connections[connection] += method.is_work
         stream.on_close = partial(self._on_end, connection, call)
-        if not method.is_work:
+        if method.is_work:
+            connection.work_share = connection.work_share or connection.share
+        else:
             call.metadata.clear()
             self._queries.add(call)
 
     def _on_end(self, connection: Connection, call: Call) -> None:
         task, deadline, is_work = self._calls.pop(call)
         self._connections[connection] -= is_work
+        if not self._connections[connection]:
+            connection.work_share = None
         self._queries.discard(call)
         if deadline:
             deadline.cancel()
@@ -178,7 +182,7 @@ class GrpcServer:
         except Error as error:
             call.fail(error)
         except DecodeError:
-            call.fail(InvalidRequest("", "the message is not valid"))
+            call.fail(InvalidRequest("", NOT_A_MESSAGE))
         except Exception:
             _log.exception("call failed unexpectedly")
             call.fail(Error("the daemon failed; see its log"))

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 
 from evrun.daemon.rpc.call import Call, MessageLimit
-from evrun.daemon.rpc.execute import ExecuteCalls
+from evrun.daemon.rpc.execute.calls import ExecuteCalls
 from evrun.daemon.rpc.grpc_server import Method
 from evrun.daemon.rpc.health import HEALTH_SERVICE, health_methods
 from evrun.daemon.rpc.quota import CallQuota
@@ -63,7 +63,6 @@ class _Reports:
 
     async def get_status(self, call: Call) -> None:
         await call.only_request()
-        await call.share.turn()
         await self._send(call, await self._status())
 
     async def reflect(self, call: Call) -> None:

@@ -7,6 +7,8 @@ from typing import Protocol
 
 from h2.errors import ErrorCodes
 
+from evrun.daemon.turns import Share
+
 Headers = Sequence[tuple[bytes, bytes]]
 
 FIRST_WINDOW = 16 << 10
@@ -15,6 +17,7 @@ _SPARE_BYTES = 8 << 20
 _LOAN_BYTES = 512 << 10
 _KEPT_FOR_OVERDRAFTS = 2 << 20
 _SMALL_CHUNK = 1024
+_PROGRESS_BYTES = 16 << 10
 
 
 class Spare:
@@ -28,9 +31,11 @@ class Carrier(Protocol):
     """What a stream needs of its connection."""
 
     sending: asyncio.Lock  # streams queue here while `can_send` is false
+    work_share: Share | None
 
     @property
     def can_send(self) -> bool: ...
+    def clock(self) -> float: ...
     async def until_can_send(self) -> None: ...
     def send_data(self, stream_id: int, data: memoryview) -> int: ...
     def send_headers(self, stream_id: int, headers: Headers) -> None: ...
@@ -56,13 +61,20 @@ class Stream:
         self._arrived: asyncio.Future[None] | None = None
         self._window_opened: asyncio.Future[None] | None = None
         self._is_blocked = self._discards = False
+        self._progress_at, self._moved_by_then = 0.0, 0
 
     @property
     def waits_for_peer(self) -> bool:
         return self._is_blocked or self._buffered < self._wanted
 
+    @property
+    def stalled_seconds(self) -> float:
+        """How long it has waited for its peer. A trickle of a few bytes is no progress."""
+        return self.carrier.clock() - self._progress_at if self.waits_for_peer else 0
+
     async def read(self, size: int) -> bytes:
         """That many bytes, or fewer if the peer finishes first."""
+        self._progress_at = self.carrier.clock()
         while self._buffered < size and not self.peer_has_finished:
             self._wanted = size
             self._open_window()
@@ -96,6 +108,7 @@ class Stream:
     async def write(self, data: bytes | memoryview) -> None:
         """Returns once it holds none of the data. The last of it waits for the carrier's flush."""
         carrier, rest = self.carrier, memoryview(data)
+        self._progress_at = self.carrier.clock()
         while rest:
             if self._send_window <= 0 or self.is_closed:
                 await self._wait_for_window()
@@ -117,7 +130,7 @@ class Stream:
             return
         self._receive_window -= size
         if data and not self._discards:
-            self.moved_bytes += len(data)
+            self._count_moved(len(data))
             self._buffered += len(data)
             if self._chunks and len(self._chunks[-1]) + len(data) <= _SMALL_CHUNK:
                 data = bytes(self._chunks.pop()) + data  # or each would cost many times its size
@@ -141,6 +154,11 @@ class Stream:
         on_close, self.on_close = self.on_close, None
         if on_close:
             on_close()
+
+    def _count_moved(self, nbytes: int) -> None:
+        self.moved_bytes += nbytes
+        if self.moved_bytes - self._moved_by_then >= _PROGRESS_BYTES:
+            self._progress_at, self._moved_by_then = self.carrier.clock(), self.moved_bytes
 
     def _borrow(self, nbytes: int) -> bool:
         if self.is_closed or nbytes > self._spare.nbytes:
@@ -167,7 +185,7 @@ class Stream:
             return data
         sent = self.carrier.send_data(self.id, data[: self._send_window])
         self._send_window -= sent
-        self.moved_bytes += sent
+        self._count_moved(sent)
         return data[sent:]
 
 
