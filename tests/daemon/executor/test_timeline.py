@@ -10,8 +10,10 @@ import weakref
 import pytest
 
 from evrun import Error
-from evrun.daemon.executor import accesses, lanes
+from evrun.daemon.executor import lanes
+from evrun.daemon.executor import timeline as timeline_module
 from evrun.daemon.executor.timeline import Timeline, Work
+from evrun.daemon.memory import accesses
 from evrun.daemon.memory.buffer import View
 from tests.support.buffers import bare_buffer, counting_lines
 
@@ -82,22 +84,23 @@ def test_a_short_queue_waits_only_for_its_conflicts(seed):
 
 @pytest.mark.usefixtures("_ticking")
 @pytest.mark.parametrize("limit", ["_MOST_COMPARED", "_MOST_BLOCKERS", "_MOST_LISTED"])
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(4))
 async def test_a_long_queue_keeps_its_order_and_ends(monkeypatch, limit, seed):
     monkeypatch.setattr(accesses, limit, 3)
+    monkeypatch.setattr(timeline_module, "_FEW_LEASES", 4)  # so that much is done in pieces
     rig = Rig(seed)
     for step in range(600):
         wants_more = rig.random.random() < (0.7 if step % 200 < 100 else 0.1)
         (rig.accept if wants_more or not rig.running else rig.retire)()
-        await asyncio.sleep(0)
+        for _ in range(rig.random.randrange(2 + 2 * seed)):
+            await asyncio.sleep(0)
     for _ in range(10_000):
         if rig.running:
             rig.retire()
         elif rig.touched:
             await asyncio.sleep(0)
     assert not rig.touched
-    assert not rig.timeline._reads | rig.timeline._writes
-    assert not any(buffer._leases for buffer in rig.buffers)
+    assert not any(b._leases or b.reads.count or b.writes.count for b in rig.buffers)
 
 
 # Each gives the offset and size of the nth of `count` spans.
@@ -134,6 +137,7 @@ def test_the_cost_of_a_span_does_not_grow_with_the_queue(reads, writes):
     assert lines_per_span(400) < 1.25 * lines_per_span(100)
 
 
+@pytest.mark.usefixtures("_no_pauses")
 @pytest.mark.parametrize("shape", SHAPES)
 def test_queued_work_takes_less_memory_than_a_mark_of_one_span_pays(shape):
     timeline, buffer = Timeline(), bare_buffer()

@@ -1,5 +1,6 @@
 """Invalid spans, against a model that knows every byte."""
 
+import itertools
 import random
 import tracemalloc
 
@@ -70,6 +71,7 @@ def test_no_invalid_byte_is_ever_read(seed, has_strides, quota):
             assert found or not expected
             if not has_strides and quota == 1 << 30:
                 assert found in (expected or {None})
+    assert validity._gaps == [b.start - a.end for a, b in itertools.pairwise(validity.spans)]
     validity.overwritten(0, 1000, None)
     assert (validity.spans, charge.nbytes) == ([], 0)
 

@@ -21,6 +21,7 @@ class Lanes:
     """
 
     def __init__(self) -> None:
+        self.is_running = False  # whether the caller is a chore
         self._chores: dict[object, deque[Iterator[None]]] = {}
         self._turns = Turns()
 
@@ -33,16 +34,21 @@ class Lanes:
             self._run_slice(owner, None)
 
     def _run_slice(self, owner: object, share: Share | None, _turn: object = None) -> None:
-        chores, began = self._chores[owner], monotonic()
-        while chores:
+        chores, began, spent = self._chores[owner], monotonic(), 0.0
+        was_running, self.is_running = self.is_running, True
+        while chores and spent < _SLICE_SECONDS:
             try:
-                for _ in chores[0]:
-                    if (spent := monotonic() - began) > _SLICE_SECONDS:
-                        share = share or Share(self._turns)
-                        share.charge(spent)
-                        share.next_turn().add_done_callback(partial(self._run_slice, owner, share))
-                        return
+                next(chores[0])
+            except StopIteration:
+                chores.popleft()
             except Exception:
+                chores.popleft()
                 _log.exception("ordering failed unexpectedly")
-            chores.popleft()
-        del self._chores[owner]
+            spent = monotonic() - began
+        self.is_running = was_running
+        if chores:
+            share = share or Share(self._turns)
+            share.charge(spent)
+            share.next_turn().add_done_callback(partial(self._run_slice, owner, share))
+        else:
+            del self._chores[owner]

@@ -8,15 +8,15 @@ from typing import Any, Generic, TypeVar
 import structlog
 
 from evkernels.descriptor import CACHE_LINE
-from evrun.daemon.executor.accesses import Access, Accesses, Node
 from evrun.daemon.executor.lanes import Lanes
-from evrun.daemon.memory.buffer import Buffer, Leases, View
+from evrun.daemon.memory.accesses import Access, Node, wait_for
+from evrun.daemon.memory.buffer import Leases, View
 from evrun.errors import DeviceFault, Error
 
 T = TypeVar("T")
 WorkT = TypeVar("WorkT", bound="Work[Any]")
 
-# Work with no more than these retires at once. Any other may take several passes of the loop.
+# Work with no more than these is dealt with at once. Any other may take several passes of the loop.
 _FEW_WRITES, _FEW_LEASES = 4, 32
 
 _log = structlog.get_logger()
@@ -35,7 +35,7 @@ class Work(Generic[T]):
     blockers: int = 0  # how many pieces of earlier work it waits for
     dependents: list[Node] = field(default_factory=list)
     accesses: list[Access] = field(default_factory=list)
-    start: Callable[[Any], None] | None = None  # while it waits
+    start: Callable[[Any], None] | None = None  # until it is called
     outcome: T | Error = field(init=False)  # set when it retires
 
     @property
@@ -67,9 +67,10 @@ class _InvalidInput(DeviceFault):
 
 class Timeline:
     def __init__(self) -> None:
-        self._reads: dict[Buffer, Accesses] = {}
-        self._writes: dict[Buffer, Accesses] = {}
         self._lanes = Lanes()
+        # The latest work of each owner whose lane has yet to give it its place in the order.
+        self._unplaced: dict[object, Work[Any]] = {}
+        self._is_handing_over = False
         self._accepted = 0
         self._unretired = 0
         self._idle: asyncio.Event | None = None  # made only for a drain, to spare every job
@@ -82,40 +83,21 @@ class Timeline:
         `start` must lead to one call of `retire`. The work waits for `after` in any case.
         """
         self._unretired += 1
-        self._accepted = number = self._accepted + 1
-        reads, writes, blockers = self._reads, self._writes, set[Node]()
-        if after and not after.has_retired:
-            blockers.add(after)
-        spans, needs_check = [], False
-        for table, views in ((reads, work.reads), (writes, work.writes)):
-            for buffer, offset, size, _ in views:
-                work.leases.add(buffer)
-                if buffer.validity.quarantined or (table is reads and buffer.validity.spans):
-                    needs_check = True
-                if buffer.is_staging or not size:
-                    continue
-                end = offset + size
-                if buffer.block.needs_sync:
-                    # Writing back the CPU's copy of a line would undo what the device wrote to it.
-                    offset, end = offset - offset % CACHE_LINE, end + -end % CACHE_LINE
-                if buffer in writes:
-                    writes[buffer].find_conflicts(offset, end, blockers, table is writes)
-                if table is writes and buffer in reads:
-                    reads[buffer].find_conflicts(offset, end, blockers, True)
-                spans.append((table, buffer, offset, end))
-        for blocker in blockers:  # first, so that the work never waits for its own accesses
-            blocker.dependents.append(work)
-        for table, buffer, offset, end in spans:
-            accesses = table.get(buffer) or Accesses(table, buffer)
-            work.accesses.append(accesses.add(offset, end, number, work))
-        if blockers:
-            work.blockers, work.start = len(blockers), start
-        elif needs_check:
-            self._lanes.run(_owner_of(work), self._starting(work, start))
-        elif work.fails_with:
-            self.retire(work, work.fails_with)
-        else:
-            start(work)
+        work.start, leases = start, work.leases
+        for view in work.reads:
+            leases.add(view.buffer)
+        for view in work.writes:
+            leases.add(view.buffer)
+        if len(leases.buffers) > _FEW_LEASES or (
+            self._unplaced and _owner_of(work) in self._unplaced
+        ):
+            self._unplaced[owner := _owner_of(work)] = work
+            self._lanes.run(owner, self._placing_in_turn(work, after))
+            return
+        for _ in self._placing(work, after):
+            pass
+        if not work.blockers:
+            self._start(work)
 
     def retire(self, work: Work[T], outcome: T | Error) -> None:
         """Ends the work's leases and tells its listeners. Nothing may still touch its memory."""
@@ -130,7 +112,59 @@ class Timeline:
             self._idle = asyncio.Event()
             await self._idle.wait()
 
-    def _starting(self, work: WorkT, start: Callable[[WorkT], None]) -> Iterator[None]:
+    def _placing(self, work: Work[Any], after: Work[Any] | None) -> Iterator[None]:
+        self._accepted = number = self._accepted + 1
+        work.blockers = 1  # so that nothing starts it meanwhile
+        found: set[Node] = set()
+        spans = []
+        is_long = len(work.leases.buffers) > _FEW_LEASES
+        if after and not after.has_retired:
+            wait_for(after, work, found)
+        for is_write, views in ((False, work.reads), (True, work.writes)):
+            for buffer, offset, size, _ in views:
+                if buffer.is_staging or not size:
+                    continue
+                start, end = offset, offset + size
+                if buffer.block.needs_sync:
+                    # Writing back the CPU's copy of a line would undo what the device wrote to it.
+                    start, end = start - start % CACHE_LINE, end + -end % CACHE_LINE
+                if buffer.writes.count:
+                    buffer.writes.make_wait(work, start, end, found, is_write)
+                if is_write and buffer.reads.count:
+                    buffer.reads.make_wait(work, start, end, found, is_write)
+                spans.append((buffer.writes if is_write else buffer.reads, start, end))
+                if is_long:
+                    yield
+        for accesses, start, end in spans:  # only now, so that it never waits for itself
+            work.accesses.append(accesses.add(start, end, number, work))
+            if is_long:
+                yield
+        work.blockers -= 1
+
+    def _placing_in_turn(self, work: Work[Any], after: Work[Any] | None) -> Iterator[None]:
+        yield from self._placing(work, after)
+        if self._unplaced[owner := _owner_of(work)] is work:
+            del self._unplaced[owner]
+        if not work.blockers:
+            yield from self._starting(work)
+        yield
+
+    def _start(self, work: Work[Any]) -> None:
+        """The usual case has nothing to check, and is spared the lane."""
+        buffers, start = work.leases.buffers, work.start
+        is_usual = len(buffers) <= _FEW_LEASES and not work.fails_with
+        for buffer in buffers if is_usual else ():
+            if buffer.validity.spans or buffer.validity.quarantined:
+                is_usual = False
+        if is_usual and start:
+            work.start = None
+            start(work)
+        else:
+            self._lanes.run(_owner_of(work), self._starting(work))
+
+    def _starting(self, work: Work[Any]) -> Iterator[None]:
+        start, work.start = work.start, None
+        assert start
         unusable = None if work.fails_with else (yield from _unusable_bytes(work))
         if error := work.fails_with or unusable:  # it may have been cancelled meanwhile
             yield from self._retiring(work, error)
@@ -153,7 +187,8 @@ class Timeline:
                 if buffer.validity.spans:
                     buffer.validity.overwritten(offset, offset + size, footprint)
                     yield
-        owner, accesses, ended = _owner_of(work), work.accesses, list[Node]()
+        owner, accesses = _owner_of(work), work.accesses
+        ended: list[Node] = []
         while accesses:
             access = accesses.pop()
             if gate := access[4].remove(access):
@@ -176,8 +211,25 @@ class Timeline:
             self._idle.set()
         if work.dependents:
             ended.append(work)
-        if ended:
+        if ended and not self._hand_over(ended):
             self._lanes.run(owner, self._unblocking(ended))
+
+    def _hand_over(self, ended: list[Node]) -> bool:
+        """Starts the next job of a pipeline at once. False if there is more to it than that."""
+        dependents = ended[0].dependents
+        if self._is_handing_over or self._lanes.is_running or len(ended) + len(dependents) != 2:
+            return False
+        if not isinstance(work := dependents[0], Work):
+            return False
+        dependents.clear()
+        work.blockers -= 1
+        if not work.blockers:
+            self._is_handing_over = True
+            try:
+                self._start(work)
+            finally:
+                self._is_handing_over = False
+        return True
 
     def _unblocking(self, ended: list[Node]) -> Iterator[None]:
         """Starts whatever waited only for these."""
@@ -188,11 +240,10 @@ class Timeline:
                 dependent = dependents.pop()
                 dependent.blockers -= 1
                 if not dependent.blockers:
-                    if not isinstance(dependent, Work):
+                    if isinstance(dependent, Work):
+                        yield from self._starting(dependent)
+                    else:
                         ended.append(dependent)
-                    elif start := dependent.start:
-                        dependent.start = None
-                        yield from self._starting(dependent, start)
                 yield
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from evkernels.packing import Bytes
 from evkernels.spec import TensorSpec, has_holes
+from evrun.daemon.memory.accesses import Accesses
 from evrun.daemon.memory.block import Block
 from evrun.daemon.memory.budget import Account, Charge
 from evrun.daemon.memory.validity import Footprint, StridedFootprint, Validity
@@ -30,8 +31,10 @@ class Buffer:
         "account",
         "block",
         "is_staging",
+        "reads",
         "size",
         "validity",
+        "writes",
     )
 
     def __init__(
@@ -49,6 +52,7 @@ class Buffer:
         self.size = size
         self._usage = usage
         self.validity = Validity(record)
+        self.reads, self.writes = Accesses(), Accesses()
         self.is_staging = False  # if so, its client keeps the order and knows what is valid
         self._give_back = give_back
         self._leases = 0

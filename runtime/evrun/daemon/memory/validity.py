@@ -4,12 +4,11 @@ Calling valid bytes invalid is safe; the reverse is not. So tensors with holes a
 bytes wherever their spans do, unless it is quick to show that they share none.
 """
 
-import heapq
-import itertools
 import sys
-from bisect import bisect_left, bisect_right, insort
+from bisect import bisect_left, bisect_right
 from collections.abc import Generator, Iterable, Iterator
 from functools import partial
+from itertools import pairwise
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -26,7 +25,7 @@ _MAX_OVERLAP_WORK = 100  # the candidates that NumPy's solver may try
 _COMPARISONS_PER_PART = 8
 
 # Upper bounds on Python's objects, which a test compares with the truth.
-_SPAN_BYTES = 208
+_SPAN_BYTES = 248
 FOOTPRINT_BYTES = 1280
 PREPAID_BYTES = 640  # a buffer's record includes this, so that it can always keep one span
 _SHORT_CAUSE = 64  # characters, which fit in that
@@ -70,11 +69,21 @@ class InvalidSpan(NamedTuple):
 class Validity:
     """The invalid and quarantined bytes of one buffer."""
 
-    __slots__ = ("_charge", "_latest", "_paid", "_rewritten", "_span_bytes", "quarantined", "spans")
+    __slots__ = (
+        "_charge",
+        "_gaps",
+        "_latest",
+        "_paid",
+        "_rewritten",
+        "_span_bytes",
+        "quarantined",
+        "spans",
+    )
 
     def __init__(self, charge: Charge | None = None) -> None:
         """`charge` grows with the spans. A job's own memory has none, as it has at most two."""
         self.spans: list[InvalidSpan] = []  # sorted by their starts; they may overlap
+        self._gaps: list[int] = []  # from the end of each to the start of the next
         # A device that could not be stopped may yet write to these.
         self.quarantined: list[range] = []
         # Tensors that are valid again, though their holes are not, despite spans up to a number.
@@ -135,8 +144,11 @@ class Validity:
 
     def _meeting(self, start: int, end: int) -> list[int]:
         """The indices of the spans that share bytes with this one."""
-        stop = bisect_left(self.spans, end, key=_start_of) if start < end else 0
-        return [at for at, span in enumerate(self.spans[:stop]) if span[1] > start]
+        spans = self.spans
+        stop = bisect_left(spans, end, key=_start_of) if start < end else 0
+        are_separate = min(self._gaps, default=0) >= 0
+        first = max(0, bisect_left(spans, start, key=_start_of) - 1) if are_separate else 0
+        return [at for at in range(first, stop) if spans[at].end > start]
 
     def _cut_out(self, start: int, end: int, meeting: list[int]) -> None:
         for span in [self._remove(at) for at in reversed(meeting)]:
@@ -146,13 +158,22 @@ class Validity:
                 self._add(InvalidSpan(end, *span[1:]))
 
     def _add(self, span: InvalidSpan) -> None:
-        insort(self.spans, span, key=_start_of)
-        self._span_bytes += span.heap_bytes
+        self._splice(at := bisect_right(self.spans, span.start, key=_start_of), at, span)
 
     def _remove(self, at: int) -> InvalidSpan:
-        span = self.spans.pop(at)
-        self._span_bytes -= span.heap_bytes
+        span = self.spans[at]
+        self._splice(at, at + 1)
         return span
+
+    def _splice(self, first: int, stop: int, *new: InvalidSpan) -> None:
+        spans, before = self.spans, max(0, first - 1)
+        for span in spans[first:stop]:
+            self._span_bytes -= span.heap_bytes
+        for span in new:
+            self._span_bytes += span.heap_bytes
+        spans[first:stop] = new
+        around = spans[before : first + len(new) + 1]
+        self._gaps[before:stop] = [later.start - span.end for span, later in pairwise(around)]
 
     def _settle(self) -> None:
         """Keeps within the limits and the budget, by calling more bytes invalid if it must."""
@@ -186,13 +207,11 @@ class Validity:
         return True
 
     def _join_closest(self, joins: int) -> None:
-        spans = self.spans
-        gaps = [later[0] - span[1] for span, later in itertools.pairwise(spans)]
-        for at in sorted(heapq.nsmallest(joins, range(len(gaps)), gaps.__getitem__), reverse=True):
-            second, first = self._remove(at + 1), self._remove(at)
+        for _ in range(joins):
+            at = self._gaps.index(min(self._gaps))
+            first, second = self.spans[at : at + 2]
             end, number = max(first.end, second.end), max(first.number, second.number)
-            spans.insert(at, InvalidSpan(first.start, end, first.cause, None, number))
-            self._span_bytes += spans[at].heap_bytes
+            self._splice(at, at + 2, InvalidSpan(first.start, end, first.cause, None, number))
 
 
 def _overlapping(

@@ -7,8 +7,6 @@ with each. It waits for all of the buffer's earlier readers, or writers, and tha
 from bisect import bisect_left, insort
 from typing import Protocol
 
-from evrun.daemon.memory.buffer import Buffer
-
 _MOST_COMPARED = 32
 _MOST_BLOCKERS = 64  # past this, a piece of work waits for whole buffers
 _MOST_LISTED = 1 << 14  # a longer list would be slow to insert into
@@ -36,35 +34,38 @@ Access = tuple[int, int, int, Node, "Accesses", Gate]
 
 
 class Accesses:
-    """The reads, or the writes, of one buffer that have not retired. It is in `table` till then."""
+    """The reads, or the writes, of one buffer that have not retired."""
 
-    __slots__ = ("_buffer", "_count", "_gate", "_listed", "_longest", "_removals", "_table")
+    __slots__ = ("_gate", "_listed", "_longest", "_removals", "count")
 
-    def __init__(self, table: dict[Buffer, "Accesses"], buffer: Buffer) -> None:
-        self._table, self._buffer = table, buffer
-        self._count = 0
+    def __init__(self) -> None:
+        self.count = 0
         self._gate = Gate()
         self._listed: list[Access] | None = []  # sorted; None once there have been too many
         self._longest = 0  # none of those is longer
         self._removals = 0  # since that was exact
-        table[buffer] = self
 
-    def find_conflicts(self, start: int, end: int, found: set[Node], supersede: bool) -> None:
-        """Adds what an access to these bytes must wait for. A write may `supersede` others."""
+    def make_wait(self, work: Node, start: int, end: int, found: set[Node], is_write: bool) -> None:
+        """Makes work on these bytes wait for its conflicts. It already waits for those `found`."""
         if (listed := self._listed) is None:
-            found.add(self._gate)
+            wait_for(self._gate, work, found)
             return
         first = bisect_left(listed, (start - self._longest + 1,))
         stop = bisect_left(listed, (end,), first)
         if first == stop:
             return
         if stop - first > _MOST_COMPARED or len(found) > _MOST_BLOCKERS:
-            found.add(self._gate)
+            wait_for(self._gate, work, found)
             return
-        near = listed[first:stop]
-        found.update([access[3] for access in near if access[1] > start])
-        if supersede:  # whoever conflicts with a span that this write covers will wait for it
-            listed[first:stop] = [access for access in near if access[0] < start or access[1] > end]
+        kept = []
+        for access in listed[first:stop]:
+            if access[1] > start:
+                wait_for(access[3], work, found)
+            # Whoever conflicts with a span that this write covers will wait for this write.
+            if access[0] < start or access[1] > end:
+                kept.append(access)
+        if is_write:
+            listed[first:stop] = kept
 
     def add(self, start: int, end: int, number: int, work: Node) -> Access:
         gate = self._gate
@@ -74,7 +75,7 @@ class Accesses:
             gate.dependents.append(later)
             gate = later
         gate.blockers += 1
-        self._count += 1
+        self.count += 1
         access = start, end, number, work, self, gate
         if (listed := self._listed) is not None:
             insort(listed, access)
@@ -86,10 +87,13 @@ class Accesses:
 
     def remove(self, access: Access) -> Gate | None:
         """Returns the gate that this opens, if anything waits for that."""
-        self._count -= 1
-        if not self._count:
-            del self._table[self._buffer]
-            self._listed = None
+        gate = access[5]
+        gate.blockers -= 1
+        self.count -= 1
+        if not self.count:
+            self._listed, self._longest, self._removals = [], 0, 0
+            if self._gate.dependents or self._gate.blockers:  # it has yet to be dealt with
+                self._gate = Gate()
         elif listed := self._listed:
             at = bisect_left(listed, access)
             if at < len(listed) and listed[at] == access:
@@ -98,6 +102,11 @@ class Accesses:
             if self._removals > len(listed):
                 self._longest = max([other[1] - other[0] for other in listed], default=0)
                 self._removals = 0
-        gate = access[5]
-        gate.blockers -= 1
         return gate if gate.dependents and not gate.blockers else None
+
+
+def wait_for(blocker: Node, work: Node, found: set[Node]) -> None:
+    if blocker not in found:
+        found.add(blocker)
+        blocker.dependents.append(work)
+        work.blockers += 1
