@@ -72,5 +72,6 @@ async def test_a_new_session_keeps_them(daemon):
     ):
         await relay.cut()
         await eventually(lambda: client._reconnector.latest.is_lost)
-        await client.status()
-    assert [event["name"] for event in daemon.events("session opened")[-2:]] == [name, name]
+        status = await client.status()
+    (own,) = (each for each in status.clients if each.id == status.sessions[-1].id)
+    assert (own.name, own.priority) == (name, "background")

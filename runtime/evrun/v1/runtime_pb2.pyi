@@ -128,6 +128,7 @@ class GetStatusResponse(google.protobuf.message.Message):
     CLAIMED_BYTES_FIELD_NUMBER: builtins.int
     WINDOW_SECONDS_FIELD_NUMBER: builtins.int
     LOOP_LAG_SECONDS_FIELD_NUMBER: builtins.int
+    LOOP_LOAD_FIELD_NUMBER: builtins.int
     version: builtins.str
     leased_bytes: builtins.int
     """In buffers that accepted work still needs."""
@@ -146,6 +147,8 @@ class GetStatusResponse(google.protobuf.message.Message):
     """How far back the rates, percentiles, shares, loads and the lag look."""
     loop_lag_seconds: builtins.float
     """The longest that the event loop kept work waiting."""
+    loop_load: builtins.float
+    """The part of the window for which the event loop used a CPU, from 0 to 1."""
     @property
     def devices(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___DeviceStatus]: ...
     @property
@@ -176,9 +179,10 @@ class GetStatusResponse(google.protobuf.message.Message):
         claimed_bytes: builtins.int = ...,
         window_seconds: builtins.float = ...,
         loop_lag_seconds: builtins.float = ...,
+        loop_load: builtins.float = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["limits", b"limits"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["allocated_bytes", b"allocated_bytes", "claimed_bytes", b"claimed_bytes", "clients", b"clients", "devices", b"devices", "jobs_in_flight", b"jobs_in_flight", "leased_bytes", b"leased_bytes", "limits", b"limits", "loop_lag_seconds", b"loop_lag_seconds", "pooled_bytes", b"pooled_bytes", "pools", b"pools", "quarantined_bytes", b"quarantined_bytes", "sessions", b"sessions", "staging_bytes", b"staging_bytes", "version", b"version", "window_seconds", b"window_seconds"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["allocated_bytes", b"allocated_bytes", "claimed_bytes", b"claimed_bytes", "clients", b"clients", "devices", b"devices", "jobs_in_flight", b"jobs_in_flight", "leased_bytes", b"leased_bytes", "limits", b"limits", "loop_lag_seconds", b"loop_lag_seconds", "loop_load", b"loop_load", "pooled_bytes", b"pooled_bytes", "pools", b"pools", "quarantined_bytes", b"quarantined_bytes", "sessions", b"sessions", "staging_bytes", b"staging_bytes", "version", b"version", "window_seconds", b"window_seconds"]) -> None: ...
 
 global___GetStatusResponse = GetStatusResponse
 

@@ -24,6 +24,13 @@ class Identity(NamedTuple):
         return (NAME_KEY, quote(self.name, errors="replace")), (PRIORITY_KEY, self.priority)
 
 
+def escaped(text: str) -> str:
+    """With escapes for line breaks, control codes and whatever else a reader would not see."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
 def program_name() -> str:
     """This program's module or script. It never reads the arguments, which may hold secrets."""
     main = sys.modules.get("__main__")

@@ -191,6 +191,7 @@ class Status:
         claimed_bytes: What counts against the limit `memory_bytes`.
         window_seconds: How far back the recent figures look, which is 4 to 6 s after the start.
         loop_lag_seconds: The longest that the event loop kept work waiting in that window.
+        loop_load: The part of that window for which the event loop used a CPU, from 0 to 1.
     """
 
     version: str
@@ -208,6 +209,7 @@ class Status:
     claimed_bytes: int
     window_seconds: float
     loop_lag_seconds: float
+    loop_load: float
 
     @property
     def capabilities(self) -> dict[str, tuple[str, ...]]:

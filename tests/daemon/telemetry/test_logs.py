@@ -13,6 +13,7 @@ import pytest
 
 import evrun
 from evrun import ops
+from tests.support import forks
 from tests.support.credentials import TOKEN
 from tests.support.daemon import EVRUN
 from tests.support.histograms import flat
@@ -100,3 +101,28 @@ def test_a_scraper_that_hangs_up_leaves_json(token_daemon):
         scraper.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
     eventually_sync(lambda: token_daemon.events("scrape failed"))
     assert all(map(json.loads, token_daemon.log().splitlines()))
+
+
+FLOOD = """
+import structlog
+from evrun.daemon.telemetry.logs import configure_logs
+configure_logs("info")
+log = structlog.get_logger()
+for _ in range(3000):
+    log.info("session opened", session="s1", name="\\U0001f4f7" * 64)
+"""
+
+
+def test_sessions_cannot_fill_a_disk():
+    logged = forks.run([EVRUN[0], "-c", FLOOD + "log.info('draining')"]).stderr
+    assert len(logged) < 1.1 * 2**20
+    events = [*map(json.loads, logged.splitlines())]
+    assert len(events) - 1 + sum(event.get("lines_dropped", 0) for event in events) == 3000
+
+
+def test_sessions_do_not_wait_for_a_log_that_nobody_reads():
+    reader, writer = os.pipe()
+    with open(reader) as unread:
+        with open(writer, "w") as log:
+            assert forks.Process([EVRUN[0], "-c", FLOOD], stderr=log).wait() == 0
+        assert 0 < len([*map(json.loads, unread)]) < 3000

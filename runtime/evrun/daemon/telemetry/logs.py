@@ -1,11 +1,14 @@
 """The daemon's log on standard error, and the record of what became of each job."""
 
 import contextlib
+import json
 import os
-from collections.abc import Callable
+import select
+from time import monotonic
 from typing import TYPE_CHECKING
 
 import structlog
+from structlog.typing import EventDict
 
 from evrun.daemon.devices.device import FirmwareLost
 from evrun.daemon.executor.job import Job
@@ -14,6 +17,10 @@ from evrun.errors import Cancelled, DeadlineExceeded, Error, InvalidRequest
 
 if TYPE_CHECKING:
     from evrun.daemon.telemetry.metrics import Metrics
+    from evrun.daemon.telemetry.recent import Window
+
+_BURST_BYTES, _BYTES_PER_SECOND = 1 << 20, 2 << 10  # of the lines that clients cause
+_LINE_BYTES = 100  # apart from its values
 
 _log = structlog.get_logger()
 
@@ -26,6 +33,29 @@ class _Stderr:
             os.write(2, f"{line}\n".encode(errors="backslashreplace"))
 
     debug = info = warning = error = exception = critical = write
+
+
+class _Ration:
+    """Drops sessions' comings and goings that would fill a disk, or wait for a full pipe."""
+
+    def __init__(self) -> None:
+        self._bytes_left, self._counted_at = float(_BURST_BYTES), monotonic()
+        self._dropped = 0
+        self._stderr = select.poll()
+        self._stderr.register(2, select.POLLOUT)
+
+    def __call__(self, _: object, level: str, event: EventDict) -> EventDict:
+        if level == "info" and "session" in event:
+            now = monotonic()
+            earned, self._counted_at = (now - self._counted_at) * _BYTES_PER_SECOND, now
+            self._bytes_left = min(_BURST_BYTES, self._bytes_left + earned)
+            if self._bytes_left <= 0 or not self._stderr.poll(0):
+                self._dropped += 1
+                raise structlog.DropEvent
+            self._bytes_left -= _LINE_BYTES + len(json.dumps([*event.values()], default=repr))
+        if self._dropped:
+            event["lines_dropped"], self._dropped = self._dropped, 0
+        return event
 
 
 def configure_logs(level: str) -> None:
@@ -43,6 +73,7 @@ def configure_logs(level: str) -> None:
     )
     structlog.configure(
         processors=[
+            _Ration(),
             structlog.processors.add_log_level,
             structlog.processors.TimeStamper(fmt="iso"),
             *renderers,
@@ -54,37 +85,34 @@ def configure_logs(level: str) -> None:
 
 
 class JobLog:
-    """Logs each job's outcome, and counts it if metrics are served."""
+    """Logs each job's outcome, and counts it for the status and for any metrics."""
 
     def __init__(self, log_successes: bool) -> None:
+        self.window: Window | None = None
         self.metrics: Metrics | None = None
-        self.counters: list[Callable[[Job], None]] = []
         self._log_successes = log_successes
 
     def finished(self, job: Job) -> None:
-        for count in self.counters:
-            count(job)
+        if self.window:
+            self.window.count_job(job)
+        if self.metrics:
+            self.metrics.count_job(job)
         result = job.outcome
         if not isinstance(result, Error):
-            if self.metrics:
-                self.metrics.count_success(job, result)
             if self._log_successes:
                 _log.debug("job finished", **_ids(job), **result._asdict())
             return
-        outcome = _outcome_of(result)
-        if self.metrics:
-            self.metrics.count(job.bound.plan.operation, outcome)
         # A client can cause any other failure at will, and must not be able to fill the log.
         log = _log.error if isinstance(result, FirmwareLost) else _log.debug
-        log(f"job {outcome}", **_ids(job), reason=str(result))
+        log(f"job {outcome_of(result)}", **_ids(job), reason=str(result))
 
     def refused(self, tenant: Tenant, operation: str, error: Error) -> None:
         if self.metrics:
-            self.metrics.count(operation, "refused")
+            self.metrics.count_refusal(operation)
         _log.debug("job refused", session=tenant.id, operation=operation, reason=str(error))
 
 
-def _outcome_of(error: Error) -> str:
+def outcome_of(error: Error) -> str:
     if isinstance(error, InvalidRequest):  # the firmware rejected an input: the client's mistake
         return "refused"
     return "cancelled" if isinstance(error, Cancelled | DeadlineExceeded) else "failed"

@@ -1,113 +1,210 @@
-"""Prometheus figures. Every label's value is one of our own names, never a client's text."""
+"""Prometheus figures. Only the label `client` holds a client's text."""
 
-import asyncio
 import contextlib
-import sys
-from collections.abc import AsyncIterator, Iterator
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from itertools import accumulate
+from typing import Any
 
-import structlog
-from prometheus_client import (
-    CollectorRegistry,
-    Counter,
-    Histogram,
-    ProcessCollector,
-    disable_created_metrics,
-    start_http_server,
+from prometheus_client import ProcessCollector, generate_latest
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
 )
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from evkernels.ops import CONTRACTS
 from evkernels.plan import GRAPH
-from evrun.daemon.executor.job import Job, JobReport
+from evrun.daemon.executor.job import Job
+from evrun.daemon.telemetry.client_labels import ClientLabels, Counts
+from evrun.daemon.telemetry.logs import outcome_of
+from evrun.daemon.telemetry.metrics_page import serving_page
+from evrun.daemon.telemetry.paced import PacedReport
 from evrun.daemon.telemetry.status import Monitor
-from evrun.errors import Unavailable
-from evrun.v1.runtime_pb2 import GetStatusResponse
-from evrun.wire.addresses import host_and_port
+from evrun.errors import Error
+from evrun.v1.runtime_pb2 import ClientStatus, GetStatusResponse
 
-_BUCKETS = (*(step * 10.0**power for power in range(-5, 1) for step in (1, 2.5, 5)), 10)
-_SCRAPE_SECONDS = 5
+_BUCKETS = (*(step * 10.0**power for power in range(-5, 1) for step in (1, 2.5, 5)), 10.0)
+_BUCKET_LABELS = (*map(repr, _BUCKETS), "+Inf")
+_OPERATIONS = (*(contract.name for contract in CONTRACTS), GRAPH)
+_USES = ("buffer", "job", "plan", "command")
 
-_log = structlog.get_logger()
+
+@dataclass(slots=True)
+class _Times:
+    """Lighter than the library's histogram, which locks and takes microseconds for each job."""
+
+    counts: list[int] = field(default_factory=lambda: [0] * len(_BUCKET_LABELS))
+    seconds: float = 0
 
 
-class Metrics(Collector):
-    def __init__(self, status: Monitor) -> None:
-        disable_created_metrics()  # type: ignore[no-untyped-call]
-        self._status = status
-        self._loop = asyncio.get_running_loop()
-        self._registry = registry = CollectorRegistry()
-        self._jobs = Counter("evrun_jobs", "Jobs", ("operation", "outcome"), registry=registry)
-        self._bytes = Counter(
-            "evrun_job_bytes",
-            "Bytes in the ports of jobs that succeeded",
-            ("operation", "direction"),
-            registry=registry,
+@dataclass(slots=True)
+class _Successes:
+    """Those of one operation."""
+
+    queue: _Times = field(default_factory=_Times)
+    kernel: _Times = field(default_factory=_Times)
+    bytes_in: int = 0
+    bytes_out: int = 0
+
+
+class Metrics:
+    def __init__(self, monitor: Monitor) -> None:
+        self._monitor, state = monitor, monitor.state
+        # A rate needs a zero to start from.
+        self._successes = {operation: _Successes() for operation in _OPERATIONS}
+        self._failures = Counter(
+            {(op, end): 0 for op in _OPERATIONS for end in ("refused", "cancelled", "failed")}
         )
-        self._queue, self._kernel = (
-            Histogram(name, meaning, ("operation",), buckets=_BUCKETS, registry=registry)
-            for name, meaning in (
-                ("evrun_queue_seconds", "From a job's acceptance until the device took it"),
-                ("evrun_kernel_seconds", "The firmware's own time for a job"),
-            )
-        )
-        operations = (*(contract.name for contract in CONTRACTS), GRAPH)
-        for operation in operations:  # a rate needs a zero to start from
-            for outcome in ("ok", "refused", "cancelled", "failed"):
-                self._jobs.labels(operation, outcome)
-            for direction in ("in", "out"):
-                self._bytes.labels(operation, direction)
-        ProcessCollector(registry=registry)
-        registry.register(self)
+        self._clients = ClientLabels(state.tenants)
+        self._process = ProcessCollector(registry=None)
+        self._page = PacedReport(state.turns, self._pieces)
+        state.on_departure.append(self._clients.count_departure)
 
-    def count(self, operation: str, outcome: str) -> None:
-        self._jobs.labels(operation, outcome).inc()
-
-    def count_success(self, job: Job, report: JobReport) -> None:
-        operation = job.bound.plan.operation
-        self.count(operation, "ok")
-        self._queue.labels(operation).observe(report.queue_seconds)
-        self._kernel.labels(operation).observe(report.kernel_seconds)
-        for direction, nbytes in zip(("in", "out"), job.bound.plan.port_bytes, strict=True):
-            self._bytes.labels(operation, direction).inc(nbytes)
-
-    def collect(self) -> Iterator[Metric]:
-        """Runs on the HTTP server's thread."""
-
-        async def snapshot() -> GetStatusResponse:
-            return self._status.snapshot()
-
-        status = asyncio.run_coroutine_threadsafe(snapshot(), self._loop).result(_SCRAPE_SECONDS)
-        memory = GaugeMetricFamily("evrun_memory_bytes", "Device memory", labels=["state"])
-        for state in ("allocated", "staging", "pooled", "leased", "quarantined"):
-            memory.add_metric([state], getattr(status, f"{state}_bytes"))
-        restarts = CounterMetricFamily("evrun_restarts", "Firmware restarts", labels=["target"])
-        queued = GaugeMetricFamily("evrun_queued_jobs", "Jobs that wait", labels=["target"])
-        for target, device in zip(self._status.state.executor.queues, status.devices, strict=True):
-            restarts.add_metric([target], device.restarts)
-            queued.add_metric([target], device.queued_jobs)
-        hits, misses = (sum(getattr(p, name) for p in status.pools) for name in ("hits", "misses"))
-        yield from (memory, restarts, queued)
-        yield CounterMetricFamily("evrun_pool_hits", "Allocations served by the pool", hits)
-        yield CounterMetricFamily("evrun_pool_misses", "Allocations of new memory", misses)
-        yield GaugeMetricFamily("evrun_sessions", "Open sessions", len(status.sessions))
-
-    @contextlib.asynccontextmanager
-    async def serving(self, address: str) -> AsyncIterator[str]:
+    def serving(self, address: str) -> contextlib.AbstractAsyncContextManager[str]:
         """Gives the address with the port that was chosen for port 0."""
-        host, port = host_and_port(address, "--metrics")
-        try:
-            server, _ = start_http_server(port, host, self._registry)
-        except OSError as error:
-            raise Unavailable(f"cannot serve metrics on {address}: {error.strerror}") from None
-        # Otherwise a scraper that hangs up puts a bare traceback in the log.
-        server.handle_error = _log_failed_scrape  # type: ignore[method-assign,assignment]
-        try:
-            yield f"{address.rpartition(':')[0]}:{server.server_port}"
-        finally:
-            await asyncio.to_thread(server.shutdown)
-            server.server_close()
+        return serving_page(address, self._page.read)
+
+    def count_refusal(self, operation: str) -> None:
+        self._failures[operation, "refused"] += 1
+
+    def count_job(self, job: Job) -> None:
+        plan, report = job.bound.plan, job.outcome
+        if isinstance(report, Error):
+            self._failures[plan.operation, outcome_of(report)] += 1
+            self._clients.count_job(job.tenant, 0, 0)
+            return
+        own, (bytes_in, bytes_out) = self._successes[plan.operation], plan.port_bytes
+        own.queue.counts[bisect_left(_BUCKETS, report.queue_seconds)] += 1
+        own.queue.seconds += report.queue_seconds
+        own.kernel.counts[bisect_left(_BUCKETS, report.kernel_seconds)] += 1
+        own.kernel.seconds += report.kernel_seconds
+        own.bytes_in += bytes_in
+        own.bytes_out += bytes_out
+        self._clients.count_job(job.tenant, 1, bytes_in + bytes_out)
+
+    def _pieces(self) -> Iterator[bytes]:
+        status = self._monitor.snapshot()
+        yield b""
+        # Taken together, so that the clients' device times add up to the devices'.
+        queues, labels = self._monitor.state.executor.queues, self._clients.update()
+        for queue, device in zip(queues.values(), status.devices, strict=True):
+            device.device_seconds = queue.device_seconds
+        totals = {label: replace(counts) for label, counts in self._clients.totals.items()}
+        yield b""
+        for families in (
+            self._of_jobs(),
+            self._of_daemon(status),
+            _of_clients_ever(totals),
+            _of_clients_now(status.clients, labels),
+            self._process.collect(),
+        ):
+            for family in families:
+                yield generate_latest(_OneFamily(family))
+
+    def _of_jobs(self) -> Iterator[Metric]:
+        successes = self._successes.items()
+        jobs = {(op, "ok"): sum(own.queue.counts) for op, own in successes} | self._failures
+        yield _family("jobs_total", "Jobs", ("operation", "outcome"), jobs)
+        nbytes = {(op, "in"): own.bytes_in for op, own in successes}
+        nbytes |= {(op, "out"): own.bytes_out for op, own in successes}
+        meaning = "Bytes in the ports of jobs that succeeded"
+        yield _family("job_bytes_total", meaning, ("operation", "direction"), nbytes)
+        for name, meaning in (
+            ("queue", "From a job's acceptance until the device took it"),
+            ("kernel", "The firmware's own time for a job"),
+        ):
+            family = HistogramMetricFamily(f"evrun_{name}_seconds", meaning, labels=["operation"])
+            for operation, own in successes:
+                times: _Times = getattr(own, name)
+                if any(times.counts):
+                    buckets = list(zip(_BUCKET_LABELS, accumulate(times.counts), strict=True))
+                    family.add_metric([operation], buckets, times.seconds)
+            yield family
+
+    def _of_daemon(self, status: GetStatusResponse) -> Iterator[Metric]:
+        devices = dict(zip(self._monitor.state.executor.queues, status.devices, strict=True))
+        for name, meaning, source in (
+            ("restarts_total", "Firmware restarts", "restarts"),
+            ("queued_jobs", "Jobs that wait", "queued_jobs"),
+            ("device_seconds_total", "Device time charged to clients", "device_seconds"),
+        ):
+            values = {(str(target),): getattr(d, source) for target, d in devices.items()}
+            yield _family(name, meaning, ("target",), values)
+        states = ("allocated", "staging", "pooled", "leased", "quarantined")
+        memory = {(state,): getattr(status, f"{state}_bytes") for state in states}
+        yield _family("memory_bytes", "Device memory", ("state",), memory)
+        pools = status.pools
+        for name, meaning, value in (
+            ("pool_hits_total", "Allocations served by the pool", sum(p.hits for p in pools)),
+            ("pool_misses_total", "Allocations of new memory", sum(p.misses for p in pools)),
+            ("sessions", "Open sessions", len(status.sessions)),
+            ("budget_bytes", "The setting memory_bytes", status.limits.memory_bytes),
+            ("claimed_bytes", "What counts against the budget", status.claimed_bytes),
+            ("loop_lag_seconds", "The event loop's worst recent lag", status.loop_lag_seconds),
+            ("loop_load", "The event loop's recent use of a CPU", status.loop_load),
+        ):
+            yield _family(name, meaning, (), {(): value})
 
 
-def _log_failed_scrape(*_: object) -> None:
-    _log.debug("scrape failed", reason=repr(sys.exception()))
+def _of_clients_ever(totals: Mapping[str, Counts]) -> Iterator[Metric]:
+    for name, meaning, source in (
+        ("client_jobs_total", "Jobs that succeeded", "jobs"),
+        ("client_job_bytes_total", "Bytes in the ports of those jobs", "nbytes"),
+        ("client_device_seconds_total", "Device time", "device_seconds"),
+        ("client_refusals_total", "Commands and calls that were refused", "refusals"),
+    ):
+        values = {(label,): getattr(counts, source) for label, counts in totals.items()}
+        yield _family(name, meaning, ("client",), values)
+
+
+def _of_clients_now(clients: Iterable[ClientStatus], labels: Mapping[str, str]) -> Iterator[Metric]:
+    groups = defaultdict[str, list[ClientStatus]](list)
+    for client in clients:
+        if label := labels.get(client.id):  # or it has just left
+            groups[label].append(client)
+
+    def each(source: str) -> Iterator[tuple[str, list[float]]]:
+        for label, group in groups.items():
+            yield label, [getattr(client, source) for client in group]
+
+    for source, meaning in (
+        ("claimed_bytes", "What counts against the budget"),
+        ("jobs_in_flight", "Jobs that have been accepted and have not ended"),
+        ("loop_share", "The recent share of the event loop"),
+    ):
+        sums = {(label,): sum(values) for label, values in each(source)}
+        yield _family(f"client_{source}", meaning, ("client",), sums)
+    held = {(label, use): sum(values) for use in _USES for label, values in each(f"{use}_bytes")}
+    yield _family("client_held_bytes", "Memory, by its use", ("client", "use"), held)
+    for name in ("queue", "kernel"):
+        worst = {
+            (label, percentile): max(values)
+            for percentile in ("50", "99")
+            for label, values in each(f"{name}_p{percentile}_seconds")
+        }
+        meaning = f"Recent {name} times, of the slowest client with this label"
+        yield _family(f"client_{name}_seconds", meaning, ("client", "percentile"), worst)
+
+
+def _family(
+    name: str, meaning: str, labels: tuple[str, ...], values: Mapping[Any, float]
+) -> Metric:
+    """`values` has a tuple of the labels' values for each key."""
+    kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+    family = kind(f"evrun_{name}", meaning, labels=labels)
+    for key, value in values.items():
+        family.add_metric(key, value)
+    return family
+
+
+@dataclass
+class _OneFamily(Collector):
+    family: Metric
+
+    def collect(self) -> list[Metric]:
+        return [self.family]

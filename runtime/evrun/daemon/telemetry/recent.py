@@ -5,7 +5,7 @@ from array import array
 from bisect import bisect
 from collections import deque
 from collections.abc import Sequence
-from time import monotonic
+from time import monotonic, thread_time
 from typing import NamedTuple
 
 import numpy as np
@@ -61,11 +61,16 @@ class Window:
         self._started = monotonic()
         self._slot = 0
         self._lags = deque([0.0], _SLOTS)  # the worst in each slot
+        self._cpu_marks = deque([thread_time()], _SLOTS)
         self._device_marks = deque([dict.fromkeys(self._queues, 0.0)], _SLOTS)
 
     @property
     def worst_lag(self) -> float:
         return max(self._lags)
+
+    @property
+    def loop_cpu_seconds(self) -> float:
+        return thread_time() - self._cpu_marks[0]
 
     def device_seconds_before(self, target: Target) -> float:
         """The device's total when the window began."""
@@ -110,6 +115,7 @@ class Window:
     def _start_slots(self, count: int) -> None:
         devices = {target: queue.device_seconds for target, queue in self._queues.items()}
         self._device_marks.extend([devices] * count)
+        self._cpu_marks.extend([thread_time()] * count)
         self._lags.extend([0.0] * count)
         for tenant in self._tenants:
             own = self.activity_of(tenant)

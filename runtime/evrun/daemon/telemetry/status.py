@@ -1,6 +1,5 @@
 """Describes the daemon's state, for GetStatus and the metrics."""
 
-import asyncio
 import contextlib
 from collections import Counter
 from collections.abc import AsyncIterator
@@ -15,57 +14,30 @@ from evrun.daemon.session.serving import Sessions
 from evrun.daemon.state import DaemonState
 from evrun.daemon.telemetry.lag import LagProbe
 from evrun.daemon.telemetry.logs import JobLog
+from evrun.daemon.telemetry.paced import PacedReport
 from evrun.daemon.telemetry.recent import Window, percentiles_of
-from evrun.daemon.turns import Share
 from evrun.v1.runtime_pb2 import GetStatusResponse
 from evrun.wire.convert import encode
 from evrun.wire.errors import wire_text
 from evrun.wire.status import MAX_CLIENTS, MAX_REFUSAL, DeviceStatus
 
 _VERSION = metadata.version("evrun")
-_REST_PER_SECOND = 9  # so that all readers together have a tenth of the loop at most
-# An estimate of what answering one reader costs the transport.
-_REPLY_SECONDS, _REPLY_SECONDS_PER_BYTE = 0.0002, 2e-9
 
 _tenant_of = attrgetter("tenant")
 
 
 class Monitor:
-    """Readers are answered one at a time, with a rest after each, so they cannot slow clients."""
+    """Describes the daemon. Readers use `serialized`, so that they cannot slow its clients."""
 
     def __init__(self, state: DaemonState, sessions: Sessions) -> None:
         self.state = state
         self.window = Window(state)
         self._sessions = sessions
-        self._share = Share(state.turns)
-        self._lock = asyncio.Lock()
-        self._rest_ends = 0.0
-        self._latest = b""
-        self._serial = 0  # of the latest
+        self._report = PacedReport(state.turns, lambda: [self.snapshot().SerializeToString()])
 
     async def serialized(self) -> bytes:
         """A GetStatusResponse that was made after this call began."""
-        seen = self._serial
-        async with self.reading():
-            if self._serial == seen:
-                self._latest = self.snapshot().SerializeToString()
-                self._serial += 1
-            sending = _REPLY_SECONDS + _REPLY_SECONDS_PER_BYTE * len(self._latest)
-            self._rest_ends += _REST_PER_SECOND * sending
-            return self._latest
-
-    @contextlib.asynccontextmanager
-    async def reading(self) -> AsyncIterator[None]:
-        """Waits for the readers' turn, for a short block that awaits nothing."""
-        async with self._lock:
-            if (rest := self._rest_ends - monotonic()) > 0:
-                await asyncio.sleep(rest)
-            await self._share.turn()
-            self._rest_ends = started = monotonic()
-            yield
-            seconds = monotonic() - started
-            self._share.charge(seconds)
-            self._rest_ends += (1 + _REST_PER_SECOND) * seconds
+        return await self._report.read()
 
     def snapshot(self) -> GetStatusResponse:
         """It fills the message directly, as going through `Status` takes five times as long."""
@@ -83,6 +55,7 @@ class Monitor:
             claimed_bytes=executor.allocator.budget.claimed,
             window_seconds=seconds,
             loop_lag_seconds=self.window.worst_lag,
+            loop_load=min(1, self.window.loop_cpu_seconds / seconds),
         )
         encode(self.state.limits, status.limits)
         for queue in executor.queues.values():
@@ -162,7 +135,7 @@ async def monitoring(
     state: DaemonState, sessions: Sessions, job_log: JobLog
 ) -> AsyncIterator[Monitor]:
     monitor = Monitor(state, sessions)
-    job_log.counters.append(monitor.window.count_job)
+    job_log.window = monitor.window
     state.on_departure.append(monitor.window.forget)
     with contextlib.closing(LagProbe(state, monitor.window.count_lag)):
         yield monitor
