@@ -2,7 +2,7 @@ import dataclasses
 import re
 
 from evrun import Status, sync
-from evrun.cli.common.connection import DaemonFlags
+from evrun.cli.common.connection import StatusFlags
 from evrun.wire.status import PoolStatus, SessionStatus
 
 
@@ -22,15 +22,16 @@ def test_tables(connected):
         assert expected in stdout
 
 
-def test_sessions_and_pools(connected, daemon):
-    with sync.connect(daemon.address, shared_memory=False) as client:
+def test_clients_and_pools(connected, daemon):
+    with sync.connect(daemon.address, shared_memory=False, name="keeper") as client:
         client.alloc(5 << 20).free()
         kept = client.alloc(5 << 20)
         report, stdout = client.status(), connected("status").stdout
         kept.free()
-    (pool,) = (pool for pool in report.pools if pool.block_bytes == 5 << 20)
-    assert re.search(rf"^{report.sessions[-1].id} +inline +1 +0 +0 +5 MiB +0.000 s", stdout, re.M)
-    assert re.search(rf"^5 MiB +{pool.idle_blocks} +{pool.hits} +{pool.misses} *$", stdout, re.M)
+    session, idle = report.sessions[-1].id, sum(pool.idle_blocks for pool in report.pools)
+    assert re.search(r"^keeper +pid \d+ .* 5.0M +-$", stdout, re.M)
+    assert re.search(rf"^{session} +keeper +inline +1 +0 +0 +buffers +0.000 s", stdout, re.M)
+    assert re.search(rf"^Pooled for reuse .*, {idle} idle; \d+% of allocations", stdout, re.M)
 
 
 def test_a_busy_daemon_fits_80_columns_without_breaking_a_word(evrun, daemon, monkeypatch):
@@ -50,10 +51,15 @@ def test_a_busy_daemon_fits_80_columns_without_breaking_a_word(evrun, daemon, mo
         device_seconds=31536000,
     )
     pool = PoolStatus(block_bytes=4096, idle_blocks=512, hits=10**12, misses=10**9)
-    busy = dataclasses.replace(report, devices=(device,), sessions=(session,), pools=(pool,))
-    monkeypatch.setattr(DaemonFlags, "fetch_status", lambda _: (daemon.address, busy))
+    client = dataclasses.replace(
+        report.clients[-1], id=session.id, name="camera", device_seconds=31536000, refusals=0
+    )
+    busy = dataclasses.replace(
+        report, devices=(device,), sessions=(session,), pools=(pool,), clients=(client,)
+    )
+    monkeypatch.setattr(StatusFlags, "fetch_status", lambda _: (daemon.address, busy))
     stdout = evrun(f"status --connect {daemon.address}").stdout
     assert max(map(len, stdout.splitlines())) <= 80
     assert re.search(r"^ev74 +soft +on host CPU +avx512vbmi +\d +\d+ +busy +16384", stdout, re.M)
-    assert re.search(r"^s12345678 +shared .* 117.7 MiB +31536000.000 s", stdout, re.M)
+    assert re.search(r"^s12345678 +camera +shared +1024 +1024 .* 31536000.000 s", stdout, re.M)
     assert set(operations) <= set(re.findall(r"\w+", stdout))

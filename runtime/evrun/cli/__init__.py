@@ -12,7 +12,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from evrun.cli import histogram, preproc, qualify, serve, status, stream
+from evrun.cli import histogram, preproc, qualify, serve, status, stream, top
 from evrun.cli.common.flags import with_flag_groups
 from evrun.cli.common.terminal import note
 from evrun.errors import Error, WrongFirmware
@@ -21,7 +21,7 @@ _DO_NOT_RESTART = 69  # deploy/evrun.service knows it
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # a shell's statuses for SIGINT and SIGPIPE
 
 _app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
-for _module in (histogram, preproc, stream, serve, status, qualify):
+for _module in (histogram, preproc, stream, serve, status, top, qualify):
     _app.command(_module.__name__.rpartition(".")[2])(with_flag_groups(_module.command))
 
 

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import functools
 import os
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from dataclasses import dataclass
 
 from evrun import sync
@@ -47,19 +47,6 @@ class DaemonFlags:
         "NAME", "Use TLS, and expect this name in the certificate instead of the address."
     )
 
-    def fetch_status(self) -> tuple[str, Status]:
-        """With the daemon's address. It opens no session, so a full or draining daemon answers."""
-
-        async def fetch() -> Status:
-            async with contextlib.aclosing(GrpcTransport(address, credentials)) as transport:
-                return await transport.status()
-
-        address = self._address()
-        with _errors_naming_flags():
-            require_address(address)
-            credentials = Credentials(Identity(), self._token(), self._tls())
-            return address, asyncio.run(fetch())
-
     def _address(self) -> str:
         return find_default_address() if self.connect in (None, AUTO) else str(self.connect)
 
@@ -76,6 +63,32 @@ class DaemonFlags:
             ca=self.tls_ca, cert=self.tls_cert, key=self.tls_key, server_name=self.tls_server_name
         )
         return tls if self.tls or tls != Tls() else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class StatusFlags(DaemonFlags):
+    """For a command that only watches. It opens no session, so a full daemon answers it."""
+
+    connect: str = flag("ADDRESS", "The daemon's unix:PATH or HOST:PORT, or auto for yours.", AUTO)
+
+    def fetch_status(self) -> tuple[str, Status]:
+        """With the daemon's address."""
+
+        async def fetch() -> tuple[str, Status]:
+            async with contextlib.aclosing(self.statuses()) as statuses:
+                return await anext(statuses)
+
+        return asyncio.run(fetch())
+
+    async def statuses(self) -> AsyncGenerator[tuple[str, Status], None]:
+        """The same, each time that it is asked, over one connection."""
+        address = self._address()
+        with _errors_naming_flags():
+            require_address(address)
+            credentials = Credentials(Identity(), self._token(), self._tls())
+            async with contextlib.aclosing(GrpcTransport(address, credentials)) as transport:
+                while True:
+                    yield address, await transport.status()
 
 
 @dataclass(frozen=True, kw_only=True)

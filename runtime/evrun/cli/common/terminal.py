@@ -1,6 +1,7 @@
 """What the commands print, and how it survives odd names, pipes and locales."""
 
 import contextlib
+import dataclasses
 import json
 import locale
 import sys
@@ -8,6 +9,8 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from evrun.client.jobs import Result
+from evrun.wire.identity import escaped
+from evrun.wire.status import Status
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -15,8 +18,14 @@ if TYPE_CHECKING:
 
 def printable(text: str) -> str:
     """Escapes line breaks, control codes and whatever stdout cannot encode."""
-    escaped = "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
-    return escaped.encode(_encoding(), "backslashreplace").decode(_encoding())
+    return escaped(text).encode(_encoding(), "backslashreplace").decode(_encoding())
+
+
+def size_text(count: float) -> str:
+    for unit, size in (("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)):
+        if count >= size:
+            return f"{count / size:.4g} {unit}"
+    return f"{count:.0f} B"
 
 
 def has_unicode() -> bool:
@@ -33,6 +42,10 @@ def note(message: str) -> None:
 
 def print_json(report: dict[str, Any], stderr: bool = False) -> None:
     print(json.dumps(report), file=sys.stderr if stderr else sys.stdout, flush=True)
+
+
+def print_status_json(address: str, status: Status) -> None:
+    print_json({"address": address, **dataclasses.asdict(status)})
 
 
 def plain_console(stderr: bool = False) -> "Console":
