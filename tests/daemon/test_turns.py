@@ -14,8 +14,8 @@ def loop(monkeypatch):
     clock, shared, done = SimpleNamespace(now=1.0), Turns(), []
     monkeypatch.setattr(turns, "monotonic", lambda: clock.now)
 
-    def start(name, pieces, seconds=TURN_SECONDS * 1.1, is_background=False):
-        share = Share(shared, is_background)
+    def start(name, pieces, seconds=TURN_SECONDS * 1.1, is_background=False, share=None):
+        share = share or Share(shared, is_background)
 
         async def work():
             for _ in range(pieces):
@@ -29,7 +29,7 @@ def loop(monkeypatch):
         while len(done) < count:  # noqa: ASYNC110
             await asyncio.sleep(0)
 
-    return SimpleNamespace(start=start, done=done, until=until)
+    return SimpleNamespace(start=start, done=done, until=until, turns=shared)
 
 
 async def test_a_light_client_overtakes_sixty_busy_ones(loop):
@@ -38,6 +38,24 @@ async def test_a_light_client_overtakes_sixty_busy_ones(loop):
         await loop.until(arrival)
         await loop.start("light", 1, TURN_SECONDS / 10)
         assert len(loop.done) - arrival < 8
+    await asyncio.gather(*busy)
+
+
+async def test_being_idle_earns_a_few_turns_in_a_row_and_no_more(loop):
+    light = Share(loop.turns)
+    busy = [loop.start("busy", 40) for _ in range(20)]
+    await loop.until(300)
+    await loop.start("light", 12, share=light)
+    assert 6 <= loop.done[300:315].count("light") <= 9
+    await asyncio.gather(*busy)
+
+
+async def test_one_accident_costs_a_client_a_few_rounds(loop):
+    unlucky, busy = Share(loop.turns), [loop.start("busy", 40) for _ in range(10)]
+    await loop.until(20)
+    unlucky.charge(1.0)
+    await loop.start("unlucky", 1, share=unlucky)
+    assert len(loop.done) < 100
     await asyncio.gather(*busy)
 
 

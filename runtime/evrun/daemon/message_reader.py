@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol
 from google.protobuf.message import DecodeError, Message
 
 from evrun.daemon.turns import Share
+from evrun.wire.records import read_head
 
 READ_AHEAD_BYTES = 16 << 10
 
@@ -12,11 +13,10 @@ READ_AHEAD_BYTES = 16 << 10
 PARSED_BYTES_PER_BYTE = 48
 
 _PARSE_SECONDS_PER_BYTE = 5e-9  # for usual requests
-_LARGEST_PARSE = 192 << 10  # a Submit with the most chunks is parsed whole
+_LARGEST_PARSE = 224 << 10  # a Submit with the most chunks is parsed whole
 _RUN_BYTES = 2048
 _LONGEST_HEAD = 20  # two varints
-_VARINT, _LENGTH_DELIMITED = 0, 2
-_FIXED_SIZES = {1: 8, 5: 4}
+_LENGTH_DELIMITED = 2
 
 
 class MessageSource(Protocol):
@@ -54,7 +54,7 @@ class MessageReader:
         buffer, start = self._buffer, self._at
         if start == len(buffer):
             return None
-        number, end, size = _head(buffer, start)
+        number, end, size = read_head(buffer, start)
         self._at, self.position = end, self.position + end - start
         return Field(number, buffer[start:end], size)
 
@@ -85,7 +85,7 @@ async def parse_into(message: Message, data: bytes | memoryview, share: Share) -
         return
     data, fields, run, end = memoryview(data), message.DESCRIPTOR.fields_by_number, 0, 0
     while end < len(data):
-        number, body, size = _head(data, start := end)
+        number, body, size = read_head(data, start := end)
         if (end := body + size) > len(data):
             raise DecodeError
         if size > _LARGEST_PARSE and (field := fields.get(number)) and field.message_type:
@@ -111,26 +111,3 @@ def length_head(number: int, size: int) -> bytes:
             rest >>= 7
         head.append(rest)
     return bytes(head)
-
-
-def _head(data: bytes | memoryview, position: int) -> tuple[int, int, int]:
-    """A field's number, where its head ends, and how many bytes follow that."""
-    tag, end = _varint(data, position)
-    if (kind := tag & 7) == _LENGTH_DELIMITED:
-        size, end = _varint(data, end)
-    elif kind == _VARINT:
-        size, end = 0, _varint(data, end)[1]
-    elif not (size := _FIXED_SIZES.get(kind, 0)):
-        raise DecodeError
-    return tag >> 3, end, size
-
-
-def _varint(data: bytes | memoryview, position: int) -> tuple[int, int]:
-    if position < len(data) and data[position] < 0x80:
-        return data[position], position + 1
-    value = 0
-    for index, byte in enumerate(data[position : position + 10]):
-        value |= (byte & 0x7F) << 7 * index
-        if byte < 0x80:
-            return value, position + index + 1
-    raise DecodeError

@@ -16,6 +16,12 @@ T = TypeVar("T")
 
 TURN_SECONDS = 0.001
 _LONG_SECONDS = 0.004  # of work that could not be cut short
+_LONGEST_REST_SECONDS = 0.01
+# More than this is usually an accident, such as a collection or the host's own scheduling.
+_MOST_COUNTED_SECONDS = 0.003
+# Being idle earns this much, so that a light client's request of a few turns goes straight through.
+_MOST_SAVED_SECONDS = 0.008
+_NEWCOMER_SECONDS = 0.002
 _BACKGROUND_WEIGHT = 16
 
 
@@ -35,7 +41,7 @@ class Turns:
         self.waiting: list[_Waiter] = []
         self.holder: Share | None = None
         self.spent = 0.0  # since the last turn was given
-        self.now = 0.0  # the virtual time of a new share, so that being idle earns nothing
+        self.now = 0.0  # the virtual time of the shares that are always busy
         self.on_work: Callable[[float], None] | None = None  # is told each charge's seconds
         self._order = itertools.count()
         self._next: asyncio.Handle | None = None
@@ -59,7 +65,7 @@ class Turns:
         loop, self._next = asyncio.get_running_loop(), None
         # A job needs several passes of the loop, and must not meet long work in each of them.
         if self.spent > _LONG_SECONDS:
-            self._rest_ends = monotonic() + self.spent
+            self._rest_ends = monotonic() + min(self.spent, _LONGEST_REST_SECONDS)
         self.spent, self.holder = 0, None
         while self.waiting and not self.holder:
             _, _, start, is_long, share, turn = self.waiting[0]
@@ -83,7 +89,7 @@ class Share:
         self.seconds = 0.0  # all that it has been charged
         self._turns = turns
         self._weight = _BACKGROUND_WEIGHT if is_background else 1
-        self._virtual_seconds = 0.0
+        self._virtual_seconds = turns.now - _NEWCOMER_SECONDS
         self._resumed_at: float | None = None  # while metered code runs
         self._last_seconds = 0.0  # how long it last ran without a break
 
@@ -95,6 +101,10 @@ class Share:
         is_ours = turns.holder is self or not turns.waiting
         return not is_ours or turns.spent + running > TURN_SECONDS
 
+    @property
+    def _earliest(self) -> float:
+        return self._turns.now - _MOST_SAVED_SECONDS
+
     async def turn(self, expected_seconds: float = 0) -> None:
         """Waits until this client may go on. Work that is known to be long says how long."""
         if expected_seconds > TURN_SECONDS or self.must_wait:
@@ -104,16 +114,17 @@ class Share:
         """Joins the queue in any case. Metered code must await the result at once."""
         if self._resumed_at:
             self._count_running_time()
-        start = self._virtual_seconds = max(self._virtual_seconds, self._turns.now)
+        start = self._virtual_seconds = max(self._virtual_seconds, self._earliest)
         expected = max(expected_seconds, self._last_seconds)
-        finish = start + expected * self._weight
+        finish = start + min(expected, _MOST_COUNTED_SECONDS) * self._weight
         return self._turns.join(self, start, finish, expected > _LONG_SECONDS)
 
     def charge(self, seconds: float) -> None:
         """Counts work that was done outside `metered`, as in a callback."""
-        turns, weighted = self._turns, seconds * self._weight
+        turns, counted = self._turns, min(seconds, _MOST_COUNTED_SECONDS)
+        weighted = counted * self._weight
         if turns.holder is not self:
-            self._virtual_seconds = max(self._virtual_seconds, turns.now)
+            self._virtual_seconds = max(self._virtual_seconds, self._earliest)
         self._virtual_seconds += weighted
         self._last_seconds = seconds
         self.seconds += seconds
@@ -122,7 +133,7 @@ class Share:
             turns.on_work(seconds)
         # Time used while nobody waits is not held against anyone later. Otherwise time must move,
         # or new clients could starve old ones, but more slowly than the queue does.
-        turns.now += seconds / (2 * len(turns.waiting) + 2) if turns.waiting else weighted
+        turns.now += counted / (2 * len(turns.waiting) + 2) if turns.waiting else weighted
 
     async def metered(self, work: Callable[..., Coroutine[Any, Any, T]], *args: object) -> T:
         """Awaits `work(*args)`, and charges for the time that it runs, but not for its waits."""

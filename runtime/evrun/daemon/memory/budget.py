@@ -173,7 +173,7 @@ class Account:
         self._settle(Use.PLANS)
 
     def _settle(self, use: Use, more: int = 0, asked: int = 0) -> None:
-        """Brings the claim up to date, or raises if the `more` bytes that are new in it do not fit."""
+        """Brings the claim up to date, or raises if its `more` new bytes do not fit."""
         budget, quota, (buffers, jobs, plans, commands) = self._budget, self.quota, self.held
         plans, commands = max(0, plans - self.allowance), max(0, commands - self.allowance)
         kept = buffers + plans

@@ -21,7 +21,8 @@ from evrun.daemon.session.commands import (
     Reserve,
     require_payload,
 )
-from evrun.daemon.slices import run_in_slices
+from evrun.daemon.session.receiver import Incoming
+from evrun.daemon.slices import THREAD_BYTES, run_in_slices
 from evrun.daemon.state import DaemonState
 from evrun.errors import InvalidRequest, ResourceExhausted
 from evrun.v1 import session_pb2 as pb
@@ -30,6 +31,8 @@ from evrun.wire.session_stream import Payload, gather, scatter
 
 _CACHE_BYTES = 16 << 20  # the longest list of chunks fits
 _CACHE_ENTRIES = 256
+_LARGEST_KEY = 256 << 10  # serialising more would hold up the loop
+_BINDING_BYTES_PER_PORT = 200  # while it is being made
 _SUBMIT_BYTES_PER_PORT = 32
 _REPLY_BYTES_PER_BYTE = 16  # how much larger facts are in memory than in a message
 _MOST_QUICK_PORTS = 256  # in all of a plan's steps; binding more takes over a millisecond
@@ -102,10 +105,10 @@ class SessionJobs:
             await self._tenant.share.turn()
             self.free(handle)
 
-    async def submit(
-        self, command: pb.Command, payload: Payload, reserve: Reserve, charge: CommandCharge
-    ) -> DeferredReply:
-        key = command.submit.SerializeToString()
+    async def submit(self, incoming: Incoming, reserve: Reserve) -> DeferredReply:
+        command, payload, charge = incoming.message, incoming.payload, incoming.charge
+        is_small = incoming.parsed_bytes <= _LARGEST_KEY * PARSED_BYTES_PER_BYTE
+        key = command.submit.SerializeToString() if is_small else b""
         recent = self._recent.get(key)
         bound, needs, source = recent[0] if recent else await self._bind(command.submit, key)
         require_payload(command, bound.scratch.input_bytes if bound.scratch else 0)
@@ -130,12 +133,11 @@ class SessionJobs:
             raise InvalidRequest("timeout_seconds", f"must be zero or more, got {timeout}")
         require_port_count("inputs", plan.inputs, len(message.inputs))
         require_port_count("outputs", plan.outputs, len(message.outputs))
-        ports = len(plan.inputs) + sum([len(s.inputs) + len(s.outputs) for s in plan.steps])
-        if ports <= _MOST_QUICK_PORTS:
+        if _ports_to_bind(plan) <= _MOST_QUICK_PORTS:
             bound = bind(plan, *await self._views(message))
         else:
             with Charge(self._account, Use.COMMANDS) as charge:
-                await charge.add_when_room(plan_bytes + binding_bytes(plan))
+                await charge.add_when_room(plan_bytes + _bytes_to_bind(plan))
                 binding = partial(bind, plan, *await self._views(message))
                 bound = await run_in_slices(binding, self._tenant.share)
         needs = needs_of(bound)
@@ -145,7 +147,7 @@ class SessionJobs:
 
     def _remember(self, key: bytes, entry: _BoundSubmit, nbytes: int) -> None:
         recent, charge = self._recent, self._recent_charge
-        if nbytes > _CACHE_BYTES:
+        if not key or nbytes > _CACHE_BYTES:
             return
         while len(recent) >= _CACHE_ENTRIES or charge.nbytes + nbytes > _CACHE_BYTES:
             charge.subtract(recent.pop(next(iter(recent)))[1])
@@ -157,7 +159,7 @@ class SessionJobs:
         """What one job on the session's own buffers takes from the budget."""
         needs, ports = needs_on_own_buffers(plan), len(plan.inputs) + len(plan.outputs)
         message = _SUBMIT_BYTES_PER_PORT * (ports + 2) * PARSED_BYTES_PER_BYTE
-        heap = COMMAND_BYTES + message + needs.heap
+        heap = COMMAND_BYTES + message + max(needs.heap, _bytes_to_bind(plan))
         return needs.device_bytes + max(0, heap - self._account.allowance)
 
     async def _views(self, message: pb.Submit) -> tuple[PortViews, PortViews]:
@@ -178,6 +180,14 @@ class SessionJobs:
                 else self._buffers.view(binding.view, f"{field}[{index}]", is_written)
             )
         return views
+
+
+def _ports_to_bind(plan: Plan) -> int:
+    return len(plan.inputs) + sum([len(step.inputs) + len(step.outputs) for step in plan.steps])
+
+
+def _bytes_to_bind(plan: Plan) -> int:
+    return binding_bytes(plan) + _BINDING_BYTES_PER_PORT * _ports_to_bind(plan) + THREAD_BYTES
 
 
 def _completion(job: Job, request: CachedPlan | None) -> tuple[pb.Reply, Payload]:

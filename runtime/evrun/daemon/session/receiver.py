@@ -23,7 +23,7 @@ from evrun.wire.session_stream import Payload
 _SMALL_BYTES = 2048  # a frame of this size, once parsed, fits in a session's allowance
 _TINY_FIELD_BYTES = 16
 _MOST_FIELDS = 16  # a frame has four
-_MOST_SALVAGED_BYTES = 256 << 10  # the longest lists of inputs and outputs
+_MOST_SALVAGED_BYTES = 320 << 10  # the longest lists of inputs and outputs
 _COMMANDS = pb.SessionRequest.COMMANDS_FIELD_NUMBER
 _PAYLOAD = pb.Command.PAYLOAD_FIELD_NUMBER
 

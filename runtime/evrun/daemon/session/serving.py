@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import traceback
 from collections.abc import Iterable
 from typing import Protocol
 
@@ -97,6 +98,8 @@ async def _exchange_messages(session: Session, transport: Transport) -> None:
         outcomes = await asyncio.gather(*tasks, return_exceptions=True)
     for outcome in outcomes:
         if isinstance(outcome, Exception):
+            # The error and this frame are a cycle, which must not keep a half-received payload.
+            traceback.clear_frames(outcome.__traceback__)
             raise outcome
 
 

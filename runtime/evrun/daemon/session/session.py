@@ -219,7 +219,7 @@ class Session:
             self._state.health.require_serving()
         match kind:
             case "submit":
-                return await self._jobs.submit(command, payload, pending, pending.charge)
+                return await self._jobs.submit(incoming, pending)
             case "prepare":
                 return await self._jobs.prepare(command.prepare, pending.charge)
             case "cancel":
