@@ -86,6 +86,7 @@ endif()
 find_package(Threads REQUIRED)
 add_executable(evrun-firmware
   ports/linux/cpu.c
+  ports/linux/interrupts.c
   ports/linux/main.c
   ports/linux/window.c
   ports/linux/workers.c)

@@ -38,7 +38,6 @@ class Daemon:
         )
         self.stub = runtime_pb2_grpc.RuntimeServiceStub(self.channel)
         assert self.is_healthy()
-        self._a65 = sorted(self._children(), key=lambda c: (c.create_time(), c.pid))[1:]
 
     def log(self):
         return self._log_path.read_text()
@@ -60,16 +59,26 @@ class Daemon:
         return response.status == response.SERVING
 
     def firmware(self):
-        """The ev74 firmware's process. The a65's starts second, and nothing makes it restart."""
-        return next(child for child in self._children() if child not in self._a65)
+        """The process that takes the next ev74 job, unless a step is paused."""
+        return self.firmwares()[0]
 
-    def _children(self):
-        return [c for c in psutil.Process(self.process.pid).children() if not has_ended(c)]
+    def firmwares(self, target="ev74"):
+        """The target's processes, oldest first. Only a soft device labels them."""
+        found = []
+        for child in psutil.Process(self.process.pid).children():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                command = child.cmdline()
+                if command and (command[-1] == "a65") == (target == "a65") and not has_ended(child):
+                    found.append(child)
+        return sorted(found, key=lambda child: (child.create_time(), child.pid))
 
     @contextlib.contextmanager
     def device_paused(self):
-        """The device takes jobs, and finishes none until the block ends."""
-        firmware = self.firmware()
+        """The device takes jobs, and finishes none until the block ends.
+
+        A step that uses no CPU is never paused for another, unless it is background work.
+        """
+        firmware = eventually_sync(self.firmwares, "the firmware to start")[0]
         firmware.suspend()
         eventually_sync(lambda: firmware.status() == psutil.STATUS_STOPPED)
         try:

@@ -7,14 +7,17 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "common/operation.h"
 #include "port.h"
 #include "protocol.h"
 
-enum { DAEMON = STDIN_FILENO, NICENESS = 5 };
+enum {
+    NICENESS = 5,
+    /* For one job. Populating beats faulting, but it cannot be paused, and covers unused pages. */
+    MOST_POPULATED_BYTES = 32 << 20,
+};
 
 union message {
     uint32_t kind;
@@ -33,10 +36,17 @@ struct reply {
     uint8_t descriptor[SOFT_MAX_DESCRIPTOR];
 };
 
-static uint64_t now_ns(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000000000u + (uint64_t)now.tv_nsec;
+/* What has been mapped for the next job. */
+static struct {
+    uint64_t populated_bytes, ns;
+} mapping;
+
+static void map_buffer(const struct evfw_soft_map *map, int fd) {
+    uint64_t start = now_ns();
+    bool populate = mapping.populated_bytes + map->size <= MOST_POPULATED_BYTES;
+    window_map(map->buffer, fd, map->size, map->writable, populate);
+    mapping.populated_bytes += populate ? map->size : 0;
+    mapping.ns += now_ns() - start;
 }
 
 /* Copies the descriptor out of a submission and patches its addresses, as a board's driver does. */
@@ -70,9 +80,12 @@ static void run_job(const struct evfw_port *port, const union message *message, 
     };
     if (reply.completion.result == SOFT_RAN) {
         uint64_t start = now_ns();
+        interrupts_allow(reply.completion.request);
         evfw_run(port, reply.descriptor, size);
-        reply.completion.kernel_ns = now_ns() - start;
+        uint64_t interrupted = interrupts_forbid();
+        reply.completion.kernel_ns = now_ns() - start - interrupted + mapping.ns;
     }
+    mapping.populated_bytes = mapping.ns = 0;
     /* If the daemon has gone, the next receive says so. */
     send(DAEMON, &reply, sizeof reply.completion + evfw_min(size, SOFT_REPLY_BYTES), MSG_NOSIGNAL);
 }
@@ -104,21 +117,22 @@ static int serve(const struct evfw_port *port) {
         if (length <= 0)
             return length == 0 || errno == ECONNRESET ? EXIT_SUCCESS : EXIT_FAILURE;
         if (message.kind == SOFT_MAP && length == sizeof message.map)
-            window_map(message.map.buffer, fd, message.map.size, message.map.writable);
+            map_buffer(&message.map, fd);
         else if (message.kind == SOFT_UNMAP && length == sizeof message.unmap)
-            window_unmap(message.unmap.buffer);
+            window_unmap(message.unmap.buffer, message.unmap.in_background);
         else if (message.kind == SOFT_SUBMIT && (size_t)length >= sizeof message.submit)
             run_job(port, &message, (size_t)length);
-        else
+        else if (message.kind != SOFT_PAUSE && message.kind != SOFT_RESUME)
             return EXIT_FAILURE;
         if (fd >= 0)
             close(fd);
     }
 }
 
+/* A third argument only labels the process, for whoever lists them. */
 int main(int argc, char **argv) {
-    int workers = argc == 3 ? atoi(argv[1]) : 0;
-    int wanted_isa = argc == 3 ? atoi(argv[2]) : -1;
+    int workers = argc >= 3 ? atoi(argv[1]) : 0;
+    int wanted_isa = argc >= 3 ? atoi(argv[2]) : -1;
     if (workers < 1 || workers > EVFW_MAX_WORKERS || wanted_isa < 0) {
         fputs("evrun-firmware is started by the daemon; run `evrun serve`\n", stderr);
         return 2;
@@ -131,10 +145,16 @@ int main(int argc, char **argv) {
     /* A flooded device is never idle, and the daemon must not wait behind it for a core. */
     setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + NICENESS);
 
+    sigset_t urgent;
+    sigemptyset(&urgent);
+    sigaddset(&urgent, SIGURG);
+    pthread_sigmask(SIG_BLOCK, &urgent, NULL); /* the threads inherit this */
     if (!window_reserve() || !workers_start((uint32_t)workers)) {
         fputs("evrun-firmware: cannot reserve 4 GiB of addresses or start its workers\n", stderr);
         return EXIT_FAILURE;
     }
+    interrupts_start();
+    pthread_sigmask(SIG_UNBLOCK, &urgent, NULL);
     const struct evfw_port port = {
         .isa = cpu_runs((unsigned)wanted_isa) ? (enum evfw_isa)wanted_isa : best_isa(),
         .workers = (uint32_t)workers,

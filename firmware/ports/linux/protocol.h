@@ -9,12 +9,14 @@ enum {
     SOFT_REPLY_BYTES = 512, /* how much of the descriptor a completion brings back */
 };
 
-enum soft_kind { SOFT_MAP = 1, SOFT_UNMAP = 2, SOFT_SUBMIT = 3 };
+/* While a job runs, only UNMAP, PAUSE and RESUME may be sent, and SIGURG has them read at once. */
+enum soft_kind { SOFT_MAP = 1, SOFT_UNMAP = 2, SOFT_SUBMIT = 3, SOFT_PAUSE = 4, SOFT_RESUME = 5 };
 
 enum soft_result {
     SOFT_RAN = 0, /* the descriptor's header has the outcome */
     SOFT_BAD_SUBMISSION = 1,
     SOFT_NOT_MAPPED = 2,
+    SOFT_PAUSED = 3, /* the job has not ended, and touches no memory until it is resumed */
 };
 
 /* Comes with the buffer's file descriptor. */
@@ -27,8 +29,15 @@ struct evfw_soft_map {
 
 struct evfw_soft_unmap {
     uint32_t kind;
-    uint32_t zero;
+    uint32_t in_background; /* so that no job waits for it */
     uint64_t buffer;
+};
+
+/* PAUSE or RESUME. Either is ignored if the job has ended. */
+struct evfw_soft_control {
+    uint32_t kind;
+    uint32_t wants_answer; /* a completion that says SOFT_PAUSED */
+    uint64_t zero;
 };
 
 /* Followed by the relocations, then the descriptor. */
@@ -47,7 +56,7 @@ struct evfw_soft_relocation {
 /* Followed by the start of the descriptor. */
 struct evfw_soft_completion {
     uint64_t request;
-    uint64_t kernel_ns;
+    uint64_t kernel_ns; /* with the mapping of its buffers, and without its pauses */
     uint32_t result;
     uint32_t zero;
 };

@@ -1,7 +1,12 @@
 /* The worker threads behind parallel_for. */
+#include <errno.h>
+#include <limits.h>
+#include <linux/futex.h>
 #include <pthread.h>
 #include <sched.h>
+#include <signal.h>
 #include <stdatomic.h>
+#include <sys/syscall.h>
 
 #include "port.h"
 
@@ -24,6 +29,10 @@ static struct {
     .posted = PTHREAD_COND_INITIALIZER,
     .finished = PTHREAD_COND_INITIALIZER,
 };
+
+static pthread_t threads[EVFW_MAX_WORKERS - 1];
+static uint32_t thread_count;
+static atomic_uint is_paused, paused_threads;
 
 /* Called with the lock held. Whoever is awake takes the next index, so a late thread delays
  * nothing. */
@@ -49,13 +58,40 @@ static void *work(void *own_scratch) {
     return NULL;
 }
 
+static void wait_while_paused(int signal_number) {
+    (void)signal_number;
+    int interrupted_errno = errno;
+    paused_threads++;
+    while (is_paused)
+        syscall(SYS_futex, &is_paused, FUTEX_WAIT_PRIVATE, 1, NULL);
+    paused_threads--;
+    errno = interrupted_errno;
+}
+
 bool workers_start(uint32_t count) {
-    for (uint32_t worker = 1; worker < count; worker++) {
-        pthread_t thread;
-        if (pthread_create(&thread, NULL, work, scratch[worker]) || pthread_detach(thread))
+    sigaction(SIGUSR1, &(struct sigaction){.sa_handler = wait_while_paused}, NULL);
+    for (thread_count = 0; thread_count + 1 < count; thread_count++) {
+        pthread_t *thread = &threads[thread_count];
+        if (pthread_create(thread, NULL, work, scratch[thread_count + 1]))
             return false;
     }
     return true;
+}
+
+void workers_pause(void) {
+    is_paused = true;
+    for (uint32_t i = 0; i < thread_count; i++)
+        pthread_kill(threads[i], SIGUSR1);
+}
+
+void workers_wait_until_paused(void) {
+    while (paused_threads < thread_count)
+        sched_yield();
+}
+
+void workers_resume(void) {
+    is_paused = false;
+    syscall(SYS_futex, &is_paused, FUTEX_WAKE_PRIVATE, INT_MAX);
 }
 
 void workers_run(evfw_task *task, const void *job, uint32_t count, uint64_t bytes) {

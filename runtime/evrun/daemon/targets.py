@@ -5,6 +5,7 @@ import os
 import platform
 from collections.abc import AsyncIterator, Callable
 
+from evkernels.descriptor import ISA_NAMES
 from evkernels.plan import Target
 from evrun.daemon.devices.cvu.abi import CVU_PATH, RESERVED_GRAPH_IDS
 from evrun.daemon.devices.cvu.device import CvuDevice
@@ -46,7 +47,7 @@ async def running_executor(
 
 async def _attach_soft(executor: Executor, settings: Settings, target: Target) -> None:
     workers, isa = settings.workers, settings.isa
-    device = SoftDevice(workers, isa) if isa else SoftDevice(workers)
+    device = SoftDevice(workers, isa or ISA_NAMES[-1], label=target.value)
     native = target is Target.A65 and platform.machine() == "aarch64"
     await executor.attach(target, device, not native, TimeLimit(settings.limits.watchdog_seconds))
     best = executor.queues[target].capabilities.isa

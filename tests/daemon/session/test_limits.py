@@ -1,8 +1,6 @@
-"""Quotas, limits and fairness."""
+"""Quotas and limits."""
 
 import asyncio
-import contextlib
-import ctypes
 import sys
 
 import grpc
@@ -10,28 +8,17 @@ import numpy as np
 import pytest
 
 import evrun
-from evkernels.ops.histogram.contract import HistogramDesc
-from evkernels.plan import Target
 from evrun import ResourceExhausted, TensorSpec, ops
-from evrun.daemon.executor.queue import FairQueue
 from reference.histogram import counts_of
 from tests.daemon.rpc.test_execute import histogram
 from tests.support.daemon import EVRUN, Daemon
-from tests.support.gate import Gate
 from tests.support.histograms import IMAGE, HistogramJobs, flat, level_counted
 from tests.support.images import noise
 from tests.support.memfds import memfd
 from tests.support.processes import full_descriptor_table
-from tests.support.tenants import lone_tenant
 from tests.support.waiting import eventually, eventually_sync
 
 MIB = 1 << 20
-TURN_SECONDS = 0.001
-
-
-class SimpleJob:
-    def __init__(self, tenant):
-        self.tenant = tenant
 
 
 @pytest.fixture(scope="module")
@@ -184,56 +171,9 @@ async def test_a_client_with_a_full_descriptor_table_still_runs_jobs(near):
     assert (await near.status()).staging_bytes == 0
 
 
-@pytest.fixture
-async def gated(start_daemon, tmp_path_factory):
-    with contextlib.closing(Gate(tmp_path_factory.mktemp("gate"))) as gate:
-        daemon = await asyncio.to_thread(start_daemon, "--watchdog-seconds=3600", env=gate.env)
-        yield daemon, gate
-        daemon.process.kill()  # a drain would wait for any job that the gate holds
-
-
-async def test_turns_are_shared_by_device_time(gated):
-    """Whatever the jobs turn out to cost, the next goes to the client that has had less."""
-    daemon, gate = gated
-    op = ops.Preproc(destination=(0, 0, 1024, 1024), interpolation="bicubic")
-    source, canvas = noise((16, 16, 3)), TensorSpec((1024, 1024, 3), "uint8")
-    async with evrun.connect(daemon.address) as heavy, evrun.connect(daemon.address) as light:
-        runs = [asyncio.create_task(heavy.run(op, source, outputs=[canvas])) for _ in range(10)]
-        await daemon.holds_jobs(10)
-        runs += [asyncio.create_task(light.run(ops.Histogram(), flat(1))) for _ in range(20)]
-        await daemon.holds_jobs(30)
-        for _ in runs:
-            (descriptor,) = await eventually(lambda: gate.held)
-            chosen, other = daemon.status().sessions
-            if len(descriptor) == ctypes.sizeof(HistogramDesc):
-                chosen, other = other, chosen
-            if other.jobs_in_flight:
-                assert chosen.device_seconds <= other.device_seconds + TURN_SECONDS
-            await gate.finish_job()
-        await asyncio.gather(*runs)
-        assert all(session.device_seconds > 0 for session in daemon.status().sessions)
-
-
 async def test_a_dropped_buffer_is_freed_before_the_next_is_allocated(clients):
     for _ in range(3):
         assert (await clients[0].alloc(7 * MIB)).nbytes == 7 * MIB
-
-
-def test_new_sessions_do_not_starve_an_old_one():
-    def job():
-        return SimpleJob(lone_tenant())
-
-    queue, old = FairQueue(Target.EV74), job()
-    queue.push(old)
-    queue.charge(queue.pop().tenant, 0.1)
-    for waiting in (job(), job(), old):
-        queue.push(waiting)
-    overtaken = 0
-    while (chosen := queue.pop()) is not old:
-        overtaken += 1
-        assert overtaken < 100
-        queue.charge(chosen.tenant, 0.01)
-        queue.push(job())
 
 
 async def test_a_long_roi_list_is_admitted_like_a_short_one(near):

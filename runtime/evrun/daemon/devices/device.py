@@ -9,7 +9,7 @@ import numpy as np
 
 from evkernels.descriptor import FirmwareStatus, Header
 from evrun.daemon.memory.block import Block
-from evrun.errors import DeviceFault, Error, InvalidRequest, Unsupported
+from evrun.errors import Cancelled, DeviceFault, Error, InvalidRequest, Unsupported
 
 _HEADER_BYTES = ctypes.sizeof(Header)
 _STATUS = slice(Header.status.offset, Header.status.offset + Header.status.size)
@@ -43,8 +43,30 @@ class StopUnconfirmed(FirmwareLost):
         self.stopped = stopped
 
 
+class Withdrawn(Cancelled):
+    """The job was stopped on request, part of the way through. It can be run again."""
+
+
+class Pausable(Protocol):
+    """A job on a device that can pause. It may end at any time, even just after a pause."""
+
+    firmware_seconds: float | None  # once the firmware has answered, whatever it said
+
+    def busy_seconds(self) -> float:
+        """The CPU time of its threads, since the first time that this was called."""
+
+    def pause(self) -> None: ...
+
+    def resume(self) -> None:
+        """Call it only when no other job runs."""
+
+    def withdraw(self) -> None:
+        """Makes it end in `Withdrawn`. It no longer counts as running, or as paused."""
+
+
 class Device(Protocol):
     name: str
+    most_paused: int  # the jobs that it can keep paused while it runs another
 
     @property
     def restarts(self) -> int: ...
@@ -56,17 +78,22 @@ class Device(Protocol):
     async def ready(self) -> None:
         """Waits for one attempt to make it so, and raises if that fails."""
 
-    def submit(self, descriptor: bytes, relocations: Sequence[Relocation], on_done: OnDone) -> None:
-        """Starts a job, when it holds no other. `on_done` is called once, from the event loop.
+    def prepare_spare(self) -> None:
+        """Tries to become ready while a job runs, so that this job can be paused for another."""
+
+    def submit(
+        self, descriptor: bytes, relocations: Sequence[Relocation], on_done: OnDone
+    ) -> Pausable | None:
+        """Starts a job, when no other runs. `on_done` is called once, from the event loop.
 
         By then the device has let go of the blocks, unless the outcome is `StopUnconfirmed`.
         """
 
     def abort(self, reason: str) -> None:
-        """Makes the job that it holds, if there still is one, end in `FirmwareLost`."""
+        """Makes the job that runs, if there still is one, end in `FirmwareLost`."""
 
     async def stop(self) -> None:
-        """Shuts the device down for good. A job that it holds fails."""
+        """Shuts the device down for good. The jobs that it holds fail."""
 
 
 async def run(device: Device, descriptor: bytes, relocations: Sequence[Relocation]) -> Completion:

@@ -131,10 +131,9 @@ class Executor:
             self.abandon(job, cause)
 
     def abandon(self, job: Job, cause: Error | None = None) -> None:
-        """Stops a job before its next step, because nobody can use its result."""
-        job.fails_with = job.fails_with or cause or Cancelled("the job was cancelled before it ran")
-        if self.queues[job.current.step.target].waiting.withdraw(job):
-            self.timeline.retire(job, job.fails_with)
+        """Stops a job as soon as its device can, because nobody can use its result."""
+        self._fail_if_waiting(job, cause or Cancelled("the job was cancelled before it ran"))
+        self.queues[job.current.step.target].drop_if_paused(job)
 
     def invalidate(self, views: Sequence[View], cause: Error) -> Work[None]:
         """Marks what a refused command would have written, after the work before it."""
@@ -158,10 +157,15 @@ class Executor:
     async def stop(self) -> None:
         """Ends every job, finished or not, and stops the devices."""
         for job in reversed(list(self.jobs)):  # so that ending one never starts another
-            self.abandon(job, Unavailable("the daemon shut down before the job ran"))
+            self._fail_if_waiting(job, Unavailable("the daemon shut down before the job ran"))
         for queue in self.queues.values():
             await queue.device.stop()
         await self.timeline.drained()
+
+    def _fail_if_waiting(self, job: Job, cause: Error) -> None:
+        job.fails_with = job.fails_with or cause
+        if self.queues[job.current.step.target].waiting.withdraw(job):
+            self.timeline.retire(job, job.fails_with)
 
     def _accept(
         self, bound: BoundPlan, tenant: Tenant, charges: JobCharges, scratch: Buffer | None

@@ -22,22 +22,24 @@ class Watchdog:
         self.limit = limit
         self._loop = asyncio.get_running_loop()
         self._due: float | None = None
-        self._armed = False
+        self._timer: asyncio.TimerHandle | None = None
 
-    def start(self) -> None:
-        self._due = self._loop.time() + self.limit.seconds
-        if not self._armed:
+    def start(self, held_seconds: float = 0) -> None:
+        """`held_seconds` is how long the step had run before it was paused."""
+        self._due = self._loop.time() + self.limit.seconds - held_seconds
+        if not self._timer or (held_seconds and self._due < self._timer.when()):
             self._arm(self._due)
 
     def stop(self) -> None:
         self._due = None
 
     def _arm(self, at: float) -> None:
-        self._armed = True
-        self._loop.call_at(at, self._check, at)
+        if self._timer:
+            self._timer.cancel()
+        self._timer = self._loop.call_at(at, self._check, at)
 
     def _check(self, now: float) -> None:
-        self._armed = False
+        self._timer = None
         if self._due is None:
             return
         if self._due <= now:

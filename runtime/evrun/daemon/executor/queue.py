@@ -1,4 +1,4 @@
-"""One target's queue. It stays in the daemon, and gives the device one step at a time.
+"""One target's queue. It stays in the daemon, and lets the device run one step at a time.
 
 It runs on callbacks. A turn of the event loop costs more than a small job does, so the usual path
 from a command to the device, and from a completion to its reply, takes none.
@@ -6,9 +6,9 @@ from a command to the device, and from a completion to its reply, takes none.
 
 import asyncio
 import time
-from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
+from functools import partial
 
 from evkernels.plan import PortNeed, Target
 from evrun.daemon.devices.capabilities import Capabilities
@@ -16,18 +16,39 @@ from evrun.daemon.devices.device import (
     Completion,
     Device,
     FirmwareLost,
+    Pausable,
     Relocation,
     StopUnconfirmed,
+    Withdrawn,
 )
+from evrun.daemon.executor.fair_queue import LEAST_RUN_SECONDS, FairQueue
+from evrun.daemon.executor.habits import BRIEF_SECONDS, LONG_SECONDS
 from evrun.daemon.executor.hangs import Quarantine, Watchdog
 from evrun.daemon.executor.job import Job
-from evrun.daemon.executor.tenant import Tenant
 from evrun.daemon.memory.allocator import Allocator
 from evrun.daemon.memory.buffer import Buffer, Leases
 from evrun.errors import Error
 
-# A run of small jobs from one tenant lets their completions share a message.
-_TURN_SECONDS = 0.001
+_DISPATCH_SECONDS = 50e-6  # what any step keeps from the others, however quick its kernel
+_UNCONTENDED_REVIEW_SECONDS = 0.05
+# A running step's time is shown this late, since it may have ended while the loop was busy.
+_SHOWN_LATE_SECONDS = 0.05
+_SLOW_TO_MAP_BYTES = 64 << 20  # page faults can make even a brief step long
+
+
+class _Run:
+    """A job's step in progress."""
+
+    pausable: Pausable | None = None
+    workspace: Leases | None = None
+    is_watched = False  # it may be long, so it is charged as it runs
+    resumed_at = 0.0
+    held_seconds = 0.0  # on the device, before it was last resumed
+    used_seconds = 0.0  # what fairness has counted
+    shown_seconds = 0.0  # what its tenant has been charged
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
 
 
 @dataclass(eq=False)
@@ -44,154 +65,262 @@ class DeviceQueue:
     _on_step_end: Callable[[Job, Error | None], None]
 
     def __post_init__(self) -> None:
-        self.waiting = FairQueue(self.target)
-        self.busy = False  # the device holds a step
+        self.waiting = FairQueue(berths=self.device.most_paused)
         self.device_seconds = 0.0  # all that tenants have ever been charged for it
-        self._workspace = Leases()  # of the current step
-        self._occupied = False  # by a step's turn, or by a wait for the device
-        self._turn_started = 0.0
-        self._task: asyncio.Task[None] | None = None  # waits for the device or for a workspace
+        self._running: _Run | None = None
+        self._held: dict[Job, _Run] = {}  # running or paused, in the order that they began
+        self._supplied: dict[Job, _Run] = {}  # those that had to wait for their workspaces
+        self._is_deferring = False  # something under way will call `_advance`
+        self._review_timer: asyncio.TimerHandle | None = None
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    @property
+    def busy(self) -> bool:
+        """Whether the device holds a step."""
+        return bool(self._held)
 
     def push(self, job: Job) -> None:
-        self.waiting.push(job)
-        if not self._occupied:
+        run = self._running
+        if not run:
+            self.waiting.push(job)
             self._advance()
+        elif not run.is_watched or run.job.tenant is job.tenant:
+            self.waiting.push(job)
+            self._watch(run)
+        else:
+            self._meter(run)  # first, since nobody is to blame for the time that it ran alone
+            self.waiting.push(job)
+            self._review(run)
+
+    def drop_if_paused(self, job: Job) -> None:
+        """For a job that is to fail. A step that runs is dropped when it is next reviewed."""
+        if (run := self._held.get(job)) and run is not self._running:
+            self._withdraw(run)
 
     def _advance(self) -> None:
-        self._occupied = True
-        while self.waiting.by_tenant:
-            if not self.device.is_ready:
-                self._task = asyncio.create_task(self._wait_for_device())
+        if self._is_deferring:
+            return
+        self._is_deferring = True
+        while not self._running and (job := self.waiting.peek()):
+            if job not in self._held and not self.device.is_ready:
+                self._spawn(self._wait_for_device())
                 return
-            job, self._turn_started = self.waiting.pop(), time.monotonic()
-            try:
-                self._begin(job)
-                return
-            except Error as error:
-                self._finish(job, error.with_traceback(None))
-        self._occupied = False
+            self.waiting.pop(job)
+            self._serve(job)
+        self._is_deferring = False
 
     async def _wait_for_device(self) -> None:
         try:
             await self.device.ready()
         except Error as error:
-            if self.waiting.by_tenant:  # each failed start costs one job, so every wait ends
-                self._on_step_end(self.waiting.pop(), error.with_traceback(None))
+            # Each failed start costs one job, so every wait ends.
+            if (job := self.waiting.peek()) and job not in self._held:
+                self.waiting.pop(job)
+                self._finish(self._new_run(job), error.with_traceback(None))
+        self._is_deferring = False
         self._advance()
 
-    def _begin(self, job: Job) -> None:
-        need, tenant, workspace = job.current.step.workspace, job.tenant, None
-        if need:
-            charge = tenant.workspaces[self.target]
-            workspace = self._allocator.allocate_now(need.size, charge, tenant.memory_user)
-            if not workspace:
-                self._task = asyncio.create_task(self._wait_for_workspace(job, need))
-                return
-        self._dispatch(job, workspace)
+    def _serve(self, job: Job) -> None:
+        """Resumes or begins the step that has just been popped."""
+        if run := self._held.get(job):
+            assert run.pausable
+            run.pausable.resume()
+            self._start_clocks(run)
+            return
+        run = self._new_run(job)
+        try:
+            if job.fails_with:
+                raise job.fails_with
+            if (need := job.current.step.workspace) and not run.workspace:
+                charge, user = job.tenant.workspaces[self.target], job.tenant.memory_user
+                if not (workspace := self._allocator.allocate_now(need.size, charge, user)):
+                    self._spawn(self._wait_for_workspace(run, need))  # others run meanwhile
+                    return
+                run.workspace = _lent(workspace)
+            self._dispatch(run)
+        except Error as error:
+            self._finish(run, error.with_traceback(None))
 
-    async def _wait_for_workspace(self, job: Job, need: PortNeed) -> None:
+    def _new_run(self, job: Job) -> _Run:
+        return self._supplied.pop(job) if job in self._supplied else _Run(job)
+
+    async def _wait_for_workspace(self, run: _Run, need: PortNeed) -> None:
+        job = run.job
         charge, user = job.tenant.workspaces[self.target], job.tenant.memory_user
         try:
-            self._dispatch(job, await self._allocator.allocate(need.size, charge, user))
+            run.workspace = _lent(await self._allocator.allocate(need.size, charge, user))
+            if job.fails_with:
+                raise job.fails_with
         except Error as error:
-            self._finish(job, error.with_traceback(None))
-            self._advance()
+            self._finish(run, error.with_traceback(None))
+        else:
+            self._supplied[job] = run
+            self.waiting.put_back(job)
+        self._advance()
 
-    def _dispatch(self, job: Job, workspace: Buffer | None) -> None:
+    def _dispatch(self, run: _Run) -> None:
+        job = run.job
         step, descriptor, relocations, scratch_slots = job.current
         if job.scratch:
             block = job.scratch.block
             relocations += tuple([Relocation(slot, block, at) for slot, at in scratch_slots])
-        if workspace and step.workspace:
-            self._workspace.add(workspace)
-            workspace.free()  # so that it returns to the pool when that lease ends
-            relocations += (Relocation(step.workspace.slot, workspace.block, 0),)
-        if job.fails_with:
-            raise job.fails_with
-        job.queue_seconds += time.monotonic() - job.waiting_since
+        if run.workspace and step.workspace:
+            relocations += (Relocation(step.workspace.slot, run.workspace.buffers[0].block, 0),)
         job.devices[self.device.name] = None
         job.emulated |= self.emulated
+        self._held[job] = run
+        run.pausable = self.device.submit(descriptor, relocations, partial(self._on_done, run))
+        self._start_clocks(run)
 
-        def on_done(outcome: Completion | Error) -> None:
-            self.busy = False
-            self.watchdog.stop()
-            if isinstance(outcome, Error):
-                self._finish(job, outcome)
-            else:
-                job.kernel_seconds += outcome.kernel_seconds
-                self._finish(job, None)
+    def _start_clocks(self, run: _Run) -> None:
+        self._running, run.resumed_at = run, time.monotonic()
+        run.job.queue_seconds += run.resumed_at - run.job.waiting_since
+        self.watchdog.start(run.held_seconds)
+        self._watch(run)
+
+    def _stop_clocks(self, run: _Run) -> None:
+        self._running, run.job.waiting_since = None, time.monotonic()
+        run.held_seconds += run.job.waiting_since - run.resumed_at
+        self.watchdog.stop()
+
+    def _watch(self, run: _Run) -> None:
+        """Makes sure that a step which may be long will be reviewed. One timer serves many."""
+        if not run.pausable:
+            return
+        is_contended = self.waiting.is_contended
+        if not run.is_watched:
+            job = run.job
+            if job.current.step.worst_seconds <= BRIEF_SECONDS and not (
+                is_contended and _may_stall(job)
+            ):
+                return
+            run.is_watched = True
+            run.pausable.busy_seconds()
+        loop = asyncio.get_running_loop()
+        due = loop.time() + (LEAST_RUN_SECONDS if is_contended else _UNCONTENDED_REVIEW_SECONDS)
+        if timer := self._review_timer:
+            if timer.when() <= due:
+                return
+            timer.cancel()
+        self._review_timer = loop.call_at(due, self._on_review_due)
+
+    def _on_review_due(self) -> None:
+        self._review_timer = None
+        if (run := self._running) and run.is_watched:
+            self._meter(run)
+            self._review(run)
+
+    def _meter(self, run: _Run) -> None:
+        """Time for which the firmware was kept off the CPU is not held against its tenant."""
+        assert run.pausable
+        held = run.held_seconds + time.monotonic() - run.resumed_at
+        self._count(run, min(held, run.pausable.busy_seconds()))
+        self._show(run, run.used_seconds - _SHOWN_LATE_SECONDS)
+
+    def _review(self, run: _Run) -> None:
+        """Drops the running step if nobody wants it, or pauses it if it is another's turn."""
+        if run.job.fails_with and run.used_seconds >= LONG_SECONDS:
+            self._withdraw(run)
+        elif (rival := self.waiting.rival_of(run.job)) and self._make_room(rival, run):
+            assert run.pausable
+            run.pausable.pause()
+            self._stop_clocks(run)
+            self.waiting.pop(rival)
+            self.waiting.put_back(run.job)
+            self._serve(rival)
+        if self._running:
+            self._watch(self._running)
+        else:
             self._advance()
 
-        self.busy = True
-        self.device.submit(descriptor, relocations, on_done)
-        self.watchdog.start()
+    def _make_room(self, rival: Job, running: _Run) -> bool:
+        """Whether the rival can run now. If not, this brings that nearer."""
+        if rival in self._held:
+            return True
+        if len(self._held) > self.device.most_paused:
+            if not (victim := self.waiting.choose_victim(list(self._held), running.job)):
+                return False
+            self._withdraw(self._held[victim])
+        if not self.device.is_ready:
+            self.device.prepare_spare()
+            return False
+        return running is self._running
 
-    def _finish(self, job: Job, error: Error | None) -> None:
-        job.waiting_since = now = time.monotonic()
-        self.waiting.charge(job.tenant, now - self._turn_started)
-        self.device_seconds += now - self._turn_started
+    def _withdraw(self, run: _Run) -> None:
+        assert run.pausable
+        self._let_go(run)
+        run.pausable.withdraw()
+
+    def _let_go(self, run: _Run) -> None:
+        if run is self._running:
+            self._stop_clocks(run)
+        else:
+            self.waiting.hold(run.job)
+        self._held.pop(run.job, None)
+
+    def _on_done(self, run: _Run, outcome: Completion | Error) -> None:
+        self._let_go(run)
+        if isinstance(outcome, Error):
+            error, seconds = outcome, run.pausable and run.pausable.firmware_seconds
+        else:
+            error, seconds = None, outcome.kernel_seconds
+        if not isinstance(seconds, float):
+            seconds = run.held_seconds
+        self._show(run, seconds)
+        if seconds > LEAST_RUN_SECONDS:  # which may have been the host's doing
+            if run.pausable and run.is_watched:
+                seconds = min(seconds, run.pausable.busy_seconds())
+            else:
+                seconds = min(seconds, max(run.job.current.step.worst_seconds, LEAST_RUN_SECONDS))
+        self._count(run, seconds + _DISPATCH_SECONDS)
+        was_deferring, self._is_deferring = self._is_deferring, True
+        self._finish(run, error)
+        self._is_deferring = was_deferring
+        self._advance()
+
+    def _count(self, run: _Run, total_seconds: float) -> None:
+        if total_seconds > run.used_seconds:
+            self.waiting.charge(run.job, total_seconds - run.used_seconds)
+            run.used_seconds = total_seconds
+
+    def _show(self, run: _Run, total_seconds: float) -> None:
+        if (more := total_seconds - run.shown_seconds) > 0:
+            run.shown_seconds = total_seconds
+            run.job.kernel_seconds += more
+            run.job.tenant.device_seconds += more
+            self.device_seconds += more
+
+    def _finish(self, run: _Run, error: Error | None) -> None:
+        job = run.job
         if isinstance(error, FirmwareLost):
             if isinstance(error, StopUnconfirmed):
-                self._quarantine.hold(job, self._workspace, error.stopped)
+                self._quarantine.hold(job, run.workspace or Leases(), error.stopped)
             if job.tenant.on_fault:
                 job.tenant.on_fault()
-        if self._workspace.buffers:
-            self._workspace.release()
-        self._on_step_end(job, error)
+        if run.workspace:
+            run.workspace.release()
+        if not isinstance(error, Withdrawn):
+            self.waiting.finish(job)
+            self._on_step_end(job, error)
+        elif job.fails_with:
+            self.waiting.finish(job)
+            self._on_step_end(job, job.fails_with)
+        else:  # no output overlaps an input, so the step can run again from its start
+            self.waiting.finish(job, must_run_again=True)
+
+    def _spawn(self, steps: Coroutine[None, None, None]) -> None:
+        self._tasks.add(task := asyncio.create_task(steps))
+        task.add_done_callback(self._tasks.discard)
 
 
-class FairQueue:
-    """Decides whose job is next: that of the tenant which has had the least device time.
+def _lent(workspace: Buffer) -> Leases:
+    leases = Leases([workspace])
+    workspace.free()  # so that it returns to the pool when that lease ends
+    return leases
 
-    This is start-time fair queueing, so being idle earns a tenant no extra time later.
-    """
 
-    def __init__(self, target: Target) -> None:
-        self._target = target
-        self.by_tenant: dict[Tenant, OrderedDict[Job, None]] = {}  # none of these is empty
-        self._now = 0.0  # the virtual time of a tenant with an equal share, and of a new one
-        self._holder: Tenant | None = None  # whose turn it is
-        self._turn_ends = 0.0
-
-    def __len__(self) -> int:
-        return sum(map(len, self.by_tenant.values()))
-
-    def push(self, job: Job) -> None:
-        tenant = job.tenant
-        if tenant not in self.by_tenant:
-            self.by_tenant[tenant] = OrderedDict()
-            own = tenant.virtual_seconds.get(self._target, 0)
-            tenant.virtual_seconds[self._target] = max(own, self._now)
-            if tenant is not self._holder:
-                self._holder = None  # ends the turn, so a newcomer waits for one step only
-        self.by_tenant[tenant][job] = None
-
-    def pop(self) -> Job:
-        waiting, tenant = self.by_tenant, self._holder
-        if not tenant or tenant not in waiting or self._virtual_seconds(tenant) >= self._turn_ends:
-            tenant = self._holder = min(waiting, key=self._virtual_seconds)
-            self._now = max(self._now, self._virtual_seconds(tenant))
-            self._turn_ends = self._virtual_seconds(tenant) + _TURN_SECONDS
-        job = next(iter(waiting[tenant]))
-        self.withdraw(job)
-        return job
-
-    def withdraw(self, job: Job) -> bool:
-        """Takes the job out, if it is there."""
-        jobs = self.by_tenant.get(job.tenant)
-        if not jobs or job not in jobs:
-            return False
-        del jobs[job]
-        if not jobs:
-            del self.by_tenant[job.tenant]
-        return True
-
-    def charge(self, tenant: Tenant, seconds: float) -> None:
-        """Counts device time against the tenant."""
-        tenant.device_seconds += seconds
-        tenant.virtual_seconds[self._target] += seconds
-        # Otherwise a stream of new sessions would hold time still, and starve an older one.
-        self._now += seconds / (len(self.by_tenant) + (tenant not in self.by_tenant))
-
-    def _virtual_seconds(self, tenant: Tenant) -> float:
-        return tenant.virtual_seconds[self._target]
+def _may_stall(job: Job) -> bool:
+    return any(
+        block.needs_sync or block.size > _SLOW_TO_MAP_BYTES
+        for _, block, _ in job.current.relocations
+    )

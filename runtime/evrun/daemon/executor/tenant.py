@@ -21,7 +21,6 @@ class Tenant:
     is_one_client: bool = True  # if not, no job of it may see an earlier one's bytes
     on_fault: Callable[[], None] | None = None  # the device died or hung on its job
     device_seconds: float = 0
-    virtual_seconds: dict[Target, float] = field(default_factory=dict)  # see FairQueue
     refusals: int = 0  # of any command or call
     last_refusal: str = ""
     # It runs one step at a time on each target, so its jobs share one charge for their workspaces.

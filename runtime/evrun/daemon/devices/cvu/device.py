@@ -29,6 +29,7 @@ class CvuDevice:
     the capability query, since the firmware may have changed whenever no lane was open."""
 
     name = "cvu"
+    most_paused = 0
 
     def __init__(
         self,
@@ -75,6 +76,9 @@ class CvuDevice:
             raise Unavailable("the daemon shut down before the job ran")
         if self.trouble:
             raise (WrongFirmware if self._is_wrong_firmware else Unavailable)(self.trouble)
+
+    def prepare_spare(self) -> None:
+        """The EV74 cannot pause a job."""
 
     def submit(self, descriptor: bytes, relocations: Sequence[Relocation], on_done: OnDone) -> None:
         if error := self._send(descriptor, relocations, on_done):

@@ -5,14 +5,21 @@ import os
 import signal
 import socket
 import subprocess
+import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from importlib import metadata
 from pathlib import Path
+from typing import Protocol
 
 from evrun.backoff import Backoff
+from evrun.daemon.devices.soft import protocol as wire
+from evrun.daemon.memory.block import LARGE, Block
 from evrun.errors import Unavailable
 
+CONFIRM_SECONDS = 2  # for a killed process to die
+
+_PROCESS_CPU_CLOCK = 2  # as clock_getcpuclockid encodes it
 _MAX_REPLY = 4096
 _REPLIES_PER_TURN = 4
 
@@ -32,47 +39,96 @@ def firmware_path() -> Path:
     )
 
 
+def spawn(command: Sequence[str]) -> tuple[subprocess.Popen[bytes], socket.socket]:
+    """It blocks until the program has been loaded."""
+    ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    with theirs:
+        try:
+            return subprocess.Popen(command, stdin=theirs.fileno()), ours
+        except OSError:
+            ours.close()
+            raise
+
+
+class HeldJob(Protocol):
+    def on_message(self, message: bytes) -> None: ...
+
+    def on_lost(self) -> None: ...
+
+
 class FirmwareProcess:
     def __init__(
         self,
-        command: Sequence[str],
-        on_message: Callable[[bytes], None],
-        on_lost: Callable[[], None],
+        child: subprocess.Popen[bytes],
+        connection: socket.socket,
+        on_lost: Callable[["FirmwareProcess"], None],
     ) -> None:
-        self._on_message = on_message
-        self._on_lost = on_lost
-        self._loop = asyncio.get_running_loop()
-        self._socket, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        with theirs:
-            try:
-                self._child = subprocess.Popen(command, stdin=theirs.fileno())
-            except OSError:
-                self._socket.close()
-                raise
-        self._socket.setblocking(False)
-        self._unsent: deque[tuple[bytes, int | None]] = deque()
-        self._loop.add_reader(self._socket, self._receive)
+        self.job: HeldJob | None = None
+        self.was_used = True
+        self.mapped: set[Block] = set()
+        self.mapped_bytes = 0
         self.connected = True
+        self._child, self._socket, self._on_lost = child, connection, on_lost
+        self._is_watched = False
+        self._loop = asyncio.get_running_loop()
+        self._socket.setblocking(False)
+        self._unsent: deque[tuple[bytes, int | None, bool]] = deque()
+        self._loop.add_reader(self._socket, self._receive)
         self.death: asyncio.Future[str] = self._loop.create_future()  # says how it died
 
-    def send(self, message: bytes, fd: int | None = None) -> None:
-        """Never blocks. `fd` must stay open until the next reply."""
+    def send(self, message: bytes, fd: int | None = None, is_urgent: bool = False) -> None:
+        """Never blocks. `fd` must stay open until the next reply. `is_urgent` interrupts a job."""
         if self.connected:
-            self._unsent.append((message, fd))
+            self._unsent.append((message, fd, is_urgent))
             if len(self._unsent) == 1 and not self._flush():
                 self._loop.add_writer(self._socket, self._resume)
+
+    def map(self, block: Block) -> None:
+        self.mapped.add(block)
+        self.mapped_bytes += block.size
+        self.send(bytes(wire.SoftMap(wire.MAP, block.size, block.id, block.writable)), block.fd)
+
+    def unmap(self, block: Block) -> None:
+        if block in self.mapped:
+            self.mapped.remove(block)
+            self.mapped_bytes -= block.size
+            message = wire.SoftUnmap(wire.UNMAP, block.size > LARGE, block.id)
+            self.send(bytes(message), is_urgent=self._is_watched)
+
+    def unmap_all_but(self, kept: Container[Block]) -> None:
+        for block in list(self.mapped):
+            if block not in kept:
+                self.unmap(block)
+
+    def watch(self) -> None:
+        """Says that its job may be long, so that freed memory must not wait for the job's end."""
+        self._is_watched = self.job is not None
+
+    def release(self) -> None:
+        self.job, self._is_watched = None, False
+
+    def cpu_seconds(self) -> float:
+        """Of all its threads. Zero once it has gone."""
+        try:
+            return time.clock_gettime(~self._child.pid << 3 | _PROCESS_CPU_CLOCK)
+        except OSError:
+            return 0
 
     def kill(self) -> None:
         if not self.connected:
             return
         self.connected = False
         self._unsent.clear()
+        self.mapped.clear()
         self._loop.remove_reader(self._socket)
         self._loop.remove_writer(self._socket)
         self._child.kill()
         self._socket.close()
         self._reap(Backoff(first=0.001, longest=0.1))
-        self._on_lost()
+        job, self.job = self.job, None
+        if job:
+            job.on_lost()
+        self._on_lost(self)
 
     def _reap(self, polling: Backoff) -> None:
         # Polling needs no spare descriptor, and no thread that a stuck process would hold for ever.
@@ -85,12 +141,14 @@ class FirmwareProcess:
 
     def _flush(self) -> bool:
         while self._unsent:
-            message, fd = self._unsent[0]
+            message, fd, is_urgent = self._unsent[0]
             try:
                 if fd is None:
                     self._socket.send(message)
                 else:
                     socket.send_fds(self._socket, [message], [fd])
+                if is_urgent:
+                    os.kill(self._child.pid, signal.SIGURG)  # it is not reaped while connected
             except BlockingIOError:
                 return False
             except OSError:
@@ -112,7 +170,7 @@ class FirmwareProcess:
                 return
             except OSError:
                 message = b""
-            if not message:
+            if not (message and self.job):
                 self.kill()
                 return
-            self._on_message(message)
+            self.job.on_message(message)

@@ -5,8 +5,8 @@ from ctypes import c_uint32, c_uint64
 
 from evkernels.descriptor import Struct
 
-MAP, UNMAP, SUBMIT = 1, 2, 3
-RAN, BAD_SUBMISSION, NOT_MAPPED = 0, 1, 2
+MAP, UNMAP, SUBMIT, PAUSE, RESUME = 1, 2, 3, 4, 5
+RAN, BAD_SUBMISSION, NOT_MAPPED, PAUSED = 0, 1, 2, 3
 
 
 class SoftMap(Struct):
@@ -19,7 +19,11 @@ class SoftMap(Struct):
 
 
 class SoftUnmap(Struct):
-    _fields_ = (("kind", c_uint32), ("zero", c_uint32), ("buffer", c_uint64))
+    _fields_ = (("kind", c_uint32), ("in_background", c_uint32), ("buffer", c_uint64))
+
+
+class SoftControl(Struct):
+    _fields_ = (("kind", c_uint32), ("wants_answer", c_uint32), ("zero", c_uint64))
 
 
 class SoftSubmit(Struct):

@@ -1,0 +1,191 @@
+"""Takes one job through a firmware process, with its pauses, to its end."""
+
+import asyncio
+import itertools
+from collections.abc import Coroutine, Sequence
+
+from evrun.daemon.devices.device import (
+    Completion,
+    FirmwareLost,
+    OnDone,
+    Relocation,
+    StopUnconfirmed,
+    Withdrawn,
+    refusal_in,
+)
+from evrun.daemon.devices.soft import protocol as wire
+from evrun.daemon.devices.soft.pool import ProcessPool
+from evrun.daemon.devices.soft.process import CONFIRM_SECONDS, FirmwareProcess
+from evrun.errors import DeviceFault, Error, ResourceExhausted
+
+_COMPLETION_BYTES = wire.COMPLETION.size
+_MOST_EXTRA_MAPPED_BYTES = 256 << 20  # by a process other than the first, to bound page tables
+
+_requests = itertools.count(1)
+_tasks: set[asyncio.Task[None]] = set()  # the event loop holds tasks only weakly
+
+
+class SoftJob:
+    """It implements `Pausable`, and has its process to itself."""
+
+    firmware_seconds: float | None = None
+    is_paused = False
+    _process: FirmwareProcess | None = None
+    _request = 0  # zero unless the process has been sent the job
+    _is_retry = False
+    _ending: Error | None = None  # why its process is being killed
+    _cpu_at_start: float | None = None
+
+    def __init__(
+        self,
+        pool: ProcessPool,
+        descriptor: bytes,
+        relocations: Sequence[Relocation],
+        on_done: OnDone,
+    ) -> None:
+        self._pool = pool
+        self._descriptor = descriptor
+        self._relocations = relocations
+        self._on_done: OnDone | None = on_done
+
+    def start(self) -> None:
+        self._take(self._pool.idle())
+        self._send()
+
+    def busy_seconds(self) -> float:
+        if not self._process:
+            return 0
+        seconds = self._process.cpu_seconds()
+        if self._cpu_at_start is None:
+            self._cpu_at_start = seconds
+            self._process.watch()
+        return max(0, seconds - self._cpu_at_start)
+
+    def pause(self) -> None:
+        self.is_paused = True
+        self._control(wire.PAUSE)
+
+    def resume(self) -> None:
+        self.is_paused = False
+        self._control(wire.RESUME)
+
+    def withdraw(self) -> None:
+        self.end_with(Withdrawn("the step was taken off the device"))
+
+    def end_with(self, error: Error) -> None:
+        """Kills its process, which does not count as a restart."""
+        if self._on_done and not self._ending:
+            self._ending = error
+            if self._process:
+                self._pool.retire(self._process)
+
+    def abort(self, reason: str) -> None:
+        if self._process and self._request and not self._ending:
+            self._ending = FirmwareLost(reason)
+            self._process.kill()
+
+    def on_message(self, message: bytes) -> None:
+        process, reply = self._process, message[_COMPLETION_BYTES:]
+        assert process
+        request, kernel_ns, result, _ = wire.COMPLETION.unpack_from(
+            message.ljust(_COMPLETION_BYTES)
+        )
+        if request != self._request:
+            process.kill()
+        elif result == wire.PAUSED:
+            self._on_paused()
+        elif result == wire.NOT_MAPPED and not self._is_retry:
+            self._is_retry, self._request = True, 0
+            process.unmap_all_but(())  # other jobs' buffers may have filled the window
+            self._send()
+        else:
+            process.release()
+            self._pool.backoff, self._request = None, 0
+            self.firmware_seconds = seconds = kernel_ns / 1e9
+            if result == wire.RAN:
+                self._end(refusal_in(reply) or Completion(seconds, reply))
+            elif result == wire.NOT_MAPPED:
+                self._end(ResourceExhausted("the device could not map the job's buffers"))
+            else:
+                self._end(DeviceFault("the device refused a malformed submission"))
+
+    def on_lost(self) -> None:
+        process, self._process = self._process, None
+        assert process
+        if self._request or self._ending:
+            run_soon(self._end_once_dead(process))
+
+    def _take(self, process: FirmwareProcess | None) -> None:
+        self._process, self._cpu_at_start = process, None
+        if process:
+            process.job, process.was_used = self, True
+
+    def _send(self) -> None:
+        if not self._try_sending():  # it died while idle, and never saw this job
+            run_soon(self._send_again())
+
+    def _try_sending(self) -> bool:
+        if not (process := self._process):
+            return False
+        if (
+            process.mapped_bytes > _MOST_EXTRA_MAPPED_BYTES
+            and process is not self._pool.processes[0]
+        ):
+            process.unmap_all_but({block for _, block, _ in self._relocations})
+        request = next(_requests)
+        parts = [wire.SUBMISSION.pack(wire.SUBMIT, len(self._relocations), request)]
+        for slot, block, offset in self._relocations:
+            if block not in process.mapped:
+                process.map(block)
+                block.on_discard.add(self._pool.unmap)
+            parts.append(wire.RELOCATION.pack(slot, offset, block.id))
+        parts.append(self._descriptor)
+        process.send(b"".join(parts))
+        if not process.connected:
+            return False
+        self._request = request
+        self._on_sent()
+        return True
+
+    async def _send_again(self) -> None:
+        try:
+            process = await self._pool.wait_for_idle()
+        except Error as error:
+            self._end(error)
+            return
+        if self._ending:
+            self._end(self._ending)
+            return
+        self._take(process)
+        if not self._try_sending():
+            await self._end_once_dead(process)
+
+    def _control(self, kind: int, wants_answer: bool = False) -> None:
+        if self._process and self._request:
+            self._process.send(bytes(wire.SoftControl(kind, wants_answer)), is_urgent=True)
+
+    def _on_sent(self) -> None:
+        if self.is_paused:
+            self._control(wire.PAUSE)
+
+    def _on_paused(self) -> None:
+        """The firmware has answered a pause that asked it to."""
+
+    async def _end_once_dead(self, process: FirmwareProcess) -> None:
+        await asyncio.wait([process.death], timeout=CONFIRM_SECONDS)
+        if process.death.done():
+            cause = process.death.result()
+            self._end(self._ending or FirmwareLost(f"the firmware died during the job ({cause})"))
+        else:
+            message = f"{self._ending or 'the firmware failed'}, and it could not be stopped"
+            self._end(StopUnconfirmed(message, process.death))
+
+    def _end(self, outcome: Completion | Error) -> None:
+        on_done, self._on_done = self._on_done, None
+        if on_done:
+            on_done(outcome)
+
+
+def run_soon(steps: Coroutine[None, None, None]) -> None:
+    _tasks.add(task := asyncio.create_task(steps))
+    task.add_done_callback(_tasks.discard)

@@ -1,0 +1,298 @@
+"""Decides whose step a device runs next, and when a running step must make way.
+
+Tenants share the device equally, by the time that their steps take. There are three exceptions.
+
+- A *light* tenant goes first. `Habits` says which are light.
+- Background tenants get what the others leave, and a small fixed share.
+- A device can keep only a few steps paused, so a step that is known to be long waits for a *berth*.
+  There is always room for one more step than there are berths. A step that has no berth can be
+  evicted, and then runs again from its start. One that has a berth never is.
+"""
+
+import math
+import time
+import weakref
+from collections import OrderedDict
+
+from evrun.daemon.executor.habits import LONG_SECONDS, STRANGERS_MERIT, Habits
+from evrun.daemon.executor.job import Job
+from evrun.daemon.executor.rota import Line, Rota, Seat, new_rank
+from evrun.daemon.executor.tenant import Tenant
+
+LEAST_RUN_SECONDS = 0.002  # before a step is paused for a light tenant
+
+_TURN_SECONDS = 0.001  # a run of small jobs from one tenant lets their completions share a message
+_SLICE_SECONDS = 0.01  # how far a long step may get ahead of another
+# Each share is a part of the time of those who go first, and is paid once that much is owed.
+_BUSY_SHARE, _BUSY_DUE = 1 / 3, 0.008
+_BACKGROUND_SHARE, _BACKGROUND_DUE = 1 / 19, 0.004
+
+
+class _Class:
+    """The tenants of one priority."""
+
+    def __init__(self) -> None:
+        self.turns = Rota["_Standing"](_TURN_SECONDS)
+        self.for_berths = Rota["_Standing"]()
+        self.berths = 0  # that they hold
+
+    @property
+    def has_waiters(self) -> bool:
+        return bool(self.turns.members or self.for_berths.members)
+
+
+class _Standing:
+    """One tenant's jobs and history on one device."""
+
+    def __init__(self, peers: _Class) -> None:
+        self.peers = peers
+        self.jobs: OrderedDict[Job, None] = OrderedDict()
+        self.current: Job | None = None  # from `pop` until `finish`
+        self.used = 0.0  # by the current step
+        self.turn_seat, self.berth_seat = Seat(), Seat()
+        self.has_berth = False
+        self.habits = Habits()
+        self.idle_since = time.monotonic()
+        self.credit = 0.0  # its step is light until it has used this
+        self.merit = 0.0
+        self.is_served_as_light = False
+
+    def next_job(self) -> Job:
+        return self.current or next(iter(self.jobs))
+
+
+class FairQueue:
+    """A tenant has at most one step in progress, from `pop` until `finish`."""
+
+    def __init__(self, berths: int = 0) -> None:
+        """With no berths, steps are never paused, and none waits for one."""
+        self._berths = berths
+        self._standings = weakref.WeakKeyDictionary[Tenant, _Standing]()
+        self._active: dict[Tenant, _Standing] = {}  # those with a job waiting or in progress
+        self._normal, self._background = _Class(), _Class()
+        self._light = Line[_Standing]()  # they wait for their ordinary turns as well
+        self._alone: _Standing | None = None  # the only active tenant waits here, in no line
+        self._owed_to_busy = self._owed_to_background = 0.0
+        self._count = 0
+
+    def __len__(self) -> int:
+        """The jobs whose step has not begun."""
+        return self._count
+
+    @property
+    def is_contended(self) -> bool:
+        return len(self._active) > 1
+
+    def push(self, job: Job) -> None:
+        tenant = job.tenant
+        self._count += 1
+        if standing := self._active.get(tenant):
+            standing.jobs[job] = None
+            return
+        if not (standing := self._standings.get(tenant)):
+            peers = self._background if tenant.is_background else self._normal
+            standing = self._standings[tenant] = _Standing(peers)
+        self._active[tenant] = standing
+        standing.jobs[job] = None
+        standing.peers.turns.catch_up(standing.turn_seat)
+        standing.habits.note_rest(time.monotonic() - standing.idle_since)
+        if alone := self._alone:
+            self._alone = None
+            self._line_up(alone)
+        self._line_up(standing)
+
+    def withdraw(self, job: Job) -> bool:
+        """Takes the job out, if its step has not begun."""
+        standing = self._active.get(job.tenant)
+        if not standing or job not in standing.jobs:
+            return False
+        was_next = standing.next_job() is job
+        del standing.jobs[job]
+        self._count -= 1
+        if was_next:
+            self._move_on(job.tenant, standing)
+        return True
+
+    def peek(self) -> Job | None:
+        """The job whose step should begin or resume next."""
+        standing = self._first()
+        return standing.next_job() if standing else None
+
+    def pop(self, job: Job) -> None:
+        """Takes the job that `peek` has just given."""
+        standing = self._active[job.tenant]
+        standing.is_served_as_light = standing.credit > 0 and self._owed_to_busy < _BUSY_DUE
+        self._leave_lines(standing)
+        if not standing.current:
+            del standing.jobs[job]
+            self._count -= 1
+            standing.current, standing.used = job, 0
+            if not job.devices:
+                standing.habits.note_job()
+
+    def put_back(self, job: Job) -> None:
+        """For a step in progress that waits for the device again."""
+        standing = self._active[job.tenant]
+        if not standing.used:
+            self._join_turns(standing)
+        elif standing.used < LONG_SECONDS:  # it goes on first, so that short steps never pile up
+            standing.peers.turns.join(standing, new_rank(-math.inf))
+        else:
+            standing.peers.turns.join(standing, standing.turn_seat.rank)
+
+    def hold(self, job: Job) -> None:
+        """Undoes `put_back`."""
+        self._leave_lines(self._active[job.tenant])
+
+    def finish(self, job: Job, must_run_again: bool = False) -> None:
+        standing = self._active[job.tenant]
+        standing.current = None
+        if standing.used or must_run_again:
+            standing.habits.note_step(job.current.step, standing.used, must_run_again)
+        if must_run_again:
+            standing.jobs[job] = None
+            standing.jobs.move_to_end(job, last=False)
+            self._count += 1
+        self._move_on(job.tenant, standing)
+
+    def charge(self, job: Job, seconds: float) -> None:
+        """Counts time that a step in progress has used."""
+        standing = self._active[job.tenant]
+        peers = standing.peers
+        standing.used += seconds
+        as_light = min(seconds, standing.credit) if standing.is_served_as_light else 0
+        standing.credit = max(0, standing.credit - seconds)
+        if seconds > as_light:
+            peers.turns.charge(standing.turn_seat, seconds - as_light)
+        if standing.has_berth:
+            peers.for_berths.charge(standing.berth_seat, seconds)
+        if len(self._active) == 1:
+            self._owed_to_busy = 0
+        else:
+            self._settle_with_busy(standing, seconds, as_light)
+            self._settle_with_background(standing, seconds)
+
+    def rival_of(self, job: Job) -> Job | None:
+        """The job for which this running one should be paused, if there is one."""
+        running = self._active[job.tenant]
+        if running.used >= LONG_SECONDS and not running.has_berth and self._has_berth_for(running):
+            self._give_berth(running)
+        if running.credit > 0 or not (rival := self._first()):
+            return None
+        return rival.next_job() if self._must_yield(running, rival) else None
+
+    def choose_victim(self, held: list[Job], running: Job) -> Job | None:
+        """Which of the steps that fill the device to evict, if any may be evicted yet."""
+        for job in reversed(held):
+            standing = self._active[job.tenant]
+            is_on_trial = job is running and standing.used < LONG_SECONDS
+            if not standing.has_berth and (job.tenant.is_background or not is_on_trial):
+                return job
+        return None
+
+    def _settle_with_busy(self, served: _Standing, seconds: float, as_light: float) -> None:
+        owed = self._owed_to_busy
+        if served.is_served_as_light and not self._berths:
+            owed += seconds * _BUSY_SHARE
+        elif served.is_served_as_light and served.used < LONG_SECONDS:
+            owed += as_light * _BUSY_SHARE  # for the rest, it could be paused for a light tenant
+        else:
+            owed -= seconds
+        self._owed_to_busy = min(max(0, owed), 2 * _BUSY_DUE)
+
+    def _settle_with_background(self, served: _Standing, seconds: float) -> None:
+        if served.peers is self._normal:
+            if self._background.turns.members:
+                self._owed_to_background += seconds * _BACKGROUND_SHARE
+        elif self._normal.has_waiters:
+            self._owed_to_background -= seconds
+        else:
+            self._owed_to_background = min(0, self._owed_to_background)
+
+    def _must_yield(self, running: _Standing, rival: _Standing) -> bool:
+        if rival.credit > 0 and self._owed_to_busy < _BUSY_DUE:
+            if running.peers is self._background:
+                return True
+            is_proven = rival.merit > STRANGERS_MERIT
+            return running.used >= (LEAST_RUN_SECONDS if is_proven else LONG_SECONDS)
+        if running.peers is self._background and rival.peers is self._normal:
+            return self._owed_to_background <= 0
+        if running.used < LONG_SECONDS:
+            return False
+        if running.peers is not rival.peers:
+            return self._owed_to_background >= _BACKGROUND_DUE
+        expected = running.habits.estimate(running.next_job().current.step)
+        if not running.has_berth and running.used < LONG_SECONDS + expected:
+            return False  # it may be about to end, and would be the one to be evicted
+        lead = _SLICE_SECONDS if rival.used >= LONG_SECONDS and rival.current else 0
+        return running.turn_seat.seconds > rival.turn_seat.seconds + lead
+
+    def _first(self) -> _Standing | None:
+        if self._alone or not self._active:
+            return self._alone
+        for peers in self._background, self._normal:
+            while (
+                peers.for_berths.members
+                and (standing := peers.for_berths.first())
+                and self._has_berth_for(standing)
+            ):
+                peers.for_berths.leave(standing)
+                self._give_berth(standing)
+                peers.turns.catch_up(standing.turn_seat)
+                self._join_turns(standing)
+        if self._owed_to_busy < _BUSY_DUE and (light := self._light.first()):
+            return light
+        first, second = self._normal, self._background
+        if self._owed_to_background >= _BACKGROUND_DUE:
+            first, second = second, first
+        return first.turns.first() or second.turns.first()
+
+    def _has_berth_for(self, standing: _Standing) -> bool:
+        """Background steps last twenty times as long, so they may hold only one."""
+        if standing.peers is self._background and self._background.berths:
+            return False
+        return self._normal.berths + self._background.berths < self._berths
+
+    def _give_berth(self, standing: _Standing) -> None:
+        standing.has_berth = True
+        standing.peers.berths += 1
+
+    def _move_on(self, tenant: Tenant, standing: _Standing) -> None:
+        """Call it when the step that the tenant ran, or waited to run, has gone."""
+        self._leave_lines(standing)
+        if had_berth := standing.has_berth:
+            standing.has_berth = False
+            standing.peers.berths -= 1
+        if standing.jobs:
+            self._line_up(standing, had_berth)
+        else:
+            standing.idle_since = time.monotonic()
+            del self._active[tenant]
+
+    def _line_up(self, standing: _Standing, had_berth: bool = False) -> None:
+        job = standing.next_job()
+        step = job.current.step
+        if standing.peers is self._normal:
+            standing.credit, standing.merit = standing.habits.lightness(step, bool(job.devices))
+        if len(self._active) == 1:
+            self._alone = standing
+        elif self._berths and standing.habits.estimate(step) >= LONG_SECONDS:
+            if not had_berth:
+                standing.peers.for_berths.catch_up(standing.berth_seat)
+            standing.peers.for_berths.join(standing, standing.berth_seat.rank)
+        else:
+            self._join_turns(standing)
+
+    def _join_turns(self, standing: _Standing) -> None:
+        standing.peers.turns.join(standing, standing.turn_seat.rank)
+        if standing.credit > 0:
+            self._light.join(standing, new_rank(-standing.merit))
+
+    def _leave_lines(self, standing: _Standing) -> None:
+        if standing is self._alone:
+            self._alone = None
+        elif standing in standing.peers.turns.members:
+            standing.peers.turns.leave(standing)
+            self._light.leave(standing)
+        else:
+            standing.peers.for_berths.leave(standing)
