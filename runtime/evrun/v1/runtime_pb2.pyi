@@ -236,7 +236,7 @@ class ClientStatus(google.protobuf.message.Message):
     device_seconds: builtins.float
     jobs_in_flight: builtins.int
     waiting_seconds: builtins.float
-    """How long the oldest of those has waited for its current step to end."""
+    """The oldest of those has been in flight for at least this long."""
     claimed_bytes: builtins.int
     """What counts against memory_bytes, with the room that is reserved for it."""
     buffer_bytes: builtins.int

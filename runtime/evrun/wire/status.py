@@ -115,7 +115,7 @@ class ClientStatus:
         loop_share: The same for the daemon's event loop, which reads and checks all requests.
         device_seconds: All the device time that it has been charged for.
         jobs_in_flight: Its jobs that have been accepted and have not ended.
-        waiting_seconds: How long the oldest of those has waited for its current step to end.
+        waiting_seconds: The oldest of those has been in flight for at least this long.
         claimed_bytes: What counts against the limit `memory_bytes`. It includes the room that is
             reserved for its next job, and leaves out a small allowance of plans and commands.
         buffer_bytes: The memory of its buffers and staging.

@@ -7,6 +7,7 @@ import time
 import tracemalloc
 from types import SimpleNamespace
 
+import grpc
 import numpy as np
 import psutil
 import pytest
@@ -17,6 +18,8 @@ from evrun.daemon.executor.job import JobReport
 from evrun.daemon.telemetry import paced, recent
 from evrun.daemon.telemetry.lag import LagProbe
 from evrun.daemon.turns import Share, Turns
+from evrun.v1.runtime_pb2 import ExecuteRequest
+from tests.daemon.rpc.test_execute import histogram
 from tests.support.histograms import PAGE, HistogramJobs, flat
 from tests.support.tenants import lone_tenant
 from tests.support.waiting import eventually
@@ -52,6 +55,19 @@ async def test_a_clients_figures_follow_its_jobs(daemon):
     assert own.buffer_bytes == 3 * PAGE < own.claimed_bytes <= status.claimed_bytes
     assert (own.refusals, own.recent_refusals) == (1, 1)
     assert own.last_refusal == str(refusal.value)
+
+
+def test_a_caller_of_execute_is_a_client_but_no_session(daemon):
+    named_badly = [("evrun-name", "caller %FF")]  # that is not UTF-8
+    daemon.stub.Execute(histogram(flat(1)), metadata=named_badly)
+    with pytest.raises(grpc.RpcError) as refusal:
+        daemon.stub.Execute(ExecuteRequest(), metadata=named_badly)
+    status = daemon.status()
+    (own,) = (each for each in status.clients if each.name == "caller \ufffd")
+    assert own.id not in [session.id for session in status.sessions]
+    assert own.bytes_per_second == pytest.approx(2048 * own.jobs_per_second)
+    assert min(own.jobs_per_second, own.kernel_p50_seconds, own.device_seconds) > 0
+    assert (own.refusals, own.last_refusal) == (1, refusal.value.details())
 
 
 async def test_a_client_that_gets_nothing_done_shows_its_waits(daemon):

@@ -101,7 +101,8 @@ class Monitor:
             client.kernel_p50_seconds, client.kernel_p99_seconds = times[2:]
             if job := oldest.get(tenant):
                 client.jobs_in_flight = in_flight[tenant]
-                client.waiting_seconds = now - job.waiting_since
+                so_far = job.queue_seconds + job.kernel_seconds  # in its earlier turns
+                client.waiting_seconds = max(so_far, now - job.waiting_since)
             if tenant.refusals:
                 client.refusals = tenant.refusals
                 client.recent_refusals = tenant.refusals - before.refusals
