@@ -17,7 +17,10 @@ def test_json(connected):
 def test_tables(connected):
     status, stdout, stderr = connected("status")
     assert (status, stderr) == (0, "")
-    assert stdout.isascii()
+    summary, *_, devices, operations, memory, limits = stdout.split("\n\n")
+    assert (
+        summary + devices + operations + memory + limits
+    ).isascii()  # a client's name may not be
     for expected in ("ev74", "on host CPU", "histogram", "preproc", "Leased", "512 MiB"):
         assert expected in stdout
 

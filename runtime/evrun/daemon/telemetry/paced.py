@@ -8,6 +8,7 @@ from time import monotonic
 from evrun.daemon.turns import Share, Turns
 
 _REST_PER_SECOND = 19  # so that all its readers together have a twentieth of the loop
+_MOST_REST_SECONDS = 0.25  # as a report that took longer was probably kept off the CPU
 # An estimate of what sending it to one reader costs.
 _SEND_SECONDS, _SEND_SECONDS_PER_BYTE = 0.0001, 1e-9
 
@@ -37,7 +38,8 @@ class PacedReport:
             finally:  # a reader that hangs up has cost us too
                 making = self._share.seconds - seconds_before
                 sending = _SEND_SECONDS + _SEND_SECONDS_PER_BYTE * len(self._latest)
-                self._rest_ends = monotonic() + _REST_PER_SECOND * (making + sending)
+                rest = min(_REST_PER_SECOND * (making + sending), _MOST_REST_SECONDS)
+                self._rest_ends = monotonic() + rest
 
     async def _make(self) -> None:
         await self._share.turn()
