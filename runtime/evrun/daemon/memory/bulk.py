@@ -24,6 +24,7 @@ PIECE_BYTES = 2 << 20
 CLOSED_PIECE_BYTES = 2 * PIECE_BYTES  # so that memory returns faster than it is taken
 LEAST_CLOSED_BYTES = 64 << 10  # closing a smaller block takes as long
 _RECENT_SECONDS = 0.25
+_LEAST_BUSY = 0.05
 _PIECES_PER_ROUND = 4  # one of them goes to whoever has waited longest
 
 
@@ -57,18 +58,28 @@ class _Task(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class _Queue:
-    """One client's tasks, and how many bytes have lately been moved for it."""
+    """One client's tasks, and how much it has lately asked for."""
 
     tasks: deque[_Task] = field(default_factory=deque)
-    moved: float = 0
-    moved_at: float = 0
+    moved: float = 0  # bytes
+    busy: float = 0  # the part of the time for which it had a task
+    updated_at: float = 0
 
-    def lately_moved(self, now: float) -> float:
-        return self.moved * math.exp((self.moved_at - now) / _RECENT_SECONDS)
+    def update(self) -> None:
+        """Call this before the queue becomes empty, or stops being so."""
+        now = time.monotonic()
+        kept = math.exp((self.updated_at - now) / _RECENT_SECONDS)
+        self.busy = self.busy * kept + (1 - kept) * bool(self.tasks)
+        self.moved, self.updated_at = self.moved * kept, now
+
+    def weight(self) -> float:
+        """Least for a client that moves little, and that pauses between its tasks."""
+        self.update()
+        return (self.moved + self.tasks[0].nbytes) * (self.busy + _LEAST_BUSY)
 
 
 class Worker:
-    """A thread. Its next piece is for the client whose recent use and next task are smallest."""
+    """A thread. Its next piece is usually for the lightest client."""
 
     def __init__(self) -> None:
         self._thread = concurrent.futures.ThreadPoolExecutor(1, "evrun-memory")
@@ -94,6 +105,7 @@ class Worker:
     def _add(self, queue: _Queue, pieces: Pieces[T], nbytes: int, each: int) -> asyncio.Future[T]:
         result: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         with self._lock:
+            queue.update()
             queue.tasks.append(_Task(pieces, nbytes, each, result))
             if queue is not self._closing:
                 self._waiting.setdefault(queue)
@@ -115,12 +127,12 @@ class Worker:
                 self._is_running = False
                 return None
             self._pieces += 1
-            now, queue = time.monotonic(), next(iter(self._waiting))
+            queue = next(iter(self._waiting))
             if self._pieces % _PIECES_PER_ROUND:
-                queue = min(self._waiting, key=lambda q: q.lately_moved(now) + q.tasks[0].nbytes)
+                queue = min(self._waiting, key=_Queue.weight)
             self._waiting[queue] = self._waiting.pop(queue)
-            queue.moved = queue.lately_moved(now) + queue.tasks[0].piece_bytes
-            queue.moved_at = now
+            queue.update()
+            queue.moved += queue.tasks[0].piece_bytes
             self._owed_to_closing = 2 * queue.tasks[0].piece_bytes
             return queue
 
@@ -135,6 +147,7 @@ class Worker:
         except Exception as error:
             settle, outcome = result.set_exception, error
         with self._lock:
+            queue.update()
             queue.tasks.popleft()
             if not queue.tasks:
                 self._waiting.pop(queue, None)
