@@ -19,7 +19,7 @@ from evrun.daemon.session.buffers import SessionBuffers
 from evrun.daemon.session.transfers import strided_in
 from evrun.daemon.slices import run_in_slices
 from evrun.daemon.turns import Share
-from evrun.errors import Error, InvalidRequest
+from evrun.errors import Error, InvalidRequest, ResourceExhausted
 from evrun.v1 import session_pb2 as pb
 from evrun.wire.errors import wire_text
 
@@ -66,7 +66,10 @@ class Invalidations:
         if sum(map(len, lists)) <= _MOST_QUICK_VIEWS:
             lost = find()
         else:
-            lost = await run_in_slices(find, self._share)
+            try:
+                lost = await run_in_slices(find, self._share)
+            except ResourceExhausted:  # there is no thread for it, and a mark cannot be refused
+                lost = find()
             await self._share.turn()
         return self._executor.invalidate(lost, Error(reason)) if lost else None
 
