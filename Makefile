@@ -6,7 +6,7 @@ FIRMWARE := $(shell find firmware -type f -not -name '*.pyc')
 KERNEL_TESTS := $(shell find tests/ops -name 'test_kernel*.py' | sort)
 C_SOURCES := $(filter %.c %.h,$(FIRMWARE)) $(wildcard bench/*.c)
 
-.PHONY: demo test docs bench soak parity digests promises lint format stubs firmware sanitize seeds fuzz races clean
+.PHONY: demo test docs bench loads soak parity digests promises lint format stubs firmware sanitize seeds fuzz races clean
 .PHONY: arm arm-neon arm-neonfp16 arm32 instructions archive
 
 demo: .venv/.evrun
@@ -20,6 +20,9 @@ docs: .venv/.lint
 
 bench: .venv/.evrun .venv/.bench
 	$(BIN)/python -m bench $(ARGS)
+
+loads: .venv/.evrun .venv/.bench
+	$(BIN)/python -m bench.loads $(ARGS)
 
 soak: .venv/.evrun .venv/.bench
 	$(BIN)/python -m bench.soak $(ARGS)

@@ -10,11 +10,15 @@ import threading
 from collections.abc import Iterator
 from typing import NamedTuple
 
+_STOP_SECONDS = 45  # a daemon drains for up to 30
+
 
 class Server(NamedTuple):
     unix: str
     tcp: str
     pid: int
+    metrics: str | None
+    complaints: list[str]  # the lines of its log above the level of info, so far
 
 
 def running_daemon(workers: int, *flags: str) -> contextlib.AbstractContextManager[Server]:
@@ -29,20 +33,28 @@ def running(module: str, *arguments: str) -> Iterator[Server]:
         command = [sys.executable, "-m", module, *arguments, *listen]
         with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
             assert server.stderr
-            log = threading.Thread(target=_show_failures, args=(server.stderr,))
+            complaints = list[str]()
+            log = threading.Thread(target=_show_failures, args=(server.stderr, complaints))
             try:
-                unix, tcp = json.loads(server.stderr.readline())["listen"]
+                bound = json.loads(server.stderr.readline())
+                unix, tcp = bound["listen"]
                 log.start()
-                yield Server(unix, tcp, server.pid)
+                yield Server(unix, tcp, server.pid, bound.get("metrics"), complaints)
             finally:
                 server.terminate()
+                try:
+                    server.wait(_STOP_SECONDS)
+                except subprocess.TimeoutExpired:
+                    server.kill()
+                    complaints.append(f"no exit within {_STOP_SECONDS} s of SIGTERM")
                 if log.ident:
                     log.join()
 
 
-def _show_failures(log: Iterator[str]) -> None:
+def _show_failures(log: Iterator[str], complaints: list[str]) -> None:
     for line in log:
         if '"level": "info"' not in line:
+            complaints.append(line)
             print(line, end="", file=sys.stderr)
 
 

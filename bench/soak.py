@@ -1,12 +1,15 @@
-"""A million jobs, while other clients join and are killed. Exits with 1 if anything grows, or if a
-completion is wrong, lost or repeated."""
+"""A million jobs, while all the loads come and go, and other clients join and are killed.
+
+Exits with 1 if anything grows, a completion is wrong, lost or repeated, or a target is missed.
+"""
 
 import asyncio
 import contextlib
 import random
 import sys
 import time
-from collections import deque
+from collections import Counter, deque
+from functools import partial
 from typing import Annotated, Any, NamedTuple
 
 import grpc
@@ -15,7 +18,14 @@ import psutil
 import typer
 
 import evrun
-from bench.servers import Server, running_daemon
+from bench.loads.generator import run_together
+from bench.loads.kinds import LOADS
+from bench.loads.light import HEALTH, PREPARED, UNPREPARED, LightReport, run_light
+from bench.loads.memory import DaemonMemory
+from bench.loads.processes import in_a_process
+from bench.loads.tally import NO_LIMIT, Tally, limit_in
+from bench.loads.trial import daemon_faults, daemon_for_loads, light_faults
+from bench.servers import Server
 from evkernels.admission import Request
 from evrun import ops
 from evrun.daemon.memory.block import DESCRIPTORS_PER_BLOCK
@@ -31,13 +41,13 @@ _IN_FLIGHT = 128
 _IMAGE = evrun.TensorSpec((32, 32, 1), "uint8")
 _LEVELS = [np.full(_IMAGE.shape, level, np.uint8) for level in range(251)]
 _STALL_SECONDS = 60
+_LEAVING_SECONDS = 1  # the light client goes on while the daemon clears up after the loads
 _SECONDS_BETWEEN_VICTIMS = 4  # starting Python is dear, and would starve the jobs
 
 _VICTIM = """
-import random, sys, numpy as np, evrun
-client = evrun.sync.connect(sys.argv[1], shared_memory=sys.argv[2] == "shared")
-print(flush=True)
-while True:
+import random, sys, time, numpy as np, evrun
+
+def work(client):
     spec = evrun.TensorSpec((random.choice([64, 256, 720]), 640, 1), "uint8")
     tensor = client.empty(spec)
     with tensor.map() as array:
@@ -49,6 +59,16 @@ while True:
     jobs[3].result()
     large = client.empty(evrun.TensorSpec((20 << 20,), "uint8"))
     large.write(large.read())
+
+client = None
+while True:
+    try:
+        if not client:
+            client = evrun.sync.connect(sys.argv[1], shared_memory=sys.argv[2] == "shared")
+            print(flush=True)
+        work(client)
+    except evrun.ResourceExhausted:
+        time.sleep(0.05)
 """
 
 
@@ -64,22 +84,31 @@ def _require_level(counts: Any, number: int) -> None:
         raise AssertionError(f"job {number} has a wrong result")
 
 
-async def _through_the_sdk(client: evrun.Client, count: int) -> None:
-    plan = await client.prepare(ops.Histogram(), [_IMAGE])
-    flying: deque[evrun.Job] = deque()
-    for number in range(count + _IN_FLIGHT):
-        if number < count:
-            flying.append(
-                await plan.submit([_LEVELS[number % len(_LEVELS)]], timeout=_STALL_SECONDS)
-            )
-        if number >= _IN_FLIGHT:
-            _require_level(np.asarray((await flying.popleft())[0]), number - _IN_FLIGHT)
+async def _through_the_sdk(plan: evrun.Plan, count: int) -> None:
+    numbers, flying = deque(range(count)), deque[tuple[int, evrun.Job]]()
+    while numbers or flying:
+        try:
+            if numbers and len(flying) < _IN_FLIGHT:
+                number = numbers.popleft()
+                image = _LEVELS[number % len(_LEVELS)]
+                flying.append((number, await plan.submit([image], timeout=_STALL_SECONDS)))
+            else:
+                number, job = flying.popleft()
+                _require_level(np.asarray((await job)[0]), number)
+        except evrun.ResourceExhausted as error:
+            await _wait_for_room(str(error))
+            numbers.append(number)
 
 
-async def _on_the_bare_stream(stub: Any, count: int) -> None:
+async def _wait_for_room(refusal: str) -> None:
+    """The loads may fill the budget, and a job on arrays is then refused."""
+    if limit_in(refusal) != "memory_bytes":
+        raise AssertionError(f"a job failed: {refusal}")
+    await asyncio.sleep(0.01)
+
+
+async def _on_the_bare_stream(call: Any, count: int) -> None:
     """The SDK would hide a repeated completion."""
-    call = stub.Session()
-    await call.read()
     request = encode(Request(ops.Histogram(), (_IMAGE,)), job_pb2.Request())
     submit = pb.Submit(request=request, inputs=[pb.Binding()], outputs=[pb.Binding()])
     unanswered: set[int] = set()
@@ -93,10 +122,14 @@ async def _on_the_bare_stream(stub: Any, count: int) -> None:
         if message.commands:
             await call.write(message)
         for reply in (await asyncio.wait_for(call.read(), _STALL_SECONDS)).replies:
-            if reply.id not in unanswered or not reply.HasField("completed"):
-                raise AssertionError(f"job {reply.id} was answered twice, or failed: {reply.error}")
+            if reply.id not in unanswered:
+                raise AssertionError(f"job {reply.id} was answered twice")
             unanswered.remove(reply.id)
-            _require_level(np.frombuffer(reply.payload, np.int32), reply.id)
+            if reply.HasField("completed"):
+                _require_level(np.frombuffer(reply.payload, np.int32), reply.id)
+            else:
+                await _wait_for_room(reply.error.message)
+                numbers.append(reply.id)
     await call.done_writing()
     if await call.read() is not grpc.aio.EOF:
         raise AssertionError("a reply came after the last one")
@@ -147,32 +180,64 @@ async def _footprint(client: evrun.Client, daemon: psutil.Process) -> Footprint:
     )
 
 
-async def _soak(daemon: Server, jobs: int) -> list[Footprint]:
+async def _beside_the_loads(
+    daemon: Server, seconds: float, work: Counter[str]
+) -> tuple[LightReport, list[str]]:
+    """Adds each load's work to `work`. Returns what the light client saw, and any faults."""
+    with in_a_process(partial(run_light, daemon, "ev74")) as light_report:
+        await asyncio.to_thread(light_report)
+        with in_a_process(partial(run_together, daemon)) as tallies_so_far:
+            await asyncio.sleep(seconds)
+            tallies: dict[str, Tally] = await asyncio.to_thread(tallies_so_far)
+        await asyncio.sleep(_LEAVING_SECONDS)
+        light: LightReport = await asyncio.to_thread(light_report)
+    faults = light_faults(light, {limit for load in LOADS.values() for limit in load.fills})
+    for name, tally in tallies.items():
+        work[name] += sum(tally[what] for what in LOADS[name].proof)
+        faults += (f"{name}: {tally.examples[bad]}" for bad in (NO_LIMIT, "INTERNAL") if tally[bad])
+    return light, faults
+
+
+async def _soak(
+    daemon: Server, memory: DaemonMemory, jobs: int, load_seconds: float
+) -> tuple[list[Footprint], list[str]]:
     footprints, killed, choices, start = [], 0, random.Random(1), time.monotonic()
-    each = jobs // _ROUNDS // 2
-    print("      jobs  killed  seconds  daemon MiB  firmware MiB  client MiB  descriptors")
+    each, work, faults = jobs // _ROUNDS // 2, Counter[str](), list[str]()
+    print(
+        "      jobs  killed  seconds  daemon MiB  firmware MiB  client MiB  descriptors"
+        "  peak MiB  p99 ms: prepared  other  health ms"
+    )
     async with evrun.connect(daemon.unix) as client, grpc.aio.insecure_channel(daemon.unix) as bare:
         stub = RuntimeServiceStub(bare)  # type: ignore[no-untyped-call]
+        plan = await client.prepare(ops.Histogram(), [_IMAGE])
         for done in range(1, _ROUNDS + 1):
-            load = asyncio.gather(_through_the_sdk(client, each), _on_the_bare_stream(stub, each))
-            killed += await _kill_clients(daemon, load, choices)
-            await load
+            call = stub.Session()
+            await call.read()  # before the loads can take every session
+            running = asyncio.gather(
+                _beside_the_loads(daemon, load_seconds, work),
+                _through_the_sdk(plan, each),
+                _on_the_bare_stream(call, each),
+            )
+            killed += await _kill_clients(daemon, running, choices)
+            (light, missed), *_ = await running
+            faults += (f"round {done}: {fault}" for fault in missed)
             now = await _footprint(client, psutil.Process(daemon.pid))
             footprints.append(now)
             print(
                 f"{2 * each * done:10} {killed:7} {time.monotonic() - start:8.0f}"
                 f" {now.daemon_bytes / 2**20:11.1f} {now.firmware_bytes / 2**20:13.1f}"
-                f" {now.client_bytes / 2**20:11.1f} {now.descriptors:12}",
+                f" {now.client_bytes / 2**20:11.1f} {now.descriptors:12}"
+                f" {memory.peak_bytes / 2**20:9.0f} {light.p99([PREPARED]) * 1e3:17.0f}"
+                f" {light.p99(UNPREPARED) * 1e3:6.0f} {light.worst([HEALTH]) * 1e3:10.0f}",
                 flush=True,
             )
         if any(device.restarts for device in (await client.status()).devices):
             raise AssertionError("the firmware was restarted")
-    return footprints[_WARM_UP_ROUNDS:]
+    faults += (f"{name}: it never did its work" for name in LOADS if not work[name])
+    return footprints[_WARM_UP_ROUNDS:], faults
 
 
-def main(jobs: Annotated[int, typer.Option(min=1000, max=10**8)] = 1_000_000) -> None:
-    with running_daemon(workers=1) as daemon:
-        footprints = asyncio.run(_soak(daemon, jobs))
+def _growth(footprints: list[Footprint]) -> list[str]:
     half = len(footprints) // 2
     grown = []
     for name, values in zip(Footprint._fields, zip(*footprints, strict=True), strict=True):
@@ -180,11 +245,24 @@ def main(jobs: Annotated[int, typer.Option(min=1000, max=10**8)] = 1_000_000) ->
         if min(values[half:]) > max(values[:half]) + (
             _ALLOWED_GROWTH_BYTES if "bytes" in name else 0
         ):
-            grown.append(name)
-    print(
-        f"GROWN: {', '.join(grown)}" if grown else "Flat, and every completion came once, correct."
-    )
-    raise typer.Exit(bool(grown))
+            grown.append(f"{name} has grown")
+    return grown
+
+
+def main(
+    jobs: Annotated[int, typer.Option(min=1000, max=10**8)] = 1_000_000,
+    load_seconds: Annotated[
+        float, typer.Option(min=1, max=3600, help="How long the loads run in each round.")
+    ] = 20,
+) -> None:
+    with daemon_for_loads() as daemon, (memory := DaemonMemory(daemon.pid)).watching():
+        footprints, faults = asyncio.run(_soak(daemon, memory, jobs, load_seconds))
+    faults += _growth(footprints) + daemon_faults(daemon, memory)
+    for fault in faults:
+        print(f"MISSED: {fault}")
+    if not faults:
+        print("Flat and within every target, and every completion came once, correct.")
+    raise typer.Exit(bool(faults))
 
 
 if __name__ == "__main__":

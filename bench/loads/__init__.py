@@ -1,0 +1,1 @@
+"""Heavy and ill-behaved clients, each beside a light one."""
