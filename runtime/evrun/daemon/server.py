@@ -19,6 +19,7 @@ from evrun.daemon.process_tuning import fit_descriptor_limit
 from evrun.daemon.rpc.access import Access
 from evrun.daemon.rpc.execute.calls import ExecuteCalls
 from evrun.daemon.rpc.grpc_server import GrpcServer
+from evrun.daemon.rpc.health import HealthService
 from evrun.daemon.rpc.listeners import listening, require_safe_addresses
 from evrun.daemon.rpc.services import methods
 from evrun.daemon.session.serving import Sessions
@@ -90,6 +91,8 @@ async def serving(settings: Settings) -> AsyncIterator[list[str]]:
 
     health, job_log = Health(), JobLog(log_successes=settings.log_level == "debug")
     async with contextlib.AsyncExitStack() as stack:
+        # asyncio closes that descriptor first, so a signal at the last moment would log an error.
+        stack.callback(signal.set_wakeup_fd, -1)
         executor = await stack.enter_async_context(
             running_executor(settings, health, job_log.finished)
         )
@@ -100,8 +103,9 @@ async def serving(settings: Settings) -> AsyncIterator[list[str]]:
         execute_calls = ExecuteCalls(state, settings.keepalive_seconds)
         status = await stack.enter_async_context(monitoring(state, sessions, job_log))
 
+        health_service = HealthService(health)
         server = GrpcServer(
-            methods(state, sessions, execute_calls, status.serialized),
+            methods(state, sessions, execute_calls, health_service, status.serialized),
             access,
             state.turns,
             settings.keepalive_seconds,
@@ -119,6 +123,7 @@ async def serving(settings: Settings) -> AsyncIterator[list[str]]:
         stack.enter_context(managed_heap(executor.allocator))
         server.start(each for listener in listeners for each in listener.sockets)
         stack.push_async_callback(server.stop, _LAST_REPLY_SECONDS)
+        stack.callback(health_service.close)
         device = status.snapshot().devices[0]
         _log.info(
             "serving",

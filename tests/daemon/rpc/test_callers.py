@@ -146,3 +146,12 @@ def test_many_large_calls_keep_to_one_sessions_share(tight):
         peak = max(held(tight) for _ in range(20))
     assert all(call.result().outputs for call in calls)
     assert 2 * MIB < peak <= SHARE + 2 * MIB
+
+
+def test_a_stalled_call_gives_way_when_every_caller_has_one(tight, new_host):
+    hosts = [new_host() for _ in range(CALLS)]
+    oldest, *_ = [raw.start(EXECUTE) for raw in hosts]
+    eventually_sync(lambda: rows(tight, hosts[-1]))
+    newcomer = new_host()
+    eventually_sync(lambda: succeeds(newcomer, TINY))
+    assert "gave way" in hosts[0].status(oldest)[1]

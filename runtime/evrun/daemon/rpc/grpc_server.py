@@ -20,19 +20,19 @@ from evrun.daemon.rpc.link import Link
 from evrun.daemon.rpc.quota import CallQuota
 from evrun.daemon.rpc.stream import Headers, Spare, Stream
 from evrun.daemon.turns import Share, Turns
-from evrun.errors import DeadlineExceeded, Error, InvalidRequest, Unavailable, Unsupported
+from evrun.errors import DeadlineExceeded, Error, InvalidRequest, Unsupported
 
-SMALL_MESSAGE = MessageLimit("message size", 4096)
+SHUTTING_DOWN = "the daemon is shutting down"
 
+_SMALL_MESSAGE = MessageLimit("message size", 4096)
 _ACCEPT_AGAIN_SECONDS = 0.1
-_SHUTTING_DOWN = "the daemon is shutting down"
 
 _log = structlog.get_logger()
 
 
 class Method(NamedTuple):
     handler: Callable[[Call], Coroutine[Any, Any, None]]
-    limit: MessageLimit = SMALL_MESSAGE
+    limit: MessageLimit = _SMALL_MESSAGE
     needs_credentials: bool = True
     # If so, the handler bounds the number of its calls, and meters their time as their tenants'.
     is_work: bool = False
@@ -77,14 +77,12 @@ class GrpcServer:
             self._watch(listener)
 
     async def stop(self, grace_seconds: float) -> None:
-        """Takes no more calls, and gives the work that is left that long to be answered."""
+        """Takes no more calls, and gives those that are left that long to be answered."""
         while self._listeners:
             asyncio.get_running_loop().remove_reader(listener := self._listeners.pop())
             listener.close()
         for connection in list(self._connections):
-            connection.leave(_SHUTTING_DOWN)
-        for call in [call for call, running in self._calls.items() if not running.is_work]:
-            call.fail(Unavailable(_SHUTTING_DOWN))
+            connection.leave(SHUTTING_DOWN)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(grace_seconds):
                 while self._connections:

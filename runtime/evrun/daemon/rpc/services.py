@@ -5,16 +5,14 @@ from collections.abc import Awaitable, Callable
 from evrun.daemon.rpc.call import Call, MessageLimit
 from evrun.daemon.rpc.execute.calls import ExecuteCalls
 from evrun.daemon.rpc.grpc_server import Method
-from evrun.daemon.rpc.health import HEALTH_SERVICE, health_methods
+from evrun.daemon.rpc.health import HEALTH_SERVICE, RUNTIME_SERVICE, HealthService
 from evrun.daemon.rpc.quota import CallQuota
 from evrun.daemon.rpc.reflection import REFLECTION_SERVICE, reflect
 from evrun.daemon.session.serving import Sessions
 from evrun.daemon.state import DaemonState
-from evrun.v1 import runtime_pb2
 from evrun.wire.identity import identity_in
 from evrun.wire.session_stream import MAX_SESSION_MESSAGE
 
-_SERVICE = runtime_pb2.DESCRIPTOR.services_by_name["RuntimeService"].full_name
 _SESSION_MESSAGE = MessageLimit(
     "message size", MAX_SESSION_MESSAGE, "; send a large payload in pieces"
 )
@@ -26,6 +24,7 @@ def methods(
     state: DaemonState,
     sessions: Sessions,
     execute_calls: ExecuteCalls,
+    health: HealthService,
     status: Callable[[], Awaitable[bytes]],
 ) -> dict[str, Method]:
     """Every method, by its path."""
@@ -34,13 +33,13 @@ def methods(
         "execute_message_bytes", state.limits.execute_message_bytes, "; use a session"
     )
     return {
-        f"/{_SERVICE}/Execute": Method(execute_calls.serve, execute_message, is_work=True),
-        f"/{_SERVICE}/Session": Method(
+        f"/{RUNTIME_SERVICE}/Execute": Method(execute_calls.serve, execute_message, is_work=True),
+        f"/{RUNTIME_SERVICE}/Session": Method(
             lambda call: sessions.serve(_GrpcTransport(call)), _SESSION_MESSAGE, is_work=True
         ),
-        f"/{_SERVICE}/GetStatus": Method(reports.get_status),
+        f"/{RUNTIME_SERVICE}/GetStatus": Method(reports.get_status),
         f"/{REFLECTION_SERVICE}/ServerReflectionInfo": Method(reports.reflect),
-        **health_methods(state.health, ("", _SERVICE)),
+        **health.methods(),
     }
 
 
@@ -66,7 +65,7 @@ class _Reports:
         await self._send(call, await self._status())
 
     async def reflect(self, call: Call) -> None:
-        services = (_SERVICE, HEALTH_SERVICE, REFLECTION_SERVICE)
+        services = (RUNTIME_SERVICE, HEALTH_SERVICE, REFLECTION_SERVICE)
         while (question := await call.small_message()) is not None:
             await call.share.turn()
             await self._send(call, reflect(question, services))
