@@ -150,8 +150,9 @@ def test_many_large_calls_keep_to_one_sessions_share(tight):
 
 def test_a_stalled_call_gives_way_when_every_caller_has_one(tight, new_host):
     hosts = [new_host() for _ in range(CALLS)]
-    oldest, *_ = [raw.start(EXECUTE) for raw in hosts]
-    eventually_sync(lambda: rows(tight, hosts[-1]))
+    for raw in hosts:
+        stream = raw.start(EXECUTE)
+        raw.sync()
     newcomer = new_host()
     eventually_sync(lambda: succeeds(newcomer, TINY))
-    assert "gave way" in hosts[0].status(oldest)[1]
+    assert "gave way" in hosts[0].status(stream)[1]
