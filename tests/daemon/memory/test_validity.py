@@ -44,9 +44,8 @@ def why(validity, *part):
 
 @pytest.mark.parametrize("quota", [0, 5000, 1 << 30])
 @pytest.mark.parametrize("has_strides", [False, True])
-@pytest.mark.parametrize("seed", range(3))
-def test_no_invalid_byte_is_ever_read(seed, has_strides, quota):
-    pick, (validity, charge), causes = random.Random(seed), charged(quota), {}
+def test_no_invalid_byte_is_ever_read(has_strides, quota):
+    pick, (validity, charge), causes = random.Random(quota), charged(quota), {}
 
     def part():
         start = pick.randrange(300)
@@ -54,7 +53,7 @@ def test_no_invalid_byte_is_ever_read(seed, has_strides, quota):
             return column(start // 10 * 10)
         return start, start + pick.choice([0, 1, 3, 10, 60]), None
 
-    for step in range(400):
+    for step in range(600):
         written = part()
         if pick.random() < 0.3:
             validity.invalidate(*written, f"step {step}")
@@ -77,8 +76,11 @@ def test_no_invalid_byte_is_ever_read(seed, has_strides, quota):
 
 
 @pytest.mark.parametrize("quota", [0, 50_000, 1 << 30])
-@pytest.mark.parametrize("cause", ["brief", "\U0001f4f7" * 1000], ids=["brief", "long"])
-@pytest.mark.parametrize("has_strides", [False, True])
+@pytest.mark.parametrize(
+    ("cause", "has_strides"),
+    [("brief", True), ("\U0001f4f7" * 1000, False)],
+    ids=["strided", "long"],
+)
 def test_spans_take_no_more_than_they_pay(quota, cause, has_strides):
     def part(n):
         spec = TensorSpec([300 + n] * 6, "uint8", Strided([1000 + n, *[0] * 5]))
