@@ -18,11 +18,15 @@ BERTHS = 2
 
 class FakeJob:
     def __init__(self, client, now):
-        step = SimpleNamespace(opcode=1, worst_seconds=10 * client.seconds)
+        step = SimpleNamespace(opcode=1, worst_seconds=client.worst_seconds)
         self.client, self.tenant = client, client.tenant
         self.current = SimpleNamespace(step=step)
         self.devices, self.sent, self.left = {}, now, client.seconds
         self.steps_left = client.steps
+
+    @property
+    def seconds_run(self):
+        return self.client.seconds - self.left
 
 
 class Client:
@@ -31,6 +35,7 @@ class Client:
     def __init__(self, seconds, rest=0, depth=1, steps=1, start=0, background=False, visits=False):
         self.seconds, self.rest, self.steps, self.visits = seconds, rest, steps, visits
         self.tenant = lone_tenant(is_background=background)
+        self.worst_seconds = 10 * seconds
         self.due = [start] * depth
         self.latencies = []
         self.used = 0
@@ -39,9 +44,10 @@ class Client:
 class Simulation:
     """Does with a FairQueue what DeviceQueue does."""
 
-    def __init__(self, monkeypatch, clients, berths=BERTHS):
+    def __init__(self, monkeypatch, clients, berths=BERTHS, lag=0):
         monkeypatch.setattr(fair_queue, "time", SimpleNamespace(monotonic=lambda: self.now))
         self.now, self.clients, self.berths = 0.0, clients, berths
+        self.lag = lag  # of the daemon, after each step
         self.queue = FairQueue(berths)
         self.held, self.running = [], None
         self.evictions = Counter()
@@ -78,7 +84,7 @@ class Simulation:
         if rival in self.held or len(self.held) <= self.berths:
             self._start(rival)
             self.queue.put_back(running)
-        elif victim := self.queue.choose_victim(self.held, running):
+        elif victim := self.queue.choose_victim(self.held, running, running.seconds_run):
             self.held.remove(victim)
             self.evictions[victim] += 1
             self.running = None if victim is running else running
@@ -97,7 +103,8 @@ class Simulation:
             return
         self.held.remove(job)
         self.running, job.left, job.steps_left = None, job.client.seconds, job.steps_left - 1
-        self.queue.finish(job)
+        self.now += self.lag
+        self.queue.finish(job, job.client.seconds + self.lag)
         if job.steps_left:
             self.queue.push(job)
         else:
@@ -172,13 +179,33 @@ def test_background_work_gets_all_that_is_left_and_yields_at_once(simulate):
     assert max(camera.latencies) < 8 * MS
 
 
-def test_a_camera_that_is_catching_up_stays_ahead(monkeypatch):
+def test_a_lagging_daemon_does_not_multiply_the_wait_behind_tiny_jobs(simulate):
+    camera = Client(15 * MS, rest=FRAME, steps=2)
+    simulate([camera, *[Client(0.02 * MS, depth=8, start=0.2) for _ in range(8)]], 2, lag=MS)
+    assert max(camera.latencies) < 45 * MS
+    assert len(camera.latencies) > 20
+
+
+def test_one_slow_frame_does_not_send_a_camera_behind_the_long_jobs(simulate):
+    camera = Client(4 * MS, rest=FRAME)
+    simulation = simulate([camera, *CROWDS["long jobs"]()], 0.4)
+    camera.seconds = 60 * MS
+    while max(camera.latencies) < camera.seconds and simulation.now < 1:
+        simulation.run(MS)
+    camera.seconds, before = 4 * MS, len(camera.latencies)
+    simulation.run(1)
+    assert len(camera.latencies) - before >= 15
+    assert max(camera.latencies[before:]) < 40 * MS
+
+
+@pytest.mark.parametrize("crowd", ["floods", "slow visitors"])
+def test_a_camera_that_is_catching_up_stays_ahead(monkeypatch, crowd):
     camera = Client(5 * MS, rest=FRAME)
-    simulation = Simulation(monkeypatch, [camera, *CROWDS["floods"]()]).run(1)
+    simulation = Simulation(monkeypatch, [camera, *CROWDS[crowd]()]).run(1)
     camera.rest, before = 0, len(camera.latencies)
-    simulation.run(0.1)
-    assert len(camera.latencies) - before >= 9
-    simulation.run(0.3)
+    simulation.run(0.6)
+    assert len(camera.latencies) - before >= 20
+    simulation.run(0.6)
     used = camera.used
     simulation.run(1)
     assert camera.used - used < 0.04, "one that never rests is no longer light"

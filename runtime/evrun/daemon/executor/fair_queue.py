@@ -19,10 +19,11 @@ from evrun.daemon.executor.job import Job
 from evrun.daemon.executor.rota import Line, Rota, Seat, new_rank
 from evrun.daemon.executor.tenant import Tenant
 
-LEAST_RUN_SECONDS = 0.002  # before a step is paused for a light tenant
+LEAST_RUN_SECONDS = 0.002  # before a step is paused for a tenant that is known to be light
 
 _TURN_SECONDS = 0.001  # a run of small jobs from one tenant lets their completions share a message
 _SLICE_SECONDS = 0.01  # how far a long step may get ahead of another
+_GRACE_SECONDS = 0.1  # so that one slow frame does not send a camera behind all the long steps
 # Each share is a part of the time of those who go first, and is paid once that much is owed.
 _BUSY_SHARE, _BUSY_DUE = 1 / 3, 0.008
 _BACKGROUND_SHARE, _BACKGROUND_DUE = 1 / 19, 0.004
@@ -56,6 +57,10 @@ class _Standing:
         self.credit = 0.0  # its step is light until it has used this
         self.merit = 0.0
         self.is_served_as_light = False
+
+    @property
+    def is_known_as_light(self) -> bool:
+        return self.merit > STRANGERS_MERIT
 
     def next_job(self) -> Job:
         return self.current or next(iter(self.jobs))
@@ -121,7 +126,7 @@ class FairQueue:
     def pop(self, job: Job) -> None:
         """Takes the job that `peek` has just given."""
         standing = self._active[job.tenant]
-        standing.is_served_as_light = standing.credit > 0 and self._owed_to_busy < _BUSY_DUE
+        standing.is_served_as_light = self._may_go_ahead(standing)
         self._leave_lines(standing)
         if not standing.current:
             del standing.jobs[job]
@@ -144,9 +149,13 @@ class FairQueue:
         """Undoes `put_back`."""
         self._leave_lines(self._active[job.tenant])
 
-    def finish(self, job: Job, must_run_again: bool = False) -> None:
+    def finish(self, job: Job, held_seconds: float = 0, must_run_again: bool = False) -> None:
+        """`held_seconds` is how long the step kept the device, the daemon's lag included."""
         standing = self._active[job.tenant]
         standing.current = None
+        if self._owed_to_busy and not standing.is_served_as_light:
+            # Or repaying it in steps of microseconds would keep light tenants waiting for long.
+            self._owed_to_busy = max(0, self._owed_to_busy - max(0, held_seconds - standing.used))
         if standing.used or must_run_again:
             standing.habits.note_step(job.current.step, standing.used, must_run_again)
         if must_run_again:
@@ -181,12 +190,14 @@ class FairQueue:
             return None
         return rival.next_job() if self._must_yield(running, rival) else None
 
-    def choose_victim(self, held: list[Job], running: Job) -> Job | None:
-        """Which of the steps that fill the device to evict, if any may be evicted yet."""
+    def choose_victim(self, held: list[Job], running: Job, running_seconds: float) -> Job | None:
+        """Which of the steps that fill the device to evict, if any may be evicted yet.
+
+        `running_seconds` is wall time, so that a busy host does not prolong the rival's wait.
+        """
+        may_be_short = running_seconds < LONG_SECONDS and not running.tenant.is_background
         for job in reversed(held):
-            standing = self._active[job.tenant]
-            is_on_trial = job is running and standing.used < LONG_SECONDS
-            if not standing.has_berth and (job.tenant.is_background or not is_on_trial):
+            if not self._active[job.tenant].has_berth and not (job is running and may_be_short):
                 return job
         return None
 
@@ -198,7 +209,7 @@ class FairQueue:
             owed += as_light * _BUSY_SHARE  # for the rest, it could be paused for a light tenant
         else:
             owed -= seconds
-        self._owed_to_busy = min(max(0, owed), 2 * _BUSY_DUE)
+        self._owed_to_busy = min(max(0, owed), 3 * _BUSY_DUE)
 
     def _settle_with_background(self, served: _Standing, seconds: float) -> None:
         if served.peers is self._normal:
@@ -210,18 +221,19 @@ class FairQueue:
             self._owed_to_background = min(0, self._owed_to_background)
 
     def _must_yield(self, running: _Standing, rival: _Standing) -> bool:
-        if rival.credit > 0 and self._owed_to_busy < _BUSY_DUE:
-            if running.peers is self._background:
-                return True
-            is_proven = rival.merit > STRANGERS_MERIT
-            return running.used >= (LEAST_RUN_SECONDS if is_proven else LONG_SECONDS)
+        is_rival_light = self._may_go_ahead(rival)
         if running.peers is self._background and rival.peers is self._normal:
-            return self._owed_to_background <= 0
-        if running.used < LONG_SECONDS:
+            return is_rival_light or self._owed_to_background <= 0
+        if is_rival_light and rival.is_known_as_light:
+            return running.used >= LEAST_RUN_SECONDS
+        expected = running.habits.estimate(running.next_job().current.step)
+        is_usually_light = running.is_known_as_light and expected > 0
+        if running.used < (_GRACE_SECONDS if is_usually_light else LONG_SECONDS):
             return False
+        if is_rival_light:
+            return True
         if running.peers is not rival.peers:
             return self._owed_to_background >= _BACKGROUND_DUE
-        expected = running.habits.estimate(running.next_job().current.step)
         if not running.has_berth and running.used < LONG_SECONDS + expected:
             return False  # it may be about to end, and would be the one to be evicted
         lead = _SLICE_SECONDS if rival.used >= LONG_SECONDS and rival.current else 0
@@ -240,12 +252,17 @@ class FairQueue:
                 self._give_berth(standing)
                 peers.turns.catch_up(standing.turn_seat)
                 self._join_turns(standing)
-        if self._owed_to_busy < _BUSY_DUE and (light := self._light.first()):
+        if (light := self._light.first()) and self._may_go_ahead(light):
             return light
         first, second = self._normal, self._background
         if self._owed_to_background >= _BACKGROUND_DUE:
             first, second = second, first
         return first.turns.first() or second.turns.first()
+
+    def _may_go_ahead(self, standing: _Standing) -> bool:
+        """Strangers stop sooner, so that known tenants never wait for what strangers have taken."""
+        due = 2 * _BUSY_DUE if standing.is_known_as_light else _BUSY_DUE
+        return standing.credit > 0 and self._owed_to_busy < due
 
     def _has_berth_for(self, standing: _Standing) -> bool:
         """Background steps last twenty times as long, so they may hold only one."""
@@ -273,7 +290,9 @@ class FairQueue:
         job = standing.next_job()
         step = job.current.step
         if standing.peers is self._normal:
-            standing.credit, standing.merit = standing.habits.lightness(step, bool(job.devices))
+            standing.credit, standing.merit = standing.habits.lightness(
+                step, bool(job.devices), len(standing.jobs) > 1
+            )
         if len(self._active) == 1:
             self._alone = standing
         elif self._berths and standing.habits.estimate(step) >= LONG_SECONDS:

@@ -8,9 +8,10 @@ BRIEF_SECONDS = 0.005  # a step whose worst case is no longer than this is not w
 LONG_SECONDS = 0.02  # a step that has run for this long is no longer short
 STRANGERS_MERIT = LONG_SECONDS / 2  # at most
 
-_MOST_SAVED_SECONDS = 0.1  # enough for a camera to catch up after a stall
+_MOST_SAVED_SECONDS = 0.2  # enough for a camera to catch up after a stall
 _TRIAL_SECONDS = 0.002  # for a new tenant, or a kind of step that it has not run before
 _TYPICAL_WORST_SECONDS = 0.1
+_LONGEST_ESTIMATE = 1.5 * LONG_SECONDS  # so that one odd run does not decide what a step is
 _FADING = 0.75  # of a rest, with each job
 _LEAST_REST_SECONDS = 50e-6
 _MOST_KINDS = 64
@@ -36,33 +37,40 @@ class Habits:
         self._last_jobs_rest, self._rest = self._rest, self._rest * _FADING
 
     def note_step(self, step: Step, seconds: float, was_evicted: bool) -> None:
-        self._saved = max(0, self._saved - seconds)
+        self._saved = max(0, self._saved - min(seconds, _MOST_SAVED_SECONDS / 4))
         if step.worst_seconds <= BRIEF_SECONDS:
             return
         if len(self._estimates) >= _MOST_KINDS:
             self._estimates.clear()
         before = self._estimates.get(kind := _kind_of(step), 0)
-        # A step that is evicted twice counts as long, however little it ran.
-        after = max(seconds, before + LONG_SECONDS / 2) if was_evicted else (before + seconds) / 2
-        self._estimates[kind] = min(after, 1.5 * LONG_SECONDS)  # so that one short run undoes it
+        if was_evicted:  # twice makes it long, however little it ran
+            after = max(seconds, before + LONG_SECONDS / 2)
+        else:
+            after = (before + min(seconds, _LONGEST_ESTIMATE if before else math.inf)) / 2
+        self._estimates[kind] = min(after, _LONGEST_ESTIMATE)
 
     def estimate(self, step: Step) -> float:
         """How long steps of that kind have lately taken, or zero if there has been none."""
         return 0 if step.worst_seconds <= BRIEF_SECONDS else self._estimates.get(_kind_of(step), 0)
 
-    def lightness(self, step: Step, has_job_begun: bool) -> tuple[float, float]:
+    def lightness(self, step: Step, has_job_begun: bool, has_backlog: bool) -> tuple[float, float]:
         """For how long the step may run ahead of busy tenants, and its merit among light ones.
 
         The idlest go first, and then the quickest. A stranger is judged by its worst case.
         """
         expected = self.estimate(step)
-        rest = self._last_jobs_rest if has_job_begun else self._rest
-        if expected >= min(LONG_SECONDS, self._saved) or rest < _LEAST_REST_SECONDS + expected / 16:
+        if expected >= min(LONG_SECONDS, self._saved):
             return 0, 0
-        if expected or step.worst_seconds <= BRIEF_SECONDS:
-            return min(self._saved, LONG_SECONDS), rest - expected / 2
-        merit = min(rest, STRANGERS_MERIT) / (1 + step.worst_seconds / _TYPICAL_WORST_SECONDS)
-        return min(self._saved, _TRIAL_SECONDS), merit
+        rest = self._last_jobs_rest if has_job_begun else self._rest
+        has_rested = rest >= _LEAST_REST_SECONDS + expected / 16
+        if not expected and step.worst_seconds > BRIEF_SECONDS:
+            merit = min(rest, STRANGERS_MERIT) / (1 + step.worst_seconds / _TYPICAL_WORST_SECONDS)
+            return (min(self._saved, _TRIAL_SECONDS), merit) if has_rested else (0, 0)
+        credit, merit = min(self._saved, LONG_SECONDS), rest - expected / 2
+        if self._saved > LONG_SECONDS and not has_backlog:
+            # A camera that is late stops resting, and must not be made later for that.
+            return credit, max(merit, math.nextafter(STRANGERS_MERIT, math.inf))
+        return (credit, merit) if has_rested else (0, 0)
 
 
 def _kind_of(step: Step) -> int:

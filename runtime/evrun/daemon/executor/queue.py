@@ -50,6 +50,10 @@ class _Run:
     def __init__(self, job: Job) -> None:
         self.job = job
 
+    def seconds_so_far(self) -> float:
+        """How long it has held the device, while it runs."""
+        return self.held_seconds + time.monotonic() - self.resumed_at
+
 
 @dataclass(eq=False)
 class DeviceQueue:
@@ -213,8 +217,7 @@ class DeviceQueue:
     def _meter(self, run: _Run) -> None:
         """Time for which the firmware was kept off the CPU is not held against its tenant."""
         assert run.pausable
-        held = run.held_seconds + time.monotonic() - run.resumed_at
-        self._count(run, min(held, run.pausable.busy_seconds()))
+        self._count(run, min(run.seconds_so_far(), run.pausable.busy_seconds()))
         self._show(run, run.used_seconds - _SHOWN_LATE_SECONDS)
 
     def _review(self, run: _Run) -> None:
@@ -238,7 +241,8 @@ class DeviceQueue:
         if rival in self._held:
             return True
         if len(self._held) > self.device.most_paused:
-            if not (victim := self.waiting.choose_victim(list(self._held), running.job)):
+            seconds = running.seconds_so_far()
+            if not (victim := self.waiting.choose_victim(list(self._held), running.job, seconds)):
                 return False
             self._withdraw(self._held[victim])
         if not self.device.is_ready:
@@ -299,14 +303,12 @@ class DeviceQueue:
                 job.tenant.on_fault()
         if run.workspace:
             run.workspace.release()
-        if not isinstance(error, Withdrawn):
-            self.waiting.finish(job)
-            self._on_step_end(job, error)
-        elif job.fails_with:
-            self.waiting.finish(job)
-            self._on_step_end(job, job.fails_with)
-        else:  # no output overlaps an input, so the step can run again from its start
-            self.waiting.finish(job, must_run_again=True)
+        is_withdrawn = isinstance(error, Withdrawn)
+        # No output overlaps an input, so an evicted step can run again from its start.
+        must_run_again = is_withdrawn and not job.fails_with
+        self.waiting.finish(job, run.held_seconds, must_run_again)
+        if not must_run_again:
+            self._on_step_end(job, job.fails_with if is_withdrawn else error)
 
     def _spawn(self, steps: Coroutine[None, None, None]) -> None:
         self._tasks.add(task := asyncio.create_task(steps))
