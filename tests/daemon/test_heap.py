@@ -48,6 +48,7 @@ async def test_cycles_that_were_hidden_from_the_collector_are_freed_later(accoun
 
     monkeypatch.setattr(heap, "_LONG_COLLECTION_SECONDS", -1)
     node = Node()
+    node.parts = [object() for _ in range(300_000)]
     node.itself, alive = node, weakref.ref(node)
     with Charge(account, Use.PLANS, 64 * MIB):
         await eventually(lambda: not any(tracked is alive() for tracked in gc.get_objects()))

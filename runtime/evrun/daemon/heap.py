@@ -5,6 +5,7 @@ import contextlib
 import ctypes
 import gc
 import mmap
+import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,6 +22,9 @@ _UNCOUNTED_BYTES = 160 << 20  # the heap's part of the daemon's overhead
 _COLLECT_SECONDS = 0.1
 _LONG_COLLECTION_SECONDS = 0.005
 _SMALL_HEAP_BYTES = 8 << 20
+_MOST_HIDDEN_OBJECTS = 200_000  # that may be garbage
+
+_libc = ctypes.CDLL(None)
 
 
 @contextlib.contextmanager
@@ -50,6 +54,7 @@ class _Collector:
 
     def __init__(self) -> None:
         self._has_hidden = self._is_due = False
+        self._objects = sys.getallocatedblocks()
 
     def collect_soon(self) -> None:
         if not self._is_due:
@@ -57,12 +62,15 @@ class _Collector:
             asyncio.get_running_loop().call_later(_COLLECT_SECONDS, self._collect)
 
     def collect_hidden(self) -> None:
-        """Frees the cycles among them. Call it when there are few objects again."""
-        if self._has_hidden:
-            self._has_hidden = False
+        """Frees the cycles among them. Call it when the counted heap is small again.
+
+        This visits the modules too, so it is done only if many objects have stayed behind.
+        """
+        if self._has_hidden and sys.getallocatedblocks() > self._objects + _MOST_HIDDEN_OBJECTS:
             gc.unfreeze()
             gc.collect()
             gc.freeze()
+            self._has_hidden, self._objects = False, sys.getallocatedblocks()
 
     def _collect(self) -> None:
         self._is_due, start = False, time.thread_time()
@@ -117,7 +125,7 @@ class _Trimmer:
 
 
 def _trim_and_measure() -> int:
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+    if trim := getattr(_libc, "malloc_trim", None):
         trim(0)
     with contextlib.suppress(OSError):  # no descriptor is free
         _, resident, shared, *_ = Path("/proc/self/statm").read_text().split()
