@@ -24,6 +24,7 @@ nav:
           - guides/recordings.md
       - Daemons and boards:
           - guides/running-a-daemon.md
+          - guides/sharing.md
           - guides/access.md
           - guides/deployment.md
           - guides/containers.md
