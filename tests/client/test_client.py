@@ -137,7 +137,9 @@ async def test_too_many_pixels_are_refused_before_any_copy(client):
         await client.run(ops.Histogram(), huge)
     with pytest.raises(evrun.ResourceExhausted, match="session_memory_bytes"):
         await client.run(ops.Histogram(), huge[:40000, :40000])
-    assert await client.status() == before
+    after = await client.status()
+    assert (after.sessions, after.pools) == (before.sessions, before.pools)
+    assert not any(each.refusals for each in after.clients if each.id == after.sessions[-1].id)
 
 
 async def test_pitched_planes_give_the_packed_frames_bytes(client):

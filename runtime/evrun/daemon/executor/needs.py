@@ -9,8 +9,9 @@ from evrun.daemon.memory.allocator import Allocator, size_class
 from evrun.daemon.memory.budget import Charge, CommandCharge, NoRoomYet, Use
 from evrun.errors import ResourceExhausted
 
-# Upper bounds on Python's objects, which a test compares with the truth.
+# Upper bounds on Python's objects.
 _JOB_BYTES = 3072
+_BUFFER_BYTES = 2560  # the record of a scratch
 _STEP_BYTES = 256
 _VALUE_BYTES = 640
 _RELOCATION_BYTES = 128
@@ -40,7 +41,8 @@ def binding_bytes(plan: Plan) -> int:
 def needs_of(bound: BoundPlan) -> JobNeeds:
     needs = needs_on_own_buffers(bound.plan)
     if layout := bound.scratch:
-        return JobNeeds(needs.heap + layout.output_bytes, size_class(layout.size), needs.workspaces)
+        heap = needs.heap + layout.output_bytes + (0 if needs.scratch else _BUFFER_BYTES)
+        return JobNeeds(heap, size_class(layout.size), needs.workspaces)
     return needs
 
 
@@ -52,7 +54,8 @@ def needs_on_own_buffers(plan: Plan) -> JobNeeds:
             size = size_class(step.workspace.size)
             workspaces[step.target] = max(size, workspaces.get(step.target, 0))
     scratch = size_class(plan.intermediate_bytes) if plan.intermediates else 0
-    return JobNeeds(_JOB_BYTES + binding_bytes(plan), scratch, tuple(workspaces.items()))
+    heap = _JOB_BYTES + binding_bytes(plan) + (_BUFFER_BYTES if scratch else 0)
+    return JobNeeds(heap, scratch, tuple(workspaces.items()))
 
 
 class JobCharges:

@@ -12,7 +12,7 @@ from evrun.wire.session_stream import Payload
 
 T = TypeVar("T")
 
-COMMAND_BYTES = 3072  # the most heap that a command's record and a reply without facts take
+COMMAND_BYTES = 4096  # the most heap that a command's record and a reply without facts take
 
 
 class Reserve(Protocol):

@@ -1,6 +1,7 @@
 """One session: carries out its commands, keeps its credits and makes one reply for each."""
 
 import asyncio
+import sys
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -30,7 +31,7 @@ from evrun.v1 import session_pb2 as pb
 from evrun.wire.errors import decode_error, encode_error, wire_text
 from evrun.wire.session_stream import Credits, Outbox, Payload
 
-_MARK_BYTES, _MARKED_SPAN_BYTES = 1024, 512
+_MARK_BYTES, _MARKED_SPAN_BYTES = 1536, 320
 # Refusals and frees hold no credit, so a client that never reads its replies needs another bound.
 _MAX_UNREAD_FRAMES = 16384
 _MAX_FAULTS = 3
@@ -299,7 +300,8 @@ class Session:
 async def _pay_for(mark: Work[None], charge: CommandCharge) -> None:
     """A mark cannot be refused. If it does not fit, the next command waits until it ends."""
     try:
-        charge.add(_MARK_BYTES + _MARKED_SPAN_BYTES * len(mark.writes))
+        reason_bytes = sys.getsizeof(str(mark.fails_with))
+        charge.add(_MARK_BYTES + reason_bytes + _MARKED_SPAN_BYTES * len(mark.writes))
     except ResourceExhausted:
         ended = asyncio.Event()
         mark.when_retired(ended.set)
