@@ -1,11 +1,10 @@
 """Accepts jobs and copies in the order that they must take effect, and runs each job's steps."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import TypeVar
 
-from evkernels.packing import Bytes
 from evkernels.plan import Plan, Target
 from evrun.daemon.devices.capabilities import query_capabilities
 from evrun.daemon.devices.device import Device
@@ -20,6 +19,8 @@ from evrun.daemon.executor.timeline import Timeline, Work
 from evrun.daemon.memory.allocator import Allocator
 from evrun.daemon.memory.budget import CommandCharge
 from evrun.daemon.memory.buffer import Buffer, View
+from evrun.daemon.memory.bulk import InPieces
+from evrun.daemon.memory.copies import reading, writing
 from evrun.errors import Cancelled, Error, ResourceExhausted, Unavailable, Unsupported
 
 T = TypeVar("T")
@@ -86,13 +87,12 @@ class Executor:
         needs: JobNeeds,
         tenant: Tenant,
         command: CommandCharge,
-        upload: Callable[[list[Bytes]], None],
-        download: Callable[[list[Bytes]], list[bytes]],
+        payload: Iterable[bytes | memoryview],
     ) -> Job:
         """Accepts a job once all the memory that it will need is counted, so it never runs short.
 
-        It waits if the tenant's earlier commands hold that memory. `upload` fills the job's inline
-        inputs, and `download` copies its inline outputs.
+        It waits if the tenant's earlier commands hold that memory. `payload` is the bytes of its
+        inline inputs.
         """
         charges = await tenant.account.when_room(
             partial(JobCharges, needs, tenant, command, self.allocator)
@@ -109,18 +109,18 @@ class Executor:
             charges.release()
             raise
 
-        def bytes_of(ports: Sequence[ScratchSpan]) -> list[Bytes]:
-            return [scratch.block.cpu_bytes(port.offset, port.size) for port in ports]
+        def views_of(ports: Sequence[ScratchSpan]) -> Iterator[View]:
+            return (View(scratch, port.offset, port.size) for port in ports)
 
         try:
             if inputs := covering(layout.inputs, scratch):
-                self.copy((), inputs, lambda: upload(bytes_of(layout.inputs)))
+                upload = writing(payload, map(View.cpu_bytes, views_of(layout.inputs)))
+                self.copy((), inputs, InPieces(upload, layout.input_bytes))
             job = self._accept(bound, tenant, charges, scratch)
             if outputs := covering(layout.outputs, scratch):
                 # Empty outputs conflict with nothing, so they alone would not wait for the job.
-                job.download = self.copy(
-                    outputs, (), lambda: download(bytes_of(layout.outputs)), after=job
-                )
+                download = InPieces(reading(views_of(layout.outputs)), layout.output_bytes)
+                job.download = self.copy(outputs, (), download, after=job)
             return job
         finally:
             scratch.free()  # the work above has leased it

@@ -27,7 +27,7 @@ from evrun.daemon.state import DaemonState
 from evrun.errors import InvalidRequest, ResourceExhausted
 from evrun.v1 import session_pb2 as pb
 from evrun.wire.convert import encode
-from evrun.wire.session_stream import Payload, gather, scatter
+from evrun.wire.session_stream import Payload
 
 _CACHE_BYTES = 16 << 20  # the longest list of chunks fits
 _CACHE_ENTRIES = 256
@@ -114,8 +114,7 @@ class SessionJobs:
         require_payload(command, bound.scratch.input_bytes if bound.scratch else 0)
         if bound.scratch:
             reserve.credits(bound.scratch.output_bytes)
-        upload = partial(scatter, payload)
-        job = await self._executor.submit(bound, needs, self._tenant, charge, upload, gather)
+        job = await self._executor.submit(bound, needs, self._tenant, charge, payload)
         if isinstance(source, CachedPlan):
             return DeferredReply(job.last_work, partial(_completion, job, source), job)
         job.when_retired(source.charge.retain().release)

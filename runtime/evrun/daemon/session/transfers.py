@@ -13,13 +13,14 @@ from evrun.daemon.executor.executor import Executor
 from evrun.daemon.executor.timeline import Work
 from evrun.daemon.memory.block import LARGE
 from evrun.daemon.memory.buffer import View
-from evrun.daemon.memory.bulk import InPieces, Pieces, slices
+from evrun.daemon.memory.bulk import InPieces, Pieces
+from evrun.daemon.memory.copies import reading, writing
 from evrun.daemon.session.buffers import SessionBuffers
 from evrun.daemon.session.commands import DeferredReply, Reserve, require_payload
 from evrun.errors import Cancelled, Error, InvalidRequest
 from evrun.v1 import session_pb2 as pb
 from evrun.wire.convert import decode
-from evrun.wire.session_stream import PIECE_BYTES, Payload
+from evrun.wire.session_stream import Payload
 
 _BYTES_PER_ELEMENT = 16  # a plain copy moves this many in the time that a strided one stores one
 
@@ -50,7 +51,7 @@ class Transfers:
             cost = max(view.size, _BYTES_PER_ELEMENT * math.prod(spec.shape))
             store = InPieces(_writing_values(view, spec, data), cost)
         else:
-            store = InPieces(_copying(data, view.cpu_bytes()), size)
+            store = InPieces(writing(data, [view.cpu_bytes()]), size)
         return _reply_after(self._executor.copy(sources, [view], store))
 
     async def read(self, message: pb.Read, reserve: Reserve) -> DeferredReply:
@@ -59,10 +60,10 @@ class Transfers:
         if not message.HasField("destination"):
             await reserve.memory(view.size)
             return _reply_after(
-                self._executor.copy([view], (), InPieces(_reading(view), view.size))
+                self._executor.copy([view], (), InPieces(reading([view]), view.size))
             )
         to = self._staging_view(message.destination, "destination", view, view.size)
-        copy = InPieces(_copying([view.cpu_bytes()], to.cpu_bytes()), view.size)
+        copy = InPieces(writing([view.cpu_bytes()], [to.cpu_bytes()]), view.size)
         return _reply_after(self._executor.copy([view], [to], copy))
 
     async def map(self, command: pb.Command, reserve: Reserve) -> DeferredReply:
@@ -77,7 +78,7 @@ class Transfers:
         mapped = buffers.begin_map(command_id, view)
         # It reads, so invalid bytes fail it; and it waits for earlier readers, as a write does.
         sent = view if send_bytes else view._replace(size=0)
-        turn = self._executor.copy([view], [view], InPieces(_reading(sent), sent.size))
+        turn = self._executor.copy([view], [view], InPieces(reading([sent]), sent.size))
 
         def make_reply() -> tuple[pb.Reply, Payload]:
             if not buffers.is_mapped(command_id, mapped):  # so the buffer may be someone else's
@@ -118,30 +119,11 @@ def _reply_after(copy: Work[Any]) -> DeferredReply:
     return DeferredReply(copy, lambda: (pb.Reply(), copy.result() or []))
 
 
-def _reading(view: View) -> Pieces[Payload]:
-    payload = []
-    for offset, size in slices(view.size, PIECE_BYTES):
-        payload.append(view.buffer.block.copy_out(view.offset + offset, size))
-        yield
-    return payload
-
-
-def _copying(sources: list[bytes | Bytes], destination: Bytes) -> Pieces[None]:
-    """Together the sources are as long as the destination."""
-    position = 0
-    for source in sources:
-        data = np.frombuffer(source, np.uint8)
-        for offset, size in slices(len(data)):
-            destination[position : position + size] = data[offset : offset + size]
-            position += size
-            yield
-
-
 def _writing_values(view: View, spec: TensorSpec, sources: list[bytes | Bytes]) -> Pieces[None]:
     # Only an element's size matters, and BF16 would load a slow library.
     bits = TensorSpec(spec.shape, f"uint{8 * spec.dtype.itemsize}", spec.layout)
     values = np.empty(spec.shape, bits.dtype.numpy)
-    yield from _copying(sources, values.reshape(-1).view(np.uint8))
+    yield from writing(sources, [values.reshape(-1).view(np.uint8)])
     yield from _assigning(unpack(bits, view.cpu_bytes()), values)
 
 

@@ -7,7 +7,6 @@ from functools import partial
 
 from google.protobuf.message import DecodeError
 
-from evkernels.packing import Bytes
 from evkernels.spec import require_storage
 from evrun.daemon.executor.binding import require_port_count
 from evrun.daemon.executor.job import Job
@@ -28,7 +27,7 @@ from evrun.daemon.state import DaemonState
 from evrun.daemon.turns import Share
 from evrun.errors import DeadlineExceeded, Error, InvalidRequest, ResourceExhausted
 from evrun.wire.errors import wire_text
-from evrun.wire.session_stream import Payload, gather, scatter
+from evrun.wire.session_stream import Payload
 
 _CALL_BYTES = 32 << 10  # its objects, and what its reader looks ahead at
 _INFLATER_BYTES = 56 << 10
@@ -207,12 +206,9 @@ class _Execution:
                 yield from first_bytes(pieces, spec.nbytes)
                 pieces.clear()
 
-        def upload(destinations: list[Bytes]) -> None:
-            scatter(payload(), destinations)
-
         try:
             return await self._state.executor.submit(
-                bound, needs, self._tenant, self._until_run, upload, gather
+                bound, needs, self._tenant, self._until_run, payload()
             )
         finally:
             if claim.promised:  # or each of many callers would keep that much in reserve
