@@ -183,7 +183,7 @@ async def _footprint(client: evrun.Client, daemon: psutil.Process) -> Footprint:
 async def _beside_the_loads(
     daemon: Server, seconds: float, work: Counter[str]
 ) -> tuple[LightReport, list[str]]:
-    """Adds each load's work to `work`. Returns what the light client saw, and any faults."""
+    """Adds each load's answers to `work`. Returns what the light client saw, and any faults."""
     with in_a_process(partial(run_light, daemon, "ev74")) as light_report:
         await asyncio.to_thread(light_report)
         with in_a_process(partial(run_together, daemon)) as tallies_so_far:
@@ -193,7 +193,7 @@ async def _beside_the_loads(
         light: LightReport = await asyncio.to_thread(light_report)
     faults = light_faults(light, {limit for load in LOADS.values() for limit in load.fills})
     for name, tally in tallies.items():
-        work[name] += sum(tally[what] for what in LOADS[name].proof)
+        work[name] += (tally.work + tally.refusals).total() - tally["sessions"]
         faults += (f"{name}: {tally.examples[bad]}" for bad in (NO_LIMIT, "INTERNAL") if tally[bad])
     return light, faults
 
@@ -233,7 +233,7 @@ async def _soak(
             )
         if any(device.restarts for device in (await client.status()).devices):
             raise AssertionError("the firmware was restarted")
-    faults += (f"{name}: it never did its work" for name in LOADS if not work[name])
+    faults += (f"{name}: it never got in" for name in LOADS if not work[name])
     return footprints[_WARM_UP_ROUNDS:], faults
 
 

@@ -22,14 +22,13 @@ from bench.servers import Server
 from evrun import ops
 from evrun.v1.runtime_pb2 import ExecuteRequest
 from evrun.v1.runtime_pb2_grpc import RuntimeServiceStub
-from evrun.wire.grpc_options import CLIENT_OPTIONS
 
 PREPARED = "prepared job"
 UNPREPARED = ("run() on arrays", "new admission", "Execute call")
 HEALTH = "health check"
 
-# Requests a second. No client asks for more than a 64th of the daemon, so each is owed all it asks.
-_RATES = dict(zip((PREPARED, *UNPREPARED, HEALTH), (30, 10, 5, 10, 30), strict=True))
+_CHANNEL_OPTIONS = (("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1))
+_RATES = dict(zip((PREPARED, *UNPREPARED, HEALTH), (30, 10, 5, 10, 30), strict=True))  # a second
 _SIDE = 64
 _LEVELS = 4  # the inputs take turns, so that an old result is a wrong one
 _TIMEOUT_SECONDS = 20
@@ -75,8 +74,8 @@ async def run_light(daemon: Server, target: str, answer: Answer) -> None:
     async with (
         evrun.connect(daemon.unix, name="camera") as camera,
         evrun.connect(daemon.unix, name="script") as script,
-        grpc.aio.insecure_channel(daemon.unix, CLIENT_OPTIONS) as for_execute,
-        grpc.aio.insecure_channel(daemon.tcp, CLIENT_OPTIONS) as for_health,
+        grpc.aio.insecure_channel(daemon.unix, _CHANNEL_OPTIONS) as for_execute,
+        grpc.aio.insecure_channel(daemon.tcp, _CHANNEL_OPTIONS) as for_health,
     ):
         probes = (
             await _prepared(camera, *_PREPARED_JOBS[target]),

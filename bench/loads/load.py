@@ -45,6 +45,7 @@ class Actor:
         call = await connection.call(f"{SERVICE}/Session", Identity(name, priority).metadata)
         session = Session(call, self.tally)
         await session.start()
+        self.tally.work[""] += 1
         return session
 
     async def finish(self, call: Call, unit: str, started: float | None = None) -> bool:

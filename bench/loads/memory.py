@@ -22,6 +22,7 @@ _SHARED_MAPPING = re.compile(
 class DaemonMemory:
     def __init__(self, pid: int) -> None:
         self.peak_bytes = 0
+        self.shared_at_peak = 0
         self._pid = pid
         self._children = self._find_children()
 
@@ -66,7 +67,9 @@ class DaemonMemory:
             shared = sum(size for inode, size in after.items() if inode in before)
             # The kernel's own mark has whatever came and went between two samples.
             marked = _sizes(self._pid).get(b"VmHWM", 0)
-            self.peak_bytes, before = max(self.peak_bytes, private + shared, marked), after
+            if (total := max(private + shared, marked)) > self.peak_bytes:
+                self.peak_bytes, self.shared_at_peak = total, shared
+            before = after
 
     def _find_children(self) -> list[int]:
         with contextlib.suppress(psutil.NoSuchProcess):

@@ -88,7 +88,7 @@ def crops_graph(variant: int) -> graph_pb2.Graph:
     message.inputs.add(name="x", spec=one.inputs[0])
     for _ in range(LIMITS.graph_steps):
         message.steps.add(operation=one.operation, inputs=["x"], outputs=one.outputs)
-    message.outputs.add(name="crops", value="0.output")
+    message.outputs.add(name="crops", value="0.image")
     return message
 
 

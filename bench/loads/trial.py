@@ -1,6 +1,7 @@
 """Runs one load on a fresh daemon, beside the light client, and judges what happened."""
 
 import contextlib
+import signal
 import statistics
 import time
 from collections.abc import Callable, Collection, Iterator
@@ -51,6 +52,7 @@ class Row:
 
 
 def daemon_for_loads() -> contextlib.AbstractContextManager[Server]:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it never outlives us
     return running("evrun", "serve", "--metrics", "127.0.0.1:0")
 
 
@@ -86,7 +88,8 @@ def run_trial(load: Load, seconds: float) -> Row:
         if not has_left:
             faults.append(f"its sessions or buffers were still there {_LEAVING_SECONDS} s later")
         elif not _wait_for(lambda: kept_bytes() <= _MOST_KEPT_BYTES, _RETURNING_SECONDS):
-            faults.append(f"{kept_bytes() // MIB} MiB did not return")
+            private = memory.private_bytes() // MIB
+            faults.append(f"{kept_bytes() // MIB} MiB did not return; {private} MiB is private")
         if any(device.restarts for device in status().devices):
             faults.append("the firmware was restarted")
     faults += daemon_faults(daemon, memory)
@@ -110,7 +113,8 @@ def light_faults(light: LightReport, filled: Collection[str]) -> list[str]:
 def daemon_faults(daemon: Server, memory: DaemonMemory) -> list[str]:
     faults = [f"the daemon logged {line.strip()[:200]}" for line in daemon.complaints[:1]]
     if memory.peak_bytes > MOST_BYTES:
-        faults.append(f"a peak of {memory.peak_bytes // MIB} MiB")
+        peak, shared = memory.peak_bytes // MIB, memory.shared_at_peak // MIB
+        faults.append(f"a peak of {peak} MiB, of which {shared} was shared")
     return faults
 
 

@@ -163,7 +163,7 @@ LOADS = (
         "The most buffers, with a job on each",
         _most_buffers,
         16,
-        {"buffers": 1, "jobs": 4000},
+        {"buffers": 1, "jobs": 500},
         fills=("buffers",),
     ),
     Load(

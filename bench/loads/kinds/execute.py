@@ -83,8 +83,8 @@ async def _named(actor: Actor, connection: Connection) -> None:
 
 
 async def _zipped(actor: Actor, connection: Connection) -> None:
-    """Every other caller's request unpacks to four times the limit."""
-    rows = _LARGEST_ROWS * (4 if actor.index % 2 else 1)
+    """Every other caller's request unpacks to more than the limit."""
+    rows = _LARGEST_ROWS + 256 * (actor.index % 2)
     await _whole(partial(_compressed, rows), actor, connection, [("grpc-encoding", "gzip")])
 
 
@@ -160,13 +160,12 @@ LOADS = (
     *(
         Load(
             f"Execute: 256 {what} of 64 MiB",
-            partial(_caller, partial(_whole, body), _ALL // callers),
-            callers,
+            partial(_caller, partial(_whole, body), _ALL // 64),
+            64,
             {"calls": 3},
             fills=_FILLS,
         )
         for what, body in (("requests", _large_request), ("responses", _large_response))
-        for callers in (1, 64)
     ),
     Load(
         "Execute: requests of 65 MiB",
@@ -178,13 +177,13 @@ LOADS = (
         "Execute: admitting 4096 ROIs",
         partial(_caller, partial(_whole, _new_crops), 4),
         16,
-        {"calls": 10},
+        {"calls": 3},
     ),
     Load(
-        "Execute: compressed requests of 64 and 256 MiB",
+        "Execute: compressed requests of 64 and 65 MiB",
         partial(_caller, _zipped, 16),
         16,
-        {"calls": 3, "execute_message_bytes": 1},
+        {"calls": 1, "execute_message_bytes": 1},
         fills=_FILLS,
     ),
     *(

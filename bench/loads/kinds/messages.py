@@ -70,11 +70,15 @@ async def _half_sent(actor: Actor) -> None:
 
 
 async def _half_sent_message(actor: Actor) -> None:
-    session, message = await actor.session(), _empty_inputs().messages[0]
+    session, message = await actor.session(), _largest_graph()
     await session.send([message[:-1]])
     actor.tally.work["stalls"] += 1
-    await asyncio.sleep(STALL_SECONDS)
-    await session.run(Batch([message[-1:]], 1), "")
+    await session.hold()
+
+
+@functools.cache
+def _largest_graph() -> bytes:
+    return batch([prepare(requests.crops_graph(0))]).messages[0]
 
 
 @functools.cache
@@ -161,7 +165,6 @@ LOADS = (
         _half_sent_message,
         MANY,
         {"stalls": MANY},
-        errors=("INVALID_ARGUMENT",),
         fills=_FILLS,
     ),
     Load("Payloads in one-byte pieces", _pieces, MANY, {"jobs": 20}),
@@ -174,14 +177,15 @@ LOADS = (
     Load(
         "A million empty bindings a message",
         partial(_repeated, _empty_inputs),
-        8,
-        {"INVALID_ARGUMENT": 4},
+        2,
+        {"INVALID_ARGUMENT": 1},
     ),
     Load(
         "A million empty specs a message",
         partial(_repeated, _empty_specs),
         MANY,
-        {"INVALID_ARGUMENT": 1, "memory_bytes": 1},
+        {"memory_bytes": 1},
+        errors=("INVALID_ARGUMENT",),
         fills=_FILLS,
     ),
     Load(

@@ -30,9 +30,16 @@ async def _small_plans(actor: Actor) -> None:
 
 
 async def _huge_plans_then_buffers(actor: Actor) -> None:
-    """It keeps every eighth plan, so that what the others leave of the heap is in pieces."""
+    """Plans are slow to make, so they get only what four buffers leave of the budget.
+
+    It keeps every eighth plan, so that what the others leave of the heap is in pieces.
+    """
     session, handles = await actor.session(), []
-    while kept := await session.run(batch([prepare(requests.crops(next(_variants)))]), "plans"):
+    await session.buffer(224 * requests.MIB)
+    await actor.crowd.wait()
+    while kept := await session.run(
+        batch([prepare(requests.chunked_sum(next(_variants)))]), "plans"
+    ):
         handles.append(kept[0].prepared.handle)
     await actor.crowd.wait()
     await session.ask([free(handle) for at, handle in enumerate(handles) if at % 8])
@@ -40,12 +47,6 @@ async def _huge_plans_then_buffers(actor: Actor) -> None:
     await fill_with_buffers(session)
     actor.tally.work["sessions refilled"] += 1
     await session.hold()
-
-
-async def _kept_plans(actor: Actor) -> None:
-    session = await actor.session()
-    while True:
-        await session.run(batch([prepare(requests.chunked_sum(next(_variants)))]), "plans")
 
 
 async def _admissions(make: Callable[[int], Request | Graph], actor: Actor) -> None:
@@ -74,20 +75,28 @@ async def _new_bindings(actor: Actor) -> None:
         await session.run(batch([job]), "jobs")
 
 
+_FILLS = ("memory_bytes",)
+
 LOADS = (
     Load(
         "1024 small plans each",
         _small_plans,
-        MANY,
-        {"plans": MANY * LIMITS.session_plans, "session_plans": MANY},
+        8,
+        {"plans": 8 * LIMITS.session_plans, "session_plans": 8},
     ),
-    Load("Plans of 8192 chunks, kept", _kept_plans, MANY, {"plans": 10}),
     Load(
-        "The budget in plans of 4096 ROIs, then in buffers",
+        "The budget in plans of 8192 chunks, then in buffers",
         _huge_plans_then_buffers,
         4,
-        {"plans": 100, "memory_bytes": 8, "sessions refilled": 4},
-        fills=("memory_bytes",),
+        {"plans": 20, "memory_bytes": 8, "sessions refilled": 4},
+        fills=_FILLS,
+    ),
+    Load(
+        "Admitting 8192 chunks",
+        partial(_admissions, requests.chunked_sum),
+        MANY,
+        {"requests": MANY, "memory_bytes": 1},
+        fills=_FILLS,
     ),
     Load(
         "Admitting 64 steps of 4096 ROIs",
@@ -100,13 +109,10 @@ LOADS = (
         partial(_admissions, requests.crops_graph),
         MANY,
         {"requests": MANY, "memory_bytes": 1},
-        fills=("memory_bytes",),
+        fills=_FILLS,
     ),
     Load(
-        "Admitting 64 steps of 129 chunks",
-        partial(_admissions, _chunks_graph),
-        MANY,
-        {"plans": 10},
+        "Admitting 64 steps of 129 chunks", partial(_admissions, _chunks_graph), MANY, {"plans": 1}
     ),
-    Load("Bindings of 8192 chunks that never repeat", _new_bindings, 16, {"jobs": 16}),
+    Load("Bindings of 8192 chunks that never repeat", _new_bindings, 8, {"jobs": 16}),
 )

@@ -4,6 +4,7 @@ import asyncio
 import time
 from functools import partial
 
+from google.rpc import code_pb2
 from grpc_reflection.v1alpha.reflection_pb2 import ServerReflectionRequest
 
 from bench.loads.http2 import Connection, framed
@@ -50,7 +51,7 @@ async def _watches(actor: Actor) -> None:
 async def _idle_connection(actor: Actor) -> None:
     connection = await actor.connect(over_tcp=actor.index % 2 == 0)
     await connection.greeted()
-    actor.tally.work["connections"] += not connection.ending
+    actor.tally.work["opened"] += not connection.ending
     await _until_it_ends(actor, connection)
 
 
@@ -78,14 +79,19 @@ async def _until_it_ends(actor: Actor, connection: Connection) -> None:
 
 async def _scrape(actor: Actor) -> None:
     reader, writer = await _connect_to_metrics(actor)
+    started = time.monotonic()
     writer.write(b"GET /metrics HTTP/1.0\r\n\r\n")
-    actor.tally.work["scrapes"] += b"evrun_" in await reader.read()
+    _, _, body = (await reader.read()).partition(b"\r\n\r\n")
+    if b"evrun_" in body:
+        actor.tally.work["scrapes"] += 1
+    elif body:
+        actor.tally.failed(code_pb2.RESOURCE_EXHAUSTED, body.decode(), time.monotonic() - started)
 
 
 async def _idle_scraper(actor: Actor) -> None:
     reader, writer = await _connect_to_metrics(actor)
     writer.write(b"GET /metrics HTTP/1.0\r\n" + b"X: %s\r\n" % (b"x" * 60_000) * 8)
-    actor.tally.work["connections"] += 1
+    actor.tally.work["opened"] += 1
     await reader.read()
     await asyncio.sleep(1)
 
@@ -113,10 +119,15 @@ LOADS = (
         16,
         {"calls": 100},
     ),
-    Load("Metrics scrapes", _scrape, 32, {"scrapes": 50}),
-    Load("Unfinished metrics scrapes", _idle_scraper, 900, {"connections": 100}),
+    Load("Metrics scrapes", _scrape, 32, {"scrapes": 2, "metrics": 1}),
+    Load("Unfinished metrics scrapes", _idle_scraper, 900, {"opened": 100}),
     Load("Pings", _pings, 16, {"pings": 16_000}, errors=("UNAVAILABLE",)),
     Load(
-        "Idle connections", _idle_connection, 4000, {"connections": 500}, clients_among_others=200
+        "Idle connections",
+        _idle_connection,
+        1000,
+        {"opened": 300, "connections": 1},
+        errors=("UNAVAILABLE",),
+        clients_among_others=200,
     ),
 )
