@@ -34,7 +34,7 @@ def writing(
     sources: Iterable[bytes | memoryview | Bytes], destinations: Iterable[Bytes]
 ) -> Pieces[None]:
     """Fills the destinations in turn. Together they are as long as the sources."""
-    remaining, room = iter(destinations), None
+    remaining, room, unpaced = iter(destinations), None, 0
     for source in sources:
         data = np.frombuffer(source, np.uint8)
         while len(data):
@@ -43,5 +43,6 @@ def writing(
             count = min(len(data), len(room), _PIECE_BYTES)
             room[:count] = data[:count]
             room, data = room[count:], data[count:]
-            if count > _SMALL_BYTES:
+            if (unpaced := unpaced + count) >= _PIECE_BYTES:
+                unpaced = 0
                 yield
