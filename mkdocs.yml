@@ -68,6 +68,7 @@ nav:
   - performance.md
   - Contributing:
       - contributing/architecture.md
+      - contributing/isolation.md
       - contributing/adding-an-operation.md
       - contributing/checks.md
       - contributing/kernel-notes.md
