@@ -156,7 +156,7 @@ LOADS = (
         "The budget in unread replies and in buffers, in turn",
         _heap_and_buffers_in_turn,
         24,
-        {"times full of replies": 2, "times full of buffers": 2},
+        {"times full of replies": 1, "times full of buffers": 2},
         fills=_FILLS,
     ),
     Load(

@@ -111,8 +111,6 @@ LOADS = (
         {"requests": MANY, "memory_bytes": 1},
         fills=_FILLS,
     ),
-    Load(
-        "Admitting 64 steps of 129 chunks", partial(_admissions, _chunks_graph), MANY, {"plans": 1}
-    ),
+    Load("Admitting 64 steps of 129 chunks", partial(_admissions, _chunks_graph), 16, {"plans": 1}),
     Load("Bindings of 8192 chunks that never repeat", _new_bindings, 8, {"jobs": 16}),
 )

@@ -93,7 +93,7 @@ async def _maps(actor: Actor) -> None:
 
 LOADS = (
     Load("Graph outputs in one ring buffer", _ring_outputs, 1, {"queued commands": 256}),
-    Load("Graph outputs in ring buffers", _ring_outputs, 16, {"queued commands": 4096}),
+    Load("Graph outputs in ring buffers", _ring_outputs, 4, {"queued commands": 1024}),
     Load(
         "Writes that wait for every read",
         _readers_then_writers,
@@ -103,12 +103,12 @@ LOADS = (
     Load(
         "Writes between 8192 chunks",
         _chunks_between_writes,
-        8,
-        {"queued commands": 500},
+        2,
+        {"queued commands": 250},
         fills=("memory_bytes",),
     ),
-    Load("Marks of 8256 invalid spans", _invalid_spans, MANY, {"marks": 10}),
-    Load("Marks behind long jobs", _marks_behind_a_long_job, MANY, {"marks": 500}),
+    Load("Marks of 8256 invalid spans", _invalid_spans, 8, {"marks": 8}),
+    Load("Marks behind long jobs", _marks_behind_a_long_job, MANY, {"marks": 100}),
     Load("Strided writes over invalid spans", _strided_writes, MANY, {"commands": 100}),
     Load("1024 open maps each", _maps, 16, {"maps": 8000, "session_buffers": 1}),
 )
