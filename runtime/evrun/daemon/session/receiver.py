@@ -1,9 +1,11 @@
 """Reads a session's commands from its stream, and pays for each part before it holds it."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 
 from google.protobuf.message import DecodeError
 
+from evkernels.ports import MAX_INPUTS
 from evrun.daemon.executor.tenant import Tenant
 from evrun.daemon.memory.budget import CommandCharge
 from evrun.daemon.message_reader import (
@@ -23,9 +25,16 @@ from evrun.wire.session_stream import Payload
 _SMALL_BYTES = 2048  # a frame of this size, once parsed, fits in a session's allowance
 _TINY_FIELD_BYTES = 16
 _MOST_FIELDS = 16  # a frame has four
-_MOST_SALVAGED_BYTES = 320 << 10  # the longest lists of inputs and outputs
+_MOST_SALVAGED_FIELDS = 2 * MAX_INPUTS + _MOST_FIELDS
+_PORT_BYTES = 32  # more than a serialised Binding or View
 _COMMANDS = pb.SessionRequest.COMMANDS_FIELD_NUMBER
 _PAYLOAD = pb.Command.PAYLOAD_FIELD_NUMBER
+_LISTS_OF_PORTS = {
+    (pb.Command.SUBMIT_FIELD_NUMBER, pb.Submit.INPUTS_FIELD_NUMBER),
+    (pb.Command.SUBMIT_FIELD_NUMBER, pb.Submit.OUTPUTS_FIELD_NUMBER),
+    (pb.Command.INVALIDATE_FIELD_NUMBER, pb.Invalidate.INPUTS_FIELD_NUMBER),
+    (pb.Command.INVALIDATE_FIELD_NUMBER, pb.Invalidate.OUTPUTS_FIELD_NUMBER),
+}
 
 
 @dataclass(slots=True, eq=False)
@@ -119,6 +128,7 @@ class Receiver:
         """The frame without its piece of payload, which `incoming` keeps, and that piece's size."""
         reader = self._reader
         end, rest, received = reader.position + size, list[bytes](), 0
+        salvaged = Counter[object]()
         for _ in range(_MOST_FIELDS):
             if reader.position == end:
                 frame = pb.Command()
@@ -138,17 +148,26 @@ class Receiver:
                 incoming.parsed_bytes += parsed
                 rest += head.head, await reader.take(head.size)
             else:
-                kept = await self._salvage(head.size, _MOST_SALVAGED_BYTES - sum(map(len, rest)))
+                kept = await self._salvage(head, salvaged)
                 rest += length_head(head.number, len(kept)), kept
         raise DecodeError
 
-    async def _salvage(self, size: int, most: int) -> bytes:
-        """The small fields of a refused command, which name the outputs to mark as invalid."""
+    async def _salvage(self, kind: Field, salvaged: Counter[object]) -> bytes:
+        """The small fields of a refused command, which name the outputs to mark as invalid.
+
+        Nobody pays for them, so `salvaged` limits each list of ports, and all else together.
+        """
         reader = self._reader
-        end, kept = reader.position + size, bytearray()
-        while reader.position < end and len(kept) < most:
+        end, kept = reader.position + kind.size, bytearray()
+        for _ in range(_MOST_SALVAGED_FIELDS):
+            if reader.position == end:
+                break
             await self._share.turn()
-            if (head := await self._field_before(end)).size <= _SMALL_BYTES:
+            head = await self._field_before(end)
+            is_port = (key := (kind.number, head.number)) in _LISTS_OF_PORTS
+            group, most = (key, _PORT_BYTES * MAX_INPUTS) if is_port else (None, _SMALL_BYTES)
+            if (total := salvaged[group] + max(head.size, _PORT_BYTES)) <= most:
+                salvaged[group] = total
                 kept += head.head + await reader.take(head.size)
             else:
                 await reader.skip(head.size)
