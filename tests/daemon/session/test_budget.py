@@ -195,3 +195,44 @@ async def test_a_session_that_closes_while_its_jobs_end_leaves_nothing(small):
                 await plan.submit([image])
     await eventually(lambda: not small.status().sessions)
     assert not small.events("call failed unexpectedly")
+
+
+async def test_a_wide_prepared_job_keeps_its_reserve_when_its_session_is_at_its_quota(small):
+    chunk = TensorSpec((1,), "uint32")
+    async with evrun.connect(small.address) as client:
+        plan = await client.prepare(ops.Reduce(kind="sum"), [[chunk] * 1024])
+        one, total = await client.empty(chunk), await client.empty(plan.outputs[0])
+        held = []
+        for power in range(23, 11, -1):
+            with contextlib.suppress(ResourceExhausted):
+                held.append(await client.alloc(1 << power))
+        assert small.status().sessions[0].memory_bytes > BUDGET // 2 - MIB // 16
+        with budget_filled(small):
+            await (await plan.submit([[one] * 1024], [total]))
+
+
+async def test_a_refused_write_at_the_end_of_a_map_leaves_no_old_values(small):
+    with RawSession(small.stub) as session:
+        view = {"buffer": session.allocate(MIB), "size": MIB}
+        unmap = {"command": session.ask(map={"view": view}).id}
+        with budget_filled(small):
+            reply = session.ask(write={"view": view, "unmap": unmap}, payload=bytes(MIB))
+        assert reply.error.message.startswith("memory_bytes")
+        session.ask(unmap=unmap)
+        assert "did not succeed (memory_bytes" in session.ask(read={"view": view}).error.message
+
+
+async def test_a_job_that_times_out_while_it_waits_for_memory_never_runs(small):
+    spec = TensorSpec((2048, 2048, 1), "uint8")
+    async with evrun.connect(small.address) as client:
+        image, counts = await client.empty(spec), await client.empty(COUNTS)
+        plan, held = await client.prepare(chain(spec)), await client.alloc(6 * MIB)
+        with small.device_paused():
+            first = await plan.submit([image])
+            with pytest.raises(evrun.DeadlineExceeded):
+                await (await plan.submit([image], [counts], timeout=0.01))
+            async with asyncio.timeout(5):
+                await held.free()  # the daemon reads on
+        await first
+        with pytest.raises(evrun.DeviceFault, match="did not reach the device"):
+            await counts.read()

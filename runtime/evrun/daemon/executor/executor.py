@@ -11,7 +11,7 @@ from evrun.daemon.devices.device import Device
 from evrun.daemon.executor.binding import BoundPlan, ScratchSpan, error_in
 from evrun.daemon.executor.copier import start_copy
 from evrun.daemon.executor.hangs import Quarantine, TimeLimit, Watchdog
-from evrun.daemon.executor.job import Job, covering
+from evrun.daemon.executor.job import Job, covering, too_late
 from evrun.daemon.executor.needs import JobCharges, JobNeeds
 from evrun.daemon.executor.queue import DeviceQueue
 from evrun.daemon.executor.tenant import Tenant
@@ -88,15 +88,19 @@ class Executor:
         tenant: Tenant,
         command: CommandCharge,
         payload: Iterable[bytes | memoryview],
+        timeout: float | None = None,
     ) -> Job:
         """Accepts a job once all the memory that it will need is counted, so it never runs short.
 
-        It waits if the tenant's earlier commands hold that memory. `payload` is the bytes of its
-        inline inputs.
+        It waits if the tenant's earlier commands hold that memory, for up to `timeout` seconds.
+        `payload` is the bytes of its inline inputs.
         """
-        charges = await tenant.account.when_room(
-            partial(JobCharges, needs, tenant, command, self.allocator)
-        )
+        try:
+            charges = await tenant.account.when_room(
+                partial(JobCharges, needs, tenant, command, self.allocator), timeout
+            )
+        except TimeoutError:
+            raise too_late(timeout or 0) from None
         if not (layout := bound.scratch):
             return self._accept(bound, tenant, charges, None)
         assert charges.scratch

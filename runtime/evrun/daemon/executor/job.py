@@ -9,6 +9,7 @@ from evrun.daemon.executor.binding import BoundPlan, ScratchSpan
 from evrun.daemon.executor.tenant import Tenant
 from evrun.daemon.executor.timeline import Work
 from evrun.daemon.memory.buffer import Buffer, View
+from evrun.errors import DeadlineExceeded
 
 _ids = itertools.count(1)
 
@@ -74,6 +75,10 @@ class Job(Work[JobReport]):
         waited = self.queue_seconds if self.devices else time.monotonic() - self.waiting_since
         devices = "+".join(self.devices)
         return JobReport(devices, self.emulated, waited, self.kernel_seconds, skipped)
+
+
+def too_late(timeout: float) -> DeadlineExceeded:
+    return DeadlineExceeded(f"the job did not reach the device within {timeout:g} s")
 
 
 def covering(ports: Sequence[ScratchSpan], scratch: Buffer) -> list[View]:

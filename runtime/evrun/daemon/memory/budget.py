@@ -4,7 +4,7 @@ import asyncio
 from collections import Counter
 from collections.abc import Callable
 from enum import IntEnum
-from typing import Self, TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 from evrun.errors import ResourceExhausted
 
@@ -24,6 +24,13 @@ class Use(IntEnum):
 
 class NoRoomYet(ResourceExhausted):
     """It would fit if the account's earlier commands had ended."""
+
+
+class PlanReserve(NamedTuple):
+    """What one job of a prepared plan takes from the budget."""
+
+    total: int
+    heap: int  # the part that is for its command, and so needs no room in the quota
 
 
 class Budget:
@@ -67,7 +74,8 @@ class Account:
         self._running = 0  # commands that have all their memory, and will end by themselves
         self._one_ended = asyncio.Event()
         self._reserve = 0
-        self._needs_of_plans = Counter[int]()
+        self._heap_reserve = 0  # the part that is kept even when the quota is full
+        self._needs_of_plans, self._heaps_of_plans = Counter[int](), Counter[int]()
         self._recent_needs = [0, 0]  # the largest in this period, and in the last
         self._period: asyncio.TimerHandle | None = None
 
@@ -94,14 +102,19 @@ class Account:
         self.held[use] -= nbytes
         self._settle(use)
 
-    async def when_room(self, attempt: Callable[[], T]) -> T:
-        """Repeats an attempt to take memory, for as long as our own commands are in its way."""
+    async def when_room(self, attempt: Callable[[], T], seconds: float | None = None) -> T:
+        """Repeats an attempt to take memory, for as long as our own commands are in its way.
+
+        It raises TimeoutError if that is more than `seconds`.
+        """
+        deadline = None if seconds is None else asyncio.get_running_loop().time() + seconds
         while True:
             try:
                 return self.making_room(attempt)
             except NoRoomYet:
                 self._one_ended.clear()
-            await self._one_ended.wait()
+            async with asyncio.timeout_at(deadline):
+                await self._one_ended.wait()
 
     def making_room(self, attempt: Callable[[], T]) -> T:
         """Makes an attempt to take memory. If it fails, our caches and recent reserve give way."""
@@ -136,21 +149,24 @@ class Account:
         self._running -= 1
         self._one_ended.set()
 
-    def reserve_for_plan(self, need: int) -> None:
-        before, self._reserve = self._reserve, max(self._reserve, need)
+    def reserve_for_plan(self, need: PlanReserve) -> None:
+        before = self._reserve, self._heap_reserve
+        self._reserve, self._heap_reserve = map(max, before, need)
         try:
-            self._settle(Use.PLANS, self._reserve - before, need)
+            self._settle(Use.PLANS, self._reserve + self._heap_reserve - sum(before), need.total)
         except ResourceExhausted:
-            self._reserve = before
+            self._reserve, self._heap_reserve = before
             raise
-        self._needs_of_plans[need] += 1
+        self._needs_of_plans[need.total] += 1
+        self._heaps_of_plans[need.heap] += 1
 
-    def forget_plan(self, need: int) -> None:
-        self._needs_of_plans[need] -= 1
-        if not self._needs_of_plans[need]:
-            del self._needs_of_plans[need]
-            if need == self._reserve:
-                self._update_reserve()
+    def forget_plan(self, need: PlanReserve) -> None:
+        if _remove_one(self._heaps_of_plans, need.heap) and need.heap == self._heap_reserve:
+            self._heap_reserve = max(self._heaps_of_plans, default=0)
+        if _remove_one(self._needs_of_plans, need.total) and need.total == self._reserve:
+            self._update_reserve()
+        else:
+            self._settle(Use.PLANS)
 
     def forget_recent(self) -> None:
         """Gives up the reserve for recent commands."""
@@ -177,7 +193,7 @@ class Account:
         budget, quota, (buffers, jobs, plans, commands) = self._budget, self.quota, self.held
         plans, commands = max(0, plans - self.allowance), max(0, commands - self.allowance)
         kept = buffers + plans
-        claim = kept + max(jobs + commands, min(self._reserve, quota - kept))
+        claim = kept + max(jobs + commands, min(self._reserve, quota - kept + self._heap_reserve))
         if more:
             others = budget.claimed - self.claim
             may_wait = self._running > 0 and use in (Use.JOBS, Use.COMMANDS)
@@ -262,6 +278,14 @@ class CommandCharge(Charge):
         if self._is_running and not self._holders:
             self._is_running = False
             self.account.command_ended()
+
+
+def _remove_one(counts: Counter[int], key: int) -> bool:
+    """Says whether it was the last."""
+    counts[key] -= 1
+    if not counts[key]:
+        del counts[key]
+    return key not in counts
 
 
 def _over(name: str, more: int, used: int, limit: int, may_wait: bool) -> ResourceExhausted:

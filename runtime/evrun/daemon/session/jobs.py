@@ -10,7 +10,7 @@ from evrun.daemon.executor.binding import BoundPlan, PortViews, bind, require_po
 from evrun.daemon.executor.job import Job
 from evrun.daemon.executor.needs import JobNeeds, binding_bytes, needs_of, needs_on_own_buffers
 from evrun.daemon.executor.tenant import Tenant
-from evrun.daemon.memory.budget import Charge, CommandCharge, Use
+from evrun.daemon.memory.budget import Charge, CommandCharge, PlanReserve, Use
 from evrun.daemon.message_reader import PARSED_BYTES_PER_BYTE
 from evrun.daemon.plans import CachedPlan, operation_in
 from evrun.daemon.session.buffers import SessionBuffers
@@ -41,7 +41,7 @@ _MOST_QUICK_PORTS = 256  # in all of a plan's steps; binding more takes over a m
 class _Prepared(NamedTuple):
     cached: CachedPlan
     charge: Charge  # its jobs hold this too, as they keep the plan after it is freed
-    reserve: int
+    reserve: PlanReserve
 
 
 class _BoundSubmit(NamedTuple):
@@ -114,7 +114,9 @@ class SessionJobs:
         require_payload(command, bound.scratch.input_bytes if bound.scratch else 0)
         if bound.scratch:
             reserve.credits(bound.scratch.output_bytes)
-        job = await self._executor.submit(bound, needs, self._tenant, charge, payload)
+        message = command.submit
+        timeout = message.timeout_seconds if message.HasField("timeout_seconds") else None
+        job = await self._executor.submit(bound, needs, self._tenant, charge, payload, timeout)
         if isinstance(source, CachedPlan):
             return DeferredReply(job.last_work, partial(_completion, job, source), job)
         job.when_retired(source.charge.retain().release)
@@ -154,12 +156,13 @@ class SessionJobs:
             charge.add(nbytes)
             recent[key] = entry, nbytes
 
-    def _reserve_for(self, plan: Plan) -> int:
+    def _reserve_for(self, plan: Plan) -> PlanReserve:
         """What one job on the session's own buffers takes from the budget."""
         needs, ports = needs_on_own_buffers(plan), len(plan.inputs) + len(plan.outputs)
         message = _SUBMIT_BYTES_PER_PORT * (ports + 2) * PARSED_BYTES_PER_BYTE
         heap = COMMAND_BYTES + message + max(needs.heap, _bytes_to_bind(plan))
-        return needs.device_bytes + max(0, heap - self._account.allowance)
+        heap = max(0, heap - self._account.allowance)
+        return PlanReserve(needs.device_bytes + heap, heap)
 
     async def _views(self, message: pb.Submit) -> tuple[PortViews, PortViews]:
         return (

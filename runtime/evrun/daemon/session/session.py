@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from evrun.daemon.executor.job import Job
+from evrun.daemon.executor.job import Job, too_late
 from evrun.daemon.executor.tenant import Tenant
 from evrun.daemon.executor.timeline import Work
 from evrun.daemon.memory.budget import CommandCharge
@@ -20,7 +20,6 @@ from evrun.daemon.session.transfers import Transfers
 from evrun.daemon.state import DaemonState
 from evrun.errors import (
     Cancelled,
-    DeadlineExceeded,
     DeviceFault,
     Error,
     ResourceExhausted,
@@ -192,6 +191,8 @@ class Session:
             self.tenant.count_refusal(wire_text(str(error)))
             if command.HasField("submit"):
                 self._state.on_refused(self.tenant, self._jobs.operation_in(command.submit), error)
+            if command.write.HasField("unmap"):  # first, since a mark spares what is mapped
+                self._buffers.end_map(command.write.unmap.command)
             reply = pb.Reply(error=encode_error(error))
             mark = await self._invalidations.after_refusal(command, reply.error.message)
         pending.charge.retain()  # until the reply has left
@@ -281,8 +282,7 @@ class Session:
             self._leaving.append(pending.charge)
 
     def _expire(self, job: Job, seconds: float) -> None:
-        late = DeadlineExceeded(f"the job did not reach the device within {seconds:g} s")
-        self._state.executor.cancel(job, late)
+        self._state.executor.cancel(job, too_late(seconds))
 
     def _count_fault(self) -> None:
         self._faults += 1
