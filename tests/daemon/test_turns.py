@@ -29,7 +29,7 @@ def loop(monkeypatch):
         while len(done) < count:  # noqa: ASYNC110
             await asyncio.sleep(0)
 
-    return SimpleNamespace(start=start, done=done, until=until, turns=shared)
+    return SimpleNamespace(start=start, done=done, until=until, turns=shared, clock=clock)
 
 
 async def test_a_light_client_overtakes_sixty_busy_ones(loop):
@@ -41,12 +41,29 @@ async def test_a_light_client_overtakes_sixty_busy_ones(loop):
     await asyncio.gather(*busy)
 
 
-async def test_being_idle_earns_a_few_turns_in_a_row_and_no_more(loop):
-    light = Share(loop.turns)
-    busy = [loop.start("busy", 40) for _ in range(20)]
-    await loop.until(300)
-    await loop.start("light", 12, share=light)
-    assert 6 <= loop.done[300:315].count("light") <= 9
+async def steady_light_client(loop):
+    share = Share(loop.turns)
+    for _ in range(10):
+        loop.clock.now += 1 / 30
+        await loop.start("earlier", 1, TURN_SECONDS / 2, share=share)
+    return share
+
+
+async def test_a_steady_light_client_goes_ahead_of_a_burst_of_new_ones(loop):
+    light = await steady_light_client(loop)
+    burst = [loop.start("new", 5) for _ in range(60)]
+    await loop.until(12)
+    await loop.start("light", 5, share=light)
+    assert len(loop.done) < 12 + 15
+    await asyncio.gather(*burst)
+
+
+async def test_savings_run_out(loop):
+    light = await steady_light_client(loop)
+    busy = [loop.start("busy", 40) for _ in range(10)]
+    await loop.until(50)
+    await loop.start("light", 40, share=light)
+    assert loop.done[50:100].count("light") >= 20 > loop.done[100:250].count("light")
     await asyncio.gather(*busy)
 
 

@@ -78,6 +78,7 @@ class Sessions:
             session.finish()
 
     async def _close(self, session: Session) -> None:
+        session.tenant.share.give_up_savings()
         try:
             await session.close()
         finally:
