@@ -6,6 +6,7 @@ from pathlib import Path
 
 import grpc
 import pytest
+import trustme
 from google.protobuf.descriptor_pool import DescriptorPool
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
@@ -82,6 +83,24 @@ async def test_client_certificates(certificate_daemon, credentials):
     await assert_refused(
         evrun.Unauthenticated, "only client certificates", certificate_daemon.address, token=TOKEN
     )
+
+
+async def test_an_intermediate_authority_admits_only_its_own(start_daemon, credentials, tmp_path):
+    root = trustme.CA()
+    ours, sibling = root.create_child_ca(), root.create_child_ca()
+    ours.cert_pem.write_to_path(tmp_path / "ours.pem")
+    daemon = start_daemon(*credentials.flags("tls"), f"--tls-client-ca={tmp_path / 'ours.pem'}")
+
+    def issued_by(authority):
+        path = tmp_path / "me.pem"
+        authority.issue_cert("me.test").private_key_and_cert_chain_pem.write_to_path(path)
+        return evrun.Tls(ca=credentials["ca.pem"], cert=path, key=path)
+
+    await assert_served(daemon.tcp_address, tls=issued_by(ours))
+    for other in (root, sibling):
+        await assert_refused(
+            evrun.Unauthenticated, "client certificate", daemon.tcp_address, tls=issued_by(other)
+        )
 
 
 async def test_certificates_with_a_token(start_daemon, credentials):

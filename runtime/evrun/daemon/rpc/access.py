@@ -36,6 +36,7 @@ class Access:
                 read_authorities(settings.tls_client_ca, "--tls-client-ca")
                 self.tls.load_verify_locations(settings.tls_client_ca)
                 self.tls.verify_mode = ssl.CERT_REQUIRED
+                self.tls.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # it need not be a root
 
     @property
     def is_restricted(self) -> bool:
