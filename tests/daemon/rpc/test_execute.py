@@ -147,3 +147,5 @@ def test_reflection(daemon):
     (service,) = database.FindFileContainingSymbol("evrun.v1.RuntimeService").service
     streams = {method.name: method.client_streaming for method in service.method}
     assert streams == {"Execute": False, "Session": True, "GetStatus": False}
+    fresh = reflection.ProtoReflectionDescriptorDatabase(daemon.channel)
+    assert fresh.FindFileContainingSymbol("evrun.v1.RuntimeService.Execute").service == [service]

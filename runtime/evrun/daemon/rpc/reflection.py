@@ -21,7 +21,7 @@ def reflect(question: bytes, services: Iterable[str]) -> bytes:
             case "file_by_filename":
                 _add_files(response, pool.FindFileByName(request.file_by_filename))
             case "file_containing_symbol":
-                _add_files(response, pool.FindFileContainingSymbol(request.file_containing_symbol))
+                _add_files(response, _file_with(pool, request.file_containing_symbol))
             case "file_containing_extension":
                 wanted = request.file_containing_extension
                 base = pool.FindMessageTypeByName(wanted.containing_type)
@@ -39,6 +39,15 @@ def reflect(question: bytes, services: Iterable[str]) -> bytes:
         response.error_response.error_code = code_pb2.NOT_FOUND
         response.error_response.error_message = "not found"
     return response.SerializeToString()
+
+
+def _file_with(pool: descriptor_pool.DescriptorPool, symbol: str) -> FileDescriptor:
+    file: FileDescriptor
+    try:
+        file = pool.FindFileContainingSymbol(symbol)
+    except KeyError:  # that search leaves out methods
+        file = pool.FindMethodByName(symbol).containing_service.file
+    return file
 
 
 def _add_files(response: pb.ServerReflectionResponse, first: FileDescriptor) -> None:
