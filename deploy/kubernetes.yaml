@@ -64,10 +64,10 @@ spec:
           resources:
             requests:
               cpu: "1"
-              memory: 1Gi
+              memory: 768Mi
             limits:
-              # Device memory counts, and so do messages on their way.
-              memory: 2Gi
+              # The daemon uses at most --memory-bytes and 256 MiB more. Raise both figures with it.
+              memory: 768Mi
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

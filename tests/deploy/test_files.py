@@ -15,7 +15,7 @@ from evrun import cli
 from evrun.daemon import server
 from evrun.daemon.rpc.access import Access
 from evrun.daemon.server import require_safe_addresses
-from evrun.daemon.settings import SETTINGS, load_settings
+from evrun.daemon.settings import OVERHEAD_BYTES, SETTINGS, load_settings
 from evrun.daemon.telemetry import logs
 from evrun.errors import InvalidRequest
 from evrun.wire.side_socket import side_socket_path
@@ -93,6 +93,8 @@ def test_the_manifests_daemon_answers_its_probes_and_nobody_else(
     ports |= {SERVICE["spec"]["ports"][0]["port"], POLICY["spec"]["ingress"][0]["ports"][0]["port"]}
     assert settings.listen == tuple(f"0.0.0.0:{port}" for port in ports)
     assert POD["terminationGracePeriodSeconds"] >= settings.drain_seconds + _STOP_MARGIN_SECONDS
+    most = f"{(settings.limits.memory_bytes + OVERHEAD_BYTES) >> 20}Mi"
+    assert [each["memory"] for each in CONTAINER["resources"].values()] == [most, most]
     labels = DAEMON_SET["spec"]["template"]["metadata"]["labels"]
     assert SERVICE["spec"]["selector"] == POLICY["spec"]["podSelector"]["matchLabels"] == labels
 
