@@ -4,6 +4,7 @@ import contextlib
 import gzip
 import os
 import struct
+import time
 from pathlib import Path
 
 import grpc
@@ -204,6 +205,15 @@ def test_a_peer_that_reads_no_answers_is_not_read(daemon, raw):
         for _ in range(5000):
             raw.socket.sendall(pings)
     assert daemon.is_healthy()
+
+
+def test_a_peer_has_all_of_keepalive_seconds_to_answer_a_ping(start_daemon):
+    with RawClient(start_daemon("--keepalive-seconds=1").address) as raw:
+        silent_since = time.monotonic()
+        raw.start(SESSION)
+        with raw.socket.makefile("rb") as rest:
+            assert rest.read().endswith(b"keepalive_seconds: it answered no ping")
+        assert time.monotonic() - silent_since >= 1.1  # with the silence before the ping
 
 
 def test_tls_carries_more_than_a_socket_holds(token_daemon, credentials):

@@ -34,6 +34,7 @@ _MOST_ODD_SETTINGS = 32
 _FLOOD_BYTES = 2048
 _FEW_STREAMS = 4
 _GREETING_SECONDS = 10
+_SILENCE_BEFORE_PING = 0.1  # as a part of keepalive_seconds
 _USUAL_WAIT = 0.02  # for a turn; it is not excused, or a flood of frames would stop the clock
 
 # h2's checks of headers would end a whole connection for a space after one value.
@@ -382,15 +383,15 @@ class Connection:
 
     def _keep_alive(self, pinged_at: float | None = None) -> None:
         """Pings a peer that has calls and has fallen silent, and drops it if it stays so."""
-        self._timer, now, third = None, monotonic(), self._owner.keepalive_seconds / 3
+        self._timer, now, patience = None, monotonic(), self._owner.keepalive_seconds
         if not self.streams:
             return
         if pinged_at and self.last_heard < pinged_at:
             self.close("keepalive_seconds: it answered no ping")
-        elif (left := self.last_heard + third - now) > 0:
+        elif (left := self.last_heard + patience * _SILENCE_BEFORE_PING - now) > 0:
             self._timer = self._loop.call_later(left, self._keep_alive)
         else:
-            self._timer = self._loop.call_later(2 * third, self._keep_alive, now)
+            self._timer = self._loop.call_later(patience, self._keep_alive, now)
             self._h2.ping(bytes(8))
             self.link.unsent += self._h2.data_to_send()
             self.flush()
