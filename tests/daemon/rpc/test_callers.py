@@ -135,6 +135,39 @@ def test_a_stalled_call_gives_way_and_a_moving_one_does_not(tight, new_host):
     assert counts_of(image).tobytes() in slow.bodies[moving]
 
 
+@pytest.mark.parametrize("excuse", ["only it waits", "its other call moves"])
+def test_a_caller_that_is_not_in_the_way_may_stall(tight, new_host, excuse):
+    def stall(raw):
+        stream = raw.start(EXECUTE, framed(copy_of(noise((300, 300, 3)))))
+        raw.until(lambda: raw.bodies[stream])
+        return stream
+
+    def another_connection(raw):
+        return stack.enter_context(RawClient(tight.tcp_address, raw.socket.getsockname()[0]))
+
+    excused, witness, data = new_host(), new_host(), upload(700 << 10)
+    with contextlib.ExitStack() as stack:
+        spared, sent = stall(excused), 100_000
+        if moves := excuse == "its other call moves":
+            moving = excused.start(EXECUTE, data[:sent])
+        waiter = another_connection(excused) if moves else excused
+        waiter.start(EXECUTE, upload(MIB)[:90_000])
+        doomed = stall(witness)
+        another_connection(witness).start(EXECUTE, upload(MIB)[:90_000])
+
+        def has_given_way():
+            nonlocal sent
+            if moves:
+                excused.send(moving, data[sent : sent + 2048])
+                sent += 2048
+            witness.sync()
+            return doomed in witness.ended
+
+        eventually_sync(has_given_way)
+        excused.h2.update_settings({4: MIB})  # it opens every stream's window
+        assert excused.status(spared) == (StatusCode.OK, "")
+
+
 def test_many_large_calls_keep_to_one_sessions_share(tight):
     request = histogram(noise((1024, 1024, 1)))
     with tight.device_paused():

@@ -68,9 +68,14 @@ class Stream:
         return self._is_blocked or self._buffered < self._wanted
 
     @property
+    def idle_seconds(self) -> float:
+        """Since a read or a write began or made progress. A trickle of a few bytes is none."""
+        return self.carrier.clock() - self._progress_at
+
+    @property
     def stalled_seconds(self) -> float:
-        """How long it has waited for its peer. A trickle of a few bytes is no progress."""
-        return self.carrier.clock() - self._progress_at if self.waits_for_peer else 0
+        """How long it has waited for its peer."""
+        return self.idle_seconds if self.waits_for_peer else 0
 
     async def read(self, size: int) -> bytes:
         """That many bytes, or fewer if the peer finishes first."""

@@ -11,6 +11,7 @@ from time import monotonic
 
 from evrun.daemon.rpc.call import Call
 from evrun.daemon.rpc.execute.callers import STALLED_SECONDS, Caller
+from evrun.daemon.rpc.stream import Carrier
 from evrun.errors import Error, ResourceExhausted
 
 _LEAST_SMALL_BYTES = 128 << 10
@@ -92,17 +93,19 @@ class ExecuteMemory:
 
     def hoarders(self) -> list[tuple[Call, Error]]:
         """The calls that get nowhere while others wait for what they hold, the largest first."""
-        waiting, short = set[Caller](), set[Caller]()  # the second wait for the pool
+        waiting: dict[Caller, set[Carrier]] = {}
+        short = set[Caller]()  # those that wait for the pool
         for caller, queue in self._queues.items():
-            if first := next((claim for claim in queue.claims if claim.granted), None):
-                waiting.add(caller)
-                if self._is_callers_due(first, queue):
+            if claims := [claim for claim in queue.claims if claim.granted]:
+                waiting[caller] = {claim.call.stream.carrier for claim in claims}
+                if self._is_callers_due(claims[0], queue):
                     short.add(caller)
         faults = {
             claim: f"stalled for over {STALLED_SECONDS} s"
-            for caller in (self._queues if short else waiting)
-            for claim in self._queues[caller].claims
-            if claim.promised and claim.call.stream.stalled_seconds > STALLED_SECONDS
+            for caller, queue in self._queues.items()
+            for claim in _stalled_in(queue)
+            # A program that pauses is left alone while only its own calls wait.
+            if short - {caller} or waiting.get(caller, set()) - {claim.call.stream.carrier}
         }
         if (beyond := self._beyond) and self._is_slow(beyond) and short - {beyond.caller}:
             faults.setdefault(beyond, f"moved under {_LEAST_BYTES_PER_SECOND >> 20} MiB a second")
@@ -172,6 +175,15 @@ class ExecuteMemory:
         self._pooled += pooled - claim.pooled
         queue.promised += promised - claim.promised
         claim.pooled, claim.promised = pooled, promised
+
+
+def _stalled_in(queue: _Queue) -> list[Claim]:
+    """On a slow link, a call may only be waiting behind its caller's other calls."""
+    streams = {claim: claim.call.stream for claim in queue.claims if claim.promised}
+    busy = {each.carrier for each in streams.values() if each.idle_seconds <= STALLED_SECONDS}
+    return [
+        claim for claim, each in streams.items() if each.waits_for_peer and each.carrier not in busy
+    ]
 
 
 def _gave_way(claim: Claim, fault: str) -> Error:
