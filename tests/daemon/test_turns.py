@@ -62,8 +62,18 @@ async def test_savings_run_out(loop):
     light = await steady_light_client(loop)
     busy = [loop.start("busy", 40) for _ in range(10)]
     await loop.until(50)
-    await loop.start("light", 40, share=light)
-    assert loop.done[50:100].count("light") >= 20 > loop.done[100:250].count("light")
+    await loop.start("light", 80, share=light)
+    assert loop.done[50:100].count("light") >= 30 > loop.done[150:330].count("light")
+    await asyncio.gather(*busy)
+
+
+async def test_a_new_client_that_asks_for_little_goes_ahead_of_floods(loop):
+    busy = [loop.start("busy", 10) for _ in range(60)]
+    await loop.until(200)
+    share = Share(loop.turns)
+    for _ in range(30):  # far more than a newcomer has saved, and with no rest
+        await loop.start("light", 1, TURN_SECONDS / 2, share=share)
+    assert len(loop.done) < 200 + 30 * 5
     await asyncio.gather(*busy)
 
 

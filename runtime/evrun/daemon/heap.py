@@ -19,8 +19,9 @@ _SPARE_BYTES = 32 << 20  # of freed heap, which may be outside the budget
 _MOST_TRIMMED_BYTES = 96 << 20  # a trim locks malloc, so it must be short
 _UNCOUNTED_BYTES = 160 << 20  # the heap's part of the daemon's overhead
 
-_COLLECT_SECONDS = 0.1
-_LONG_COLLECTION_SECONDS = 0.005
+_COLLECT_SECONDS = 0.05
+_LONG_COLLECTION_SECONDS = 0.004
+_FULL = 2  # the generation
 _SMALL_HEAP_BYTES = 8 << 20
 _MOST_HIDDEN_OBJECTS = 200_000  # that may be garbage
 
@@ -31,6 +32,7 @@ _libc = ctypes.CDLL(None)
 def managed_heap(allocator: Allocator) -> Iterator[None]:
     keep_freed_memory()
     gc.freeze()  # so that a full collection need not visit the modules
+    gc.collect()  # or Python would put off the next until it had as many objects again
     budget, collector = allocator.budget, _Collector()
     trimmer = _Trimmer(allocator, collector)
 
@@ -39,11 +41,15 @@ def managed_heap(allocator: Allocator) -> Iterator[None]:
         if budget.heap_bytes > _SMALL_HEAP_BYTES:
             collector.collect_soon()
 
-    budget.on_change = on_change
+    budget.on_change, thresholds = on_change, gc.get_threshold()
+    gc.set_threshold(*thresholds[:2], 1)  # frequent full collections are short ones
+    gc.callbacks.append(collector.on_collection)
     try:
         yield
     finally:
         budget.on_change = None
+        gc.set_threshold(*thresholds)
+        gc.callbacks.remove(collector.on_collection)
 
 
 class _Collector:
@@ -55,8 +61,18 @@ class _Collector:
     def __init__(self) -> None:
         self._has_hidden = self._is_due = False
         self._objects = sys.getallocatedblocks()
+        self._started = 0.0
+
+    def on_collection(self, phase: str, about: dict[str, int]) -> None:
+        if about["generation"] == _FULL:
+            if phase == "start":
+                self._started = time.thread_time()
+            elif time.thread_time() - self._started > _LONG_COLLECTION_SECONDS:
+                self._has_hidden = True
+                gc.freeze()
 
     def collect_soon(self) -> None:
+        """Python would not, while new objects only take the place of hidden ones."""
         if not self._is_due:
             self._is_due = True
             asyncio.get_running_loop().call_later(_COLLECT_SECONDS, self._collect)
@@ -73,11 +89,8 @@ class _Collector:
             self._has_hidden, self._objects = False, sys.getallocatedblocks()
 
     def _collect(self) -> None:
-        self._is_due, start = False, time.thread_time()
+        self._is_due = False
         gc.collect()
-        if time.thread_time() - start > _LONG_COLLECTION_SECONDS:
-            self._has_hidden = True
-            gc.freeze()
 
 
 class _Trimmer:

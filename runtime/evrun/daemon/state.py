@@ -59,7 +59,7 @@ class DaemonState:
         budget, quota = self.executor.allocator.budget, self.limits.session_memory_bytes
         account = Account(budget, quota, self.byte_credits + _QUEUED_RECORD_BYTES, allowance)
         is_background = who.priority == "background"
-        share = Share(self.turns, is_background)
+        share = Share(self.turns, is_background, account.has_backlog)
         tenant = Tenant(tenant_id, who.name, peer, is_background, account, share)
         self.tenants[tenant] = None
         return tenant

@@ -3,8 +3,9 @@
 asyncio runs everything that is ready before it looks at its sockets again, so sixty busy clients
 would make every pass of the loop sixty times as long. Here they take turns, one in each pass.
 
-A client saves up time while it rests, and the one that has saved the most goes first. Clients that
-have nothing saved share the rest of the time equally.
+There are two lines. In the fair one, all clients get equal time. That is too little for a camera
+among sixty floods, so a client saves up time while it rests, and spends it in the quick line, where
+the one with the most goes first. Last in that line come those with no savings that ask for little.
 """
 
 import asyncio
@@ -12,8 +13,9 @@ import heapq
 import itertools
 import types
 from collections.abc import Callable, Coroutine, Generator
+from dataclasses import dataclass
 from time import monotonic
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
@@ -22,49 +24,59 @@ _LONG_SECONDS = 0.004  # of work that could not be cut short
 _LONGEST_PAUSE_SECONDS = 0.01
 # More than this is usually an accident, such as a collection or the host's own scheduling.
 _MOST_COUNTED_SECONDS = 0.003
+_MOST_OWED_SECONDS = 0.006
 _BACKGROUND_WEIGHT = 16
 
 _SAVED_PER_SECOND = 0.15
-_MOST_SAVED = 0.024
+_MOST_SAVED = 0.25
 # One rest saves little, so a burst of new or long-idle clients stays behind a steady, light one.
 _MOST_SAVED_AT_ONCE = 0.005
 _SAVED_BY_A_NEWCOMER = 0.002
-_SAVED_TO_SKIP_THE_QUEUE = 0.012
-_MOST_TURNS_FOR_SAVERS = 3  # in a row
+_SAVED_TO_SKIP_THE_QUEUE = 0.05
+_MOST_QUICK_TURNS = 3  # in a row
 
 
-class _Waiter(NamedTuple):
-    rank: float
-    order: int
-    is_long: bool
+@dataclass(slots=True, eq=False)
+class _Waiter:
     share: "Share"
     turn: asyncio.Future[None]
+    is_long: bool
+    has_left: bool = False  # it may still be in the other line
+
+
+_Line = list[tuple[float, int, _Waiter]]
 
 
 class Turns:
     def __init__(self) -> None:
-        self.savers: list[_Waiter] = []
-        self.busy: list[_Waiter] = []  # by the time that each will have had when its turn ends
+        self.waiting = 0
         self.holder: Share | None = None
         self.spent = 0.0  # since the last turn was given
         self.now = 0.0  # the virtual time of the shares that are always busy
         self.on_work: Callable[[float], None] | None = None  # is told each charge's seconds
+        self._quick: _Line = []
+        self._fair: _Line = []
         self._order = itertools.count()
         self._next: asyncio.Handle | None = None
         self._pause_ends = 0.0
-        self._savers_in_a_row = 0
+        self._quick_in_a_row = 0
 
     def join(
-        self, line: list[_Waiter], rank: float, share: "Share", is_long: bool
+        self, share: "Share", fair_rank: float, quick_rank: float | None, is_long: bool
     ) -> asyncio.Future[None]:
-        loop = asyncio.get_running_loop()
-        turn: asyncio.Future[None] = loop.create_future()
-        heapq.heappush(line, _Waiter(rank, next(self._order), is_long, share, turn))
+        loop, order = asyncio.get_running_loop(), next(self._order)
+        waiter = _Waiter(share, loop.create_future(), is_long)
+        self.waiting += 1
+        for line, rank in (self._fair, fair_rank), (self._quick, quick_rank):
+            if len(line) > 2 * self.waiting:
+                line[:] = sorted(entry for entry in line if not entry[-1].has_left)
+            if rank is not None:
+                heapq.heappush(line, (rank, order, waiter))
         if isinstance(self._next, asyncio.TimerHandle):
             self._next.cancel()
             self._next = None
         self._next = self._next or loop.call_soon(self._give_next)
-        return turn
+        return waiter.turn
 
     def _give_next(self) -> None:
         loop, self._next = asyncio.get_running_loop(), None
@@ -72,36 +84,46 @@ class Turns:
         if self.spent > _LONG_SECONDS:
             self._pause_ends = monotonic() + min(self.spent, _LONGEST_PAUSE_SECONDS)
         self.spent, self.holder = 0, None
-        while (self.savers or self.busy) and not self.holder:
-            is_savers_turn = self._savers_in_a_row < _MOST_TURNS_FOR_SAVERS or not self.busy
-            line = self.savers if self.savers and is_savers_turn else self.busy
-            _, _, is_long, share, turn = line[0]
-            if is_long and not turn.done() and (left := self._pause_ends - monotonic()) > 0:
-                if line is self.savers or not self.savers:
-                    self._next = loop.call_later(left, self._give_next)
-                    return
-                self._savers_in_a_row = 0
-                continue
-            heapq.heappop(line)
-            share.leave_line()
-            if not turn.done():
-                self.holder = share
-                turn.set_result(None)
-                if line is self.busy:
-                    self._savers_in_a_row, self.now = 0, max(self.now, share.virtual_seconds)
-                else:
-                    self._savers_in_a_row += 1
-        if self.savers or self.busy:
+        if not (fair := self._first_in(self._fair)):
+            self._quick.clear()
+            return
+        quick, pause = self._first_in(self._quick), self._pause_ends - monotonic()
+        if quick and (self._quick_in_a_row < _MOST_QUICK_TURNS or (fair.is_long and pause > 0)):
+            chosen, self._quick_in_a_row = quick, self._quick_in_a_row + 1
+        else:
+            chosen, self._quick_in_a_row = fair, 0
+            self.now = max(self.now, fair.share.virtual_seconds)
+        if chosen.is_long and pause > 0:
+            self._next = loop.call_later(pause, self._give_next)
+            return
+        self._leave(chosen)
+        self.holder = chosen.share
+        chosen.turn.set_result(None)
+        if self.waiting:
             self._next = loop.call_soon(self._give_next)
+
+    def _first_in(self, line: _Line) -> _Waiter | None:
+        while line and line[0][-1].turn.done():
+            self._leave(heapq.heappop(line)[-1])
+        return line[0][-1] if line else None
+
+    def _leave(self, waiter: _Waiter) -> None:
+        if not waiter.has_left:
+            waiter.has_left = True
+            self.waiting -= 1
+            waiter.share.leave_line()
 
 
 class Share:
     """One client's part of the loop. It calls `turn` between pieces of work, inside `metered`."""
 
-    def __init__(self, turns: Turns, is_background: bool = False) -> None:
+    def __init__(
+        self, turns: Turns, is_background: bool = False, has_backlog: Callable[[], bool] = bool
+    ) -> None:
         self.seconds = 0.0  # all that it has been charged
-        self.virtual_seconds = 0.0  # what its savings did not cover
+        self.virtual_seconds = 0.0  # its place in the fair line
         self._turns = turns
+        self._is_background, self._has_backlog = is_background, has_backlog
         self._weight = _BACKGROUND_WEIGHT if is_background else 1
         self._saved = _SAVED_BY_A_NEWCOMER
         self._places = 0  # that it has in the lines; it does not rest while it has any
@@ -113,11 +135,11 @@ class Share:
     def must_wait(self) -> bool:
         """Whether `turn` would wait. Asking is cheaper than awaiting."""
         turns = self._turns
-        spent = turns.spent + (monotonic() - self._resumed_at if self._resumed_at else 0)
+        running = monotonic() - self._resumed_at if self._resumed_at else 0
         if self._saved > _SAVED_TO_SKIP_THE_QUEUE:
-            return spent > _MOST_COUNTED_SECONDS
-        return spent > TURN_SECONDS or bool(
-            turns.holder is not self and (turns.savers or turns.busy)
+            return running > TURN_SECONDS or turns.spent > _MOST_COUNTED_SECONDS
+        return turns.spent + running > TURN_SECONDS or (
+            turns.waiting > 0 and turns.holder is not self
         )
 
     async def turn(self, expected_seconds: float = 0) -> None:
@@ -126,17 +148,18 @@ class Share:
             await self.next_turn(expected_seconds)
 
     def next_turn(self, expected_seconds: float = 0) -> asyncio.Future[None]:
-        """Joins a line in any case. Metered code must await the result at once."""
+        """Joins the lines in any case. Metered code must await the result at once."""
         self._count_running_time()
         self._end_rest(monotonic())
         self._places += 1
         turns, expected = self._turns, max(expected_seconds, self._last_seconds)
         cost = min(expected, _MOST_COUNTED_SECONDS) * self._weight
-        if self._saved > cost:
-            is_long = expected_seconds > _LONG_SECONDS
-            return turns.join(turns.savers, cost - self._saved, self, is_long)
         self.virtual_seconds = max(self.virtual_seconds, turns.now)
-        return turns.join(turns.busy, self.virtual_seconds + cost, self, expected > _LONG_SECONDS)
+        fair_rank = self.virtual_seconds + cost
+        if self._saved > cost:
+            return turns.join(self, fair_rank, cost - self._saved, expected_seconds > _LONG_SECONDS)
+        asks_little = cost < TURN_SECONDS and not (self._is_background or self._has_backlog())
+        return turns.join(self, fair_rank, 0 if asks_little else None, expected > _LONG_SECONDS)
 
     def leave_line(self) -> None:
         self._places -= 1
@@ -157,12 +180,13 @@ class Share:
             turns.on_work(seconds)
         self._saved -= min(seconds, _MOST_COUNTED_SECONDS) * self._weight
         if self._saved < 0:
-            if turns.busy:  # time used while nobody waits is not held against anyone later
-                self.virtual_seconds -= self._saved
+            if turns.waiting:  # time used while nobody waits is not held against anyone later
+                owed = self.virtual_seconds - self._saved
+                self.virtual_seconds = min(owed, turns.now + _MOST_OWED_SECONDS * self._weight)
             self._saved = 0
 
     def _end_rest(self, now: float) -> None:
-        if not self._places and now > self._rests_since:
+        if not self._places and now > self._rests_since and not self._has_backlog():
             earned = min((now - self._rests_since) * _SAVED_PER_SECOND, _MOST_SAVED_AT_ONCE)
             self._saved, self._rests_since = min(self._saved + earned, _MOST_SAVED), now
 

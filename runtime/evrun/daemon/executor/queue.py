@@ -30,6 +30,7 @@ from evrun.daemon.memory.buffer import Buffer, Leases
 from evrun.errors import Error
 
 _DISPATCH_SECONDS = 50e-6  # what any step keeps from the others, however quick its kernel
+_MOST_FAILURES_AT_ONCE = 16  # closed sessions can leave thousands of jobs that will not run
 _UNCONTENDED_REVIEW_SECONDS = 0.05
 # A running step's time is shown this late, since it may have ended while the loop was busy.
 _SHOWN_LATE_SECONDS = 0.05
@@ -105,13 +106,17 @@ class DeviceQueue:
         if self._is_deferring:
             return
         self._is_deferring = True
-        while not self._running and (job := self.waiting.peek()):
+        for _ in range(_MOST_FAILURES_AT_ONCE):
+            if self._running or not (job := self.waiting.peek()):
+                self._is_deferring = False
+                return
             if job not in self._held and not self.device.is_ready:
                 self._spawn(self._wait_for_device())
                 return
             self.waiting.pop(job)
             self._serve(job)
         self._is_deferring = False
+        asyncio.get_running_loop().call_soon(self._advance)
 
     async def _wait_for_device(self) -> None:
         try:

@@ -89,6 +89,10 @@ class Account:
     def has_running_commands(self) -> bool:
         return self._running > 0
 
+    def has_backlog(self) -> bool:
+        """Whether it has more in flight than one frame's write, job and read."""
+        return self._running > 3
+
     def take(self, use: Use, nbytes: int, asked: int) -> None:
         """Counts `nbytes` more, or raises. Callers use a `Charge`, which gives them back."""
         self.held[use] += nbytes

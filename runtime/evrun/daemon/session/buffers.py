@@ -123,7 +123,9 @@ class SessionBuffers:
         if len(self._maps) >= self._limit:
             raise ResourceExhausted(f"session_buffers: {self._limit} maps are already open")
         if len(self.mapped_in(view.buffer)) >= _MAX_MAPS_IN_A_BUFFER:
-            raise ResourceExhausted(f"a buffer may have {_MAX_MAPS_IN_A_BUFFER} maps open at once")
+            raise ResourceExhausted(
+                f"session_buffers: a buffer may have {_MAX_MAPS_IN_A_BUFFER} open maps"
+            )
         if view.buffer in self._mapped:
             self._pay(MAP_BYTES)
         view = view._replace(footprint=None)  # which is large, and not needed here
