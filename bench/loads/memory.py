@@ -31,13 +31,14 @@ class DaemonMemory:
         return sum(map(_private_bytes, map(_sizes, (self._pid, *self._children))))
 
     def shared_files(self) -> dict[int, int]:
-        """The whole size of each that is open or mapped, touched or not, by its inode."""
-        self._children, sizes = self._find_children(), dict[int, int]()
+        """The pages of each that is open, or the size of one that is only mapped, by its inode."""
+        self._children, mapped, opened = self._find_children(), dict[int, int](), dict[int, int]()
         for pid in (self._pid, *self._children):
             with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-                for inode, size in (*_mapped_files(pid), *_open_files(pid)):
-                    sizes[inode] = max(size, sizes.get(inode, 0))
-        return sizes
+                for inode, size in _mapped_files(pid):
+                    mapped[inode] = max(size, mapped.get(inode, 0))
+                opened.update(_open_files(pid))
+        return mapped | opened
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
@@ -64,7 +65,7 @@ class DaemonMemory:
             started = time.thread_time()
             after = self.shared_files()
             pause = max(_SAMPLE_SECONDS, (time.thread_time() - started) / _SHARE_OF_A_CORE)
-            shared = sum(size for inode, size in after.items() if inode in before)
+            shared = sum(min(size, before.get(inode, 0)) for inode, size in after.items())
             # The kernel's own mark has whatever came and went between two samples.
             marked = _sizes(self._pid).get(b"VmHWM", 0)
             if (total := max(private + shared, marked)) > self.peak_bytes:
@@ -100,4 +101,4 @@ def _open_files(pid: int) -> Iterator[tuple[int, int]]:
             with contextlib.suppress(FileNotFoundError):
                 file = descriptor.stat()
                 if stat.S_ISREG(file.st_mode) and not file.st_nlink:  # as every memfd is
-                    yield file.st_ino, file.st_size
+                    yield file.st_ino, file.st_blocks * 512

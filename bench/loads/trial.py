@@ -28,6 +28,7 @@ LEAST_FRAME_RATE = 27
 MOST_BYTES = LIMITS.memory_bytes + 256 * MIB
 
 _MOST_KEPT_BYTES = 64 * MIB  # the cache of plans, and freed heap that is not worth a trim
+_SETTLING_SECONDS = 1  # the light clients run alone first
 _PROOF_SECONDS = 60  # how long a load may take to reach its limit
 _HOLD_SECONDS = 0.5  # and how long it goes on after that, at least
 _LEAVING_SECONDS, _RETURNING_SECONDS = 30, 10
@@ -63,6 +64,7 @@ def run_trial(load: Load, seconds: float) -> Row:
         in_a_process(partial(run_light, daemon, load.target)) as light_report,
     ):
         light_report()
+        time.sleep(_SETTLING_SECONDS)
         memory, idle = DaemonMemory(daemon.pid), status()
         held_before = _held_bytes(memory, idle)
         with memory.watching():

@@ -24,7 +24,7 @@ _LONG_SECONDS = 0.004  # of work that could not be cut short
 _LONGEST_PAUSE_SECONDS = 0.01
 # More than this is usually an accident, such as a collection or the host's own scheduling.
 _MOST_COUNTED_SECONDS = 0.003
-_MOST_OWED_SECONDS = 0.006
+_MOST_OWED_SECONDS = 0.003
 _BACKGROUND_WEIGHT = 16
 
 _SAVED_PER_SECOND = 0.15
@@ -33,6 +33,8 @@ _MOST_SAVED = 0.25
 _MOST_SAVED_AT_ONCE = 0.005
 _SAVED_BY_A_NEWCOMER = 0.002
 _SAVED_TO_SKIP_THE_QUEUE = 0.05
+_LEAD_PER_SAVED_SECOND = 10  # it stands in the quick line as if it had come that much earlier
+_BACKLOG_WEIGHT = 4  # so that the start of a flood soon uses up what it saved before
 _MOST_QUICK_TURNS = 3  # in a row
 
 
@@ -150,16 +152,18 @@ class Share:
     def next_turn(self, expected_seconds: float = 0) -> asyncio.Future[None]:
         """Joins the lines in any case. Metered code must await the result at once."""
         self._count_running_time()
-        self._end_rest(monotonic())
+        self._end_rest(now := monotonic())
         self._places += 1
         turns, expected = self._turns, max(expected_seconds, self._last_seconds)
         cost = min(expected, _MOST_COUNTED_SECONDS) * self._weight
         self.virtual_seconds = max(self.virtual_seconds, turns.now)
         fair_rank = self.virtual_seconds + cost
+        quick_rank: float | None = now - _LEAD_PER_SAVED_SECOND * self._saved
         if self._saved > cost:
-            return turns.join(self, fair_rank, cost - self._saved, expected_seconds > _LONG_SECONDS)
-        asks_little = cost < TURN_SECONDS and not (self._is_background or self._has_backlog())
-        return turns.join(self, fair_rank, 0 if asks_little else None, expected > _LONG_SECONDS)
+            expected = expected_seconds  # so that an accident does not make it wait for a pause
+        elif cost >= TURN_SECONDS or self._is_background or self._has_backlog():
+            quick_rank = None
+        return turns.join(self, fair_rank, quick_rank, expected > _LONG_SECONDS)
 
     def leave_line(self) -> None:
         self._places -= 1
@@ -178,12 +182,12 @@ class Share:
         turns.spent += seconds
         if turns.on_work:
             turns.on_work(seconds)
-        self._saved -= min(seconds, _MOST_COUNTED_SECONDS) * self._weight
-        if self._saved < 0:
-            if turns.waiting:  # time used while nobody waits is not held against anyone later
-                owed = self.virtual_seconds - self._saved
-                self.virtual_seconds = min(owed, turns.now + _MOST_OWED_SECONDS * self._weight)
-            self._saved = 0
+        cost = min(seconds, _MOST_COUNTED_SECONDS) * self._weight
+        # Time used while nobody waits is not held against anyone later.
+        if cost > self._saved and turns.waiting:
+            most = turns.now + _MOST_OWED_SECONDS * self._weight
+            self.virtual_seconds = min(self.virtual_seconds + cost - self._saved, most)
+        self._saved = max(0, self._saved - cost * (_BACKLOG_WEIGHT if self._has_backlog() else 1))
 
     def _end_rest(self, now: float) -> None:
         if not self._places and now > self._rests_since and not self._has_backlog():
