@@ -27,7 +27,7 @@ HEALTH_SECONDS = 0.1
 LEAST_FRAME_RATE = 27
 MOST_BYTES = LIMITS.memory_bytes + 256 * MIB
 
-_MOST_KEPT_BYTES = 64 * MIB  # the cache of plans, and freed heap that is not worth a trim
+_MOST_KEPT_BYTES = 128 * MIB  # Python keeps any 1 MiB arena in which one object is still alive
 _SETTLING_SECONDS = 1  # the light clients run alone first
 _PROOF_SECONDS = 60  # how long a load may take to reach its limit
 _HOLD_SECONDS = 0.5  # and how long it goes on after that, at least

@@ -16,7 +16,7 @@ from evrun.daemon.process_tuning import keep_freed_memory
 _TRIM_SECONDS = 1
 _LEAST_TRIMMED_BYTES = 1 << 20
 _SPARE_BYTES = 32 << 20  # of freed heap, which may be outside the budget
-_MOST_TRIMMED_BYTES = 96 << 20  # a trim locks malloc, so it must be short
+_MOST_TRIMMED_BYTES = 48 << 20  # a trim locks malloc, so it must be short
 _UNCOUNTED_BYTES = 160 << 20  # the heap's part of the daemon's overhead
 
 _COLLECT_SECONDS = 0.05

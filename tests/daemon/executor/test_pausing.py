@@ -146,7 +146,7 @@ async def test_steps_that_are_paused_or_evicted_give_the_same_bytes(daemon, near
             seen.update(daemon.firmwares())
         assert all(np.array_equal(result[0], expected) for result in await long)
     assert any(map(has_ended, seen)), "some were evicted"
-    assert len(daemon.firmwares()) <= 3
+    assert len(daemon.firmwares()) <= 4
     assert daemon.status().devices[0].restarts == 0
 
 

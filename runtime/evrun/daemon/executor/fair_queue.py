@@ -5,7 +5,7 @@ Tenants share the device equally, by the time that their steps take. There are t
 - A *light* tenant goes first. `Habits` says which are light.
 - Background tenants get what the others leave, and a small fixed share.
 - A device can keep only a few steps paused, so a step that is known to be long waits for a *berth*.
-  There is always room for one more step than there are berths. A step that has no berth can be
+  There is always room for more steps than there are berths. A step that has no berth can be
   evicted, and then runs again from its start. One that has a berth never is.
 """
 
@@ -87,6 +87,10 @@ class FairQueue:
     @property
     def is_contended(self) -> bool:
         return len(self._active) > 1
+
+    def is_known_as_light(self, job: Job) -> bool:
+        standing = self._active[job.tenant]
+        return standing.credit > 0 and standing.is_known_as_light
 
     def push(self, job: Job) -> None:
         tenant = job.tenant

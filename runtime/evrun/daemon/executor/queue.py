@@ -70,7 +70,8 @@ class DeviceQueue:
     _on_step_end: Callable[[Job, Error | None], None]
 
     def __post_init__(self) -> None:
-        self.waiting = FairQueue(berths=self.device.most_paused)
+        self._berths = max(0, self.device.most_paused - 1)
+        self.waiting = FairQueue(self._berths)
         self.device_seconds = 0.0  # all that tenants have ever been charged for it
         self._running: _Run | None = None
         self._held: dict[Job, _Run] = {}  # running or paused, in the order that they began
@@ -110,6 +111,8 @@ class DeviceQueue:
             if self._running or not (job := self.waiting.peek()):
                 self._is_deferring = False
                 return
+            if job not in self._held and self._is_full_for(job):
+                job = next(reversed(self._held))  # it is evicted if it proves to be long
             if job not in self._held and not self.device.is_ready:
                 self._spawn(self._wait_for_device())
                 return
@@ -245,7 +248,7 @@ class DeviceQueue:
         """Whether the rival can run now. If not, this brings that nearer."""
         if rival in self._held:
             return True
-        if len(self._held) > self.device.most_paused:
+        if self._is_full_for(rival):
             seconds = running.seconds_so_far()
             if not (victim := self.waiting.choose_victim(list(self._held), running.job, seconds)):
                 return False
@@ -254,6 +257,10 @@ class DeviceQueue:
             self.device.prepare_spare()
             return False
         return running is self._running
+
+    def _is_full_for(self, job: Job) -> bool:
+        """The last place is for tenants that are known to be light, to spare them an eviction."""
+        return len(self._held) > self._berths + self.waiting.is_known_as_light(job)
 
     def _withdraw(self, run: _Run) -> None:
         assert run.pausable

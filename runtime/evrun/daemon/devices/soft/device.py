@@ -12,7 +12,7 @@ from evrun.daemon.devices.soft.synced_job import SyncedJob
 
 class SoftDevice:
     name = "soft"
-    most_paused = 2  # each process can take 5 MiB, and the memory bound allows for six in all
+    most_paused = 3  # each process can take 5 MiB, and the memory bound allows for eight in all
 
     def __init__(self, workers: int, highest_isa: str = ISA_NAMES[-1], label: str = "") -> None:
         """`label` ends the command line of its processes."""
