@@ -58,6 +58,20 @@ async def test_a_steady_light_client_goes_ahead_of_a_burst_of_new_ones(loop):
     await asyncio.gather(*burst)
 
 
+async def test_many_light_clients_of_one_busy_process_wait_for_another_process(loop):
+    crowd = [Share(loop.turns, origin="pid 1") for _ in range(40)]
+    light = Share(loop.turns, origin="pid 2")
+    for _ in range(10):
+        loop.clock.now += 1 / 30
+        await asyncio.gather(*(loop.start("earlier", 1, share=share) for share in crowd))
+        await loop.start("earlier", 2, share=light)
+    burst = [loop.start("crowd", 3, share=share) for share in crowd]
+    await loop.until(arrival := len(loop.done) + 2)
+    await loop.start("light", 3, share=light)
+    assert len(loop.done) < arrival + 12
+    await asyncio.gather(*burst)
+
+
 async def test_savings_run_out(loop):
     light = await steady_light_client(loop)
     busy = [loop.start("busy", 40) for _ in range(10)]

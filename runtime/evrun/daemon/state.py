@@ -54,12 +54,14 @@ class DaemonState:
         """The payload that a tenant may have in flight."""
         return min(_BYTE_CREDITS, self.limits.session_memory_bytes // 4)
 
-    def add_tenant(self, tenant_id: str, who: Identity, peer: str, allowance: int = 0) -> Tenant:
-        """`allowance` is as for `Account`."""
+    def add_tenant(
+        self, tenant_id: str, who: Identity, peer: str, origin: str, allowance: int = 0
+    ) -> Tenant:
+        """`origin` is its process or its host. `allowance` is as for `Account`."""
         budget, quota = self.executor.allocator.budget, self.limits.session_memory_bytes
         account = Account(budget, quota, self.byte_credits + _QUEUED_RECORD_BYTES, allowance)
         is_background = who.priority == "background"
-        share = Share(self.turns, is_background, account.has_backlog)
+        share = Share(self.turns, is_background, account.has_backlog, origin)
         tenant = Tenant(tenant_id, who.name, peer, is_background, account, share)
         self.tenants[tenant] = None
         return tenant

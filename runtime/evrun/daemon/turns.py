@@ -12,6 +12,7 @@ import asyncio
 import heapq
 import itertools
 import types
+import weakref
 from collections.abc import Callable, Coroutine, Generator
 from dataclasses import dataclass
 from time import monotonic
@@ -49,6 +50,17 @@ class _Waiter:
 _Line = list[tuple[float, int, _Waiter]]
 
 
+class _Origin:
+    """The savings of a process or a host, so that a flood from many clients is still one."""
+
+    def __init__(self) -> None:
+        self.saved, self._counted_at = 0.0, monotonic()
+
+    def spend(self, seconds: float, now: float) -> None:
+        earned, self._counted_at = (now - self._counted_at) * _SAVED_PER_SECOND, now
+        self.saved = max(0, min(self.saved + earned, _MOST_SAVED) - seconds)
+
+
 class Turns:
     def __init__(self) -> None:
         self.waiting = 0
@@ -56,6 +68,7 @@ class Turns:
         self.spent = 0.0  # since the last turn was given
         self.now = 0.0  # the virtual time of the shares that are always busy
         self.on_work: Callable[[float], None] | None = None  # is told each charge's seconds
+        self.origins = weakref.WeakValueDictionary[str, _Origin]()
         self._quick: _Line = []
         self._fair: _Line = []
         self._order = itertools.count()
@@ -120,7 +133,11 @@ class Share:
     """One client's part of the loop. It calls `turn` between pieces of work, inside `metered`."""
 
     def __init__(
-        self, turns: Turns, is_background: bool = False, has_backlog: Callable[[], bool] = bool
+        self,
+        turns: Turns,
+        is_background: bool = False,
+        has_backlog: Callable[[], bool] = bool,
+        origin: str = "",
     ) -> None:
         self.seconds = 0.0  # all that it has been charged
         self.virtual_seconds = 0.0  # its place in the fair line
@@ -128,6 +145,7 @@ class Share:
         self._is_background, self._has_backlog = is_background, has_backlog
         self._weight = _BACKGROUND_WEIGHT if is_background else 1
         self._saved = _SAVED_BY_A_NEWCOMER
+        self._origin = turns.origins.setdefault(origin, _Origin()) if origin else _Origin()
         self._places = 0  # that it has in the lines; it does not rest while it has any
         self._rests_since = monotonic()
         self._resumed_at: float | None = None  # while metered code runs
@@ -138,7 +156,7 @@ class Share:
         """Whether `turn` would wait. Asking is cheaper than awaiting."""
         turns = self._turns
         running = monotonic() - self._resumed_at if self._resumed_at else 0
-        if self._saved > _SAVED_TO_SKIP_THE_QUEUE:
+        if min(self._saved, self._origin.saved) > _SAVED_TO_SKIP_THE_QUEUE:
             return running > TURN_SECONDS or turns.spent > _MOST_COUNTED_SECONDS
         return turns.spent + running > TURN_SECONDS or (
             turns.waiting > 0 and turns.holder is not self
@@ -158,7 +176,7 @@ class Share:
         cost = min(expected, _MOST_COUNTED_SECONDS) * self._weight
         self.virtual_seconds = max(self.virtual_seconds, turns.now)
         fair_rank = self.virtual_seconds + cost
-        quick_rank: float | None = now - _LEAD_PER_SAVED_SECOND * self._saved
+        quick_rank: float | None = now - _LEAD_PER_SAVED_SECOND * (self._saved + self._origin.saved)
         if self._saved > cost:
             expected = expected_seconds  # so that an accident does not make it wait for a pause
         elif cost >= TURN_SECONDS or self._is_background or self._has_backlog():
@@ -168,6 +186,10 @@ class Share:
     def leave_line(self) -> None:
         self._places -= 1
         self._rests_since = monotonic()
+
+    def start_like(self, other: "Share") -> None:
+        """For a new share whose client has a history, so that it is not taken for a newcomer."""
+        self._saved = max(self._saved, min(other._saved, _SAVED_TO_SKIP_THE_QUEUE))
 
     def give_up_savings(self) -> None:
         """For work that nobody waits for."""
@@ -183,6 +205,7 @@ class Share:
         if turns.on_work:
             turns.on_work(seconds)
         cost = min(seconds, _MOST_COUNTED_SECONDS) * self._weight
+        self._origin.spend(cost, now)
         # Time used while nobody waits is not held against anyone later.
         if cost > self._saved and turns.waiting:
             most = turns.now + _MOST_OWED_SECONDS * self._weight

@@ -6,7 +6,7 @@ outbox batches frames (commands or replies) and their pieces into messages.
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -159,6 +159,16 @@ class Outbox(Generic[FrameT]):
 
     def take(self, frames: RepeatedCompositeFieldContainer[FrameT]) -> None:
         """Moves whatever is ready, up to one message's worth, into `frames`."""
+        for frame, piece in self.take_entries():
+            if frame is None:
+                frames.add().payload = piece
+            else:
+                frames.append(frame)
+                if piece:
+                    frames[-1].payload = piece
+
+    def take_entries(self) -> Iterator[tuple[FrameT | None, bytes]]:
+        """The same frames, apart from their pieces. None continues the last frame's payload."""
         size = 0
         while self._entries:
             frame, piece, cost, taken = self._entries[0]
@@ -166,12 +176,7 @@ class Outbox(Generic[FrameT]):
                 return
             size += cost + _FRAMING_BYTES
             self._entries.popleft()
-            if frame is None:
-                frames.add().payload = piece
-            else:
-                frames.append(frame)
-                if piece:
-                    frames[-1].payload = piece
+            yield frame, piece
             if taken:
                 taken()
         if not self._closed:

@@ -190,7 +190,7 @@ async def test_a_killed_daemon_leaves_no_paused_process(start_daemon):
 
 @pytest.mark.parametrize("device_name", ["cvu"])
 async def test_a_paused_step_lets_others_use_its_dma_buf(start_daemon):
-    daemon, (op, heads), (small_op, few) = start_daemon(), boxes(2 * LONG), boxes(FEW)
+    daemon, (op, heads), (small_op, few) = start_daemon(), boxes(5 * LONG), boxes(FEW)
     with io.FileIO(dma_bufs.allocate(daemon.board, heads.nbytes + PAGE), "r+") as frame:
         async with evrun.connect(daemon.address) as slow, evrun.connect(daemon.address) as quick:
             own = (await slow.import_fd(frame.fileno())).tensor(

@@ -120,8 +120,8 @@ class Call:
         self.stream.stop_reading()
         return request
 
-    async def send(self, message: bytes, /) -> None:
-        await self.respond(len(message), [message])
+    async def send(self, *parts: bytes) -> None:
+        await self.respond(sum(map(len, parts)), parts)
         self.stream.carrier.flush()
 
     async def respond(self, size: int, pieces: Iterable[bytes | memoryview]) -> None:

@@ -115,7 +115,7 @@ class GrpcServer:
             return
         if len(self._connections) >= self._most_connections:
             self._drop_a_connection()
-        connection = Connection(link, Share(self._turns), self._owner)
+        connection = Connection(link, Share(self._turns, origin=link.peer.origin), self._owner)
         self._connections[connection] = 0
         connection.flush()
         self._accepting.charge(monotonic() - started)

@@ -49,6 +49,7 @@ class _GrpcTransport:
     def __init__(self, call: Call) -> None:
         self.peer, self.is_local = call.peer.label, call.peer.is_local
         self.identity = identity_in(call.metadata)
+        self.origin = call.peer.origin
         self.next_message, self.read, self.send = call.next_message, call.read, call.send
         call.stream.read_ahead = _SESSION_READ_AHEAD
 

@@ -8,7 +8,7 @@ from typing import Protocol
 
 import structlog
 
-from evrun.daemon.message_reader import MessageSource
+from evrun.daemon.message_reader import MessageSource, length_head
 from evrun.daemon.session.receiver import Receiver
 from evrun.daemon.session.session import Session
 from evrun.daemon.session.side_socket import SideSocket
@@ -30,10 +30,11 @@ class Transport(MessageSource, Protocol):
 
     identity: Identity
     peer: str
+    origin: str  # the peer's process or host
     is_local: bool  # if so, the client is offered the side socket
 
-    async def send(self, response: bytes, /) -> None:
-        """Sends a serialised SessionResponse, and returns once it holds little or none of it."""
+    async def send(self, *parts: bytes) -> None:
+        """Sends the parts of a SessionResponse, and returns once it holds little or none of it."""
 
 
 class Sessions:
@@ -53,7 +54,9 @@ class Sessions:
             raise ResourceExhausted(f"sessions: the daemon already serves {limit}")
         who, peer = transport.identity, transport.peer
         with self._side_socket.channel(transport.is_local) as side:
-            tenant = self._state.add_tenant(f"s{next(self._numbers)}", who, peer, _ALLOWANCE_BYTES)
+            tenant = self._state.add_tenant(
+                f"s{next(self._numbers)}", who, peer, transport.origin, _ALLOWANCE_BYTES
+            )
             session = Session(self._state, tenant, side)
             self._open[session] = None
             _log.info("session opened", session=tenant.id, name=who.name, peer=peer)
@@ -114,11 +117,17 @@ async def _write(session: Session, transport: Transport) -> None:
     await transport.send(pb.SessionResponse(welcome=session.welcome()).SerializeToString())
     while await session.outbox.wait():
         await session.tenant.share.turn()
-        await transport.send(_next_response(session))
+        await transport.send(*_next_response(session))
         session.replies_sent()
 
 
-def _next_response(session: Session) -> bytes:
-    response = pb.SessionResponse()
-    session.outbox.take(response.replies)
-    return response.SerializeToString()
+def _next_response(session: Session) -> list[bytes]:
+    """Protobuf would copy each piece of a payload three times."""
+    parts = []
+    for frame, piece in session.outbox.take_entries():
+        fields = b"" if frame is None else frame.SerializeToString()
+        if piece:
+            fields += length_head(pb.Reply.PAYLOAD_FIELD_NUMBER, len(piece))
+        head = length_head(pb.SessionResponse.REPLIES_FIELD_NUMBER, len(fields) + len(piece))
+        parts += [head + fields, piece]
+    return parts

@@ -52,8 +52,9 @@ class Callers:
                 who = Identity("", who.priority)
         if not (caller := known.get(who)):
             shown = Identity(who.name or _program_of(call), who.priority)
-            tenant = self._state.add_tenant(f"e{next(self._numbers)}", shown, origin)
+            tenant = self._state.add_tenant(f"e{next(self._numbers)}", shown, origin, origin)
             tenant.is_one_client = False
+            tenant.share.start_like(call.share)  # its connection's
             caller = self._by_origin.setdefault(origin, {})[who] = Caller(origin, who, tenant)
         self._idle.pop(caller, None)
         return caller
