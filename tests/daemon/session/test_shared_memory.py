@@ -265,5 +265,5 @@ async def test_the_maps_in_one_buffer_are_bounded(near):
     async with contextlib.AsyncExitStack() as maps:
         for offset in range(64):
             await maps.enter_async_context(buffer.tensor(byte, offset).map())
-        with pytest.raises(evrun.ResourceExhausted, match="64 maps"):
+        with pytest.raises(evrun.ResourceExhausted, match="64 open maps"):
             await maps.enter_async_context(buffer.tensor(byte, 64).map())

@@ -70,6 +70,7 @@ class Account:
         self.drop_caches: Callable[[], None] | None = None
         self._budget = budget
         self._most_queued = most_queued
+        self._grain = allowance // 2 or 1  # COMMANDS are rounded down to it, to spare most jobs
         self._heap_bytes = 0
         self._running = 0  # commands that have all their memory, and will end by themselves
         self._one_ended = asyncio.Event()
@@ -96,6 +97,8 @@ class Account:
     def take(self, use: Use, nbytes: int, asked: int) -> None:
         """Counts `nbytes` more, or raises. Callers use a `Charge`, which gives them back."""
         self.held[use] += nbytes
+        if use is Use.COMMANDS and self.held[use] % self._grain >= nbytes:
+            return
         try:
             self._settle(use, nbytes, asked or nbytes)
         except ResourceExhausted:
@@ -103,8 +106,10 @@ class Account:
             raise
 
     def give_back(self, use: Use, nbytes: int) -> None:
+        is_same = use is Use.COMMANDS and self.held[use] % self._grain >= nbytes
         self.held[use] -= nbytes
-        self._settle(use)
+        if not is_same:
+            self._settle(use)
 
     async def when_room(self, attempt: Callable[[], T], seconds: float | None = None) -> T:
         """Repeats an attempt to take memory, for as long as our own commands are in its way.
@@ -195,6 +200,7 @@ class Account:
     def _settle(self, use: Use, more: int = 0, asked: int = 0) -> None:
         """Brings the claim up to date, or raises if its `more` new bytes do not fit."""
         budget, quota, (buffers, jobs, plans, commands) = self._budget, self.quota, self.held
+        commands -= commands % self._grain
         plans, commands = max(0, plans - self.allowance), max(0, commands - self.allowance)
         kept = buffers + plans
         claim = kept + max(jobs + commands, min(self._reserve, quota - kept + self._heap_reserve))
