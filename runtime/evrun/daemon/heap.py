@@ -114,18 +114,18 @@ class _Trimmer:
         outside = budget.claimed + self._allocator.pool.nbytes + freed - budget.limit
         if freed > _MOST_TRIMMED_BYTES or min(freed, outside) > _SPARE_BYTES:
             self._trim()
-        elif not self._timer:
+        if not self._timer:
             self._timer = asyncio.get_running_loop().call_later(_TRIM_SECONDS, self._tidy)
 
     def _tidy(self) -> None:
+        self._timer = None
         if self._budget.heap_bytes < _SMALL_HEAP_BYTES:
             self._collector.collect_hidden()
-        self._trim()
+        if not self._running:
+            self._trim()
 
     def _trim(self) -> None:
-        if self._timer:
-            self._timer.cancel()
-        self._peak, self._timer = self._budget.heap_bytes, None
+        self._peak = self._budget.heap_bytes
         with contextlib.suppress(RuntimeError):  # the daemon is exiting, and its threads have gone
             self._running = asyncio.get_running_loop().run_in_executor(None, _trim_and_measure)
             self._running.add_done_callback(self._trimmed)
