@@ -1,5 +1,6 @@
 """Invalid spans, against a model that knows every byte."""
 
+import gc
 import itertools
 import random
 import tracemalloc
@@ -99,8 +100,10 @@ def test_spans_take_no_more_than_they_pay(quota, cause, has_strides):
         fill(validity)
         assert len(validity.spans) == MAX_SPANS or quota < 1 << 30
         assert all(why(validity, (n + 1) << 20, ((n + 1) << 20) + 1, None) for n in range(300))
+        gc.collect()  # which empties the lists where Python keeps freed tuples
         taken = tracemalloc.get_traced_memory()[0]
         del validity
+        gc.collect()
         taken -= tracemalloc.get_traced_memory()[0]
     finally:
         tracemalloc.stop()
