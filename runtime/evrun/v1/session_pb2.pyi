@@ -103,17 +103,25 @@ class SideSocket(google.protobuf.message.Message):
 
     PATH_FIELD_NUMBER: builtins.int
     TOKEN_FIELD_NUMBER: builtins.int
+    OFFERS_CHANNEL_FIELD_NUMBER: builtins.int
     path: builtins.str
     """A leading "@" stands for Linux's abstract namespace."""
     token: builtins.bytes
     """It works once, and only while this session lasts."""
+    offers_channel: builtins.bool
+    """The client may ask for a command channel, by adding a byte of 1 to the token before it has sent
+    any SessionRequest. The daemon's byte then comes with one end of a stream socket, which carries
+    every Command and Reply from then on, each after its length (four bytes, little-endian). The
+    gRPC stream stays open and silent, and the end of either ends the session.
+    """
     def __init__(
         self,
         *,
         path: builtins.str = ...,
         token: builtins.bytes = ...,
+        offers_channel: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["path", b"path", "token", b"token"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["offers_channel", b"offers_channel", "path", b"path", "token", b"token"]) -> None: ...
 
 global___SideSocket = SideSocket
 

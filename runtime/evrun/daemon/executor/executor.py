@@ -81,6 +81,12 @@ class Executor:
                 )
                 raise error_in(step, too_slow)
 
+    def submit_now(
+        self, bound: BoundPlan, needs: JobNeeds, tenant: Tenant, command: CommandCharge
+    ) -> Job:
+        """For a job with no scratch. If its memory is not free now, this raises and takes none."""
+        return self._accept(bound, tenant, JobCharges(needs, tenant, command, self.allocator), None)
+
     async def submit(
         self,
         bound: BoundPlan,
