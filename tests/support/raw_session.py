@@ -5,6 +5,11 @@ import queue
 import socket
 
 from evrun.v1 import session_pb2 as pb
+from evrun.wire.channel import ASK_FOR_CHANNEL, FRAME_LENGTH
+
+
+def framed(command):
+    return FRAME_LENGTH.pack(command.ByteSize()) + command.SerializeToString()
 
 
 def knock(path, token):
@@ -21,17 +26,35 @@ class RawSession:
         self.welcome = next(self.call).welcome
         self._replies = (reply for response in self.call for reply in response.replies)
         self._ids = itertools.count(1)
-        self.side = None
+        self.side = self.channel = None
 
     def attach(self):
         self.side = knock(self.welcome.side_socket.path, self.welcome.side_socket.token)
         assert self.side.recv(1)
 
+    def switch_to_channel(self):
+        offer = self.welcome.side_socket
+        self.side = knock(offer.path, offer.token + ASK_FOR_CHANNEL)
+        self.channel = socket.socket(fileno=socket.recv_fds(self.side, 1, 1)[1][0])
+        self._replies = self._channel_replies()
+
+    def _channel_replies(self):
+        while head := self.channel.recv(FRAME_LENGTH.size, socket.MSG_WAITALL):
+            (size,) = FRAME_LENGTH.unpack(head)
+            yield pb.Reply.FromString(self.channel.recv(size, socket.MSG_WAITALL))
+        assert not list(self.call)  # or it raises the reason
+
     def send(self, **fields):
         fields.setdefault("payload_size", len(fields.get("payload", b"")))
         command = pb.Command(id=next(self._ids), **fields)
-        self._requests.put(pb.SessionRequest(commands=[command]))
+        if self.channel:
+            self.channel.sendall(framed(command))
+        else:
+            self.send_on_stream(command)
         return command.id
+
+    def send_on_stream(self, command):
+        self._requests.put(pb.SessionRequest(commands=[command]))
 
     def reply(self):
         return next(self._replies, None)
@@ -46,13 +69,19 @@ class RawSession:
         return self.ask(allocate={"size": size}).allocated.handle
 
     def finish_sending(self):
+        if self.channel:
+            self.channel.shutdown(socket.SHUT_WR)
+        else:
+            self.finish_stream()
+
+    def finish_stream(self):
         self._requests.put(None)
 
     def __enter__(self):
         return self
 
     def __exit__(self, *_):
-        if self.side:
-            self.side.close()
+        for connection in filter(None, (self.side, self.channel)):
+            connection.close()
         self.call.cancel()
-        self.finish_sending()
+        self.finish_stream()

@@ -8,8 +8,8 @@ from evrun.daemon.memory.block import DESCRIPTORS_PER_BLOCK
 from evrun.wire.status import Limits
 
 _OWN_DESCRIPTORS = 256  # with those of spare connections, scrapers and firmware processes
-# Its two sockets, and a scratch and two workspaces, which `buffers` never refuses.
-_DESCRIPTORS_PER_SESSION = 2 + 3 * DESCRIPTORS_PER_BLOCK
+# Its three sockets, and a scratch and two workspaces, which `buffers` never refuses.
+_DESCRIPTORS_PER_SESSION = 3 + 3 * DESCRIPTORS_PER_BLOCK
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 

@@ -221,6 +221,14 @@ class Share:
         """Awaits `work(*args)`, and charges for the time that it runs, but not for its waits."""
         return await self._drive(work(*args))
 
+    def metered_call(self, work: Callable[[], T]) -> T:
+        """The same for a callback, which stops early if it `must_wait`."""
+        self._resumed_at = monotonic()
+        try:
+            return work()
+        finally:
+            self._count_running_time()
+
     @types.coroutine
     def _drive(self, work: Coroutine[Any, Any, T]) -> Generator[Any, None, T]:
         thrown: BaseException | None = None

@@ -12,6 +12,7 @@ import threading
 from evrun.errors import InvalidRequest, ResourceExhausted
 
 _ID_BYTES = 8
+_DRAINED_BYTES = 16 << 10
 _MOST_STALE = 1024  # more than the socket holds, so only a peer that keeps sending reaches this
 
 
@@ -53,6 +54,20 @@ def receive_descriptor(side: socket.socket, command_id: int, receiver: str) -> i
         if stale:
             close_unknown(*stale)
     raise InvalidRequest("fd", f"the side socket has none for command {command_id}")
+
+
+def hang_up(connection: socket.socket) -> None:
+    """Closes it on a thread, since what is unread may hold descriptors."""
+
+    def close() -> None:
+        # Closing with anything unread would reset the peer, which may have replies yet to read.
+        with connection, contextlib.suppress(OSError):
+            while connection.recv(_DRAINED_BYTES):
+                pass
+
+    with contextlib.suppress(OSError):
+        connection.shutdown(socket.SHUT_RDWR)
+    threading.Thread(target=close, daemon=True).start()
 
 
 def close_unknown(*fds: int) -> None:

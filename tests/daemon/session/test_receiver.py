@@ -4,7 +4,8 @@ import io
 
 from evkernels.ports import MAX_INPUTS
 from evrun.daemon.memory.budget import CommandCharge
-from evrun.daemon.session.receiver import Incoming, Receiver
+from evrun.daemon.message_reader import length_head
+from evrun.daemon.session.receiver import Incoming, StreamReceiver
 from evrun.v1 import session_pb2 as pb
 from tests.support.tenants import lone_tenant
 
@@ -24,11 +25,10 @@ async def kept_of(*parts):
     """The parts are merged, as they are in a frame that repeats a field."""
     frame = b"".join(pb.Command(submit=part).SerializeToString() for part in parts)
     tenant = lone_tenant(memory=8192)
-    receiver, incoming = (
-        Receiver(OneMessage(frame), tenant),
-        Incoming(CommandCharge(tenant.account)),
-    )
-    await receiver.first_frame(incoming, len(frame))
+    message = length_head(pb.SessionRequest.COMMANDS_FIELD_NUMBER, len(frame)) + frame
+    receiver = StreamReceiver(OneMessage(message), tenant.share, lambda: None)
+    incoming = Incoming(CommandCharge(tenant.account))
+    await receiver.first_frame(incoming, await receiver.next_command_size(lambda _: False))
     assert incoming.refusal
     return incoming.message.submit
 

@@ -29,6 +29,7 @@ class DeferredReply(NamedTuple):
     work: Work[Any]
     make: Callable[[], tuple[pb.Reply, Payload]]
     job: Job | None = None  # for a Submit, so that it can be cancelled
+    timeout: float | None = None  # for that job to reach a device
 
 
 def require_payload(command: pb.Command, size: int) -> None:

@@ -47,6 +47,8 @@ class _Prepared(NamedTuple):
 class _BoundSubmit(NamedTuple):
     bound: BoundPlan
     needs: JobNeeds
+    all_needs: JobNeeds  # with its command's record
+    timeout: float | None
     source: _Prepared | CachedPlan  # the second if the Submit had its request
 
 
@@ -110,17 +112,26 @@ class SessionJobs:
         is_small = incoming.parsed_bytes <= _LARGEST_KEY * PARSED_BYTES_PER_BYTE
         key = command.submit.SerializeToString() if is_small else b""
         recent = self._recent.get(key)
-        bound, needs, source = recent[0] if recent else await self._bind(command.submit, key)
+        entry = recent[0] if recent else await self._bind(command.submit, key)
+        bound, needs, _, timeout, _ = entry
         require_payload(command, bound.scratch.input_bytes if bound.scratch else 0)
         if bound.scratch:
             reserve.credits(bound.scratch.output_bytes)
-        message = command.submit
-        timeout = message.timeout_seconds if message.HasField("timeout_seconds") else None
         job = await self._executor.submit(bound, needs, self._tenant, charge, payload, timeout)
-        if isinstance(source, CachedPlan):
-            return DeferredReply(job.last_work, partial(_completion, job, source), job)
-        job.when_retired(source.charge.retain().release)
-        return DeferredReply(job.last_work, partial(_completion, job, None), job)
+        return _reply_to(job, entry)
+
+    def repeat_now(self, command: pb.Command, charge: CommandCharge) -> DeferredReply | None:
+        """Accepts a job that is bound already, unless that takes any waiting or could fail."""
+        recent = self._recent.get(command.submit.SerializeToString())
+        if not recent or command.payload_size or command.payload:
+            return None
+        if (entry := recent[0]).bound.scratch:
+            return None
+        try:
+            job = self._executor.submit_now(entry.bound, entry.all_needs, self._tenant, charge)
+        except ResourceExhausted:
+            return None
+        return _reply_to(job, entry)
 
     async def _bind(self, message: pb.Submit, key: bytes) -> _BoundSubmit:
         source: _Prepared | CachedPlan
@@ -142,7 +153,14 @@ class SessionJobs:
                 binding = partial(bind, plan, *await self._views(message))
                 bound = await run_in_slices(binding, self._tenant.share)
         needs = needs_of(bound)
-        entry = _BoundSubmit(bound, needs._replace(heap=needs.heap + plan_bytes), source)
+        heap = needs.heap + plan_bytes
+        entry = _BoundSubmit(
+            bound,
+            needs._replace(heap=heap),
+            needs._replace(heap=heap + COMMAND_BYTES),
+            timeout if message.HasField("timeout_seconds") else None,
+            source,
+        )
         self._remember(key, entry, len(key) + plan_bytes + binding_bytes(plan))
         return entry
 
@@ -190,6 +208,13 @@ def _ports_to_bind(plan: Plan) -> int:
 
 def _bytes_to_bind(plan: Plan) -> int:
     return binding_bytes(plan) + _BINDING_BYTES_PER_PORT * _ports_to_bind(plan) + THREAD_BYTES
+
+
+def _reply_to(job: Job, entry: _BoundSubmit) -> DeferredReply:
+    if isinstance(source := entry.source, CachedPlan):
+        return DeferredReply(job.last_work, partial(_completion, job, source), job, entry.timeout)
+    job.when_retired(source.charge.retain().release)
+    return DeferredReply(job.last_work, partial(_completion, job, None), job, entry.timeout)
 
 
 def _completion(job: Job, request: CachedPlan | None) -> tuple[pb.Reply, Payload]:

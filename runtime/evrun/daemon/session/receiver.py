@@ -1,12 +1,13 @@
 """Reads a session's commands from its stream, and pays for each part before it holds it."""
 
+from abc import ABC, abstractmethod
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from google.protobuf.message import DecodeError
 
 from evkernels.ports import MAX_INPUTS
-from evrun.daemon.executor.tenant import Tenant
 from evrun.daemon.memory.budget import CommandCharge
 from evrun.daemon.message_reader import (
     PARSED_BYTES_PER_BYTE,
@@ -16,13 +17,15 @@ from evrun.daemon.message_reader import (
     length_head,
     parse_into,
 )
+from evrun.daemon.session.channel import Channel, StartNow
 from evrun.daemon.session.commands import COMMAND_BYTES
+from evrun.daemon.turns import Share
 from evrun.errors import InvalidRequest, ResourceExhausted
 from evrun.v1 import session_pb2 as pb
 from evrun.wire.errors import encode_error
 from evrun.wire.session_stream import Payload
 
-_SMALL_BYTES = 2048  # a frame of this size, once parsed, fits in a session's allowance
+SMALL_FRAME_BYTES = 2048  # a frame of this size, once parsed, fits in a session's allowance
 _TINY_FIELD_BYTES = 16
 _MOST_FIELDS = 16  # a frame has four
 _MOST_SALVAGED_FIELDS = 2 * MAX_INPUTS + _MOST_FIELDS
@@ -63,46 +66,40 @@ class Incoming:
 
     def keep(self, piece: bytes) -> None:
         """Joins small pieces, or each would cost many times its size."""
-        if self.payload and len(self.payload[-1]) + len(piece) <= _SMALL_BYTES:
+        if self.payload and len(self.payload[-1]) + len(piece) <= SMALL_FRAME_BYTES:
             self.payload[-1] += piece
         elif piece:
             self.payload.append(piece)
 
 
-class Receiver:
+class Receiver(ABC):
     """An error from any method ends the stream."""
 
-    def __init__(self, source: MessageSource, tenant: Tenant) -> None:
-        self._source = source
-        self._account, self._share = tenant.account, tenant.share
-        self._reader = MessageReader(source)
-        self._is_in_message = False
+    _reader: MessageReader
 
-    async def next_frame_size(self) -> int | None:
-        """Waits for a frame to begin, and for our turn. None if the client has finished sending."""
-        while True:
-            if not self._is_in_message:
-                if not await self._source.next_message():
-                    return None
-                self._reader, self._is_in_message = MessageReader(self._source), True
-            if self._share.must_wait:
-                await self._share.next_turn()
-            if not (head := await self._reader.field()):
-                self._is_in_message = False
-            elif head.number == _COMMANDS:
-                return head.size
-            else:
-                await self._reader.skip(head.size)
+    def __init__(self, share: Share) -> None:
+        self._share = share
+        self._small_frame = b""
+
+    async def next_command_size(self, start_now: StartNow) -> int | None:
+        """Waits for a command that `start_now` does not take, and gives its first frame's size."""
+        while (size := await self._next_frame_size(start_now)) is not None:
+            if size > SMALL_FRAME_BYTES:
+                return size
+            self._small_frame = await self._reader.take(size)
+            if not start_now(self._small_frame):
+                return size
+        return None
 
     async def first_frame(self, incoming: Incoming, size: int) -> int:
         """Reads the frame that begins a command. Returns how much of the payload it had."""
-        if size > _SMALL_BYTES:
+        if size > SMALL_FRAME_BYTES:
             await incoming.charge.add_when_room(COMMAND_BYTES)
             incoming.message, received = await self._large_frame(incoming, size)
             return received
         incoming.parsed_bytes = size * (PARSED_BYTES_PER_BYTE - 1)
         await incoming.charge.add_when_room(COMMAND_BYTES + size * PARSED_BYTES_PER_BYTE)
-        incoming.message = pb.Command.FromString(await self._reader.take(size))
+        incoming.message = pb.Command.FromString(self._small_frame)
         incoming.keep(piece := incoming.message.payload)
         return len(piece)
 
@@ -110,7 +107,7 @@ class Receiver:
         """False if the client stops sending, or closes the session, before it is whole."""
         whole = incoming.message.payload_size
         while received < whole:
-            if (size := await self.next_frame_size()) is None:
+            if (size := await self._next_frame_size(None)) is None:
                 return False
             frame, more = await self._large_frame(incoming, size)
             if frame.HasField("close"):
@@ -123,6 +120,10 @@ class Receiver:
         if received > whole:
             raise InvalidRequest("payload", f"goes past payload_size {whole}")
         return True
+
+    @abstractmethod
+    async def _next_frame_size(self, start_now: StartNow | None) -> int | None:
+        """Waits for a frame to begin, and for our turn. None if the client has finished sending."""
 
     async def _large_frame(self, incoming: Incoming, size: int) -> tuple[pb.Command, int]:
         """The frame without its piece of payload, which `incoming` keeps, and that piece's size."""
@@ -165,7 +166,7 @@ class Receiver:
             await self._share.turn()
             head = await self._field_before(end)
             is_port = (key := (kind.number, head.number)) in _LISTS_OF_PORTS
-            group, most = (key, _PORT_BYTES * MAX_INPUTS) if is_port else (None, _SMALL_BYTES)
+            group, most = (key, _PORT_BYTES * MAX_INPUTS) if is_port else (None, SMALL_FRAME_BYTES)
             if (total := salvaged[group] + max(head.size, _PORT_BYTES)) <= most:
                 salvaged[group] = total
                 kept += head.head + await reader.take(head.size)
@@ -179,3 +180,41 @@ class Receiver:
         if not head or self._reader.position + head.size > end:
             raise DecodeError
         return head
+
+
+class StreamReceiver(Receiver):
+    """For frames that come in SessionRequest messages."""
+
+    def __init__(self, source: MessageSource, share: Share, on_message: Callable[[], None]) -> None:
+        super().__init__(share)
+        self._source, self._on_message = source, on_message
+        self._is_in_message = False
+
+    async def _next_frame_size(self, start_now: StartNow | None) -> int | None:
+        while True:
+            if not self._is_in_message:
+                if not await self._source.next_message():
+                    return None
+                self._on_message()
+                self._reader, self._is_in_message = MessageReader(self._source), True
+            if self._share.must_wait:
+                await self._share.next_turn()
+            if not (head := await self._reader.field()):
+                self._is_in_message = False
+            elif head.number == _COMMANDS:
+                return head.size
+            else:
+                await self._reader.skip(head.size)
+
+
+class ChannelReceiver(Receiver):
+    def __init__(self, channel: Channel, share: Share) -> None:
+        super().__init__(share)
+        self._channel = channel
+
+    async def _next_frame_size(self, start_now: StartNow | None) -> int | None:
+        if not await self._channel.next_message(start_now):
+            return None
+        await self._share.turn()
+        self._reader = MessageReader(self._channel)
+        return self._channel.frame_size

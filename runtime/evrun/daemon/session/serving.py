@@ -3,18 +3,19 @@
 import asyncio
 import itertools
 import traceback
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Protocol
 
 import structlog
 
 from evrun.daemon.message_reader import MessageSource, length_head
-from evrun.daemon.session.receiver import Receiver
+from evrun.daemon.session.receiver import ChannelReceiver, Receiver, StreamReceiver
 from evrun.daemon.session.session import Session
 from evrun.daemon.session.side_socket import SideSocket
 from evrun.daemon.state import DaemonState
 from evrun.errors import ResourceExhausted
 from evrun.v1 import session_pb2 as pb
+from evrun.wire.channel import FRAME_LENGTH
 from evrun.wire.identity import Identity
 
 _ALLOWANCE_BYTES = 128 << 10  # see Account
@@ -31,7 +32,7 @@ class Transport(MessageSource, Protocol):
     identity: Identity
     peer: str
     origin: str  # the peer's process or host
-    is_local: bool  # if so, the client is offered the side socket
+    is_local: bool  # if so, the client is offered the side socket and a command channel
 
     async def send(self, *parts: bytes) -> None:
         """Sends the parts of a SessionResponse, and returns once it holds little or none of it."""
@@ -53,10 +54,10 @@ class Sessions:
         if len(self._open) >= (limit := self._state.limits.sessions):
             raise ResourceExhausted(f"sessions: the daemon already serves {limit}")
         who, peer = transport.identity, transport.peer
-        with self._side_socket.channel(transport.is_local) as side:
-            tenant = self._state.add_tenant(
-                f"s{next(self._numbers)}", who, peer, transport.origin, _ALLOWANCE_BYTES
-            )
+        tenant = self._state.add_tenant(
+            f"s{next(self._numbers)}", who, peer, transport.origin, _ALLOWANCE_BYTES
+        )
+        with self._side_socket.channel(transport.is_local, tenant.share) as side:
             session = Session(self._state, tenant, side)
             self._open[session] = None
             _log.info("session opened", session=tenant.id, name=who.name, peer=peer)
@@ -91,9 +92,11 @@ class Sessions:
 
 
 async def _exchange_messages(session: Session, transport: Transport) -> None:
-    """Returns when either side ends the stream."""
-    metered = session.tenant.share.metered
-    tasks = [asyncio.create_task(metered(half, session, transport)) for half in (_read, _write)]
+    """Returns when either side ends the stream or the channel."""
+    tasks = [
+        asyncio.create_task(session.tenant.share.metered(part, session, transport))
+        for part in (_read_stream, _read_channel, _write)
+    ]
     try:
         await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     finally:
@@ -107,8 +110,19 @@ async def _exchange_messages(session: Session, transport: Transport) -> None:
             raise outcome
 
 
-async def _read(session: Session, transport: Transport) -> None:
-    if not await session.receive(Receiver(transport, session.tenant)):
+async def _read_stream(session: Session, transport: Transport) -> None:
+    share, on_message = session.tenant.share, session.side.note_stream_message
+    await _read(session, StreamReceiver(transport, share, on_message))
+
+
+async def _read_channel(session: Session, _: Transport) -> None:
+    await session.side.has_commands.wait()
+    assert session.side.commands
+    await _read(session, ChannelReceiver(session.side.commands, session.tenant.share))
+
+
+async def _read(session: Session, receiver: Receiver) -> None:
+    if not await session.receive(receiver):
         session.finish()
         await asyncio.Future()  # the writer ends the stream, after the last reply
 
@@ -117,17 +131,23 @@ async def _write(session: Session, transport: Transport) -> None:
     await transport.send(pb.SessionResponse(welcome=session.welcome()).SerializeToString())
     while await session.outbox.wait():
         await session.tenant.share.turn()
-        await transport.send(*_next_response(session))
+        if not (channel := session.side.commands):
+            await transport.send(*_next_replies(session, _reply_head))
+        elif not await channel.send(*_next_replies(session, FRAME_LENGTH.pack)):
+            return
         session.replies_sent()
 
 
-def _next_response(session: Session) -> list[bytes]:
+def _next_replies(session: Session, head_for_size: Callable[[int], bytes]) -> list[bytes]:
     """Protobuf would copy each piece of a payload three times."""
     parts = []
     for frame, piece in session.outbox.take_entries():
         fields = b"" if frame is None else frame.SerializeToString()
         if piece:
             fields += length_head(pb.Reply.PAYLOAD_FIELD_NUMBER, len(piece))
-        head = length_head(pb.SessionResponse.REPLIES_FIELD_NUMBER, len(fields) + len(piece))
-        parts += [head + fields, piece]
+        parts += [head_for_size(len(fields) + len(piece)) + fields, piece]
     return parts
+
+
+def _reply_head(size: int) -> bytes:
+    return length_head(pb.SessionResponse.REPLIES_FIELD_NUMBER, size)

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from google.protobuf.message import DecodeError
+
 from evrun.daemon.executor.job import Job, too_late
 from evrun.daemon.executor.tenant import Tenant
 from evrun.daemon.executor.timeline import Work
@@ -14,7 +16,7 @@ from evrun.daemon.session.buffers import SessionBuffers
 from evrun.daemon.session.commands import DeferredReply
 from evrun.daemon.session.invalidations import Invalidations
 from evrun.daemon.session.jobs import SessionJobs
-from evrun.daemon.session.receiver import Incoming, Receiver
+from evrun.daemon.session.receiver import SMALL_FRAME_BYTES, Incoming, Receiver
 from evrun.daemon.session.side_socket import SideChannel
 from evrun.daemon.session.transfers import Transfers
 from evrun.daemon.state import DaemonState
@@ -82,7 +84,7 @@ class Session:
         self.expelled: Error | None = None  # why the daemon is closing the session, if it is
         self.outbox = Outbox[pb.Reply]()
         self._state = state
-        self._side = side
+        self.side = side
         self._buffers = SessionBuffers(
             executor.allocator, tenant.account, limits.session_buffers, side
         )
@@ -104,7 +106,7 @@ class Session:
             command_credits=self._credits.commands,
             byte_credits=self._credits.nbytes,
             largest_command=self._credits.largest_command,
-            side_socket=self._side.offer,
+            side_socket=self.side.offer,
         )
 
     def finish(self) -> None:
@@ -115,7 +117,7 @@ class Session:
 
     async def close(self) -> None:
         """Abandons the session's jobs and frees its memory, once its stream has ended."""
-        self._side.close()  # first, as this tells a client inside map() that its memory has gone
+        self.side.close()  # first, as this tells a client inside map() that its memory has gone
         self._is_closed, self.tenant.on_fault = True, None
         share = self.tenant.share
         for pending in self._unanswered:  # at once, so that none starts while the others end
@@ -139,7 +141,7 @@ class Session:
     def holdings(self) -> dict[str, Any]:
         """The fields of its SessionStatus that its tenant does not know."""
         return {
-            "shared_memory": self._side.connection is not None,
+            "shared_memory": self.side.connection is not None,
             "buffers": len(self._buffers.handles),
             "plans": len(self._jobs.plans),
         }
@@ -149,7 +151,7 @@ class Session:
 
         An error here ends the stream.
         """
-        while (size := await receiver.next_frame_size()) is not None:
+        while (size := await receiver.next_command_size(self._start_now)) is not None:
             if len(self.outbox) > _MAX_UNREAD_FRAMES:
                 raise ResourceExhausted(
                     f"session_jobs: the client has left over {_MAX_UNREAD_FRAMES} replies unread"
@@ -171,6 +173,27 @@ class Session:
                 if mark and not mark.has_retired:
                     await _pay_for(mark, charge)
         return False
+
+    def _start_now(self, frame: bytes) -> bool:
+        """Starts a repeated Submit that need not wait and is not refused, and nothing else."""
+        credits = self._credits
+        if (
+            len(frame) > SMALL_FRAME_BYTES
+            or credits.commands_held >= credits.commands
+            or self.expelled
+            or self._state.health.draining
+        ):
+            return False
+        try:
+            command = pb.Command.FromString(frame)
+        except DecodeError:
+            return False
+        charge = CommandCharge(self.tenant.account)
+        if not (reply := self._jobs.repeat_now(command, charge)):
+            return False
+        credits.take(0)
+        self._defer(_PendingCommand(command.id, charge, credits, 0), reply)
+        return True
 
     def _credit(self, incoming: Incoming) -> _PendingCommand:
         command = incoming.message
@@ -199,14 +222,17 @@ class Session:
         if not isinstance(reply, DeferredReply):
             self._send(pending, reply if isinstance(reply, pb.Reply) else pb.Reply(), [])
             return reply if isinstance(reply, Work) else mark
+        self._defer(pending, reply)
+        return None
+
+    def _defer(self, pending: _PendingCommand, reply: DeferredReply) -> None:
         self._unanswered[pending] = None
         if job := reply.job:
             pending.job = self._jobs_by_id[pending.id] = job
-            if command.submit.HasField("timeout_seconds"):
-                seconds, loop = command.submit.timeout_seconds, asyncio.get_running_loop()
+            if (seconds := reply.timeout) is not None:
+                loop = asyncio.get_running_loop()
                 pending.deadline = loop.call_later(seconds, self._expire, job, seconds)
         reply.work.when_retired(partial(self._answer, pending, reply))
-        return None
 
     async def _dispatch(
         self, incoming: Incoming, pending: _PendingCommand
@@ -265,14 +291,20 @@ class Session:
 
     def _send(self, pending: _PendingCommand, reply: pb.Reply, payload: Payload) -> None:
         reply.id = pending.id
-        if reply.id:
-            # While more jobs are queued than replies wait, a short delay costs nothing.
-            may_linger = pending.job is not None and len(self._jobs_by_id) > len(self.outbox) + 1
-            pending.job = None  # an unread reply must not keep the job's memory
-            self.outbox.put(reply, payload, partial(self._taken, pending), may_linger)
-        else:
+        outbox, channel = self.outbox, self.side.commands
+        # While more jobs are queued than replies wait, a short delay costs nothing.
+        may_linger = pending.job is not None and len(self._jobs_by_id) > len(outbox) + 1
+        pending.job = None  # an unread reply must not keep the job's memory
+        if not reply.id or (
+            channel
+            and not (payload or may_linger or outbox)
+            and reply.ByteSize() <= SMALL_FRAME_BYTES
+            and channel.send_now(reply.SerializeToString())
+        ):
             pending.return_credits()
             pending.charge.release()
+        else:
+            outbox.put(reply, payload, partial(self._taken, pending), may_linger)
 
     def _taken(self, pending: _PendingCommand) -> None:
         pending.return_credits()

@@ -10,23 +10,53 @@ import stat
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from evrun.errors import Unavailable, Unsupported
+from evrun.daemon.session.channel import Channel
+from evrun.daemon.turns import Share
+from evrun.errors import InvalidRequest, Unavailable, Unsupported
 from evrun.v1 import session_pb2 as pb
 from evrun.wire.addresses import MAX_SOCKET_PATH, socket_path
-from evrun.wire.side_socket import close_unknown, side_socket_path, socket_address
+from evrun.wire.channel import ASK_FOR_CHANNEL
+from evrun.wire.side_socket import hang_up, side_socket_path, socket_address
 
 _TOKEN_BYTES = 32
+_ACCEPTED = b"\1"
 _MAX_UNIDENTIFIED = 32  # connections that have yet to send a token
 _TOKEN_SECONDS = 5
 _RETRY_ACCEPT_SECONDS = 0.1
 
 
 class SideChannel:
-    """One session's connection to the side socket. Without an `offer`, it never attaches."""
+    """One session's connection to the side socket, and the command channel that came with it.
 
-    def __init__(self, offer: pb.SideSocket | None) -> None:
+    Without an `offer`, it never attaches.
+    """
+
+    def __init__(self, offer: pb.SideSocket | None, share: Share) -> None:
         self.offer = offer
         self.connection: socket.socket | None = None
+        self.commands: Channel | None = None
+        self.has_commands = asyncio.Event()
+        self._share = share
+        self._is_stream_used = False
+
+    def attach(self, connection: socket.socket, wants_commands: bool) -> None:
+        if wants_commands and not self._is_stream_used:
+            ours, theirs = socket.socketpair()
+            with theirs, contextlib.ExitStack() as on_failure:
+                on_failure.enter_context(ours)
+                socket.send_fds(connection, [_ACCEPTED], [theirs.fileno()])
+                on_failure.pop_all()
+            self.commands = Channel(ours, self._share)
+            self.has_commands.set()
+        else:
+            connection.send(_ACCEPTED)
+        self.connection = connection
+
+    def note_stream_message(self) -> None:
+        """Commands on both would have no order."""
+        if self.commands:
+            raise InvalidRequest("commands", "must all use the channel that this session asked for")
+        self._is_stream_used = True
 
     def require_attached(self) -> socket.socket:
         if not self.connection:
@@ -35,8 +65,11 @@ class SideChannel:
 
     def close(self) -> None:
         if self.connection:
-            _hang_up(self.connection)
+            hang_up(self.connection)
             self.connection = None
+        if self.commands:
+            self.commands.close()
+            self.commands = None
 
 
 class SideSocket:
@@ -49,9 +82,10 @@ class SideSocket:
         self._unidentified: dict[socket.socket, asyncio.TimerHandle] = {}
 
     @contextlib.contextmanager
-    def channel(self, is_local: bool) -> Iterator[SideChannel]:
+    def channel(self, is_local: bool, share: Share) -> Iterator[SideChannel]:
         token = secrets.token_bytes(_TOKEN_BYTES)
-        channel = SideChannel(pb.SideSocket(path=self._path, token=token) if is_local else None)
+        offer = pb.SideSocket(path=self._path, token=token, offers_channel=True)
+        channel = SideChannel(offer if is_local else None, share)
         self._offered[_digest(token)] = channel
         try:
             yield channel
@@ -104,23 +138,17 @@ class SideSocket:
         """Attaches the connection if its token has come, and otherwise hangs up."""
         self._forget(connection)
         with contextlib.suppress(OSError):
-            if channel := self._offered.pop(_digest(connection.recv(_TOKEN_BYTES + 1)), None):
-                connection.send(b"\1")
-                channel.connection = connection
+            knock = connection.recv(_TOKEN_BYTES + 2)
+            token, wish = knock[:_TOKEN_BYTES], knock[_TOKEN_BYTES:]
+            if wish in (b"", ASK_FOR_CHANNEL) and (side := self._offered.pop(_digest(token), None)):
+                side.attach(connection, wants_commands=bool(wish))
                 return
-        _hang_up(connection)
+        hang_up(connection)
 
     def _forget(self, connection: socket.socket) -> socket.socket:
         self._unidentified.pop(connection).cancel()
         self._loop.remove_reader(connection)
         return connection
-
-
-def _hang_up(connection: socket.socket) -> None:
-    """Closing it closes its unread descriptors too, which could take any time."""
-    with contextlib.suppress(OSError):
-        connection.shutdown(socket.SHUT_RDWR)
-    close_unknown(connection.detach())
 
 
 def _digest(token: bytes) -> bytes:
