@@ -302,9 +302,17 @@ class Adopt(google.protobuf.message.Message):
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
+    STAGING_FIELD_NUMBER: builtins.int
+    staging: builtins.bool
+    """As in Allocate, for a writable memfd that the session does not have yet. Its pages stay the
+    client's, so a result in it outlasts the buffer. Set this only after seeing `adopts_staging`.
+    """
     def __init__(
         self,
+        *,
+        staging: builtins.bool = ...,
     ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["staging", b"staging"]) -> None: ...
 
 global___Adopt = Adopt
 
@@ -315,20 +323,24 @@ class Allocated(google.protobuf.message.Message):
     HANDLE_FIELD_NUMBER: builtins.int
     SIZE_FIELD_NUMBER: builtins.int
     NEEDS_SYNC_FIELD_NUMBER: builtins.int
+    ADOPTS_STAGING_FIELD_NUMBER: builtins.int
     handle: builtins.int
     size: builtins.int
     needs_sync: builtins.bool
     """It is a dma-buf. A client that has its descriptor brackets each access with DMA_BUF_IOCTL_SYNC.
     A bracket covers the whole buffer, so no command may use any of it while one is open.
     """
+    adopts_staging: builtins.bool
+    """For a staging buffer: the client may also bring memfds of its own as staging, with Adopt."""
     def __init__(
         self,
         *,
         handle: builtins.int = ...,
         size: builtins.int = ...,
         needs_sync: builtins.bool = ...,
+        adopts_staging: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["handle", b"handle", "needs_sync", b"needs_sync", "size", b"size"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["adopts_staging", b"adopts_staging", "handle", b"handle", "needs_sync", b"needs_sync", "size", b"size"]) -> None: ...
 
 global___Allocated = Allocated
 

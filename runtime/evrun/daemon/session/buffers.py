@@ -47,8 +47,8 @@ class SessionBuffers:
             self._allocator.mark_staging(buffer)
         return self._own(buffer)
 
-    async def adopt(self, command_id: int) -> pb.Allocated:
-        fd = receive_descriptor(self._side.require_attached(), command_id, "the daemon")
+    async def adopt(self, command: pb.Command) -> pb.Allocated:
+        fd = receive_descriptor(self._side.require_attached(), command.id, "the daemon")
         try:
             imported = inspect(fd)
         except InvalidRequest:
@@ -59,7 +59,10 @@ class SessionBuffers:
             raise ResourceExhausted(f"the daemon could not examine fd: {error.strerror}") from None
         try:
             self.handles.require_room()
-            if known := self._by_inode.get(imported.inode):
+            known = self._by_inode.get(imported.inode)
+            if command.adopt.staging:
+                _require_fit_for_staging(imported, known)
+            if known:
                 _require_unchanged(imported, known)
                 self._pay(HANDLE_BYTES)
                 known.retain()  # one Buffer, so that overlaps between the two are seen
@@ -69,6 +72,8 @@ class SessionBuffers:
                 self._allocator.require_room()
                 buffer = await self._allocator.adopt(imported, self._account)
                 self._remember(imported.inode, buffer)
+                if command.adopt.staging:
+                    self._allocator.mark_staging(buffer)
                 allocated = self._own(buffer)
         except BaseException:
             close_unknown(fd)  # it may be the last hold on a great deal of memory
@@ -161,8 +166,12 @@ class SessionBuffers:
         self._account.making_room(lambda: self._further.add(nbytes))
 
     def _own(self, buffer: Buffer) -> pb.Allocated:
+        needs_sync = buffer.block.needs_sync
         return pb.Allocated(
-            handle=self.handles.add(buffer), size=buffer.size, needs_sync=buffer.block.needs_sync
+            handle=self.handles.add(buffer),
+            size=buffer.size,
+            needs_sync=needs_sync,
+            adopts_staging=buffer.is_staging and not needs_sync,  # or the device needs dma-bufs
         )
 
     def _remember(self, inode: Inode, buffer: Buffer) -> None:
@@ -179,6 +188,14 @@ def _release_gradually(leases: Leases) -> None:
 
 def _reach(view: View) -> int:
     return view.end if view.size else 0
+
+
+def _require_fit_for_staging(imported: ImportedMemory, known: Buffer | None) -> None:
+    if known:  # whose accepted work relies on being kept in order
+        raise InvalidRequest("fd", "must be new to the session to be staging, got one that it has")
+    if not (imported.is_memfd and imported.writable):
+        given = "a read-only one" if imported.is_memfd else "a dma-buf"
+        raise InvalidRequest("fd", f"must be a writable memfd to be staging, got {given}")
 
 
 def _require_unchanged(imported: ImportedMemory, buffer: Buffer) -> None:

@@ -267,7 +267,7 @@ class Session:
             case "allocate":
                 return pb.Reply(allocated=await self._buffers.allocate(command))
             case "adopt":
-                return pb.Reply(allocated=await self._buffers.adopt(command.id))
+                return pb.Reply(allocated=await self._buffers.adopt(command))
             case "free":
                 self._jobs.forget_bindings()
                 if not self._jobs.free(command.free.handle):
