@@ -13,7 +13,7 @@ import os
 
 import numpy as np
 
-from evrun.daemon.memory import memfd
+from evrun import memfd
 from tests.fake_board.board import Board
 
 POISON = 0xDD

@@ -10,9 +10,9 @@ import subprocess
 import threading
 
 from evkernels.descriptor import ISA_NAMES, MAX_DESCRIPTOR_BYTES
+from evrun import memfd
 from evrun.daemon.devices.soft import protocol as wire
 from evrun.daemon.devices.soft.process import firmware_path
-from evrun.daemon.memory import memfd
 from tests.fake_board import dma_bufs
 from tests.fake_board.board import GRAPH_ID
 

@@ -7,7 +7,7 @@ import os
 import re
 import struct
 
-from evrun.daemon.memory import memfd
+from evrun import memfd
 from tests.fake_board import dma_bufs
 from tests.fake_board.driver import SUBMIT, Driver, failure
 

@@ -1,7 +1,7 @@
 import contextlib
 import fcntl
 
-from evrun.daemon.memory.memfd import F_ADD_SEALS, F_SEAL_SHRINK, create
+from evrun.memfd import F_ADD_SEALS, F_SEAL_SHRINK, create
 
 
 @contextlib.contextmanager

@@ -23,7 +23,7 @@ from bench.loads.session import (
     submit,
     write,
 )
-from evrun.daemon.memory import memfd
+from evrun import memfd
 from evrun.v1 import session_pb2 as pb
 from evrun.wire.side_socket import send_descriptor, socket_address
 

@@ -5,13 +5,14 @@ import contextlib
 import fcntl
 import mmap
 import os
+import socket
 
 import numpy as np
 import pytest
 
 import evrun
 from evrun import InvalidRequest, ResourceExhausted, TensorSpec, ops
-from evrun.daemon.memory.memfd import F_ADD_SEALS, F_SEAL_FUTURE_WRITE, F_SEAL_SHRINK, F_SEAL_WRITE
+from evrun.memfd import F_ADD_SEALS, F_SEAL_FUTURE_WRITE, F_SEAL_SHRINK, F_SEAL_WRITE
 from tests.support.histograms import COUNTS, IMAGE, HistogramJobs, flat, level_counted
 from tests.support.images import PreprocJob, noise
 from tests.support.memfds import memfd
@@ -148,3 +149,22 @@ async def test_a_frame_that_has_grown_is_not_taken_for_the_old_one(near):
             await near.import_fd(fd)
         await first.free()
         assert (await near.import_fd(fd)).nbytes == 8192
+
+
+def test_only_a_new_writable_memfd_is_adopted_as_staging(daemon):
+    def adopt(fd, command_id):
+        socket.send_fds(session.side, [command_id.to_bytes(8, "little")], [fd])
+        return session.ask(adopt={"staging": True})
+
+    sealed = F_SEAL_SHRINK | F_SEAL_WRITE
+    with RawSession(daemon.stub) as session, memfd(b"mine") as fd, memfd(b"?", 1, sealed) as fixed:
+        session.attach()
+        staging = {"buffer": adopt(fd, 1).allocated.handle, "size": 4}
+        assert daemon.status().staging_bytes == 4
+        assert "must be new to the session" in adopt(fd, 2).error.message
+        assert "got a read-only one" in adopt(fixed, 3).error.message
+        view = {"buffer": session.allocate(4), "size": 4}
+        session.ask(write={"view": view}, payload=b"ours")
+        session.ask(read={"view": view, "destination": staging})
+        session.ask(free={"handle": staging["buffer"]})
+        assert (daemon.status().staging_bytes, os.pread(fd, 4, 0)) == (0, b"ours")

@@ -14,7 +14,7 @@ import pytest
 
 import evrun
 from evrun import DeviceFault, InvalidRequest, MlaTiled, Planar, Strided, TensorSpec, ops
-from evrun.daemon.memory.memfd import F_ADD_SEALS, F_SEAL_FUTURE_WRITE
+from evrun.memfd import F_ADD_SEALS, F_SEAL_FUTURE_WRITE
 from reference.histogram import counts_of
 from tests.support.histograms import COUNTS, IMAGE, HistogramJobs, flat, level_counted
 from tests.support.images import PreprocJob, noise, noise_planes

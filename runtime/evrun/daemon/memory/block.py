@@ -11,7 +11,7 @@ from collections.abc import Callable
 import numpy as np
 
 from evkernels.packing import Bytes
-from evrun.daemon.memory import memfd
+from evrun import memfd
 from evrun.daemon.memory.bulk import CLOSED_PIECE_BYTES, InPieces, Pieces, slices
 
 # Above this many bytes, work on memory moves off the event loop. Filling them takes a millisecond.

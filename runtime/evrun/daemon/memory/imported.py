@@ -8,7 +8,7 @@ import os
 import re
 from typing import NamedTuple
 
-from evrun.daemon.memory import memfd
+from evrun import memfd
 from evrun.daemon.memory.block import Block, libc
 from evrun.daemon.memory.bulk import CLOSED_PIECE_BYTES, Pieces, slices
 from evrun.errors import InvalidRequest
