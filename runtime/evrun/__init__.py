@@ -1,30 +1,8 @@
 """Runs vision kernels through a daemon that owns the device's memory and queues."""
 
-import importlib as _importlib
-
-from evkernels.dtypes import DType
-from evkernels.geometry import Rect
-from evkernels.layouts import Contiguous, MlaCBlocked, MlaTiled, Planar, Strided
-from evkernels.spec import TensorSpec
-from evrun import ops, sync
-from evrun.client.buffers import Buffer, DeviceTensor
-from evrun.client.client import Client
-from evrun.client.connecting import connect, local
-from evrun.client.connection.grpc_credentials import Tls
-from evrun.client.graph import Graph
-from evrun.client.jobs import Job, Plan, Result
-from evrun.client.tensor import Tensor
-from evrun.errors import (
-    DeadlineExceeded,
-    DeviceFault,
-    Error,
-    InvalidRequest,
-    ResourceExhausted,
-    Unauthenticated,
-    Unavailable,
-    Unsupported,
-)
-from evrun.wire.status import Status
+# Each name is loaded when it is first used. So the daemon loads no SDK, a program can start its
+# private daemon before it loads gRPC, and a command can catch Ctrl-C from its first moment.
+TYPE_CHECKING = False  # type checkers know the name, and `typing` takes a while to load
 
 __all__ = [
     "Buffer",
@@ -59,8 +37,74 @@ __all__ = [
     "sync",
 ]
 
+_SUBMODULES = ("media", "ops", "sync")
+_NAMES_IN = {
+    "evkernels.dtypes": ["DType"],
+    "evkernels.geometry": ["Rect"],
+    "evkernels.layouts": ["Contiguous", "MlaCBlocked", "MlaTiled", "Planar", "Strided"],
+    "evkernels.spec": ["TensorSpec"],
+    "evrun.client.buffers": ["Buffer", "DeviceTensor"],
+    "evrun.client.client": ["Client"],
+    "evrun.client.connecting": ["connect"],
+    "evrun.client.connection.grpc_credentials": ["Tls"],
+    "evrun.client.graph": ["Graph"],
+    "evrun.client.jobs": ["Job", "Plan", "Result"],
+    "evrun.client.local": ["local"],
+    "evrun.client.tensor": ["Tensor"],
+    "evrun.errors": [
+        "DeadlineExceeded",
+        "DeviceFault",
+        "Error",
+        "InvalidRequest",
+        "ResourceExhausted",
+        "Unauthenticated",
+        "Unavailable",
+        "Unsupported",
+    ],
+    "evrun.wire.status": ["Status"],
+}
 
-def __getattr__(name: str) -> object:
-    if name == "media":  # it loads Pillow, which most programs never need
-        return _importlib.import_module("evrun.media")
-    raise AttributeError(f"module 'evrun' has no attribute {name!r}")
+if TYPE_CHECKING:
+    from evkernels.dtypes import DType
+    from evkernels.geometry import Rect
+    from evkernels.layouts import Contiguous, MlaCBlocked, MlaTiled, Planar, Strided
+    from evkernels.spec import TensorSpec
+    from evrun import media as media
+    from evrun import ops, sync
+    from evrun.client.buffers import Buffer, DeviceTensor
+    from evrun.client.client import Client
+    from evrun.client.connecting import connect
+    from evrun.client.connection.grpc_credentials import Tls
+    from evrun.client.graph import Graph
+    from evrun.client.jobs import Job, Plan, Result
+    from evrun.client.local import local
+    from evrun.client.tensor import Tensor
+    from evrun.errors import (
+        DeadlineExceeded,
+        DeviceFault,
+        Error,
+        InvalidRequest,
+        ResourceExhausted,
+        Unauthenticated,
+        Unavailable,
+        Unsupported,
+    )
+    from evrun.wire.status import Status
+
+else:
+
+    def __getattr__(name: str) -> object:
+        home = next((module for module, names in _NAMES_IN.items() if name in names), None)
+        if not home and name not in _SUBMODULES:
+            raise AttributeError(f"module 'evrun' has no attribute {name!r}")
+        from importlib import import_module
+
+        from evrun.importing import interrupts_held
+
+        with interrupts_held():
+            value = getattr(import_module(home), name) if home else import_module(f"evrun.{name}")
+        globals()[name] = value
+        return value
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -4,6 +4,8 @@ An enum parameter also takes its member's name in lower case, such as `"bilinear
 the wrong type raises `InvalidRequest` at once. Its range is checked by `prepare` or `run`.
 """
 
+# First, or two threads that load it and one of its operations could wait for each other.
+import evkernels.ops  # noqa: F401
 from evkernels.operands.heads import Head, HeadRole
 from evkernels.ops.argmax.contract import Argmax
 from evkernels.ops.box_decode.parameters import (

@@ -26,11 +26,6 @@ def test_a_private_daemon_is_gone_afterwards(evrun, photo):
     assert sum(evrun("histogram photo.png --json").json["counts"]) == 60 * 40
 
 
-def test_starting_a_daemon_loads_no_pillow_rich_or_cases():
-    script = "import sys, evrun.cli; print({'PIL', 'rich', 'evrun.qualify'} & set(sys.modules))"
-    assert run(sys.executable, "-c", script).stdout == "set()\n"
-
-
 @pytest.mark.parametrize("setting", [{"LC_ALL": "C"}, {"PYTHONIOENCODING": "ascii"}])
 def test_the_chart_without_utf_8(daemon, photo, setting):
     os.rename("photo.png", "café.png")

@@ -94,7 +94,7 @@ with evrun.sync.connect(sys.argv[1]):
 
 
 def test_importing_the_sdk_loads_no_daemon_code():
-    program = "import sys, evrun, evrun.media; print(*sys.modules)"
+    program = "import sys, evrun, evrun.media; evrun.connect; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert "evrun.client.client" in loaded
     assert not [

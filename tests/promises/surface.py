@@ -6,12 +6,11 @@ import inspect
 import typing
 from pathlib import Path
 
-import typer
-
 import evrun
 from evkernels.catalogue import EXACT, cases_of
 from evkernels.ops import CONTRACTS, contract_of
-from evrun import cli, media, ops, sync
+from evrun import media, ops, sync
+from evrun.cli import app
 
 RECORD = Path(__file__).with_name("surface.txt")
 
@@ -130,7 +129,7 @@ def _operations():
 
 
 def _command_line():
-    for name, command in typer.main.get_command(cli._app).commands.items():
+    for name, command in app.load_commands(app.SUMMARIES).commands.items():
         yield f"$ evrun {name}"
         for parameter in command.params:
             if parameter.param_type_name == "option" and not parameter.hidden:

@@ -15,12 +15,15 @@ import types
 
 import typer
 
+from evrun.importing import without_rich
+
 LARGEST_MESSAGE = 1 << 18
 STREAMS = (0, 1, 2)
 
 # No more than a daemon has loaded before it serves, so that a late import is still late.
 _PRELOADED = (
-    "evrun.cli",
+    "evrun.cli.app",
+    "evrun.cli.serve",
     "evrun.daemon.telemetry.logs",
     "evrun.daemon.server",
 )
@@ -72,8 +75,9 @@ def become(arguments, env, cwd):
 
 
 def preload():
-    for name in _PRELOADED:
-        importlib.import_module(name)
+    with without_rich():
+        for name in _PRELOADED:
+            importlib.import_module(name)
     # Typer imports much of itself only when it first parses a flag.
     app = typer.Typer(add_completion=False)
     app.command("nothing")(lambda word="": None)

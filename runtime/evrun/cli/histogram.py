@@ -4,12 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from rich.text import Text
 
 from evrun import ops
 from evrun.cli.common import terminal
 from evrun.cli.common.connection import ClientFlags
 from evrun.cli.common.files import reading_image
 from evrun.cli.common.flags import AsJson, ImageFile
+from evrun.media.images.files import read_photo
 
 _LEVELS = 256
 _ROWS = 12
@@ -29,9 +31,6 @@ _ASCII = _Glyphs(" .:#", "|", "+", "+", "-", "+")
 
 
 def command(file: ImageFile, daemon: ClientFlags, as_json: AsJson = False) -> None:
-    """Chart an image's 256 gray levels. A colour image is converted to gray first."""
-    from evrun.media.images.files import read_photo
-
     with reading_image():
         photo = read_photo(file, mode="L")
     (width, height), has_color = photo.size, photo.has_color
@@ -59,10 +58,8 @@ def _statistics(counts: NDArray[np.int32]) -> str:
     return f"Levels {used[0]} to {used[-1]}, mean {mean:.1f}, median {median}"
 
 
-def _chart(counts: NDArray[np.int32], width: int) -> object:
+def _chart(counts: NDArray[np.int32], width: int) -> Text:
     """As many bars as fit in `width`. A bar counts the pixels of its levels."""
-    from rich.text import Text
-
     glyphs = _UNICODE if terminal.has_unicode() else _ASCII
     bars = _widest_bars(counts, width)
     peak, margin = max(bars), _margin(bars)

@@ -2,7 +2,7 @@
 
 import dataclasses
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
@@ -17,10 +17,10 @@ from evrun.cli.common.flags import AsJson, ImageFile, refusal
 from evrun.cli.common.model_flags import ModelFlags
 from evrun.client.ports import specs_of
 from evrun.errors import FieldError, InvalidRequest
-
-if TYPE_CHECKING:
-    from evrun.media import Geometry, ModelInput
-    from evrun.media.preprocessing.oversize import PreprocCall
+from evrun.media import Geometry, ModelInput
+from evrun.media.preprocessing.image_input import image_input
+from evrun.media.preprocessing.model_input import call_for, read_for
+from evrun.media.preprocessing.oversize import PreprocCall
 
 _OUT = typer.Option(
     "--output",
@@ -38,7 +38,6 @@ def command(
     daemon: ClientFlags,
     as_json: AsJson = False,
 ) -> None:
-    """Resize an image into a picture to look at, or into a model's input."""
     out = OutputPath(output, "-o")
     out.require_writable(file)
     model = _model_for(output, flags)
@@ -66,7 +65,7 @@ def command(
     print(terminal.describe_run(result))
 
 
-def _model_for(output: Path, flags: ModelFlags) -> "ModelInput":
+def _model_for(output: Path, flags: ModelFlags) -> ModelInput:
     extension = output.suffix.lower()
     if extension not in (".png", ".npy", ".bin"):
         raise refusal("-o", output.name, "must end in .png, .npy or .bin")
@@ -79,11 +78,8 @@ def _model_for(output: Path, flags: ModelFlags) -> "ModelInput":
     return flags.picture()
 
 
-def _read_and_check(model: "ModelInput", file: Path) -> tuple["PreprocCall", "Geometry"]:
+def _read_and_check(model: ModelInput, file: Path) -> tuple[PreprocCall, Geometry]:
     """Makes the daemon's checks here, so that none is started for a job that it would refuse."""
-    from evrun.media.preprocessing.image_input import image_input
-    from evrun.media.preprocessing.model_input import call_for, read_for
-
     with reading_image():
         photo = read_for(model, file)
     try:

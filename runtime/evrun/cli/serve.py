@@ -12,6 +12,7 @@ from evrun.cli.common.flags import flag
 from evrun.config.rules import ADDRESSES, SWITCH, Setting
 from evrun.daemon import settings
 from evrun.errors import Unavailable
+from evrun.importing import own_process_imports, without_rich
 
 
 def _flag_for(name: str, setting: Setting, panel: str) -> tuple[str, Any, Any]:
@@ -34,28 +35,19 @@ def command(
     config: Annotated[
         str | None, typer.Option(metavar="FILE", help="Read settings from this TOML file.")
     ] = None,
-    owner_fd: Annotated[int | None, typer.Option(hidden=True)] = None,
 ) -> None:
-    """Run the daemon until SIGINT or SIGTERM.
-
-    A flag such as --log-level is also the variable EVRUN_LOG_LEVEL and the TOML key log_level.
+    """A flag such as --log-level is also the variable EVRUN_LOG_LEVEL and the TOML key log_level.
 
     Flags win over variables, and variables over the file. A SIZE is like 512MiB.
     """
     if sys.platform != "linux":
         raise Unavailable("the daemon runs on Linux only")
-    # Imported late: the other commands also run where the daemon cannot.
-    from evrun.daemon import server
-    from evrun.daemon.telemetry import logs
+    # Imported late: --help also works where the daemon cannot.
+    with own_process_imports(), without_rich():
+        from evrun.daemon import server
+        from evrun.daemon.telemetry.logs import configure_logs
 
-    def load() -> settings.Settings:
-        if owner_fd is None:
-            given = {name: v for name, v in vars(flags).items() if v not in (None, False, [])}
-            loaded = settings.load_settings(given, config, os.environ)
-        else:
-            loaded = settings.load_private_settings(os.environ)
-        logs.configure_logs(loaded.log_level)
-        return loaded
-
-    # A private daemon loads its settings later, so that it can send a refusal to its owner.
-    asyncio.run(server.serve(load()) if owner_fd is None else server.serve_owner(load, owner_fd))
+    given = {name: v for name, v in vars(flags).items() if v not in (None, False, [])}
+    loaded = settings.load_settings(given, config, os.environ)
+    configure_logs(loaded.log_level)
+    asyncio.run(server.serve(loaded))

@@ -5,18 +5,16 @@ from collections.abc import Iterator, Sequence
 
 from evrun.cli.common.connection import StatusFlags
 from evrun.cli.common.flags import AsJson
+from evrun.cli.common.overview import busiest_first, main_use, name_of, print_overview
 from evrun.cli.common.terminal import print_status_json, print_table, size_text
 from evrun.wire.status import DeviceStatus, Status
 
 
 def command(daemon: StatusFlags, as_json: AsJson = False) -> None:
-    """Show a running daemon's clients, devices, memory and limits."""
     address, report = daemon.fetch_status()
     if as_json:
         print_status_json(address, report)
         return
-    from evrun.cli.common.overview import print_overview
-
     print_overview(address, report)
     _print_details(report)
 
@@ -55,8 +53,6 @@ def _print_details(report: Status) -> None:
 
 
 def _client_rows(report: Status) -> Iterator[Sequence[object]]:
-    from evrun.cli.common.overview import busiest_first, main_use, name_of
-
     sessions = {
         s.id: ("shared" if s.shared_memory else "inline", s.buffers, s.plans)
         for s in report.sessions

@@ -15,8 +15,10 @@ from evkernels.contract import Operation
 from evkernels.spec import TensorSpec
 from evrun.client import buffers, client, connecting, jobs
 from evrun.client.connection.grpc_credentials import TlsChoice
+from evrun.client.connection.private_daemon import PrivateDaemon
 from evrun.client.graph import Graph
 from evrun.client.jobs import Result
+from evrun.client.opening import require_not_forked
 from evrun.client.tensor import Tensor
 from evrun.wire.identity import Priority
 from evrun.wire.status import Status
@@ -52,7 +54,7 @@ def block(awaitable: Awaitable[T], undo: Callable[[T], Awaitable[object]] | None
         if not task.cancelled() and not task.exception() and undo:
             await undo(task.result())
 
-    connecting.require_not_forked()
+    require_not_forked()
     with _loop_lock:
         loop = _start_loop()
     try:
@@ -282,9 +284,8 @@ def connect(
     return Client(block(opening, client.Client.close))
 
 
-def local() -> Client:
-    """Starts a private daemon, as [`evrun.local`][] does, and returns its client."""
-    return Client(block(connecting.local(), client.Client.close))
+def open_private(daemon: PrivateDaemon) -> Client:
+    return Client(block(connecting.open_private(daemon), client.Client.close))
 
 
 def unwrap(value: Any) -> Any:

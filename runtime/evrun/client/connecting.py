@@ -1,45 +1,24 @@
-"""The two ways to get a client: join a running daemon, or start a private one."""
+"""Gets a client of a running daemon, or of a private one that is starting."""
 
 import contextlib
-import functools
-import os
-from collections.abc import Awaitable, Callable, Generator
-from typing import Any
 
 from evrun.client.client import Client
 from evrun.client.connection.grpc_credentials import Credentials, TlsChoice
 from evrun.client.connection.grpc_transport import open_grpc_transport, require_address
-from evrun.client.connection.private_daemon import private_daemon
+from evrun.client.connection.private_daemon import PrivateDaemon
 from evrun.client.connection.session import ClientSession, Reconnector, open_session
-from evrun.errors import Unavailable
+from evrun.client.opening import Connecting, require_not_forked
 from evrun.wire.addresses import find_default_address
 from evrun.wire.identity import Identity, Priority, checked_identity, program_name
 
 
-class Connecting:
-    """Use it with `async with`; or await it, and call the client's `close()` later."""
-
-    def __init__(self, open_client: Callable[[], Awaitable[Client]]) -> None:
-        self._open = open_client
-        self._clients: list[Client] = []
-
-    def __await__(self) -> Generator[Any, None, Client]:
-        return self._open().__await__()
-
-    async def __aenter__(self) -> Client:
-        self._clients.append(await self._open())
-        return self._clients[-1]
-
-    async def __aexit__(self, *_: object) -> None:
-        await self._clients.pop().close()
-
-
 async def _open(
-    address: str | None, credentials: Credentials, shared_memory: bool, is_private: bool
+    address: str | None, credentials: Credentials, shared_memory: bool, own: PrivateDaemon | None
 ) -> Client:
     require_not_forked()
     async with contextlib.AsyncExitStack() as resources:
-        own = await resources.enter_async_context(private_daemon()) if is_private else None
+        if own:
+            await resources.enter_async_context(own.serving())
         found = own.address if own else address or find_default_address()
 
         async def open_next() -> ClientSession:
@@ -91,31 +70,9 @@ def connect(
         require_address(address)
     who = checked_identity(program_name() if name is None else name, priority)
     credentials = Credentials(who, token, tls)
-    return Connecting(lambda: _open(address, credentials, shared_memory, is_private=False))
+    return Connecting(lambda: _open(address, credentials, shared_memory, own=None))
 
 
-def local() -> Connecting:
-    """Starts a private daemon, which ends with its client or with this process.
-
-    Returns:
-        An object that gives a [`Client`][evrun.Client], as from [`connect`][evrun.connect].
-
-    Raises:
-        Unavailable: The daemon could not start. It needs Linux, and an install with the firmware.
-    """
-    credentials = Credentials(Identity(program_name()))
-    return Connecting(lambda: _open(None, credentials, shared_memory=True, is_private=True))
-
-
-def require_not_forked() -> None:
-    """A forked child inherits gRPC's state and our event loop, but none of their threads."""
-    if _first_process() != os.getpid():
-        raise Unavailable(
-            "this process was forked from one that had used evrun, and would hang; start it with "
-            'multiprocessing.get_context("spawn")'
-        )
-
-
-@functools.cache
-def _first_process() -> int:
-    return os.getpid()
+async def open_private(daemon: PrivateDaemon) -> Client:
+    """The client owns the daemon. If there is to be no client, the daemon is stopped."""
+    return await _open(None, Credentials(Identity(program_name())), shared_memory=True, own=daemon)

@@ -8,7 +8,7 @@ import signal
 import socket
 import sys
 import tempfile
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 
 import structlog
 
@@ -24,10 +24,10 @@ from evrun.daemon.rpc.listeners import listening, require_safe_addresses
 from evrun.daemon.rpc.services import methods
 from evrun.daemon.session.serving import Sessions
 from evrun.daemon.session.side_socket import SideSocket
-from evrun.daemon.settings import Settings
+from evrun.daemon.settings import Settings, load_private_settings
 from evrun.daemon.state import DaemonState, Health
 from evrun.daemon.targets import running_executor
-from evrun.daemon.telemetry.logs import JobLog
+from evrun.daemon.telemetry.logs import JobLog, configure_logs
 from evrun.daemon.telemetry.status import monitoring
 from evrun.errors import Error
 from evrun.wire.addresses import AUTO, claim_default_address
@@ -45,18 +45,19 @@ _log = structlog.get_logger()
 async def serve(settings: Settings) -> None:
     """Runs the daemon until SIGINT or SIGTERM."""
     stop, manager = _stop_on_signals(), ServiceManager()
-    async with serving(settings):
-        manager.notify("READY=1")
-        await stop.wait()
-        manager.notify("STOPPING=1")
+    async with contextlib.AsyncExitStack() as stack:
+        if await _start(settings, stack, stop):
+            manager.notify("READY=1")
+            await stop.wait()
+            manager.notify("STOPPING=1")
 
 
-async def serve_owner(load_settings: Callable[[], Settings], owner_fd: int) -> None:
+async def serve_owner(owner_fd: int) -> None:
     """Runs a private daemon, until the socket of the program that started it closes.
 
     That program is sent the daemon's address, or the reason why it has none.
     """
-    stop = _stop_on_signals()
+    stop = _stop_on_signals()  # before there is a folder to leave behind
     loop = asyncio.get_running_loop()
     with socket.socket(fileno=owner_fd) as owner, _private_folder() as folder:
 
@@ -64,15 +65,39 @@ async def serve_owner(load_settings: Callable[[], Settings], owner_fd: int) -> N
             with contextlib.suppress(OSError):  # it has gone already
                 owner.sendall(line.encode() + b"\n")
 
+        def on_hang_up() -> None:
+            loop.remove_reader(owner)
+            stop.set()
+
+        loop.add_reader(owner, on_hang_up)
         try:
-            settings = dataclasses.replace(load_settings(), listen=(f"unix:{folder}/evrun.sock",))
-            async with serving(settings) as (address,):
-                tell(address)
-                loop.add_reader(owner, stop.set)
-                await stop.wait()
-                loop.remove_reader(owner)
+            settings = load_private_settings(os.environ)
+            configure_logs(settings.log_level)
+            settings = dataclasses.replace(settings, listen=(f"unix:{folder}/evrun.sock",))
+            async with contextlib.AsyncExitStack() as stack:
+                if addresses := await _start(settings, stack, stop):
+                    tell(addresses[0])
+                    await stop.wait()
         except Error as error:
             tell(str(error))
+        finally:
+            loop.remove_reader(owner)
+
+
+async def _start(
+    settings: Settings, stack: contextlib.AsyncExitStack, stop: asyncio.Event
+) -> list[str]:
+    """Serves until `stack` closes. Returns the addresses, or none if `stop` came first."""
+    starting = asyncio.create_task(stack.enter_async_context(serving(settings)))
+    stopping = asyncio.create_task(stop.wait())
+    await asyncio.wait([starting, stopping], return_when=asyncio.FIRST_COMPLETED)
+    stopping.cancel()
+    starting.cancel()
+    await asyncio.wait([starting])
+    # A terminal's Ctrl-C also kills a firmware that is too young to ignore it.
+    if starting.cancelled() or (stop.is_set() and isinstance(starting.exception(), Error)):
+        return []
+    return starting.result()
 
 
 @contextlib.asynccontextmanager

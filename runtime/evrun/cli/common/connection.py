@@ -11,7 +11,7 @@ from evrun import sync
 from evrun.cli.common.flags import flag
 from evrun.client.blocking import block
 from evrun.client.client import Client
-from evrun.client.connecting import connect, local
+from evrun.client.connecting import connect
 from evrun.client.connection.grpc_credentials import Credentials, Tls
 from evrun.client.connection.grpc_transport import (
     GrpcTransport,
@@ -19,6 +19,7 @@ from evrun.client.connection.grpc_transport import (
     TlsMismatch,
     require_address,
 )
+from evrun.client.local import local
 from evrun.errors import InvalidRequest, Unauthenticated, Unavailable
 from evrun.wire.addresses import AUTO, find_default_address
 from evrun.wire.credentials import checked_token, read_token

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
+from PIL import Image
 
 from evkernels.dtypes import DType
 from evrun.client.tensor import Tensor, in_stored_order
@@ -85,8 +86,6 @@ class OutputPath:
 
 
 def _encode(tensor: Tensor, extension: str, file: BinaryIO) -> None:
-    from PIL import Image
-
     if extension == ".png":
         Image.fromarray(np.asarray(tensor)).save(file, "PNG")
     elif extension == ".jpg":

@@ -3,17 +3,15 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, get_args
+from typing import Any, Literal, get_args
 
 from evkernels.layouts import Channels, MlaTiled
 from evkernels.ops.preproc.descriptor import MAX_SIDE
 from evrun.cli.common.flags import flag, parse_number, parse_rgb, parse_size, refusal
 from evrun.config.rules import flag_of
 from evrun.errors import InvalidRequest
+from evrun.media import ModelInput
 from evrun.ops import Interpolation
-
-if TYPE_CHECKING:
-    from evrun.media import ModelInput
 
 _DTypeName = Literal["uint8", "int8", "bfloat16", "float16", "float32"]
 _GRAY = 114
@@ -56,10 +54,10 @@ class ModelFlags:
         None, "Store 3 channels for each pixel, or 16 with 13 of them zero.", show_default="compact"
     )
 
-    def model(self) -> "ModelInput":
+    def model(self) -> ModelInput:
         return self._build(self._value_fields() | self._storage_fields())
 
-    def picture(self) -> "ModelInput":
+    def picture(self) -> ModelInput:
         """The same geometry, in plain RGB pixels."""
         return self._build({"dtype": "uint8", "layout": "hwc"})
 
@@ -75,9 +73,7 @@ class ModelFlags:
             if (typed := getattr(self, name)) not in (None, unless):
                 raise refusal(flag_of(name), typed, rule)
 
-    def _build(self, fields: dict[str, Any]) -> "ModelInput":
-        from evrun.media import ModelInput
-
+    def _build(self, fields: dict[str, Any]) -> ModelInput:
         fields = self._geometry_fields() | fields
         given = {name: value for name, value in fields.items() if value is not None}
         make: Callable[..., ModelInput]

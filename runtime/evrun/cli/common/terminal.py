@@ -8,12 +8,13 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from evrun.client.jobs import Result
 from evrun.wire.identity import escaped
-from evrun.wire.status import Status
 
 if TYPE_CHECKING:
     from rich.console import Console
+
+    from evrun.client.jobs import Result
+    from evrun.wire.status import Status
 
 
 def printable(text: str) -> str:
@@ -44,7 +45,7 @@ def print_json(report: dict[str, Any], stderr: bool = False) -> None:
     print(json.dumps(report), file=sys.stderr if stderr else sys.stdout, flush=True)
 
 
-def print_status_json(address: str, status: Status) -> None:
+def print_status_json(address: str, status: "Status") -> None:
     print_json({"address": address, **dataclasses.asdict(status)})
 
 
@@ -74,12 +75,12 @@ def print_table(
     plain_console().print("", table)
 
 
-def describe_run(result: Result) -> str:
+def describe_run(result: "Result") -> str:
     where = " (emulated on the host CPU)" if result.emulated else ""
     return f"Ran on {result.device}{where}; the kernel took {result.timing.kernel * 1e3:.3f} ms"
 
 
-def run_report(result: Result) -> dict[str, Any]:
+def run_report(result: "Result") -> dict[str, Any]:
     timing = {"queue_seconds": result.timing.queue, "kernel_seconds": result.timing.kernel}
     return {"device": result.device, "emulated": result.emulated, "timing": timing}
 

@@ -6,7 +6,11 @@ import dataclasses
 from evrun.cli.common.connection import ClientFlags
 from evrun.cli.common.flags import AsJson, flag, refusal
 from evrun.cli.common.terminal import print_json
+from evrun.cli.qualify.display import conclusion, print_cases, print_report, progress_line
 from evrun.errors import Error, InvalidRequest
+from evrun.qualify.report import Mode, Options, Qualification, Verdict
+from evrun.qualify.runner import run_cases
+from evrun.qualify.suite import matching_cases
 
 _MAX_SAMPLES = 100_000
 
@@ -23,12 +27,6 @@ class QualifyFlags:
 
 
 def command(flags: QualifyFlags, daemon: ClientFlags, as_json: AsJson = False) -> None:
-    """Check a daemon's devices byte for byte, and time them."""
-    from evrun.cli.qualify.display import conclusion, print_cases, print_report, progress_line
-    from evrun.qualify.report import Mode, Options, Qualification, Verdict
-    from evrun.qualify.runner import run_cases
-    from evrun.qualify.suite import matching_cases
-
     if flags.correctness_only and flags.latency_only:
         raise InvalidRequest("--latency-only", "cannot go with --correctness-only")
     if not 1 <= flags.samples <= _MAX_SAMPLES:

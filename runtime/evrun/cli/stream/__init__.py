@@ -10,6 +10,7 @@ from evrun.cli.common.connection import ClientFlags
 from evrun.cli.common.flags import AsJson
 from evrun.cli.common.model_flags import ModelFlags
 from evrun.cli.stream.flags import OutputFlags, SourceFlags
+from evrun.cli.stream.run import StreamRun
 from evrun.errors import InvalidRequest
 
 _SOURCES = typer.Argument(metavar="SOURCE...", help="A video file, rtsp://..., or /dev/video0.")
@@ -23,12 +24,7 @@ def command(
     locations: Annotated[list[str] | None, _SOURCES] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Turn the frames of cameras and videos into a model's input, until they end or Ctrl-C.
-
-    Without --size or --preset, that is a 640x640 letterbox.
-    """
-    from evrun.cli.stream.run import StreamRun
-
+    """Without --size or --preset, that is a 640x640 letterbox."""
     if not (locations or reading.cameras):
         raise typer.BadParameter("name at least one, or give --cameras", param_hint="SOURCE...")
     if model.size is None and not model.preset:

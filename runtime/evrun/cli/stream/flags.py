@@ -6,17 +6,15 @@ import functools
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from evrun.cli.common.files import OutputPath
 from evrun.cli.common.flags import flag, parse_size, refusal
 from evrun.config.rules import flag_of
 from evrun.config.toml_file import read_toml
 from evrun.errors import InvalidRequest
+from evrun.media.video.source import LARGEST_SIDE, Source, is_device, is_raw, is_url
 from evrun.ops import ColorMatrix
-
-if TYPE_CHECKING:
-    from evrun.media import Source
 
 STDOUT = Path("-")
 
@@ -47,10 +45,8 @@ class SourceFlags:
     source_pin: str | None = _source("HEX", "Trust the camera's certificate with this SHA-256.")
     source_proxy: str | None = _source("URL", "Reach the cameras through this HTTP proxy.")
 
-    def sources(self, locations: list[str]) -> list["Source"]:
+    def sources(self, locations: list[str]) -> list[Source]:
         """Each --source-* flag goes to those of `locations` that can use it."""
-        from evrun.media.video.source import LARGEST_SIDE, Source, is_device, is_raw, is_url
-
         urls = [place for place in locations if is_url(place.strip())]
         web = [url for url in urls if url.strip().lower().startswith("http")]
         raw = [place for place in locations if is_raw(place) or is_device(place)]
@@ -82,9 +78,8 @@ class SourceFlags:
         return InvalidRequest(flag_of(name), error.reason) if name in vars(self) else error
 
 
-def _read_cameras(path: Path) -> list["Source"]:
+def _read_cameras(path: Path) -> list[Source]:
     """Each table [cameras.NAME] holds the fields of a `Source`."""
-    from evrun.media import Source
 
     def fault(problem: str) -> InvalidRequest:
         return InvalidRequest("--cameras", f"{str(path)!r} {problem}")

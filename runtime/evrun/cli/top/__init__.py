@@ -6,7 +6,9 @@ import dataclasses
 
 from evrun.cli.common.connection import StatusFlags
 from evrun.cli.common.flags import AsJson, flag, refusal
+from evrun.cli.common.overview import print_overview
 from evrun.cli.common.terminal import print_status_json
+from evrun.cli.top import watching
 from evrun.errors import InvalidRequest
 
 _LEAST_INTERVAL, _MOST_INTERVAL = 0.1, 3600
@@ -23,10 +25,6 @@ class TopFlags:
 
 
 def command(flags: TopFlags, daemon: StatusFlags, as_json: AsJson = False) -> None:
-    """Watch a running daemon's clients, the busiest first. Press q to leave."""
-    from evrun.cli.common.overview import print_overview
-    from evrun.cli.top import watching
-
     if flags.interval is not None:
         if flags.once:
             raise InvalidRequest("--interval", "cannot go with --once")

@@ -1,79 +1,97 @@
-"""Starts a daemon for this program alone."""
+"""Starts a daemon for this program alone. It imports little, so that the daemon starts early."""
 
-import asyncio
 import contextlib
-import shutil
+import os
 import socket
 import subprocess
 import sys
-from collections.abc import AsyncIterator
-from pathlib import Path
-from typing import NamedTuple
+from collections.abc import AsyncIterator, Iterator
 
 from evrun.errors import ClientClosed, Unavailable
+from evrun.importing import interrupts_held
 
 _START_SECONDS = 60
 _EXIT_SECONDS = 20
 
 
-class PrivateDaemon(NamedTuple):
-    address: str
-    process: "subprocess.Popen[bytes]"
+class PrivateDaemon:
+    """It exits when our end of a socket pair closes, so it cannot outlive us, however we end."""
+
+    def __init__(self) -> None:
+        if sys.platform != "linux":
+            raise Unavailable("the daemon runs on Linux only; use evrun.connect() to reach one")
+        self.address = ""  # until it serves
+        self._socket, theirs = socket.socketpair()
+        with theirs, contextlib.ExitStack() as on_failure:
+            on_failure.enter_context(self._socket)
+            # -P keeps the working folder off sys.path; a session of its own keeps Ctrl-C for us.
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "evrun.daemon", str(theirs.fileno())],
+                stdin=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+            on_failure.pop_all()
+
+    @contextlib.asynccontextmanager
+    async def serving(self) -> AsyncIterator[None]:
+        """Waits for its address, and stops it when the block ends."""
+        import asyncio  # late: it takes longer than all else that comes before the start
+
+        loop, line = asyncio.get_running_loop(), b""
+        try:
+            self._socket.setblocking(False)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_START_SECONDS):
+                    while not line.endswith(b"\n"):
+                        if not (received := await loop.sock_recv(self._socket, 4096)):
+                            break
+                        line += received
+            said = line.decode(errors="replace").strip() or "it gave no reason"
+            if not said.startswith("unix:"):
+                raise Unavailable(f"the private daemon did not start: {said}")
+            self.address = said
+            yield
+        finally:
+            self._hang_up()
+            # A cancel would take it off the executor's queue, and leave a zombie.
+            await asyncio.shield(loop.run_in_executor(None, self._reap))
 
     def require_running(self) -> None:
         """After it has exited, any daemon that answers at its address is somebody else's."""
-        if (status := self.process.poll()) is not None:
+        if (status := self._process.poll()) is not None:
             raise ClientClosed(
                 f"the private daemon has exited with status {status}; evrun.local() starts another"
             )
 
+    def stop(self) -> None:
+        """Blocks until it has gone. Calling it again does no harm."""
+        self._hang_up()
+        self._reap()
 
-@contextlib.asynccontextmanager
-async def private_daemon() -> AsyncIterator[PrivateDaemon]:
-    """The daemon exits when our end of a socket pair closes, so it cannot outlive us, however we
-    end."""
-    if sys.platform != "linux":
-        raise Unavailable("the daemon runs on Linux only; use evrun.connect() to reach one")
-    ours, theirs = socket.socketpair()
-    with theirs:
-        # -P keeps the working folder off sys.path; a session of its own keeps Ctrl-C for us.
-        daemon = subprocess.Popen(  # noqa: ASYNC220 (it returns as soon as the child exists)
-            [sys.executable, "-P", "-m", "evrun", "serve", "--owner-fd", str(theirs.fileno())],
-            stdin=subprocess.DEVNULL,
-            pass_fds=[theirs.fileno()],
-            start_new_session=True,
-        )
-    address = ""
-    try:
-        line = await _first_line(ours)
-        if not line.startswith("unix:"):
-            raise Unavailable(f"the private daemon did not start: {line or 'it gave no reason'}")
-        address = line
-        yield PrivateDaemon(address, daemon)
-    finally:
-        with ours, contextlib.suppress(OSError):
-            ours.shutdown(socket.SHUT_RDWR)  # a forked child may hold a copy
-        # A cancel would take it off the executor's queue, and leave a zombie.
-        reaping = asyncio.get_running_loop().run_in_executor(None, _reap, daemon, address)
-        await asyncio.shield(reaping)
+    def _hang_up(self) -> None:
+        with self._socket, contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)  # a forked child may hold a copy
+        if not self.address:
+            self._process.terminate()  # while it imports, it does not watch the socket
+
+    def _reap(self) -> None:
+        try:
+            self._process.wait(_EXIT_SECONDS)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+        if self._process.wait() and self.address:  # it had no chance to tidy up
+            import shutil
+
+            shutil.rmtree(os.path.dirname(self.address.removeprefix("unix:")), ignore_errors=True)
 
 
-async def _first_line(daemon: socket.socket) -> str:
-    daemon.setblocking(False)
-    line = b""
-    with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(_START_SECONDS):
-            while not line.endswith(b"\n"):
-                if not (received := await asyncio.get_running_loop().sock_recv(daemon, 4096)):
-                    break
-                line += received
-    return line.decode(errors="replace").strip()
-
-
-def _reap(daemon: "subprocess.Popen[bytes]", address: str) -> None:
-    try:
-        daemon.wait(_EXIT_SECONDS)
-    except subprocess.TimeoutExpired:
-        daemon.kill()
-    if daemon.wait() and address:  # it had no chance to tidy up
-        shutil.rmtree(Path(address.removeprefix("unix:")).parent, ignore_errors=True)
+@contextlib.contextmanager
+def starting_daemon() -> Iterator[PrivateDaemon]:
+    """Gives a daemon that has only just been started, and stops it if the block fails."""
+    with contextlib.ExitStack() as on_failure:
+        with interrupts_held():  # or there could be a child that we know nothing of
+            daemon = PrivateDaemon()
+            on_failure.callback(daemon.stop)
+        yield daemon
+        on_failure.pop_all()
