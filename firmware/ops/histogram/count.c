@@ -4,7 +4,7 @@
 #include "common/operation.h"
 
 /* Below these sizes, clearing and summing the counters costs more than they save. */
-enum { LEAST_FOR_BANKS = 1024, LEAST_FOR_PAIRS = 64 * 1024 };
+enum { LEAST_FOR_BANKS = 1024, LEAST_FOR_SAMPLES = 16 * 1024, LEAST_FOR_PAIRS = 64 * 1024 };
 
 enum { BANKS = 8, BLOCK = 32 };
 
@@ -113,6 +113,11 @@ void EVFW_TIERED(histogram_count)(const uint8_t *pixels, size_t count, uint32_t 
 #if defined(__AVX512VBMI2__)
     if (count >= LEAST_FOR_BANKS) {
         histogram_count_sliced(pixels, count, counts, scratch);
+        return;
+    }
+#elif defined(__AVX2__)
+    if (count >= LEAST_FOR_SAMPLES) {
+        EVFW_TIERED(histogram_count_sampled)(pixels, count, counts, scratch);
         return;
     }
 #endif
