@@ -9,6 +9,7 @@ import typer
 
 from bench.loads import table
 from bench.loads.kinds import LOADS
+from bench.loads.load import Transport
 from bench.loads.trial import run_trial
 
 _PAGE = Path(__file__).parents[2] / "docs/performance.md"
@@ -21,6 +22,9 @@ def main(
     seconds: Annotated[
         float, typer.Option(min=0, max=600, help="The least time that each load runs.")
     ] = 2,
+    transport: Annotated[
+        Transport, typer.Option(help="For the loads' sessions. With both, half use each.")
+    ] = Transport.BOTH,
     json_path: Annotated[Path | None, typer.Option("--json", help="Also write JSON here.")] = None,
     publish: Annotated[
         bool, typer.Option("--publish", help="Put the table in docs/performance.md.")
@@ -35,7 +39,7 @@ def main(
     print(table.TEXT_HEAD)
     for name, load in LOADS.items():
         if not only or any(text.lower() in name.lower() for text in only):
-            rows.append(run_trial(load, seconds))
+            rows.append(run_trial(load, seconds, transport))
             print(table.as_text(rows[-1]), flush=True)
     missed = sum(bool(row.faults) for row in rows)
     print(f"{len(rows) - missed} of {len(rows)} rows met every target.")

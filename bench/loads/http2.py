@@ -17,14 +17,14 @@ from h2.settings import SettingCodes
 
 WIDE_WINDOW, NARROW_WINDOW = 1 << 30, 65535
 
-_PREFIX = struct.Struct(">?I")
+PREFIX = struct.Struct(">?I")
 _LARGEST_FRAME = 1 << 20
 
 Headers = Iterable[tuple[str, str]]
 
 
 def framed(message: bytes, is_compressed: bool = False) -> bytes:
-    return _PREFIX.pack(is_compressed, len(message)) + message
+    return PREFIX.pack(is_compressed, len(message)) + message
 
 
 class Ending(NamedTuple):
@@ -213,10 +213,10 @@ class Call:
             return
         partial = self._partial
         partial += data
-        while len(partial) >= _PREFIX.size:
-            if len(partial) < (end := _PREFIX.size + _PREFIX.unpack_from(partial)[1]):
+        while len(partial) >= PREFIX.size:
+            if len(partial) < (end := PREFIX.size + PREFIX.unpack_from(partial)[1]):
                 break
-            self._messages.append(bytes(partial[_PREFIX.size : end]))
+            self._messages.append(bytes(partial[PREFIX.size : end]))
             del partial[:end]
             self._arrived.set()
 

@@ -5,9 +5,11 @@ import contextlib
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
+from enum import StrEnum
 from ipaddress import IPv4Address
 from typing import NoReturn
 
+from bench.loads.channel import Channel
 from bench.loads.http2 import WIDE_WINDOW, Call, Connection
 from bench.loads.session import LIMITS, Refused, Session
 from bench.loads.tally import Tally
@@ -21,15 +23,29 @@ _FIRST_HOST = IPv4Address("127.1.0.1")
 _PAUSE_SECONDS = 0.05  # before a client that was refused tries again
 
 
+class Transport(StrEnum):
+    """What carries the commands of a load's sessions."""
+
+    BOTH = "both"
+    CHANNEL = "channel"
+    GRPC = "grpc"
+
+
 class Actor:
     """One of a load's clients. Its connections are closed whenever its function ends."""
 
-    def __init__(self, daemon: Server, tally: Tally, index: int, crowd: asyncio.Barrier) -> None:
+    def __init__(
+        self, daemon: Server, tally: Tally, index: int, crowd: asyncio.Barrier, transport: Transport
+    ) -> None:
         self.daemon = daemon
         self.tally = tally
         self.index = index
         self.crowd = crowd  # of all the load's clients
         self.resources = contextlib.ExitStack()
+        is_second = (index + index // 2) % 2  # some loads give odd and even clients other roles
+        self._uses_channel = (
+            not is_second if transport is Transport.BOTH else transport is Transport.CHANNEL
+        )
 
     async def connect(self, window: int = WIDE_WINDOW, over_tcp: bool = False) -> Connection:
         """On TCP each client has a loopback address of its own, so it counts as another host."""
@@ -45,6 +61,8 @@ class Actor:
         call = await connection.call(f"{SERVICE}/Session", Identity(name, priority).metadata)
         session = Session(call, self.tally)
         await session.start()
+        if self._uses_channel:
+            session.carrier = await Channel.open(session.welcome.side_socket, self.resources)
         self.tally.work[""] += 1
         return session
 

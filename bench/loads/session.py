@@ -7,6 +7,7 @@ import time
 from collections.abc import AsyncIterator, Iterable
 from typing import NamedTuple, NoReturn
 
+from bench.loads.channel import Channel
 from bench.loads.http2 import Call, framed
 from bench.loads.tally import Tally
 from evrun.v1 import session_pb2 as pb
@@ -99,6 +100,7 @@ class Session:
 
     def __init__(self, call: Call, tally: Tally) -> None:
         self.call = call
+        self.carrier: Call | Channel = call  # of its commands and replies
         self.welcome = pb.Welcome()
         self._tally = tally
         self._sent_at: float | None = time.monotonic()
@@ -110,7 +112,7 @@ class Session:
     async def send(self, messages: Iterable[bytes]) -> None:
         self._sent_at = time.monotonic()
         for message in messages:
-            await self.call.send(message)
+            await self.carrier.send(message)
 
     async def run(self, commands: Batch, unit: str) -> list[pb.Reply]:
         """Waits for every reply, and counts and returns the successes."""
@@ -198,7 +200,7 @@ class Session:
         return replies
 
     async def _response(self) -> pb.SessionResponse:
-        if (message := await self.call.read()) is None:
+        if (message := await self.carrier.read()) is None:
             self._failed(*await self.call.ended())
             raise Refused
         return pb.SessionResponse.FromString(message)

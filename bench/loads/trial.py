@@ -12,7 +12,7 @@ import grpc
 
 from bench.loads.generator import run_load
 from bench.loads.light import HEALTH, PREPARED, UNPREPARED, LightReport, run_light
-from bench.loads.load import Load
+from bench.loads.load import Load, Transport
 from bench.loads.memory import DaemonMemory
 from bench.loads.processes import in_a_process
 from bench.loads.requests import MIB
@@ -57,7 +57,7 @@ def daemon_for_loads() -> contextlib.AbstractContextManager[Server]:
     return running("evrun", "serve", "--metrics", "127.0.0.1:0")
 
 
-def run_trial(load: Load, seconds: float) -> Row:
+def run_trial(load: Load, seconds: float, transport: Transport = Transport.BOTH) -> Row:
     with (
         daemon_for_loads() as daemon,
         _statuses(daemon) as status,
@@ -68,7 +68,7 @@ def run_trial(load: Load, seconds: float) -> Row:
         memory, idle = DaemonMemory(daemon.pid), status()
         held_before = _held_bytes(memory, idle)
         with memory.watching():
-            with in_a_process(partial(run_load, load.name, daemon)) as tally_so_far:
+            with in_a_process(partial(run_load, load.name, daemon, transport)) as tally_so_far:
                 tally_so_far()
                 light_report()
                 started = time.monotonic()
