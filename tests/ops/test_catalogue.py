@@ -46,9 +46,11 @@ def test_each_exact_case_has_a_name_of_its_own_and_digests():
 
 
 def test_the_daemon_and_the_sdk_load_no_case():
-    script = "import sys, evrun.cli.preproc, evrun.daemon.server; print('evkernels.catalogue' in sys.modules)"
+    script = (
         "import sys, evrun.cli.preproc, evrun.daemon.server\n"
         "print('evkernels.catalogue' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"
 
 
 @pytest.mark.parametrize(
