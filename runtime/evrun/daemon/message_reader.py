@@ -25,8 +25,8 @@ class MessageSource(Protocol):
     async def next_message(self) -> bool:
         """Waits for a message to begin. False means that the client has finished sending."""
 
-    async def read(self, size: int, /) -> bytes:
-        """That many bytes of the message, or fewer if it ends first."""
+    async def read(self, size: int, /) -> list[bytes]:
+        """That many bytes of the message, in parts, or fewer if it ends first."""
 
 
 class Field(NamedTuple):
@@ -48,7 +48,7 @@ class MessageReader:
     async def field(self) -> Field | None:
         """The head of the next field, or None at the end of the message."""
         if not self._has_ended and len(self._buffer) - self._at < _LONGEST_HEAD:
-            more = await self._source.read(READ_AHEAD_BYTES)
+            more = b"".join(await self._source.read(READ_AHEAD_BYTES))
             self._has_ended = len(more) < READ_AHEAD_BYTES
             self._buffer, self._at = self._buffer[self._at :] + more, 0
         buffer, start = self._buffer, self._at
@@ -67,8 +67,8 @@ class MessageReader:
         self._at += len(parts[0])
         self.position += size
         if missing := size - len(parts[0]):
-            parts.append(b"" if self._has_ended else await self._source.read(missing))
-            if len(parts[1]) < missing:
+            parts += () if self._has_ended else await self._source.read(missing)
+            if sum(map(len, parts)) < size:
                 raise DecodeError
         return parts
 

@@ -18,7 +18,7 @@ class OneMessage:
         return not self._data.tell()
 
     async def read(self, size):
-        return self._data.read(size)
+        return [self._data.read(size)]
 
 
 async def kept_of(*parts):

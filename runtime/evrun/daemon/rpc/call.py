@@ -94,7 +94,7 @@ class Call:
 
     async def next_message(self) -> bool:
         """The last one must have been read to its end."""
-        if not (prefix := await self.stream.read(_PREFIX.size)):
+        if not (prefix := b"".join(await self.stream.read(_PREFIX.size))):
             return False
         if len(prefix) < _PREFIX.size or prefix[0] > 1:
             raise DecodeError
@@ -105,14 +105,16 @@ class Call:
         self._left, self._inflated, self._is_inflating = self.size, 0, self.is_compressed
         return True
 
-    async def read(self, size: int, /) -> bytes:
+    async def read(self, size: int, /) -> list[bytes]:
         if self._left > FIRST_WINDOW and (size > FIRST_WINDOW or self.is_compressed):
             self.stream.expect_much()
         return await (self._inflate(size) if self.is_compressed else self._read_as_sent(size))
 
     async def small_message(self) -> bytes | None:
         """The whole of the next message, for a method whose limit is small."""
-        return await self.read(self.limit.nbytes + 1) if await self.next_message() else None
+        if not await self.next_message():
+            return None
+        return b"".join(await self.read(self.limit.nbytes + 1))
 
     async def only_request(self) -> bytes:
         if (request := await self.small_message()) is None:
@@ -176,18 +178,18 @@ class Call:
         trailers = status if self._has_responded else (*_RESPONSE, *status)
         self.stream.carrier.end_stream(self.stream, trailers)
 
-    async def _read_as_sent(self, size: int) -> bytes:
+    async def _read_as_sent(self, size: int) -> list[bytes]:
         size = min(size, self._left)
         self._left -= size
-        if len(data := await self.stream.read(size)) < size:
+        if sum(map(len, parts := await self.stream.read(size))) < size:
             raise DecodeError
-        return data
+        return parts
 
-    async def _inflate(self, size: int) -> bytes:
+    async def _inflate(self, size: int) -> list[bytes]:
         parts = []
         while size and self._is_inflating:
             tail = self._inflater.unconsumed_tail if self._inflater else b""
-            data = tail or await self._read_as_sent(FIRST_WINDOW)
+            data = tail or b"".join(await self._read_as_sent(FIRST_WINDOW))
             inflater = self._inflater = self._inflater or zlib.decompressobj(self._window_bits or 0)
             try:
                 part = inflater.decompress(data, min(size, _INFLATE_BYTES))
@@ -203,4 +205,4 @@ class Call:
                 self._is_inflating, self._inflater = False, None
             elif size:
                 await self.share.next_turn()
-        return b"".join(parts)
+        return [b"".join(parts)]

@@ -13,10 +13,11 @@ Headers = Sequence[tuple[bytes, bytes]]
 
 FIRST_WINDOW = 16 << 10
 
-_SPARE_BYTES = 8 << 20
-_LOAN_BYTES = 512 << 10
-_KEPT_FOR_OVERDRAFTS = 2 << 20
+_SPARE_BYTES = 24 << 20
+# Each loan, and what must be left for others. With the first, a 1080p frame waits for no window.
+_LOANS = ((4 << 20, 8 << 20), (512 << 10, 2 << 20))
 _SMALL_CHUNK = 1024
+_USEFUL_PART = 64 << 10  # smaller ones cost more to handle than to join
 _PROGRESS_BYTES = 16 << 10
 
 
@@ -77,8 +78,8 @@ class Stream:
         """How long it has waited for its peer."""
         return self.idle_seconds if self.waits_for_peer else 0
 
-    async def read(self, size: int) -> bytes:
-        """That many bytes, or fewer if the peer finishes first."""
+    async def read(self, size: int) -> list[bytes]:
+        """That many bytes, or fewer if the peer finishes first. Large parts are not copied."""
         self._progress_at = self.carrier.clock()
         while self._buffered < size and not self.peer_has_finished:
             self._wanted = size
@@ -88,7 +89,7 @@ class Stream:
         self._wanted = 0
         size = min(size, self._buffered)
         self._buffered -= size
-        parts = []
+        parts, most_parts = [], size // _USEFUL_PART
         while size:
             chunk = self._chunks.popleft()
             if len(chunk) > size:
@@ -98,12 +99,13 @@ class Stream:
                 self._chunks.appendleft(rest if 2 * len(rest) > len(view.obj) else bytes(rest))  # type: ignore[arg-type]
             parts.append(chunk)
             size -= len(chunk)
-        return b"".join(parts)
+        return list(map(bytes, parts)) if len(parts) <= most_parts else [b"".join(parts)]
 
     def expect_much(self) -> None:
         """Lets the peer send further ahead, if there is memory to spare."""
-        if self._borrowed < _LOAN_BYTES <= self._spare.nbytes - _KEPT_FOR_OVERDRAFTS:
-            self.read_ahead += _LOAN_BYTES if self._borrow(_LOAN_BYTES) else 0
+        for loan, kept in _LOANS:
+            if self._borrowed < loan <= self._spare.nbytes - kept and self._borrow(loan):
+                self.read_ahead += loan
 
     def stop_reading(self) -> None:
         self._discards = True

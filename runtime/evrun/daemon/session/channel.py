@@ -65,14 +65,14 @@ class Channel:
         self.frame_size = self._left = size
         return True
 
-    async def read(self, size: int, /) -> bytes:
+    async def read(self, size: int, /) -> list[bytes]:
         size = min(size, self._left)
         data = self._received[self._at : self._at + size]
         self._at += len(data)
         if len(data) < size:
             data = await self._read_more(bytearray(data), size)
         self._left -= size
-        return data
+        return [data]
 
     def send_now(self, frame: bytes) -> bool:
         """False if the socket has no room, and then none of the frame has been sent."""
