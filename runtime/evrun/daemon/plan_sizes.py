@@ -16,7 +16,7 @@ _NAMED_PORT_BYTES = 224  # of a graph, without the letters of its name
 _SPEC_BYTES = 336
 _TUPLE_BYTES, _ENTRY_BYTES, _INTEGER_BYTES = 56, 8, 48
 _SHARED_INTEGERS = range(257)
-_BINDING_BYTES, _BOUND_STEP_BYTES, _LOCATION_BYTES, _SLOT_BYTES = 640, 256, 144, 80
+_BINDING_BYTES, _BOUND_STEP_BYTES, _LOCATION_BYTES, _SLOT_BYTES = 640, 384, 144, 80
 _FACTS_BYTES = 64  # of a step, without their serialised bytes
 _PARSED_FACTS_BYTES_PER_BYTE = 24
 
@@ -41,8 +41,8 @@ def inline_binding_bytes(bound: BoundPlan) -> int:
     nbytes = _BINDING_BYTES + _LOCATION_BYTES * len(bound.values)
     for each in paced(bound.steps):
         nbytes += _BOUND_STEP_BYTES + _SLOT_BYTES * len(each.scratch_slots)
-        if each.descriptor is not each.step.descriptor:
-            nbytes += len(each.descriptor)
+        if each.submission.descriptor is not each.step.descriptor:
+            nbytes += len(each.submission.descriptor)
     return nbytes
 
 

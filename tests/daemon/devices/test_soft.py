@@ -10,7 +10,7 @@ import pytest
 from evkernels.admission import Request, admit
 from evrun import ops
 from evrun.daemon.devices.capabilities import QUERY
-from evrun.daemon.devices.device import Completion, Relocation, run
+from evrun.daemon.devices.device import Completion, Relocation, Submission, run
 from evrun.daemon.devices.soft import pool
 from evrun.daemon.devices.soft.device import SoftDevice
 from evrun.daemon.memory.block import Block
@@ -77,7 +77,7 @@ async def test_a_spare_process_ends_when_it_is_idle_and_is_no_restart(device, mo
     (first,), done = processes(), asyncio.get_running_loop().create_future()
     first.suspend()
     await eventually(lambda: first.status() == psutil.STATUS_STOPPED)
-    job = device.submit(QUERY, (), done.set_result)
+    job = device.submit(Submission(QUERY, ()), (), done.set_result)
     job.pause()
     await run(device, QUERY, ())
     assert len(processes()) == 2

@@ -13,6 +13,7 @@ from evrun.errors import Cancelled, DeviceFault, Error, InvalidRequest, Unsuppor
 
 _HEADER_BYTES = ctypes.sizeof(Header)
 _STATUS = slice(Header.status.offset, Header.status.offset + Header.status.size)
+_SUCCESS = bytes(Header.status.size)
 
 
 class Relocation(NamedTuple):
@@ -21,6 +22,22 @@ class Relocation(NamedTuple):
     slot: int
     block: Block
     offset: int
+
+
+class Submission:
+    """What all the jobs of one bound step have in common."""
+
+    __slots__ = ("blocks", "descriptor", "encoded", "needs_sync", "relocations")
+
+    def __init__(self, descriptor: bytes, relocations: Sequence[Relocation]) -> None:
+        self.descriptor, self.relocations = descriptor, relocations
+        self.blocks = tuple([relocation.block for relocation in relocations])
+        self.needs_sync = any(block.needs_sync for block in self.blocks)
+        self.encoded: bytes | None = None  # the relocations, as the step's device sends them
+
+
+# The relocations of one job's own memory. They are plain tuples, which are quicker to make.
+OwnRelocations = Sequence[tuple[int, Block, int]]
 
 
 class Completion(NamedTuple):
@@ -82,7 +99,7 @@ class Device(Protocol):
         """Tries to become ready while a job runs, so that this job can be paused for another."""
 
     def submit(
-        self, descriptor: bytes, relocations: Sequence[Relocation], on_done: OnDone
+        self, submission: Submission, own: OwnRelocations, on_done: OnDone
     ) -> Pausable | None:
         """Starts a job, when no other runs. `on_done` is called once, from the event loop.
 
@@ -100,7 +117,7 @@ async def run(device: Device, descriptor: bytes, relocations: Sequence[Relocatio
     """One job on a device that has no queue in front of it."""
     await device.ready()
     done: asyncio.Future[Completion | Error] = asyncio.get_running_loop().create_future()
-    device.submit(descriptor, relocations, done.set_result)
+    device.submit(Submission(descriptor, relocations), (), done.set_result)
     if isinstance(outcome := await asyncio.shield(done), Error):
         raise outcome
     return outcome
@@ -109,7 +126,7 @@ async def run(device: Device, descriptor: bytes, relocations: Sequence[Relocatio
 def refusal_in(reply: bytes) -> Error | None:
     if len(reply) < _HEADER_BYTES:
         return DeviceFault("the firmware's reply was cut short")
-    if not any(reply[_STATUS]):
+    if reply[_STATUS] == _SUCCESS:
         return None
     header = Header.from_buffer_copy(reply)
     said = header.error.decode(errors="replace")

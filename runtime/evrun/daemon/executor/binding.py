@@ -16,7 +16,7 @@ from evkernels.plan import Plan, PortNeed, Step
 from evkernels.ports import labelled, list_ports
 from evkernels.spec import TensorSpec, has_holes
 from evkernels.tiles import round_up
-from evrun.daemon.devices.device import Relocation
+from evrun.daemon.devices.device import Relocation, Submission
 from evrun.daemon.memory.buffer import Buffer, View
 from evrun.daemon.memory.validity import JoinedFootprint
 from evrun.errors import Error, InvalidRequest
@@ -44,8 +44,9 @@ Location = View | ScratchSpan
 
 class BoundStep(NamedTuple):
     step: Step
-    descriptor: bytes  # the step's, with its table of chunks completed
-    relocations: tuple[Relocation, ...]  # those that lie in the client's buffers
+    # The step's descriptor, with its table of chunks completed, and the relocations that lie in
+    # the client's buffers.
+    submission: Submission
     scratch_slots: tuple[tuple[int, int], ...]  # the others, each as a slot and an offset
 
 
@@ -66,6 +67,7 @@ class BoundPlan(NamedTuple):
     values: Sequence[Location]
     reads: tuple[View, ...]  # in the client's buffers
     writes: tuple[View, ...]
+    buffers: tuple[Buffer, ...]  # one for each of those
     scratch: ScratchLayout | None
 
 
@@ -83,7 +85,8 @@ def bind(plan: Plan, inputs: PortViews, outputs: PortViews) -> BoundPlan:
     values, scratch = _locate_values(plan, inputs, outputs)
     steps = tuple([_bind_step(step, values) for step in plan.steps])
     reads, writes = _joined_reads(plan.inputs, inputs), tuple(filter(None, outputs))
-    return BoundPlan(plan, steps, values, reads, writes, scratch)
+    buffers = tuple([view.buffer for view in (*reads, *writes)])
+    return BoundPlan(plan, steps, values, reads, writes, buffers, scratch)
 
 
 def _fit(
@@ -184,7 +187,7 @@ def _bind_step(step: Step, values: Sequence[Location]) -> BoundStep:
             relocations.append(Relocation(slot, place.buffer.block, place.offset))
         else:
             scratch_slots.append((slot, place.offset))
-    return BoundStep(step, descriptor, tuple(relocations), tuple(scratch_slots))
+    return BoundStep(step, Submission(descriptor, tuple(relocations)), tuple(scratch_slots))
 
 
 def error_in(step: Step, error: Error) -> Error:

@@ -38,7 +38,7 @@ class Executor:
         on_health_change: Callable[[], None],
     ) -> None:
         self.queues: dict[Target, DeviceQueue] = {}
-        self.quarantine = Quarantine(allocator.usage, on_health_change)
+        self.quarantine = Quarantine(allocator, on_health_change)
         self.allocator = allocator
         self._on_finished = on_finished
         self.timeline = Timeline()
@@ -180,9 +180,8 @@ class Executor:
     def _accept(
         self, bound: BoundPlan, tenant: Tenant, charges: JobCharges, scratch: Buffer | None
     ) -> Job:
-        job = Job(bound, tenant, scratch)
+        job = Job(bound, tenant, charges, scratch, self._finished)
         self.jobs[job] = None
-        job.when_retired(partial(self._finished, job, charges))
         self.timeline.accept(job, self._continue)
         return job
 
@@ -195,9 +194,11 @@ class Executor:
         for current in job.steps_left:
             job.current, step = current, current.step
             if job.skipped and not job.skipped.isdisjoint((step.when, *step.reads)):
-                job.skipped.update(step.writes)
+                job.skip_step()
                 continue
-            if step.when is None:
+            if step.when is None and not job.fails_with:
+                self.queues[step.target].push(job)
+            elif step.when is None:
                 self._start_step(job, runs=True)
             else:
                 flag = job.view_of(step.when)
@@ -210,7 +211,7 @@ class Executor:
         if isinstance(runs, Error):
             self._continue(job, runs)
         elif not runs:
-            job.skipped.update(job.current.step.writes)
+            job.skip_step()
             # Not at once, because a long run of false conditions would fill the stack.
             asyncio.get_running_loop().call_soon(self._continue, job)
         elif job.fails_with:
@@ -218,8 +219,7 @@ class Executor:
         else:
             self.queues[job.current.step.target].push(job)
 
-    def _finished(self, job: Job, charges: JobCharges) -> None:
-        charges.release()
+    def _finished(self, job: Job) -> None:
         del self.jobs[job]
         self._on_finished(job)
 

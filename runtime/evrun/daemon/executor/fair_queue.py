@@ -77,6 +77,9 @@ class FairQueue:
         self._normal, self._background = _Class(), _Class()
         self._light = Line[_Standing]()  # they wait for their ordinary turns as well
         self._alone: _Standing | None = None  # the only active tenant waits here, in no line
+        # A tenant that has the device to itself is not judged or ranked until that matters.
+        self._unjudged: _Standing | None = None
+        self._unranked_seconds = 0.0
         self._owed_to_busy = self._owed_to_background = 0.0
         self._count = 0
 
@@ -98,10 +101,8 @@ class FairQueue:
         if standing := self._active.get(tenant):
             standing.jobs[job] = None
             return
-        if not (standing := self._standings.get(tenant)):
-            peers = self._background if tenant.is_background else self._normal
-            standing = self._standings[tenant] = _Standing(peers)
-        self._active[tenant] = standing
+        self._judge_lone_tenant()
+        standing = self._active[tenant] = self._standings.get(tenant) or self._enrol(tenant)
         standing.jobs[job] = None
         standing.peers.turns.catch_up(standing.turn_seat)
         standing.habits.note_rest(time.monotonic() - standing.idle_since)
@@ -109,6 +110,21 @@ class FairQueue:
             self._alone = None
             self._line_up(alone)
         self._line_up(standing)
+
+    def begin_if_idle(self, job: Job) -> bool:
+        """Does what `push` and then `pop` would, if there is no other job."""
+        if self._active:
+            return False
+        tenant = job.tenant
+        standing = self._active[tenant] = self._standings.get(tenant) or self._enrol(tenant)
+        if standing is not self._unjudged:
+            self._judge_lone_tenant()
+            self._unjudged = standing
+        standing.current, standing.used = job, 0
+        standing.habits.note_rest(time.monotonic() - standing.idle_since)
+        if not job.devices:
+            standing.habits.note_job()
+        return True
 
     def withdraw(self, job: Job) -> bool:
         """Takes the job out, if its step has not begun."""
@@ -119,19 +135,23 @@ class FairQueue:
         del standing.jobs[job]
         self._count -= 1
         if was_next:
+            self._leave_lines(standing)
             self._move_on(job.tenant, standing)
         return True
 
     def peek(self) -> Job | None:
         """The job whose step should begin or resume next."""
-        standing = self._first()
+        standing = self._alone or (self._first() if self._active else None)
         return standing.next_job() if standing else None
 
     def pop(self, job: Job) -> None:
         """Takes the job that `peek` has just given."""
         standing = self._active[job.tenant]
-        standing.is_served_as_light = self._may_go_ahead(standing)
-        self._leave_lines(standing)
+        if standing is self._alone:
+            self._alone, self._unjudged = None, standing
+        else:
+            standing.is_served_as_light = self._may_go_ahead(standing)
+            self._leave_lines(standing)
         if not standing.current:
             del standing.jobs[job]
             self._count -= 1
@@ -141,6 +161,7 @@ class FairQueue:
 
     def put_back(self, job: Job) -> None:
         """For a step in progress that waits for the device again."""
+        self._judge_lone_tenant()
         standing = self._active[job.tenant]
         if not standing.used:
             self._join_turns(standing)
@@ -153,10 +174,15 @@ class FairQueue:
         """Undoes `put_back`."""
         self._leave_lines(self._active[job.tenant])
 
-    def finish(self, job: Job, held_seconds: float = 0, must_run_again: bool = False) -> None:
-        """`held_seconds` is how long the step kept the device, the daemon's lag included."""
+    def finish(self, job: Job, held_seconds: float = 0, must_run_again: bool = False) -> bool:
+        """Says whether any other step waits, or is in progress.
+
+        `held_seconds` is how long the step kept the device, the daemon's lag included.
+        """
         standing = self._active[job.tenant]
         standing.current = None
+        if standing is not self._unjudged:
+            self._leave_lines(standing)
         if self._owed_to_busy and not standing.is_served_as_light:
             # Or repaying it in steps of microseconds would keep light tenants waiting for long.
             self._owed_to_busy = max(0, self._owed_to_busy - max(0, held_seconds - standing.used))
@@ -167,12 +193,17 @@ class FairQueue:
             standing.jobs.move_to_end(job, last=False)
             self._count += 1
         self._move_on(job.tenant, standing)
+        return bool(self._active)
 
     def charge(self, job: Job, seconds: float) -> None:
         """Counts time that a step in progress has used."""
         standing = self._active[job.tenant]
-        peers = standing.peers
         standing.used += seconds
+        if standing is self._unjudged:
+            self._unranked_seconds += seconds
+            self._owed_to_busy = 0
+            return
+        peers = standing.peers
         as_light = min(seconds, standing.credit) if standing.is_served_as_light else 0
         standing.credit = max(0, standing.credit - seconds)
         if seconds > as_light:
@@ -187,6 +218,7 @@ class FairQueue:
 
     def rival_of(self, job: Job) -> Job | None:
         """The job for which this running one should be paused, if there is one."""
+        self._judge_lone_tenant()
         running = self._active[job.tenant]
         if running.used >= LONG_SECONDS and not running.has_berth and self._has_berth_for(running):
             self._give_berth(running)
@@ -204,6 +236,28 @@ class FairQueue:
             if not self._active[job.tenant].has_berth and not (job is running and may_be_short):
                 return job
         return None
+
+    def _enrol(self, tenant: Tenant) -> _Standing:
+        peers = self._background if tenant.is_background else self._normal
+        standing = self._standings[tenant] = _Standing(peers)
+        return standing
+
+    def _judge_lone_tenant(self) -> None:
+        if not (standing := self._unjudged):
+            return
+        standing.peers.turns.catch_up(standing.turn_seat)
+        standing.peers.turns.charge(standing.turn_seat, self._unranked_seconds)
+        self._unjudged, self._unranked_seconds = None, 0.0
+        if job := standing.current:
+            self._judge(standing, job, has_job_begun=True, has_backlog=bool(standing.jobs))
+            standing.is_served_as_light = self._may_go_ahead(standing)
+            standing.credit = max(0, standing.credit - standing.used)
+
+    def _judge(self, standing: _Standing, job: Job, has_job_begun: bool, has_backlog: bool) -> None:
+        if standing.peers is self._normal:
+            standing.credit, standing.merit = standing.habits.lightness(
+                job.current.step, has_job_begun, has_backlog
+            )
 
     def _settle_with_busy(self, served: _Standing, seconds: float, as_light: float) -> None:
         owed = self._owed_to_busy
@@ -244,7 +298,7 @@ class FairQueue:
         return running.turn_seat.seconds > rival.turn_seat.seconds + lead
 
     def _first(self) -> _Standing | None:
-        if self._alone or not self._active:
+        if self._alone:
             return self._alone
         for peers in self._background, self._normal:
             while (
@@ -280,7 +334,6 @@ class FairQueue:
 
     def _move_on(self, tenant: Tenant, standing: _Standing) -> None:
         """Call it when the step that the tenant ran, or waited to run, has gone."""
-        self._leave_lines(standing)
         if had_berth := standing.has_berth:
             standing.has_berth = False
             standing.peers.berths -= 1
@@ -291,15 +344,12 @@ class FairQueue:
             del self._active[tenant]
 
     def _line_up(self, standing: _Standing, had_berth: bool = False) -> None:
-        job = standing.next_job()
-        step = job.current.step
-        if standing.peers is self._normal:
-            standing.credit, standing.merit = standing.habits.lightness(
-                step, bool(job.devices), len(standing.jobs) > 1
-            )
         if len(self._active) == 1:
             self._alone = standing
-        elif self._berths and standing.habits.estimate(step) >= LONG_SECONDS:
+            return
+        job = standing.next_job()
+        self._judge(standing, job, bool(job.devices), len(standing.jobs) > 1)
+        if self._berths and standing.habits.estimate(job.current.step) >= LONG_SECONDS:
             if not had_berth:
                 standing.peers.for_berths.catch_up(standing.berth_seat)
             standing.peers.for_berths.join(standing, standing.berth_seat.rank)

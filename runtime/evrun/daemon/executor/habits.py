@@ -9,6 +9,7 @@ LONG_SECONDS = 0.02  # a step that has run for this long is no longer short
 STRANGERS_MERIT = LONG_SECONDS / 2  # at most
 
 _MOST_SAVED_SECONDS = 0.2  # enough for a camera to catch up after a stall
+_MOST_SPENT_SECONDS = _MOST_SAVED_SECONDS / 4  # on one step
 _TRIAL_SECONDS = 0.002  # for a new tenant, or a kind of step that it has not run before
 _TYPICAL_WORST_SECONDS = 0.1
 _LONGEST_ESTIMATE = 1.5 * LONG_SECONDS  # so that one odd run does not decide what a step is
@@ -29,7 +30,9 @@ class Habits:
         self._estimates: dict[int, float] = {}
 
     def note_rest(self, seconds: float) -> None:
-        self._saved = min(self._saved + seconds, _MOST_SAVED_SECONDS)
+        self._saved += seconds
+        if self._saved > _MOST_SAVED_SECONDS:
+            self._saved = _MOST_SAVED_SECONDS
         if seconds > self._rest:
             self._rest = min(seconds, LONG_SECONDS)
 
@@ -37,7 +40,9 @@ class Habits:
         self._last_jobs_rest, self._rest = self._rest, self._rest * _FADING
 
     def note_step(self, step: Step, seconds: float, was_evicted: bool) -> None:
-        self._saved = max(0, self._saved - min(seconds, _MOST_SAVED_SECONDS / 4))
+        self._saved -= seconds if seconds < _MOST_SPENT_SECONDS else _MOST_SPENT_SECONDS
+        if self._saved < 0:
+            self._saved = 0
         if step.worst_seconds <= BRIEF_SECONDS:
             return
         if len(self._estimates) >= _MOST_KINDS:

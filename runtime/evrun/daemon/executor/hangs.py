@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 
 from evrun.daemon.devices.device import Device
 from evrun.daemon.executor.job import Job
-from evrun.daemon.memory.buffer import Leases, Usage
+from evrun.daemon.memory.allocator import Allocator
+from evrun.daemon.memory.block import Block
+from evrun.daemon.memory.buffer import Leases
 
 
 class TimeLimit(NamedTuple):
@@ -51,15 +53,19 @@ class Watchdog:
 class Quarantine:
     """Holds the buffers of jobs whose device could not be stopped."""
 
-    def __init__(self, usage: Usage, on_change: Callable[[], None]) -> None:
+    def __init__(self, allocator: Allocator, on_change: Callable[[], None]) -> None:
         self.jobs = 0
-        self._usage = usage
+        self._allocator = allocator
         self._on_change = on_change
 
-    def hold(self, job: Job, workspace: Leases, stopped: asyncio.Future[Any]) -> None:
-        """Call it before the leases of the job and its workspace end."""
-        buffers = {*job.leases.buffers, *workspace.buffers}
-        leases, nbytes = Leases(buffers), sum(buffer.block.size for buffer in buffers)
+    def hold(self, job: Job, workspace: Block | None, stopped: asyncio.Future[Any]) -> None:
+        """Call it before the job's leases end. It takes over the loan of the workspace."""
+        leases = Leases(set(job.buffers))
+        nbytes = sum(buffer.block.size for buffer in leases.buffers)
+        charge = job.tenant.workspaces[job.current.step.target]
+        if workspace:
+            nbytes += workspace.size
+            charge.retain()
         spans = [(view.buffer.validity, range(view.offset, view.end)) for view in job.writes]
         for validity, span in spans:
             validity.quarantined.append(span)
@@ -69,11 +75,14 @@ class Quarantine:
             for validity, span in spans:
                 validity.quarantined.remove(span)
             leases.release()
+            if workspace:
+                charge.release()
+                self._allocator.end_loan(workspace)
             self._count(-1, -nbytes)
 
         stopped.add_done_callback(lift)
 
     def _count(self, jobs: int, nbytes: int) -> None:
         self.jobs += jobs
-        self._usage.quarantined_bytes += nbytes
+        self._allocator.usage.quarantined_bytes += nbytes
         self._on_change()

@@ -2,16 +2,20 @@
 
 import itertools
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import structlog
+
 from evrun.daemon.executor.binding import BoundPlan, ScratchSpan
+from evrun.daemon.executor.needs import JobCharges
 from evrun.daemon.executor.tenant import Tenant
 from evrun.daemon.executor.timeline import Work
 from evrun.daemon.memory.buffer import Buffer, View
 from evrun.errors import DeadlineExceeded
 
 _ids = itertools.count(1)
+_log = structlog.get_logger()
 
 
 class JobReport(NamedTuple):
@@ -27,12 +31,40 @@ class JobReport(NamedTuple):
 class Job(Work[JobReport]):
     """It has one place in the order, and each of its steps takes its own turn on a device."""
 
-    def __init__(self, bound: BoundPlan, tenant: Tenant, scratch: Buffer | None = None) -> None:
-        super().__init__(bound.reads, bound.writes)
+    __slots__ = (
+        "_charges",
+        "_on_finished",
+        "bound",
+        "current",
+        "devices",
+        "download",
+        "emulated",
+        "id",
+        "kernel_seconds",
+        "queue_seconds",
+        "scratch",
+        "skipped",
+        "steps_left",
+        "tenant",
+        "waiting_since",
+    )
+
+    runs_on_device = True
+
+    def __init__(
+        self,
+        bound: BoundPlan,
+        tenant: Tenant,
+        charges: JobCharges,
+        scratch: Buffer | None,
+        on_finished: Callable[["Job"], None],
+    ) -> None:
         if scratch and bound.scratch:
-            self.reads = (*bound.reads, *covering(bound.scratch.inputs, scratch))
-            self.writes = (*bound.writes, *covering(bound.scratch.outputs, scratch))
-            self.leases.add(scratch)
+            reads = (*bound.reads, *covering(bound.scratch.inputs, scratch))
+            writes = (*bound.writes, *covering(bound.scratch.outputs, scratch))
+            Work.__init__(self, reads, writes, None, (scratch, *bound.buffers))
+        else:
+            Work.__init__(self, bound.reads, bound.writes, None, bound.buffers)
         self.id = next(_ids)
         self.bound = bound
         self.tenant = tenant
@@ -40,11 +72,12 @@ class Job(Work[JobReport]):
         self.download: Work[list[bytes]] | None = None  # copies the inline outputs afterwards
         self.current = bound.steps[0]  # the step that runs, or is next
         self.steps_left = iter(bound.steps)
-        self.skipped: set[int] = set()  # the values of the steps that were skipped
-        self.devices: dict[str, None] = {}  # those that have been given a step
+        self.skipped: set[int] | None = None  # the values of the steps that were skipped
+        self.devices: tuple[str, ...] = ()  # those that have been given a step
         self.emulated = False
         self.waiting_since = time.monotonic()
         self.queue_seconds = self.kernel_seconds = 0.0
+        self._charges, self._on_finished = charges, on_finished
 
     @property
     def last_work(self) -> Work[Any]:
@@ -60,6 +93,17 @@ class Job(Work[JobReport]):
             return value
         assert self.scratch
         return View(self.scratch, *value)
+
+    def skip_step(self) -> None:
+        self.skipped = self.skipped or set()
+        self.skipped.update(self.current.step.writes)
+
+    def wind_up(self) -> None:
+        self._charges.release()
+        try:
+            self._on_finished(self)
+        except Exception:  # the work that waits for this job must still start
+            _log.exception("counting a job failed unexpectedly")
 
     def written(self) -> Sequence[View]:
         if not self.skipped:

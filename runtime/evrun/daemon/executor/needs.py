@@ -12,9 +12,9 @@ from evrun.errors import ResourceExhausted
 # Upper bounds on Python's objects.
 _JOB_BYTES = 3072
 _BUFFER_BYTES = 2560  # the record of a scratch
-_STEP_BYTES = 256
+_STEP_BYTES = 512
 _VALUE_BYTES = 640
-_RELOCATION_BYTES = 128
+_RELOCATION_BYTES = 160
 _MOST_RELOCATIONS = 64
 
 
@@ -68,22 +68,24 @@ class JobCharges:
     ) -> None:
         self.scratch: Charge | None = None  # whoever allocates the scratch releases this
         self._workspaces: list[Charge] = []
+        heap, device_bytes, workspaces = needs
         try:
             if needs.scratch:
                 if tenant.account.held[Use.JOBS]:
                     _require_a_buffer(allocator, tenant)
                 self.scratch = Charge(tenant.account, Use.JOBS, needs.scratch)
-            for target, size in needs.workspaces:
+            for target, size in workspaces:
+                device_bytes += size
                 self._workspaces.append(charge := tenant.workspaces[target].retain())
                 if size > charge.nbytes:
                     charge.add(size - charge.nbytes)
-            command.add(needs.heap)
+            command.add(heap)
         except ResourceExhausted:
             self.release()
             if self.scratch:
                 self.scratch.release()
             raise
-        command.start(needs.device_bytes)
+        command.start(device_bytes)
 
     def release(self) -> None:
         for charge in self._workspaces:

@@ -17,7 +17,6 @@ from evrun.daemon.devices.device import (
     Device,
     FirmwareLost,
     Pausable,
-    Relocation,
     StopUnconfirmed,
     Withdrawn,
 )
@@ -26,7 +25,7 @@ from evrun.daemon.executor.habits import BRIEF_SECONDS, LONG_SECONDS
 from evrun.daemon.executor.hangs import Quarantine, Watchdog
 from evrun.daemon.executor.job import Job
 from evrun.daemon.memory.allocator import Allocator
-from evrun.daemon.memory.buffer import Buffer, Leases
+from evrun.daemon.memory.block import Block
 from evrun.errors import Error
 
 _DISPATCH_SECONDS = 50e-6  # what any step keeps from the others, however quick its kernel
@@ -40,16 +39,26 @@ _SLOW_TO_MAP_BYTES = 64 << 20  # page faults can make even a brief step long
 class _Run:
     """A job's step in progress."""
 
-    pausable: Pausable | None = None
-    workspace: Leases | None = None
-    is_watched = False  # it may be long, so it is charged as it runs
-    resumed_at = 0.0
-    held_seconds = 0.0  # on the device, before it was last resumed
-    used_seconds = 0.0  # what fairness has counted
-    shown_seconds = 0.0  # what its tenant has been charged
+    __slots__ = (
+        "held_seconds",
+        "is_watched",
+        "job",
+        "pausable",
+        "resumed_at",
+        "shown_seconds",
+        "used_seconds",
+        "workspace",
+    )
 
     def __init__(self, job: Job) -> None:
         self.job = job
+        self.pausable: Pausable | None = None
+        self.workspace: Block | None = None
+        self.is_watched = False  # it may be long, so it is charged as it runs
+        self.resumed_at = 0.0
+        self.held_seconds = 0.0  # on the device, before it was last resumed
+        self.used_seconds = 0.0  # what fairness has counted
+        self.shown_seconds = 0.0  # what its tenant has been charged
 
     def seconds_so_far(self) -> float:
         """How long it has held the device, while it runs."""
@@ -88,8 +97,11 @@ class DeviceQueue:
     def push(self, job: Job) -> None:
         run = self._running
         if not run:
-            self.waiting.push(job)
-            self._advance()
+            if not self._is_deferring and self.device.is_ready and self.waiting.begin_if_idle(job):
+                self._begin(_Run(job))
+            else:
+                self.waiting.push(job)
+                self._advance()
         elif not run.is_watched or run.job.tenant is job.tenant:
             self.waiting.push(job)
             self._watch(run)
@@ -138,20 +150,36 @@ class DeviceQueue:
             assert run.pausable
             run.pausable.resume()
             self._start_clocks(run)
-            return
-        run = self._new_run(job)
+        else:
+            self._begin(self._new_run(job))
+
+    def _begin(self, run: _Run) -> None:
+        job = run.job
+        step, submission, scratch_slots = job.current
+        own: list[tuple[int, Block, int]] = []  # the relocations that differ from job to job
         try:
             if job.fails_with:
                 raise job.fails_with
-            if (need := job.current.step.workspace) and not run.workspace:
-                charge, user = job.tenant.workspaces[self.target], job.tenant.memory_user
-                if not (workspace := self._allocator.allocate_now(need.size, charge, user)):
+            if need := step.workspace:
+                if not run.workspace:
+                    charge, user = job.tenant.workspaces[self.target], job.tenant.memory_user
+                    run.workspace = self._allocator.lend_now(need.size, charge, user)
+                if not run.workspace:
                     self._spawn(self._wait_for_workspace(run, need))  # others run meanwhile
                     return
-                run.workspace = _lent(workspace)
-            self._dispatch(run)
+                own.append((need.slot, run.workspace, 0))
+            if scratch := job.scratch:
+                for slot, offset in scratch_slots:
+                    own.append((slot, scratch.block, offset))
+            run.pausable = self.device.submit(submission, own, partial(self._on_done, run))
         except Error as error:
             self._finish(run, error.with_traceback(None))
+            return
+        if self.device.name not in job.devices:
+            job.devices += (self.device.name,)
+        job.emulated |= self.emulated
+        self._held[job] = run
+        self._start_clocks(run)
 
     def _new_run(self, job: Job) -> _Run:
         return self._supplied.pop(job) if job in self._supplied else _Run(job)
@@ -160,7 +188,7 @@ class DeviceQueue:
         job = run.job
         charge, user = job.tenant.workspaces[self.target], job.tenant.memory_user
         try:
-            run.workspace = _lent(await self._allocator.allocate(need.size, charge, user))
+            run.workspace = await self._allocator.lend(need.size, charge, user)
             if job.fails_with:
                 raise job.fails_with
         except Error as error:
@@ -169,20 +197,6 @@ class DeviceQueue:
             self._supplied[job] = run
             self.waiting.put_back(job)
         self._advance()
-
-    def _dispatch(self, run: _Run) -> None:
-        job = run.job
-        step, descriptor, relocations, scratch_slots = job.current
-        if job.scratch:
-            block = job.scratch.block
-            relocations += tuple([Relocation(slot, block, at) for slot, at in scratch_slots])
-        if run.workspace and step.workspace:
-            relocations += (Relocation(step.workspace.slot, run.workspace.buffers[0].block, 0),)
-        job.devices[self.device.name] = None
-        job.emulated |= self.emulated
-        self._held[job] = run
-        run.pausable = self.device.submit(descriptor, relocations, partial(self._on_done, run))
-        self._start_clocks(run)
 
     def _start_clocks(self, run: _Run) -> None:
         self._running, run.resumed_at = run, time.monotonic()
@@ -208,6 +222,8 @@ class DeviceQueue:
                 return
             run.is_watched = True
             run.pausable.busy_seconds()
+        if self._review_timer and not is_contended:
+            return
         loop = asyncio.get_running_loop()
         due = loop.time() + (LEAST_RUN_SECONDS if is_contended else _UNCONTENDED_REVIEW_SECONDS)
         if timer := self._review_timer:
@@ -289,10 +305,18 @@ class DeviceQueue:
             else:
                 seconds = min(seconds, max(run.job.current.step.worst_seconds, LEAST_RUN_SECONDS))
         self._count(run, seconds + _DISPATCH_SECONDS)
-        was_deferring, self._is_deferring = self._is_deferring, True
-        self._finish(run, error)
-        self._is_deferring = was_deferring
-        self._advance()
+        if error or self.waiting.is_contended:
+            # The tenant's next step must be in line before the next turn is given.
+            was_deferring, self._is_deferring = self._is_deferring, True
+            self._finish(run, error)
+            self._is_deferring = was_deferring
+            self._advance()
+            return
+        if run.workspace:
+            self._allocator.end_loan(run.workspace)
+        if self.waiting.finish(run.job, run.held_seconds):
+            self._advance()  # first, so that the device works while we answer
+        self._on_step_end(run.job, None)
 
     def _count(self, run: _Run, total_seconds: float) -> None:
         if total_seconds > run.used_seconds:
@@ -308,13 +332,12 @@ class DeviceQueue:
 
     def _finish(self, run: _Run, error: Error | None) -> None:
         job = run.job
-        if isinstance(error, FirmwareLost):
-            if isinstance(error, StopUnconfirmed):
-                self._quarantine.hold(job, run.workspace or Leases(), error.stopped)
-            if job.tenant.on_fault:
-                job.tenant.on_fault()
-        if run.workspace:
-            run.workspace.release()
+        if isinstance(error, StopUnconfirmed):
+            self._quarantine.hold(job, run.workspace, error.stopped)
+        elif run.workspace:
+            self._allocator.end_loan(run.workspace)
+        if isinstance(error, FirmwareLost) and job.tenant.on_fault:
+            job.tenant.on_fault()
         is_withdrawn = isinstance(error, Withdrawn)
         # No output overlaps an input, so an evicted step can run again from its start.
         must_run_again = is_withdrawn and not job.fails_with
@@ -327,14 +350,8 @@ class DeviceQueue:
         task.add_done_callback(self._tasks.discard)
 
 
-def _lent(workspace: Buffer) -> Leases:
-    leases = Leases([workspace])
-    workspace.free()  # so that it returns to the pool when that lease ends
-    return leases
-
-
 def _may_stall(job: Job) -> bool:
-    return any(
-        block.needs_sync or block.size > _SLOW_TO_MAP_BYTES
-        for _, block, _ in job.current.relocations
+    submission = job.current.submission
+    return submission.needs_sync or any(
+        block.size > _SLOW_TO_MAP_BYTES for block in submission.blocks
     )

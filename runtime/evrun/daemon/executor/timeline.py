@@ -2,15 +2,14 @@
 
 import asyncio
 from collections.abc import Callable, Generator, Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import structlog
 
 from evkernels.descriptor import CACHE_LINE
 from evrun.daemon.executor.lanes import Lanes
 from evrun.daemon.memory.accesses import Access, Node, wait_for
-from evrun.daemon.memory.buffer import Leases, View
+from evrun.daemon.memory.buffer import Buffer, View, end_leases, lease
 from evrun.errors import DeviceFault, Error
 
 T = TypeVar("T")
@@ -22,21 +21,41 @@ _FEW_WRITES, _FEW_LEASES = 4, 32
 _log = structlog.get_logger()
 
 
-@dataclass(slots=True, eq=False, repr=False)
 class Work(Generic[T]):
     """A job or a copy. It holds leases from its acceptance until `Timeline.retire`."""
 
-    reads: Sequence[View]
-    writes: Sequence[View]
-    # Once set, the work keeps its place in the order, but fails there instead of starting.
-    fails_with: Error | None = None
-    leases: Leases = field(default_factory=Leases)
-    listeners: list[Callable[[], object]] | None = field(default_factory=list)  # None once retired
-    blockers: int = 0  # how many pieces of earlier work it waits for
-    dependents: list[Node] = field(default_factory=list)
-    accesses: list[Access] = field(default_factory=list)
-    start: Callable[[Any], None] | None = None  # until it is called
-    outcome: T | Error = field(init=False)  # set when it retires
+    __slots__ = (
+        "accesses",
+        "blockers",
+        "buffers",
+        "dependents",
+        "fails_with",
+        "listeners",
+        "outcome",
+        "reads",
+        "start",
+        "writes",
+    )
+
+    runs_on_device: ClassVar[bool] = False
+    outcome: T | Error  # set when it retires
+    start: Callable[[Any], None] | None  # from its acceptance until it is called
+
+    def __init__(
+        self,
+        reads: Sequence[View],
+        writes: Sequence[View],
+        fails_with: Error | None = None,
+        buffers: Sequence[Buffer] = (),
+    ) -> None:
+        """It leases `buffers`, which are by default those of its views."""
+        self.reads, self.writes, self.buffers = reads, writes, buffers
+        # Once set, the work keeps its place in the order, but fails there instead of starting.
+        self.fails_with = fails_with
+        self.listeners: list[Callable[[], object]] | None = []  # None once retired
+        self.blockers = 0  # how many pieces of earlier work it waits for
+        self.dependents: list[Node] = []
+        self.accesses: list[Access] = []
 
     @property
     def has_retired(self) -> bool:
@@ -58,6 +77,9 @@ class Work(Generic[T]):
             raise self.outcome.with_traceback(None)
         return self.outcome
 
+    def wind_up(self) -> None:
+        """Does what its listeners need not wait for, once they have been called."""
+
 
 class _InvalidInput(DeviceFault):
     def __init__(self, cause: str) -> None:
@@ -70,8 +92,10 @@ class Timeline:
         self._lanes = Lanes()
         # The latest work of each owner whose lane has yet to give it its place in the order.
         self._unplaced: dict[object, Work[Any]] = {}
+        # The latest work is listed in its buffers only if other work comes before it retires.
+        self._unlisted: Work[Any] | None = None
         self._is_handing_over = False
-        self._accepted = 0
+        self._listed = 0
         self._unretired = 0
         self._idle: asyncio.Event | None = None  # made only for a drain, to spare every job
 
@@ -83,66 +107,63 @@ class Timeline:
         `start` must lead to one call of `retire`. The work waits for `after` in any case.
         """
         self._unretired += 1
-        work.start, leases = start, work.leases
-        for view in work.reads:
-            leases.add(view.buffer)
-        for view in work.writes:
-            leases.add(view.buffer)
-        if len(leases.buffers) > _FEW_LEASES or (
-            self._unplaced and _owner_of(work) in self._unplaced
-        ):
+        work.start, writes = start, work.writes
+        if not (buffers := work.buffers):
+            buffers = work.buffers = [view.buffer for view in (*work.reads, *writes)]
+        lease(buffers)
+        if latest := self._unlisted:
+            if latest.writes is writes and latest.reads is work.reads and _is_serial(work, after):
+                # Whatever conflicts with the earlier one will wait for this, which ends later.
+                latest.dependents.append(work)
+                work.blockers, self._unlisted = 1, work
+                return
+            self._unlisted = None
+            for _ in self._listing(latest):
+                pass
+        if len(buffers) > _FEW_LEASES or (self._unplaced and _owner_of(work) in self._unplaced):
             self._unplaced[owner := _owner_of(work)] = work
             self._lanes.run(owner, self._placing_in_turn(work, after))
             return
-        for _ in self._placing(work, after):
-            pass
+        self._unlisted = work
+        for buffer in buffers:
+            if after or buffer.writes.count or buffer.reads.count:
+                for _ in _finding_blockers(work, after):
+                    pass
+                break
         if not work.blockers:
             self._start(work)
 
     def retire(self, work: Work[T], outcome: T | Error) -> None:
         """Ends the work's leases and tells its listeners. Nothing may still touch its memory."""
-        if len(work.writes) > _FEW_WRITES or len(work.leases.buffers) > _FEW_LEASES:
+        if len(work.writes) > _FEW_WRITES or len(work.buffers) > _FEW_LEASES:
             self._lanes.run(_owner_of(work), self._retiring(work, outcome))
-        else:
-            for _ in self._retiring(work, outcome):
-                pass
+            return
+        has_failed = isinstance(outcome, Error)
+        for view in work.writes:
+            if has_failed or view.buffer.validity.spans:
+                for _ in _marking_outputs(work, outcome):
+                    pass
+                break
+        self._end(work, outcome, [], may_answer_late=work.runs_on_device and not has_failed)
 
     async def drained(self) -> None:
         while self._unretired:
             self._idle = asyncio.Event()
             await self._idle.wait()
 
-    def _placing(self, work: Work[Any], after: Work[Any] | None) -> Iterator[None]:
-        self._accepted = number = self._accepted + 1
-        work.blockers = 1  # so that nothing starts it meanwhile
-        found: set[Node] = set()
-        spans = []
-        is_long = len(work.leases.buffers) > _FEW_LEASES
-        if after and not after.has_retired:
-            wait_for(after, work, found)
-        for is_write, views in ((False, work.reads), (True, work.writes)):
-            for buffer, offset, size, _ in views:
-                if buffer.is_staging or not size:
-                    continue
-                start, end = offset, offset + size
-                if buffer.block.needs_sync:
-                    # Writing back the CPU's copy of a line would undo what the device wrote to it.
-                    start, end = start - start % CACHE_LINE, end + -end % CACHE_LINE
-                if buffer.writes.count:
-                    buffer.writes.make_wait(work, start, end, found, is_write)
-                if is_write and buffer.reads.count:
-                    buffer.reads.make_wait(work, start, end, found, is_write)
-                spans.append((buffer.writes if is_write else buffer.reads, start, end))
-                if is_long:
-                    yield
-        for accesses, start, end in spans:  # only now, so that it never waits for itself
+    def _listing(self, work: Work[Any]) -> Iterator[None]:
+        """Lets later work find it."""
+        self._listed = number = self._listed + 1
+        for buffer, start, end, is_write in _spans_of(work):
+            accesses = buffer.writes if is_write else buffer.reads
             work.accesses.append(accesses.add(start, end, number, work))
-            if is_long:
-                yield
-        work.blockers -= 1
+            yield
 
     def _placing_in_turn(self, work: Work[Any], after: Work[Any] | None) -> Iterator[None]:
-        yield from self._placing(work, after)
+        work.blockers = 1  # so that nothing starts it meanwhile
+        yield from _finding_blockers(work, after)
+        yield from self._listing(work)  # only now, so that it never waits for itself
+        work.blockers -= 1
         if self._unplaced[owner := _owner_of(work)] is work:
             del self._unplaced[owner]
         if not work.blockers:
@@ -151,16 +172,15 @@ class Timeline:
 
     def _start(self, work: Work[Any]) -> None:
         """The usual case has nothing to check, and is spared the lane."""
-        buffers, start = work.leases.buffers, work.start
-        is_usual = len(buffers) <= _FEW_LEASES and not work.fails_with
-        for buffer in buffers if is_usual else ():
-            if buffer.validity.spans or buffer.validity.quarantined:
-                is_usual = False
-        if is_usual and start:
-            work.start = None
-            start(work)
-        else:
-            self._lanes.run(_owner_of(work), self._starting(work))
+        if len(work.buffers) <= _FEW_LEASES and not work.fails_with and (start := work.start):
+            for buffer in work.buffers:
+                if buffer.validity.spans or buffer.validity.quarantined:
+                    break
+            else:
+                work.start = None
+                start(work)
+                return
+        self._lanes.run(_owner_of(work), self._starting(work))
 
     def _starting(self, work: Work[Any]) -> Iterator[None]:
         start, work.start = work.start, None
@@ -175,51 +195,54 @@ class Timeline:
             _log.exception("starting failed unexpectedly")
 
     def _retiring(self, work: Work[T], outcome: T | Error) -> Iterator[None]:
-        if isinstance(outcome, Error):
-            cause = outcome.cause if isinstance(outcome, _InvalidInput) else str(outcome)
-            for view in work.writes:
-                buffer, offset, size, footprint = view
-                if not buffer.is_staging and view not in work.reads[:1]:  # a map is in both lists
-                    buffer.validity.invalidate(offset, offset + size, footprint, cause)
-                    yield
-        else:
-            for buffer, offset, size, footprint in work.written():
-                if buffer.validity.spans:
-                    buffer.validity.overwritten(offset, offset + size, footprint)
-                    yield
-        owner, accesses = _owner_of(work), work.accesses
+        yield from _marking_outputs(work, outcome)
         ended: list[Node] = []
-        while accesses:
-            access = accesses.pop()
-            if gate := access[4].remove(access):
-                ended.append(gate)
-            if len(accesses) > _FEW_LEASES:
-                yield
-        while len(work.leases.buffers) > _FEW_LEASES:
-            work.leases.release_one()
+        while len(work.accesses) > _FEW_LEASES:
+            _remove_access(work, ended)
             yield
-        work.leases.release()  # first, so that a woken caller can reuse the buffers
+        work.buffers = buffers = list(work.buffers)
+        while len(buffers) > _FEW_LEASES:
+            end_leases([buffers.pop()])
+            yield
+        self._end(work, outcome, ended, may_answer_late=False)
+
+    def _end(
+        self, work: Work[T], outcome: T | Error, ended: list[Node], may_answer_late: bool
+    ) -> None:
+        """`ended` has the gates that the work has opened so far."""
+        if work is self._unlisted:
+            self._unlisted = None
+        while work.accesses:
+            _remove_access(work, ended)
+        end_leases(work.buffers)  # first, so that a woken caller can reuse the buffers
         listeners, work.listeners, work.outcome = work.listeners, None, outcome
+        if may_answer_late and work.dependents and not ended:
+            self._hand_over(work, to_a_job=True)  # so that the device works while we answer
         for listener in listeners or ():
             try:
                 listener()
             except Exception:  # one session's trouble must not stop the queue
                 _log.exception("answering failed unexpectedly")
+        work.wind_up()
 
         self._unretired -= 1
         if self._idle and not self._unretired:
             self._idle.set()
         if work.dependents:
             ended.append(work)
-        if ended and not self._hand_over(ended):
-            self._lanes.run(owner, self._unblocking(ended))
+        if ended and not (len(ended) == 1 and self._hand_over(ended[0], to_a_job=False)):
+            self._lanes.run(_owner_of(work), self._unblocking(ended))
+        work.buffers = ()
 
-    def _hand_over(self, ended: list[Node]) -> bool:
-        """Starts the next job of a pipeline at once. False if there is more to it than that."""
-        dependents = ended[0].dependents
-        if self._is_handing_over or self._lanes.is_running or len(ended) + len(dependents) != 2:
+    def _hand_over(self, ended: Node, to_a_job: bool) -> bool:
+        """Starts the next work of a pipeline at once. False if there is more to it than that."""
+        dependents = ended.dependents
+        if self._is_handing_over or self._lanes.is_running or len(dependents) != 1:
             return False
-        if not isinstance(work := dependents[0], Work):
+        work = dependents[0]
+        if not isinstance(work, Work) or (
+            to_a_job and (work.fails_with or not work.runs_on_device)
+        ):
             return False
         dependents.clear()
         work.blockers -= 1
@@ -227,8 +250,9 @@ class Timeline:
             self._is_handing_over = True
             try:
                 self._start(work)
-            finally:
-                self._is_handing_over = False
+            except Exception:  # the work before it must still be answered
+                _log.exception("starting failed unexpectedly")
+            self._is_handing_over = False
         return True
 
     def _unblocking(self, ended: list[Node]) -> Iterator[None]:
@@ -249,7 +273,61 @@ class Timeline:
 
 def _owner_of(work: Work[Any]) -> object:
     """Work only ever waits for work of the same account."""
-    return work.leases.buffers[0].account if work.leases.buffers else None
+    return work.buffers[0].account if work.buffers else None
+
+
+def _is_serial(work: Work[Any], after: Work[Any] | None) -> bool:
+    """Whether it conflicts with a repeat of itself, and has nothing else to wait for."""
+    if after or not work.writes:
+        return False
+    first = work.writes[0]
+    return first.size > 0 and not first.buffer.is_staging
+
+
+def _spans_of(work: Work[Any]) -> Iterator[tuple[Buffer, int, int, bool]]:
+    """The buffer, start and end of each access that must keep its order, and whether it writes."""
+    for is_write, views in ((False, work.reads), (True, work.writes)):
+        for buffer, start, size, _ in views:
+            if size and not buffer.is_staging:
+                end = start + size
+                if buffer.block.needs_sync:
+                    # Writing back the CPU's copy of a line would undo what the device wrote to it.
+                    yield buffer, start - start % CACHE_LINE, end + -end % CACHE_LINE, is_write
+                else:
+                    yield buffer, start, end, is_write
+
+
+def _finding_blockers(work: Work[Any], after: Work[Any] | None) -> Iterator[None]:
+    found: set[Node] = set()
+    if after and not after.has_retired:
+        wait_for(after, work, found)
+    for buffer, start, end, is_write in _spans_of(work):
+        if buffer.writes.count:
+            buffer.writes.make_wait(work, start, end, found, is_write)
+        if is_write and buffer.reads.count:
+            buffer.reads.make_wait(work, start, end, found, is_write)
+        yield
+
+
+def _remove_access(work: Work[Any], ended: list[Node]) -> None:
+    access = work.accesses.pop()
+    if gate := access[4].remove(access):
+        ended.append(gate)
+
+
+def _marking_outputs(work: Work[T], outcome: T | Error) -> Iterator[None]:
+    if isinstance(outcome, Error):
+        cause = outcome.cause if isinstance(outcome, _InvalidInput) else str(outcome)
+        for view in work.writes:
+            buffer, offset, size, footprint = view
+            if not buffer.is_staging and view not in work.reads[:1]:  # a map is in both lists
+                buffer.validity.invalidate(offset, offset + size, footprint, cause)
+                yield
+    else:
+        for buffer, offset, size, footprint in work.written():
+            if buffer.validity.spans:
+                buffer.validity.overwritten(offset, offset + size, footprint)
+                yield
 
 
 def _unusable_bytes(work: Work[Any]) -> Generator[None, None, Error | None]:

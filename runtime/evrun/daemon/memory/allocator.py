@@ -100,6 +100,29 @@ class Allocator:
             return None  # `allocate` makes room
         return buffer
 
+    def lend_now(self, size: int, charge: Charge, user: object) -> Block | None:
+        """Like `allocate_now`, for memory that needs no record because only a device uses it.
+
+        It counts as leased until `end_loan`, and the caller must hold the charge until then.
+        """
+        block_size = size_class(size)
+        alike = self.pool.by_size.get(block_size)
+        if alike and user and alike[-1].last_user is user:
+            block = self.pool.take(block_size, user)
+            self.usage.owned_bytes += block_size
+            self.usage.leased_bytes += block_size
+            self._buffers += 1
+            return block
+        buffer = self.allocate_now(size, charge, user)
+        return self._as_loan(buffer, charge) if buffer else None
+
+    async def lend(self, size: int, charge: Charge, user: object) -> Block:
+        return self._as_loan(await self.allocate(size, charge, user), charge)
+
+    def end_loan(self, block: Block) -> None:
+        self.usage.leased_bytes -= block.size
+        self._take_back(block)
+
     async def adopt(self, imported: ImportedMemory, account: Account) -> Buffer:
         size = imported.size
         # The driver gives the EV74 the first page's address, and never checks where the rest are.
@@ -181,14 +204,23 @@ class Allocator:
             charge.release()
             if record:
                 record.release()
-            self.usage.owned_bytes -= block.size
-            self._buffers -= 1
-            if block.is_reusable:
-                self.pool.put(block)
-            else:
-                self.pool.discard(block)
+            self._take_back(block)
 
         return Buffer(block, size, charge.account, self.usage, give_back, record)
+
+    def _as_loan(self, buffer: Buffer, charge: Charge) -> Block:
+        """The buffer is dropped, and so never gives its block back."""
+        charge.release()
+        self.usage.leased_bytes += buffer.block.size
+        return buffer.block
+
+    def _take_back(self, block: Block) -> None:
+        self.usage.owned_bytes -= block.size
+        self._buffers -= 1
+        if block.is_reusable:
+            self.pool.put(block)
+        else:
+            self.pool.discard(block)
 
 
 async def _prepare_in_a_thread(buffer: Buffer, action: Callable[[], None]) -> None:

@@ -68,35 +68,38 @@ class Buffer:
             self._give_back()
 
 
-class Leases:
-    """Keeps buffers from being reused, whatever their owner does."""
-
-    __slots__ = ("buffers",)
-
-    def __init__(self, buffers: Iterable[Buffer] = ()) -> None:
-        self.buffers: list[Buffer] = []
-        for buffer in buffers:
-            self.add(buffer)
-
-    def add(self, buffer: Buffer) -> None:
+def lease(buffers: Iterable[Buffer]) -> None:
+    """Keeps buffers from being reused, whatever their owner does, until `end_leases`."""
+    for buffer in buffers:
         if not buffer._leases:
             buffer._usage.leased_bytes += buffer.block.size
         buffer._leases += 1
-        self.buffers.append(buffer)
+
+
+def end_leases(buffers: Iterable[Buffer]) -> None:
+    for buffer in buffers:
+        buffer._leases -= 1
+        if not buffer._leases:
+            buffer._usage.leased_bytes -= buffer.block.size
+            if not buffer._owners:
+                buffer._give_back()
+
+
+class Leases:
+    """A lease of each of these buffers."""
+
+    __slots__ = ("buffers",)
+
+    def __init__(self, buffers: Iterable[Buffer]) -> None:
+        self.buffers = list(buffers)
+        lease(self.buffers)
 
     def release_one(self) -> None:
-        last = Leases()
-        last.buffers.append(self.buffers.pop())
-        last.release()
+        end_leases([self.buffers.pop()])
 
     def release(self) -> None:
         buffers, self.buffers = self.buffers, []
-        for buffer in buffers:
-            buffer._leases -= 1
-            if not buffer._leases:
-                buffer._usage.leased_bytes -= buffer.block.size
-                if not buffer._owners:
-                    buffer._give_back()
+        end_leases(buffers)
 
 
 class View(NamedTuple):

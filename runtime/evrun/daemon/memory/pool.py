@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from functools import partial
 
 from evrun.daemon.memory.block import LARGE, Block
@@ -18,7 +18,7 @@ class Pool:
     def __init__(self) -> None:
         self.nbytes = 0
         self.by_size: dict[int, list[Block]] = {}
-        self.hits = Counter[int]()
+        self.hits = defaultdict[int, int](int)
         self.misses = Counter[int]()
         self._idle: dict[Block, None] = {}  # oldest first
         self.closing_bytes = 0

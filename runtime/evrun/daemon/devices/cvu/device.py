@@ -13,7 +13,7 @@ from evrun.daemon.devices.cvu.handshake import HeapFull, Unanswered, handshake, 
 from evrun.daemon.devices.cvu.lane import Lane
 from evrun.daemon.devices.cvu.remoteproc import Remoteproc
 from evrun.daemon.devices.cvu.reset import Resetter
-from evrun.daemon.devices.device import Completion, OnDone, Relocation
+from evrun.daemon.devices.device import Completion, OnDone, OwnRelocations, Relocation, Submission
 from evrun.daemon.memory.block import Block
 from evrun.daemon.memory.dma_heap import DmaHeap
 from evrun.errors import DeviceFault, Error, ResourceExhausted, Unavailable, WrongFirmware
@@ -80,7 +80,9 @@ class CvuDevice:
     def prepare_spare(self) -> None:
         """The EV74 cannot pause a job."""
 
-    def submit(self, descriptor: bytes, relocations: Sequence[Relocation], on_done: OnDone) -> None:
+    def submit(self, submission: Submission, own: OwnRelocations, on_done: OnDone) -> None:
+        descriptor = submission.descriptor
+        relocations = (*submission.relocations, *map(Relocation._make, own))
         if error := self._send(descriptor, relocations, on_done):
             self._spawn(self._send_again(descriptor, relocations, on_done, error))
 

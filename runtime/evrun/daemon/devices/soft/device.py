@@ -1,9 +1,7 @@
 """Runs one job at a time. A job that is paused keeps its process, and the next gets another."""
 
-from collections.abc import Sequence
-
 from evkernels.descriptor import ISA_NAMES
-from evrun.daemon.devices.device import FirmwareLost, OnDone, Relocation
+from evrun.daemon.devices.device import FirmwareLost, OnDone, OwnRelocations, Submission
 from evrun.daemon.devices.soft.job import SoftJob
 from evrun.daemon.devices.soft.pool import ProcessPool
 from evrun.daemon.devices.soft.process import firmware_path
@@ -33,14 +31,11 @@ class SoftDevice:
     def prepare_spare(self) -> None:
         self._pool.start_spare()
 
-    def submit(
-        self, descriptor: bytes, relocations: Sequence[Relocation], on_done: OnDone
-    ) -> SoftJob:
-        kind = SoftJob
-        for _, block, _ in relocations:
-            if block.needs_sync:
-                kind = SyncedJob
-        job = kind(self._pool, descriptor, relocations, on_done)
+    def submit(self, submission: Submission, own: OwnRelocations, on_done: OnDone) -> SoftJob:
+        needs_sync = submission.needs_sync
+        for _, block, _ in own:
+            needs_sync |= block.needs_sync
+        job = (SyncedJob if needs_sync else SoftJob)(self._pool, submission, own, on_done)
         job.start()
         return job
 

@@ -2,20 +2,22 @@
 
 import asyncio
 import itertools
-from collections.abc import Coroutine, Sequence
+from collections.abc import Coroutine
 
 from evrun.daemon.devices.device import (
     Completion,
     FirmwareLost,
     OnDone,
-    Relocation,
+    OwnRelocations,
     StopUnconfirmed,
+    Submission,
     Withdrawn,
     refusal_in,
 )
 from evrun.daemon.devices.soft import protocol as wire
 from evrun.daemon.devices.soft.pool import ProcessPool
 from evrun.daemon.devices.soft.process import CONFIRM_SECONDS, FirmwareProcess
+from evrun.daemon.memory.block import Block
 from evrun.errors import DeviceFault, Error, ResourceExhausted
 
 _COMPLETION_BYTES = wire.COMPLETION.size
@@ -28,29 +30,24 @@ _tasks: set[asyncio.Task[None]] = set()  # the event loop holds tasks only weakl
 class SoftJob:
     """It implements `Pausable`, and has its process to itself."""
 
-    firmware_seconds: float | None = None
-    is_paused = False
-    _process: FirmwareProcess | None = None
-    _request = 0  # zero unless the process has been sent the job
-    _is_retry = False
-    _ending: Error | None = None  # why its process is being killed
-    _cpu_at_start: float | None = None
-
     def __init__(
-        self,
-        pool: ProcessPool,
-        descriptor: bytes,
-        relocations: Sequence[Relocation],
-        on_done: OnDone,
+        self, pool: ProcessPool, submission: Submission, own: OwnRelocations, on_done: OnDone
     ) -> None:
+        self.firmware_seconds: float | None = None
+        self.is_paused = False
         self._pool = pool
-        self._descriptor = descriptor
-        self._relocations = relocations
+        self._submission, self._own = submission, own
         self._on_done: OnDone | None = on_done
+        self._process: FirmwareProcess | None = None
+        self._request = 0  # zero unless the process has been sent the job
+        self._is_retry = False
+        self._ending: Error | None = None  # why its process is being killed
+        self._cpu_at_start: float | None = None
 
     def start(self) -> None:
         self._take(self._pool.idle())
-        self._send()
+        if not self._try_sending():
+            run_soon(self._send_again())
 
     def busy_seconds(self) -> float:
         if not self._process:
@@ -59,6 +56,7 @@ class SoftJob:
         if self._cpu_at_start is None:
             self._cpu_at_start = seconds
             self._process.watch()
+            return 0
         return max(0, seconds - self._cpu_at_start)
 
     def pause(self) -> None:
@@ -120,32 +118,47 @@ class SoftJob:
         if process:
             process.job, process.was_used = self, True
 
+    def _blocks(self) -> list[Block]:
+        return [*self._submission.blocks, *[block for _, block, _ in self._own]]
+
     def _send(self) -> None:
-        if not self._try_sending():  # it died while idle, and never saw this job
+        if self._try_sending():
+            self._on_sent()
+        else:
             run_soon(self._send_again())
 
     def _try_sending(self) -> bool:
+        """False if the process died while idle, and never saw this job."""
         if not (process := self._process):
             return False
+        submission, request = self._submission, next(_requests)
+        if (shared := submission.encoded) is None:
+            shared = submission.encoded = wire.encode_relocations(submission.relocations)
+        count = len(submission.relocations) + len(self._own)
+        message = wire.SUBMISSION.pack(wire.SUBMIT, count, request) + shared
+        is_mapped = process.mapped.issuperset(submission.blocks)
+        for slot, block, offset in self._own:
+            message += wire.RELOCATION.pack(slot, offset, block.id)
+            is_mapped &= block in process.mapped
+        if not is_mapped or process.mapped_bytes > _MOST_EXTRA_MAPPED_BYTES:
+            self._map_blocks(process)
+        process.send(message + submission.descriptor)
+        if not process.connected:
+            return False
+        self._request = request
+        return True
+
+    def _map_blocks(self, process: FirmwareProcess) -> None:
+        blocks = self._blocks()
         if (
             process.mapped_bytes > _MOST_EXTRA_MAPPED_BYTES
             and process is not self._pool.processes[0]
         ):
-            process.unmap_all_but({block for _, block, _ in self._relocations})
-        request = next(_requests)
-        parts = [wire.SUBMISSION.pack(wire.SUBMIT, len(self._relocations), request)]
-        for slot, block, offset in self._relocations:
+            process.unmap_all_but(set(blocks))
+        for block in blocks:
             if block not in process.mapped:
                 process.map(block)
                 block.on_discard.add(self._pool.unmap)
-            parts.append(wire.RELOCATION.pack(slot, offset, block.id))
-        parts.append(self._descriptor)
-        process.send(b"".join(parts))
-        if not process.connected:
-            return False
-        self._request = request
-        self._on_sent()
-        return True
 
     async def _send_again(self) -> None:
         try:
@@ -157,7 +170,9 @@ class SoftJob:
             self._end(self._ending)
             return
         self._take(process)
-        if not self._try_sending():
+        if self._try_sending():
+            self._on_sent()
+        else:
             await self._end_once_dead(process)
 
     def _control(self, kind: int, wants_answer: bool = False) -> None:

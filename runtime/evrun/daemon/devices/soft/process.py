@@ -78,10 +78,11 @@ class FirmwareProcess:
 
     def send(self, message: bytes, fd: int | None = None, is_urgent: bool = False) -> None:
         """Never blocks. `fd` must stay open until the next reply. `is_urgent` interrupts a job."""
-        if self.connected:
+        if self._unsent:
             self._unsent.append((message, fd, is_urgent))
-            if len(self._unsent) == 1 and not self._flush():
-                self._loop.add_writer(self._socket, self._resume)
+        elif self.connected and not self._try_sending(message, fd, is_urgent):
+            self._unsent.append((message, fd, is_urgent))
+            self._loop.add_writer(self._socket, self._resume)
 
     def map(self, block: Block) -> None:
         self.mapped.add(block)
@@ -139,27 +140,27 @@ class FirmwareProcess:
             cause = f"exit status {status}" if status >= 0 else str(signal.strsignal(-status))
             self.death.set_result(cause)
 
-    def _flush(self) -> bool:
-        while self._unsent:
-            message, fd, is_urgent = self._unsent[0]
-            try:
-                if fd is None:
-                    self._socket.send(message)
-                else:
-                    socket.send_fds(self._socket, [message], [fd])
-                if is_urgent:
-                    os.kill(self._child.pid, signal.SIGURG)  # it is not reaped while connected
-            except BlockingIOError:
-                return False
-            except OSError:
-                self.kill()
+    def _try_sending(self, message: bytes, fd: int | None, is_urgent: bool) -> bool:
+        """False if the socket is full."""
+        try:
+            if fd is None:
+                self._socket.send(message)
             else:
-                self._unsent.popleft()
+                socket.send_fds(self._socket, [message], [fd])
+            if is_urgent:
+                os.kill(self._child.pid, signal.SIGURG)  # it is not reaped while connected
+        except BlockingIOError:
+            return False
+        except OSError:
+            self.kill()
         return True
 
     def _resume(self) -> None:
-        if self._flush() and self.connected:
-            self._loop.remove_writer(self._socket)
+        while self._try_sending(*self._unsent[0]) and self.connected:
+            self._unsent.popleft()
+            if not self._unsent:
+                self._loop.remove_writer(self._socket)
+                return
 
     def _receive(self) -> None:
         """A small job can finish while the last one is answered, which saves a turn of the loop."""
@@ -174,3 +175,5 @@ class FirmwareProcess:
                 self.kill()
                 return
             self.job.on_message(message)
+            if not self.job:
+                return

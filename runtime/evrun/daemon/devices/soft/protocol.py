@@ -1,9 +1,11 @@
 """Mirrors of the messages in firmware/ports/linux/protocol.h."""
 
 import struct
+from collections.abc import Iterable
 from ctypes import c_uint32, c_uint64
 
 from evkernels.descriptor import Struct
+from evrun.daemon.devices.device import Relocation
 
 MAP, UNMAP, SUBMIT, PAUSE, RESUME = 1, 2, 3, 4, 5
 RAN, BAD_SUBMISSION, NOT_MAPPED, PAUSED = 0, 1, 2, 3
@@ -50,3 +52,7 @@ def _codec(mirror: type[Struct]) -> struct.Struct:
 
 
 SUBMISSION, RELOCATION, COMPLETION = map(_codec, (SoftSubmit, SoftRelocation, SoftCompletion))
+
+
+def encode_relocations(relocations: Iterable[Relocation]) -> bytes:
+    return b"".join([RELOCATION.pack(slot, at, block.id) for slot, block, at in relocations])

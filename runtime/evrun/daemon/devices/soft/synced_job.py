@@ -56,7 +56,7 @@ class SyncedJob(SoftJob):
         self._changed.set()
 
     async def _run(self) -> None:
-        blocks = {block: block.writable for _, block, _ in self._relocations}
+        blocks = {block: block.writable for block in self._blocks()}
         try:
             while await self._until(lambda: not self.is_paused):
                 if any(block.cpu_turn.locked() for block in blocks):
