@@ -9,6 +9,7 @@ from evkernels.chunks import Columns
 from evkernels.descriptor import Span, Struct
 from evkernels.plan import Target
 from evkernels.ports import Inputs
+from evkernels.regions import Regions
 from evkernels.spec import TensorSpec
 from evkernels.values import Value
 
@@ -65,6 +66,10 @@ class Contract(ABC, Generic[OperationT]):
     def advice_on_inputs(self, op: OperationT) -> str:
         """Ends the refusal of a request with the wrong number of inputs."""
         return ""
+
+    def regions_read(self, op: OperationT, inputs: Specs, outputs: Specs) -> Sequence[Regions]:
+        """For each input of an admitted request. Override this if a job may read little of one."""
+        return [None] * len(inputs)
 
     @abstractmethod
     def infer_outputs(self, op: OperationT, inputs: Inputs) -> Specs:

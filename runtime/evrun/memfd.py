@@ -12,14 +12,21 @@ _MFD_CLOEXEC, _MFD_ALLOW_SEALING = 1, 2
 
 def create(name: str) -> int:
     """An empty one that takes seals. The caller closes it."""
-    fd: int = libc().memfd_create(name.encode(), _MFD_CLOEXEC | _MFD_ALLOW_SEALING)
-    if fd < 0:
-        number = ctypes.get_errno()
-        raise OSError(number, os.strerror(number))
-    return fd
+    return _checked(libc().memfd_create(name.encode(), _MFD_CLOEXEC | _MFD_ALLOW_SEALING))
+
+
+def seal(fd: int, seals: int) -> None:
+    _checked(libc().fcntl(fd, F_ADD_SEALS, seals))
 
 
 @functools.cache
 def libc() -> ctypes.CDLL:
     """Loaded on first use, so that the SDK imports on Windows."""
     return ctypes.CDLL(None, use_errno=True)
+
+
+def _checked(result: int) -> int:
+    if result < 0:
+        number = ctypes.get_errno()
+        raise OSError(number, os.strerror(number))
+    return result

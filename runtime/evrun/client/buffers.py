@@ -253,7 +253,7 @@ class DeviceTensor:
     async def _map_copy(self) -> AsyncIterator[Bytes]:
         queue, transfer = self._queue(), Transfer()
         transfer.receive(pb.View(), self._spec)
-        transfer.staged_bytes = 0  # a map's bytes always come inline
+        transfer.may_stage = False  # a map's bytes always come inline
         command = pb.Command(map=pb.Map(view=self._view, send_bytes=True))
         self._describe_holes(command.map)
         pending, write = queue.post(command, transfer), None

@@ -2,17 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from evkernels.contract import Operation
 from evkernels.errors import FieldError, shown
 from evkernels.graph import GraphAdmission, GraphInput, GraphOutput, GraphRequest, GraphStep
 from evkernels.plan import GRAPH, Step, Target
+from evkernels.reads import graph_reads
 from evkernels.spec import TensorSpec
 from evkernels.values import coercer
 from evrun.client.ports import InputPorts, Output, Outputs, input_ports_of
 from evrun.client.requests import AdmittedJob, AdmittedRequest, PlanFacts
 from evrun.client.tensor import require_spec
+from evrun.client.transfer.parts import PlanReads
 from evrun.errors import InvalidRequest
 from evrun.v1 import graph_pb2
 from evrun.wire.convert import encode
@@ -192,6 +195,7 @@ class Graph:
             self._admission.require_outputs()
             plan, names = self._admission.plan(), tuple(given.name for given in self._inputs)
             request = GraphRequest(tuple(self._inputs), tuple(self._steps), tuple(self._outputs))
+            specs = self._admission.specs
             self._admitted = AdmittedGraph(
                 message=encode(request, graph_pb2.Graph()),
                 message_field="graph",
@@ -201,6 +205,7 @@ class Graph:
                 output_ports=tuple(need.name for need in plan.outputs),
                 output_specs=plan.output_specs,
                 facts=PlanFacts(None, tuple(step.facts for step in plan.steps)),
+                reads=PlanReads(plan.input_specs, partial(graph_reads, request, specs)),
             )
         return self._admitted
 

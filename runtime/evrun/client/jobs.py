@@ -297,7 +297,8 @@ def start_job(
                 source._buffer._require_not_lost(f"inputs[{len(message.inputs)}]")
             message.inputs.append(source._binding)
         else:
-            transfer.send(message.inputs.add().view, spec, source)
+            place = len(message.inputs)
+            transfer.send(message.inputs.add().view, spec, source, request.reads, place)
     for target in outputs:
         if isinstance(target, DeviceTensor):
             if target._buffer._session is not session:

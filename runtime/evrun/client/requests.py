@@ -16,11 +16,13 @@ from evkernels.contract import Operation
 from evkernels.ops import CONTRACTS
 from evkernels.plan import Target
 from evkernels.ports import labelled, list_ports, port_of
+from evkernels.reads import request_reads
 from evkernels.spec import TensorSpec
 from evkernels.values import coercer
 from evrun.client.buffers import DeviceTensor
 from evrun.client.ports import Input, InputPorts, Output, Outputs, as_list, input_ports_of, specs_of
 from evrun.client.tensor import as_host_data, require_match, require_same_spec
+from evrun.client.transfer.parts import PlanReads
 from evrun.errors import InvalidRequest
 from evrun.v1 import job_pb2, operations_pb2
 from evrun.v1.session_pb2 import Completed, Prepared
@@ -66,6 +68,7 @@ class AdmittedRequest:
     output_ports: tuple[str, ...]
     output_specs: tuple[TensorSpec, ...]
     facts: PlanFacts
+    reads: PlanReads
     workspace_bytes: int = 0  # only the reply to a Prepare gives this and the extensions
     extensions: tuple[str, ...] = ()
 
@@ -158,8 +161,9 @@ def request_cache() -> RequestCache:
 def _admit_operation(request: Request, _operation_text: str) -> AdmittedRequest:
     """The text is only for the cache's key, where == would not tell 0.0 from -0.0."""
     plan = admit(request)
+    request = replace(request, outputs=plan.output_specs)
     return AdmittedRequest(
-        message=encode(replace(request, outputs=plan.output_specs), job_pb2.Request()),
+        message=encode(request, job_pb2.Request()),
         message_field="request",
         ports=input_ports_of(request.operation),
         input_ports=request.input_ports,
@@ -168,4 +172,5 @@ def _admit_operation(request: Request, _operation_text: str) -> AdmittedRequest:
         output_ports=tuple(need.name for need in plan.outputs),
         output_specs=plan.output_specs,
         facts=PlanFacts(plan.steps[0].facts, (plan.steps[0].facts,)),
+        reads=PlanReads(plan.input_specs, functools.partial(request_reads, request)),
     )

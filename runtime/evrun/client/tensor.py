@@ -79,7 +79,12 @@ class Tensor:
 
 HostData = Tensor | NDArray[Any]
 
-_contiguous = functools.lru_cache(maxsize=64)(TensorSpec)
+
+def wrap_storage(spec: TensorSpec, storage: Bytes) -> Tensor:
+    """Skips the checks, for storage that the SDK made of exactly the right size."""
+    tensor = Tensor.__new__(Tensor)
+    tensor._spec, tensor._storage = spec, storage
+    return tensor
 
 
 def require_spec(spec: object, field: str) -> TensorSpec:
@@ -97,19 +102,24 @@ def as_host_data(value: Any, field: str) -> HostData:
 
 def spec_of(data: HostData, field: str) -> TensorSpec:
     if isinstance(data, Tensor):
-        return data.spec
+        return data._spec
     try:
-        dtype = DType(data.dtype)  # type: ignore[arg-type]
-    except ValueError:
-        raise InvalidRequest(
-            f"{field}.dtype",
-            f"no operation takes {data.dtype}, and dtypes are never converted silently; "
-            f"use {advice_on_dtype(data.dtype)}",
-        ) from None
-    try:
-        return _contiguous(data.shape, dtype)
+        return _contiguous(data.shape, data.dtype)
     except InvalidRequest as error:
         raise InvalidRequest(field_path(field, error.field), error.reason) from None
+
+
+@functools.lru_cache(maxsize=64)
+def _contiguous(shape: tuple[int, ...], dtype: np.dtype[Any]) -> TensorSpec:
+    try:
+        known = DType(dtype)  # type: ignore[arg-type]
+    except ValueError:
+        raise InvalidRequest(
+            "dtype",
+            f"no operation takes {dtype}, and dtypes are never converted silently; "
+            f"use {advice_on_dtype(dtype)}",
+        ) from None
+    return TensorSpec(shape, known)
 
 
 def require_match(data: HostData, spec: TensorSpec, field: str) -> None:

@@ -7,6 +7,7 @@ from fractions import Fraction
 import numpy as np
 from numpy.typing import NDArray
 
+from evrun.client.transfer.planes import register_plane
 from evrun.ops import ColorMatrix, InputFormat
 
 Planes = tuple[NDArray[np.uint8], ...]
@@ -15,6 +16,8 @@ Planes = tuple[NDArray[np.uint8], ...]
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False)
 class Frame:
     """One picture from a camera or a recording. Its pixels stay valid while you refer to them.
+
+    Each client sends its planes to the daemon once, however many calls use them.
 
     Attributes:
         id: Counts the source's frames from 0. A gap is a frame that was dropped or failed.
@@ -42,6 +45,10 @@ class Frame:
     discontinuity: bool = False
     is_damaged: bool = False
     arrived: float = field(default_factory=time.monotonic, repr=False)
+
+    def __post_init__(self) -> None:
+        for plane in self.planes:
+            register_plane(plane)
 
     @property
     def size(self) -> tuple[int, int]:

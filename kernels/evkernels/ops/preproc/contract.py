@@ -14,8 +14,10 @@ from evkernels.ops.preproc.canvas import Canvas, admit_canvas, admit_coefficient
 from evkernels.ops.preproc.crops import Crop, admit_crops
 from evkernels.ops.preproc.parameters import ColorMatrix, Interpolation, Preproc, RoiFacts
 from evkernels.ops.preproc.planes import PLANES, admit_planes, is_yuv
+from evkernels.ops.preproc.reads import pixels_read
 from evkernels.pacing import paced
 from evkernels.plan import Target
+from evkernels.regions import Regions
 from evkernels.spec import TensorSpec
 
 _LIMITED_RANGE = (ColorMatrix.BT601_LIMITED, ColorMatrix.BT709_LIMITED)
@@ -37,6 +39,9 @@ class PreprocContract(Contract[Preproc]):
         if not is_yuv(op.input_format):
             return ""
         return "; split a whole frame into its planes, y first as frame[:H, :, None]"
+
+    def regions_read(self, op: Preproc, inputs: Specs, outputs: Specs) -> Sequence[Regions]:
+        return pixels_read(op, inputs, outputs)
 
     def infer_outputs(self, op: Preproc, inputs: Specs) -> Specs:
         raise InvalidRequest(

@@ -16,7 +16,8 @@ from evkernels.values import coercer
 from evrun.client.transfer.shared_memory import SharedMemory
 from evrun.client.transfer.staging import Staging
 from evrun.client.transfer.transfer import Transfer
-from evrun.errors import DeadlineExceeded, DeviceFault, Error, InvalidRequest
+from evrun.client.transfer.upload import upload_for
+from evrun.errors import DeadlineExceeded, Error, InvalidRequest
 from evrun.v1 import session_pb2 as pb
 from evrun.wire.errors import decode_error, encode_error, wire_text
 from evrun.wire.session_stream import Credits, Outbox, Payload
@@ -96,9 +97,11 @@ class CommandQueue:
     def __init__(
         self, outbox: Outbox[pb.Command], welcome: pb.Welcome, shared: SharedMemory | None
     ) -> None:
-        self.staging = Staging(welcome.largest_command, self._free_now)
         self.ended: Error | None = None
         self.loop = asyncio.get_running_loop()
+        self.staging = Staging(
+            welcome.largest_command, shared is not None, self._free_now, self.loop.call_later
+        )
         self._outbox = outbox
         self._shared = shared
         self._credits = Credits(
@@ -196,8 +199,8 @@ class CommandQueue:
             except Error as error:
                 self._free_unclaimed(reply)
                 reply = pb.Reply(error=encode_error(error))
-        elif transfer and transfer.arena and isinstance(decode_error(reply.error), DeviceFault):
-            transfer.arena.is_retired = True  # the daemon may have quarantined those bytes
+        elif transfer:
+            reply = transfer.fail(reply)
         if transfer:
             transfer.release(self.staging)
         if is_wanted:
@@ -244,6 +247,8 @@ class CommandQueue:
                     first.withdraw(CANCELLED)
                     continue
                 try:
+                    if first.transfer and first.transfer.planes and self._upload(first.transfer):
+                        continue
                     if not self._try_to_send(first, first.unsent):
                         return
                 except BaseException as error:  # it belongs to that command's caller, not to ours
@@ -258,19 +263,19 @@ class CommandQueue:
         self.require_open()
         transfer = pending.transfer
         nbytes = transfer.nbytes if transfer else 0
+        if self.staging.results.wanted and self._credits.allow(0):
+            self.staging.add_result_block(self._offer_block)
         if self._blockers or not self._credits.allow(nbytes):
             return False
-        if transfer and transfer.staged_bytes and self._shared:
-            has_room = transfer.reserve(self.staging)
-            if not has_room and pending.may_grow_staging:
-                pending.may_grow_staging = False  # if growing fails, its bytes go inline
-                self._grow_staging(pending, transfer.staged_bytes)
-                return False
+        if transfer and not transfer.reserve(self.staging) and pending.may_grow_staging:
+            pending.may_grow_staging = False  # if growing fails, its bytes go inline
+            self._grow_staging(pending, transfer.staged_bytes)
+            return False
         self._send(pending, command, nbytes)
         return True
 
     def _send(self, pending: PendingCommand, command: pb.Command, credited: int | None) -> None:
-        payload = pending.transfer.copy_out() if pending.transfer else []
+        payload = pending.transfer.copy_out(self.staging) if pending.transfer else []
         if pending.fd is not None and self._shared:
             self._shared.send_fd(pending.id, pending.fd)
         self._outbox.put(command, payload)
@@ -295,18 +300,33 @@ class CommandQueue:
         """Asks the daemon for another arena, and blocks the queue until it answers."""
 
         def add(reply: pb.Reply) -> None:
-            assert self._shared
-            made = reply.allocated
-            mapped = self._shared.receive_buffer(reply.id, made.size, True, made.needs_sync)
-            arena = self.staging.add(made.handle, mapped)
+            made, mapped = reply.allocated, None
+            if self._shared:
+                mapped = self._shared.receive_buffer(reply.id, made.size, True, made.needs_sync)
+            arena = self.staging.add(made, mapped)
             if not self._waiting or self._waiting[0] is not wanted_by:
                 self.staging.drop_if_surplus(arena)
 
-        command = pb.Command(allocate=pb.Allocate(size=self.staging.arena_size(size), staging=True))
+        allocate = pb.Allocate(size=self.staging.arena_size(size), staging=self.staging.is_shared)
+        command = pb.Command(allocate=allocate)
         growth = self._numbered(command)
         growth.on_success = add
         self._send(growth, command, 0)
         self._blockers.add(growth.id)
+
+    def _offer_block(self, fd: int, on_adopted: OnSuccess) -> None:
+        """Has the daemon adopt a block for later results. Nothing waits for its answer."""
+        command = pb.Command(adopt=pb.Adopt(staging=True))
+        adoption = self._numbered(command)
+        adoption.fd, adoption.on_success = fd, on_adopted
+        self._send(adoption, command, 0)
+
+    def _upload(self, job: Transfer) -> bool:
+        """Whether it put a write of the first job's frames ahead of that job."""
+        if upload := upload_for(job, self.staging):
+            self._waiting.appendleft(write := self._numbered(upload.command))
+            write.transfer = upload
+        return upload is not None
 
     def _forget(self, handle: int) -> pb.Command:
         """Drops our mapping of a handle, and returns the command that frees it."""

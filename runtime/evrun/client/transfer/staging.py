@@ -1,44 +1,39 @@
-"""Staging: the shared buffers through which a client on the daemon's host passes its arrays."""
+"""Staging: the device memory through which a session passes its arrays."""
 
 import asyncio
 import bisect
+import contextlib
 from collections.abc import Callable
 
+from evrun.client.transfer.arena import ALIGNMENT, Arena
+from evrun.client.transfer.planes import KeptPlanes
+from evrun.client.transfer.results import Offer, ResultBlocks
 from evrun.client.transfer.shared_memory import MappedBuffer
+from evrun.errors import ResourceExhausted
+from evrun.v1 import session_pb2 as pb
 
-ALIGNMENT = 64
+CallLater = Callable[[float, Callable[[], None]], asyncio.TimerHandle]
 
 _SMALLEST_ARENA = 256 << 10
 _MOST_IDLE_BYTES = 128 << 20
+_MOST_PLANE_BYTES = _MOST_RESULT_BYTES = 64 << 20
 _IDLE_SECONDS = 5
 
 
-class Arena:
-    """One buffer. It is handed out from the front, and starts again once all of it is back."""
-
-    def __init__(self, handle: int, mapped: MappedBuffer) -> None:
-        self.handle = handle
-        self.memory, self.access = mapped.bytes, mapped.access
-        self.used = ALIGNMENT  # the first bytes are kept for `is_intact`
-        self.users = 0  # the commands that have room in it
-        self.was_used = True  # since the last sweep
-        self.is_retired = False  # it takes no more commands, and is freed once idle
-        # Syncing a dma-buf covers all of it, so one of those serves a single command at a time.
-        self.is_divisible = not mapped.needs_sync
-        with mapped.access(writes=True):
-            self.memory[0] = 1
-
-    @property
-    def is_intact(self) -> bool:
-        """When a session ends, the daemon zeroes its buffers, beginning with this byte."""
-        return bool(self.memory[0])
-
-
 class Staging:
-    """A session's arenas. Its queue adds one whenever a command finds no room."""
+    """A session's arenas, with its kept planes and its result blocks.
 
-    def __init__(self, quota: int, free: Callable[[int], None]) -> None:
+    Its queue adds an arena whenever a command finds no room.
+    """
+
+    def __init__(
+        self, quota: int, is_shared: bool, free: Callable[[int], None], call_later: CallLater
+    ) -> None:
+        self.is_shared = is_shared
+        self.planes = KeptPlanes(min(_MOST_PLANE_BYTES, quota // 4), self.give_back)
+        self.results = ResultBlocks(min(_MOST_RESULT_BYTES, quota // 8), free)
         self._free = free
+        self._call_later = call_later
         self._smallest = min(_SMALLEST_ARENA, quota // 16)
         self._most_idle = min(_MOST_IDLE_BYTES, quota // 4)
         self._arenas: list[Arena] = []  # smallest first, so that a small array pins no large one
@@ -48,32 +43,41 @@ class Staging:
     def arena_size(self, size: int) -> int:
         return max(size + ALIGNMENT, self._smallest)
 
-    def add(self, handle: int, mapped: MappedBuffer) -> Arena:
-        arena = Arena(handle, mapped)
-        bisect.insort(self._arenas, arena, key=lambda other: len(other.memory))
-        self._idle_bytes += len(arena.memory)
+    def add(self, made: pb.Allocated, mapped: MappedBuffer | None) -> Arena:
+        arena = Arena(made.handle, made.size, mapped)
+        bisect.insort(self._arenas, arena, key=lambda other: other.size)
+        self._idle_bytes += arena.size
+        self.results.are_adopted = made.adopts_staging
         self._sweep_later()
         return arena
 
-    def take(self, size: int) -> tuple[Arena, int] | None:
-        """An arena with room, and the offset of that room."""
+    def add_result_block(self, offer: Offer) -> None:
+        with contextlib.suppress(OSError, ResourceExhausted):  # results are then copied
+            self.results.add_wanted(offer)
+        self._sweep_later()
+
+    def take(self, size: int) -> Arena | None:
+        """An arena that had room. That room now ends at its `used`."""
+        if self.planes.collected:
+            self.planes.drop_collected()
         for arena in self._arenas:
-            is_open = (arena.is_divisible or not arena.users) and not arena.is_retired
-            if is_open and arena.used + size <= len(arena.memory):
+            if arena.used + size <= arena.size and not arena.is_retired:
                 if not arena.users:
-                    self._idle_bytes -= len(arena.memory)
+                    self._idle_bytes -= arena.size
+                elif arena.needs_sync:
+                    continue
                 arena.used += size
                 arena.users += 1
-                arena.was_used = True
-                return arena, arena.used - size
+                arena.was_used, arena.is_reserved = True, arena.needs_sync
+                return arena
         return None
 
     def give_back(self, arena: Arena) -> None:
-        """Call this only once the command that took the room has been answered."""
+        """Call this only once the command that used the room has been answered."""
         arena.users -= 1
         if not arena.users:
             arena.used = ALIGNMENT
-            self._idle_bytes += len(arena.memory)
+            self._idle_bytes += arena.size
             self.drop_if_surplus(arena)
 
     def drop_if_surplus(self, idle: Arena) -> None:
@@ -81,28 +85,33 @@ class Staging:
             self._drop(idle)
 
     def trim(self) -> bool:
-        """Frees every idle arena, and returns whether there was one."""
+        """Frees all that no command is using, and returns whether there was any."""
+        had_planes, had_results = self.planes.clear(), self.results.trim()
         idle = [arena for arena in self._arenas if not arena.users]
         for arena in idle:
             self._drop(arena)
-        return bool(idle)
+        return bool(idle) or had_planes or had_results
 
     def close(self) -> None:
+        self.planes.clear()
+        self.results.close()
         self._arenas.clear()
         if self._sweep:
             self._sweep.cancel()
 
+    def _sweep_later(self) -> None:
+        if not self._sweep and (self._arenas or self.results):
+            self._sweep = self._call_later(_IDLE_SECONDS, self._drop_unused)
+
     def _drop(self, arena: Arena) -> None:
         self._arenas.remove(arena)
-        self._idle_bytes -= len(arena.memory)
+        self._idle_bytes -= arena.size
         self._free(arena.handle)
 
-    def _sweep_later(self) -> None:
-        if self._arenas and not self._sweep:
-            self._sweep = asyncio.get_running_loop().call_later(_IDLE_SECONDS, self._drop_unused)
-
     def _drop_unused(self) -> None:
-        """Idle arenas count against everyone's memory budget."""
+        """Idle memory counts against everyone's budget."""
+        self.planes.drop_collected()
+        self.results.sweep()
         for arena in list(self._arenas):
             if not (arena.was_used or arena.users):
                 self._drop(arena)

@@ -1,22 +1,15 @@
 """Puts a frame, a photo, an array or a tensor into the one form that preprocessing works on."""
 
-import functools
 from fractions import Fraction
 from typing import Any, NamedTuple
 
-import numpy as np
-from numpy.lib.stride_tricks import as_strided
-from numpy.typing import NDArray
-
-from evkernels.layouts import Strided
 from evkernels.operands.images import require_pixels
 from evkernels.ops.preproc.descriptor import MAX_SIDE, require_representable
 from evkernels.ops.preproc.planes import PLANES
-from evkernels.spec import TensorSpec
 from evkernels.values import coercer
 from evrun.client.buffers import DeviceTensor
 from evrun.client.ports import Input
-from evrun.client.tensor import Tensor, as_host_data, spec_of
+from evrun.client.tensor import as_host_data, spec_of
 from evrun.errors import InvalidRequest
 from evrun.media.frame import Frame
 from evrun.media.geometry import Size
@@ -43,9 +36,8 @@ def image_input(image: Any) -> ImageInput:
     if isinstance(image, Frame):
         if max(image.size) > MAX_SIDE:
             _require_planes(image)
-        planes = tuple(map(_with_its_pitch, image.planes))
         return ImageInput(
-            planes, image.format, image.color_matrix, image.size, (), image.pixel_aspect
+            image.planes, image.format, image.color_matrix, image.size, (), image.pixel_aspect
         )
     if isinstance(image, Photo):
         pixels = image_input(image.pixels)
@@ -72,18 +64,3 @@ def _require_planes(frame: Frame) -> None:
         raise InvalidRequest(
             "image.planes", f"must be the uint8 planes of {width}x{height} {name}, got {given}"
         )
-
-
-def _with_its_pitch(plane: NDArray[np.uint8]) -> Input:
-    """Describes a plane with padded rows as one run of bytes, so that it is not repacked."""
-    row_bytes = plane.nbytes // len(plane)
-    is_packed = plane.dtype == np.uint8 and plane.strides[1:] == (plane.shape[-1], 1)
-    if not (is_packed and row_bytes < plane.strides[0] <= 2 * row_bytes):
-        return plane
-    spec = _pitched(plane.shape, plane.strides)
-    return Tensor(spec, as_strided(plane, (spec.nbytes,), (1,), writeable=False))
-
-
-@functools.lru_cache(maxsize=256)
-def _pitched(shape: tuple[int, ...], strides: tuple[int, ...]) -> TensorSpec:
-    return TensorSpec(shape, "uint8", Strided(strides))

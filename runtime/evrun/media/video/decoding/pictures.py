@@ -12,6 +12,7 @@ from av.video.reformatter import ColorRange, Colorspace, Interpolation, VideoRef
 from numpy.typing import NDArray
 
 from evkernels.ops.preproc.planes import PLANES
+from evrun.client.transfer.planes import as_constant
 from evrun.media.frame import Frame, Planes
 from evrun.media.images.raster import Orientation, Pixels, whole_pixels
 from evrun.media.video.source import Source
@@ -65,6 +66,8 @@ class Picture(NamedTuple):
     def as_frame(self, number: int, source: str) -> Frame:
         fields = self._asdict()
         del fields["warning"]
+        # The decoder still predicts later frames from them, and the daemon may keep a copy.
+        fields["planes"] = tuple(map(as_constant, self.planes))
         return Frame(id=number, source=source, **fields)
 
 
@@ -100,8 +103,6 @@ class PictureConverter:
         )
         if colors.is_limited_gray:  # neither Preproc nor swscale expands gray
             planes = (_FULL_RANGE[planes[0]],)
-        for plane in planes:
-            plane.flags.writeable = False  # the decoder still predicts later frames from it
         aspect = 1 / aspect if self._orientation.transposes else aspect
         return Picture(planes, kind, matrix, pts, arrived, aspect, damaged, colors.warning)
 

@@ -76,7 +76,6 @@ def pictures(source: Source, count: int) -> Iterator[Picture]:
 
 
 def _picture(pixels: Pixels, pts: float) -> Picture:
-    pixels.flags.writeable = False
     return Picture((pixels,), InputFormat.RGB, ColorMatrix.BT601_FULL, pts, time.monotonic())
 
 
