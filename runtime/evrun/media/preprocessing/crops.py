@@ -20,8 +20,10 @@ from evrun.client.buffers import DeviceTensor
 from evrun.client.client import Client
 from evrun.client.ports import Input, specs_of
 from evrun.client.tensor import Tensor, storage_of
+from evrun.client.transfer.planes import plane_of
 from evrun.errors import FieldError, InvalidRequest
 from evrun.media.geometry import Geometry, as_numbers
+from evrun.media.preprocessing.compaction import compacted
 from evrun.media.preprocessing.image_input import ImageInput
 from evrun.media.preprocessing.oversize import crop_call
 from evrun.ops import Preproc, Roi
@@ -38,7 +40,7 @@ def regions_of(image: ImageInput, rois: Any, corners: ArrayLike | None) -> Seque
     else:
         raise InvalidRequest("corners", "cannot go with rois; give one or the other")
     # The host resizes what Preproc cannot, if it has the pixels.
-    reach = 0 if isinstance(image.planes[0], DeviceTensor) else 2
+    reach = 0 if image.is_on_device else 2
     width, height = (max(MAX_SIDE, reach * side) for side in image.size)
     farthest = max(MAX_ORIGIN, width, height)
     for index, region in enumerate(regions):
@@ -66,13 +68,21 @@ async def cut_crops(
     # A crop of an oversize image needs its own pixels, and so its own job.
     per_job = 1 if is_oversize else max(1, min(MAX_CROPS, _MOST_JOB_BYTES // each.nbytes))
 
+    # A frame goes whole, and stays on the device for its other calls.
+    is_frame = all(plane_of(plane) is not None for plane in image.planes)
+    pixels: Sequence[Input] = image.planes
+    regions: Sequence[Rect] = [g.source_roi for g in geometries]
+    if not (client.shared_memory or is_frame or is_oversize or image.is_on_device):
+        pixels, regions = compacted(image, regions)
+
     async def run_job(planes: Sequence[Input], first: int) -> Tensor:
         part = geometries[first : first + per_job]
         try:
             if is_oversize:
                 job_op, planes = await asyncio.to_thread(crop_call, op, image, part[0])
             else:
-                rois = [Roi(0, *g.source_roi, destination=g.destination) for g in part]  # type: ignore[misc]
+                placed = zip(regions[first : first + per_job], part, strict=True)
+                rois = [Roi(0, *area, destination=g.destination) for area, g in placed]  # type: ignore[misc]
                 job_op = replace(op, source_rois=rois)
             spec = each if is_oversize else _stacked(each, len(part))
             crops: Tensor = (await client.run(job_op, *planes, outputs=[spec], timeout=timeout))[0]
@@ -83,11 +93,12 @@ async def cut_crops(
         return crops
 
     if not is_oversize and 0 < len(geometries) <= per_job:
-        return await run_job(image.planes, 0)
+        return await run_job(pixels, 0)
     storage = np.empty((len(geometries), each.nbytes), np.uint8)
-    async with _uploaded(client, image.planes if geometries and not is_oversize else ()) as planes:
+    needs_upload = geometries and not (is_oversize or is_frame)
+    async with _uploaded(client, pixels if needs_upload else ()) as uploaded:
         for first in range(0, len(geometries), per_job):
-            crops = await run_job(planes, first)
+            crops = await run_job(uploaded or pixels, first)
             packed = storage_of(crops, crops.spec)
             storage[first : first + per_job] = packed.reshape(-1, each.nbytes)
     return Tensor(_stacked(each, len(geometries)), storage)

@@ -1,20 +1,28 @@
 """Puts a frame, a photo, an array or a tensor into the one form that preprocessing works on."""
 
+import os
+from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from evkernels.errors import shown
 from evkernels.operands.images import require_pixels
 from evkernels.ops.preproc.descriptor import MAX_SIDE, require_representable
-from evkernels.ops.preproc.planes import PLANES
+from evkernels.ops.preproc.planes import PLANES, is_yuv
+from evkernels.spec import TensorSpec
 from evkernels.values import coercer
 from evrun.client.buffers import DeviceTensor
 from evrun.client.ports import Input
-from evrun.client.tensor import as_host_data, spec_of
+from evrun.client.tensor import Tensor, as_host_data, spec_of
 from evrun.errors import InvalidRequest
 from evrun.media.frame import Frame
 from evrun.media.geometry import Size
 from evrun.media.images.files import Photo
 from evrun.ops import ColorMatrix, InputFormat
+
+_TENSORS = (np.ndarray, Tensor, DeviceTensor)
 
 
 class ImageInput(NamedTuple):
@@ -31,36 +39,89 @@ class ImageInput(NamedTuple):
     def is_oversize(self) -> bool:
         return max(self.size) > MAX_SIDE
 
+    @property
+    def is_on_device(self) -> bool:
+        """If so, the host cannot reach its pixels."""
+        return any(isinstance(plane, DeviceTensor) for plane in self.planes)
+
 
 def image_input(image: Any) -> ImageInput:
     if isinstance(image, Frame):
-        if max(image.size) > MAX_SIDE:
-            _require_planes(image)
-        return ImageInput(
-            image.planes, image.format, image.color_matrix, image.size, (), image.pixel_aspect
-        )
+        height, width, _ = _spec(image.planes[0], "image.planes[0]").shape
+        size, aspect = (width, height), image.pixel_aspect
+        if max(size) > MAX_SIDE:  # which Preproc will not see
+            return _checked(image.planes, "image.planes", image.format, image.color_matrix, aspect)
+        return ImageInput(image.planes, image.format, image.color_matrix, size, (), aspect)
     if isinstance(image, Photo):
         pixels = image_input(image.pixels)
         return pixels._replace(size=image.size, reduction=image.reduction, origin=image.origin)
-    data = image if isinstance(image, DeviceTensor) else as_host_data(image, "image")
-    spec = data.spec if isinstance(data, DeviceTensor) else spec_of(data, "image")
+    if isinstance(image, list | tuple) and image and isinstance(image[0], _TENSORS):
+        raise InvalidRequest("input_format", "is needed for a list of planes, got none")
+    data = _as_input(image, "image")
+    spec = _spec(data, "image")
     is_gray = len(spec.shape) == 2 or spec.shape[-1:] == (1,)
     input_format = InputFormat.GRAY if is_gray else InputFormat.RGB
     require_pixels(spec, "image", f"{input_format} pixels", 1 if is_gray else 3)
     *batch, height, width, _ = spec.shape
-    if isinstance(data, DeviceTensor):  # the host cannot reach its pixels
+    if isinstance(data, DeviceTensor):
         require_representable((width, height), "image")
     return ImageInput((data,), input_format, ColorMatrix.BT601_FULL, (width, height), tuple(batch))
 
 
-def _require_planes(frame: Frame) -> None:
-    """Checks an oversize frame, which Preproc will not see."""
-    (width, height), name = frame.size, coercer(InputFormat)(frame.format, "image.format")
-    shapes = [
-        (height / p.height_divisor, width / p.width_divisor, p.channels) for p in PLANES[name]
-    ]
-    if [p.shape for p in frame.planes] != shapes or any(p.dtype != "u1" for p in frame.planes):
-        given = ", ".join(f"{plane.dtype} {list(plane.shape)}" for plane in frame.planes)
+def planes_input(
+    image: Any, input_format: Any, color_matrix: Any, pixel_aspect: Fraction
+) -> ImageInput:
+    """For pixels that the caller describes: one plane, or a list of them."""
+    if isinstance(image, Frame | str | os.PathLike):
         raise InvalidRequest(
-            "image.planes", f"must be the uint8 planes of {width}x{height} {name}, got {given}"
+            "image",
+            "must be planes, since input_format, color_matrix or pixel_aspect is given; got "
+            f"{shown(image)}, which has its own",
         )
+    if input_format is None:
+        input_format = image_input(image).format
+    input_format = coercer(InputFormat)(input_format, "input_format")
+    matrix = coercer(ColorMatrix)(color_matrix or usual_matrix(input_format), "color_matrix")
+    planes = image if isinstance(image, list | tuple) else (image,)
+    return _checked(planes, "image", input_format, matrix, pixel_aspect)
+
+
+def usual_matrix(input_format: InputFormat) -> ColorMatrix:
+    return ColorMatrix.BT601_LIMITED if is_yuv(input_format) else ColorMatrix.BT601_FULL
+
+
+def _checked(
+    given: Sequence[Any],
+    field: str,
+    input_format: InputFormat,
+    color_matrix: ColorMatrix,
+    pixel_aspect: Fraction,
+) -> ImageInput:
+    name = coercer(InputFormat)(input_format, "image.format")
+    planes = tuple(_as_input(plane, f"{field}[{at}]") for at, plane in enumerate(given))
+    specs = [_spec(plane, f"{field}[{at}]") for at, plane in enumerate(planes)]
+    if not specs or len(specs[0].shape) < 3:
+        got = specs[0] if specs else "none"
+        raise InvalidRequest(field, f"must be {name}'s planes, each [..., H, W, C], got {got}")
+    *batch, height, width, _ = specs[0].shape
+    shapes = [
+        (*batch, height / p.height_divisor, width / p.width_divisor, p.channels)
+        for p in PLANES[name]
+    ]
+    if [spec.shape for spec in specs] != shapes or any(spec.dtype != "uint8" for spec in specs):
+        got = ", ".join(map(str, specs))
+        raise InvalidRequest(
+            field, f"must be the uint8 planes of {width}x{height} {name}, got {got}"
+        )
+    image = ImageInput(planes, name, color_matrix, (width, height), tuple(batch), pixel_aspect)
+    if image.is_on_device:
+        require_representable(image.size, field)
+    return image
+
+
+def _as_input(plane: Any, field: str) -> Input:
+    return plane if isinstance(plane, DeviceTensor) else as_host_data(plane, field)
+
+
+def _spec(plane: Input, field: str) -> TensorSpec:
+    return plane.spec if isinstance(plane, DeviceTensor) else spec_of(plane, field)

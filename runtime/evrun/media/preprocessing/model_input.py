@@ -19,7 +19,6 @@ from evkernels.geometry import Rect, centered_fit
 from evkernels.layouts import Contiguous, Layout, Planar
 from evkernels.ops.preproc.canvas import admit_canvas
 from evkernels.ops.preproc.descriptor import MAX_SIDE
-from evkernels.ops.preproc.planes import is_yuv
 from evkernels.spec import TensorSpec
 from evkernels.values import coercer
 from evrun.client import blocking
@@ -29,7 +28,12 @@ from evrun.errors import InvalidRequest
 from evrun.media.geometry import CropOrigin, Geometry, Size, center_crop, positive_size
 from evrun.media.images.files import Photo, read_photo
 from evrun.media.preprocessing.crops import cut_crops, regions_of
-from evrun.media.preprocessing.image_input import ImageInput, image_input
+from evrun.media.preprocessing.image_input import (
+    ImageInput,
+    image_input,
+    planes_input,
+    usual_matrix,
+)
 from evrun.media.preprocessing.normalization import Rgb, invalid, with_normalization
 from evrun.media.preprocessing.oversize import PreprocCall, resized_call
 from evrun.ops import ColorMatrix, InputFormat, Interpolation, OutputFormat, Preproc
@@ -228,25 +232,47 @@ class ModelInput:
         """
         destination = self.geometry(source_size, pixel_aspect=pixel_aspect).destination
         if color_matrix is None:
-            is_video = is_yuv(coercer(InputFormat)(input_format, "input_format"))
-            color_matrix = ColorMatrix.BT601_LIMITED if is_video else ColorMatrix.BT601_FULL
+            color_matrix = usual_matrix(coercer(InputFormat)(input_format, "input_format"))
         return replace(
             self._op, destination=destination, input_format=input_format, color_matrix=color_matrix
         )
 
     @overload
     async def preprocess(
-        self, client: Client, image: Any, *, timeout: float | None = None
+        self,
+        client: Client,
+        image: Any,
+        *,
+        input_format: InputFormat | str | None = None,
+        color_matrix: ColorMatrix | str | None = None,
+        pixel_aspect: Fraction | float | None = None,
+        timeout: float | None = None,
     ) -> Ready[Geometry]: ...
 
     @overload
     async def preprocess(
-        self, client: Client, image: Any, *, rois: Rois, timeout: float | None = None
+        self,
+        client: Client,
+        image: Any,
+        *,
+        rois: Rois,
+        input_format: InputFormat | str | None = None,
+        color_matrix: ColorMatrix | str | None = None,
+        pixel_aspect: Fraction | float | None = None,
+        timeout: float | None = None,
     ) -> Ready[tuple[Geometry, ...]]: ...
 
     @overload
     async def preprocess(
-        self, client: Client, image: Any, *, corners: ArrayLike, timeout: float | None = None
+        self,
+        client: Client,
+        image: Any,
+        *,
+        corners: ArrayLike,
+        input_format: InputFormat | str | None = None,
+        color_matrix: ColorMatrix | str | None = None,
+        pixel_aspect: Fraction | float | None = None,
+        timeout: float | None = None,
     ) -> Ready[tuple[Geometry, ...]]: ...
 
     async def preprocess(
@@ -256,6 +282,9 @@ class ModelInput:
         *,
         rois: Rois | None = None,
         corners: ArrayLike | None = None,
+        input_format: InputFormat | str | None = None,
+        color_matrix: ColorMatrix | str | None = None,
+        pixel_aspect: Fraction | float | None = None,
         timeout: float | None = None,
     ) -> Ready[Any]:
         """Turns an image, or crops of it, into the model's input.
@@ -266,11 +295,16 @@ class ModelInput:
         Args:
             client: A client from `evrun.local` or `evrun.connect`.
             image: A `Frame`, the path of an image file, or uint8 RGB or gray pixels
-                `[..., H, W, C]` as an array, a tensor or a device tensor.
+                `[..., H, W, C]` as an array, a tensor or a device tensor. With `input_format`, it
+                is a list of that format's planes, each of any of those three kinds.
             rois: Any number of regions to crop, each a `Rect` or x, y, width, height in whole
                 pixels. One may leave the image, with sides of up to 4096 or twice the image's.
             corners: In place of `rois`, boxes `[N, 4]` as x1, y1, x2, y2. They are rounded outward,
                 to at least a pixel.
+            input_format: How the planes hold the pixels, such as `nv12` or `bgr`. A frame or a file
+                takes neither this nor the next two, because it has its own.
+            color_matrix: How their YUV becomes RGB. Without one, YUV is taken as `bt601_limited`.
+            pixel_aspect: A pixel's width over its height, if that is not 1.
             timeout: The most seconds to wait for each job. A long list of crops takes several.
 
         Returns:
@@ -287,10 +321,14 @@ class ModelInput:
                 f"preprocess_sync(); got {shown(client)}",
             )
         is_whole = rois is None and corners is None
-        if isinstance(image, str | os.PathLike):
+        if not (input_format is None and color_matrix is None and pixel_aspect is None):
+            aspect = Fraction(1) if pixel_aspect is None else _as_fraction(pixel_aspect)
+            source = planes_input(image, input_format, color_matrix, aspect)
+        elif isinstance(image, str | os.PathLike):
             read = functools.partial(read_for, self) if is_whole else read_photo
-            image = await asyncio.to_thread(read, image)
-        source = image_input(image)
+            source = image_input(await asyncio.to_thread(read, image))
+        else:
+            source = image_input(image)
         if is_whole:
             if source.is_oversize:
                 call, spec, geometry = await asyncio.to_thread(call_for, self, source)
@@ -316,7 +354,7 @@ class ModelInput:
         Args:
             client: A client from `evrun.sync`.
             image: As for `preprocess`.
-            **options: Its `rois`, `corners` and `timeout`.
+            **options: Its other arguments, such as `rois` and `timeout`.
         """
         if not isinstance(client, blocking.Client):
             raise InvalidRequest("client", f"must come from evrun.sync, got {shown(client)}")
@@ -361,6 +399,11 @@ def _request(
 
 def _true_proportions(size: Size, pixel_aspect: Fraction | float) -> Size:
     """Whole numbers in the proportions that the picture has when it is shown."""
+    aspect = _as_fraction(pixel_aspect)
+    return size[0] * aspect.numerator, size[1] * aspect.denominator
+
+
+def _as_fraction(pixel_aspect: Fraction | float) -> Fraction:
     is_number = isinstance(pixel_aspect, Real) and not isinstance(pixel_aspect, bool)
     if not (is_number and 1 / _MOST_ASPECT <= pixel_aspect <= _MOST_ASPECT):
         raise InvalidRequest(
@@ -368,8 +411,7 @@ def _true_proportions(size: Size, pixel_aspect: Fraction | float) -> Size:
             f"must be a pixel's width over its height, from 1/{_MOST_ASPECT} to {_MOST_ASPECT}, "
             f"got {shown(pixel_aspect)}",
         )
-    aspect = Fraction(float(pixel_aspect)).limit_denominator()
-    return size[0] * aspect.numerator, size[1] * aspect.denominator
+    return Fraction(float(pixel_aspect)).limit_denominator()
 
 
 def _layout(layout: object) -> Layout:

@@ -50,8 +50,8 @@ class _Sampling(NamedTuple):
 def crop_call(op: Preproc, image: ImageInput, geometry: Geometry) -> PreprocCall:
     """Only the crop's pixels travel, and they keep their detail if Preproc can take them all."""
     roi, specs = geometry.source_roi, PLANES[image.format]
-    left, right = _window(roi.x, roi.width, image.size[0], specs[-1].width_divisor)
-    top, bottom = _window(roi.y, roi.height, image.size[1], specs[-1].height_divisor)
+    left, right = window(roi.x, roi.width, image.size[0], specs[-1].width_divisor)
+    top, bottom = window(roi.y, roi.height, image.size[1], specs[-1].height_divisor)
     if max(roi.width, roi.height, right - left, bottom - top) > MAX_SIDE:
         return resized_call(op, image, geometry)
     planes = tuple(
@@ -67,7 +67,7 @@ def crop_call(op: Preproc, image: ImageInput, geometry: Geometry) -> PreprocCall
     return PreprocCall(replace(op, source_rois=[record]), planes)
 
 
-def _window(start: int, extent: int, side: int, step: int) -> tuple[int, int]:
+def window(start: int, extent: int, side: int, step: int) -> tuple[int, int]:
     """The part of the image under a crop, or nearest to it, in whole chroma samples."""
     first, last = (min(max(index, 0), side - 1) for index in (start, start + extent - 1))
     return first // step * step, (last // step + 1) * step
