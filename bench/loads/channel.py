@@ -8,10 +8,9 @@ from collections.abc import Iterator
 from typing import Self
 
 from bench.loads.http2 import PREFIX
-from evrun.daemon.message_reader import length_head
 from evrun.v1 import session_pb2 as pb
 from evrun.wire.channel import ASK_FOR_CHANNEL, FRAME_LENGTH
-from evrun.wire.records import read_head
+from evrun.wire.records import length_head, read_head
 from evrun.wire.side_socket import socket_address
 
 _READ_BYTES = 256 << 10

@@ -1,7 +1,7 @@
 """The requests that cost the most to admit, for their size or in all, as serialised messages."""
 
-from evrun.daemon.message_reader import length_head
 from evrun.v1 import graph_pb2, job_pb2, preproc_pb2, session_pb2
+from evrun.wire.records import length_head
 
 CHUNKS = 256  # the work and the memory are linear in this, and so in the 4096 that are allowed
 REDUCE = {"reduce": {"kind": "REDUCE_KIND_SUM"}}

@@ -19,8 +19,8 @@ from bench.loads.session import (
     read,
     submit_inline,
 )
-from evrun.daemon.message_reader import length_head
 from evrun.v1 import session_pb2 as pb
+from evrun.wire.records import length_head
 from evrun.wire.session_stream import MAX_SESSION_MESSAGE
 
 _EMPTY_ENTRIES = MAX_SESSION_MESSAGE // 2 - 32

@@ -16,7 +16,6 @@ _PARSE_SECONDS_PER_BYTE = 5e-9  # for usual requests
 _LARGEST_PARSE = 224 << 10  # a Submit with the most chunks is parsed whole
 _RUN_BYTES = 2048
 _LONGEST_HEAD = 20  # two varints
-_LENGTH_DELIMITED = 2
 
 
 class MessageSource(Protocol):
@@ -99,15 +98,3 @@ async def parse_into(message: Message, data: bytes | memoryview, share: Share) -
             await share.turn((end - run) * _PARSE_SECONDS_PER_BYTE)
             message.MergeFromString(bytes(data[run:end]))
             run = end
-
-
-def length_head(number: int, size: int) -> bytes:
-    """The head of a field that holds `size` bytes."""
-    head = bytearray()
-    for value in (number << 3 | _LENGTH_DELIMITED, size):
-        rest = value
-        while rest > 0x7F:
-            head.append(rest & 0x7F | 0x80)
-            rest >>= 7
-        head.append(rest)
-    return bytes(head)

@@ -43,6 +43,18 @@ def read_head(data: bytes | memoryview, position: int) -> tuple[int, int, int]:
     return tag >> 3, end, size
 
 
+def length_head(number: int, size: int) -> bytes:
+    """The head of a field that holds `size` bytes."""
+    head = bytearray()
+    for value in (number << 3 | _LENGTH_DELIMITED, size):
+        rest = value
+        while rest > 0x7F:
+            head.append(rest & 0x7F | 0x80)
+            rest >>= 7
+        head.append(rest)
+    return bytes(head)
+
+
 def is_unpacked_list(field: FieldDescriptor, value: Any) -> bool:
     """Whether the field's value is a list of messages or of strings."""
     return field.type in _UNPACKED_TYPES and not isinstance(value, (str, Message))

@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 import numpy as np
-from google.protobuf.internal.containers import RepeatedCompositeFieldContainer
 
 from evkernels.packing import Bytes
 from evrun.errors import ResourceExhausted
@@ -157,18 +156,8 @@ class Outbox(Generic[FrameT]):
         await self._wakeup.wait()
         return bool(self._entries)
 
-    def take(self, frames: RepeatedCompositeFieldContainer[FrameT]) -> None:
-        """Moves whatever is ready, up to one message's worth, into `frames`."""
-        for frame, piece in self.take_entries():
-            if frame is None:
-                frames.add().payload = piece
-            else:
-                frames.append(frame)
-                if piece:
-                    frames[-1].payload = piece
-
     def take_entries(self) -> Iterator[tuple[FrameT | None, bytes]]:
-        """The same frames, apart from their pieces. None continues the last frame's payload."""
+        """Up to one message's worth of frames, and their pieces. None continues a payload."""
         size = 0
         while self._entries:
             frame, piece, cost, taken = self._entries[0]

@@ -8,6 +8,7 @@ import pytest
 import evrun
 from evrun import DeviceFault, ResourceExhausted, TensorSpec, ops
 from evrun.v1 import session_pb2 as pb
+from evrun.wire.session_messages import next_request
 from evrun.wire.session_stream import MAX_SESSION_MESSAGE, PIECE_BYTES, Outbox, gather
 from tests.support.waiting import eventually
 
@@ -53,7 +54,7 @@ async def test_no_message_is_over_the_limit(padding):
         payload = []
     received = 0
     while len(outbox):
-        outbox.take((request := pb.SessionRequest()).commands)
+        request = pb.SessionRequest.FromString(next_request(outbox))
         assert request.ByteSize() <= MAX_SESSION_MESSAGE
         received += sum(len(command.payload) for command in request.commands)
     assert received == sum(map(len, payload))

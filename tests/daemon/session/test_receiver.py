@@ -4,9 +4,9 @@ import io
 
 from evkernels.ports import MAX_INPUTS
 from evrun.daemon.memory.budget import CommandCharge
-from evrun.daemon.message_reader import length_head
 from evrun.daemon.session.receiver import Incoming, StreamReceiver
 from evrun.v1 import session_pb2 as pb
+from evrun.wire.records import length_head
 from tests.support.tenants import lone_tenant
 
 

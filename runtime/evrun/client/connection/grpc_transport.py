@@ -6,7 +6,7 @@ import re
 import socket
 import traceback
 from collections.abc import Callable
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 import grpc
@@ -21,9 +21,11 @@ from evrun.wire.addresses import is_loopback, socket_path
 from evrun.wire.convert import decode
 from evrun.wire.errors import ERROR_CLASSES
 from evrun.wire.grpc_options import CLIENT_OPTIONS
+from evrun.wire.session_messages import next_request, replies_in
 from evrun.wire.session_stream import OnReply, Outbox
 from evrun.wire.status import Status
 
+_SESSION = "/evrun.v1.RuntimeService/Session"  # called without the stub, which would parse it all
 _ANSWER_SECONDS = 10
 _CLOSE_SECONDS = 2
 _RESOLVER = re.compile("^(dns:/*|ipv[46]:)")
@@ -142,12 +144,12 @@ class GrpcTransport:
 
     async def _read_welcome(self) -> pb.Welcome:
         failure = f"no session could be opened with a daemon at {self.address}"
-        self._call = self._stub.Session(metadata=self._credentials.metadata)
+        self._call = self._channel.stream_stream(_SESSION)(metadata=self._credentials.metadata)
         try:
             async with asyncio.timeout(_ANSWER_SECONDS):
                 first = await self._call.read()
             if first is not grpc.aio.EOF:
-                return cast(pb.Welcome, first.welcome)
+                return pb.SessionResponse.FromString(first).welcome
             refusal: Error = Unavailable(f"{failure}: it ended the stream")
         except grpc.aio.AioRpcError as error:
             refusal = self._explain(error, failure)
@@ -159,21 +161,19 @@ class GrpcTransport:
         # If a write fails, so does the read, which reports the cause.
         with contextlib.suppress(grpc.RpcError, asyncio.InvalidStateError, asyncio.CancelledError):
             while await self.outbox.wait():
-                request = pb.SessionRequest()
-                self.outbox.take(request.commands)
-                await self._call.write(request)
+                await self._call.write(next_request(self.outbox))
 
     async def _read(self) -> None:
         cause: Error = Unavailable(f"the daemon at {self.address} ended the session")
         try:
             missing = 0
             while (response := await self._call.read()) is not grpc.aio.EOF:
-                for frame in response.replies:
+                for frame, piece in replies_in(response):
                     if not missing:
                         reply, payload, missing = frame, [], frame.payload_size
                     if missing:
-                        payload.append(frame.payload)
-                        missing -= len(payload[-1])
+                        payload.append(piece)
+                        missing -= len(piece)
                     if not missing:
                         self._on_reply(reply, payload)
         except grpc.aio.AioRpcError as error:

@@ -14,7 +14,6 @@ from evrun.daemon.message_reader import (
     Field,
     MessageReader,
     MessageSource,
-    length_head,
     parse_into,
 )
 from evrun.daemon.session.channel import Channel, StartNow
@@ -23,6 +22,7 @@ from evrun.daemon.turns import Share
 from evrun.errors import InvalidRequest, ResourceExhausted
 from evrun.v1 import session_pb2 as pb
 from evrun.wire.errors import encode_error
+from evrun.wire.records import length_head
 from evrun.wire.session_stream import Payload
 
 SMALL_FRAME_BYTES = 2048  # a frame of this size, once parsed, fits in a session's allowance

@@ -3,12 +3,12 @@
 import asyncio
 import itertools
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Protocol
 
 import structlog
 
-from evrun.daemon.message_reader import MessageSource, length_head
+from evrun.daemon.message_reader import MessageSource
 from evrun.daemon.session.receiver import ChannelReceiver, Receiver, StreamReceiver
 from evrun.daemon.session.session import Session
 from evrun.daemon.session.side_socket import SideSocket
@@ -17,6 +17,8 @@ from evrun.errors import ResourceExhausted
 from evrun.v1 import session_pb2 as pb
 from evrun.wire.channel import FRAME_LENGTH
 from evrun.wire.identity import Identity
+from evrun.wire.records import length_head
+from evrun.wire.session_messages import next_frames
 
 _ALLOWANCE_BYTES = 128 << 10  # see Account
 
@@ -132,21 +134,10 @@ async def _write(session: Session, transport: Transport) -> None:
     while await session.outbox.wait():
         await session.tenant.share.turn()
         if not (channel := session.side.commands):
-            await transport.send(*_next_replies(session, _reply_head))
-        elif not await channel.send(*_next_replies(session, FRAME_LENGTH.pack)):
+            await transport.send(*next_frames(session.outbox, _reply_head))
+        elif not await channel.send(*next_frames(session.outbox, FRAME_LENGTH.pack)):
             return
         session.replies_sent()
-
-
-def _next_replies(session: Session, head_for_size: Callable[[int], bytes]) -> list[bytes]:
-    """Protobuf would copy each piece of a payload three times."""
-    parts = []
-    for frame, piece in session.outbox.take_entries():
-        fields = b"" if frame is None else frame.SerializeToString()
-        if piece:
-            fields += length_head(pb.Reply.PAYLOAD_FIELD_NUMBER, len(piece))
-        parts += [head_for_size(len(fields) + len(piece)) + fields, piece]
-    return parts
 
 
 def _reply_head(size: int) -> bytes:

@@ -9,7 +9,6 @@ from evrun.daemon.executor.job import JobReport
 from evrun.daemon.message_reader import (
     PARSED_BYTES_PER_BYTE,
     MessageReader,
-    length_head,
     parse_into,
 )
 from evrun.daemon.plans import CachedPlan
@@ -19,6 +18,7 @@ from evrun.errors import InvalidRequest
 from evrun.v1 import job_pb2
 from evrun.v1.runtime_pb2 import ExecuteRequest, ExecuteResponse, Output
 from evrun.wire.convert import encode
+from evrun.wire.records import length_head
 from evrun.wire.session_stream import PIECE_BYTES, Payload
 
 OUTPUT_HEAD_BYTES = 512  # an output's name and spec, as a response holds them
