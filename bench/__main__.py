@@ -4,6 +4,7 @@ import asyncio
 import dataclasses
 import json
 from enum import StrEnum
+from functools import partial
 from importlib import metadata
 from pathlib import Path
 from typing import Annotated
@@ -12,9 +13,10 @@ import typer
 from rich.console import Console
 from rich.table import Table
 
-from bench import worst_case
+from bench import tiers, worst_case
+from bench.caller import measure_caller
 from bench.cameras import live_cameras, rtsp, video_file
-from bench.kernels import AVX2_ONLY, measure_tier
+from bench.kernels import measure_kernels
 from bench.measure import Row
 from bench.service.rows import measure_service
 
@@ -25,28 +27,24 @@ def _table(rows: list[Row], title: str) -> Table:
         table.add_column(heading, justify="right")
     table.add_column("Fastest peer")
     for row in rows:
-        times = (f"{seconds * 1e6:.0f}" for seconds in (row.ours_seconds, row.peer_seconds))
+        times = [f"{seconds * 1e6:.0f}" for seconds in (row.ours_seconds, row.peer_seconds)]
+        if row.kernel_seconds is not None:
+            times[0] += f" (kernel {row.kernel_seconds * 1e6:.0f})"
         ratio = f"{row.ratio:.2f}" if row.passes else f"[red]MISSED {row.ratio:.2f}"
         sign = "≤ " if row.at_most else ""
-        targets = (f"{sign}{target:g}" for target in (row.required, row.goal))
+        targets = (f"{sign}{target:g}" if target else "" for target in (row.required, row.goal))
         table.add_row(row.case, *times, ratio, *targets, row.peer)
     return table
 
 
-def _kernels(console: Console, only: str, threads: int, seconds: float) -> list[Row]:
-    rows = measure_tier({}, only, threads, seconds)
-    if not rows:
-        return []
-    console.print(_table(rows, f"Kernel time on {rows[0].isa}, {threads} thread(s)"))
-    if not rows[0].isa.startswith("avx512"):
-        return rows
-    # The required ratios are for the best tier. On AVX2, no row may lose.
-    limited = [
-        dataclasses.replace(row, required=min(row.required, 1))
-        for row in measure_tier(AVX2_ONLY, only, threads, seconds)
-    ]
-    console.print(_table(limited, f"Kernel time with both sides on avx2, {threads} thread(s)"))
-    return rows + limited
+def _on_each_tier(
+    measure: tiers.Measure, title: str, console: Console, only: str, threads: int, seconds: float
+) -> list[Row]:
+    rows = []
+    for tier in tiers.on_each_tier(measure, tiers.Settings(only, threads, seconds)):
+        console.print(_table(tier, f"{title} on {tier[0].isa}, {threads} thread(s)"))
+        rows += tier
+    return rows
 
 
 def _service(console: Console, only: str, threads: int, seconds: float) -> list[Row]:
@@ -98,8 +96,9 @@ def _crowds(console: Console, only: str) -> list[live_cameras.Crowd]:
 
 
 class Suite(StrEnum):
-    KERNELS = "kernels"
+    CALLER = "caller"
     SERVICE = "service"
+    KERNELS = "kernels"
     CAMERAS = "cameras"
 
 
@@ -110,10 +109,11 @@ def main(
     seconds: Annotated[float, typer.Option(help="How long to time each row.")] = 1.5,
     json_path: Annotated[Path | None, typer.Option("--json", help="Also write JSON here.")] = None,
 ) -> None:
-    console, rows = Console(width=150), []
+    console, rows = Console(width=160), []
     for name, measure in (
-        (Suite.KERNELS, _kernels),
+        (Suite.CALLER, partial(_on_each_tier, measure_caller, "What the caller waits")),
         (Suite.SERVICE, _service),
+        (Suite.KERNELS, partial(_on_each_tier, measure_kernels, "Kernel time")),
         (Suite.CAMERAS, _video),
     ):
         if suite in (None, name):

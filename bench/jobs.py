@@ -20,6 +20,11 @@ _JUNK = 0x7F  # in an input's holes and unused lanes
 LETTERBOX = "preproc/NV12 1080p to 640x640 INT8"
 
 
+def timed_case(name: str) -> Case:
+    (case,) = (case for case in cases_of(TIMED) if case.name == name)
+    return case
+
+
 @dataclass(frozen=True)
 class HostJob:
     """A request with its inputs and the model's results, in this process's memory."""
@@ -29,6 +34,7 @@ class HostJob:
     expected: Sequence[Tensor]
 
     @classmethod
+    @functools.lru_cache(maxsize=4)  # a case's rows follow one another, and a model takes seconds
     def of(cls, case: Case, index: int = -1) -> Self:
         job = case.jobs[index]
         if case.scene:
@@ -41,8 +47,7 @@ class HostJob:
 
     @classmethod
     def named(cls, name: str) -> Self:
-        (case,) = (case for case in cases_of(TIMED) if case.name == name)
-        return cls.of(case)
+        return cls.of(timed_case(name))
 
     @functools.cached_property
     def arrays(self) -> list[Array]:

@@ -25,7 +25,8 @@ Runs = Sequence[Row]  # of one case, from the worst to the best
 
 def margin(row: Row) -> float:
     """Above 1, it meets its target."""
-    return row.required / row.ratio if row.at_most else row.ratio / row.required
+    target = row.required or row.goal
+    return target / row.ratio if row.at_most else row.ratio / target
 
 
 def typical(runs: Runs) -> Row:

@@ -143,6 +143,6 @@ async def measure_video_file(seconds: float) -> list[Row]:
         for case, peer, peer_seconds, required, goal in (
             (TITLE, f"cv2.VideoCapture, {fastest}", times[fastest], 1.2, goal),
             (f"{TITLE}, against the default", "cv2.VideoCapture", times["as it comes"], 1.2, goal),
-            (f"{TITLE}, against decoding alone", "PyAV", times["decoding"], 0, 0.9),
+            (f"{TITLE}, against decoding alone", "PyAV", times["decoding"], None, 0.9),
         )
     ]

@@ -1,8 +1,9 @@
-"""Fast and FastBrief against OpenCV."""
+"""Fast and FastBrief against OpenCV and kornia-rs."""
 
 from typing import Any
 
 import cv2
+import kornia_rs
 import numpy as np
 
 from bench.jobs import HostJob
@@ -31,9 +32,20 @@ def _detector(job: HostJob) -> Recipe:
     return lambda: detector.detect(gray)
 
 
+def _kornia_detector(job: HostJob) -> Recipe:
+    """It scores as we do, but suppresses only along a row, so it must find ours and more."""
+    gray, threshold = job.arrays[0][..., 0], job.op.threshold
+    points, scores = kornia_rs.features.fast_detect(gray, threshold)
+    found = np.column_stack([points, np.rint(scores * 255)]).tolist()
+    ours = without_ties(gray, corners(gray, threshold)).tolist()
+    if not set(map(tuple, ours)) <= set(map(tuple, found)):
+        raise AssertionError(f"kornia-rs's {len(found)} corners lack some of ours")
+    return lambda: kornia_rs.features.fast_detect(gray, threshold)[0]
+
+
 def _fast(job: HostJob) -> Recipes:
-    """For a grid, OpenCV is only a yardstick: it selects nothing."""
-    return {"OpenCV FAST": _detector(job)}
+    """For a grid, they are only yardsticks: they select nothing."""
+    return {"OpenCV FAST": _detector(job), "kornia-rs FAST": _kornia_detector(job)}
 
 
 def _fast_brief(job: HostJob) -> Recipes:
@@ -41,11 +53,14 @@ def _fast_brief(job: HostJob) -> Recipes:
     detect, gray = _detector(job), job.arrays[0][..., 0]
     orb, far = cv2.ORB.create(nlevels=1, edgeThreshold=15), np.subtract(gray.shape[::-1], 15)
 
-    def with_numpy() -> Any:
-        points = np.asarray(cv2.KeyPoint.convert(detect())).astype(np.int32)
+    kornia = _kornia_detector(job)
+
+    def with_numpy(found: Any) -> Any:
+        points = np.asarray(found).astype(np.int32)
         return brief(gray, points[((points >= 15) & (points < far)).all(1)])
 
     return {
-        "OpenCV FAST + NumPy": with_numpy,
+        "OpenCV FAST + NumPy": lambda: with_numpy(cv2.KeyPoint.convert(detect())),
+        "kornia-rs FAST + NumPy": lambda: with_numpy(kornia()),
         "OpenCV FAST + ORB": lambda: orb.compute(gray, detect()),
     }

@@ -12,7 +12,7 @@ import numpy as np
 from google.protobuf.wrappers_pb2 import BytesValue
 
 from bench.jobs import LETTERBOX, HostJob
-from bench.peers.preproc import OpenCvLetterbox
+from bench.peers.preproc.letterbox import Canvas
 from evrun.daemon.process_tuning import keep_freed_memory
 
 ECHO, LETTERBOX_STREAM, LETTERBOX_UNARY = "Echo", "LetterboxStream", "LetterboxUnary"
@@ -35,12 +35,17 @@ def unary(channel: grpc.aio.Channel, method: str) -> Any:
 
 async def _serve(addresses: list[str]) -> None:
     job = HostJob.named(LETTERBOX)
-    recipe, (y, uv) = OpenCvLetterbox(job), job.arrays
+    canvas, (y, uv) = Canvas(job), job.arrays
+    width, height = canvas.size
+    small_y = np.empty((height, width), np.uint8)
+    small_uv = np.empty((height // 2, width // 2, 2), np.uint8)
 
     async def letterbox(request: BytesValue, _: object = None) -> BytesValue:
         frame = np.frombuffer(request.value, np.uint8)
-        planes = frame[: y.size].reshape(y.shape), frame[y.size :].reshape(uv.shape)
-        return BytesValue(value=recipe.run(*planes, planes_first=True, by_table=False).tobytes())
+        cv2.resize(frame[: y.size].reshape(y.shape), (width, height), small_y)
+        cv2.resize(frame[y.size :].reshape(uv.shape), (width // 2, height // 2), small_uv)
+        cv2.cvtColorTwoPlane(small_y, small_uv, cv2.COLOR_YUV2RGB_NV12, canvas.area)
+        return BytesValue(value=canvas.by_xor(canvas.area).tobytes())
 
     async def letterbox_stream(_: object, context: Any) -> None:
         while (request := await context.read()) is not grpc.aio.EOF:

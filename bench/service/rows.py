@@ -16,7 +16,6 @@ from google.protobuf.wrappers_pb2 import BytesValue
 import evrun
 from bench.jobs import LETTERBOX, DeviceJob, HostJob
 from bench.measure import Row, Timer, Work, awaited_medians, medians, time_each
-from bench.peers.preproc import opencv_letterbox
 from bench.servers import Server, running, running_daemon
 from bench.service import plain_server
 from evkernels.catalogue import TIMED, Case, cases_of
@@ -144,20 +143,6 @@ async def frame_against_a_plain_server(bench: Bench) -> Row:
         return await bench.row(job.run, peers, 4, 8)
 
 
-async def frame_against_opencv(bench: Bench) -> Row:
-    host = HostJob.named(LETTERBOX)
-    job = await DeviceJob.prepare(bench.client, host)
-    peers: dict[str, Work] = {}
-    for name, recipe in opencv_letterbox(host, planes_first=False).items():
-        host.require_close(name, recipe(), 2)
-
-        async def call(recipe: Callable[[], object] = recipe) -> None:
-            recipe()
-
-        peers[name] = call
-    return await bench.row(job.run, peers, 1, 2)
-
-
 async def frame_over_tcp(bench: Bench) -> Row:
     job = HostJob.named(LETTERBOX)
     frame = b"".join(map(bytes, job.arrays))
@@ -274,7 +259,6 @@ _ROWS: dict[str, Callable[[Bench], Awaitable[Row]]] = {
     "Tiny jobs, pipelined": tiny_jobs_pipelined,
     "A graph of four tiny steps": graph_of_tiny_steps,
     "1080p frame, against a gRPC server with OpenCV": frame_against_a_plain_server,
-    "1080p frame, against OpenCV in the caller": frame_against_opencv,
     "1080p frame over TCP, bytes inline": frame_over_tcp,
     "A light client's p99 beside a flood": light_client_beside_a_flood,
     "Ten times the batch": partial(ten_times_the_batch, "histogram/workloads/640x480", 10),

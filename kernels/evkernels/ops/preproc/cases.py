@@ -222,6 +222,10 @@ def _benchmarks() -> Iterator[Case]:
         job = bgr((416, 234), "bfloat16", interpolation=name)
         jobs[f"BGR 1080p to 416x234 BF16, {name}"] = job
 
+    jobs["RGB 1080p to 416x234 FP32 Planar"] = _resize(_FULL_HD, (416, 234), "float32", Planar())
+    smooth = _resize(_FULL_HD, (455, 256), interpolation="bilinear_antialias")
+    jobs["RGB antialiased 1080p to 455x256 UINT8"] = smooth
+
     # A classifier's input: the short side goes to 256, and the middle is kept.
     crop: dict[str, Any] = {"destination": Rect(-116, -16, 455, 256), "clip_destination": True}
     classifier = partial(_resize, _FULL_HD, (224, 224), "float32", Planar(), **crop)
