@@ -3,18 +3,37 @@
 import contextlib
 
 from evrun.client.client import Client
+from evrun.client.connection.channel import ChannelTransport
 from evrun.client.connection.grpc_credentials import Credentials, TlsChoice
 from evrun.client.connection.grpc_transport import open_grpc_transport, require_address
 from evrun.client.connection.private_daemon import PrivateDaemon
-from evrun.client.connection.session import ClientSession, Reconnector, open_session
+from evrun.client.connection.session import ClientSession, Reconnector, Transport
 from evrun.client.opening import Connecting, require_not_forked
+from evrun.client.transfer.shared_memory import attach
 from evrun.wire.addresses import find_default_address
 from evrun.wire.identity import Identity, Priority, checked_identity, program_name
 
 
+async def _open_session(stream: Transport, shared_memory: bool, use_channel: bool) -> ClientSession:
+    """It takes the stream, and closes it if it fails."""
+    if not shared_memory:
+        return ClientSession(stream, None)
+    try:
+        shared, channel = await attach(stream.welcome.side_socket, stream.address, use_channel)
+    except BaseException:
+        await stream.aclose()
+        raise
+    return ClientSession(ChannelTransport(stream, channel) if channel else stream, shared)
+
+
 async def _open(
-    address: str | None, credentials: Credentials, shared_memory: bool, own: PrivateDaemon | None
+    address: str | None,
+    credentials: Credentials,
+    shared_memory: bool,
+    own: PrivateDaemon | None,
+    use_channel: bool = True,
 ) -> Client:
+    """Without `use_channel`, a session is like one with a daemon that offers none."""
     require_not_forked()
     async with contextlib.AsyncExitStack() as resources:
         if own:
@@ -24,7 +43,8 @@ async def _open(
         async def open_next() -> ClientSession:
             if own:
                 own.require_running()
-            return await open_session(await open_grpc_transport(found, credentials), shared_memory)
+            stream = await open_grpc_transport(found, credentials)
+            return await _open_session(stream, shared_memory, use_channel)
 
         reconnector = Reconnector(await open_next(), open_next)
         resources.push_async_callback(reconnector.close)
@@ -49,7 +69,7 @@ def connect(
         token: The daemon's bearer token, if it demands one.
         tls: True to trust the public authorities, the path of the one authority's certificate, or
             a [`Tls`][evrun.Tls]. By default, the connection is not encrypted.
-        shared_memory: If False, tensors travel inside gRPC even on the daemon's own host.
+        shared_memory: If False, everything travels inside gRPC, even on the daemon's own host.
         name: What the daemon's status, log and metrics call this client, in at most 64 characters.
             By default, it is the name of the program's script or module.
         priority: `"background"` gives this client the time that the others leave, and a small

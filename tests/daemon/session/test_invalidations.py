@@ -215,7 +215,7 @@ async def test_a_plan_of_a_lost_session_invalidates_outputs_of_the_next(start_da
     daemon = start_daemon()
     async with evrun.connect(daemon.address) as client:
         plan, image = await client.prepare(HISTOGRAM, [IMAGE]), await client.empty(IMAGE)
-        client._reconnector.latest.transport._call.cancel()
+        client._reconnector.latest.transport._stream._call.cancel()
         await eventually(lambda: client._reconnector.latest.is_lost)
         counts = await client.empty(COUNTS)
         for call in (

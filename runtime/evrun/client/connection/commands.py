@@ -8,8 +8,9 @@ import asyncio
 import contextlib
 import itertools
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 from evkernels.ports import MAX_INPUTS
 from evkernels.values import coercer
@@ -20,11 +21,24 @@ from evrun.client.transfer.upload import upload_for
 from evrun.errors import DeadlineExceeded, Error, InvalidRequest
 from evrun.v1 import session_pb2 as pb
 from evrun.wire.errors import decode_error, encode_error, wire_text
-from evrun.wire.session_stream import Credits, Outbox, Payload
+from evrun.wire.session_stream import Credits, Payload
 
 CANCELLED = "the job was cancelled before it ran"
 
 OnSuccess = Callable[[pb.Reply], None]  # runs as the reply arrives, even if nobody waits for it
+
+
+class CommandOutbox(Protocol):
+    """Where a transport takes commands."""
+
+    def put(self, frame: pb.Command, payload: Sequence[bytes] = ()) -> None:
+        """It never waits. If it raises, nothing of the command is sent."""
+
+    def close(self) -> None:
+        """No more will come."""
+
+    def discard(self) -> None:
+        """Drops what it holds, and whatever comes."""
 
 
 class Deadline:
@@ -95,7 +109,7 @@ class CommandQueue:
     """A command waits here until it can be sent, and is then remembered until it is answered."""
 
     def __init__(
-        self, outbox: Outbox[pb.Command], welcome: pb.Welcome, shared: SharedMemory | None
+        self, outbox: CommandOutbox, welcome: pb.Welcome, shared: SharedMemory | None
     ) -> None:
         self.ended: Error | None = None
         self.loop = asyncio.get_running_loop()

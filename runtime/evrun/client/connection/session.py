@@ -4,14 +4,11 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Protocol
 
-from evrun.client.connection.commands import (
-    CommandQueue,
-    Deadline,
-)
-from evrun.client.transfer.shared_memory import SharedMemory, attach
+from evrun.client.connection.commands import CommandOutbox, CommandQueue, Deadline
+from evrun.client.transfer.shared_memory import SharedMemory
 from evrun.errors import ClientClosed, Error, SessionLost, Unauthenticated, Unavailable
 from evrun.v1 import session_pb2 as pb
-from evrun.wire.session_stream import OnReply, Outbox
+from evrun.wire.session_stream import OnReply
 from evrun.wire.status import Status
 
 
@@ -20,7 +17,9 @@ class Transport(Protocol):
 
     address: str
     welcome: pb.Welcome
-    outbox: Outbox[pb.Command]
+
+    @property
+    def outbox(self) -> CommandOutbox: ...
 
     def start(self, on_reply: OnReply, on_end: Callable[[Error], None]) -> None:
         """Begins to send from the outbox, and to report each whole reply and then the end."""
@@ -59,17 +58,6 @@ class ClientSession:
         self.queue.end(cause)
         if self.shared:
             self.shared.close()
-
-
-async def open_session(transport: Transport, share_memory: bool) -> ClientSession:
-    """It takes the transport, and closes it if it fails."""
-    try:
-        offer = transport.welcome.side_socket
-        shared = await attach(offer, transport.address) if share_memory else None
-    except BaseException:
-        await transport.aclose()
-        raise
-    return ClientSession(transport, shared)
 
 
 class Reconnector:

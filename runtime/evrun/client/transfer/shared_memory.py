@@ -13,8 +13,10 @@ import numpy as np
 from evkernels.packing import Bytes
 from evrun.client.transfer.mapping import Mapping
 from evrun.dma_buf import accessing
+from evrun.errors import ResourceExhausted
 from evrun.v1 import session_pb2 as pb
 from evrun.wire.addresses import is_this_host, socket_path
+from evrun.wire.channel import ASK_FOR_CHANNEL
 from evrun.wire.side_socket import (
     receive_descriptor,
     send_descriptor,
@@ -71,22 +73,43 @@ class SharedMemory:
         self._connection.close()
 
 
-async def attach(offer: pb.SideSocket, address: str) -> SharedMemory | None:
-    """None if the daemon's socket is out of reach, as it is through a tunnel or as another user."""
+async def attach(
+    offer: pb.SideSocket, address: str, use_channel: bool
+) -> tuple[SharedMemory | None, socket.socket | None]:
+    """Returns the shared memory, and the command channel if the daemon has one.
+
+    It gives neither if the socket is out of reach, as it is through a tunnel or as another user.
+    """
     if sys.platform != "linux" or not offer.token or not is_this_host(address):
-        return None
+        return None, None
     paths = [offer.path]
     if own_path := socket_path(address):  # a container sees the same folder under another name
         paths.append(side_socket_path(own_path))
-    loop = asyncio.get_running_loop()
+    request = offer.token + (ASK_FOR_CHANNEL if use_channel and offer.offers_channel else b"")
     for path in dict.fromkeys(paths):
         with contextlib.suppress(OSError, ValueError), contextlib.ExitStack() as on_failure:
             connection = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
             on_failure.enter_context(connection).setblocking(False)
             connection.connect(socket_address(path))
-            connection.send(offer.token)
+            connection.send(request)
             async with asyncio.timeout(_ATTACH_SECONDS):
-                if await loop.sock_recv(connection, 1):
-                    on_failure.pop_all()
-                    return SharedMemory(connection)
-    return None
+                await _until_readable(connection)
+            answer, fds, flags, _ = socket.recv_fds(connection, 1, 1)
+            if flags & socket.MSG_CTRUNC:
+                raise ResourceExhausted("this process has run out of file descriptors")
+            if answer:
+                channel = socket.socket(fileno=fds[0]) if fds else None
+                if channel:
+                    channel.set_inheritable(False)
+                on_failure.pop_all()
+                return SharedMemory(connection), channel
+    return None, None
+
+
+async def _until_readable(connection: socket.socket) -> None:
+    loop, is_readable = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(connection, is_readable.set)
+    try:
+        await is_readable.wait()
+    finally:
+        loop.remove_reader(connection)
