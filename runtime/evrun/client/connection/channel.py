@@ -10,6 +10,7 @@ from evrun.client.connection.session import Transport
 from evrun.errors import Error, Unavailable
 from evrun.v1 import session_pb2 as pb
 from evrun.wire.channel import FRAME_LENGTH
+from evrun.wire.session_messages import next_frames
 from evrun.wire.session_stream import PIECE_BYTES, OnReply, Outbox, Payload
 from evrun.wire.status import Status
 
@@ -29,15 +30,15 @@ class ChannelOutbox:
 
     def put(self, frame: pb.Command, payload: Sequence[bytes] = ()) -> None:
         if not payload and len(data := frame.SerializeToString()) <= PIECE_BYTES:
-            self._send(data)
+            self._send(FRAME_LENGTH.pack(len(data)) + data)
             return
         cutter = Outbox[pb.Command]()
         cutter.put(frame, payload)
-        frames = pb.SessionRequest().commands
+        parts = []
         while cutter:
-            cutter.take(frames)
-        for data in [part.SerializeToString() for part in frames]:  # all of them, or none
-            self._send(data)
+            parts += next_frames(cutter, FRAME_LENGTH.pack)
+        for part in filter(None, parts):
+            self._send(part)
 
     def close(self) -> None:
         """What is held still goes. The Close command, not the socket, tells the daemon."""
@@ -48,8 +49,7 @@ class ChannelOutbox:
             self._unsent.clear()
             self._loop.remove_writer(self._connection)
 
-    def _send(self, frame: bytes) -> None:
-        data = FRAME_LENGTH.pack(len(frame)) + frame
+    def _send(self, data: bytes) -> None:
         if self._unsent:
             self._unsent.append(memoryview(data))
         elif (sent := self._write(data)) < len(data):
