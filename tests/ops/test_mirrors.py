@@ -78,8 +78,9 @@ def python_view():
     for enum in (box_decode.Coding, box_decode.Background, box_decode.Extra):
         expected |= {f"{enum.__name__.upper()}_{member.name}": member for member in enum}
     expected |= {f"ACTIVATION_{a.name}": descriptor.wire_code(a) for a in ops.ScoreActivation}
-    kinds = "MAP", "UNMAP", "SUBMIT", "PAUSE", "RESUME"
-    for name in (*kinds, "RAN", "BAD_SUBMISSION", "NOT_MAPPED", "PAUSED"):
+    kinds = "MAP", "UNMAP", "SUBMIT", "PAUSE", "RESUME", "FOLLOW"
+    limits = "MAX_FOLLOWERS", "MAX_FOLLOWER_BYTES"
+    for name in (*kinds, *limits, "RAN", "BAD_SUBMISSION", "NOT_MAPPED", "PAUSED"):
         expected[f"SOFT_{name}"] = getattr(soft_protocol, name)
     expected |= {f"EVFW_{status.name}": status for status in descriptor.FirmwareStatus}
     expected |= {f"EVFW_ISA_{isa.upper()}": n for n, isa in enumerate(descriptor.ISA_NAMES)}

@@ -16,6 +16,7 @@ from evkernels.descriptor import CAPABILITIES_OPCODE, Header
 from evrun.daemon.devices.soft import protocol as wire
 from evrun.daemon.devices.soft.process import firmware_path
 from tests.support import gated_firmware
+from tests.support.processes import permits_of
 from tests.support.waiting import eventually
 
 _LARGEST_MESSAGE = 8192
@@ -41,8 +42,12 @@ class Gate:
 
     @property
     def held(self):
-        """The descriptors of the jobs that the daemon has sent and the firmware has not seen."""
-        return [_descriptor(message) for message in self._ev74.held]
+        """The descriptors of the jobs whose turn has come, and that the firmware has not seen."""
+        relay = self._ev74
+        due = [message for message in relay.held if _kind(message) == wire.SUBMIT]
+        if relay.held and not due and permits_of(relay.pid):
+            due = relay.held[:1]
+        return [_descriptor(message) for message in due]
 
     async def finish_job(self):
         await self.compute()
@@ -106,6 +111,9 @@ class _Relay:
     def _from_daemon(self):
         message, fds = self._receive(self._daemon)
         if _is_job(message):
+            if _kind(message) == wire.SUBMIT:  # so any followers before it were taken back
+                while self.held and _kind(self.held[0]) == wire.FOLLOW:
+                    self._firmware.send(self.held.pop(0))
             self.held.append(message)
         elif message:
             # An unmap overtakes the held job, which then shows if it still needed that buffer.
@@ -130,12 +138,13 @@ class _Relay:
         return b"", []
 
 
+def _kind(message):
+    return wire.SoftSubmit.from_buffer_copy(message).kind
+
+
 def _is_job(message):
     """Any submission but the query for capabilities."""
-    if (
-        len(message) < _SUBMIT_BYTES
-        or wire.SoftSubmit.from_buffer_copy(message).kind != wire.SUBMIT
-    ):
+    if len(message) < _SUBMIT_BYTES or _kind(message) not in (wire.SUBMIT, wire.FOLLOW):
         return False
     return Header.from_buffer_copy(_descriptor(message)).opcode != CAPABILITIES_OPCODE
 

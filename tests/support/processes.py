@@ -1,5 +1,6 @@
 import contextlib
 import os
+import re
 import resource
 import socket
 import sys
@@ -81,3 +82,9 @@ def memfds_of(pid):
             if "memfd:" in os.readlink(link):
                 inodes.add(str(link.stat().st_ino))
     return inodes
+
+
+def permits_of(pid):
+    """How many followers a firmware has been sent, that neither it nor its daemon has taken."""
+    about = Path(f"/proc/{pid}/fdinfo/1").read_text()
+    return int(re.search(r"eventfd-count: *(\w+)", about)[1], 16)

@@ -71,9 +71,11 @@ static enum soft_result relocate(const union message *message, size_t length, ui
     return SOFT_RAN;
 }
 
-static void run_job(const struct evfw_port *port, const union message *message, size_t length) {
+/* Says whether it succeeded. */
+static bool run_job(const struct evfw_port *port, const union message *message, size_t length) {
     static struct reply reply;
     size_t size = 0;
+    bool has_succeeded = false;
     reply.completion = (struct evfw_soft_completion){
         .request = message->submit.request,
         .result = relocate(message, length, reply.descriptor, &size),
@@ -81,13 +83,19 @@ static void run_job(const struct evfw_port *port, const union message *message, 
     if (reply.completion.result == SOFT_RAN) {
         uint64_t start = now_ns();
         interrupts_allow(reply.completion.request);
-        evfw_run(port, reply.descriptor, size);
+        has_succeeded = evfw_run(port, reply.descriptor, size) == EVFW_OK;
         uint64_t interrupted = interrupts_forbid();
         reply.completion.kernel_ns = now_ns() - start - interrupted + mapping.ns;
     }
     mapping.populated_bytes = mapping.ns = 0;
     /* If the daemon has gone, the next receive says so. */
     send(DAEMON, &reply, sizeof reply.completion + evfw_min(size, SOFT_REPLY_BYTES), MSG_NOSIGNAL);
+    return has_succeeded;
+}
+
+static bool take_permit(void) {
+    uint64_t one;
+    return read(PERMITS, &one, sizeof one) == sizeof one;
 }
 
 static ssize_t receive(union message *message, int *fd) {
@@ -111,9 +119,11 @@ static ssize_t receive(union message *message, int *fd) {
 
 static int serve(const struct evfw_port *port) {
     static union message message;
-    for (;;) {
-        int fd;
-        ssize_t length = receive(&message, &fd);
+    for (bool may_follow = false;;) {
+        int fd = -1;
+        ssize_t length = (ssize_t)interrupts_take_follower(&message);
+        if (!length)
+            length = receive(&message, &fd);
         if (length <= 0)
             return length == 0 || errno == ECONNRESET ? EXIT_SUCCESS : EXIT_FAILURE;
         if (message.kind == SOFT_MAP && length == sizeof message.map)
@@ -121,7 +131,9 @@ static int serve(const struct evfw_port *port) {
         else if (message.kind == SOFT_UNMAP && length == sizeof message.unmap)
             window_unmap(message.unmap.buffer, message.unmap.in_background);
         else if (message.kind == SOFT_SUBMIT && (size_t)length >= sizeof message.submit)
-            run_job(port, &message, (size_t)length);
+            may_follow = run_job(port, &message, (size_t)length);
+        else if (message.kind == SOFT_FOLLOW && (size_t)length >= sizeof message.submit)
+            may_follow = may_follow && take_permit() && run_job(port, &message, (size_t)length);
         else if (message.kind != SOFT_PAUSE && message.kind != SOFT_RESUME)
             return EXIT_FAILURE;
         if (fd >= 0)

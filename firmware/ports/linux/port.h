@@ -7,7 +7,7 @@
 
 #include "evfw/entry.h"
 
-enum { DAEMON = STDIN_FILENO };
+enum { DAEMON = STDIN_FILENO, PERMITS = STDOUT_FILENO };
 
 static inline uint64_t now_ns(void) {
     struct timespec now;
@@ -38,3 +38,4 @@ void workers_resume(void);
 void interrupts_start(void);
 void interrupts_allow(uint64_t request);
 uint64_t interrupts_forbid(void); /* gives the nanoseconds that they took from the job */
+size_t interrupts_take_follower(void *message); /* the oldest that they read, or 0 bytes */

@@ -7,10 +7,24 @@ enum {
     SOFT_MAX_RELOCATIONS = 64,
     SOFT_MAX_DESCRIPTOR = EVFW_MAX_DESCRIPTOR_BYTES,
     SOFT_REPLY_BYTES = 512, /* how much of the descriptor a completion brings back */
+    SOFT_MAX_FOLLOWERS = 16,
+    SOFT_MAX_FOLLOWER_BYTES = 8192, /* of the whole message */
 };
 
-/* While a job runs, only UNMAP, PAUSE and RESUME may be sent, and SIGURG has them read at once. */
-enum soft_kind { SOFT_MAP = 1, SOFT_UNMAP = 2, SOFT_SUBMIT = 3, SOFT_PAUSE = 4, SOFT_RESUME = 5 };
+/* While a job runs, MAP and SUBMIT may not be sent. SIGURG has the others read at once. */
+enum soft_kind {
+    SOFT_MAP = 1,
+    SOFT_UNMAP = 2,
+    SOFT_SUBMIT = 3,
+    SOFT_PAUSE = 4,
+    SOFT_RESUME = 5,
+    /* A submission that was sent before the last one had ended. It runs only if that one
+     * succeeded, and if it gets a permit. Otherwise it is dropped, with no completion.
+     *
+     * The permits are the count of an eventfd semaphore, on standard output. The daemon adds one
+     * for each follower, and takes its last followers back by taking their permits first. */
+    SOFT_FOLLOW = 6,
+};
 
 enum soft_result {
     SOFT_RAN = 0, /* the descriptor's header has the outcome */

@@ -68,6 +68,19 @@ class Pausable(Protocol):
     """A job on a device that can pause. It may end at any time, even just after a pause."""
 
     firmware_seconds: float | None  # once the firmware has answered, whatever it said
+    is_taken_back: bool  # it was sent ahead, and will never run or end
+
+    def send_ahead(
+        self, submission: Submission, own: OwnRelocations, on_done: OnDone
+    ) -> "Pausable | None":
+        """Gives the device a *follower*, to run after this running job and its other followers.
+
+        None if the device cannot take it now. A follower starts only if the job before it
+        succeeds, and is otherwise taken back. It counts as running once that job has ended.
+        """
+
+    def take_back_followers(self) -> None:
+        """Takes back those that have not started. Pause or withdraw a job only if it has none."""
 
     def busy_seconds(self) -> float:
         """The CPU time of its threads, since the first time that this was called."""
@@ -84,6 +97,7 @@ class Pausable(Protocol):
 class Device(Protocol):
     name: str
     most_paused: int  # the jobs that it can keep paused while it runs another
+    most_followers: int  # see `Pausable.send_ahead`
 
     @property
     def restarts(self) -> int: ...

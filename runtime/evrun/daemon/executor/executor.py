@@ -137,7 +137,8 @@ class Executor:
 
     def cancel(self, job: Job, cause: Error | None = None) -> None:
         """Stops a job that has not reached a device. For any other it is too late."""
-        if not job.devices:
+        self.queues[job.current.step.target].take_back_followers()
+        if not (job.devices or job.is_ahead):
             self.abandon(job, cause)
 
     def abandon(self, job: Job, cause: Error | None = None) -> None:
@@ -174,7 +175,9 @@ class Executor:
 
     def _fail_if_waiting(self, job: Job, cause: Error) -> None:
         job.fails_with = job.fails_with or cause
-        if self.queues[job.current.step.target].waiting.withdraw(job):
+        queue = self.queues[job.current.step.target]
+        queue.take_back_followers()
+        if not job.is_ahead and queue.waiting.withdraw(job):
             self.timeline.retire(job, job.fails_with)
 
     def _accept(
@@ -183,6 +186,8 @@ class Executor:
         job = Job(bound, tenant, charges, scratch, self._finished)
         self.jobs[job] = None
         self.timeline.accept(job, self._continue)
+        if job.blockers:
+            self.queues[job.current.step.target].send_ahead()
         return job
 
     def _continue(self, job: Job, error: Error | None = None) -> None:

@@ -13,6 +13,7 @@ import math
 import time
 import weakref
 from collections import OrderedDict
+from collections.abc import Iterable
 
 from evrun.daemon.executor.habits import LONG_SECONDS, STRANGERS_MERIT, Habits
 from evrun.daemon.executor.job import Job
@@ -126,6 +127,10 @@ class FairQueue:
             standing.habits.note_job()
         return True
 
+    def jobs_behind(self, job: Job) -> Iterable[Job]:
+        """The waiting jobs of the tenant whose step this is, in their order."""
+        return self._active[job.tenant].jobs
+
     def withdraw(self, job: Job) -> bool:
         """Takes the job out, if its step has not begun."""
         standing = self._active.get(job.tenant)
@@ -145,7 +150,7 @@ class FairQueue:
         return standing.next_job() if standing else None
 
     def pop(self, job: Job) -> None:
-        """Takes the job that `peek` has just given."""
+        """Takes the job that `peek` has just given, or one that the device has begun early."""
         standing = self._active[job.tenant]
         if standing is self._alone:
             self._alone, self._unjudged = None, standing

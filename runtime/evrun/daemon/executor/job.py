@@ -40,6 +40,7 @@ class Job(Work[JobReport]):
         "download",
         "emulated",
         "id",
+        "is_ahead",
         "kernel_seconds",
         "queue_seconds",
         "scratch",
@@ -75,6 +76,7 @@ class Job(Work[JobReport]):
         self.skipped: set[int] | None = None  # the values of the steps that were skipped
         self.devices: tuple[str, ...] = ()  # those that have been given a step
         self.emulated = False
+        self.is_ahead = False  # its step has been sent to the device before its turn
         self.waiting_since = time.monotonic()
         self.queue_seconds = self.kernel_seconds = 0.0
         self._charges, self._on_finished = charges, on_finished
@@ -93,6 +95,11 @@ class Job(Work[JobReport]):
             return value
         assert self.scratch
         return View(self.scratch, *value)
+
+    def start_as_successor(self) -> None:
+        """Says that a device has begun its first step, so the timeline must not start it."""
+        self.start = None
+        next(self.steps_left)
 
     def skip_step(self) -> None:
         self.skipped = self.skipped or set()

@@ -16,16 +16,16 @@ from evrun.daemon.devices.device import (
     Completion,
     Device,
     FirmwareLost,
-    Pausable,
     StopUnconfirmed,
     Withdrawn,
 )
 from evrun.daemon.executor.fair_queue import LEAST_RUN_SECONDS, FairQueue
+from evrun.daemon.executor.followers import Followers
 from evrun.daemon.executor.habits import BRIEF_SECONDS, LONG_SECONDS
 from evrun.daemon.executor.hangs import Quarantine, Watchdog
 from evrun.daemon.executor.job import Job
+from evrun.daemon.executor.run import Run
 from evrun.daemon.memory.allocator import Allocator
-from evrun.daemon.memory.block import Block
 from evrun.errors import Error
 
 _DISPATCH_SECONDS = 50e-6  # what any step keeps from the others, however quick its kernel
@@ -34,35 +34,6 @@ _UNCONTENDED_REVIEW_SECONDS = 0.05
 # A running step's time is shown this late, since it may have ended while the loop was busy.
 _SHOWN_LATE_SECONDS = 0.05
 _SLOW_TO_MAP_BYTES = 64 << 20  # page faults can make even a brief step long
-
-
-class _Run:
-    """A job's step in progress."""
-
-    __slots__ = (
-        "held_seconds",
-        "is_watched",
-        "job",
-        "pausable",
-        "resumed_at",
-        "shown_seconds",
-        "used_seconds",
-        "workspace",
-    )
-
-    def __init__(self, job: Job) -> None:
-        self.job = job
-        self.pausable: Pausable | None = None
-        self.workspace: Block | None = None
-        self.is_watched = False  # it may be long, so it is charged as it runs
-        self.resumed_at = 0.0
-        self.held_seconds = 0.0  # on the device, before it was last resumed
-        self.used_seconds = 0.0  # what fairness has counted
-        self.shown_seconds = 0.0  # what its tenant has been charged
-
-    def seconds_so_far(self) -> float:
-        """How long it has held the device, while it runs."""
-        return self.held_seconds + time.monotonic() - self.resumed_at
 
 
 @dataclass(eq=False)
@@ -82,9 +53,13 @@ class DeviceQueue:
         self._berths = max(0, self.device.most_paused - 1)
         self.waiting = FairQueue(self._berths)
         self.device_seconds = 0.0  # all that tenants have ever been charged for it
-        self._running: _Run | None = None
-        self._held: dict[Job, _Run] = {}  # running or paused, in the order that they began
-        self._supplied: dict[Job, _Run] = {}  # those that had to wait for their workspaces
+        self._running: Run | None = None
+        self._followers = Followers(
+            self.target, self.device.most_followers, self.waiting, self._on_done
+        )
+        self._few_followers = self.device.most_followers // 2
+        self._held: dict[Job, Run] = {}  # running or paused, in the order that they began
+        self._supplied: dict[Job, Run] = {}  # those that had to wait for their workspaces
         self._is_deferring = False  # something under way will call `_advance`
         self._review_timer: asyncio.TimerHandle | None = None
         self._tasks: set[asyncio.Task[None]] = set()
@@ -98,17 +73,33 @@ class DeviceQueue:
         run = self._running
         if not run:
             if not self._is_deferring and self.device.is_ready and self.waiting.begin_if_idle(job):
-                self._begin(_Run(job))
+                self._begin(Run(job))
             else:
                 self.waiting.push(job)
                 self._advance()
-        elif not run.is_watched or run.job.tenant is job.tenant:
+        elif run.job.tenant is job.tenant:
             self.waiting.push(job)
-            self._watch(run)
+            self.send_ahead()
         else:
-            self._meter(run)  # first, since nobody is to blame for the time that it ran alone
-            self.waiting.push(job)
-            self._review(run)
+            self.take_back_followers()
+            if run.is_watched:
+                self._meter(run)  # first, since nobody is to blame for the time that it ran alone
+                self.waiting.push(job)
+                self._review(run)
+            else:
+                self.waiting.push(job)
+                self._watch(run)
+
+    def send_ahead(self) -> None:
+        """Call it when a job may have become able to follow the step that runs."""
+        if (run := self._running) and not (self.waiting.is_contended or run.job.fails_with):
+            self._followers.send_after(run)
+
+    def take_back_followers(self) -> None:
+        """Afterwards, a job that `is_ahead` has been started by the device."""
+        if self._followers.runs and (run := self._running) and run.pausable:
+            run.pausable.take_back_followers()
+            self._followers.forget_taken_back()
 
     def drop_if_paused(self, job: Job) -> None:
         """For a job that is to fail. A step that runs is dropped when it is next reviewed."""
@@ -153,38 +144,52 @@ class DeviceQueue:
         else:
             self._begin(self._new_run(job))
 
-    def _begin(self, run: _Run) -> None:
+    def _begin(self, run: Run) -> None:
         job = run.job
-        step, submission, scratch_slots = job.current
-        own: list[tuple[int, Block, int]] = []  # the relocations that differ from job to job
+        step, submission, _ = job.current
         try:
             if job.fails_with:
                 raise job.fails_with
-            if need := step.workspace:
-                if not run.workspace:
-                    charge, user = job.tenant.workspaces[self.target], job.tenant.memory_user
-                    run.workspace = self._allocator.lend_now(need.size, charge, user)
+            if (need := step.workspace) and not run.workspace:
+                charge, user = job.tenant.workspaces[self.target], job.tenant.memory_user
+                run.workspace = self._allocator.lend_now(need.size, charge, user)
                 if not run.workspace:
                     self._spawn(self._wait_for_workspace(run, need))  # others run meanwhile
                     return
-                own.append((need.slot, run.workspace, 0))
-            if scratch := job.scratch:
-                for slot, offset in scratch_slots:
-                    own.append((slot, scratch.block, offset))
+            own = run.own_relocations()
             run.pausable = self.device.submit(submission, own, partial(self._on_done, run))
         except Error as error:
             self._finish(run, error.with_traceback(None))
-            return
+        else:
+            self._hold(run)
+
+    def _promote(self, follower: Run) -> None:
+        """The device has gone on to it, so this is its turn whoever else waits."""
+        job = follower.job
+        if not job.start:
+            self.waiting.pop(job)
+        else:  # it waits in the timeline
+            job.start_as_successor()
+            if not self.waiting.begin_if_idle(job):
+                self.waiting.push(job)
+                self.waiting.pop(job)
+        self._hold(follower)
+
+    def _hold(self, run: Run) -> None:
+        job = run.job
         if self.device.name not in job.devices:
             job.devices += (self.device.name,)
         job.emulated |= self.emulated
         self._held[job] = run
         self._start_clocks(run)
+        # In bursts, so that the firmware is woken once for many small steps.
+        if (job.dependents or self.waiting) and len(self._followers.runs) <= self._few_followers:
+            self.send_ahead()
 
-    def _new_run(self, job: Job) -> _Run:
-        return self._supplied.pop(job) if job in self._supplied else _Run(job)
+    def _new_run(self, job: Job) -> Run:
+        return self._supplied.pop(job) if job in self._supplied else Run(job)
 
-    async def _wait_for_workspace(self, run: _Run, need: PortNeed) -> None:
+    async def _wait_for_workspace(self, run: Run, need: PortNeed) -> None:
         job = run.job
         charge, user = job.tenant.workspaces[self.target], job.tenant.memory_user
         try:
@@ -198,18 +203,18 @@ class DeviceQueue:
             self.waiting.put_back(job)
         self._advance()
 
-    def _start_clocks(self, run: _Run) -> None:
+    def _start_clocks(self, run: Run) -> None:
         self._running, run.resumed_at = run, time.monotonic()
         run.job.queue_seconds += run.resumed_at - run.job.waiting_since
         self.watchdog.start(run.held_seconds)
         self._watch(run)
 
-    def _stop_clocks(self, run: _Run) -> None:
+    def _stop_clocks(self, run: Run) -> None:
         self._running, run.job.waiting_since = None, time.monotonic()
         run.held_seconds += run.job.waiting_since - run.resumed_at
         self.watchdog.stop()
 
-    def _watch(self, run: _Run) -> None:
+    def _watch(self, run: Run) -> None:
         """Makes sure that a step which may be long will be reviewed. One timer serves many."""
         if not run.pausable:
             return
@@ -238,15 +243,19 @@ class DeviceQueue:
             self._meter(run)
             self._review(run)
 
-    def _meter(self, run: _Run) -> None:
+    def _meter(self, run: Run) -> None:
         """Time for which the firmware was kept off the CPU is not held against its tenant."""
         assert run.pausable
         self._count(run, min(run.seconds_so_far(), run.pausable.busy_seconds()))
         self._show(run, run.used_seconds - _SHOWN_LATE_SECONDS)
 
-    def _review(self, run: _Run) -> None:
+    def _review(self, run: Run) -> None:
         """Drops the running step if nobody wants it, or pauses it if it is another's turn."""
-        if run.job.fails_with and run.used_seconds >= LONG_SECONDS:
+        if run.job.fails_with:
+            self.take_back_followers()
+        if self._followers.runs:
+            pass  # either nothing is to be done, or the step has ended and we are about to hear
+        elif run.job.fails_with and run.used_seconds >= LONG_SECONDS:
             self._withdraw(run)
         elif (rival := self.waiting.rival_of(run.job)) and self._make_room(rival, run):
             assert run.pausable
@@ -260,7 +269,7 @@ class DeviceQueue:
         else:
             self._advance()
 
-    def _make_room(self, rival: Job, running: _Run) -> bool:
+    def _make_room(self, rival: Job, running: Run) -> bool:
         """Whether the rival can run now. If not, this brings that nearer."""
         if rival in self._held:
             return True
@@ -278,19 +287,19 @@ class DeviceQueue:
         """The last place is for tenants that are known to be light, to spare them an eviction."""
         return len(self._held) > self._berths + self.waiting.is_known_as_light(job)
 
-    def _withdraw(self, run: _Run) -> None:
+    def _withdraw(self, run: Run) -> None:
         assert run.pausable
         self._let_go(run)
         run.pausable.withdraw()
 
-    def _let_go(self, run: _Run) -> None:
+    def _let_go(self, run: Run) -> None:
         if run is self._running:
             self._stop_clocks(run)
         else:
             self.waiting.hold(run.job)
         self._held.pop(run.job, None)
 
-    def _on_done(self, run: _Run, outcome: Completion | Error) -> None:
+    def _on_done(self, run: Run, outcome: Completion | Error) -> None:
         self._let_go(run)
         if isinstance(outcome, Error):
             error, seconds = outcome, run.pausable and run.pausable.firmware_seconds
@@ -299,49 +308,57 @@ class DeviceQueue:
         if not isinstance(seconds, float):
             seconds = run.held_seconds
         self._show(run, seconds)
+        if seconds > run.held_seconds:  # it was a follower, and began before we heard
+            run.job.queue_seconds = max(0, run.job.queue_seconds - seconds + run.held_seconds)
         if seconds > LEAST_RUN_SECONDS:  # which may have been the host's doing
             if run.pausable and run.is_watched:
                 seconds = min(seconds, run.pausable.busy_seconds())
             else:
                 seconds = min(seconds, max(run.job.current.step.worst_seconds, LEAST_RUN_SECONDS))
         self._count(run, seconds + _DISPATCH_SECONDS)
+        follower = self._followers.take_next(run) if self._followers.runs else None
         if error or self.waiting.is_contended:
             # The tenant's next step must be in line before the next turn is given.
             was_deferring, self._is_deferring = self._is_deferring, True
-            self._finish(run, error)
+            self._finish(run, error, follower)
             self._is_deferring = was_deferring
             self._advance()
             return
         if run.workspace:
             self._allocator.end_loan(run.workspace)
-        if self.waiting.finish(run.job, run.held_seconds):
+        has_more = self.waiting.finish(run.job, run.held_seconds)
+        if follower:
+            self._promote(follower)
+        elif has_more:
             self._advance()  # first, so that the device works while we answer
         self._on_step_end(run.job, None)
 
-    def _count(self, run: _Run, total_seconds: float) -> None:
+    def _count(self, run: Run, total_seconds: float) -> None:
         if total_seconds > run.used_seconds:
             self.waiting.charge(run.job, total_seconds - run.used_seconds)
             run.used_seconds = total_seconds
 
-    def _show(self, run: _Run, total_seconds: float) -> None:
+    def _show(self, run: Run, total_seconds: float) -> None:
         if (more := total_seconds - run.shown_seconds) > 0:
             run.shown_seconds = total_seconds
             run.job.kernel_seconds += more
             run.job.tenant.device_seconds += more
             self.device_seconds += more
 
-    def _finish(self, run: _Run, error: Error | None) -> None:
+    def _finish(self, run: Run, error: Error | None, follower: Run | None = None) -> None:
         job = run.job
         if isinstance(error, StopUnconfirmed):
             self._quarantine.hold(job, run.workspace, error.stopped)
         elif run.workspace:
             self._allocator.end_loan(run.workspace)
-        if isinstance(error, FirmwareLost) and job.tenant.on_fault:
-            job.tenant.on_fault()
         is_withdrawn = isinstance(error, Withdrawn)
         # No output overlaps an input, so an evicted step can run again from its start.
         must_run_again = is_withdrawn and not job.fails_with
         self.waiting.finish(job, run.held_seconds, must_run_again)
+        if follower:
+            self._promote(follower)
+        if isinstance(error, FirmwareLost) and job.tenant.on_fault:
+            job.tenant.on_fault()
         if not must_run_again:
             self._on_step_end(job, job.fails_with if is_withdrawn else error)
 

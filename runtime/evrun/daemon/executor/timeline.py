@@ -39,7 +39,7 @@ class Work(Generic[T]):
 
     runs_on_device: ClassVar[bool] = False
     outcome: T | Error  # set when it retires
-    start: Callable[[Any], None] | None  # from its acceptance until it is called
+    start: Callable[[Any], None] | None  # from its acceptance until it has started
 
     def __init__(
         self,
@@ -76,6 +76,13 @@ class Work(Generic[T]):
         if isinstance(self.outcome, Error):
             raise self.outcome.with_traceback(None)
         return self.outcome
+
+    def successor(self) -> "Work[Any] | None":
+        """Work that waits for this alone, and is sure to start if this succeeds."""
+        if not self.dependents or len(self.writes) > _FEW_WRITES or len(self.buffers) > _FEW_LEASES:
+            return None  # wide work retires slowly, and its successor must not retire first
+        work = self.dependents[0]
+        return work if isinstance(work, Work) and work.blockers == 1 and _is_sound(work) else None
 
     def wind_up(self) -> None:
         """Does what its listeners need not wait for, once they have been called."""
@@ -172,19 +179,18 @@ class Timeline:
 
     def _start(self, work: Work[Any]) -> None:
         """The usual case has nothing to check, and is spared the lane."""
-        if len(work.buffers) <= _FEW_LEASES and not work.fails_with and (start := work.start):
-            for buffer in work.buffers:
-                if buffer.validity.spans or buffer.validity.quarantined:
-                    break
-            else:
-                work.start = None
-                start(work)
-                return
-        self._lanes.run(_owner_of(work), self._starting(work))
+        if not (start := work.start):
+            return  # a device began it as the successor of the work that it waited for
+        if _is_sound(work):
+            work.start = None
+            start(work)
+        else:
+            self._lanes.run(_owner_of(work), self._starting(work))
 
     def _starting(self, work: Work[Any]) -> Iterator[None]:
         start, work.start = work.start, None
-        assert start
+        if not start:
+            return
         unusable = None if work.fails_with else (yield from _unusable_bytes(work))
         if error := work.fails_with or unusable:  # it may have been cancelled meanwhile
             yield from self._retiring(work, error)
@@ -274,6 +280,16 @@ class Timeline:
 def _owner_of(work: Work[Any]) -> object:
     """Work only ever waits for work of the same account."""
     return work.buffers[0].account if work.buffers else None
+
+
+def _is_sound(work: Work[Any]) -> bool:
+    """Whether it is quick to see that nothing stops it from starting in its turn."""
+    if work.fails_with or len(work.buffers) > _FEW_LEASES:
+        return False
+    for buffer in work.buffers:
+        if buffer.validity.spans or buffer.validity.quarantined:
+            return False
+    return True
 
 
 def _is_serial(work: Work[Any], after: Work[Any] | None) -> bool:

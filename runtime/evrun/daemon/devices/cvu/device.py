@@ -29,7 +29,7 @@ class CvuDevice:
     the capability query, since the firmware may have changed whenever no lane was open."""
 
     name = "cvu"
-    most_paused = 0
+    most_paused = most_followers = 0
 
     def __init__(
         self,

@@ -5,12 +5,14 @@ from evrun.daemon.devices.device import FirmwareLost, OnDone, OwnRelocations, Su
 from evrun.daemon.devices.soft.job import SoftJob
 from evrun.daemon.devices.soft.pool import ProcessPool
 from evrun.daemon.devices.soft.process import firmware_path
+from evrun.daemon.devices.soft.protocol import MAX_FOLLOWERS
 from evrun.daemon.devices.soft.synced_job import SyncedJob
 
 
 class SoftDevice:
     name = "soft"
     most_paused = 3  # each process can take 5 MiB, and the memory bound allows for eight in all
+    most_followers = MAX_FOLLOWERS
 
     def __init__(self, workers: int, highest_isa: str = ISA_NAMES[-1], label: str = "") -> None:
         """`label` ends the command line of its processes."""

@@ -34,7 +34,7 @@ class SoftJob:
         self, pool: ProcessPool, submission: Submission, own: OwnRelocations, on_done: OnDone
     ) -> None:
         self.firmware_seconds: float | None = None
-        self.is_paused = False
+        self.is_paused = self.is_taken_back = False
         self._pool = pool
         self._submission, self._own = submission, own
         self._on_done: OnDone | None = on_done
@@ -48,6 +48,30 @@ class SoftJob:
         self._take(self._pool.idle())
         if not self._try_sending():
             run_soon(self._send_again())
+
+    def send_ahead(
+        self, submission: Submission, own: OwnRelocations, on_done: OnDone
+    ) -> "SoftJob | None":
+        process = self._process
+        if not (process and self._request and process.takes_followers) or submission.needs_sync:
+            return None
+        if not process.mapped.issuperset(submission.blocks):
+            return None
+        for _, block, _ in own:
+            if block.needs_sync or block not in process.mapped:
+                return None
+        request = next(_requests)
+        message = wire.encode_submission(wire.FOLLOW, request, submission, own)
+        if len(message) > wire.MAX_FOLLOWER_BYTES:
+            return None
+        follower = SoftJob(self._pool, submission, own, on_done)
+        follower._process, follower._request = process, request
+        process.send_follower(follower, message)
+        return follower
+
+    def take_back_followers(self) -> None:
+        if self._process:
+            self._process.take_back_followers()
 
     def busy_seconds(self) -> float:
         if not self._process:
@@ -94,18 +118,17 @@ class SoftJob:
             self._on_paused()
         elif result == wire.NOT_MAPPED and not self._is_retry:
             self._is_retry, self._request = True, 0
+            process.take_back_followers()
             process.unmap_all_but(())  # other jobs' buffers may have filled the window
             self._send()
         else:
+            error = refusal_in(reply) if result == wire.RAN else _failure_for(result)
+            if error:
+                process.take_back_followers()
             process.release()
             self._pool.backoff, self._request = None, 0
             self.firmware_seconds = seconds = kernel_ns / 1e9
-            if result == wire.RAN:
-                self._end(refusal_in(reply) or Completion(seconds, reply))
-            elif result == wire.NOT_MAPPED:
-                self._end(ResourceExhausted("the device could not map the job's buffers"))
-            else:
-                self._end(DeviceFault("the device refused a malformed submission"))
+            self._end(error or Completion(seconds, reply))
 
     def on_lost(self) -> None:
         process, self._process = self._process, None
@@ -131,18 +154,13 @@ class SoftJob:
         """False if the process died while idle, and never saw this job."""
         if not (process := self._process):
             return False
-        submission, request = self._submission, next(_requests)
-        if (shared := submission.encoded) is None:
-            shared = submission.encoded = wire.encode_relocations(submission.relocations)
-        count = len(submission.relocations) + len(self._own)
-        message = wire.SUBMISSION.pack(wire.SUBMIT, count, request) + shared
-        is_mapped = process.mapped.issuperset(submission.blocks)
-        for slot, block, offset in self._own:
-            message += wire.RELOCATION.pack(slot, offset, block.id)
+        is_mapped = process.mapped.issuperset(self._submission.blocks)
+        for _, block, _ in self._own:
             is_mapped &= block in process.mapped
         if not is_mapped or process.mapped_bytes > _MOST_EXTRA_MAPPED_BYTES:
             self._map_blocks(process)
-        process.send(message + submission.descriptor)
+        request = next(_requests)
+        process.submit(wire.encode_submission(wire.SUBMIT, request, self._submission, self._own))
         if not process.connected:
             return False
         self._request = request
@@ -199,6 +217,12 @@ class SoftJob:
         on_done, self._on_done = self._on_done, None
         if on_done:
             on_done(outcome)
+
+
+def _failure_for(result: int) -> Error:
+    if result == wire.NOT_MAPPED:
+        return ResourceExhausted("the device could not map the job's buffers")
+    return DeviceFault("the device refused a malformed submission")
 
 
 def run_soon(steps: Coroutine[None, None, None]) -> None:

@@ -117,8 +117,8 @@ class ProcessPool:
 
     async def _start(self) -> None:
         loop = asyncio.get_running_loop()
-        child, connection = await loop.run_in_executor(self._parent, spawn, self._command)
-        self.processes.append(FirmwareProcess(child, connection, self._on_lost))
+        started = await loop.run_in_executor(self._parent, spawn, self._command)
+        self.processes.append(FirmwareProcess(*started, self._on_lost))
         if not self._trimming:
             self._trim()
 

@@ -1,6 +1,7 @@
 """Starts the firmware's process, exchanges messages with it, and reaps it."""
 
 import asyncio
+import contextlib
 import os
 import signal
 import socket
@@ -21,7 +22,7 @@ CONFIRM_SECONDS = 2  # for a killed process to die
 
 _PROCESS_CPU_CLOCK = 2  # as clock_getcpuclockid encodes it
 _MAX_REPLY = 4096
-_REPLIES_PER_TURN = 4
+_REPLIES_PER_TURN = 8
 
 
 def firmware_path() -> Path:
@@ -39,18 +40,21 @@ def firmware_path() -> Path:
     )
 
 
-def spawn(command: Sequence[str]) -> tuple[subprocess.Popen[bytes], socket.socket]:
-    """It blocks until the program has been loaded."""
+def spawn(command: Sequence[str]) -> tuple[subprocess.Popen[bytes], socket.socket, int]:
+    """Also gives its socket, and its followers' permits. It blocks until the program is loaded."""
     ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-    with theirs:
-        try:
-            return subprocess.Popen(command, stdin=theirs.fileno()), ours
-        except OSError:
-            ours.close()
-            raise
+    with theirs, contextlib.ExitStack() as on_failure:
+        on_failure.enter_context(ours)
+        permits = os.eventfd(0, os.EFD_SEMAPHORE | os.EFD_NONBLOCK | os.EFD_CLOEXEC)
+        on_failure.callback(os.close, permits)
+        child = subprocess.Popen(command, stdin=theirs.fileno(), stdout=permits)
+        on_failure.pop_all()
+    return child, ours, permits
 
 
 class HeldJob(Protocol):
+    is_taken_back: bool
+
     def on_message(self, message: bytes) -> None: ...
 
     def on_lost(self) -> None: ...
@@ -61,9 +65,16 @@ class FirmwareProcess:
         self,
         child: subprocess.Popen[bytes],
         connection: socket.socket,
+        permits: int,
         on_lost: Callable[["FirmwareProcess"], None],
     ) -> None:
         self.job: HeldJob | None = None
+        self.followers: deque[HeldJob] = deque()
+        # A follower that was taken back may still be on its way, and would take another's permit.
+        # It has gone once the firmware has answered a job that was sent after it.
+        self.takes_followers = True
+        self._is_flushing = False  # such a job has been sent
+        self._permits = permits
         self.was_used = True
         self.mapped: set[Block] = set()
         self.mapped_bytes = 0
@@ -84,6 +95,24 @@ class FirmwareProcess:
             self._unsent.append((message, fd, is_urgent))
             self._loop.add_writer(self._socket, self._resume)
 
+    def submit(self, message: bytes) -> None:
+        """Sends the job that it has been given."""
+        self._is_flushing = not self.takes_followers
+        self.send(message)
+
+    def send_follower(self, job: HeldJob, message: bytes) -> None:
+        self.followers.append(job)
+        os.eventfd_write(self._permits, 1)
+        self.send(message)
+
+    def take_back_followers(self) -> None:
+        """The firmware takes permits for the first followers, so those left are the last ones'."""
+        with contextlib.suppress(BlockingIOError):
+            while self.followers:
+                os.eventfd_read(self._permits)
+                self.followers.pop().is_taken_back = True
+                self.takes_followers = False
+
     def map(self, block: Block) -> None:
         self.mapped.add(block)
         self.mapped_bytes += block.size
@@ -94,7 +123,7 @@ class FirmwareProcess:
             self.mapped.remove(block)
             self.mapped_bytes -= block.size
             message = wire.SoftUnmap(wire.UNMAP, block.size > LARGE, block.id)
-            self.send(bytes(message), is_urgent=self._is_watched)
+            self.send(bytes(message), is_urgent=self._is_watched or bool(self.followers))
 
     def unmap_all_but(self, kept: Container[Block]) -> None:
         for block in list(self.mapped):
@@ -106,7 +135,11 @@ class FirmwareProcess:
         self._is_watched = self.job is not None
 
     def release(self) -> None:
-        self.job, self._is_watched = None, False
+        """Says that its job has ended."""
+        self.job = self.followers.popleft() if self.followers else None
+        self._is_watched = False
+        if self._is_flushing:
+            self.takes_followers, self._is_flushing = True, False
 
     def cpu_seconds(self) -> float:
         """Of all its threads. Zero once it has gone."""
@@ -125,9 +158,12 @@ class FirmwareProcess:
         self._loop.remove_writer(self._socket)
         self._child.kill()
         self._socket.close()
+        self.take_back_followers()
+        os.close(self._permits)
         self._reap(Backoff(first=0.001, longest=0.1))
-        job, self.job = self.job, None
-        if job:
+        jobs, self.job = [self.job, *self.followers], None
+        self.followers.clear()
+        for job in filter(None, jobs):
             job.on_lost()
         self._on_lost(self)
 
@@ -151,8 +187,10 @@ class FirmwareProcess:
                 os.kill(self._child.pid, signal.SIGURG)  # it is not reaped while connected
         except BlockingIOError:
             return False
-        except OSError:
-            self.kill()
+        except OSError as error:
+            # If it died, its last completions must first be read, to learn which job it died in.
+            if not (self.followers and isinstance(error, ConnectionError)):
+                self.kill()
         return True
 
     def _resume(self) -> None:
@@ -169,6 +207,8 @@ class FirmwareProcess:
                 message = self._socket.recv(_MAX_REPLY)
             except BlockingIOError:
                 return
+            except ConnectionResetError:  # which comes before the messages that it had sent
+                continue
             except OSError:
                 message = b""
             if not (message and self.job):

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 
-from evrun.daemon.devices.device import Completion
+from evrun.daemon.devices.device import Completion, OnDone, OwnRelocations, Submission
 from evrun.daemon.devices.soft import protocol as wire
 from evrun.daemon.devices.soft.job import SoftJob, run_soon
 from evrun.daemon.memory.cpu_access import cpu_access
@@ -23,6 +23,9 @@ class SyncedJob(SoftJob):
         self._changed = asyncio.Event()
         self._take(self._pool.idle())
         run_soon(self._run())
+
+    def send_ahead(self, submission: Submission, own: OwnRelocations, on_done: OnDone) -> None:
+        """It ends only some time after the firmware has answered, so a follower could end first."""
 
     def busy_seconds(self) -> float:
         """Waiting for another's access counts, so that other jobs can go ahead of this one."""
