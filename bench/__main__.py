@@ -1,11 +1,7 @@
 """Prints our time, the peer's and the ratio for each row. Exits with 1 if a ratio is missed."""
 
 import asyncio
-import dataclasses
-import json
-from enum import StrEnum
-from functools import partial
-from importlib import metadata
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -13,12 +9,13 @@ import typer
 from rich.console import Console
 from rich.table import Table
 
-from bench import tiers, worst_case
 from bench.caller import measure_caller
 from bench.cameras import live_cameras, rtsp, video_file
 from bench.kernels import measure_kernels
 from bench.measure import Row
+from bench.report import Report, Suite
 from bench.service.rows import measure_service
+from bench.tiers import Settings, in_new_process, on_each_tier
 
 
 def _table(rows: list[Row], title: str) -> Table:
@@ -37,35 +34,26 @@ def _table(rows: list[Row], title: str) -> Table:
     return table
 
 
-def _on_each_tier(
-    measure: tiers.Measure, title: str, console: Console, only: str, threads: int, seconds: float
-) -> list[Row]:
-    rows = []
-    for tier in tiers.on_each_tier(measure, tiers.Settings(only, threads, seconds)):
-        console.print(_table(tier, f"{title} on {tier[0].isa}, {threads} thread(s)"))
-        rows += tier
-    return rows
+def _measure(suite: Suite, settings: Settings) -> Iterator[tuple[str, list[Row]]]:
+    """The suite's tables, each with its title."""
+    threads = f"{settings.threads} thread(s)"
+    match suite:
+        case Suite.CALLER:
+            for rows in on_each_tier(measure_caller, settings):
+                yield f"What the caller waits on {rows[0].isa}, {threads}", rows
+        case Suite.SERVICE:
+            if rows := in_new_process(measure_service, settings):
+                yield f"Service time, {threads}", rows
+        case Suite.KERNELS:
+            for rows in on_each_tier(measure_kernels, settings):
+                yield f"Kernel time on {rows[0].isa}, {threads}", rows
+        case Suite.VIDEO if settings.wants(video_file.TITLE):
+            rows = asyncio.run(video_file.measure_video_file(settings.seconds))
+            yield "Time a frame, on all cores", rows
 
 
-def _service(console: Console, only: str, threads: int, seconds: float) -> list[Row]:
-    rows = asyncio.run(measure_service(only, threads, seconds))
-    if only.lower() in worst_case.TITLE.lower():
-        rows.append(worst_case.measure_worst_case())
-    if rows:
-        console.print(_table(rows, f"Service time, {threads} thread(s)"))
-    return rows
-
-
-def _video(console: Console, only: str, threads: int, seconds: float) -> list[Row]:
-    if only.lower() not in video_file.TITLE.lower():
-        return []
-    rows = asyncio.run(video_file.measure_video_file(seconds))
-    console.print(_table(rows, "Time a frame, on all cores"))
-    return rows
-
-
-def _crowds(console: Console, only: str) -> list[live_cameras.Crowd]:
-    if only.lower() not in live_cameras.TITLE.lower():
+def _crowds(console: Console, settings: Settings) -> list[live_cameras.Crowd]:
+    if not settings.wants(live_cameras.TITLE):
         return []
     if not rtsp.MEDIAMTX:
         console.print(f"Skipped {live_cameras.TITLE!r}: {rtsp.MISSING}")
@@ -95,52 +83,28 @@ def _crowds(console: Console, only: str) -> list[live_cameras.Crowd]:
     return crowds
 
 
-class Suite(StrEnum):
-    CALLER = "caller"
-    SERVICE = "service"
-    KERNELS = "kernels"
-    CAMERAS = "cameras"
-
-
 def main(
-    suite: Annotated[Suite | None, typer.Option(help="Run only this table.")] = None,
+    suite: Annotated[
+        list[Suite] | None, typer.Option(help="Run only this table. It may repeat.")
+    ] = None,
     only: Annotated[str, typer.Option(help="Run the rows whose name contains this.")] = "",
     threads: Annotated[int, typer.Option(min=1, max=4, help="For us and for the peers.")] = 1,
-    seconds: Annotated[float, typer.Option(help="How long to time each row.")] = 1.5,
+    seconds: Annotated[float, typer.Option(help="How long to time each row.")] = 1,
     json_path: Annotated[Path | None, typer.Option("--json", help="Also write JSON here.")] = None,
 ) -> None:
-    console, rows = Console(width=160), []
-    for name, measure in (
-        (Suite.CALLER, partial(_on_each_tier, measure_caller, "What the caller waits")),
-        (Suite.SERVICE, _service),
-        (Suite.KERNELS, partial(_on_each_tier, measure_kernels, "Kernel time")),
-        (Suite.CAMERAS, _video),
-    ):
-        if suite in (None, name):
-            rows += measure(console, only, threads, seconds)
-    crowds = _crowds(console, only) if suite in (None, Suite.CAMERAS) else []
-    if not (rows or crowds):
+    console, settings = Console(width=160), Settings(only, threads, seconds)
+    report = Report.start(only, threads)
+    for name in dict.fromkeys(suite or Suite):
+        if name is Suite.CAMERAS:
+            report.crowds += _crowds(console, settings)
+        for title, rows in _measure(name, settings):
+            console.print(_table(rows, title))
+            report.rows.setdefault(name, []).extend(rows)
+        if json_path:  # after each suite, so that a later failure does not lose it
+            report.save(json_path)
+    if not (report.rows or report.crowds):
         raise typer.BadParameter(f"no row's name contains {only!r}", param_hint="--only")
-    if json_path:
-        packages = (
-            "evrun",
-            "opencv-python-headless",
-            "ihist",
-            "numpy",
-            "pillow",
-            "grpcio",
-            "av",
-            "onnxruntime",
-            "ml_dtypes",
-        )
-        report = {
-            "threads": threads,
-            "versions": {package: metadata.version(package) for package in packages},
-            "rows": [dataclasses.asdict(row) | {"ratio": row.ratio} for row in rows],
-            "live_cameras": [dataclasses.asdict(crowd) for crowd in crowds],
-        }
-        json_path.write_text(json.dumps(report, indent=2) + "\n")
-    raise typer.Exit(0 if all(row.passes for row in rows) and all(c.passes for c in crowds) else 1)
+    raise typer.Exit(0 if report.passes else 1)
 
 
 if __name__ == "__main__":

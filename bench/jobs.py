@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -18,6 +18,7 @@ from reference.storage import stored_bytes
 _JUNK = 0x7F  # in an input's holes and unused lanes
 
 LETTERBOX = "preproc/NV12 1080p to 640x640 INT8"
+TINY = "histogram/tiny"
 
 
 def timed_case(name: str) -> Case:
@@ -105,6 +106,9 @@ class DeviceJob:
         await ready.run()
         job.require_exact([await output.read() for output in outputs])
         return ready
+
+    async def with_new_outputs(self, client: evrun.Client) -> Self:
+        return replace(self, outputs=[await client.empty(one.spec) for one in self.outputs])
 
     async def submit(self) -> evrun.Job:
         return await self.plan.submit(self.inputs, self.outputs)

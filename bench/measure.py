@@ -66,14 +66,18 @@ class Row:
         return replace(self, case=case, isa=isa)
 
 
-def wall_clock(work: Callable[[], object]) -> Timer:
-    def once() -> float:
+def time_calls(work: Callable[[], object], count: int) -> list[float]:
+    times = []
+    for _ in range(count):
         start = time.perf_counter()
         work()
-        return time.perf_counter() - start
+        times.append(time.perf_counter() - start)
+    return times
 
+
+def wall_clock(work: Callable[[], object]) -> Timer:
     async def timer(count: int) -> list[float]:
-        return [once() for _ in range(count)]
+        return time_calls(work, count)
 
     return timer
 

@@ -37,11 +37,11 @@ Measure = Callable[[Settings], list[Row]]
 
 
 def on_each_tier(measure: Measure, settings: Settings) -> Iterator[list[Row]]:
-    if not (rows := _in_new_process(measure, settings)):
+    if not (rows := in_new_process(measure, settings)):
         return
     yield rows
     if rows[0].isa.startswith("avx512"):
-        yield [*map(_marked, _in_new_process(measure, replace(settings, is_limited=True)))]
+        yield [*map(_marked, in_new_process(measure, replace(settings, is_limited=True)))]
 
 
 def _marked(row: Row) -> Row:
@@ -49,7 +49,7 @@ def _marked(row: Row) -> Row:
     return replace(row, peer=f"{row.peer}, still on AVX-512") if is_unfair else row
 
 
-def _in_new_process(measure: Measure, settings: Settings) -> list[Row]:
+def in_new_process(measure: Measure, settings: Settings) -> list[Row]:
     """The libraries read their environment as they load."""
     pools = ("RAYON_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS")
     environment = dict.fromkeys(pools, str(settings.threads)) | {"RUST_LOG": "warn"}

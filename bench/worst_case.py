@@ -8,13 +8,11 @@ from bench.servers import running_daemon
 from evkernels.admission import admit
 from evkernels.catalogue import WORST, CaseJob, cases_of
 
-TITLE = "The job that comes closest to its plan's worst case"
 
-
-def measure_worst_case() -> Row:
+def closest_job() -> Row:
     with running_daemon(1, "--isa", "scalar") as daemon, evrun.sync.connect(daemon.unix) as client:
         rows = [_measure(client, case.name, job) for case in cases_of(WORST) for job in case.jobs]
-    return max(rows, key=lambda row: row.ratio).named(TITLE, "scalar")
+    return max(rows, key=lambda row: row.ratio)
 
 
 def _measure(client: evrun.sync.Client, name: str, job: CaseJob) -> Row:

@@ -14,8 +14,7 @@ async def _flood(address: str) -> None:
     async with evrun.connect(address) as client:
         first = await DeviceJob.prepare(client, HostJob.named(LETTERBOX))
         # Jobs that shared an output would reach the queue one at a time.
-        outputs = [await client.empty(first.outputs[0].spec) for _ in range(_IN_FLIGHT)]
-        jobs = deque(DeviceJob(first.plan, first.inputs, [output]) for output in outputs)
+        jobs = deque([await first.with_new_outputs(client) for _ in range(_IN_FLIGHT)])
         for job in jobs:
             await job.run()
         while await asyncio.to_thread(sys.stdin.readline):

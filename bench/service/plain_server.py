@@ -2,8 +2,10 @@
 
 import argparse
 import asyncio
+import contextlib
 import json
 import sys
+from collections.abc import AsyncIterator
 from typing import Any
 
 import cv2
@@ -29,6 +31,21 @@ def open_stream(channel: grpc.aio.Channel, method: str, reply_bytes: int = 0) ->
     return call(metadata=(("reply-bytes", str(reply_bytes)),))
 
 
+@contextlib.asynccontextmanager
+async def echo(address: str, reply_bytes: int) -> AsyncIterator[Any]:
+    async with open_channel(address) as channel:
+        call = open_stream(channel, ECHO, reply_bytes)
+        yield call
+        await call.done_writing()
+        await call.code()
+
+
+async def round_trip(call: Any, data: bytes) -> bytes:
+    await call.write(BytesValue(value=data))
+    reply: BytesValue = await call.read()
+    return reply.value
+
+
 def unary(channel: grpc.aio.Channel, method: str) -> Any:
     return channel.unary_unary(f"/Plain/{method}", *reversed(_CODEC))
 
@@ -51,13 +68,13 @@ async def _serve(addresses: list[str]) -> None:
         while (request := await context.read()) is not grpc.aio.EOF:
             await context.write(await letterbox(request))
 
-    async def echo(_: object, context: Any) -> None:
+    async def answer(_: object, context: Any) -> None:
         reply = bytes(int(dict(context.invocation_metadata())["reply-bytes"]))
         while await context.read() is not grpc.aio.EOF:
             await context.write(BytesValue(value=reply))
 
     methods: dict[str, Any] = {
-        ECHO: grpc.stream_stream_rpc_method_handler(echo, *_CODEC),
+        ECHO: grpc.stream_stream_rpc_method_handler(answer, *_CODEC),
         LETTERBOX_STREAM: grpc.stream_stream_rpc_method_handler(letterbox_stream, *_CODEC),
         LETTERBOX_UNARY: grpc.unary_unary_rpc_method_handler(letterbox, *_CODEC),
     }
