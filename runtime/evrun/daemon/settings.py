@@ -1,6 +1,5 @@
 """The daemon's settings, and how they are read from a TOML file, `EVRUN_*` variables and flags."""
 
-import difflib
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,7 +8,6 @@ from typing import Any, NamedTuple
 from evkernels.descriptor import ISA_NAMES, MAX_WORKERS
 from evrun.config import rules
 from evrun.config.rules import FILE, SECONDS, SWITCH, choice, count, flag_of, setting, settings_of
-from evrun.config.toml_file import read_toml
 from evrun.daemon.cgroups import core_limit, memory_limit
 from evrun.errors import InvalidRequest
 from evrun.wire.credentials import checked_token, read_token
@@ -128,6 +126,8 @@ def _parse(name: str, value: object, where: str, folder: Path = Path()) -> _Give
 
 
 def _from_file(path: Path, field: str) -> dict[str, _Given]:
+    from evrun.config.toml_file import read_toml  # a private daemon reads no file
+
     given, hint = {}, 'text and sizes go in quotes, as in "512MiB"'
     for name, value in read_toml(path, field, hint).items():
         where = f"{path}: {name}"
@@ -158,6 +158,8 @@ def _require_known_variables(environment: Mapping[str, str]) -> None:
 
 def _unknown(name: str, known: Collection[str], prefix: str = "") -> str:
     """The prefix is left out of the comparison, as it would make any two names look alike."""
+    import difflib  # only a refusal needs it
+
     stems = {other.removeprefix(prefix).lower(): other for other in known}
     for nearest in difflib.get_close_matches(name.removeprefix(prefix).lower(), stems, 1):
         return f"is not a setting; did you mean {stems[nearest]}?"

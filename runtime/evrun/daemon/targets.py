@@ -8,8 +8,6 @@ from collections.abc import AsyncIterator, Callable
 from evkernels.descriptor import ISA_NAMES
 from evkernels.plan import Target
 from evrun.daemon.devices.cvu.abi import CVU_PATH, RESERVED_GRAPH_IDS
-from evrun.daemon.devices.cvu.device import CvuDevice
-from evrun.daemon.devices.cvu.remoteproc import Remoteproc
 from evrun.daemon.devices.soft.device import SoftDevice
 from evrun.daemon.executor.executor import Executor
 from evrun.daemon.executor.hangs import TimeLimit
@@ -58,6 +56,10 @@ async def _attach_soft(executor: Executor, settings: Settings, target: Target) -
 async def _attach_cvu(
     executor: Executor, settings: Settings, heap: DmaHeap, health: Health
 ) -> None:
+    # Late, because only a board needs them.
+    from evrun.daemon.devices.cvu.device import CvuDevice
+    from evrun.daemon.devices.cvu.remoteproc import Remoteproc
+
     allocator, timeout = executor.allocator, settings.cvu_timeout_seconds
     assert settings.cvu_graph_id is not None
     remoteproc = Remoteproc() if settings.cvu_allow_reset else None

@@ -5,6 +5,7 @@ import os
 import socket
 import subprocess
 import sys
+import threading
 from collections.abc import AsyncIterator, Iterator
 
 from evrun.errors import ClientClosed, Unavailable
@@ -76,11 +77,13 @@ class PrivateDaemon:
             self._process.terminate()  # while it imports, it does not watch the socket
 
     def _reap(self) -> None:
-        try:
-            self._process.wait(_EXIT_SECONDS)
-        except subprocess.TimeoutExpired:
-            self._process.kill()
-        if self._process.wait() and self.address:  # it had no chance to tidy up
+        # A wait with a timeout would poll, and notice the exit late.
+        killing = threading.Timer(_EXIT_SECONDS, self._process.kill)
+        killing.daemon = True
+        killing.start()
+        status = self._process.wait()
+        killing.cancel()
+        if status and self.address:  # it had no chance to tidy up
             import shutil
 
             shutil.rmtree(os.path.dirname(self.address.removeprefix("unix:")), ignore_errors=True)
