@@ -1,5 +1,11 @@
 """Takes a photograph through a private daemon: python examples/demo.py [OUTPUT_FOLDER]"""
 
+import signal
+
+if __name__ == "__main__":
+    # Ctrl-C ends the program at once, even during these imports. Its daemon then ends by itself.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
 import asyncio
 import sys
 from pathlib import Path

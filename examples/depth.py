@@ -5,6 +5,7 @@ The scene is "Motorcycle" from the Middlebury 2014 stereo data sets (Scharstein,
 Kitajima, Krathwohl, Nešić, Wang and Westling, GCPR 2014), as scikit-image bundles it.
 """
 
+import contextlib
 import sys
 from pathlib import Path
 from typing import Any
@@ -76,4 +77,5 @@ def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1] if len(sys.argv) > 1 else "build/depth"))
+    with contextlib.suppress(KeyboardInterrupt):
+        main(Path(sys.argv[1] if len(sys.argv) > 1 else "build/depth"))

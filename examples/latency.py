@@ -1,5 +1,6 @@
 """Percentiles of a million made-up latencies, without sorting: python examples/latency.py [PNG]"""
 
+import contextlib
 import sys
 from pathlib import Path
 
@@ -64,4 +65,5 @@ def chart(counts: NDArray[np.uint32], edge_of: dict[float, int]) -> Image.Image:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1] if len(sys.argv) > 1 else "build/latency.png"))
+    with contextlib.suppress(KeyboardInterrupt):
+        main(Path(sys.argv[1] if len(sys.argv) > 1 else "build/latency.png"))
