@@ -32,6 +32,7 @@ class ProcessPool:
         self._parent = ThreadPoolExecutor(1, "firmware-parent")
         self._starting: asyncio.Task[OSError | None] | None = None
         self._unreplaced: deque[asyncio.Future[str]] = deque()  # the deaths of lost processes
+        self._retiring: set[asyncio.Future[str]] = set()  # the deaths that `stop` waits for
         self._next_spare_at = 0.0
         self._trimming: asyncio.TimerHandle | None = None
         self._stopped = asyncio.Event()
@@ -60,6 +61,8 @@ class ProcessPool:
         """Ends a process that has done nothing wrong."""
         if process in self.processes:
             self.processes.remove(process)
+            self._retiring.add(process.death)
+            process.death.add_done_callback(self._retiring.discard)
             process.kill()
 
     def unmap(self, block: Block) -> None:
@@ -72,10 +75,10 @@ class ProcessPool:
             await asyncio.wait([self._starting])
         if self._trimming:
             self._trimming.cancel()
-        if processes := tuple(self.processes):
-            for process in processes:
-                self.retire(process)
-            await asyncio.wait([process.death for process in processes], timeout=CONFIRM_SECONDS)
+        for process in tuple(self.processes):
+            self.retire(process)
+        if self._retiring:
+            await asyncio.wait(self._retiring, timeout=CONFIRM_SECONDS)
         self._parent.shutdown()
 
     def _on_lost(self, process: FirmwareProcess) -> None:
