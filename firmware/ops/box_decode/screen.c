@@ -26,13 +26,19 @@ SPECIALISED void screen_scalar(const struct screen *screen, const uint8_t *row, 
 /* Few values pass, so several vectors share one test. */
 enum { TOGETHER = 4 };
 
+/* A key matters only where it has the bound's sign, so one flip serves every value: that of
+ * float_key() for a negative bound, and none for another. */
+static inline int32_t flip_of(const struct screen *screen) {
+    return screen->below < 0 ? INT32_MAX : 0;
+}
+
 /* All ones in the bytes of each value that passes. */
 SPECIALISED i8v passing(const struct screen *screen, const uint8_t *at, enum stored_as stored_as) {
     const i32v bits = load_i32(at);
     if (stored_as == AS_INT8)
         return (i8v)bits > (int8_t)screen->below;
     if (stored_as == AS_FLOAT32)
-        return (i8v)(float_key_i32(bits) > screen->below);
+        return (i8v)((bits ^ flip_of(screen)) > screen->below);
     const int16_t below = (int16_t)screen->below;
     if (stored_as == AS_BFLOAT16)
         return (i8v)(float_key_i16((i16v)bits) > below);
@@ -104,12 +110,41 @@ SPECIALISED void screen_narrow(const struct screen *screen, const uint8_t *row, 
     screen_scalar(screen, row, marks, pixel, stored_as);
 }
 
+/* For rows of adjacent cells that all mark the same ones, as a transposed head's channels do. It
+ * takes whole sets of rows, and returns how many that was. */
+SPECIALISED size_t screen_stacked(const struct screen *screen, const struct packing *packing,
+                                  enum stored_as stored_as) {
+    enum { ROWS = 8, LINE = 64 };
+    const size_t size = stored_step(stored_as), whole = screen->extent.pixels * size / LINE * LINE;
+    size_t y = 0;
+    for (; y + ROWS <= screen->extent.rows; y += ROWS) {
+        const uint8_t *first = grid_at(&screen->grid, y, 0, 0);
+        for (size_t line = 0; line < whole; line += LINE) {
+            i8v passed[LINE / VECTOR_BYTES] = {0};
+            for (size_t row = 0; row < ROWS; row++) {
+                const uint8_t *at = first + row * screen->grid.row_step + line;
+                for (size_t i = 0; i < LINE / VECTOR_BYTES; i++)
+                    passed[i] |= passing(screen, at + i * VECTOR_BYTES, stored_as);
+            }
+            for (size_t i = 0; i < LINE / VECTOR_BYTES; i++)
+                mark_packed(packing, passed[i], screen->marks + (line + i * VECTOR_BYTES) / size);
+        }
+        for (size_t row = 0; row < ROWS; row++)
+            screen_scalar(screen, first + row * screen->grid.row_step, screen->marks, whole / size,
+                          stored_as);
+    }
+    return y;
+}
+
 SPECIALISED void screen_rows(const struct screen *screen, enum stored_as stored_as) {
     const size_t bytes = screen->extent.channels * stored_step(stored_as);
     struct packing packing;
     if (bytes < VECTOR_BYTES) /* a lone pixel's step may be less than its size */
         pack(&packing, bytes, screen->extent.pixels > 1 ? screen->grid.pixel_step : VECTOR_BYTES);
-    for (size_t y = 0; y < screen->extent.rows; y++) {
+    const bool is_stacked =
+        !screen->marks_per_row && screen->extent.channels == 1 && screen->grid.pixel_step == bytes;
+    for (size_t y = is_stacked ? screen_stacked(screen, &packing, stored_as) : 0;
+         y < screen->extent.rows; y++) {
         const uint8_t *row = grid_at(&screen->grid, y, 0, 0);
         uint8_t *marks = screen->marks + y * screen->marks_per_row;
         if (bytes < VECTOR_BYTES)

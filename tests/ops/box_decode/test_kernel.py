@@ -88,7 +88,7 @@ def test_the_screen_misses_no_lone_score(rig, dtype, layout):
     The classes and the rows are longer and shorter than a vector."""
     rng = np.random.default_rng(0)
     for classes, width in ((1, 150), (3, 45), (8, 21), (16, 11), (33, 9), (80, 6), (0, 150)):
-        scores = np.full((3 * width, classes or 7), -0.5, np.float32)
+        scores = np.full((3 * width, classes or 19), -0.5, np.float32)
         chosen = np.arange(len(scores)), rng.integers(scores.shape[1], size=len(scores))
         scores[chosen] = rng.choice([0.25, 15 / 64, -0.5, -0.5, -0.5], len(scores))
         boxes = np.broadcast_to(np.float32([0.5, 0.5, 1.5, 1.5]), (len(scores), 4))
