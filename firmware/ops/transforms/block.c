@@ -45,11 +45,10 @@ static void copy_row(const struct grid *from, const struct grid *to, struct exte
 /* Moves elements between any two grids without changing them: with `narrow` if there is one, and
  * otherwise one at a time. */
 static void copy_grid(const struct grid *from, const struct grid *to, struct extent n,
-                      size_t itemsize, narrow_fn *narrow, uint8_t fill,
-                      struct prefetchers prefetchers) {
+                      size_t itemsize, narrow_fn *narrow, uint8_t fill, struct lookahead ahead) {
     join_rows(from, to, &n);
     if (narrow)
-        narrow(*from, *to, n, fill, prefetchers);
+        narrow(*from, *to, n, fill, ahead);
     else
         for (size_t row = 0; row < n.rows; row++)
             copy_row(from, to, n, row, itemsize);
@@ -104,25 +103,25 @@ static void fill_unused_lanes(const struct patch *to, struct extent n, uint8_t f
 }
 
 static void convert(const struct transform_job *job, struct grid in, struct grid out,
-                    struct extent n, const struct prefetchers *prefetchers) {
+                    struct extent n, struct lookahead ahead) {
     if (pixels_adjoin(&in, n) && pixels_adjoin(&out, n))
         n = (struct extent){n.rows, 1, n.pixels * n.channels};
     if (n.channels < LEAST_RUN) { /* then both sides are staged, so the block is one run */
         const uint32_t run = n.rows * n.channels, group = job->kernels->group;
         n = (struct extent){1, 1, run < group ? group : run};
     }
-    if (n.pixels == 1 && !prefetchers->input.row_bytes && !prefetchers->output.row_bytes) {
+    if (n.pixels == 1) {
         n = (struct extent){1, n.rows, n.channels}; /* the loop over pixels is the tighter one */
         in.pixel_step = in.row_step;
         out.pixel_step = out.row_step;
     }
     job->kernels->convert[format_of(&job->input, &in)][format_of(&job->output, &out)](
-        &in, &out, &n, &job->coefficients, prefetchers);
+        &in, &out, &n, &job->coefficients, ahead);
 }
 
 static void move_elements(const struct transform_job *job, const struct block *block,
-                          const struct prefetchers *prefetchers, struct staging staging,
-                          narrow_fn *unpack, narrow_fn *pack) {
+                          struct lookahead ahead, struct staging staging, narrow_fn *unpack,
+                          narrow_fn *pack) {
     const struct grid *from = &block->from.grid, *to = &block->to.grid;
     const struct extent n = block->extent;
     const size_t in_size = job->input.itemsize, out_size = job->output.itemsize;
@@ -131,27 +130,23 @@ static void move_elements(const struct transform_job *job, const struct block *b
         job->input.storage == TENSOR_COMPACT || job->output.storage == TENSOR_COMPACT;
     if (job->input.type == job->output.type && compact && (unpack || pack) &&
         stage_in != stage_out) {
-        (unpack ? unpack : pack)(*from, *to, n, 0, *prefetchers); /* nothing to convert */
+        (unpack ? unpack : pack)(*from, *to, n, 0, ahead); /* nothing to convert */
         return;
     }
 
     /* Each step prefetches the side that it touches, so that memory is never idle. */
-    struct prefetchers converting = *prefetchers, moving = {0};
-    if (unpack && !compact)
-        moving.input = prefetchers->input, converting.input = (struct prefetcher){0};
-    if (pack && !compact)
-        moving.output = prefetchers->output, converting.output = (struct prefetcher){0};
     const struct grid in = stage_in ? dense_grid(staging.input, n, in_size) : *from;
     const struct grid out = stage_out ? dense_grid(staging.output, n, out_size) : *to;
     if (stage_in)
-        copy_grid(from, &in, n, in_size, unpack, 0, moving);
-    convert(job, in, out, n, &converting);
+        copy_grid(from, &in, n, in_size, unpack, 0, (struct lookahead){ahead.input, 0});
+    convert(job, in, out, n,
+            (struct lookahead){stage_in ? 0 : ahead.input, stage_out ? 0 : ahead.output});
     if (stage_out)
-        copy_grid(&out, to, n, out_size, pack, job->fill, moving);
+        copy_grid(&out, to, n, out_size, pack, job->fill, (struct lookahead){0, ahead.output});
 }
 
 void transform_block(const struct transform_job *job, const struct block *block,
-                     const struct prefetchers *prefetchers, struct staging staging) {
+                     struct lookahead ahead, struct staging staging) {
     const struct patch *to = &block->to;
     const struct extent n = block->extent;
     narrow_fn *unpack = narrow_kernel(job, &job->input, &block->from.grid, n);
@@ -159,7 +154,7 @@ void transform_block(const struct transform_job *job, const struct block *block,
     const bool ends_pixels = n.channels == to->left.channels;
     if (to->unused_lanes && ends_pixels && !pack)
         fill_unused_lanes(to, n, job->fill);
-    move_elements(job, block, prefetchers, staging, unpack, pack);
+    move_elements(job, block, ahead, staging, unpack, pack);
     if (to->tail_bytes && ends_pixels && n.pixels == to->left.pixels && n.rows == to->left.rows)
         memset(to->tail, 0, to->tail_bytes);
 }

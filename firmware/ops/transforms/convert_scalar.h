@@ -41,7 +41,8 @@ SPECIALISED void store_half(enum stored_as format, uint8_t *destination, size_t 
 
 SPECIALISED void convert_group(enum stored_as from, const uint8_t *source, size_t source_plane,
                                enum stored_as to, uint8_t *destination, size_t destination_plane,
-                               struct coefficients k) {
+                               struct coefficients k, bool is_usual) {
+    (void)is_usual;
     if (from == AS_INT8 && to == AS_INT8) {
         *destination = *source;
         return;

@@ -3,6 +3,9 @@
 
 #include "common/simd/simd.h"
 #include "transforms.h"
+#if defined(EVFW_NEON)
+#include "convert_neon.h"
+#endif
 
 /* Leaves the result in the upper halves. */
 SPECIALISED i32v round_to_bfloat16(f32v x, bool may_be_nan) {
@@ -24,6 +27,48 @@ SPECIALISED i32v quantize(f32v x, struct coefficients k) {
     return q + k.zero_point;
 }
 
+SPECIALISED void subtract_zero_point(const uint8_t *source, int32_t zero_point, bool is_usual,
+                                     f32v x[PARTS]) {
+#if defined(EVFW_NEON)
+    if (is_usual) {
+        subtract_zero_point_neon(source, zero_point, x);
+        return;
+    }
+#endif
+    (void)is_usual;
+    i32v whole[PARTS];
+    widen_i8x16(source, whole);
+    for (int i = 0; i < PARTS; i++)
+        x[i] = to_f32(whole[i]) - (float)zero_point;
+}
+
+SPECIALISED u8x16 quantize_group(const f32v x[PARTS], struct coefficients k) {
+#if defined(EVFW_NEON)
+    if (k.rounding == ROUND_NEAREST_EVEN)
+        return quantize_neon(x, k);
+#endif
+    i32v whole[PARTS];
+    for (int i = 0; i < PARTS; i++)
+        whole[i] = quantize(x[i], k);
+    return narrow_i8x16(whole);
+}
+
+SPECIALISED u16x16 round_group(const f32v x[PARTS], bool may_be_nan) {
+#if defined(EVFW_NEON)
+    return round_to_bfloat16_neon(x, may_be_nan);
+#else
+    i32v rounded[PARTS];
+    for (int i = 0; i < PARTS; i++)
+        rounded[i] = round_to_bfloat16(x[i], may_be_nan && PARTS == 1);
+    /* Where one test serves two vectors, it costs less than replacing the NaNs in each. */
+    if (may_be_nan && PARTS == 2 &&
+        __builtin_expect(any_i32(either_nan_f32(x[0], x[PARTS - 1])), 0))
+        for (int i = 0; i < PARTS; i++)
+            rounded[i] = round_to_bfloat16(x[i], true);
+    return upper_halves_u16x16(rounded);
+#endif
+}
+
 SPECIALISED u16x16 load_group(enum stored_as format, const uint8_t *source, size_t plane) {
     return format == AS_PLANES ? join_u16x16(load_u8x16(source), load_u8x16(source + plane))
                                : load_u16x16(source);
@@ -41,9 +86,18 @@ SPECIALISED void store_group(enum stored_as format, uint8_t *destination, size_t
     }
 }
 
+static inline void store_floats(uint8_t *destination, const f32v x[PARTS]) {
+#if defined(EVFW_NEON)
+    vst1q_f32_x4((float *)destination, (float32x4x4_t){{x[0], x[1], x[2], x[3]}});
+#else
+    for (int i = 0; i < PARTS; i++)
+        store_i32(destination + i * sizeof *x, (i32v)x[i]);
+#endif
+}
+
 SPECIALISED void convert_group(enum stored_as from, const uint8_t *source, size_t source_plane,
                                enum stored_as to, uint8_t *destination, size_t destination_plane,
-                               struct coefficients k) {
+                               struct coefficients k, bool is_usual) {
     if (from == AS_INT8 && to == AS_INT8) {
         store_u8x16(destination, load_u8x16(source));
         return;
@@ -54,11 +108,10 @@ SPECIALISED void convert_group(enum stored_as from, const uint8_t *source, size_
     }
 
     f32v x[PARTS];
-    i32v whole[PARTS];
     if (from == AS_INT8) {
-        widen_i8x16(source, whole);
+        subtract_zero_point(source, k.zero_point, is_usual, x);
         for (int i = 0; i < PARTS; i++)
-            x[i] = (to_f32(whole[i]) - (float)k.zero_point) * k.factor;
+            x[i] *= k.factor;
     } else if (from == AS_FLOAT32) {
         for (int i = 0; i < PARTS; i++)
             x[i] = (f32v)load_i32(source + i * sizeof *x);
@@ -69,15 +122,10 @@ SPECIALISED void convert_group(enum stored_as from, const uint8_t *source, size_
     }
 
     if (to == AS_INT8) {
-        for (int i = 0; i < PARTS; i++)
-            whole[i] = quantize(x[i], k);
-        store_u8x16(destination, narrow_i8x16(whole));
+        store_u8x16(destination, quantize_group(x, k));
     } else if (to == AS_FLOAT32) {
-        for (int i = 0; i < PARTS; i++)
-            store_i32(destination + i * sizeof *x, (i32v)x[i]);
+        store_floats(destination, x);
     } else {
-        for (int i = 0; i < PARTS; i++)
-            whole[i] = round_to_bfloat16(x[i], from != AS_INT8);
-        store_group(to, destination, destination_plane, upper_halves_u16x16(whole));
+        store_group(to, destination, destination_plane, round_group(x, from != AS_INT8));
     }
 }

@@ -4,9 +4,10 @@
 enum {
     BFLOAT16_NAN = 0x7FC0,
     SATURATED = 256, /* whatever the zero point */
-    SHORT_RUN = 64,
     WIDE_COPY = 32,
     LEAST_BYTES_FOR_MEMCPY = 512,
+    LONGEST_PREFETCHED_RUN =
+        4096, /* bytes. A longer one needs no help, and its burst would stall */
 };
 
 SPECIALISED bool is_bfloat16(enum stored_as format) {
@@ -28,83 +29,109 @@ SPECIALISED void copy_wide(uint8_t *destination, const uint8_t *source) {
     memcpy(destination, &bytes, sizeof bytes);
 }
 
-/* In each of these loops the last step overlaps the one before it, so that there is no tail. */
-SPECIALISED void copy_runs(struct grid in, struct grid out, size_t pixels, size_t bytes) {
-    const size_t last = bytes - WIDE_COPY;
-    for (size_t pixel = 0; pixel < pixels; pixel++) {
-        const uint8_t *source = grid_at(&in, 0, pixel, 0);
-        uint8_t *destination = grid_at(&out, 0, pixel, 0);
-        if (bytes >= LEAST_BYTES_FOR_MEMCPY) {
-            memcpy(destination, source, bytes);
-            continue;
-        }
-        for (size_t i = 0; i < last; i += WIDE_COPY)
-            copy_wide(destination + i, source + i);
-        copy_wide(destination + last, source + last);
-    }
+/* What a loop does to each element. All but the coefficients are constants in each copy of it. */
+struct conversion {
+    enum stored_as from, to;
+    struct coefficients k;
+    bool is_usual; /* it rounds to nearest, and its zero point is an int8 */
+};
+
+/* Adjacent elements, on both sides. */
+struct run {
+    const uint8_t *source;
+    uint8_t *destination;
+    size_t source_plane, destination_plane;
+    struct lookahead ahead;
+};
+
+SPECIALISED void prefetch_elements(struct conversion c, struct run run, size_t count) {
+    for (size_t line = 0; line < count * stored_step(c.from); line += CACHE_LINE)
+        prefetch((uintptr_t)run.source + run.ahead.input + line);
+    for (size_t line = 0; line < count * stored_step(c.to); line += CACHE_LINE)
+        prefetch((uintptr_t)run.destination + run.ahead.output + line);
 }
 
-SPECIALISED void convert_at(enum stored_as from, struct grid in, enum stored_as to, struct grid out,
-                            size_t pixel, size_t channel, struct coefficients k) {
-    convert_group(from, in.memory + pixel * in.pixel_step + channel * stored_step(from), in.plane,
-                  to, out.memory + pixel * out.pixel_step + channel * stored_step(to), out.plane,
-                  k);
+SPECIALISED void convert_at(struct conversion c, struct run run, size_t first) {
+    convert_group(c.from, run.source + first * stored_step(c.from), run.source_plane, c.to,
+                  run.destination + first * stored_step(c.to), run.destination_plane, c.k,
+                  c.is_usual);
 }
 
-SPECIALISED void convert_row(enum stored_as from, struct grid in, enum stored_as to,
-                             struct grid out, size_t pixels, size_t channels, struct coefficients k,
-                             uintptr_t float32_ahead) {
-    const size_t last = channels - GROUP;
-    if (from == to && channels * stored_step(from) >= 2 * WIDE_COPY) {
-        copy_runs(in, out, pixels, channels * stored_step(from));
-    } else if (GROUP > 1 && channels <= SHORT_RUN &&
-               channels < pixels * GROUP) { /* the longer loop goes inside */
-        for (size_t channel = 0; channel < channels; channel += GROUP)
-#pragma GCC unroll 2
-            for (size_t pixel = 0; pixel < pixels; pixel++) {
-                if (from == AS_FLOAT32 || to == AS_FLOAT32) /* a group of them is a cache line */
-                    prefetch(
-                        (uintptr_t)grid_at(from == AS_FLOAT32 ? &in : &out, 0, pixel, channel) +
-                        float32_ahead);
-                convert_at(from, in, to, out, pixel, evfw_min(channel, last), k);
-            }
+/* `groups` is a constant, so this has no loop. */
+SPECIALISED void convert_groups(struct conversion c, struct run run, size_t groups) {
+    const size_t count = groups * GROUP, size = stored_step(c.from);
+    const size_t copied = c.from == c.to ? count * size / WIDE_COPY * WIDE_COPY : 0;
+    prefetch_elements(c, run, count);
+    for (size_t i = 0; i < copied; i += WIDE_COPY)
+        copy_wide(run.destination + i, run.source + i);
+#pragma GCC unroll 6
+    for (size_t first = copied / size; first < count; first += GROUP)
+        convert_at(c, run, first);
+}
+
+SPECIALISED struct run run_after(struct conversion c, struct run run, ptrdiff_t elements) {
+    run.source += elements * (ptrdiff_t)stored_step(c.from);
+    run.destination += elements * (ptrdiff_t)stored_step(c.to);
+    return run;
+}
+
+SPECIALISED void convert_any_run(struct conversion c, struct run run, size_t count) {
+    const size_t bytes = count * stored_step(c.from);
+    if (c.from == c.to && bytes >= (GROUP > 1 ? LEAST_BYTES_FOR_MEMCPY : 2 * WIDE_COPY)) {
+        if (bytes <= LONGEST_PREFETCHED_RUN)
+            prefetch_elements(c, run, count);
+        memcpy(run.destination, run.source, bytes);
+    } else if (GROUP == 1) { /* a plain loop, which the compiler may vectorise */
+        if (bytes <= LONGEST_PREFETCHED_RUN)
+            prefetch_elements(c, run, count);
+        for (size_t i = 0; i < count; i++)
+            convert_at(c, run, i);
     } else {
-        for (size_t pixel = 0; pixel < pixels; pixel++) {
-            for (size_t channel = 0; channel < last; channel += GROUP)
-                convert_at(from, in, to, out, pixel, channel, k);
-            convert_at(from, in, to, out, pixel, last, k);
-        }
+        for (; count >= 2 * GROUP; count -= 2 * GROUP, run = run_after(c, run, 2 * GROUP))
+            convert_groups(c, run, 2);
+        if (count > GROUP)
+            convert_groups(c, run, 1);
+        if (count) /* the last group overlaps the one before it, so that there is no tail */
+            convert_groups(c, run_after(c, run, (ptrdiff_t)count - GROUP), 1);
     }
 }
 
-SPECIALISED struct grid row_of(struct grid grid, size_t row) {
-    grid.memory += row * grid.row_step;
-    return grid;
+/* Each pixel is a run of `groups` whole groups, or of any length if that is 0. */
+SPECIALISED void convert_runs(struct conversion c, struct grid in, struct grid out, struct extent n,
+                              struct lookahead ahead, size_t groups) {
+    for (size_t row = 0; row < n.rows; row++)
+        for (size_t pixel = 0; pixel < n.pixels; pixel++) {
+            const struct run run = {grid_at(&in, row, pixel, 0), grid_at(&out, row, pixel, 0),
+                                    in.plane, out.plane, ahead};
+            if (groups)
+                convert_groups(c, run, groups);
+            else
+                convert_any_run(c, run, n.channels);
+        }
 }
 
 SPECIALISED void convert_block(enum stored_as from, struct grid in, enum stored_as to,
                                struct grid out, struct extent n, struct coefficients k,
-                               struct prefetchers prefetchers) {
-    const uintptr_t float32_ahead = from == AS_FLOAT32
-                                        ? prefetch_distance(&prefetchers.input, in.memory)
-                                        : prefetch_distance(&prefetchers.output, out.memory);
-    for (size_t row = 0; row < n.rows; row++) {
-        prefetch_rows(&prefetchers);
-        convert_row(from, row_of(in, row), to, row_of(out, row), n.pixels, n.channels, k,
-                    float32_ahead);
+                               struct lookahead ahead) {
+    const bool quantizes = to == AS_INT8 && from != AS_INT8;
+    const bool dequantizes = from == AS_INT8 && to != AS_INT8;
+    if ((quantizes && k.rounding != ROUND_NEAREST_EVEN) ||
+        (dequantizes && GROUP > 1 && (k.zero_point < INT8_MIN || k.zero_point > INT8_MAX))) {
+        convert_runs((struct conversion){from, to, k, false}, in, out, n, ahead, 0);
+        return;
     }
-}
-
-SPECIALISED void convert_rounding(enum stored_as from, struct grid in, enum stored_as to,
-                                  struct grid out, struct extent extent, struct coefficients k,
-                                  struct prefetchers prefetchers) {
-    /* The other roundings are rare, and share a copy of the loop that tests for each. */
-    if (to == AS_INT8 && from != AS_INT8 && k.rounding != ROUND_NEAREST_EVEN) {
-        convert_block(from, in, to, out, extent, k, prefetchers);
-    } else {
-        k.rounding = ROUND_NEAREST_EVEN;
-        convert_block(from, in, to, out, extent, k, prefetchers);
-    }
+    k.rounding = ROUND_NEAREST_EVEN;
+    const struct conversion usual = {from, to, k, true};
+    /* A short run costs as much to count as to convert, so the common ones have their own loops:
+     * a block of channels, and three or six, which are also 16 or 32 pixels of an image. */
+    if (GROUP > 1 && n.channels == GROUP)
+        convert_runs(usual, in, out, n, ahead, 1);
+    else if (GROUP > 1 && n.channels == 3 * GROUP)
+        convert_runs(usual, in, out, n, ahead, 3);
+    else if (GROUP > 1 && n.channels == 6 * GROUP)
+        convert_runs(usual, in, out, n, ahead, 6);
+    else
+        convert_runs(usual, in, out, n, ahead, 0);
 }
 
 /* clang-format off */
@@ -119,8 +146,8 @@ SPECIALISED void convert_rounding(enum stored_as from, struct grid in, enum stor
 #define DEFINE(FROM, TO)                                                                           \
     static void FROM##_to_##TO(const struct grid *in, const struct grid *out,                      \
                                const struct extent *extent, const struct coefficients *k,          \
-                               const struct prefetchers *prefetchers) {                            \
-        convert_rounding(AS_##FROM, *in, AS_##TO, *out, *extent, *k, *prefetchers);                \
+                               struct lookahead ahead) {                                           \
+        convert_block(AS_##FROM, *in, AS_##TO, *out, *extent, *k, ahead);                          \
     }
 #define LIST(FROM, TO) [AS_##FROM][AS_##TO] = FROM##_to_##TO,
 

@@ -2,7 +2,7 @@
 #include "common/simd/simd.h"
 #include "transforms.h"
 
-/* Calls `move` for each pixel, and prefetches the next block of the tile's side as it goes. */
+/* Calls `move` for each pixel, and prefetches the tile's side from `ahead` on. */
 SPECIALISED void each_pixel(void move(const uint8_t *, uint8_t *, u8x16, u8x16), struct grid from,
                             struct grid to, struct extent n, uint8_t fill, uintptr_t ahead,
                             size_t tile_pixel_bytes) {
@@ -11,8 +11,7 @@ SPECIALISED void each_pixel(void move(const uint8_t *, uint8_t *, u8x16, u8x16),
     for (size_t row = 0; row < n.rows; row++) {
         size_t pixel = 0;
         for (; pixel + line <= n.pixels; pixel += line) {
-            if (ahead)
-                prefetch(ahead + (row * n.pixels + pixel) * tile_pixel_bytes);
+            prefetch(ahead + (row * n.pixels + pixel) * tile_pixel_bytes);
             for (size_t i = pixel; i < pixel + line; i++)
                 move(grid_at(&from, row, i, 0), grid_at(&to, row, i, 0), used, padding);
         }
@@ -44,25 +43,26 @@ static inline void unpad_plane_pixel(const uint8_t *from, uint8_t *to, u8x16 use
 }
 
 static void pad_bytes(struct grid from, struct grid to, struct extent n, uint8_t fill,
-                      struct prefetchers prefetchers) {
+                      struct lookahead ahead) {
     to.pixel_step = GROUP; /* which it is, but now the compiler knows */
-    each_pixel(pad_byte_pixel, from, to, n, fill, prefetchers.output.next, GROUP);
+    each_pixel(pad_byte_pixel, from, to, n, fill, (uintptr_t)to.memory + ahead.output, GROUP);
 }
 
 static void pad_planes(struct grid from, struct grid to, struct extent n, uint8_t fill,
-                       struct prefetchers prefetchers) {
-    each_pixel(pad_plane_pixel, from, to, n, fill, prefetchers.output.next, 2 * GROUP);
+                       struct lookahead ahead) {
+    each_pixel(pad_plane_pixel, from, to, n, fill, (uintptr_t)to.memory + ahead.output, 2 * GROUP);
 }
 
 static void unpad_bytes(struct grid from, struct grid to, struct extent n, uint8_t fill,
-                        struct prefetchers prefetchers) {
+                        struct lookahead ahead) {
     from.pixel_step = GROUP;
-    each_pixel(unpad_byte_pixel, from, to, n, fill, prefetchers.input.next, GROUP);
+    each_pixel(unpad_byte_pixel, from, to, n, fill, (uintptr_t)from.memory + ahead.input, GROUP);
 }
 
 static void unpad_planes(struct grid from, struct grid to, struct extent n, uint8_t fill,
-                         struct prefetchers prefetchers) {
-    each_pixel(unpad_plane_pixel, from, to, n, fill, prefetchers.input.next, 2 * GROUP);
+                         struct lookahead ahead) {
+    each_pixel(unpad_plane_pixel, from, to, n, fill, (uintptr_t)from.memory + ahead.input,
+               2 * GROUP);
 }
 
 /* For each byte of a vector of whole pixels, where it comes from. */
@@ -75,48 +75,55 @@ static void unpad_planes(struct grid from, struct grid to, struct extent n, uint
     {ORDER(F, 1), ORDER(F, 2), ORDER(F, 3), ORDER(F, 4),                                           \
      ORDER(F, 5), ORDER(F, 6), ORDER(F, 7), ORDER(F, 8)}
 
-static inline void reorder_rows(struct grid from, struct grid to, struct extent n, u8x16 order,
-                                size_t step, struct prefetchers prefetchers) {
-    const size_t last = 2 * n.channels * n.pixels - GROUP, vectors = last / step + 1;
+typedef uint64_t u64x2 __attribute__((vector_size(GROUP)));
+
+SPECIALISED void reorder_rows(struct grid from, struct grid to, struct extent n, u8x16 order,
+                              size_t step, struct lookahead ahead) {
+    enum { TOGETHER = 5 }; /* steps, which fill about a cache line */
+    const size_t last = 2 * n.channels * n.pixels - GROUP;
+    /* Neither side has room to spare, so the last pixels go in two halves that end with the row. */
     const uint8_t partial = GROUP - step;
-    const u8x16 last_order = (order + partial) % GROUP;
+    const u8x16 skipped = (u8x16)(LANE_NUMBERS >= GROUP / 2) & partial;
+    const u8x16 last_order = shuffle_u8x16(order, LANE_NUMBERS - skipped) + partial;
     for (size_t row = 0; row < n.rows; row++) {
         const uint8_t *source = grid_at(&from, row, 0, 0);
         uint8_t *destination = grid_at(&to, row, 0, 0);
-        prefetch_rows(&prefetchers);
-#pragma GCC unroll 4
-        for (size_t i = 0; i < vectors; i++)
-            store_u8x16(destination + i * step,
-                        shuffle_u8x16(load_u8x16(source + i * step), order));
-
-        /* Neither side has room to spare, so the last pixels go in stores that end with the row. */
-        uint8_t tail[GROUP];
-        store_u8x16(tail, shuffle_u8x16(load_u8x16(source + last), last_order));
-        memcpy(destination + last + partial, tail, GROUP / 2);
-        memcpy(destination + last + GROUP / 2, tail + step - GROUP / 2, GROUP / 2);
+        size_t at = 0;
+        for (; at + (TOGETHER - 1) * step <= last; at += TOGETHER * step) {
+            prefetch((uintptr_t)source + ahead.input + at);
+            prefetch((uintptr_t)destination + ahead.output + at);
+            for (size_t i = 0; i < TOGETHER; i++)
+                store_u8x16(destination + at + i * step,
+                            shuffle_u8x16(load_u8x16(source + at + i * step), order));
+        }
+        for (; at <= last; at += step)
+            store_u8x16(destination + at, shuffle_u8x16(load_u8x16(source + at), order));
+        const u64x2 tail = (u64x2)shuffle_u8x16(load_u8x16(source + last), last_order);
+        memcpy(destination + last + partial, &(uint64_t){tail[0]}, GROUP / 2);
+        memcpy(destination + last + GROUP / 2, &(uint64_t){tail[1]}, GROUP / 2);
     }
 }
 
 static void reorder(struct grid from, struct grid to, struct extent n, u8x16 order,
-                    struct prefetchers prefetchers) {
+                    struct lookahead ahead) {
     if (n.channels == 3) /* images are worth a copy of the loop with a constant step */
-        reorder_rows(from, to, n, order, 12, prefetchers);
+        reorder_rows(from, to, n, order, 12, ahead);
     else
-        reorder_rows(from, to, n, order, GROUP - GROUP % (2 * n.channels), prefetchers);
+        reorder_rows(from, to, n, order, GROUP - GROUP % (2 * n.channels), ahead);
 }
 
 static void split(struct grid from, struct grid to, struct extent n, uint8_t fill,
-                  struct prefetchers prefetchers) {
+                  struct lookahead ahead) {
     (void)fill;
     static const u8x16 orders[] = ORDERS(SPLIT);
-    reorder(from, to, n, orders[n.channels - 1], prefetchers);
+    reorder(from, to, n, orders[n.channels - 1], ahead);
 }
 
 static void join(struct grid from, struct grid to, struct extent n, uint8_t fill,
-                 struct prefetchers prefetchers) {
+                 struct lookahead ahead) {
     (void)fill;
     static const u8x16 orders[] = ORDERS(JOIN);
-    reorder(from, to, n, orders[n.channels - 1], prefetchers);
+    reorder(from, to, n, orders[n.channels - 1], ahead);
 }
 
 const struct narrow_kernels EVFW_TIERED(narrow_kernels) = {

@@ -6,8 +6,8 @@
 
 enum {
     LINE_ELEMENTS = CACHE_LINE, /* that fill at least a cache line */
-    CACHED_BYTES = 4 << 20, /* a smaller job is usually in a cache, where prefetching only costs */
-    LONGEST_PREFETCHED_ROW = 4096,
+    CACHED_BYTES = 8 << 20,     /* a smaller job is usually in a cache, which answers soon */
+    NEAR_BYTES = 1024,          /* far enough ahead for that */
 };
 
 static uint32_t least(uint32_t a, uint32_t b, uint32_t c, uint32_t d) {
@@ -40,14 +40,21 @@ static bool step_over(struct tensor_part *part, const struct extent *extent) {
     return false;
 }
 
-/* A block of some of a linear tensor's channels shares its cache lines with the other channels'
- * blocks, so they are asked for once. A long row needs no help, and its burst would stall. */
-static struct prefetcher prefetcher_of(const struct tensor *tensor, const struct grid *grid,
-                                       size_t pixels, bool has_first_channel) {
-    uint64_t bytes = (uint64_t)pixels * grid->pixel_step;
-    bool helps =
-        bytes <= LONGEST_PREFETCHED_ROW && (has_first_channel || tensor->storage != TENSOR_LINEAR);
-    return (struct prefetcher){(uintptr_t)grid->memory, helps ? (size_t)bytes : 0, grid->row_step};
+static uintptr_t near_ahead(const struct tensor *tensor, const struct grid *grid, struct extent n) {
+    if (tensor->storage != TENSOR_LINEAR || n.rows == 1)
+        return NEAR_BYTES;
+    return (n.pixels * grid->pixel_step < NEAR_BYTES ? 2 : 1) * grid->row_step;
+}
+
+/* A little further on in the block, or the like element of `next` if there is one. */
+static struct lookahead lookahead_of(const struct transform_job *job, const struct block *block,
+                                     const struct block *next) {
+    const struct grid *from = &block->from.grid, *to = &block->to.grid;
+    if (next)
+        return (struct lookahead){(uintptr_t)next->from.grid.memory - (uintptr_t)from->memory,
+                                  (uintptr_t)next->to.grid.memory - (uintptr_t)to->memory};
+    return (struct lookahead){near_ahead(&job->input, from, block->extent),
+                              near_ahead(&job->output, to, block->extent)};
 }
 
 static uint64_t traffic(const struct transform_job *job) {
@@ -56,24 +63,17 @@ static uint64_t traffic(const struct transform_job *job) {
 
 static void walk_blocks(const struct transform_job *job, struct tensor_part *part,
                         struct staging staging) {
+    const bool looks_far = traffic(job) > CACHED_BYTES && job->block.channels <= BLOCK_ELEMENTS;
     struct block blocks[2], *block = &blocks[0], *next = &blocks[1];
     find_block(job, part, block);
     while (step_over(part, &block->extent)) {
         find_block(job, part, next);
-        const bool first = !part->at[AXIS_C];
-        struct prefetchers prefetchers = {0};
-        if (traffic(job) > CACHED_BYTES) {
-            prefetchers.input =
-                prefetcher_of(&job->input, &next->from.grid, next->extent.pixels, first);
-            prefetchers.output =
-                prefetcher_of(&job->output, &next->to.grid, next->extent.pixels, first);
-        }
-        transform_block(job, block, &prefetchers, staging);
+        transform_block(job, block, lookahead_of(job, block, looks_far ? next : NULL), staging);
         struct block *done = block;
         block = next;
         next = done;
     }
-    transform_block(job, block, &(struct prefetchers){0}, staging);
+    transform_block(job, block, lookahead_of(job, block, NULL), staging);
 }
 
 static void walk_part(const void *argument, uint32_t index, void *scratch) {
@@ -104,7 +104,11 @@ static struct extent block_extent(const struct transform_job *job, const uint32_
     uint32_t in_patch =
         job->input.storage == TENSOR_BLOCKED ? evfw_min(channels, MLA_LANES) : channels;
     pixels = evfw_min(pixels, BLOCK_ELEMENTS / in_patch);
-    return (struct extent){BLOCK_ELEMENTS / in_patch / pixels, pixels, channels};
+    /* Finding a block takes as long as moving a few rows, so they are taller if none is staged. */
+    const bool has_whole_runs = !linear && !apart && tile[AXIS_C - AXIS_D] % LEAST_RUN == 0 &&
+                                job->input.shape[AXIS_C] % LEAST_RUN == 0;
+    return (struct extent){BLOCK_ELEMENTS / in_patch / pixels * (has_whole_runs ? 2 : 1), pixels,
+                           channels};
 }
 
 /* Divides the tensors among the workers, and each part into blocks. */

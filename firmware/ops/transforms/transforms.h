@@ -11,33 +11,11 @@ enum {
     STAGING_OVERRUN = LEAST_RUN * sizeof(float), /* bytes past a block that kernels may touch */
 };
 
-/* The hardware's prefetchers lose their way each time the walk jumps to another tile. So with each
- * row that it moves, a kernel asks for a row of the next block. */
-struct prefetcher {
-    uintptr_t next; /* the address of the row to ask for */
-    size_t row_bytes, row_step;
+/* The hardware's prefetchers lose their way each time the walk jumps to another row or tile. So as
+ * a kernel moves an element, it asks for the memory that lies this many bytes further on. */
+struct lookahead {
+    uintptr_t input, output;
 };
-
-struct prefetchers {
-    struct prefetcher input, output;
-};
-
-/* From an element of this block to the like element of the next, or 0 if nothing is prefetched. */
-static inline uintptr_t prefetch_distance(const struct prefetcher *prefetcher,
-                                          const uint8_t *block) {
-    return prefetcher->next ? prefetcher->next - (uintptr_t)block : 0;
-}
-
-static inline void prefetch_row(struct prefetcher *prefetcher) {
-    for (size_t line = 0; line < prefetcher->row_bytes; line += CACHE_LINE)
-        prefetch(prefetcher->next + line);
-    prefetcher->next += prefetcher->row_step;
-}
-
-static inline void prefetch_rows(struct prefetchers *prefetchers) {
-    prefetch_row(&prefetchers->input);
-    prefetch_row(&prefetchers->output);
-}
 
 struct coefficients {
     float factor;
@@ -47,12 +25,11 @@ struct coefficients {
 
 /* Each grid's channels are adjacent, and there is at least one group of them. */
 typedef void convert_fn(const struct grid *from, const struct grid *to, const struct extent *extent,
-                        const struct coefficients *coefficients,
-                        const struct prefetchers *prefetchers);
+                        const struct coefficients *coefficients, struct lookahead ahead);
 
 /* Moves pixels of fewer than LEAST_RUN channels between dense rows and an MLA tile. */
 typedef void narrow_fn(struct grid from, struct grid to, struct extent extent, uint8_t fill,
-                       struct prefetchers prefetchers);
+                       struct lookahead ahead);
 
 struct narrow_kernels {
     /* For int8, then bfloat16. They overrun the dense side, so that must be staging. */
@@ -94,4 +71,4 @@ struct block {
 
 /* Converts a block, and writes the padding that follows it. */
 void transform_block(const struct transform_job *job, const struct block *block,
-                     const struct prefetchers *prefetchers, struct staging staging);
+                     struct lookahead ahead, struct staging staging);

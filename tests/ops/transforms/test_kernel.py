@@ -73,7 +73,7 @@ def with_mla_side(name, values, dtype, layout):
 @pytest.mark.parametrize("dtype", ["int8", "bfloat16"])
 @pytest.mark.parametrize("name", ["Tess", "Detess"])
 def test_every_channel_count_near_a_vector(rig, name, dtype, channels):
-    for count in [*range(1, 19), 31, 32, 33]:
+    for count in [*range(1, 19), 31, 32, 33, 47, 48, 49, 96]:
         values = random_values((3, 21, count), dtype, seed=count)
         layout = MlaTiled((2, 13, count), channels)
         check(rig, with_mla_side(name, values, dtype, layout), every_worker_count=False)
@@ -82,7 +82,27 @@ def test_every_channel_count_near_a_vector(rig, name, dtype, channels):
 @pytest.mark.parametrize("name", ["Cast", "Quant", "Dequant"])
 def test_every_tail(rig, name):
     for before, after in DTYPE_PAIRS[name]:
-        for count in (1, 2, 15, 16, 17, 31, 32, 33, 63, 64, 65, 4095, 4096, 4097, 4111, 4112):
+        for count in (
+            1,
+            2,
+            15,
+            16,
+            17,
+            31,
+            32,
+            33,
+            48,
+            49,
+            63,
+            64,
+            65,
+            96,
+            4095,
+            4096,
+            4097,
+            4111,
+            4112,
+        ):
             case = Transform(name, random_values((count,), before, seed=count), after)
             check(rig, case, every_worker_count=False)
 
@@ -101,6 +121,9 @@ def test_every_tail(rig, name):
         ("DetessCast", (150, 170, 3), MlaTiled((40, 170, 3), "pad_to_16")),
         ("DetessCast", (20, 30, 150), MlaCBlocked((20, 30, 150))),
         ("DetessDequant", (2, 20, 300, 20), MlaCBlocked((7, 300, 20))),
+        ("QuantTess", (40, 20, 80), MlaTiled((30, 16, 48), "pad_to_16")),  # taller blocks
+        ("DetessCast", (90, 30, 32), MlaCBlocked((90, 30, 32))),
+        ("DetessCast", (90, 30, 48), MlaCBlocked((90, 30, 20))),  # only some are staged
         ("DetessDequant", (1, 2, 9001), MlaCBlocked((1, 2, 4200))),
     ],
 )
@@ -110,10 +133,24 @@ def test_tensors_of_many_blocks(rig, name, shape, layout):
 
 
 @pytest.mark.parametrize("name", ["Tess", "DetessCast"])
-def test_a_job_that_is_large_enough_to_prefetch(rig, name):
+def test_a_job_that_is_large_enough_to_prefetch_the_next_block(rig, name):
     tiles, after = MlaTiled((32, 32, 3), "compact"), DTYPE_PAIRS[name][-1][1]
-    values = random_values((601, 601, 3), "bfloat16")
+    values = random_values((851, 851, 3), "bfloat16")
     check(rig, with_mla_side(name, values, after, tiles), every_worker_count=False)
+
+
+@pytest.mark.parametrize("name", ["Tess", "Detess"])
+def test_every_row_length_of_compact_bfloat16_pixels(rig, name):
+    for width in range(2, 24):
+        values = random_values((2, width + 1, 3), "bfloat16", seed=width)
+        layout = MlaTiled((2, width, 3), "compact")
+        check(rig, with_mla_side(name, values, "bfloat16", layout), every_worker_count=False)
+
+
+def test_a_lone_nan_in_any_lane_narrows(rig):
+    bits = np.full((32, 32), 0x3F80_8001, np.uint32)
+    np.fill_diagonal(bits, [0x7F80_0001, 0xFFFF_FFFF, 0x7FFF_8000])
+    check(rig, Transform("Cast", bits.view(np.float32), "bfloat16"), every_worker_count=False)
 
 
 def test_a_transposition_of_many_blocks(rig):
@@ -167,7 +204,7 @@ def test_every_half_and_every_tie_quantizes(rig, rounding):
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_every_int8_dequantizes(rig, dtype):
     for scale in (2**-149, 0.0123, 1.0, FLOAT32_MAX):
-        for zero_point in (0, -128, 2**24 + 1, 2**31 - 1, -(2**31)):
+        for zero_point in (0, -128, 127, -129, 128, 2**24 + 1, 2**31 - 1, -(2**31)):
             params = {"scale": scale, "zero_point": zero_point}
             case = Transform("Dequant", EVERY_INT8, dtype, params=params)
             check(rig, case, every_worker_count=False)
