@@ -4,7 +4,7 @@ BIN := .venv/bin
 unexport PYTHONDONTWRITEBYTECODE
 FIRMWARE := $(shell find firmware -type f -not -name '*.pyc')
 KERNEL_TESTS := $(shell find tests/ops -name 'test_kernel*.py' | sort)
-C_SOURCES := $(filter %.c %.h,$(FIRMWARE)) $(wildcard bench/*.c)
+C_SOURCES := $(filter %.c %.h,$(FIRMWARE)) $(wildcard bench/arm/*.c bench/arm/*.cpp)
 
 .PHONY: demo test docs bench loads soak parity digests promises lint format stubs firmware sanitize seeds fuzz races clean
 .PHONY: arm arm-neon arm-neonfp16 arm32 instructions archive
@@ -136,10 +136,22 @@ arm-neon: build/aarch64/emulated .venv/.test
 arm32: build/armhf/emulated .venv/.test
 	KERNEL_TIERS=scalar $(EMULATED_TESTS) $(OTHER_CPU_ARGS)
 
-instructions: build/aarch64/emulated .venv/.bench
-	$(CC) -O2 -shared -fPIC bench/count_instructions.c -o build/count_instructions.so
+ARM64 := build/arm64-libraries
+ARM64_LIBS := $(ARM64)/usr/lib/aarch64-linux-gnu
+
+$(ARM64)/.ready: bench/arm/fetch-libraries
+	$< $(ARM64)
+	@touch $@
+
+$(ARM64)/driver: bench/arm/libraries.cpp $(ARM64)/.ready
+	aarch64-linux-gnu-g++ -O2 -Wall -isystem $(ARM64)/usr/include/opencv4 -idirafter $(ARM64)/usr/include $< -o $@ \
+		$(patsubst %,$(ARM64_LIBS)/lib%.so,opencv_imgproc opencv_core yuv) -Wl,--allow-shlib-undefined
+
+instructions: build/aarch64/emulated $(ARM64)/driver .venv/.bench
+	$(CC) -O2 -shared -fPIC bench/arm/count_instructions.c -o build/count_instructions.so
 	QEMU_CPU=cortex-a76 QEMU_PLUGIN=$(CURDIR)/build/count_instructions.so EVRUN_FIRMWARE=$< \
-		$(BIN)/python -m bench.instructions $(ARGS)
+		$(BIN)/python -m bench.instructions $(ARGS) --driver \
+		'qemu-aarch64 -L $(ARM64) -E LD_LIBRARY_PATH=$(ARM64_LIBS)/blas:$(ARM64_LIBS)/lapack $(ARM64)/driver'
 
 # docs/contributing/porting.md promises both.
 ARCHIVE_NEEDS := __divdi3 __udivdi3 __umoddi3 memcpy memset

@@ -1,0 +1,1 @@
+"""Counts of instructions on Arm, under QEMU."""
