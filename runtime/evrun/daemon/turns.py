@@ -57,8 +57,9 @@ class _Origin:
         self.saved, self._counted_at = 0.0, monotonic()
 
     def spend(self, seconds: float, now: float) -> None:
-        earned, self._counted_at = (now - self._counted_at) * _SAVED_PER_SECOND, now
-        self.saved = max(0, min(self.saved + earned, _MOST_SAVED) - seconds)
+        saved = self.saved + (now - self._counted_at) * _SAVED_PER_SECOND
+        saved = (saved if saved < _MOST_SAVED else _MOST_SAVED) - seconds
+        self.saved, self._counted_at = saved if saved > 0 else 0, now
 
 
 class Turns:
@@ -92,6 +93,10 @@ class Turns:
             self._next = None
         self._next = self._next or loop.call_soon(self._give_next)
         return waiter.turn
+
+    def count_from_next_pass(self) -> None:
+        """Or small pieces of work would add up, until one waited for nobody."""
+        self._next = self._next or asyncio.get_running_loop().call_soon(self._give_next)
 
     def _give_next(self) -> None:
         loop, self._next = asyncio.get_running_loop(), None
@@ -156,7 +161,7 @@ class Share:
         """Whether `turn` would wait. Asking is cheaper than awaiting."""
         turns = self._turns
         running = monotonic() - self._resumed_at if self._resumed_at else 0
-        if min(self._saved, self._origin.saved) > _SAVED_TO_SKIP_THE_QUEUE:
+        if self._saved > _SAVED_TO_SKIP_THE_QUEUE and self._origin.saved > _SAVED_TO_SKIP_THE_QUEUE:
             return running > TURN_SECONDS or turns.spent > _MOST_COUNTED_SECONDS
         return turns.spent + running > TURN_SECONDS or (
             turns.waiting > 0 and turns.holder is not self
@@ -204,13 +209,15 @@ class Share:
         turns.spent += seconds
         if turns.on_work:
             turns.on_work(seconds)
-        cost = min(seconds, _MOST_COUNTED_SECONDS) * self._weight
+        counted = seconds if seconds < _MOST_COUNTED_SECONDS else _MOST_COUNTED_SECONDS
+        cost = counted * self._weight
         self._origin.spend(cost, now)
         # Time used while nobody waits is not held against anyone later.
         if cost > self._saved and turns.waiting:
             most = turns.now + _MOST_OWED_SECONDS * self._weight
             self.virtual_seconds = min(self.virtual_seconds + cost - self._saved, most)
-        self._saved = max(0, self._saved - cost * (_BACKLOG_WEIGHT if self._has_backlog() else 1))
+        left = self._saved - cost * (_BACKLOG_WEIGHT if self._has_backlog() else 1)
+        self._saved = left if left > 0 else 0
 
     def _end_rest(self, now: float) -> None:
         if not self._places and now > self._rests_since and not self._has_backlog():
@@ -228,6 +235,8 @@ class Share:
             return work()
         finally:
             self._count_running_time()
+            if self._turns.spent > TURN_SECONDS / 2:
+                self._turns.count_from_next_pass()
 
     @types.coroutine
     def _drive(self, work: Coroutine[Any, Any, T]) -> Generator[Any, None, T]:

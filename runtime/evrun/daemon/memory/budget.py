@@ -22,6 +22,9 @@ class Use(IntEnum):
     COMMANDS = 3  # from their first byte until their replies have left
 
 
+_JOBS, _COMMANDS = Use.JOBS, Use.COMMANDS  # an enum's members are slow to look up
+
+
 class NoRoomYet(ResourceExhausted):
     """It would fit if the account's earlier commands had ended."""
 
@@ -75,6 +78,7 @@ class Account:
         self._running = 0  # commands that have all their memory, and will end by themselves
         self._one_ended = asyncio.Event()
         self._reserve = 0
+        self._covered_jobs = -1  # JOBS up to this lie within the reserve, and change no claim
         self._heap_reserve = 0  # the part that is kept even when the quota is full
         self._needs_of_plans, self._heaps_of_plans = Counter[int](), Counter[int]()
         self._recent_needs = [0, 0]  # the largest in this period, and in the last
@@ -96,8 +100,11 @@ class Account:
 
     def take(self, use: Use, nbytes: int, asked: int) -> None:
         """Counts `nbytes` more, or raises. Callers use a `Charge`, which gives them back."""
-        self.held[use] += nbytes
-        if use is Use.COMMANDS and self.held[use] % self._grain >= nbytes:
+        self.held[use] = held = self.held[use] + nbytes
+        if use is _COMMANDS:
+            if held % self._grain >= nbytes:
+                return
+        elif use is _JOBS and held <= self._covered_jobs:
             return
         try:
             self._settle(use, nbytes, asked or nbytes)
@@ -106,9 +113,12 @@ class Account:
             raise
 
     def give_back(self, use: Use, nbytes: int) -> None:
-        is_same = use is Use.COMMANDS and self.held[use] % self._grain >= nbytes
-        self.held[use] -= nbytes
-        if not is_same:
+        held = self.held[use]
+        self.held[use] = held - nbytes
+        if use is _COMMANDS:
+            if held % self._grain < nbytes:
+                self._settle(use)
+        elif use is not _JOBS or held > self._covered_jobs:
             self._settle(use)
 
     async def when_room(self, attempt: Callable[[], T], seconds: float | None = None) -> T:
@@ -150,7 +160,7 @@ class Account:
         self._running += 1
         if need > self._recent_needs[0]:
             self._recent_needs[0] = need
-            self._reserve = max(self._reserve, need)
+            self._reserve, self._covered_jobs = max(self._reserve, need), -1
             if not self._period:
                 self._start_period()
 
@@ -203,7 +213,8 @@ class Account:
         commands -= commands % self._grain
         plans, commands = max(0, plans - self.allowance), max(0, commands - self.allowance)
         kept = buffers + plans
-        claim = kept + max(jobs + commands, min(self._reserve, quota - kept + self._heap_reserve))
+        reserve = min(self._reserve, quota - kept + self._heap_reserve)
+        claim = kept + max(jobs + commands, reserve)
         if more:
             others = budget.claimed - self.claim
             may_wait = self._running > 0 and use in (Use.JOBS, Use.COMMANDS)
@@ -217,6 +228,8 @@ class Account:
                 room = max(self._reserve, budget.limit - others - kept) + self.allowance
                 may_wait = may_wait and more <= room
                 raise _over("memory_bytes", asked, budget.claimed, budget.limit, may_wait)
+        covered = min(reserve - commands, quota - kept)
+        self._covered_jobs = covered if jobs <= covered else -1
         growth = plans + commands - self._heap_bytes
         if growth or claim != self.claim:
             budget.claimed += claim - self.claim
@@ -274,20 +287,23 @@ class CommandCharge(Charge):
     __slots__ = ("_is_running",)
 
     def __init__(self, account: Account) -> None:
-        self.account, self.use, self.nbytes, self._holders = account, Use.COMMANDS, 0, 1
+        self.account, self.use, self.nbytes, self._holders = account, _COMMANDS, 0, 1
         self._is_running = False
 
     def start(self, job_bytes: int = 0) -> None:
         """Says that it will wait for no more memory, so that later commands may wait for it."""
         if not self._is_running:
             self._is_running = True
-            self.account.command_started(job_bytes + max(0, self.nbytes - self.account.allowance))
+            heap = self.nbytes - self.account.allowance
+            self.account.command_started(job_bytes + heap if heap > 0 else job_bytes)
 
     def release(self) -> None:
-        super().release()
-        if self._is_running and not self._holders:
-            self._is_running = False
-            self.account.command_ended()
+        self._holders -= 1
+        if not self._holders:
+            self.subtract(self.nbytes)
+            if self._is_running:
+                self._is_running = False
+                self.account.command_ended()
 
 
 def _remove_one(counts: Counter[int], key: int) -> bool:
