@@ -7,6 +7,7 @@ import contextlib
 class Relay:
     def __init__(self, daemon):
         self.accepted = 0
+        self.bytes_to_daemon = 0
         self.flowing = asyncio.Event()  # while it is clear, no byte passes
         self.flowing.set()
         self.lead_to(daemon)
@@ -40,11 +41,13 @@ class Relay:
         from_daemon, to_daemon = await asyncio.open_unix_connection(self._path)
         with contextlib.closing(to_daemon):
             await asyncio.gather(
-                self._copy(from_client, to_daemon), self._copy(from_daemon, to_client)
+                self._copy(from_client, to_daemon, is_counted=True),
+                self._copy(from_daemon, to_client),
             )
 
-    async def _copy(self, reader, writer):
+    async def _copy(self, reader, writer, is_counted=False):
         with contextlib.closing(writer), contextlib.suppress(ConnectionError):
             while data := await reader.read(1 << 16):
                 await self.flowing.wait()
+                self.bytes_to_daemon += len(data) * is_counted
                 writer.write(data)

@@ -4,6 +4,9 @@ from evrun.client.transfer.shared_memory import MappedBuffer
 from evrun.v1 import session_pb2 as pb
 
 ALIGNMENT = 64
+# The first byte is kept for `is_intact`. A large array starts early in a page, and a copy is up to
+# a third slower if it goes to just after that place in another page.
+FIRST_OFFSET = 2048
 
 
 class Arena:
@@ -15,7 +18,7 @@ class Arena:
     def __init__(self, handle: int, size: int, mapped: MappedBuffer | None) -> None:
         self.handle = handle
         self.size = size
-        self.used = ALIGNMENT  # the first bytes are kept for `is_intact`
+        self.used = FIRST_OFFSET
         self.users = 0  # the commands and the kept planes that have room in it
         self.was_used = True  # since the last sweep
         self.is_retired = False  # it takes no more commands, and is freed once idle

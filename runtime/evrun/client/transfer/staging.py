@@ -5,7 +5,7 @@ import bisect
 import contextlib
 from collections.abc import Callable
 
-from evrun.client.transfer.arena import ALIGNMENT, Arena
+from evrun.client.transfer.arena import FIRST_OFFSET, Arena
 from evrun.client.transfer.planes import KeptPlanes
 from evrun.client.transfer.results import Offer, ResultBlocks
 from evrun.client.transfer.shared_memory import MappedBuffer
@@ -41,7 +41,7 @@ class Staging:
         self._sweep: asyncio.TimerHandle | None = None
 
     def arena_size(self, size: int) -> int:
-        return max(size + ALIGNMENT, self._smallest)
+        return max(size + FIRST_OFFSET, self._smallest)
 
     def add(self, made: pb.Allocated, mapped: MappedBuffer | None) -> Arena:
         arena = Arena(made.handle, made.size, mapped)
@@ -76,7 +76,7 @@ class Staging:
         """Call this only once the command that used the room has been answered."""
         arena.users -= 1
         if not arena.users:
-            arena.used = ALIGNMENT
+            arena.used = FIRST_OFFSET
             self._idle_bytes += arena.size
             self.drop_if_surplus(arena)
 
