@@ -89,11 +89,13 @@ async def medians(
     rivals: Collection[str] = (),
 ) -> dict[str, float]:
     """Of the `rivals`, only the fastest counts, so one that cannot be that gets no more turns."""
-    samples = {name: await timer(min(burst, _TRIAL)) for name, timer in timers.items()}
-    bursts = {
-        name: min(burst, math.ceil(_LONGEST_BURST / min(samples[name])))
-        for name in _still_running(samples, rivals)
-    }
+    samples, bursts = dict[str, list[float]](), dict.fromkeys(timers, 1)
+    if burst > 1:
+        samples = {name: await timer(_TRIAL) for name, timer in timers.items()}
+        bursts = {
+            name: min(burst, math.ceil(_LONGEST_BURST / min(samples[name])))
+            for name in _still_running(samples, rivals)
+        }
     samples |= {name: [] for name in bursts}
     end, rounds = time.monotonic() + seconds, 0
     while rounds < _LEAST_ROUNDS or time.monotonic() < end:

@@ -4,6 +4,7 @@ Each takes a job and gives its inputs' values. The picture is always the sample 
 camera's size and with a sensor's noise.
 """
 
+import functools
 from pathlib import Path
 
 import cv2
@@ -26,10 +27,13 @@ _NOISE_LEVELS = 2.0
 _SHIFT_MARGIN = 32
 
 
+@functools.cache
 def rgb_photo(size: Size) -> Pixels:
     enlarged = cv2.resize(load_image(_PHOTO), size, interpolation=cv2.INTER_CUBIC)
     noise = np.random.default_rng(0).normal(0, _NOISE_LEVELS, enlarged.shape)
-    return np.asarray(np.clip(np.rint(enlarged + noise), 0, 255), np.uint8)
+    pixels = np.asarray(np.clip(np.rint(enlarged + noise), 0, 255), np.uint8)
+    pixels.flags.writeable = False  # every scene shares it
+    return pixels
 
 
 def _gray_photo(size: Size) -> Pixels:

@@ -15,6 +15,11 @@ def image_processor() -> hal.ImageProcessor:
     return hal.ImageProcessor()
 
 
+def empty_image(size: tuple[int, int], pixel_format: hal.PixelFormat) -> hal.Tensor:
+    """A processor's `create_image` tries the DMA heaps whatever the environment says."""
+    return hal.Tensor.image(*size, pixel_format, hal.TensorMemory.MEM, "readwrite")
+
+
 def tensor_of(values: Array) -> hal.Tensor:
     dtype: Any = values.dtype.name
     tensor = hal.Tensor(list(values.shape), dtype)

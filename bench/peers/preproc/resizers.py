@@ -13,7 +13,7 @@ import edgefirst_hal as hal
 import kornia_rs
 import numpy as np
 
-from bench.peers.edgefirst import image_processor
+from bench.peers.edgefirst import empty_image, image_processor
 from bench.scenes import Pixels, Size
 
 Box = tuple[float, float, float, float]  # left, top, width and height
@@ -90,13 +90,12 @@ def edgefirst(
     pixels: Pixels, pixel_format: hal.PixelFormat, frame: Box, boxes: Sequence[Box], size: Size
 ) -> list[Resize]:
     """Its only filter on a CPU is antialiased bilinear. It gives RGB."""
-    processor, (width, height) = image_processor(), map(int, frame[2:])
-    source = processor.create_image(width, height, pixel_format, access="readwrite")
+    processor, source = image_processor(), empty_image((int(frame[2]), int(frame[3])), pixel_format)
     source.from_numpy(pixels)
     source.colorimetry = hal.Colorimetry(
         encoding=hal.ColorEncoding.Bt601, range=hal.ColorRange.Limited
     )
-    small = processor.create_image(*size, hal.PixelFormat.Rgb, access="readwrite")
+    small = empty_image(size, hal.PixelFormat.Rgb)
 
     def resize(region: hal.Region | None) -> Pixels:
         processor.convert(source, small, source=region)
