@@ -2,9 +2,11 @@ import os
 
 import pytest
 
+import evrun
 from tests.support.credentials import Credentials
 from tests.support.daemon import Daemon
 from tests.support.histograms import HistogramJobs
+from tests.support.transports import connect_without_channel
 
 OBSERVED = ("--log-level", "debug", "--metrics", "127.0.0.1:0")
 
@@ -12,6 +14,18 @@ OBSERVED = ("--log-level", "debug", "--metrics", "127.0.0.1:0")
 @pytest.fixture
 async def jobs(client):
     return await HistogramJobs.prepare(client)
+
+
+@pytest.fixture(params=["channel", "grpc"])
+def transport(request):
+    """What carries the commands of a session on the daemon's host."""
+    return request.param
+
+
+@pytest.fixture
+def connect(transport):
+    """Makes a client that shares memory."""
+    return evrun.connect if transport == "channel" else connect_without_channel
 
 
 @pytest.fixture(scope="session")

@@ -46,10 +46,10 @@ def test_bad_flags(tmp_path):
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
-async def test_a_signal_lets_accepted_jobs_finish(start_daemon, number):
+async def test_a_signal_lets_accepted_jobs_finish(start_daemon, number, connect):
     daemon = start_daemon()
     children = psutil.Process(daemon.process.pid).children()
-    async with evrun.connect(daemon.address) as client:
+    async with connect(daemon.address) as client:
         jobs = await HistogramJobs.prepare(client)
         with daemon.device_paused():
             accepted = [await jobs.plan.submit([flat(level)]) for level in range(3)]
@@ -71,9 +71,9 @@ async def test_a_signal_lets_accepted_jobs_finish(start_daemon, number):
     assert [file.name for file in daemon.folder.iterdir()] == ["log"]
 
 
-async def test_results_in_staging_outlive_a_daemon_that_drained(start_daemon):
+async def test_results_in_staging_outlive_a_daemon_that_drained(start_daemon, connect):
     daemon = start_daemon()
-    async with evrun.connect(daemon.address) as client:
+    async with connect(daemon.address) as client:
         jobs = await HistogramJobs.prepare(client)
         with daemon.device_paused():
             job = await jobs.plan.submit([flat(7)])
@@ -111,9 +111,9 @@ async def test_sigterm_under_load_answers_every_job(start_daemon):
 
 
 @pytest.mark.every_device
-async def test_a_second_signal_ends_the_drain(start_daemon):
+async def test_a_second_signal_ends_the_drain(start_daemon, connect):
     daemon = start_daemon()
-    async with evrun.connect(daemon.address) as client:
+    async with connect(daemon.address) as client:
         jobs = await HistogramJobs.prepare(client)
         with daemon.device_paused() as firmware:
             running, queued = [await jobs.plan.submit([flat(1)]) for _ in range(2)]

@@ -20,19 +20,21 @@ def knock(path, token):
 
 
 class RawSession:
-    def __init__(self, stub):
+    def __init__(self, stub, transport="grpc"):
         self._requests = queue.SimpleQueue()
         self.call = stub.Session(iter(self._requests.get, None))
         self.welcome = next(self.call).welcome
         self._replies = (reply for response in self.call for reply in response.replies)
         self._ids = itertools.count(1)
         self.side = self.channel = None
+        if transport == "channel":
+            self._switch_to_channel()
 
     def attach(self):
         self.side = knock(self.welcome.side_socket.path, self.welcome.side_socket.token)
         assert self.side.recv(1)
 
-    def switch_to_channel(self):
+    def _switch_to_channel(self):
         offer = self.welcome.side_socket
         self.side = knock(offer.path, offer.token + ASK_FOR_CHANNEL)
         self.channel = socket.socket(fileno=socket.recv_fds(self.side, 1, 1)[1][0])

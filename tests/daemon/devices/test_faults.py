@@ -99,9 +99,9 @@ async def test_firmware_that_keeps_dying_is_restarted_ever_more_slowly(daemon, n
 
 
 @pytest.mark.every_device
-async def test_three_faults_close_their_session_and_no_other(daemon, near):
+async def test_three_faults_close_their_session_and_no_other(daemon, near, connect):
     bystander = await HistogramJobs.prepare(near)
-    async with evrun.connect(daemon.address) as client:
+    async with connect(daemon.address) as client:
         jobs = await HistogramJobs.prepare(client)
         for fault in (1, 2, 3):
             with daemon.device_paused() as firmware:
@@ -208,11 +208,11 @@ def addresses(tmp_path_factory):
 
 @pytest.mark.every_device
 async def test_a_killed_daemon_ends_every_wait_and_is_no_obstacle_to_the_next(
-    start_daemon, addresses
+    start_daemon, addresses, connect
 ):
     daemon = start_daemon(listen=addresses)
     children = psutil.Process(daemon.process.pid).children()
-    async with evrun.connect(daemon.address) as client:
+    async with connect(daemon.address) as client:
         jobs = await HistogramJobs.prepare(client)
         image, counts = await jobs.ports(5)
         with daemon.device_paused():
@@ -229,7 +229,7 @@ async def test_a_killed_daemon_ends_every_wait_and_is_no_obstacle_to_the_next(
         await evrun.connect(daemon.tcp_address)
 
     successor = start_daemon(listen=addresses)
-    async with evrun.connect(daemon.tcp_address) as client:  # at once: no backoff is remembered
+    async with connect(daemon.tcp_address) as client:  # at once: no backoff is remembered
         assert client.shared_memory
     with RawSession(successor.stub) as session:
         assert "no buffer" in session.ask(free={"handle": image.buffer._handle}).error.message
@@ -239,8 +239,12 @@ async def test_a_killed_daemon_ends_every_wait_and_is_no_obstacle_to_the_next(
 
 async def test_a_silent_client_is_dropped(start_daemon):
     daemon = start_daemon(f"--keepalive-seconds={AMPLE_SECONDS}")
-    with other_program(BUSY_CLIENT, daemon.tcp_address, "inline") as program:
+    with (
+        other_program(BUSY_CLIENT, daemon.tcp_address, "inline") as on_grpc,
+        other_program(BUSY_CLIENT, daemon.address, "shared") as on_a_channel,
+    ):
         assert daemon.status().allocated_bytes
-        program.send_signal(signal.SIGSTOP)  # like an unplugged cable, it closes nothing
-        await eventually(lambda: daemon.events("session closed"))
+        for program in (on_grpc, on_a_channel):
+            program.send_signal(signal.SIGSTOP)  # like an unplugged cable, it closes nothing
+        await eventually(lambda: len(daemon.events("session closed")) == 2)
         daemon.wait_until_empty()

@@ -24,6 +24,7 @@ from tests.daemon.executor.lifetime_model import (
 from tests.support.cancelling import Interrupted, drop_staging, take_credits
 from tests.support.histograms import COUNTS, IMAGE
 from tests.support.memfds import memfd
+from tests.support.transports import connect_without_channel, uses_channel
 from tests.support.waiting import eventually
 
 # The status counts a leased staging arena with the rest, which together stay smaller than one.
@@ -80,8 +81,13 @@ class Driver:
         self._before = daemon.status()
         self._staging_lingers = False
 
-    async def connect(self, name, shared_memory):
-        client = await evrun.connect(self._daemon.address, shared_memory=shared_memory)
+    async def connect(self, name, transport):
+        address, shared_memory = self._daemon.address, transport != "inline"
+        if transport == "grpc":
+            client = await connect_without_channel(address)
+        else:
+            client = await evrun.connect(address, shared_memory=shared_memory)
+        assert uses_channel(client) == (transport == "channel")
         session = self.model.connect(name, shared_memory)
         self._clients[session], self._ledgers[session] = client, _Ledger(client)
         assert client.shared_memory == shared_memory

@@ -30,10 +30,12 @@ STEP_SECONDS = 100  # only turns a hang into a failure
 BUFFER_SIZES = (3072, 3072, 5120)
 OFFSETS = (0, 1024, 2048, 512, 1536, 1008)
 MOST_SESSIONS, MOST_BUFFERS, MOST_PENDING = 3, 3, 12
+TRANSPORTS = ("channel", "grpc", "inline")  # the last is gRPC without shared memory
 OBSTACLES = (None, "staging", "credits")
 MOST_KILLS_IN_A_ROW = 3  # each doubles the wait for a restart
 
 MUST_REACH = {
+    *(f"session: {transport}" for transport in TRANSPORTS),
     "read after write",
     "write after read",
     "write after write",
@@ -127,8 +129,8 @@ class Lifetimes(RuleBasedStateMachine):
     @initialize(random=st.randoms(use_true_random=False))
     def two_sessions(self, random):
         self.random = random
-        for shared_memory in (True, False):
-            self.connect(shared_memory)
+        for transport in ("channel", self.pick(["inline", "grpc"])):
+            self.connect(transport)
 
     @rule()
     def step(self):
@@ -177,7 +179,7 @@ class Lifetimes(RuleBasedStateMachine):
         while self.model.running:
             self.finish_job()
         if self.kills_in_a_row:  # a completion spares the next example the backoff
-            session = self.do(self.driver.connect, "last", False)
+            session = self.do(self.driver.connect, "last", "inline")
             self.do(self.driver.submit, Work("job", session, data=self.noise(1)))
             self.finish_job()
         self.model.changed.update(self.model.buffers)
@@ -204,10 +206,10 @@ class Lifetimes(RuleBasedStateMachine):
         self.is_sound = True
         return result
 
-    def connect(self, shared_memory=None):
-        if shared_memory is None:
-            shared_memory = self.pick([True, False])
-        self.allocate(self.do(self.driver.connect, f"s{next(self.serials)}", shared_memory))
+    def connect(self, transport=None):
+        transport = transport or self.pick(TRANSPORTS)
+        self.model.reached[f"session: {transport}"] += 1
+        self.allocate(self.do(self.driver.connect, f"s{next(self.serials)}", transport))
 
     def disconnect(self):
         self.do(self.driver.disconnect, self.session(), self.late_point())

@@ -83,9 +83,9 @@ async def test_plans_count_until_they_and_their_jobs_have_gone(small):
         assert small.status().sessions[0].memory_bytes < 16384 < MIB // 16 < kept
 
 
-async def test_a_prepared_job_on_its_own_buffers_outlasts_a_full_budget(small):
+async def test_a_prepared_job_on_its_own_buffers_outlasts_a_full_budget(small, connect):
     spec = TensorSpec((1024, 1024, 1), "uint8")
-    async with evrun.connect(small.address) as client:
+    async with connect(small.address) as client:
         image, counts = await client.empty(spec), await client.empty(COUNTS)
         plan = await client.prepare(chain(spec))
         with budget_filled(small) as taken:
@@ -115,9 +115,9 @@ async def test_a_refusal_does_not_cost_a_client_its_reserve(small):
                 assert more == 0
 
 
-async def test_jobs_wait_for_the_memory_of_their_own_session(small):
+async def test_jobs_wait_for_the_memory_of_their_own_session(small, connect):
     spec = TensorSpec((2048, 2048, 1), "uint8")
-    async with evrun.connect(small.address) as client:
+    async with connect(small.address) as client:
         image, plan = await client.empty(spec), await client.prepare(chain(spec))
         with small.device_paused():
             jobs = [await plan.submit([image]) for _ in range(6)]
@@ -129,8 +129,8 @@ async def test_jobs_wait_for_the_memory_of_their_own_session(small):
         await held.free()
 
 
-def test_replies_that_have_not_left_count(small):
-    with RawSession(small.stub) as reader:
+def test_replies_that_have_not_left_count(small, transport):
+    with RawSession(small.stub, transport) as reader:
         reader.ask(submit=(job := histogram_job(reader)))
         view = {"buffer": job["outputs"][0]["view"]["buffer"], "size": MIB}
         with small.device_paused():
@@ -143,8 +143,8 @@ def test_replies_that_have_not_left_count(small):
         assert sum(len(reader.reply().payload) for _ in range(5)) == 4 * MIB
 
 
-def test_a_payload_counts_as_it_arrives(small):
-    with RawSession(small.stub) as writer:
+def test_a_payload_counts_as_it_arrives(small, transport):
+    with RawSession(small.stub, transport) as writer:
         view = {"buffer": writer.allocate(4 * MIB), "size": 4 * MIB}
         writer.send(write={"view": view}, payload_size=4 * MIB, payload=bytes(MIB))
         writer.send(payload=bytes(MIB))
@@ -157,8 +157,8 @@ def test_a_payload_counts_as_it_arrives(small):
 
 
 @pytest.mark.parametrize("what", ["payload", "request"])
-def test_a_command_that_does_not_fit_is_refused_alone_and_leaves_no_old_result(small, what):
-    with RawSession(small.stub) as session:
+def test_a_command_too_large_is_refused_alone_and_leaves_no_old_result(small, what, transport):
+    with RawSession(small.stub, transport) as session:
         job = histogram_job(session)
         assert session.ask(submit=job).HasField("completed")
         read = {"view": {**job["outputs"][0]["view"], "size": 1024}}
@@ -222,9 +222,9 @@ async def test_a_refused_write_at_the_end_of_a_map_leaves_no_old_values(small):
         assert "did not succeed (memory_bytes" in session.ask(read={"view": view}).error.message
 
 
-async def test_a_job_that_times_out_while_it_waits_for_memory_never_runs(small):
+async def test_a_job_that_times_out_while_it_waits_for_memory_never_runs(small, connect):
     spec = TensorSpec((2048, 2048, 1), "uint8")
-    async with evrun.connect(small.address) as client:
+    async with connect(small.address) as client:
         image, counts = await client.empty(spec), await client.empty(COUNTS)
         plan, held = await client.prepare(chain(spec)), await client.alloc(6 * MIB)
         with small.device_paused():

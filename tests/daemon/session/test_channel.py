@@ -23,16 +23,9 @@ REQUEST = encode(Request(ops.Histogram(), (IMAGE,)), job_pb2.Request())
 DEADLINE_EXCEEDED, INVALID_ARGUMENT, RESOURCE_EXHAUSTED, UNAVAILABLE = 4, 3, 8, 14
 
 
-@contextlib.contextmanager
-def on_channel(daemon):
-    with RawSession(daemon.stub) as opened:
-        opened.switch_to_channel()
-        yield opened
-
-
 @pytest.fixture
 def session(daemon):
-    with on_channel(daemon) as opened:
+    with RawSession(daemon.stub, "channel") as opened:
         yield opened
 
 
@@ -170,7 +163,7 @@ def test_a_client_that_never_reads_is_expelled(daemon, session):
 
 def test_a_draining_daemon_answers_every_accepted_job_although_commands_are_unread(start_daemon):
     daemon = start_daemon()
-    with on_channel(daemon) as session:
+    with RawSession(daemon.stub, "channel") as session:
         job = repeated_job(session)
         with daemon.device_paused():
             ids = [session.send(submit=job) for _ in range(10)]

@@ -15,11 +15,9 @@ INLINE_JOB = {"request": REQUEST, "inputs": [{}], "outputs": [{}]}
 CANCELLED, INVALID_ARGUMENT, RESOURCE_EXHAUSTED, UNIMPLEMENTED = 1, 3, 8, 12
 
 
-@pytest.fixture(params=["stream", "channel"])
-def session(daemon, request):
-    with RawSession(daemon.stub) as opened:
-        if request.param == "channel":
-            opened.switch_to_channel()
+@pytest.fixture
+def session(daemon, transport):
+    with RawSession(daemon.stub, transport) as opened:
         yield opened
 
 
