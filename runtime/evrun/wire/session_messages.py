@@ -3,7 +3,7 @@
 Protobuf would copy each piece of a payload three times to send it, and twice to receive it.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import cast
 
@@ -27,8 +27,21 @@ def next_frames(outbox: Outbox[FrameT], head_for_size: Callable[[int], bytes]) -
     return parts
 
 
-def next_request(outbox: Outbox[pb.Command]) -> bytes:
-    return b"".join(next_frames(outbox, partial(length_head, _COMMANDS)))
+class RequestOutbox(Outbox[pb.Command]):
+    """Serialises each command as it comes, which is the only copy that its payload needs."""
+
+    def put(self, frame: pb.Command, payload: Sequence[bytes] = ()) -> None:  # type: ignore[override]
+        cutter, requests = Outbox[pb.Command](), []
+        cutter.put(frame, payload)
+        while cutter:
+            requests.append(b"".join(next_frames(cutter, partial(length_head, _COMMANDS))))
+        if not self._discarding:
+            self._entries.extend((None, request, len(request), None) for request in requests)
+            self._wakeup.set()
+
+    def next_request(self) -> bytes:
+        """Takes one message's worth. Requests that are joined make one with all their commands."""
+        return b"".join([request for _, request in self.take_entries()])
 
 
 def replies_in(response: bytes) -> Iterator[tuple[pb.Reply, bytes]]:

@@ -58,7 +58,10 @@ class Credits:
 
 
 def gather(sources: Iterable[Bytes]) -> Payload:
-    """Copies the sources, back to back. Small ones share a piece, as each piece costs a frame."""
+    """The sources, back to back. Small ones share a piece, as each piece costs a frame.
+
+    Any other piece is a view of its source.
+    """
     pieces: list[list[Any]] = []
     room = 0
     for source in sources:
@@ -69,7 +72,7 @@ def gather(sources: Iterable[Bytes]) -> Payload:
                 room = PIECE_BYTES
             pieces[-1].append(part)
             room -= len(part)
-    return [b"".join(parts) for parts in pieces]
+    return [b"".join(parts) if len(parts) > 1 else parts[0].data for parts in pieces]
 
 
 def scatter(payload: Iterable[bytes | memoryview | Bytes], destinations: Sequence[Bytes]) -> None:

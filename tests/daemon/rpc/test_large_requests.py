@@ -8,8 +8,8 @@ import pytest
 import evrun
 from evrun import DeviceFault, ResourceExhausted, TensorSpec, ops
 from evrun.v1 import session_pb2 as pb
-from evrun.wire.session_messages import next_request
-from evrun.wire.session_stream import MAX_SESSION_MESSAGE, PIECE_BYTES, Outbox, gather
+from evrun.wire.session_messages import RequestOutbox
+from evrun.wire.session_stream import MAX_SESSION_MESSAGE, PIECE_BYTES, gather
 from tests.support.waiting import eventually
 
 PHOTO, CROP = TensorSpec((600, 600, 3), "uint8"), TensorSpec((1, 4, 4, 3), "uint8")
@@ -45,7 +45,7 @@ async def test_a_graph_that_fits_only_without_its_pixels_runs(daemon):
 
 @pytest.mark.parametrize("padding", range(MAX_SESSION_MESSAGE - 40, MAX_SESSION_MESSAGE, 3))
 async def test_no_message_is_over_the_limit(padding):
-    outbox, payload = Outbox(), gather([np.zeros(PIECE_BYTES + 1, np.uint8)])
+    outbox, payload = RequestOutbox(), gather([np.zeros(PIECE_BYTES + 1, np.uint8)])
     outbox.put(pb.Command(id=1))
     try:
         outbox.put(pb.Command(id=2, invalidate={"reason": "x" * padding}), payload)
@@ -54,7 +54,7 @@ async def test_no_message_is_over_the_limit(padding):
         payload = []
     received = 0
     while len(outbox):
-        request = pb.SessionRequest.FromString(next_request(outbox))
+        request = pb.SessionRequest.FromString(outbox.next_request())
         assert request.ByteSize() <= MAX_SESSION_MESSAGE
         received += sum(len(command.payload) for command in request.commands)
     assert received == sum(map(len, payload))

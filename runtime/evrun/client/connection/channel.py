@@ -38,7 +38,7 @@ class ChannelOutbox:
         while cutter:
             parts += next_frames(cutter, FRAME_LENGTH.pack)
         for part in filter(None, parts):
-            self._send(part)
+            self._send(bytes(part))
 
     def close(self) -> None:
         """What is held still goes. The Close command, not the socket, tells the daemon."""

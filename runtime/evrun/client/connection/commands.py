@@ -32,7 +32,7 @@ class CommandOutbox(Protocol):
     """Where a transport takes commands."""
 
     def put(self, frame: pb.Command, payload: Sequence[bytes] = ()) -> None:
-        """It never waits. If it raises, nothing of the command is sent."""
+        """It copies the payload, and never waits. If it raises, nothing is sent."""
 
     def close(self) -> None:
         """No more will come."""

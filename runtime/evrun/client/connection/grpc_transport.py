@@ -21,8 +21,8 @@ from evrun.wire.addresses import is_loopback, socket_path
 from evrun.wire.convert import decode
 from evrun.wire.errors import ERROR_CLASSES
 from evrun.wire.grpc_options import CLIENT_OPTIONS
-from evrun.wire.session_messages import next_request, replies_in
-from evrun.wire.session_stream import OnReply, Outbox
+from evrun.wire.session_messages import RequestOutbox, replies_in
+from evrun.wire.session_stream import OnReply
 from evrun.wire.status import Status
 
 _SESSION = "/evrun.v1.RuntimeService/Session"  # called without the stub, which would parse it all
@@ -66,7 +66,7 @@ class GrpcTransport:
 
     def __init__(self, address: str, credentials: Credentials, route: _Route | None = None) -> None:
         self.address = address
-        self.outbox = Outbox[pb.Command]()
+        self.outbox = RequestOutbox()
         self._credentials = credentials
         self._call: Any = None
         self._tasks: list[asyncio.Task[None]] = []
@@ -161,7 +161,7 @@ class GrpcTransport:
         # If a write fails, so does the read, which reports the cause.
         with contextlib.suppress(grpc.RpcError, asyncio.InvalidStateError, asyncio.CancelledError):
             while await self.outbox.wait():
-                await self._call.write(next_request(self.outbox))
+                await self._call.write(self.outbox.next_request())
 
     async def _read(self) -> None:
         cause: Error = Unavailable(f"the daemon at {self.address} ended the session")

@@ -106,7 +106,7 @@ class Transfer:
                 staging.results.give_back(block)
 
     def copy_out(self, staging: Staging) -> Payload:
-        """Copies the outgoing data, so that the caller may change it from here on."""
+        """Copies the outgoing data to staging. Inline, the payload may be views of it."""
         outgoing, self._outgoing = self._outgoing, []
         if self._kept:
             outgoing = _point_at_kept(outgoing, self._kept)

@@ -32,8 +32,9 @@ class Upload(Transfer):
         view.buffer, view.offset, view.size = arena.handle, start, self.nbytes
         payload = []
         for plane in planes:
-            payload += (pieces := _pieces_of(plane))
-            staging.planes.add(plane, arena, start, None if is_constant(plane) else pieces)
+            sent = None if is_constant(plane) else [bytes(piece) for piece in _pieces_of(plane)]
+            payload += sent or _pieces_of(plane)
+            staging.planes.add(plane, arena, start, sent)
             start += plane.nbytes
         return payload
 
@@ -58,12 +59,17 @@ def upload_for(job: Transfer, staging: Staging) -> Upload | None:
     job.may_upload, missing = False, {}
     for plane in job.planes.values():
         kept = staging.planes.find(plane)
-        if not kept or (kept.sent is not None and kept.sent != _pieces_of(plane)):
+        if not kept or (kept.sent is not None and _has_changed(plane, kept.sent)):
             staging.planes.forget(plane)
             missing[id(plane)] = plane
     upload = Upload(list(missing.values()))
     fits = upload.nbytes and staging.arena_size(upload.nbytes) <= staging.planes.most_bytes
     return upload if fits else None
+
+
+def _has_changed(plane: Plane, sent: Payload) -> bool:
+    """Each pair of pieces has one length. `==` would compare a view byte by byte."""
+    return not all(map(bytes.startswith, sent, _pieces_of(plane)))
 
 
 def _pieces_of(plane: Plane) -> Payload:
