@@ -1,13 +1,19 @@
 import concurrent.futures
 import inspect
+import select
 
 import numpy as np
 import pytest
 
 import evrun
 from evrun import TensorSpec, ops
+from evrun.client import shared_loop
+from evrun.client.blocking import block
+from evrun.client.connection.commands import Deadline
 from reference.histogram import counts_of
+from tests.support.histograms import COUNTS, IMAGE, flat, level_counted
 from tests.support.images import noise
+from tests.support.waiting import eventually_sync
 
 
 @pytest.fixture
@@ -71,3 +77,90 @@ def test_cancel_and_timeout(client, daemon):
 async def test_it_works_inside_a_running_loop_as_in_a_notebook(client):
     image = noise((9, 9, 1))
     assert np.array_equal(client.run(ops.Histogram(), image)[0], counts_of(image))
+
+
+@pytest.fixture
+def lasting_loan(client, monkeypatch):
+    """No timer steps in for a caller: only its own reading, or being woken, can end its wait."""
+    loop = shared_loop.shared_loop()
+    eventually_sync(lambda: not loop._next_look)
+    monkeypatch.setattr(shared_loop, "_LOAN_SECONDS", 3600)
+    monkeypatch.setattr(shared_loop, "_NAP_SECONDS", 3600)
+    yield loop
+    monkeypatch.undo()
+    loop.loop.call_soon_threadsafe(loop._take_back_unused)
+
+
+def test_calls_for_each_frame_leave_the_loop_asleep(client, lasting_loan, monkeypatch):
+    image, counts = client.empty(IMAGE), client.empty(COUNTS)
+    plan, passes, asleep = client.prepare(ops.Histogram(), [image]), [], lasting_loan.asleep
+    monkeypatch.setattr(lasting_loan, "asleep", lambda limit: passes.append(1) or asleep(limit))
+    for level in range(50):
+        image.write(flat(level))
+        plan.submit([image], [counts], timeout=100).result()
+        assert level_counted(counts.read()) == level
+        with counts.map() as array:
+            assert level_counted(array) == level
+        assert level_counted(client.run(ops.Histogram(), flat(level))[0]) == level
+    assert len(passes) < 10
+
+
+def test_waiting_threads_and_tasks_wake_each_other(client, lasting_loan):
+    def count(level):
+        if level % 50 == 49:
+            return level_counted(block(client._inner.run(ops.Histogram(), flat(level)))[0])
+        return level_counted(client.run(ops.Histogram(), flat(level))[0])
+
+    with concurrent.futures.ThreadPoolExecutor(5) as threads:
+        assert list(threads.map(count, range(256))) == list(range(256))
+
+
+@pytest.mark.parametrize("end", ["cancel", "timeout", "close"])
+def test_a_thread_that_is_reading_hears_of_other_ends(client, daemon, lasting_loan, end):
+    plan = client.prepare(ops.Histogram(), [image := client.empty(IMAGE)])
+    errors = {"cancel": concurrent.futures.CancelledError, "timeout": evrun.DeadlineExceeded}
+    with daemon.device_paused(), concurrent.futures.ThreadPoolExecutor(1) as thread:
+        job = plan.submit([image], timeout=0.05 if end == "timeout" else None)
+        waiting = thread.submit(job.result)
+        if end != "timeout":
+            eventually_sync(lambda: lasting_loan._sleepers)
+            (job.cancel if end == "cancel" else client.close)()
+        assert isinstance(waiting.exception(), errors.get(end, evrun.Unavailable))
+
+
+def test_a_reply_that_nobody_has_read_still_counts(client, daemon, lasting_loan):
+    plan = client.prepare(ops.Histogram(), [IMAGE])
+    eventually_sync(plan.submit([flat(1)]).done)
+
+    def answered(job):
+        channel = client._inner._reconnector.latest.transport
+        eventually_sync(lambda: job._inner.done() or select.select([channel.fd], [], [], 0)[0])
+        return job
+
+    (job := answered(plan.submit([flat(2)]))).cancel()
+    assert level_counted(job.result()[0]) == 2
+    pending = (job := answered(plan.submit([flat(3)], timeout=100)))._inner._pending
+    expire, deadline = job._inner._queue._expire, Deadline(0)
+    loop = lasting_loan.loop
+    loop.call_soon_threadsafe(loop.call_later, 0, expire, pending, deadline)
+    eventually_sync(job._inner.done)
+    assert level_counted(job.result()[0]) == 3
+
+
+def test_credits_return_with_nobody_waiting(client):
+    plan, queue = client.prepare(ops.Histogram(), [IMAGE]), client._inner._reconnector.latest.queue
+    jobs = [plan.submit([flat(1)]) for _ in range(queue._credits.commands + 10)]
+    eventually_sync(lambda: not queue._credits.commands_held)
+    assert all(job._inner.done() for job in jobs)
+    loop = shared_loop.shared_loop()
+    eventually_sync(lambda: not (loop._lent or loop._next_look), "an idle client to need no timer")
+
+
+def test_a_call_from_within_a_call_is_refused(client):
+    class Lazy:
+        def __array__(self, *_, **__):
+            return np.asarray(client.empty(IMAGE).read())
+
+    with pytest.raises(evrun.InvalidRequest, match="within one of its own calls"):
+        client.run(ops.Histogram(), Lazy())
+    assert level_counted(client.run(ops.Histogram(), flat(1))[0]) == 1

@@ -75,11 +75,12 @@ async def test_a_cached_request_does_not_admit_a_lookalike(near, mistake):
 
 async def test_the_cache_keeps_no_array_and_only_recent_requests(near):
     first, values = crops((0, 0, 4, 4)), IMAGE.copy()
+    unheld = sys.getrefcount(first)
     await near.run(first, values, outputs=[SLOTS])
     array = weakref.ref(values)
     del values
     assert array() is None
-    held = sys.getrefcount(first)
+    assert sys.getrefcount(first) > unheld
     for size in range(64):
         await near.run(ops.Scan(), np.ones(size + 1, np.uint32))
-    assert sys.getrefcount(first) == held - 1
+    assert sys.getrefcount(first) == unheld

@@ -1,14 +1,11 @@
-"""Blocking wrappers that run the async SDK on an event loop of their own."""
+"""Blocking wrappers, which run the async SDK on an event loop of its own."""
 
-import asyncio
-import concurrent.futures
 import contextlib
-import functools
-import queue
-import threading
+import sys
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn, Self, TypeVar
 
+import numpy as np
 from numpy.typing import NDArray
 
 from evkernels.contract import Operation
@@ -16,60 +13,45 @@ from evkernels.spec import TensorSpec
 from evrun.client import buffers, client, connecting, jobs
 from evrun.client.connection.grpc_credentials import TlsChoice
 from evrun.client.connection.private_daemon import PrivateDaemon
+from evrun.client.connection.session import ClientSession
 from evrun.client.graph import Graph
 from evrun.client.jobs import Result
-from evrun.client.opening import require_not_forked
+from evrun.client.shared_loop import Undo, shared_loop
 from evrun.client.tensor import Tensor
 from evrun.wire.identity import Priority
 from evrun.wire.status import Status
 
 T = TypeVar("T")
 
-_loop_lock = threading.Lock()
+
+def block(awaitable: Awaitable[T], undo: Undo[T] | None = None) -> T:
+    """Runs it as a task on the SDK's loop. Ctrl-C cancels it, and `undo` takes back any result."""
+    return shared_loop().call(lambda: None, lambda: awaitable, undo)
 
 
-@functools.cache
-def _start_loop() -> asyncio.AbstractEventLoop:
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="evrun", daemon=True).start()
-    return loop
-
-
-def block(awaitable: Awaitable[T], undo: Callable[[T], Awaitable[object]] | None = None) -> T:
-    """Runs it on the SDK's own loop. Ctrl-C cancels it, and `undo` then takes back any result."""
-    started: list[asyncio.Future[T]] = []
-    finished = queue.SimpleQueue[asyncio.Future[T]]()  # Ctrl-C can corrupt a Future's lock
-
-    def start() -> None:
-        started.append(asyncio.ensure_future(awaitable))
-        started[0].add_done_callback(finished.put)
-
-    async def withdraw() -> None:
-        if not started:  # its first step is what closes, frees or joins the queue
-            start()
-            await asyncio.sleep(0)
-        task = started.pop()
-        task.cancel()
-        await asyncio.wait([task])
-        if not task.cancelled() and not task.exception() and undo:
-            await undo(task.result())
-
-    require_not_forked()
-    with _loop_lock:
-        loop = _start_loop()
-    try:
-        loop.call_soon_threadsafe(start)
-        finished.get()
-    except BaseException:
-        asyncio.run_coroutine_threadsafe(withdraw(), loop).result()
-        raise
-    if started[0].cancelled():
-        raise concurrent.futures.CancelledError
-    return started.pop().result()
+def _call_in(
+    session: ClientSession, start: Callable[[], Awaitable[T]], undo: Undo[T] | None = None
+) -> T:
+    """Like `block`, but on this thread."""
+    return shared_loop().call(lambda: session, start, undo)
 
 
 async def _cancel(job: jobs.Job) -> None:
     job.cancel()
+
+
+async def _is_done(job: jobs.Job) -> bool:
+    return job.done()
+
+
+async def _enter_map(mapping: contextlib.AsyncExitStack, tensor: buffers.DeviceTensor) -> Any:
+    """The map's generators belong to the SDK's loop, whatever loop this thread may be running."""
+    hooks = sys.get_asyncgen_hooks()
+    sys.set_asyncgen_hooks(None, shared_loop().close_later)
+    try:
+        return await mapping.enter_async_context(tensor.map())
+    finally:
+        sys.set_asyncgen_hooks(*hooks)
 
 
 class DeviceTensor:
@@ -77,6 +59,7 @@ class DeviceTensor:
 
     def __init__(self, inner: buffers.DeviceTensor) -> None:
         self._inner = inner
+        self._session = inner._buffer._session
 
     @property
     def spec(self) -> TensorSpec:
@@ -95,24 +78,28 @@ class DeviceTensor:
 
     def write(self, data: Any) -> None:
         """Replaces its values, as [`DeviceTensor.write`][evrun.DeviceTensor.write] does."""
-        block(self._inner.write(data))
+        _call_in(self._session, lambda: self._inner.write(data))
 
     def read(self) -> Tensor:
         """Copies it from the device, as [`DeviceTensor.read`][evrun.DeviceTensor.read] does."""
-        return block(self._inner.read())
+        return _call_in(self._session, self._inner.read)
 
     @contextlib.contextmanager
     def map(self) -> Iterator[NDArray[Any]]:
         """Lends it to a `with` block, as [`DeviceTensor.map`][evrun.DeviceTensor.map] does."""
         mapping = contextlib.AsyncExitStack()
         try:
-            yield block(mapping.enter_async_context(self._inner.map()))
+            yield _call_in(self._session, lambda: _enter_map(mapping, self._inner))
         finally:
-            block(mapping.aclose())
+            try:
+                _call_in(self._session, mapping.aclose)
+            except BaseException:
+                _call_in(self._session, mapping.aclose)  # Ctrl-C may have come before it began
+                raise
 
     def free(self) -> None:
         """Frees the buffer, and with it every other tensor in it."""
-        block(self._inner.free())
+        _call_in(self._session, self._inner.free)
 
     def __array__(self, *_: object, **__: object) -> NoReturn:
         self._inner.__array__()
@@ -141,27 +128,28 @@ class Buffer:
 
     def free(self) -> None:
         """Frees it at once. Work already submitted keeps what it needs."""
-        block(self._inner.free())
+        _call_in(self._inner._session, self._inner.free)
 
 
 class Job:
     """A submitted job: the blocking form of [`evrun.Job`][]."""
 
-    def __init__(self, inner: jobs.Job, outputs: Any) -> None:
+    def __init__(self, inner: jobs.Job, session: ClientSession, outputs: Any) -> None:
         self._inner = inner
+        self._session = session
         self._outputs = outputs
 
     def done(self) -> bool:
         """Whether `result()` would return at once."""
-        return self._inner.done()
+        return self._inner.done() or _call_in(self._session, lambda: _is_done(self._inner))
 
     def cancel(self) -> None:
         """As [`Job.cancel`][evrun.Job.cancel], with `concurrent.futures.CancelledError`."""
-        block(_cancel(self._inner))
+        _call_in(self._session, lambda: _cancel(self._inner))
 
     def result(self) -> Result:
         """Waits for the job, and returns or raises what awaiting a [`Job`][evrun.Job] does."""
-        return _with_own_outputs(block(self._inner), self._outputs)
+        return _with_own_outputs(_call_in(self._session, lambda: self._inner), self._outputs)
 
 
 class Plan(jobs.PlanProperties):
@@ -181,13 +169,17 @@ class Plan(jobs.PlanProperties):
         **ports: Any,
     ) -> Job:
         """Starts a job and returns once it is sent, as [`Plan.submit`][evrun.Plan.submit] does."""
-        named = unwrap(ports)
-        sending = self._inner.submit(unwrap(inputs), unwrap(outputs), timeout=timeout, **named)
-        return Job(block(sending, _cancel), outputs)
+
+        def start() -> Awaitable[jobs.Job]:
+            named = unwrap(ports) if ports else ports
+            return self._inner.submit(unwrap(inputs), unwrap(outputs), timeout=timeout, **named)
+
+        session = self._inner._session
+        return Job(_call_in(session, start, _cancel), session, outputs)
 
     def free(self) -> None:
         """Frees it at once. Jobs already submitted still run."""
-        block(self._inner.free())
+        _call_in(self._inner._session, self._inner.free)
 
 
 class Client:
@@ -221,11 +213,14 @@ class Client:
         **ports: Any,
     ) -> Result:
         """Runs a job and waits for it, as [`Client.run`][evrun.Client.run] does."""
-        named = unwrap(ports)
-        running = self._inner.run(
-            op, *unwrap(inputs), outputs=unwrap(outputs), target=target, timeout=timeout, **named
-        )
-        return _with_own_outputs(block(running), outputs)
+
+        def start() -> Awaitable[Result]:
+            given, named = unwrap(inputs), unwrap(ports) if ports else ports
+            return self._inner.run(
+                op, *given, outputs=unwrap(outputs), target=target, timeout=timeout, **named
+            )
+
+        return _with_own_outputs(self._call(start), outputs)
 
     def prepare(
         self,
@@ -237,21 +232,23 @@ class Client:
         **ports: Any,
     ) -> Plan:
         """Makes a plan for many jobs, as [`Client.prepare`][evrun.Client.prepare] does."""
-        named = unwrap(ports)
-        preparing = self._inner.prepare(op, unwrap(inputs), unwrap(outputs), target, **named)
-        return Plan(block(preparing, jobs.Plan.free))
+
+        def start() -> Awaitable[jobs.Plan]:
+            return self._inner.prepare(op, unwrap(inputs), unwrap(outputs), target, **unwrap(ports))
+
+        return Plan(self._call(start, jobs.Plan.free))
 
     def alloc(self, nbytes: int) -> Buffer:
         """Allocates device memory, as [`Client.alloc`][evrun.Client.alloc] does."""
-        return Buffer(block(self._inner.alloc(nbytes), buffers.Buffer.free))
+        return Buffer(self._call(lambda: self._inner.alloc(nbytes), buffers.Buffer.free))
 
     def import_fd(self, fd: int) -> Buffer:
         """Wraps your own memory, as [`Client.import_fd`][evrun.Client.import_fd] does."""
-        return Buffer(block(self._inner.import_fd(fd), buffers.Buffer.free))
+        return Buffer(self._call(lambda: self._inner.import_fd(fd), buffers.Buffer.free))
 
     def empty(self, spec: TensorSpec) -> DeviceTensor:
         """Allocates a device tensor, as [`Client.empty`][evrun.Client.empty] does."""
-        return DeviceTensor(block(self._inner.empty(spec), buffers.DeviceTensor.free))
+        return DeviceTensor(self._call(lambda: self._inner.empty(spec), buffers.DeviceTensor.free))
 
     def status(self) -> Status:
         """Returns the daemon's [`Status`][evrun.Status] at this moment."""
@@ -266,6 +263,10 @@ class Client:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _call(self, start: Callable[[], Awaitable[T]], undo: Undo[T] | None = None) -> T:
+        """Only a task can open a new session."""
+        return shared_loop().call(self._inner._reconnector.session_now, start, undo)
 
 
 def connect(
@@ -290,20 +291,24 @@ def open_private(daemon: PrivateDaemon) -> Client:
 
 def unwrap(value: Any) -> Any:
     """Replaces each blocking tensor or client, at any depth, with the async one inside it."""
-    if isinstance(value, list | tuple):
-        return [unwrap(item) for item in value]
-    if isinstance(value, Mapping):
-        return {name: unwrap(item) for name, item in value.items()}
-    return value._inner if isinstance(value, DeviceTensor | Client) else value
+    if isinstance(value, (DeviceTensor, Client)):
+        return value._inner
+    if isinstance(value, (list, tuple)):
+        return list(map(unwrap, value))
+    if value is None or type(value) is np.ndarray or not isinstance(value, Mapping):
+        return value
+    return {name: unwrap(item) for name, item in value.items()}
 
 
 def _with_own_outputs(result: Result, outputs: Any) -> Result:
     """Gives the caller back its own device tensors, not the async ones inside them."""
-    if isinstance(outputs, Mapping):
+    if not outputs:
+        return result
+    if type(outputs) is not list and isinstance(outputs, Mapping):
         outputs = [outputs.get(port) for port in result._ports]
-    if outputs:
-        result._tensors = tuple(
-            given if isinstance(given, DeviceTensor) else made
-            for given, made in zip(outputs, result, strict=True)
-        )
+    tensors = list(result._tensors)
+    for place, given in enumerate(outputs):
+        if isinstance(given, DeviceTensor):
+            tensors[place] = given
+    result._tensors = tuple(tensors)
     return result

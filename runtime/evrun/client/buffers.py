@@ -29,6 +29,8 @@ from evrun.wire.convert import encode
 _PORT_DEPTH = 3  # a chunk is in a column, in a list of inputs, in a call's arguments
 _REMEMBERED_WRITES = 256  # forgetting one can only make good bytes invalid
 
+_serials = itertools.count(1)
+
 
 class Resource:
     """A buffer or a plan: the daemon holds it until it is freed or garbage-collected."""
@@ -109,12 +111,13 @@ class DeviceTensor:
     `Unavailable` if the session has ended.
     """
 
-    __slots__ = ("_binding", "_buffer", "_offset", "_spec", "_view")
+    __slots__ = ("_binding", "_buffer", "_offset", "_serial", "_spec", "_view")
 
     def __init__(self, spec: TensorSpec, buffer: Buffer, offset: int) -> None:
         self._spec = spec
         self._buffer = buffer
         self._offset = offset
+        self._serial = next(_serials)  # unlike its id, never another's
         self._view = pb.View(buffer=buffer._handle, offset=offset, size=spec.nbytes)
         self._binding = pb.Binding(view=self._view)
 

@@ -12,10 +12,10 @@ from evrun.client.buffers import Buffer, DeviceTensor, invalidate
 from evrun.client.connection.commands import Deadline, reason_for
 from evrun.client.connection.session import ClientSession, Reconnector
 from evrun.client.early_cancel import invalidates_if_cancelled_early
-from evrun.client.graph import AdmittedGraph, Graph
-from evrun.client.jobs import Plan, Result, start_job
+from evrun.client.graph import Graph
+from evrun.client.jobs import Plan, Result, bind_ports, start_job
 from evrun.client.ports import Outputs
-from evrun.client.requests import OpenRequest, request_cache
+from evrun.client.requests import OperationRequests
 from evrun.client.tensor import require_spec
 from evrun.errors import InvalidRequest, ResourceExhausted, Unsupported
 from evrun.v1 import session_pb2 as pb
@@ -34,7 +34,7 @@ class Client:
     def __init__(self, reconnector: Reconnector, resources: contextlib.AsyncExitStack) -> None:
         self._reconnector = reconnector
         self._resources = resources
-        self._request_cache = request_cache()
+        self._requests = OperationRequests()
 
     @property
     def address(self) -> str:
@@ -83,12 +83,18 @@ class Client:
             DeadlineExceeded: The timeout passed. The job may still finish.
         """
         try:
-            request, sources, targets = self._request(op, target).for_job(inputs, ports, outputs)
+            if isinstance(op, Graph):
+                request, sources, targets = op._admit(target).for_job(inputs, ports, outputs)
+            else:
+                request, sources, targets = self._requests.for_job(
+                    op, target, inputs, ports, outputs
+                )
             command = pb.Command()
-            getattr(command.submit, request.message_field).CopyFrom(request.message)
+            getattr(message := command.submit, request.message_field).CopyFrom(request.message)
             deadline = None if timeout is None else Deadline(timeout)
-            session = await self._reconnector.session(deadline)
-            job = start_job(session, command, request, sources, targets, deadline)
+            session = self._reconnector.session_now() or await self._reconnector.session(deadline)
+            transfer = bind_ports(session, message, request, sources, targets)
+            job = start_job(session, command, transfer, request, targets, deadline)
         except BaseException as error:
             self._invalidate(outputs, (inputs, ports), reason_for(error))
             raise
@@ -121,7 +127,11 @@ class Client:
             Unsupported: It is valid, but the target cannot run it.
             ResourceExhausted: It is over one of the daemon's limits, such as `session_plans`.
         """
-        request, command = self._request(op, target).for_plan(inputs, ports, outputs), pb.Command()
+        if isinstance(op, Graph):
+            request = op._admit(target).for_plan(inputs, ports, outputs)
+        else:
+            request = self._requests.for_plan(op, target, inputs, ports, outputs)
+        command = pb.Command()
         getattr(command.prepare, request.message_field).CopyFrom(request.message)
         session = await self._reconnector.session()
         reply = await session.queue.ask(command)
@@ -195,11 +205,6 @@ class Client:
         The session's plans and buffers are freed, and its jobs that have not started never do.
         """
         await self._resources.aclose()
-
-    def _request(self, op: Operation | Graph, target: str | None) -> AdmittedGraph | OpenRequest:
-        if isinstance(op, Graph):
-            return op._admit(target)
-        return OpenRequest(op, target, self._request_cache)
 
     def _invalidate(self, outputs: Any, inputs: Any, reason: str) -> None:
         invalidate(self._reconnector.latest, outputs, inputs, reason)

@@ -8,7 +8,7 @@ import functools
 import inspect
 import itertools
 import sys
-from collections.abc import Callable, Coroutine, Generator, Mapping
+from collections.abc import Callable, Coroutine, Generator, Iterable, Mapping
 from typing import Any, TypeVar, cast
 
 from evrun.client.connection.commands import CANCELLED
@@ -64,7 +64,8 @@ class _WatchedCall(Coroutine[Any, Any, Any]):
             arguments = dict(inspect.getcoroutinelocals(self._coroutine))
             owner, outputs = arguments.pop("self"), arguments.pop("outputs", None)
             # A cancel reaches its task late. Newer calls may have started, so spare their outputs.
-            newer = [t for out in self._take_outputs() for t in out._written_after(self._number)]
+            tensors = [out for out in self._take_outputs() if hasattr(out, "_note_write")]
+            newer = [other for out in tensors for other in out._written_after(self._number)]
             owner._invalidate(outputs, [*arguments.values(), newer], CANCELLED)
         return self._coroutine.throw(*error)
 
@@ -74,15 +75,16 @@ class _WatchedCall(Coroutine[Any, Any, Any]):
 
     def _start(self) -> None:
         if self._outputs is not None:
-            for tensor in self._take_outputs():
-                tensor._note_write(self._number)
+            for output in self._take_outputs():
+                if hasattr(output, "_note_write"):
+                    output._note_write(self._number)
 
-    def _take_outputs(self) -> list[Any]:
-        """Returns the outputs that are device tensors, and forgets them all."""
+    def _take_outputs(self) -> Iterable[Any]:
+        """Returns the outputs, which may be anything at all, and forgets them."""
         given, self._outputs = self._outputs, None
-        if not isinstance(given, list | tuple):
-            given = given.values() if isinstance(given, Mapping) else ()
-        return [output for output in given if hasattr(output, "_note_write")]
+        if isinstance(given, (list, tuple)):
+            return given
+        return given.values() if isinstance(given, Mapping) else ()
 
     def __getattr__(self, name: str) -> Any:
         """A task asks its coroutine for a name and a frame to show."""

@@ -48,7 +48,7 @@ class _GraphInputs(InputPorts):
 
 
 class AdmittedGraph(AdmittedRequest):
-    """A graph's request. Unlike an `OpenRequest`, it has its specs, and the tensors must fit."""
+    """A graph's request. Unlike an operation, it has its specs, and the tensors must fit."""
 
     def for_job(self, inputs: Any, ports: Mapping[str, Any], outputs: Any) -> AdmittedJob:
         return self, self.fit_inputs(inputs, ports), self.fit_outputs(outputs)

@@ -2,7 +2,7 @@
 
 import asyncio
 import functools
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,8 +15,10 @@ from evrun.client.ports import Input, Output, Outputs
 from evrun.client.requests import AdmittedRequest, PlanFacts
 from evrun.client.tensor import Tensor
 from evrun.client.transfer.transfer import Transfer
-from evrun.errors import DeadlineExceeded
 from evrun.v1 import session_pb2 as pb
+
+_REMEMBERED_JOBS = 64
+_LISTS = (list, tuple)
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,8 +44,7 @@ class Result(Sequence[Any]):
     def __init__(self, request: AdmittedRequest, tensors: Sequence[Any], reply: pb.Completed):
         self._ports, self._expected_facts = request.output_ports, request.facts
         self._tensors = tuple(tensors)
-        self._reply = pb.Completed()
-        self._reply.CopyFrom(reply)  # the original would keep its whole message alive
+        self._reply = reply
 
     @property
     def device(self) -> str:
@@ -110,17 +111,12 @@ class Job:
         pending: PendingCommand,
         request: AdmittedRequest,
         outputs: Sequence[Output],
-        deadline: Deadline | None,
     ) -> None:
         self._queue = session.queue
         self._pending = pending
         self._request = request
         self._outputs = outputs
         self._result: Result | None = None
-        self._expired: Callable[[], DeadlineExceeded] | None = None
-        if deadline:
-            timer = self._queue.loop.call_at(deadline.at, self._expire, deadline)
-            pending.reply.add_done_callback(lambda _: timer.cancel())
 
     def done(self) -> bool:
         """Whether awaiting the job would return at once."""
@@ -135,12 +131,16 @@ class Job:
         self._queue.abandon(self._pending)
 
     def __await__(self) -> Generator[Any, None, Result]:
-        return self._wait().__await__()
-
-    def _expire(self, deadline: Deadline) -> None:
-        if not self.done():
-            self._expired = functools.partial(deadline.error, self._pending.is_sent)
-            self._queue.abandon(self._pending, str(self._expired()))
+        try:
+            reply = yield from self._pending.reply.__await__()
+        except asyncio.CancelledError:
+            self.cancel()
+            raise
+        if self._result is None:
+            completed, transfer = checked(reply).completed, self._pending.transfer
+            tensors = self._with_received(transfer, completed) if transfer else self._outputs
+            self._result = Result(self._request, tensors, completed)
+        return self._result
 
     async def _wait_until_sent(self) -> None:
         try:
@@ -151,25 +151,12 @@ class Job:
         if not self._pending.is_sent:
             await self  # which raises the reason
 
-    async def _wait(self) -> Result:
-        try:
-            reply = await self._pending.reply
-        except asyncio.CancelledError:
-            self.cancel()
-            waiter = asyncio.current_task()
-            if self._expired and not (waiter and waiter.cancelling()):
-                raise self._expired() from None
-            raise
-        if self._result is None:
-            completed, transfer = checked(reply).completed, self._pending.transfer
-            tensors = self._with_received(transfer, completed) if transfer else self._outputs
-            self._result = Result(self._request, tensors, completed)
-        return self._result
-
-    def _with_received(self, transfer: Transfer, completed: pb.Completed) -> list[Any]:
-        received = iter(transfer.received)
-        tensors = [next(received) if isinstance(out, TensorSpec) else out for out in self._outputs]
-        for name in completed.report.skipped:
+    def _with_received(self, transfer: Transfer, completed: pb.Completed) -> Sequence[Any]:
+        tensors: Sequence[Any] = transfer.received
+        if len(tensors) < len(self._outputs):
+            received = iter(tensors)
+            tensors = [next(received) if isinstance(o, TensorSpec) else o for o in self._outputs]
+        for name in completed.report.skipped if self._request.message_field == "graph" else ():
             if isinstance(tensor := tensors[self._request.output_ports.index(name)], Tensor):
                 tensor._storage.fill(0)  # staging still had an earlier job's bytes
         return tensors
@@ -225,6 +212,7 @@ class Plan(Resource, PlanProperties):
     ) -> None:
         super().__init__(session, prepared.handle)
         self._reconnector = reconnector
+        self._commands: dict[tuple[int, ...], bytes] = {}  # of recent jobs on device tensors
         self._request = replace(
             request,
             facts=request.facts.updated_from(prepared),
@@ -262,13 +250,16 @@ class Plan(Resource, PlanProperties):
             DeadlineExceeded: The job could not be sent in time.
             Unavailable: The session of the plan, or of a device tensor, has ended.
         """
-        request, command = self._request, pb.Command()
+        session = self._session
         try:
-            sources, targets = request.fit_inputs(inputs, ports), request.fit_outputs(outputs)
-            command.submit.plan = self._handle
+            key = None if ports else _device_key(inputs, outputs)
+            if key and not session.is_lost and (known := self._commands.get(key)):
+                command, transfer = pb.Command.FromString(known), None
+                targets: Sequence[Any] = tuple(outputs or ())
+            else:
+                command, transfer, targets = self._new_command(inputs, outputs, ports, key)
             deadline = None if timeout is None else Deadline(timeout)
-            self._require_not_lost("the plan")
-            job = start_job(self._session, command, request, sources, targets, deadline)
+            job = start_job(session, command, transfer, self._request, targets, deadline)
         except BaseException as error:
             self._invalidate(outputs, (inputs, ports), reason_for(error))
             raise
@@ -276,38 +267,75 @@ class Plan(Resource, PlanProperties):
             await job._wait_until_sent()
         return job
 
+    def _new_command(
+        self, inputs: Any, outputs: Any, ports: Mapping[str, Any], key: tuple[int, ...] | None
+    ) -> tuple[pb.Command, Transfer | None, Sequence[Output]]:
+        request, command = self._request, pb.Command()
+        sources, targets = request.fit_inputs(inputs, ports), request.fit_outputs(outputs)
+        self._require_not_lost("the plan")
+        (message := command.submit).plan = self._handle
+        transfer = bind_ports(self._session, message, request, sources, targets)
+        if key and all(t._buffer._session is self._session for t in (*inputs, *outputs)):
+            if len(self._commands) >= _REMEMBERED_JOBS:
+                self._commands.clear()
+            self._commands[key] = command.SerializeToString()
+        return command, transfer, targets
+
     def _invalidate(self, outputs: Any, inputs: Any, reason: str) -> None:
         # The outputs may have been made again in a later session than the plan's.
         invalidate(self._reconnector.latest, outputs, inputs, reason)
 
 
+def _device_key(inputs: Any, outputs: Any) -> tuple[int, ...] | None:
+    """Tells one set of device tensors from any other. None if anything else is given."""
+    if type(outputs) not in _LISTS or type(inputs) not in _LISTS:
+        return None
+    key = [len(inputs)]
+    for tensor in (*inputs, *outputs):
+        if type(tensor) is not DeviceTensor:
+            return None
+        key.append(tensor._serial)
+    return tuple(key)
+
+
+def bind_ports(
+    session: ClientSession,
+    message: pb.Submit,
+    request: AdmittedRequest,
+    inputs: Sequence[Input],
+    outputs: Sequence[Output],
+) -> Transfer | None:
+    """Adds a binding for each port. Returns what moves the host tensors, if there are any."""
+    transfer, bindings = None, message.inputs
+    for place, source in enumerate(inputs):
+        if isinstance(source, DeviceTensor):
+            if source._buffer._session is not session:
+                source._buffer._require_not_lost(f"inputs[{place}]")
+            bindings.append(source._binding)
+        else:
+            transfer, spec = transfer or Transfer(), request.input_specs[place]
+            transfer.send(bindings.add().view, spec, source, request.reads, place)
+    bindings = message.outputs
+    for place, target in enumerate(outputs):
+        if isinstance(target, DeviceTensor):
+            if target._buffer._session is not session:
+                target._buffer._require_not_lost(f"outputs[{place}]")
+            bindings.append(target._binding)
+        else:
+            transfer = transfer or Transfer()
+            transfer.receive(bindings.add().view, target)
+    return transfer
+
+
 def start_job(
     session: ClientSession,
     command: pb.Command,
+    transfer: Transfer | None,
     request: AdmittedRequest,
-    inputs: Sequence[Input],
     outputs: Sequence[Output],
     deadline: Deadline | None,
 ) -> Job:
     """Queues a job. If this raises, the caller must invalidate the job's outputs."""
-    transfer, message = Transfer(), command.submit
-    for source, spec in zip(inputs, request.input_specs, strict=True):
-        if isinstance(source, DeviceTensor):
-            if source._buffer._session is not session:
-                source._buffer._require_not_lost(f"inputs[{len(message.inputs)}]")
-            message.inputs.append(source._binding)
-        else:
-            place = len(message.inputs)
-            transfer.send(message.inputs.add().view, spec, source, request.reads, place)
-    for target in outputs:
-        if isinstance(target, DeviceTensor):
-            if target._buffer._session is not session:
-                target._buffer._require_not_lost(f"outputs[{len(message.outputs)}]")
-            message.outputs.append(target._binding)
-        else:
-            transfer.receive(message.outputs.add().view, target)
-
     if deadline:
-        message.timeout_seconds = deadline.timeout  # it holds even if this process stalls
-    pending = session.queue.post(command, None if transfer.is_empty else transfer)
-    return Job(session, pending, request, outputs, deadline)
+        command.submit.timeout_seconds = deadline.timeout  # it holds even if this process stalls
+    return Job(session, session.queue.post(command, transfer, deadline=deadline), request, outputs)

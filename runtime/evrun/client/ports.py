@@ -107,7 +107,7 @@ def specs_of(values: Any, field: str) -> tuple[TensorSpec, ...]:
 
 
 def as_list(values: Any, field: str) -> Sequence[Any]:
-    if type(values) is list:
+    if type(values) is list or type(values) is tuple:
         return values
     if not isinstance(values, Sequence) or isinstance(values, str | bytes):
         raise InvalidRequest(field, f"must be a list with one entry a port, got {shown(values)}")

@@ -5,7 +5,7 @@ one that would be refused.
 """
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -21,7 +21,7 @@ from evkernels.spec import TensorSpec
 from evkernels.values import coercer
 from evrun.client.buffers import DeviceTensor
 from evrun.client.ports import Input, InputPorts, Output, Outputs, as_list, input_ports_of, specs_of
-from evrun.client.tensor import as_host_data, require_match, require_same_spec
+from evrun.client.tensor import as_host_data, require_match, require_same_spec, spec_of
 from evrun.client.transfer.parts import PlanReads
 from evrun.errors import InvalidRequest
 from evrun.v1 import job_pb2, operations_pb2
@@ -103,7 +103,7 @@ class AdmittedRequest:
 
 def _as_outputs(values: Any) -> list[Output]:
     for index, value in enumerate(as_list(values, "outputs")):
-        if not isinstance(value, Output):
+        if not isinstance(value, (DeviceTensor, TensorSpec)):
             raise InvalidRequest(
                 f"outputs[{index}]",
                 f"must be a TensorSpec or a device tensor, got {type(value).__name__}",
@@ -117,49 +117,85 @@ def _require_count(values: Sequence[Any], specs: Sequence[TensorSpec], field: st
 
 
 AdmittedJob = tuple[AdmittedRequest, Sequence[Input], Sequence[Output]]
-RequestCache = Callable[[Request, str], AdmittedRequest]
 
 
-@dataclass(slots=True)
-class OpenRequest:
-    """An operation whose specs are not yet known. The caller's tensors decide them."""
+class _SeenOperation(NamedTuple):
+    op: Operation  # kept, so that no other takes its id
+    text: str  # for keys, where == would not tell 0.0 from -0.0
+    ports: InputPorts
 
-    op: Operation
-    target: str | None
-    cache: RequestCache
 
-    def for_job(self, inputs: Any, ports: Mapping[str, Any], outputs: Any) -> AdmittedJob:
-        values, names = input_ports_of(self.op).flatten(inputs, ports)
+class OperationRequests:
+    """Makes requests of operations, whose specs the caller's tensors decide.
+
+    It keeps the recent ones, so that a repeated call is not admitted again.
+    """
+
+    def __init__(self) -> None:
+        self._seen: dict[int, _SeenOperation] = {}  # by id
+        self._recent: dict[Hashable, tuple[Operation, AdmittedRequest]] = {}  # the oldest first
+
+    def for_job(
+        self, op: Operation, target: str | None, inputs: Any, ports: Mapping[str, Any], outputs: Any
+    ) -> AdmittedJob:
+        seen = self._seen.get(id(op)) or self._see(op)
+        values, names = seen.ports.flatten(inputs, ports)
         targets = [] if outputs is None else _as_outputs(outputs)
+        specs = []
         try:
             for at, value in enumerate(values):
-                if not isinstance(value, DeviceTensor):
-                    values[at] = as_host_data(value, f"inputs[{at}]")
-            request = self._request(values, targets, names)
+                if isinstance(value, DeviceTensor):
+                    specs.append(value._spec)
+                else:
+                    values[at] = value = as_host_data(value, field := f"inputs[{at}]")
+                    specs.append(spec_of(value, field))
         except InvalidRequest as error:
             raise labelled(error, port=port_of(error, names)) from None
-        admitted = self.cache(request, repr(self.op))
+        output_specs = specs_of(targets, "outputs") if targets else ()
+        admitted = self._admitted(seen, tuple(specs), output_specs, target, names)
         return admitted, values, targets or admitted.output_specs
 
-    def for_plan(self, inputs: Any, ports: Mapping[str, Any], outputs: Any) -> AdmittedRequest:
-        values, names = input_ports_of(self.op).flatten(() if inputs is None else inputs, ports)
-        request = self._request(values, () if outputs is None else outputs, names)
-        admitted = self.cache(request, repr(self.op))
+    def for_plan(
+        self, op: Operation, target: str | None, inputs: Any, ports: Mapping[str, Any], outputs: Any
+    ) -> AdmittedRequest:
+        seen = self._seen.get(id(op)) or self._see(op)
+        values, names = seen.ports.flatten(() if inputs is None else inputs, ports)
+        specs = specs_of(values, "inputs")
+        output_specs = specs_of(() if outputs is None else outputs, "outputs")
+        admitted = self._admitted(seen, specs, output_specs, target, names)
         # With the caller's own spec objects, `submit` can match its tensors by identity.
-        output_specs = request.outputs or admitted.output_specs
-        return replace(admitted, input_specs=request.inputs, output_specs=output_specs)
+        return replace(
+            admitted, input_specs=specs, output_specs=output_specs or admitted.output_specs
+        )
 
-    def _request(self, inputs: Any, outputs: Any, input_ports: tuple[str, ...]) -> Request:
-        specs = specs_of(inputs, "inputs"), specs_of(outputs, "outputs")
-        return Request(self.op, *specs, _as_target(self.target, "target"), input_ports)
+    def _see(self, op: Operation) -> _SeenOperation:
+        ports = input_ports_of(op)  # which refuses anything but an operation
+        if len(self._seen) >= _CACHED_REQUESTS:
+            self._seen.clear()
+        self._seen[id(op)] = seen = _SeenOperation(op, repr(op), ports)
+        return seen
+
+    def _admitted(
+        self,
+        seen: _SeenOperation,
+        inputs: tuple[TensorSpec, ...],
+        outputs: tuple[TensorSpec, ...],
+        target: Any,
+        names: tuple[str, ...],
+    ) -> AdmittedRequest:
+        if target is not None:
+            target = _as_target(target, "target")
+        op, key, recent = seen.op, (seen.text, inputs, outputs, target, names), self._recent
+        entry = recent.pop(key, None)
+        if not entry or (entry[0] is not op and entry[0] != op):
+            entry = op, _admit_operation(Request(op, inputs, outputs, target, names))
+            if len(recent) >= _CACHED_REQUESTS:
+                del recent[next(iter(recent))]
+        recent[key] = entry
+        return entry[1]
 
 
-def request_cache() -> RequestCache:
-    return functools.lru_cache(_CACHED_REQUESTS)(_admit_operation)
-
-
-def _admit_operation(request: Request, _operation_text: str) -> AdmittedRequest:
-    """The text is only for the cache's key, where == would not tell 0.0 from -0.0."""
+def _admit_operation(request: Request) -> AdmittedRequest:
     plan = admit(request)
     request = replace(request, outputs=plan.output_specs)
     return AdmittedRequest(

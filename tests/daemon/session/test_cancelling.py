@@ -3,20 +3,20 @@
 import asyncio
 import contextlib
 import itertools
-import queue
 import signal
-import threading
 
 import numpy as np
 import pytest
 
 import evrun
 from evrun import DeviceFault, TensorSpec, ops
+from evrun.client.shared_loop import SharedLoop
 from tests.support.cancelling import Interrupted, drop_staging, take_credits
 from tests.support.histograms import COUNTS, IMAGE, HistogramJobs, flat, level_counted
 from tests.support.memfds import memfd
 from tests.support.processes import new_children, open_descriptors, process_ids
-from tests.support.waiting import eventually, eventually_sync
+from tests.support.signals import ctrl_c_when, handling
+from tests.support.waiting import eventually
 
 
 def counting_graph():
@@ -168,25 +168,6 @@ async def test_a_cancel_while_a_session_is_renewed_leaves_one_session(daemon, ne
     assert point > 4
 
 
-@contextlib.contextmanager
-def ctrl_c_when(condition):
-    def interrupt(*_):
-        raise KeyboardInterrupt
-
-    def watch():
-        eventually_sync(condition)
-        signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
-
-    previous, watcher = signal.signal(signal.SIGUSR1, interrupt), threading.Thread(target=watch)
-    watcher.start()
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            yield
-    finally:
-        watcher.join()
-        signal.signal(signal.SIGUSR1, previous)
-
-
 def test_ctrl_c_invalidates_the_outputs_of_a_job_that_waits(daemon):
     with evrun.sync.connect(daemon.address) as client:
         counts = client.empty(COUNTS)
@@ -203,15 +184,19 @@ def test_ctrl_c_takes_back_a_result_that_has_come(daemon, monkeypatch):
     """A notebook keeps the last traceback, so nothing may wait for the collector."""
     results = []
 
-    class TooLate(queue.SimpleQueue):
-        def get(self):
+    def too_late(run):
+        def interrupted(*arguments):
             monkeypatch.undo()
-            results.append(super().get().result())
-            raise KeyboardInterrupt
+            results.append(run(*arguments))
+            signal.raise_signal(signal.SIGUSR1)
+            return results[-1]
+
+        return interrupted
 
     def interrupt(call):
-        monkeypatch.setattr(queue, "SimpleQueue", TooLate)
-        with pytest.raises(KeyboardInterrupt):
+        for name in ("_run_here", "_run_as_task"):
+            monkeypatch.setattr(SharedLoop, name, too_late(getattr(SharedLoop, name)))
+        with handling(signal.SIGUSR1, signal.default_int_handler), pytest.raises(KeyboardInterrupt):
             call()
 
     with evrun.sync.connect(daemon.address) as client, memfd(b"", 4096) as fd:

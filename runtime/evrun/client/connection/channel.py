@@ -6,6 +6,7 @@ import socket
 from collections import deque
 from collections.abc import Callable, Sequence
 
+from evrun.client.connection.commands import detached
 from evrun.client.connection.session import Transport
 from evrun.errors import Error, Unavailable
 from evrun.v1 import session_pb2 as pb
@@ -15,7 +16,9 @@ from evrun.wire.session_stream import PIECE_BYTES, OnReply, Outbox, Payload
 from evrun.wire.status import Status
 
 _READ_BYTES = 64 << 10  # each read allocates this much, and more would cost a mapping
+_LENGTH_BYTES = FRAME_LENGTH.size
 _STATUS_SECONDS = 2
+_parse_reply = pb.Reply.FromString
 _NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)
 
 
@@ -91,8 +94,10 @@ class ChannelTransport:
         self.outbox = ChannelOutbox(connection, self._loop)
         self._stream = stream
         self._connection = connection
-        self._is_open = True
+        self.fd = connection.fileno()  # while it is open
+        self.is_open = True
         self._partial = bytearray()  # the start of a frame
+        self._wanted = 0  # the size of that frame, if it is known
         self._incomplete: tuple[pb.Reply, Payload, int] | None = None  # with the bytes it lacks
         self._status_timer: asyncio.TimerHandle | None = None
 
@@ -100,7 +105,14 @@ class ChannelTransport:
         self._on_reply, self._on_end = on_reply, on_end
         self._stream.outbox.close()
         self._stream.start(on_reply, self._on_stream_end)
-        self._loop.add_reader(self._connection, self.read)
+        self.watch(True)
+
+    def watch(self, is_on: bool) -> None:
+        """While the event loop does not watch the channel, somebody else must call `read`."""
+        if self.is_open and is_on:
+            self._loop.add_reader(self.fd, self.read)
+        elif self.is_open:
+            self._loop.remove_reader(self.fd)
 
     async def status(self) -> Status:
         return await self._stream.status()
@@ -112,7 +124,7 @@ class ChannelTransport:
             self._hang_up()
 
     def read(self) -> bool:
-        """Delivers the replies that one read brings, and returns whether it brought anything."""
+        """Delivers the replies that one read brings, and returns whether more may be there."""
         try:
             data = self._connection.recv(_READ_BYTES)
         except BlockingIOError:
@@ -127,25 +139,32 @@ class ChannelTransport:
         except BaseException as error:  # a reply may have been dropped, and its caller would hang
             self._end(self._lost(f"a reply could not be read ({error!r})"))
             raise
-        return True
+        return len(data) == _READ_BYTES
 
-    def _deliver(self, data: bytes | bytearray) -> None:
+    def catch_up(self) -> None:
+        """Delivers every reply that has come."""
+        while self.read():
+            pass
+
+    def _deliver(self, data: bytes) -> None:
         if partial := self._partial:
             partial += data
-            data = partial
-        start, size = 0, len(data)
-        while (body := start + FRAME_LENGTH.size) <= size:
+            if len(partial) < self._wanted:
+                return
+            data = bytes(partial)
+            partial.clear()
+        start, size, end = 0, len(data), 0
+        while (body := start + _LENGTH_BYTES) <= size:
             if (end := body + FRAME_LENGTH.unpack_from(data, start)[0]) > size:
                 break
-            reply, start = pb.Reply.FromString(bytes(data[body:end])), end
+            reply, start = _parse_reply(data[body:end]), end
             if reply.payload_size or self._incomplete:
                 self._add_piece(reply)
             else:
                 self._on_reply(reply, [])
-        if data is partial:
-            del partial[:start]
-        elif start < size:
+        if start < size:
             partial += data[start:]
+            self._wanted = end - start
 
     def _add_piece(self, frame: pb.Reply) -> None:
         reply, payload, missing = self._incomplete or (frame, [], frame.payload_size)
@@ -153,17 +172,16 @@ class ChannelTransport:
         missing -= len(payload[-1])
         self._incomplete = (reply, payload, missing) if missing else None
         if not missing:
-            self._on_reply(reply, payload)
+            self._on_reply(detached(reply), payload)
 
     def _await_status(self) -> None:
-        if self._is_open:
+        if self.is_open:
             self._hang_up()
             cause = self._lost("its command channel closed")
             self._status_timer = self._loop.call_later(_STATUS_SECONDS, self._end, cause)
 
     def _on_stream_end(self, cause: Error) -> None:
-        while self.read():
-            pass
+        self.catch_up()
         self._end(cause)
 
     def _end(self, cause: Error) -> None:
@@ -173,10 +191,10 @@ class ChannelTransport:
     def _hang_up(self) -> None:
         if self._status_timer:
             self._status_timer.cancel()
-        if self._is_open:
-            self._is_open = False
+        if self.is_open:
+            self.watch(False)
+            self.is_open = False
             self.outbox.discard()
-            self._loop.remove_reader(self._connection)
             with self._connection, contextlib.suppress(OSError):
                 self._connection.shutdown(socket.SHUT_RDWR)  # a forked child may hold a copy
 

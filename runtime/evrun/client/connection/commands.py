@@ -7,6 +7,7 @@ any moment, and `CommandQueue.abandon` undoes as much as its command has done.
 import asyncio
 import contextlib
 import itertools
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -25,6 +26,8 @@ from evrun.wire.session_stream import Credits, Payload
 
 CANCELLED = "the job was cancelled before it ran"
 
+_as_seconds = coercer(float)
+
 OnSuccess = Callable[[pb.Reply], None]  # runs as the reply arrives, even if nobody waits for it
 
 
@@ -42,13 +45,17 @@ class CommandOutbox(Protocol):
 
 
 class Deadline:
-    """When the wait for a job ends, in the event loop's time."""
+    """When the wait for a job ends."""
 
     def __init__(self, timeout: float) -> None:
-        self.timeout = coercer(float)(timeout, "timeout")
+        self.timeout = _as_seconds(timeout, "timeout")
         if not self.timeout >= 0:
             raise InvalidRequest("timeout", f"must be zero or more seconds, got {timeout}")
-        self.at = asyncio.get_running_loop().time() + self.timeout
+        self._at: float = time.monotonic() + self.timeout
+
+    @property
+    def seconds_left(self) -> float:
+        return self._at - time.monotonic()
 
     def error(self, is_sent: bool) -> DeadlineExceeded:
         within = f"within {self.timeout:g} s"
@@ -72,6 +79,7 @@ class PendingCommand:
     credited_bytes: int | None = None  # None if it holds no credit
     replacement: pb.Command | None = None  # is sent in its place, if it was withdrawn
     dequeued: asyncio.Future[None] | None = None  # exists only if somebody waits for that
+    timer: asyncio.TimerHandle | None = None  # for its deadline
 
     @property
     def is_cancelled(self) -> bool:
@@ -82,6 +90,11 @@ class PendingCommand:
         if self.unsent is not None:
             self.dequeued = self.reply.get_loop().create_future()
             await self.dequeued
+
+    def stop_timer(self) -> None:
+        if self.timer:
+            self.timer.cancel()
+            self.timer = None
 
     def mark_dequeued(self) -> None:
         self.unsent = None
@@ -127,12 +140,17 @@ class CommandQueue:
         self._collected: deque[int] = deque()  # the handles of garbage-collected objects
         self._ids = itertools.count(1)
 
+    @property
+    def awaits_replies(self) -> bool:
+        return bool(self._unanswered)
+
     def post(
         self,
         command: pb.Command,
         transfer: Transfer | None = None,
         fd: int | None = None,
         on_success: OnSuccess | None = None,
+        deadline: Deadline | None = None,
     ) -> PendingCommand:
         """The command is sent, and its arrays are copied, once it has a credit and staging and
         every earlier one has been sent. If it cannot be sent, its reply says why."""
@@ -140,6 +158,10 @@ class CommandQueue:
             self._free_collected()
         pending = self._numbered(command)
         pending.transfer, pending.fd, pending.on_success = transfer, fd, on_success
+        if deadline:
+            pending.timer = self.loop.call_later(
+                deadline.seconds_left, self._expire, pending, deadline
+            )
         self._waiting.append(pending)
         self._advance()
         return pending
@@ -183,6 +205,7 @@ class CommandQueue:
     def abandon(self, pending: PendingCommand, reason: str = CANCELLED) -> None:
         """Withdraws, cancels or undoes a command that nobody waits for. It may be repeated."""
         pending.reply.cancel()
+        pending.stop_timer()
         if pending.unsent is not None:
             pending.withdraw(reason)
             self._advance()
@@ -203,7 +226,9 @@ class CommandQueue:
             return  # the session has ended
         if pending.credited_bytes is not None:
             self._credits.give_back(pending.credited_bytes)
-        is_wanted, transfer = not pending.reply.cancelled(), pending.transfer
+        if pending.timer:
+            pending.stop_timer()
+        is_wanted, transfer = not pending.reply.done(), pending.transfer
         if not reply.HasField("error"):
             try:
                 if pending.on_success:
@@ -241,14 +266,20 @@ class CommandQueue:
         if self.ended:
             raise decode_error(encode_error(self.ended))  # a new one, with its own traceback
 
+    def _expire(self, pending: PendingCommand, deadline: Deadline) -> None:
+        if not pending.reply.done():
+            error = deadline.error(pending.is_sent)
+            pending.reply.set_result(pb.Reply(error=encode_error(error)))
+            self.abandon(pending, str(error))
+
     def _tell(self, command: pb.Command) -> None:
         """Like `tell_now`, but it follows those that wait."""
         self._waiting.append(command)
         self._advance()
 
     def _numbered(self, command: pb.Command) -> PendingCommand:
-        command.id = next(self._ids)
-        return PendingCommand(command.id, command, self.loop.create_future())
+        command.id = number = next(self._ids)
+        return PendingCommand(number, command, asyncio.Future(loop=self.loop))
 
     def _advance(self) -> None:
         """Sends from the front of the queue, until a command has to wait."""
@@ -274,7 +305,8 @@ class CommandQueue:
             waiting.popleft()
 
     def _try_to_send(self, pending: PendingCommand, command: pb.Command) -> bool:
-        self.require_open()
+        if self.ended:
+            self.require_open()
         transfer = pending.transfer
         nbytes = transfer.nbytes if transfer else 0
         if self.staging.results.wanted and self._credits.allow(0):
@@ -300,6 +332,7 @@ class CommandQueue:
         self._unanswered[pending.id] = pending
 
     def _refuse(self, pending: PendingCommand, error: BaseException) -> None:
+        pending.stop_timer()
         if pending.transfer:
             pending.transfer.release(self.staging)
         pending.withdraw(reason_for(error))
@@ -381,6 +414,12 @@ def reason_for(error: BaseException) -> str:
     if isinstance(error, asyncio.CancelledError):
         return CANCELLED
     return str(error) or type(error).__name__
+
+
+def detached(reply: pb.Reply) -> pb.Reply:
+    """A result keeps its reply, which must not keep a payload or a larger message alive."""
+    reply.ClearField("payload")
+    return pb.Reply.FromString(reply.SerializeToString())
 
 
 def checked(reply: pb.Reply) -> pb.Reply:

@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 import grpc
 
 from evkernels.errors import shown
+from evrun.client.connection.commands import detached
 from evrun.client.connection.grpc_credentials import Credentials
 from evrun.errors import Error, InvalidRequest, Unauthenticated, Unavailable
 from evrun.v1 import runtime_pb2
@@ -175,7 +176,7 @@ class GrpcTransport:
                         payload.append(piece)
                         missing -= len(piece)
                     if not missing:
-                        self._on_reply(reply, payload)
+                        self._on_reply(detached(reply), payload)
         except grpc.aio.AioRpcError as error:
             cause = _from_rpc_error(error, f"the session with {self.address} was lost")
         except asyncio.CancelledError:

@@ -73,14 +73,18 @@ class Reconnector:
         self._callers_waiting = 0
         self._is_closed = False
 
+    def session_now(self) -> ClientSession | None:
+        """The open session, unless a caller has to wait. Nobody may overtake those who do."""
+        return None if self.latest.queue.ended or self._callers_waiting else self.latest
+
     async def session(self, deadline: Deadline | None = None) -> ClientSession:
         """Returns an open session. Post to it before awaiting anything else, to keep the order."""
-        if not (self.latest.queue.ended or self._callers_waiting):  # nobody may overtake them
-            return self.latest
+        if session := self.session_now():
+            return session
         if deadline is None:
             return await self._reconnect()
         try:
-            async with asyncio.timeout_at(deadline.at):
+            async with asyncio.timeout(deadline.seconds_left):
                 return await self._reconnect()
         except TimeoutError:
             raise deadline.error(is_sent=False) from None

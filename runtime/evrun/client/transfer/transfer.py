@@ -47,10 +47,6 @@ class Transfer:
         self._outgoing: list[_Outgoing] = []
         self._incoming: list[tuple[pb.View, TensorSpec]] = []
 
-    @property
-    def is_empty(self) -> bool:
-        return not (self._outgoing or self._incoming)
-
     def send(
         self,
         view: pb.View,

@@ -1,0 +1,114 @@
+"""Keeps signal handlers out of the SDK's own code while the main thread runs it.
+
+Python runs a handler between any two bytecodes, and one that raises, as Ctrl-C's does, would leave
+a command half sent. A signal mask cannot prevent that, since any other thread may take the signal.
+So for the length of a call, each of the program's handlers is replaced by one that puts it off.
+"""
+
+import _signal  # type: ignore[import-not-found]  # `signal` adds enums, at several times the cost
+import ctypes
+import itertools
+import os
+from collections.abc import Callable
+from types import FrameType
+from typing import Any, ClassVar
+
+_Handler = Callable[[int, FrameType | None], object]
+
+_NUMBERS = tuple(_signal.valid_signals())
+_Action = ctypes.c_char * 256  # larger than any system's struct sigaction
+_sigaction: Callable[..., object] = (
+    ctypes.PyDLL(None).sigaction if os.name == "posix" else lambda *_: None
+)
+
+
+class HeldSignals:
+    """Serves one call. Until `hold`, which only the main thread may call, it changes nothing."""
+
+    # Each signal's handler at the last look, and the signals for which that was Python code.
+    _last_look: ClassVar[tuple[list[Any], list[int]]] = [], []
+    _pythons_action: ClassVar[bytes] = b""
+
+    _is_holding = True
+    _is_over = False
+
+    def __init__(self) -> None:
+        self.pending: dict[int, FrameType | None] = {}
+        # What was there, and the C library's record of it if that was not Python's own.
+        self._replaced: dict[int, tuple[_Handler, object]] = {}
+
+    def hold(self) -> None:
+        """Call `release` even if this raises."""
+        handlers, (known, numbers) = list(map(_signal.getsignal, _NUMBERS)), self._last_look
+        if handlers != known:
+            numbers = list(itertools.compress(_NUMBERS, map(callable, handlers)))
+            HeldSignals._last_look = handlers, numbers
+        for number in numbers:
+            if (previous := _signal.getsignal(number)) is self:
+                continue
+            # Setting a handler also drops any that a C library has put in front of Python's, as
+            # ROS does, and the flag of `siginterrupt`. Those are put back at once.
+            _sigaction(number, None, action := _Action())
+            is_plain = action.raw == self._pythons_action
+            self._replaced[number] = previous, None if is_plain else action
+            _signal.signal(number, self)
+            if not is_plain:
+                _sigaction(number, action, pythons := _Action())
+                HeldSignals._pythons_action = pythons.raw
+
+    def let_through(self, wait: Callable[[float], object] | None = None, limit: float = 0) -> None:
+        """Handlers run before and during this wait. Once one has raised, the rest are held."""
+        try:
+            self._is_holding = False
+            while self.pending:
+                self(*self.pending.popitem())
+            if wait:
+                wait(limit)
+        finally:
+            self._is_holding = True
+
+    def release(self) -> None:
+        """Gives the handlers back, and runs any that were put off. It may be repeated."""
+        try:
+            self._restore()
+        except BaseException:
+            self._restore()  # one that was back already has cut that short
+            raise
+        finally:
+            self._is_over = True
+            if self.pending:
+                self._run_every_pending()
+
+    def __call__(self, number: int, frame: FrameType | None) -> None:
+        handler: _Handler = self
+        while type(handler) is HeldSignals:  # more than once if a handler made this call
+            handler, _ = handler._replaced[number]
+        if self._is_over:
+            handler(number, frame)
+        elif self._is_holding:
+            self.pending[number] = frame
+        else:
+            try:
+                handler(number, frame)
+                self._is_holding = False
+            except BaseException:
+                self._is_holding = True  # the call now tidies up
+                raise
+            finally:
+                self.hold()  # it may have set other handlers
+
+    def _restore(self) -> None:
+        for number, (previous, action) in self._replaced.items():
+            if _signal.getsignal(number) is self:
+                try:
+                    _signal.signal(number, previous)
+                finally:
+                    if action is not None:
+                        _sigaction(number, action, None)
+
+    def _run_every_pending(self) -> None:
+        try:
+            self(*self.pending.popitem())
+        finally:
+            if self.pending:
+                self._run_every_pending()
