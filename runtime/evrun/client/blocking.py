@@ -1,6 +1,7 @@
 """Blocking wrappers, which run the async SDK on an event loop of its own."""
 
 import contextlib
+import inspect
 import sys
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn, Self, TypeVar
@@ -22,6 +23,12 @@ from evrun.wire.identity import Priority
 from evrun.wire.status import Status
 
 T = TypeVar("T")
+
+
+# These are never tasks that could be cancelled before their first step, so they skip that check.
+_run = inspect.unwrap(client.Client.run)
+_submit = inspect.unwrap(jobs.Plan.submit)
+_write = inspect.unwrap(buffers.DeviceTensor.write)
 
 
 def block(awaitable: Awaitable[T], undo: Undo[T] | None = None) -> T:
@@ -78,7 +85,7 @@ class DeviceTensor:
 
     def write(self, data: Any) -> None:
         """Replaces its values, as [`DeviceTensor.write`][evrun.DeviceTensor.write] does."""
-        _call_in(self._session, lambda: self._inner.write(data))
+        _call_in(self._session, lambda: _write(self._inner, data))
 
     def read(self) -> Tensor:
         """Copies it from the device, as [`DeviceTensor.read`][evrun.DeviceTensor.read] does."""
@@ -170,9 +177,9 @@ class Plan(jobs.PlanProperties):
     ) -> Job:
         """Starts a job and returns once it is sent, as [`Plan.submit`][evrun.Plan.submit] does."""
 
-        def start() -> Awaitable[jobs.Job]:
+        def start() -> Any:
             named = unwrap(ports) if ports else ports
-            return self._inner.submit(unwrap(inputs), unwrap(outputs), timeout=timeout, **named)
+            return _submit(self._inner, unwrap(inputs), unwrap(outputs), timeout=timeout, **named)
 
         session = self._inner._session
         return Job(_call_in(session, start, _cancel), session, outputs)
@@ -214,10 +221,11 @@ class Client:
     ) -> Result:
         """Runs a job and waits for it, as [`Client.run`][evrun.Client.run] does."""
 
-        def start() -> Awaitable[Result]:
+        def start() -> Any:
             given, named = unwrap(inputs), unwrap(ports) if ports else ports
-            return self._inner.run(
-                op, *given, outputs=unwrap(outputs), target=target, timeout=timeout, **named
+            ours = unwrap(outputs)
+            return _run(
+                self._inner, op, *given, outputs=ours, target=target, timeout=timeout, **named
             )
 
         return _with_own_outputs(self._call(start), outputs)
@@ -294,7 +302,7 @@ def unwrap(value: Any) -> Any:
     if isinstance(value, (DeviceTensor, Client)):
         return value._inner
     if isinstance(value, (list, tuple)):
-        return list(map(unwrap, value))
+        return [item._inner if type(item) is DeviceTensor else unwrap(item) for item in value]
     if value is None or type(value) is np.ndarray or not isinstance(value, Mapping):
         return value
     return {name: unwrap(item) for name, item in value.items()}

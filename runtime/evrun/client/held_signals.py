@@ -9,6 +9,7 @@ import _signal  # type: ignore[import-not-found]  # `signal` adds enums, at seve
 import ctypes
 import itertools
 import os
+import struct
 from collections.abc import Callable
 from types import FrameType
 from typing import Any, ClassVar
@@ -16,7 +17,9 @@ from typing import Any, ClassVar
 _Handler = Callable[[int, FrameType | None], object]
 
 _NUMBERS = tuple(_signal.valid_signals())
-_Action = ctypes.c_char * 256  # larger than any system's struct sigaction
+_action = ctypes.create_string_buffer(256)  # larger than any system's struct sigaction
+# Its handler, mask and flags, on Linux and macOS. The rest of glibc's mask is left unset.
+_meaning_of = struct.Struct("16s120x4s").unpack_from
 _sigaction: Callable[..., object] = (
     ctypes.PyDLL(None).sigaction if os.name == "posix" else lambda *_: None
 )
@@ -27,7 +30,7 @@ class HeldSignals:
 
     # Each signal's handler at the last look, and the signals for which that was Python code.
     _last_look: ClassVar[tuple[list[Any], list[int]]] = [], []
-    _pythons_action: ClassVar[bytes] = b""
+    _pythons_action: ClassVar[object] = None
 
     _is_holding = True
     _is_over = False
@@ -35,7 +38,7 @@ class HeldSignals:
     def __init__(self) -> None:
         self.pending: dict[int, FrameType | None] = {}
         # What was there, and the C library's record of it if that was not Python's own.
-        self._replaced: dict[int, tuple[_Handler, object]] = {}
+        self._replaced: dict[int, tuple[_Handler, bytes | None]] = {}
 
     def hold(self) -> None:
         """Call `release` even if this raises."""
@@ -48,13 +51,13 @@ class HeldSignals:
                 continue
             # Setting a handler also drops any that a C library has put in front of Python's, as
             # ROS does, and the flag of `siginterrupt`. Those are put back at once.
-            _sigaction(number, None, action := _Action())
-            is_plain = action.raw == self._pythons_action
-            self._replaced[number] = previous, None if is_plain else action
+            _sigaction(number, None, _action)
+            action = None if _meaning_of(_action) == self._pythons_action else _action.raw
+            self._replaced[number] = previous, action
             _signal.signal(number, self)
-            if not is_plain:
-                _sigaction(number, action, pythons := _Action())
-                HeldSignals._pythons_action = pythons.raw
+            if action:
+                _sigaction(number, action, _action)
+                HeldSignals._pythons_action = _meaning_of(_action)
 
     def let_through(self, wait: Callable[[float], object] | None = None, limit: float = 0) -> None:
         """Handlers run before and during this wait. Once one has raised, the rest are held."""
@@ -103,7 +106,7 @@ class HeldSignals:
                 try:
                     _signal.signal(number, previous)
                 finally:
-                    if action is not None:
+                    if action:
                         _sigaction(number, action, None)
 
     def _run_every_pending(self) -> None:

@@ -20,7 +20,8 @@ import selectors
 import sys
 import threading
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
-from typing import Any, NamedTuple, TypeVar
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 from evrun.client.connection.channel import ChannelTransport
 from evrun.client.connection.session import ClientSession
@@ -36,9 +37,11 @@ _NAP_SECONDS = 0.1  # Python misses a signal that comes just as a thread goes to
 
 _start_lock = threading.Lock()
 _started: list["SharedLoop"] = []
+_parents: list["SharedLoop"] = []
 
 
-class _Sleeper(NamedTuple):
+@dataclass(slots=True, eq=False)
+class _Sleeper:
     """A caller that waits for a future."""
 
     future: asyncio.Future[Any]
@@ -53,6 +56,14 @@ class _Bell:
     def __init__(self) -> None:
         self.fd = os.eventfd(0)
         self._has_rung = False
+        self._polled: tuple[int, select.poll] | None = None
+
+    def poll_with(self, fd: int) -> "select.poll":
+        if not self._polled or self._polled[0] != fd:
+            self._polled = fd, (poll := select.poll())
+            poll.register(fd, select.POLLIN)
+            poll.register(self.fd, select.POLLIN)
+        return self._polled[1]
 
     def ring(self) -> None:
         self._has_rung = True
@@ -112,7 +123,6 @@ class SharedLoop:
 
         An exception from a signal handler cancels it, and `undo` then takes back any result.
         """
-        require_not_forked()
         if (thread := threading.get_ident()) == self._holder:
             raise RuntimeError("evrun.sync cannot be called from within one of its own calls")
         signals = HeldSignals()
@@ -183,6 +193,8 @@ class SharedLoop:
 
     def _wake_sleepers(self) -> None:
         sleepers = self._sleepers
+        if len(sleepers) == 1 and sleepers[0].reader and not sleepers[0].future.done():
+            return
         watched = {sleeper.channel for sleeper in sleepers if sleeper.reader}
         for sleeper in list(sleepers):
             if not sleeper.future.done():
@@ -270,9 +282,7 @@ class SharedLoop:
         signals: HeldSignals,
     ) -> None:
         """Sleeps until the channel has something, or another thread rings the bell."""
-        poll = select.poll()
-        poll.register(channel.fd, select.POLLIN)
-        poll.register(bell.fd, select.POLLIN)
+        poll = bell.poll_with(channel.fd)
         sleeper = _Sleeper(future, channel, self._holder, bell.ring)
         try:
             self._sleep(sleeper, poll.poll, _NAP_SECONDS * 1000, signals)
@@ -344,7 +354,18 @@ async def _withdraw(task: asyncio.Task[T], undo: Undo[T] | None) -> None:
 
 def shared_loop() -> SharedLoop:
     if not _started:
+        require_not_forked()
         with _start_lock:
             if not _started:
                 _started.append(SharedLoop())
     return _started[0]
+
+
+def _leave_to_parent() -> None:
+    """A forked child then fails the check above. Collecting the loop would close it for both."""
+    _parents.extend(_started)
+    _started.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_to_parent)

@@ -245,6 +245,7 @@ async def test_any_number_of_refusals_may_wait_behind_a_job(daemon, near, by_sdk
             await asyncio.gather(*(refuse() for _ in range(128)))
         await near.prepare(HISTOGRAM, [IMAGE])  # the daemon has heard them
         more = asyncio.gather(*(refuse() for _ in range(300)))
+        await asyncio.sleep(0)  # lets them start
         await eventually(lambda: near._reconnector.latest.queue._waiting)
     await more
     await require_invalid(counts, "inputs")
