@@ -16,8 +16,8 @@ static inline void subtract_zero_point_neon(const uint8_t *source, int32_t zero_
     }
 }
 
-/* To nearest. Each step saturates, and the conversion turns NaN into 0, as the contract does. */
-static inline u8x16 quantize_neon(const f32v x[PARTS], struct coefficients k) {
+/* Each step saturates, and the conversion turns NaN into 0, as the contract does. */
+static inline u8x16 quantize_to_nearest(const f32v x[PARTS], struct coefficients k) {
     i32v whole[PARTS];
     for (int i = 0; i < PARTS; i++)
         whole[i] = round_to_i32(x[i] * k.factor);

@@ -5,6 +5,8 @@
 #include "transforms.h"
 #if defined(EVFW_NEON)
 #include "convert_neon.h"
+#elif !defined(__AVX512F__)
+#include "convert_avx2.h"
 #endif
 
 /* Leaves the result in the upper halves. */
@@ -43,9 +45,9 @@ SPECIALISED void subtract_zero_point(const uint8_t *source, int32_t zero_point, 
 }
 
 SPECIALISED u8x16 quantize_group(const f32v x[PARTS], struct coefficients k) {
-#if defined(EVFW_NEON)
+#if !defined(__AVX512F__)
     if (k.rounding == ROUND_NEAREST_EVEN)
-        return quantize_neon(x, k);
+        return quantize_to_nearest(x, k);
 #endif
     i32v whole[PARTS];
     for (int i = 0; i < PARTS; i++)
@@ -57,14 +59,13 @@ SPECIALISED u16x16 round_group(const f32v x[PARTS], bool may_be_nan) {
 #if defined(EVFW_NEON)
     return round_to_bfloat16_neon(x, may_be_nan);
 #else
+#if !defined(__AVX512F__) /* one test costs less than replacing the NaNs in two vectors */
+    if (!may_be_nan || __builtin_expect(!any_i32(either_nan_f32(x[0], x[1])), 1))
+        return round_numbers_to_bfloat16(x);
+#endif
     i32v rounded[PARTS];
     for (int i = 0; i < PARTS; i++)
-        rounded[i] = round_to_bfloat16(x[i], may_be_nan && PARTS == 1);
-    /* Where one test serves two vectors, it costs less than replacing the NaNs in each. */
-    if (may_be_nan && PARTS == 2 &&
-        __builtin_expect(any_i32(either_nan_f32(x[0], x[PARTS - 1])), 0))
-        for (int i = 0; i < PARTS; i++)
-            rounded[i] = round_to_bfloat16(x[i], true);
+        rounded[i] = round_to_bfloat16(x[i], may_be_nan);
     return upper_halves_u16x16(rounded);
 #endif
 }

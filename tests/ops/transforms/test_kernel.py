@@ -192,6 +192,7 @@ def test_every_half_and_every_tie_quantizes(rig, rounding):
     beside = [np.nextafter(ties, side) for side in np.float32([-np.inf, np.inf])]
     for values, multiplier, zero_point in (
         (EVERY_HALF, 0.7, -128),
+        (EVERY_HALF, 1.0, 127),  # sums just past what 16 bits hold
         (EVERY_HALF, FLOAT32_MAX, 0),  # subnormals become whole numbers
         (EVERY_HALF.view(np.float16), 3.0, 127),
         (np.concatenate([ties, *beside]), 1.0, 3),
