@@ -19,6 +19,7 @@ from evrun.daemon.executor.binding import bind
 from evrun.daemon.executor.executor import Executor
 from evrun.daemon.executor.hangs import TimeLimit
 from evrun.daemon.executor.needs import needs_of
+from evrun.daemon.executor.timeline import Work
 from evrun.daemon.memory.allocator import Allocator
 from evrun.daemon.memory.budget import Budget, CommandCharge, Use
 from evrun.daemon.memory.buffer import View
@@ -61,6 +62,13 @@ class Rig:
             bound = bound._replace(steps=(step._replace(submission=spoilt),))
         with CommandCharge(tenant.account) as command:
             return self.executor.submit_now(bound, needs_of(bound), tenant, command)
+
+    def submit_together(self, count):
+        """They wait behind a write, so that all of them are there when the first starts."""
+        self.executor.timeline.accept(write := Work((), self.views[1:2]), id)
+        jobs = [self.submit(*self.views[:2]) for _ in range(count)]
+        self.executor.timeline.retire(write, None)
+        return jobs
 
     async def finish(self, *jobs):
         await eventually(lambda: all(job.has_retired for job in jobs))
@@ -117,7 +125,7 @@ async def test_the_device_runs_a_pipeline_without_the_daemon(rig, outputs):
 
 async def test_only_so_many_are_sent_ahead(rig):
     with rig.unheard():
-        jobs = [rig.submit(*rig.views[:2]) for _ in range(3 * MAX_FOLLOWERS)]
+        jobs = rig.submit_together(3 * MAX_FOLLOWERS)
         assert rig.permits == MAX_FOLLOWERS
     assert not any(await rig.finish(*jobs))
 
@@ -195,7 +203,8 @@ async def test_a_death_costs_one_job_though_completions_are_unread(rig, sends_mo
 async def test_an_interrupt_loses_no_follower(rig):
     freed = rig.views.pop()
     with rig.unheard():
-        jobs = [rig.submit(rig.views[1], rig.views[2]) for _ in range(MAX_FOLLOWERS + 1)]
+        jobs = rig.submit_together(MAX_FOLLOWERS + 1)
+        assert rig.permits == MAX_FOLLOWERS
         freed.buffer.free()
         rig.allocator.pool.evict_all()  # its unmap is urgent, and lies behind them
     assert not rig.permits

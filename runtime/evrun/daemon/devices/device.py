@@ -70,14 +70,17 @@ class Pausable(Protocol):
     firmware_seconds: float | None  # once the firmware has answered, whatever it said
     is_taken_back: bool  # it was sent ahead, and will never run or end
 
-    def send_ahead(
+    def add_follower(
         self, submission: Submission, own: OwnRelocations, on_done: OnDone
     ) -> "Pausable | None":
-        """Gives the device a *follower*, to run after this running job and its other followers.
+        """Adds a *follower*, to run after this running job and its other followers.
 
         None if the device cannot take it now. A follower starts only if the job before it
         succeeds, and is otherwise taken back. It counts as running once that job has ended.
         """
+
+    def send_followers(self) -> None:
+        """Call it straight after adding some. It is cheaper to send several together."""
 
     def take_back_followers(self) -> None:
         """Takes back those that have not started. Pause or withdraw a job only if it has none."""
@@ -97,7 +100,7 @@ class Pausable(Protocol):
 class Device(Protocol):
     name: str
     most_paused: int  # the jobs that it can keep paused while it runs another
-    most_followers: int  # see `Pausable.send_ahead`
+    most_followers: int  # see `Pausable.add_follower`
 
     @property
     def restarts(self) -> int: ...

@@ -17,6 +17,7 @@ from evrun.daemon.executor.queue import DeviceQueue
 from evrun.daemon.executor.tenant import Tenant
 from evrun.daemon.executor.timeline import Timeline, Work
 from evrun.daemon.memory.allocator import Allocator
+from evrun.daemon.memory.block import LARGE
 from evrun.daemon.memory.budget import CommandCharge
 from evrun.daemon.memory.buffer import Buffer, View
 from evrun.daemon.memory.bulk import InPieces
@@ -123,9 +124,13 @@ class Executor:
             return (View(scratch, port.offset, port.size) for port in ports)
 
         try:
-            if inputs := covering(layout.inputs, scratch):
-                upload = writing(payload, map(View.cpu_bytes, views_of(layout.inputs)))
-                self.copy((), inputs, InPieces(upload, layout.input_bytes))
+            if layout.inputs:
+                pieces = writing(payload, map(View.cpu_bytes, views_of(layout.inputs)))
+                upload = InPieces(pieces, layout.input_bytes)
+                if layout.input_bytes <= LARGE and not scratch.block.needs_sync:
+                    upload()  # nothing else has the scratch yet
+                else:
+                    self.copy((), covering(layout.inputs, scratch), upload)
             job = self._accept(bound, tenant, charges, scratch)
             if outputs := covering(layout.outputs, scratch):
                 # Empty outputs conflict with nothing, so they alone would not wait for the job.

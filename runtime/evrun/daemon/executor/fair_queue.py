@@ -14,6 +14,7 @@ import time
 import weakref
 from collections import OrderedDict
 from collections.abc import Iterable
+from itertools import islice
 
 from evrun.daemon.executor.habits import LONG_SECONDS, STRANGERS_MERIT, Habits
 from evrun.daemon.executor.job import Job
@@ -83,14 +84,11 @@ class FairQueue:
         self._unranked_seconds = 0.0
         self._owed_to_busy = self._owed_to_background = 0.0
         self._count = 0
+        self.is_contended = False  # whether more than one tenant is active
 
     def __len__(self) -> int:
         """The jobs whose step has not begun."""
         return self._count
-
-    @property
-    def is_contended(self) -> bool:
-        return len(self._active) > 1
 
     def is_known_as_light(self, job: Job) -> bool:
         standing = self._active[job.tenant]
@@ -104,6 +102,7 @@ class FairQueue:
             return
         self._judge_lone_tenant()
         standing = self._active[tenant] = self._standings.get(tenant) or self._enrol(tenant)
+        self.is_contended = len(self._active) > 1
         standing.jobs[job] = None
         standing.peers.turns.catch_up(standing.turn_seat)
         standing.habits.note_rest(time.monotonic() - standing.idle_since)
@@ -127,9 +126,33 @@ class FairQueue:
             standing.habits.note_job()
         return True
 
-    def jobs_behind(self, job: Job) -> Iterable[Job]:
-        """The waiting jobs of the tenant whose step this is, in their order."""
-        return self._active[job.tenant].jobs
+    def begin_out_of_turn(self, job: Job) -> None:
+        """For a step that the device has begun by itself, whether or not it was pushed."""
+        if not self.begin_if_idle(job):
+            standing = self._active.get(job.tenant)
+            if not (standing and job in standing.jobs):
+                self.push(job)
+            self.pop(job)
+
+    def go_on_alone(self, job: Job, seconds: float, follower: Job) -> bool:
+        """Does `charge`, `finish` and `begin_out_of_turn` at once, if the tenant is alone."""
+        standing = self._unjudged
+        if not standing or standing.current is not job:
+            return False
+        self._unranked_seconds += seconds
+        self._owed_to_busy = 0
+        standing.habits.note_step(job.current.step, standing.used + seconds, False)
+        if follower in standing.jobs:
+            del standing.jobs[follower]
+            self._count -= 1
+        standing.current, standing.used = follower, 0
+        if not follower.devices:
+            standing.habits.note_job()
+        return True
+
+    def next_jobs(self, job: Job, most: int) -> Iterable[Job]:
+        """The first jobs that wait behind this one, of its own tenant."""
+        return islice(self._active[job.tenant].jobs, most)
 
     def withdraw(self, job: Job) -> bool:
         """Takes the job out, if its step has not begun."""
@@ -150,7 +173,7 @@ class FairQueue:
         return standing.next_job() if standing else None
 
     def pop(self, job: Job) -> None:
-        """Takes the job that `peek` has just given, or one that the device has begun early."""
+        """Takes the job that `peek` has just given."""
         standing = self._active[job.tenant]
         if standing is self._alone:
             self._alone, self._unjudged = None, standing
@@ -347,6 +370,7 @@ class FairQueue:
         else:
             standing.idle_since = time.monotonic()
             del self._active[tenant]
+            self.is_contended = len(self._active) > 1
 
     def _line_up(self, standing: _Standing, had_berth: bool = False) -> None:
         if len(self._active) == 1:

@@ -32,22 +32,29 @@ class Followers:
     def send_after(self, running: Run) -> None:
         """Sends as many as the device will take."""
         runs, leader = self.runs, running.pausable
-        while leader and len(runs) < self._most:
-            last = runs[-1] if runs else running
-            if not (job := self._job_after(last.job)) or job.fails_with:
-                return
+        if not leader:
+            return
+        last = first = runs[-1] if runs else running
+        ready = [job for job in self._waiting.next_jobs(last.job, self._most) if not job.is_ahead]
+        ready.reverse()
+        for _ in range(self._most - len(runs)):
+            job = ready.pop() if ready else self._successor_of(last.job)
+            if not job or job.fails_with:
+                break
             run = Run(job)
             step, submission, _ = job.current
             if need := step.workspace:  # they run in turn, so one loan serves them all
                 run.workspace = block = last.workspace
                 if not (block and block.size >= need.size and job.tenant.is_one_client):
-                    return
+                    break
             on_done = partial(self._on_done, run)
-            run.pausable = leader.send_ahead(submission, run.own_relocations(), on_done)
+            run.pausable = leader.add_follower(submission, run.own_relocations(), on_done)
             if not run.pausable:
-                return
+                break
             job.is_ahead = True
-            runs.append(run)
+            runs.append(last := run)
+        if last is not first:
+            leader.send_followers()
 
     def forget_taken_back(self) -> None:
         runs = self.runs
@@ -57,20 +64,22 @@ class Followers:
 
     def take_next(self, ended: Run) -> Run | None:
         """The follower that the device goes on to. It takes over the workspace, if it needs it."""
-        self.forget_taken_back()
-        if not self.runs:
+        run = self.runs[0]
+        if run.pausable and run.pausable.is_taken_back:
+            self.forget_taken_back()
             return None
-        run = self.runs.popleft()
-        run.job.is_ahead = False
+        self.runs.popleft()
+        job = run.job
+        job.is_ahead = False
         if run.workspace:
             ended.workspace = None
+        if job.start:  # it waits in the timeline, for the job that has ended
+            ended.job.let_successor_go()
+            next(job.steps_left)
         return run
 
-    def _job_after(self, last: Job) -> Job | None:
-        for job in self._waiting.jobs_behind(last):
-            if not job.is_ahead:
-                return job
-        # The device itself keeps the order of two jobs, if it runs the whole of the first.
+    def _successor_of(self, last: Job) -> Job | None:
+        """The device itself keeps the order of two jobs, if it runs the whole of the first."""
         if len(last.bound.steps) > 1 or not isinstance(successor := last.successor(), Job):
             return None
         step = successor.current.step

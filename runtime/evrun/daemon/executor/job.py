@@ -96,11 +96,6 @@ class Job(Work[JobReport]):
         assert self.scratch
         return View(self.scratch, *value)
 
-    def start_as_successor(self) -> None:
-        """Says that a device has begun its first step, so the timeline must not start it."""
-        self.start = None
-        next(self.steps_left)
-
     def skip_step(self) -> None:
         self.skipped = self.skipped or set()
         self.skipped.update(self.current.step.writes)
@@ -124,8 +119,9 @@ class Job(Work[JobReport]):
             outputs = enumerate(self.bound.plan.outputs, len(self.bound.plan.inputs))
             skipped = tuple(need.name for index, need in outputs if index in self.skipped)
         waited = self.queue_seconds if self.devices else time.monotonic() - self.waiting_since
-        devices = "+".join(self.devices)
-        return JobReport(devices, self.emulated, waited, self.kernel_seconds, skipped)
+        return JobReport(
+            "+".join(self.devices), self.emulated, waited, self.kernel_seconds, skipped
+        )
 
 
 def too_late(timeout: float) -> DeadlineExceeded:

@@ -92,7 +92,10 @@ class DeviceQueue:
 
     def send_ahead(self) -> None:
         """Call it when a job may have become able to follow the step that runs."""
-        if (run := self._running) and not (self.waiting.is_contended or run.job.fails_with):
+        if len(self._followers.runs) > self._few_followers:
+            return  # they go in bursts, so that the firmware is woken once for many small steps
+        run = self._running
+        if run and not (self.waiting.is_contended or run.job.fails_with):
             self._followers.send_after(run)
 
     def take_back_followers(self) -> None:
@@ -163,18 +166,6 @@ class DeviceQueue:
         else:
             self._hold(run)
 
-    def _promote(self, follower: Run) -> None:
-        """The device has gone on to it, so this is its turn whoever else waits."""
-        job = follower.job
-        if not job.start:
-            self.waiting.pop(job)
-        else:  # it waits in the timeline
-            job.start_as_successor()
-            if not self.waiting.begin_if_idle(job):
-                self.waiting.push(job)
-                self.waiting.pop(job)
-        self._hold(follower)
-
     def _hold(self, run: Run) -> None:
         job = run.job
         if self.device.name not in job.devices:
@@ -182,8 +173,7 @@ class DeviceQueue:
         job.emulated |= self.emulated
         self._held[job] = run
         self._start_clocks(run)
-        # In bursts, so that the firmware is woken once for many small steps.
-        if (job.dependents or self.waiting) and len(self._followers.runs) <= self._few_followers:
+        if job.dependents or self.waiting:
             self.send_ahead()
 
     def _new_run(self, job: Job) -> Run:
@@ -204,14 +194,21 @@ class DeviceQueue:
         self._advance()
 
     def _start_clocks(self, run: Run) -> None:
+        job = run.job
         self._running, run.resumed_at = run, time.monotonic()
-        run.job.queue_seconds += run.resumed_at - run.job.waiting_since
+        job.queue_seconds += run.resumed_at - job.waiting_since
         self.watchdog.start(run.held_seconds)
-        self._watch(run)
+        if (
+            run.is_watched
+            or job.current.step.worst_seconds > BRIEF_SECONDS
+            or self.waiting.is_contended
+        ):
+            self._watch(run)
 
     def _stop_clocks(self, run: Run) -> None:
-        self._running, run.job.waiting_since = None, time.monotonic()
-        run.held_seconds += run.job.waiting_since - run.resumed_at
+        self._running = None
+        run.job.waiting_since = now = time.monotonic()
+        run.held_seconds += now - run.resumed_at
         self.watchdog.stop()
 
     def _watch(self, run: Run) -> None:
@@ -300,24 +297,26 @@ class DeviceQueue:
         self._held.pop(run.job, None)
 
     def _on_done(self, run: Run, outcome: Completion | Error) -> None:
+        job = run.job
         self._let_go(run)
+        follower = self._followers.take_next(run) if self._followers.runs else None
         if isinstance(outcome, Error):
             error, seconds = outcome, run.pausable and run.pausable.firmware_seconds
+            if not isinstance(seconds, float):
+                seconds = run.held_seconds
         else:
             error, seconds = None, outcome.kernel_seconds
-        if not isinstance(seconds, float):
-            seconds = run.held_seconds
         self._show(run, seconds)
-        if seconds > run.held_seconds:  # it was a follower, and began before we heard
-            run.job.queue_seconds = max(0, run.job.queue_seconds - seconds + run.held_seconds)
+        if (early := seconds - run.held_seconds) > 0:  # a follower begins before we hear so
+            job.queue_seconds = max(0, job.queue_seconds - early)
         if seconds > LEAST_RUN_SECONDS:  # which may have been the host's doing
             if run.pausable and run.is_watched:
                 seconds = min(seconds, run.pausable.busy_seconds())
             else:
-                seconds = min(seconds, max(run.job.current.step.worst_seconds, LEAST_RUN_SECONDS))
-        self._count(run, seconds + _DISPATCH_SECONDS)
-        follower = self._followers.take_next(run) if self._followers.runs else None
+                seconds = min(seconds, max(job.current.step.worst_seconds, LEAST_RUN_SECONDS))
+        seconds += _DISPATCH_SECONDS
         if error or self.waiting.is_contended:
+            self._count(run, seconds)
             # The tenant's next step must be in line before the next turn is given.
             was_deferring, self._is_deferring = self._is_deferring, True
             self._finish(run, error, follower)
@@ -326,12 +325,21 @@ class DeviceQueue:
             return
         if run.workspace:
             self._allocator.end_loan(run.workspace)
-        has_more = self.waiting.finish(run.job, run.held_seconds)
-        if follower:
-            self._promote(follower)
-        elif has_more:
-            self._advance()  # first, so that the device works while we answer
-        self._on_step_end(run.job, None)
+        if follower and self.waiting.go_on_alone(job, seconds - run.used_seconds, follower.job):
+            self._hold(follower)
+        else:
+            self._count(run, seconds)
+            has_more = self.waiting.finish(job, run.held_seconds)
+            if follower:
+                self._promote(follower)
+            elif has_more:
+                self._advance()  # first, so that the device works while we answer
+        self._on_step_end(job, None)
+
+    def _promote(self, follower: Run) -> None:
+        """The device has gone on to it, so this is its turn whoever else waits."""
+        self.waiting.begin_out_of_turn(follower.job)
+        self._hold(follower)
 
     def _count(self, run: Run, total_seconds: float) -> None:
         if total_seconds > run.used_seconds:

@@ -84,6 +84,12 @@ class Work(Generic[T]):
         work = self.dependents[0]
         return work if isinstance(work, Work) and work.blockers == 1 and _is_sound(work) else None
 
+    def let_successor_go(self) -> None:
+        """Says that the successor has been started by other means, to run once this has."""
+        successor = self.dependents.pop(0)
+        assert isinstance(successor, Work)
+        successor.blockers, successor.start = 0, None
+
     def wind_up(self) -> None:
         """Does what its listeners need not wait for, once they have been called."""
 
@@ -179,9 +185,7 @@ class Timeline:
 
     def _start(self, work: Work[Any]) -> None:
         """The usual case has nothing to check, and is spared the lane."""
-        if not (start := work.start):
-            return  # a device began it as the successor of the work that it waited for
-        if _is_sound(work):
+        if (start := work.start) and _is_sound(work):
             work.start = None
             start(work)
         else:
@@ -189,8 +193,7 @@ class Timeline:
 
     def _starting(self, work: Work[Any]) -> Iterator[None]:
         start, work.start = work.start, None
-        if not start:
-            return
+        assert start
         unusable = None if work.fails_with else (yield from _unusable_bytes(work))
         if error := work.fails_with or unusable:  # it may have been cancelled meanwhile
             yield from self._retiring(work, error)

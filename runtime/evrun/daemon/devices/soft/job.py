@@ -49,25 +49,23 @@ class SoftJob:
         if not self._try_sending():
             run_soon(self._send_again())
 
-    def send_ahead(
+    def add_follower(
         self, submission: Submission, own: OwnRelocations, on_done: OnDone
     ) -> "SoftJob | None":
         process = self._process
-        if not (process and self._request and process.takes_followers) or submission.needs_sync:
+        if not (process and self._request and process.takes_followers):
             return None
-        if not process.mapped.issuperset(submission.blocks):
-            return None
-        for _, block, _ in own:
-            if block.needs_sync or block not in process.mapped:
-                return None
-        request = next(_requests)
-        message = wire.encode_submission(wire.FOLLOW, request, submission, own)
-        if len(message) > wire.MAX_FOLLOWER_BYTES:
+        if not (encoded := process.mappings.encode(submission, own)) or not encoded.may_follow:
             return None
         follower = SoftJob(self._pool, submission, own, on_done)
-        follower._process, follower._request = process, request
-        process.send_follower(follower, message)
+        follower._process, follower._request = process, next(_requests)
+        head = wire.SUBMISSION.pack(wire.FOLLOW, encoded.relocations, follower._request)
+        process.add_follower(follower, head + encoded.body)
         return follower
+
+    def send_followers(self) -> None:
+        assert self._process
+        self._process.send_followers()
 
     def take_back_followers(self) -> None:
         if self._process:
@@ -154,29 +152,23 @@ class SoftJob:
         """False if the process died while idle, and never saw this job."""
         if not (process := self._process):
             return False
-        is_mapped = process.mapped.issuperset(self._submission.blocks)
-        for _, block, _ in self._own:
-            is_mapped &= block in process.mapped
-        if not is_mapped or process.mapped_bytes > _MOST_EXTRA_MAPPED_BYTES:
-            self._map_blocks(process)
+        mappings = process.mappings
+        if mappings.nbytes > _MOST_EXTRA_MAPPED_BYTES and process is not self._pool.processes[0]:
+            process.unmap_all_but(set(self._blocks()))
+        if not (encoded := mappings.encode(self._submission, self._own)):
+            for block in self._blocks():
+                process.map(block)
+                block.on_discard.add(self._pool.unmap)
+            if not (encoded := mappings.encode(self._submission, self._own)):
+                return False  # it died meanwhile
         request = next(_requests)
-        process.submit(wire.encode_submission(wire.SUBMIT, request, self._submission, self._own))
+        process.submit(
+            wire.SUBMISSION.pack(wire.SUBMIT, encoded.relocations, request) + encoded.body
+        )
         if not process.connected:
             return False
         self._request = request
         return True
-
-    def _map_blocks(self, process: FirmwareProcess) -> None:
-        blocks = self._blocks()
-        if (
-            process.mapped_bytes > _MOST_EXTRA_MAPPED_BYTES
-            and process is not self._pool.processes[0]
-        ):
-            process.unmap_all_but(set(blocks))
-        for block in blocks:
-            if block not in process.mapped:
-                process.map(block)
-                block.on_discard.add(self._pool.unmap)
 
     async def _send_again(self) -> None:
         try:

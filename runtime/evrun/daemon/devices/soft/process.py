@@ -15,6 +15,7 @@ from typing import Protocol
 
 from evrun.backoff import Backoff
 from evrun.daemon.devices.soft import protocol as wire
+from evrun.daemon.devices.soft.mappings import Mappings
 from evrun.daemon.memory.block import LARGE, Block
 from evrun.errors import Unavailable
 
@@ -75,9 +76,9 @@ class FirmwareProcess:
         self.takes_followers = True
         self._is_flushing = False  # such a job has been sent
         self._permits = permits
+        self._new_followers: list[bytes] = []
         self.was_used = True
-        self.mapped: set[Block] = set()
-        self.mapped_bytes = 0
+        self.mappings = Mappings()
         self.connected = True
         self._child, self._socket, self._on_lost = child, connection, on_lost
         self._is_watched = False
@@ -100,10 +101,16 @@ class FirmwareProcess:
         self._is_flushing = not self.takes_followers
         self.send(message)
 
-    def send_follower(self, job: HeldJob, message: bytes) -> None:
+    def add_follower(self, job: HeldJob, message: bytes) -> None:
         self.followers.append(job)
-        os.eventfd_write(self._permits, 1)
-        self.send(message)
+        self._new_followers.append(message)
+
+    def send_followers(self) -> None:
+        """Back to back, so that the firmware does not fall asleep between them."""
+        messages, self._new_followers = self._new_followers, []
+        os.eventfd_write(self._permits, len(messages))
+        for message in messages:
+            self.send(message)
 
     def take_back_followers(self) -> None:
         """The firmware takes permits for the first followers, so those left are the last ones'."""
@@ -114,19 +121,19 @@ class FirmwareProcess:
                 self.takes_followers = False
 
     def map(self, block: Block) -> None:
-        self.mapped.add(block)
-        self.mapped_bytes += block.size
-        self.send(bytes(wire.SoftMap(wire.MAP, block.size, block.id, block.writable)), block.fd)
+        if block not in self.mappings.blocks:
+            self.mappings.add(block)
+            message = wire.SoftMap(wire.MAP, block.size, block.id, block.writable)
+            self.send(bytes(message), block.fd)
 
     def unmap(self, block: Block) -> None:
-        if block in self.mapped:
-            self.mapped.remove(block)
-            self.mapped_bytes -= block.size
+        if block in self.mappings.blocks:
+            self.mappings.remove(block)
             message = wire.SoftUnmap(wire.UNMAP, block.size > LARGE, block.id)
             self.send(bytes(message), is_urgent=self._is_watched or bool(self.followers))
 
     def unmap_all_but(self, kept: Container[Block]) -> None:
-        for block in list(self.mapped):
+        for block in list(self.mappings.blocks):
             if block not in kept:
                 self.unmap(block)
 
@@ -153,7 +160,7 @@ class FirmwareProcess:
             return
         self.connected = False
         self._unsent.clear()
-        self.mapped.clear()
+        self.mappings = Mappings()
         self._loop.remove_reader(self._socket)
         self._loop.remove_writer(self._socket)
         self._child.kill()

@@ -4,7 +4,6 @@ import struct
 from ctypes import c_uint32, c_uint64
 
 from evkernels.descriptor import Struct
-from evrun.daemon.devices.device import OwnRelocations, Submission
 
 MAP, UNMAP, SUBMIT, PAUSE, RESUME, FOLLOW = 1, 2, 3, 4, 5, 6
 RAN, BAD_SUBMISSION, NOT_MAPPED, PAUSED = 0, 1, 2, 3
@@ -52,16 +51,3 @@ def _codec(mirror: type[Struct]) -> struct.Struct:
 
 
 SUBMISSION, RELOCATION, COMPLETION = map(_codec, (SoftSubmit, SoftRelocation, SoftCompletion))
-
-
-def encode_submission(
-    kind: int, request: int, submission: Submission, own: OwnRelocations
-) -> bytes:
-    relocations = submission.relocations
-    if (shared := submission.encoded) is None:
-        parts = [RELOCATION.pack(slot, offset, block.id) for slot, block, offset in relocations]
-        shared = submission.encoded = b"".join(parts)
-    message = SUBMISSION.pack(kind, len(relocations) + len(own), request) + shared
-    for slot, block, offset in own:
-        message += RELOCATION.pack(slot, offset, block.id)
-    return message + submission.descriptor

@@ -24,7 +24,7 @@ class SyncedJob(SoftJob):
         self._take(self._pool.idle())
         run_soon(self._run())
 
-    def send_ahead(self, submission: Submission, own: OwnRelocations, on_done: OnDone) -> None:
+    def add_follower(self, submission: Submission, own: OwnRelocations, on_done: OnDone) -> None:
         """It ends only some time after the firmware has answered, so a follower could end first."""
 
     def busy_seconds(self) -> float:
