@@ -17,11 +17,18 @@ def closest_job() -> Row:
 
 def _measure(client: evrun.sync.Client, name: str, job: CaseJob) -> Row:
     inputs = list(map(evrun.Tensor, job.inputs, job.input_bytes()))
-    results = (client.run(job.op, *inputs, outputs=job.output_specs) for _ in range(3))
+    bound = admit(job.request).steps[0].worst_seconds
+
+    def kernel_seconds() -> float:
+        return client.run(job.op, *inputs, outputs=job.output_specs).timing.kernel
+
+    times = [kernel_seconds()]
+    if times[0] > bound / 3:  # most are nowhere near it, even when they are cold
+        times += [kernel_seconds(), kernel_seconds()]
     return Row(
-        ours_seconds=statistics.median(result.timing.kernel for result in results),
+        ours_seconds=statistics.median(times),
         peer=f"{name}, of {job.inputs[0]}",
-        peer_seconds=admit(job.request).steps[0].worst_seconds,
+        peer_seconds=bound,
         required=1,
         goal=0.5,
         at_most=True,
