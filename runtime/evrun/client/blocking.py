@@ -24,7 +24,6 @@ from evrun.wire.status import Status
 
 T = TypeVar("T")
 
-
 # These are never tasks that could be cancelled before their first step, so they skip that check.
 _run = inspect.unwrap(client.Client.run)
 _submit = inspect.unwrap(jobs.Plan.submit)
@@ -222,11 +221,9 @@ class Client:
         """Runs a job and waits for it, as [`Client.run`][evrun.Client.run] does."""
 
         def start() -> Any:
-            given, named = unwrap(inputs), unwrap(ports) if ports else ports
-            ours = unwrap(outputs)
-            return _run(
-                self._inner, op, *given, outputs=ours, target=target, timeout=timeout, **named
-            )
+            inner, given, ours = self._inner, unwrap(inputs), unwrap(outputs)
+            named = unwrap(ports) if ports else ports
+            return _run(inner, op, *given, outputs=ours, target=target, timeout=timeout, **named)
 
         return _with_own_outputs(self._call(start), outputs)
 

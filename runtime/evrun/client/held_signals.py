@@ -54,7 +54,12 @@ class HeldSignals:
             _sigaction(number, None, _action)
             action = None if _meaning_of(_action) == self._pythons_action else _action.raw
             self._replaced[number] = previous, action
-            _signal.signal(number, self)
+            try:
+                _signal.signal(number, self)
+            except ValueError as error:
+                if "main thread" in str(error):  # in an embedded Python, `threading` may be wrong
+                    return
+                raise
             if action:
                 _sigaction(number, action, _action)
                 HeldSignals._pythons_action = _meaning_of(_action)

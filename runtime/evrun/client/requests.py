@@ -186,12 +186,12 @@ class OperationRequests:
         if target is not None:
             target = _as_target(target, "target")
         op, key, recent = seen.op, (seen.text, inputs, outputs, target, names), self._recent
-        entry = recent.pop(key, None)
+        entry = recent.get(key)
         if not entry or (entry[0] is not op and entry[0] != op):
             entry = op, _admit_operation(Request(op, inputs, outputs, target, names))
             if len(recent) >= _CACHED_REQUESTS:
                 del recent[next(iter(recent))]
-        recent[key] = entry
+            recent[key] = entry
         return entry[1]
 
 

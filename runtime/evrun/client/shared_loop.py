@@ -106,8 +106,7 @@ class SharedLoop:
     def __init__(self) -> None:
         self.loop = _EventLoop(_Selector(self))
         self.loop.set_debug(False)  # it would refuse the callers' threads
-        self._lock = threading.Lock()
-        self._holder: int | None = None
+        self._lock: Any = threading.RLock()  # only as it knows its owner; nobody takes it twice
         self._main_thread = threading.main_thread().ident
         self._sleepers: list[_Sleeper] = []
         self._tasks: set[asyncio.Task[Any]] = set()
@@ -123,13 +122,13 @@ class SharedLoop:
 
         An exception from a signal handler cancels it, and `undo` then takes back any result.
         """
-        if (thread := threading.get_ident()) == self._holder:
+        if self._lock._is_owned():  # as when a finaliser or an array's own code calls
             raise RuntimeError("evrun.sync cannot be called from within one of its own calls")
         signals = HeldSignals()
         try:
-            if thread == self._main_thread:
+            if threading.get_ident() == self._main_thread:
                 signals.hold()
-            self._acquire()
+            self._lock.acquire()
             try:
                 if session := find_session():
                     result = self._run_here(self._borrow(session), start().__await__(), signals)
@@ -162,7 +161,7 @@ class SharedLoop:
         try:
             yield
         finally:
-            self._acquire()
+            self._lock.acquire()
             loop.wakes_at = -math.inf
         for channel in self._lent:  # ahead of the timers, so that no finished job times out
             loop.call_soon(channel.catch_up)
@@ -172,12 +171,8 @@ class SharedLoop:
         self.loop.call_soon_threadsafe(self._start_task, generator.aclose())
 
     def _serve(self) -> None:
-        self._acquire()
-        self.loop.run_forever()
-
-    def _acquire(self) -> None:
         self._lock.acquire()
-        self._holder = threading.get_ident()
+        self.loop.run_forever()
 
     def _release(self) -> None:
         """Whoever has had the lock may have brought what others are waiting for."""
@@ -188,7 +183,6 @@ class SharedLoop:
                 loop.must_wake, loop.wakes_at = False, -math.inf
                 loop.call_soon_threadsafe(int)
         finally:
-            self._holder = None
             self._lock.release()
 
     def _wake_sleepers(self) -> None:
@@ -270,7 +264,7 @@ class SharedLoop:
             self._take_back(channel)
             return False
         return not self._sleepers or not any(
-            other.channel is channel and other.reader not in (None, self._holder)
+            other.channel is channel and other.reader not in (None, threading.get_ident())
             for other in self._sleepers
         )
 
@@ -283,7 +277,7 @@ class SharedLoop:
     ) -> None:
         """Sleeps until the channel has something, or another thread rings the bell."""
         poll = bell.poll_with(channel.fd)
-        sleeper = _Sleeper(future, channel, self._holder, bell.ring)
+        sleeper = _Sleeper(future, channel, threading.get_ident(), bell.ring)
         try:
             self._sleep(sleeper, poll.poll, _NAP_SECONDS * 1000, signals)
         finally:
@@ -309,7 +303,7 @@ class SharedLoop:
         try:
             signals.let_through(wait, timeout)
         finally:
-            self._acquire()
+            self._lock.acquire()
             if sleeper in self._sleepers:
                 self._sleepers.remove(sleeper)
 
