@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import socket
 
 
 class Relay:
@@ -41,13 +42,13 @@ class Relay:
         from_daemon, to_daemon = await asyncio.open_unix_connection(self._path)
         with contextlib.closing(to_daemon):
             await asyncio.gather(
-                self._copy(from_client, to_daemon, is_counted=True),
-                self._copy(from_daemon, to_client),
+                self._copy(from_client, to_daemon), self._copy(from_daemon, to_client)
             )
 
-    async def _copy(self, reader, writer, is_counted=False):
+    async def _copy(self, reader, writer):
         with contextlib.closing(writer), contextlib.suppress(ConnectionError):
             while data := await reader.read(1 << 16):
                 await self.flowing.wait()
-                self.bytes_to_daemon += len(data) * is_counted
+                if writer.get_extra_info("socket").family == socket.AF_UNIX:
+                    self.bytes_to_daemon += len(data)
                 writer.write(data)

@@ -2,6 +2,8 @@
 
 import asyncio
 import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -170,30 +172,47 @@ async def test_a_process_has_a_bounded_number_of_blocks(near, monkeypatch):
     assert all(map(holds, kept, range(30)))
 
 
-@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-async def test_a_fork_and_its_parent_each_have_their_own(near):
-    changed, dropped = np.asarray(await lent(near, 1)), await lent(near, 2)
-    theirs = np.asarray(await lent(near, 3))
-    readable, writable = os.pipe()
-    if not (child := os.fork()):
-        try:
+FORKING = """
+import asyncio, os, sys
+import numpy as np
+import evrun
+
+async def main():
+    op = evrun.ops.Preproc(input_format="gray", destination=(0, 0, 512, 256))
+    canvas = evrun.TensorSpec((256, 512, 3), "uint8")
+
+    async def lent(level):
+        for _ in range(8):
+            pixel = np.full((1, 1, 1), level, np.uint8)
+            values = np.asarray((await client.run(op, pixel, outputs=[canvas]))[0])
+        assert not values.base.flags.owndata
+        return values
+
+    async with evrun.connect(sys.argv[1]) as client:
+        changed, dropped, theirs = await lent(1), await lent(2), await lent(3)
+        readable, writable = os.pipe()
+        if not (child := os.fork()):
+            os.close(writable)
             theirs[...] = 9
             os.read(readable, 1)
-            os._exit(0 if holds(changed, 1) and holds(dropped, 2) and holds(theirs, 9) else 1)
-        finally:
-            os._exit(2)
-    try:
+            print("child", *map(np.unique, (changed, dropped, theirs)), flush=True)
+            os._exit(0)
         changed[...] = 5
         del dropped
-        assert holds(await lent(near, 6), 6)
-    finally:
-        os.write(writable, b"!")
-        _, status = await asyncio.to_thread(os.waitpid, child, 0)
-        os.close(readable)
+        later = [await lent(6) for _ in range(3)]
         os.close(writable)
-    assert status == 0
-    assert holds(changed, 5)
-    assert holds(theirs, 3)
+        os.waitpid(child, 0)
+        print("parent", *map(np.unique, (changed, later, theirs)))
+
+asyncio.run(main())
+"""
+
+
+def test_a_fork_and_its_parent_each_have_their_own(daemon):
+    env = {**os.environ, "GRPC_ENABLE_FORK_SUPPORT": "0"}  # its handlers can abort the child
+    command = [sys.executable, "-c", FORKING, daemon.address]
+    printed = subprocess.check_output(command, env=env, text=True)
+    assert printed.splitlines() == ["child [1] [2] [9]", "parent [5] [6] [3]"]
 
 
 @pytest.mark.every_device

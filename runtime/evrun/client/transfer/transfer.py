@@ -38,6 +38,7 @@ class Transfer:
     staged_bytes = 0  # the room that `reserve` last looked for
     _has_large_output = False
     _arena: Arena | None = None
+    _first_output = 0  # its offset there
     _kept: _Kept | None = None
     _blocks: dict[int, ResultBlock] | None = None  # by the places of their outputs
 
@@ -196,7 +197,7 @@ class Transfer:
     def _receive(self, arena: Arena | None, payload: Payload) -> None:
         received, blocks = [], self._blocks
         inline: list[Bytes] = []
-        start = first = self._first_output if arena else 0
+        start = first = self._first_output
         for place, (_, spec) in enumerate(self._incoming):
             size = spec.nbytes
             if blocks and place in blocks:
