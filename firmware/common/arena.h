@@ -36,6 +36,11 @@ static inline void arena_close(struct arena *arena) {
     arena->used = 0;
 }
 
+static inline bool arena_has_room(const struct arena *arena, size_t size) {
+    return arena->used + evfw_round_up(size, EVFW_SCRATCH_ALIGNMENT) + ARENA_GAP <=
+           EVFW_SCRATCH_BYTES;
+}
+
 /* Aligned and uninitialised. Validation bounds every size, so running out is a firmware bug. */
 static inline void *arena_take(struct arena *arena, size_t size) {
     uint8_t *start = arena->base + arena->used;

@@ -214,6 +214,12 @@ static inline f32v split_half_f32(f32v x) {
     return multiply_subtract_f32(x, splat_f32(8192), x * 8191.0f);
 }
 
+/* split_half_f32(x) / 8192. Its second operation is a subtraction, which leaves the multipliers
+ * free on a CPU that has separate adders. */
+static inline f32v split_shrinking_f32(f32v x) {
+    return x - x * (8191.0f / 8192);
+}
+
 /* A binary16 factor, scaled so that multiplying by it and splitting are still two operations. */
 struct half_factor {
     f32v times_8192, times_8191; /* both exact */

@@ -49,10 +49,11 @@ static void arrange(const struct canvas *canvas, const uint8_t *const channels[3
 }
 
 void canvas_start(struct canvas *canvas, const struct preproc_job *job, uint8_t *slot,
-                  const uint8_t *const padding[3], struct arena *arena) {
+                  const uint8_t *const padding[3], size_t own_end, struct arena *arena) {
     size_t width = job->desc.canvas_width;
     canvas->job = job;
     canvas->slot = slot;
+    canvas->own_end = own_end;
     canvas->planes = job->desc.layout == PLANAR ? job->channels : 1;
     canvas->pixel_bytes = job->channels / canvas->planes * job->element_bytes;
     canvas->line = take_row(arena, width, canvas->pixel_bytes);
@@ -136,6 +137,26 @@ static void write_tiled_row(const struct canvas *canvas, uint32_t y, size_t x, s
         clear_tile_filler(job, band);
 }
 
+/* Whether all that a kernel stores beyond its pixels would be written over again by this task. */
+static bool has_slack(const struct canvas *canvas, size_t y, size_t x, size_t count) {
+    _Static_assert(INTERLEAVE_BLOCK <= ROW_SLACK, "no kernel stores more");
+    return x + evfw_round_up(count, ROW_SLACK) <=
+           (canvas->own_end - y) * canvas->job->desc.canvas_width;
+}
+
+bool canvas_locate_channels(const struct canvas *canvas, size_t y, size_t x, size_t count,
+                            uint8_t *channels[3]) {
+    const struct evfw_preproc_desc *desc = &canvas->job->desc;
+    if (canvas->planes != canvas->job->channels || is_tiled(desc) ||
+        !has_slack(canvas, y, x, count))
+        return false;
+    for (size_t plane = 0; plane < canvas->planes; plane++)
+        channels[plane] =
+            canvas->slot +
+            ((plane * desc->canvas_height + y) * desc->canvas_width + x) * canvas->pixel_bytes;
+    return true;
+}
+
 void canvas_write_row(const struct canvas *canvas, size_t y, size_t x, size_t count,
                       const uint8_t *const channels[3]) {
     const struct evfw_preproc_desc *desc = &canvas->job->desc;
@@ -149,10 +170,9 @@ void canvas_write_row(const struct canvas *canvas, size_t y, size_t x, size_t co
     size_t row_bytes = desc->canvas_width * canvas->pixel_bytes;
     size_t start = x * canvas->pixel_bytes, end = start + count * canvas->pixel_bytes;
     uint8_t *out = canvas->slot + y * row_bytes;
-    /* Interleaving can go straight to the output if its last block stays in this row. */
-    bool direct = start + evfw_round_up(end - start, 3 * INTERLEAVE_BLOCK) <= row_bytes;
     if (count)
-        arrange(canvas, channels, count, direct ? out + start : canvas->line, lines);
+        arrange(canvas, channels, count,
+                has_slack(canvas, y, x, count) ? out + start : canvas->line, lines);
     for (size_t plane = 0; plane < canvas->planes;
          plane++, out += desc->canvas_height * row_bytes) {
         if (start)

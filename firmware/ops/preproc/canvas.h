@@ -10,6 +10,7 @@ struct canvas {
     size_t planes, pixel_bytes; /* a row is `planes` lines of pixels */
     interleave_order order;
     size_t band_bytes, whole_tiles; /* of a full row of tiles */
+    size_t own_end;                 /* the row after the last that this task samples */
     uint8_t *line;
     const uint8_t *padding[3];
 };
@@ -20,11 +21,15 @@ static inline bool is_tiled(const struct evfw_preproc_desc *desc) {
 
 size_t canvas_bytes(const struct preproc_job *job);
 
-/* `padding` is a canvas-wide row for each channel. */
+/* `padding` is a canvas-wide row for each channel. The task's sampled rows end at `own_end`. */
 void canvas_start(struct canvas *canvas, const struct preproc_job *job, uint8_t *slot,
-                  const uint8_t *const padding[3], struct arena *arena);
+                  const uint8_t *const padding[3], size_t own_end, struct arena *arena);
 
-/* Writes all of row y: `count` pixels from column x, and padding around them. Rows may be written
- * in any order and by different workers. */
+/* If row kernels can store each channel of these pixels straight in the output, says where. */
+bool canvas_locate_channels(const struct canvas *canvas, size_t y, size_t x, size_t count,
+                            uint8_t *channels[3]);
+
+/* Writes all of row y: `count` pixels from column x, and padding around them. A row with pixels may
+ * spill into those after it, up to `own_end`, so a task writes such rows in order. */
 void canvas_write_row(const struct canvas *canvas, size_t y, size_t x, size_t count,
                       const uint8_t *const channels[3]);

@@ -37,6 +37,14 @@ static void plan_weights(const struct crop_columns *columns, struct axis axis, e
         weights[0][i] = (float)axis_taps(&axis, BOX, axis.first + i).count;
 }
 
+static bool has_tiny_fraction(const struct crop_columns *columns) {
+    const float *times_8192 = columns->weights[0];
+    int found = 0;
+    for (size_t i = 0; i < columns->count; i++)
+        found |= (times_8192[i] > 0) & (times_8192[i] < 8192 * 0x1p-10f);
+    return found;
+}
+
 static void list_outside_taps(struct crop_columns *columns, const struct axis *axis,
                               enum method method) {
     const size_t per_list = shapes[method].taps;
@@ -71,6 +79,7 @@ void columns_plan(struct crop_columns *columns, const struct axis *axis, enum me
     else
         plan_taps(columns, *axis, method);
     plan_weights(columns, *axis, method);
+    columns->are_samples_apart = method == LERP && !has_tiny_fraction(columns);
     if (axis_reads_padding(axis))
         list_outside_taps(columns, axis, method);
 }

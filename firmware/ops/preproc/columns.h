@@ -14,7 +14,10 @@ struct crop_columns {
     uint16_t *outside; /* the taps that read padding instead */
     size_t outside_count;
     float *weights[4]; /* LERP: see lerp_columns. CUBIC: each tap's weight. BOX: how many taps. */
-    uint8_t *used;     /* BOX: 1 for each tap that counts */
+    /* LERP: no fraction is tiny. So where one of a column's samples is below a quarter, each other
+     * one is the same, or differs by at least 2^-11. */
+    bool are_samples_apart;
+    uint8_t *used; /* BOX: 1 for each tap that counts */
 };
 
 void columns_plan(struct crop_columns *columns, const struct axis *axis, enum method method,

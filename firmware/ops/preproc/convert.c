@@ -34,10 +34,10 @@ void converter_start(struct converter *converter, const struct preproc_job *job,
 }
 
 static const uint8_t *convert_channel(const struct converter *converter, size_t channel,
-                                      const void *samples, bool are_bytes, size_t count) {
+                                      const void *samples, bool are_bytes, size_t count,
+                                      uint8_t *elements) {
     const struct row_kernels *kernels = &converter->job->kernels;
     uint32_t dtype = converter->job->desc.dtype;
-    uint8_t *elements = converter->elements[channel];
     if (dtype == UINT8)
         return samples;
     if (are_bytes && dtype == INT8) {
@@ -57,11 +57,13 @@ static const uint8_t *convert_channel(const struct converter *converter, size_t 
 }
 
 void convert_row(const struct converter *converter, const void *const rgb[3], bool are_bytes,
-                 size_t count, const uint8_t *out[3]) {
+                 size_t count, uint8_t *const into[3], const uint8_t *out[3]) {
     bool reversed = converter->job->desc.output_format == BGR;
-    for (size_t channel = 0; channel < converter->job->channels; channel++)
-        out[reversed ? 2 - channel : channel] =
-            convert_channel(converter, channel, rgb[channel], are_bytes, count);
+    for (size_t channel = 0; channel < converter->job->channels; channel++) {
+        size_t place = reversed ? 2 - channel : channel;
+        out[place] =
+            convert_channel(converter, channel, rgb[channel], are_bytes, count, into[place]);
+    }
 }
 
 void convert_padding(const struct converter *converter, struct arena *arena,
@@ -71,5 +73,5 @@ void convert_padding(const struct converter *converter, struct arena *arena,
     for (size_t channel = 0; channel < 3; channel++)
         rgb[channel] = memset(take_row(arena, desc->canvas_width, 1), desc->padding[channel],
                               desc->canvas_width);
-    convert_row(converter, rgb, true, desc->canvas_width, out);
+    convert_row(converter, rgb, true, desc->canvas_width, converter->elements, out);
 }

@@ -83,3 +83,27 @@ void filter_weigh(const struct filter *filter, int32_t index, size_t lead,
     if (at % 2 == 0)
         store_weight(pairs, at + 1, 0);
 }
+
+/* The most that fine parts with this total can add to a coarse sum, or take from it. */
+static int32_t greatest_effect(int32_t total) {
+    return (255 * total + (1 << FINE_BITS) - 1) >> FINE_BITS;
+}
+
+bool filter_estimate(const struct weight_pair *pairs, size_t count, struct estimate *estimate) {
+    *estimate = (struct estimate){0};
+    int32_t gains = 0, losses = 0;
+    for (size_t tap = 0; tap < 2 * count; tap++) {
+        const int32_t weight = whole_weight(pairs, tap);
+        const int32_t coarse = (weight + (1 << (FINE_BITS - 1))) >> FINE_BITS;
+        const int32_t fine = weight - coarse * (1 << FINE_BITS);
+        if (coarse < INT16_MIN || coarse > INT16_MAX)
+            return false;
+        estimate->coarse[tap] = (int16_t)coarse;
+        estimate->fine[tap] = (int16_t)fine;
+        gains += fine > 0 ? fine : 0;
+        losses += fine < 0 ? -fine : 0;
+    }
+    estimate->start = (WEIGHT_HALF >> FINE_BITS) + greatest_effect(gains);
+    estimate->margin = greatest_effect(gains) + greatest_effect(losses);
+    return true;
+}

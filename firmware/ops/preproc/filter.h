@@ -35,3 +35,6 @@ struct index_range filter_window(const struct filter *filter, int32_t index);
  * Taps that read the same stored pixel become one. */
 void filter_weigh(const struct filter *filter, int32_t index, size_t lead,
                   struct filter_scratch scratch, struct weight_pair *pairs);
+
+/* False if a weight is too large to have a coarse part. There are at most MAX_ESTIMATE_PAIRS. */
+bool filter_estimate(const struct weight_pair *pairs, size_t count, struct estimate *estimate);

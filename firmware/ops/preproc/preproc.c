@@ -17,29 +17,34 @@ static void render(const struct preproc_job *job, uint32_t slot, uint32_t part,
                   (struct placement){to.y, to.height, (int32_t)desc->canvas_height}, is_yuv(job));
     uint32_t left = (uint32_t)(to.x + across.first), width = (uint32_t)across.count;
     uint32_t top = (uint32_t)(to.y + down.first), height = width ? (uint32_t)down.count : 0;
+    uint32_t first = evfw_split(height, part, job->parts),
+             end = evfw_split(height, part + 1, job->parts);
 
     struct converter converter;
     struct canvas canvas;
     const uint8_t *elements[3];
     converter_start(&converter, job, arena);
     convert_padding(&converter, arena, elements);
-    canvas_start(&canvas, job, job->output + slot * job->slot_bytes, elements, arena);
+    canvas_start(&canvas, job, job->output + slot * job->slot_bytes, elements, top + end, arena);
 
-    uint32_t blank = desc->canvas_height - height, end = evfw_split(blank, part + 1, job->parts);
-    for (uint32_t row = evfw_split(blank, part, job->parts); row < end; row++)
+    uint32_t blank = desc->canvas_height - height,
+             blank_end = evfw_split(blank, part + 1, job->parts);
+    for (uint32_t row = evfw_split(blank, part, job->parts); row < blank_end; row++)
         canvas_write_row(&canvas, row < top ? row : row + height, 0, 0, NULL);
 
-    uint32_t row = evfw_split(height, part, job->parts);
-    end = evfw_split(height, part + 1, job->parts);
-    if (row == end)
+    if (first == end)
         return;
     struct source source;
     source_start(&source, job, desc->is_roi_list ? crop->frame : slot, &across, &down,
-                 (struct index_range){down.first + (int32_t)row, down.first + (int32_t)end}, arena);
-    for (; row < end; row++) {
+                 (struct index_range){down.first + (int32_t)first, down.first + (int32_t)end},
+                 arena);
+    for (uint32_t row = first; row < end; row++) {
         const void *rgb[3];
         source_row(&source, down.first + (int32_t)row, rgb);
-        convert_row(&converter, rgb, source_gives_bytes(&source), width, elements);
+        uint8_t *in_output[3];
+        bool is_direct = canvas_locate_channels(&canvas, top + row, left, width, in_output);
+        convert_row(&converter, rgb, source_gives_bytes(&source), width,
+                    is_direct ? in_output : converter.elements, elements);
         canvas_write_row(&canvas, top + row, left, width, elements);
     }
 }

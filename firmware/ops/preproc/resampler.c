@@ -40,12 +40,14 @@ static void plan_across(struct resampler *resampler, const struct filter *filter
     const int32_t first = filter->axis->first, left = resampler->columns.first;
     const size_t count = (size_t)filter->axis->count;
     struct pair_range *ranges = arena_take(arena, count * sizeof *ranges);
-    size_t pair_count = 0, widest_strip = 0;
+    size_t pair_count = 0, most_pairs = 0, widest_strip = 0;
     for (size_t i = 0; i < count; i++) {
         struct index_range taps = filter_window(filter, first + (int32_t)i);
         ranges[i] = (struct pair_range){(uint16_t)((taps.first - left) / 2),
                                         (uint16_t)((taps.end - left + 1) / 2)};
-        pair_count += (size_t)(ranges[i].end - ranges[i].first);
+        size_t pairs = (size_t)(ranges[i].end - ranges[i].first);
+        pair_count += pairs;
+        most_pairs = pairs > most_pairs ? pairs : most_pairs;
         size_t strip = (size_t)(ranges[i].end - ranges[i - i % FILTER_STRIP].first);
         widest_strip = strip > widest_strip ? strip : widest_strip;
     }
@@ -56,6 +58,7 @@ static void plan_across(struct resampler *resampler, const struct filter *filter
         .weights = weights,
         .count = count,
         .channels = resampler->channels,
+        .most_pairs = most_pairs,
         .channel_pitch = evfw_round_up(count, FILTER_STRIP),
         .transposed =
             take_row(arena, 2 * widest_strip * resampler->channels, FILTER_BATCH * sizeof(int16_t)),
@@ -126,6 +129,23 @@ void resampler_start(struct resampler *resampler, const struct preproc_job *job,
     take_rows(resampler, arena);
 }
 
+void resampler_plan_estimates(struct resampler *resampler, struct arena *arena) {
+    struct filter_program *program = &resampler->across;
+    const size_t bytes = program->count * sizeof(struct estimate);
+    if (!resampler->kernels->uses_estimates || program->most_pairs > MAX_ESTIMATE_PAIRS ||
+        !arena_has_room(arena, bytes))
+        return;
+    struct estimate *estimates = arena_take(arena, bytes);
+    const struct weight_pair *weights = program->weights;
+    for (size_t i = 0; i < program->count; i++) {
+        size_t pairs = (size_t)(program->ranges[i].end - program->ranges[i].first);
+        if (!filter_estimate(weights, pairs, &estimates[i]))
+            return;
+        weights += pairs;
+    }
+    program->estimates = estimates;
+}
+
 static void fill_with_padding(const struct resampler *resampler, uint8_t *out, size_t pixels) {
     for (size_t i = 0; i < pixels; i++)
         for (size_t channel = 0; channel < resampler->channels; channel++)
@@ -176,9 +196,15 @@ static void blend_down(struct resampler *resampler, int32_t index, uint8_t *out,
         blend.pairs = (count + 1) / 2;
         blend.resumes = first > taps.first;
         blend.finishes = first + BLEND_ROWS >= taps.end;
-        for (size_t i = 0; i < count; i++)
-            blend.rows[i] = resampler->down_first ? plane_row(resampler, first + (int32_t)i, i)
-                                                  : line(resampler, first + (int32_t)i);
+        for (size_t i = 0; i < count; i++) {
+            const int32_t row = first + (int32_t)i;
+            if (resampler->down_first)
+                blend.rows[i] = plane_row(resampler, row, i);
+            else if (i && (row - resampler->lines.first) % FILTER_BATCH) /* in the same batch */
+                blend.rows[i] = blend.rows[i - 1] + line_bytes(resampler);
+            else
+                blend.rows[i] = line(resampler, row);
+        }
         if (count % 2)
             blend.rows[count] = blend.rows[0]; /* it has no weight */
         resampler->kernels->filter_down(&blend, resampler->sums, out, bytes);

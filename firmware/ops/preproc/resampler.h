@@ -52,5 +52,8 @@ struct resampler {
 void resampler_start(struct resampler *resampler, const struct preproc_job *job, size_t plane,
                      uint32_t frame, const struct resize *resize, struct arena *arena);
 
+/* Speeds up the pass across, if it can. This may use up the arena, so it must come last. */
+void resampler_plan_estimates(struct resampler *resampler, struct arena *arena);
+
 /* Points `out` at each channel's bytes, in the plane's own order. They last until the next call. */
 void resampler_row(struct resampler *resampler, int32_t index, const void **out);

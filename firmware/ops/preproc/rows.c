@@ -38,7 +38,8 @@ static inline float lerp(float top, float bottom, float fraction) {
 }
 
 static void lerp_rows(const float *restrict top, const float *restrict bottom, float fraction,
-                      float *restrict out, size_t count) {
+                      bool are_steps_normal, float *restrict out, size_t count) {
+    (void)are_steps_normal;
     for (size_t i = 0; i < count; i++)
         out[i] = lerp(top[i], bottom[i], fraction);
 }
@@ -108,10 +109,6 @@ static void box_divide(const int32_t *restrict sums, const float *restrict colum
                        float row_taps, float *restrict out, size_t count) {
     for (size_t i = 0; i < count; i++)
         out[i] = split_half((float)sums[i] / (column_taps[i] * row_taps));
-}
-
-static inline int32_t whole_weight(const struct weight_pair *pairs, size_t tap) {
-    return pairs[tap / 2].high[tap % 2] * 0x10000 + pairs[tap / 2].low[tap % 2];
 }
 
 /* A column's bytes from every row are put side by side, so that the compiler can vectorise. */
@@ -309,11 +306,14 @@ void EVFW_TIERED(preproc_rows)(struct row_kernels *kernels) {
 #endif
 #if defined(__AVX2__)
     EVFW_TIERED(preproc_override_avx2)(kernels);
+    EVFW_TIERED(preproc_override_filters_avx2)(kernels);
 #elif defined(EVFW_NEON)
     EVFW_TIERED(preproc_override_neon)(kernels);
 #endif
 #if defined(__AVX512F__)
     EVFW_TIERED(preproc_override_avx512)(kernels);
+#elif defined(__AVX2__)
+    EVFW_TIERED(preproc_override_direct_avx2)(kernels);
 #endif
 #if defined(EVFW_NEONFP16)
     EVFW_TIERED(preproc_override_neonfp16)(kernels);

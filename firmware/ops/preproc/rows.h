@@ -1,8 +1,8 @@
 /* The row kernels. They only compute: each takes one channel of one row, in scratch.
  *
  * A kernel may work on up to ROW_SLACK elements past `count`, so none has a tail to handle. Only
- * `gather` reads the caller's memory, and `copy_runs` writes it; both stay exactly inside it.
- * `interleave` writes whole blocks, so it is given the output only where they fit. Likewise the
+ * `gather` and the direct kernels read the caller's memory, and `copy_runs` writes it; they stay
+ * exactly inside it. Other kernels are given the output only where their slack fits. Likewise the
  * filters are given a source row only where its slack is still in the frame. */
 #pragma once
 
@@ -36,6 +36,31 @@ struct gather_shape {
     bool indexes_bytes;         /* an index for each byte of a pixel, and not only for its first */
 };
 
+/* The direct kernels make GROUP_SAMPLES samples at a time. They fill one, two or four vectors with
+ * equal windows of a source row: the first half of the windows go to the vectors' lower halves, and
+ * the rest to their upper ones. A shuffle within each half then gives every sample a slot, of four
+ * bytes for each vector. The slot ends with the sample's taps, channel by channel. */
+enum { GROUP_RUN = 4 }; /* a kernel may take this many groups at once, so there are whole runs */
+enum { GROUP_SAMPLES = 8, GROUP_VECTOR_BYTES = 32, MAX_GROUP_WINDOW = 16 };
+
+static inline size_t group_vectors(size_t taps, size_t channels) {
+    return taps * channels <= 4 ? 1 : taps * channels <= 8 ? 2 : 4;
+}
+
+struct group_program {
+    const uint16_t *starts; /* of each group's windows in the row */
+    const uint8_t *selects; /* each group's shuffles */
+    float *const *weights;  /* as `lerp_columns` and `cubic` take them */
+    size_t count;           /* of samples */
+    unsigned channels, windows;
+};
+
+struct direct_rows {
+    const uint8_t *rows[4];
+    float weights[4]; /* a bilinear sample has one fraction and two rows */
+    size_t ahead;     /* as for `gather` */
+};
+
 /* The antialiasing filters. A sample is (WEIGHT_HALF + sum of pixel * weight) >> WEIGHT_BITS,
  * saturated. The pass across takes FILTER_BATCH rows, so that each can have a vector lane, and
  * FILTER_STRIP samples at a time, so that their taps stay in the first cache. */
@@ -47,15 +72,28 @@ struct weight_pair {
     int16_t low[2], high[2];
 };
 
+static inline int32_t whole_weight(const struct weight_pair *pairs, size_t tap) {
+    return pairs[tap / 2].high[tap % 2] * 0x10000 + pairs[tap / 2].low[tap % 2];
+}
+
 /* The pairs of pixels that one sample reads. Neither end falls from one sample to the next. */
 struct pair_range {
     uint16_t first, end;
 };
 
+/* One sample's weights, each as (coarse << FINE_BITS) + fine, and followed by zeros. The upper half
+ * of `start` + the sum of pixel * coarse is the sample, unless the lower half is below `margin`. */
+enum { FINE_BITS = WEIGHT_BITS - 16, MAX_ESTIMATE_PAIRS = 10 };
+struct estimate {
+    int32_t start, margin;
+    int16_t coarse[2 * MAX_ESTIMATE_PAIRS], fine[2 * MAX_ESTIMATE_PAIRS];
+};
+
 struct filter_program {
     const struct pair_range *ranges;
     const struct weight_pair *weights; /* for every pair of every range, in order */
-    size_t count, channels;
+    const struct estimate *estimates;  /* for every sample, or NULL */
+    size_t count, channels, most_pairs;
     size_t channel_pitch; /* of the results: whole strips */
     void *transposed;     /* room for 16 bits of each byte that one strip of a batch reads */
 };
@@ -90,6 +128,10 @@ static inline void prefetch_ahead(const uint8_t *pointer, size_t ahead) {
 #endif
 }
 
+/* A sample is a long chain of steps, and a CPU cannot look far enough ahead to overlap many such
+ * chains. So each step is written for several vectors before the next step. */
+#define FOR_EACH(n, vectors) for (size_t n = 0; n < (vectors); n++)
+
 typedef void convert_fn(const float *values, const struct affine *affine, void *out, size_t count);
 
 struct row_kernels {
@@ -103,8 +145,9 @@ struct row_kernels {
     /* Sampling. `pairs` and `quads` hold two and four taps for each pixel. `fractions` holds
      * each column's fraction times 8192 and times 8191. */
     void (*lerp_columns)(const uint8_t *pairs, float *const fractions[2], float *out, size_t count);
-    void (*lerp_rows)(const float *top, const float *bottom, float fraction, float *out,
-                      size_t count);
+    /* With `are_steps_normal`, no step from a sample below a quarter is subnormal. */
+    void (*lerp_rows)(const float *top, const float *bottom, float fraction, bool are_steps_normal,
+                      float *out, size_t count);
     void (*lerp_rows_to_bytes)(const float *top, const float *bottom, float fraction, bool rounds,
                                uint8_t *out, size_t count);
     void (*mean)(const uint8_t *top_pairs, const uint8_t *bottom_pairs, float *out, size_t count);
@@ -116,11 +159,22 @@ struct row_kernels {
     void (*box_divide)(const int32_t *sums, const float *column_taps, float row_taps, float *out,
                        size_t count);
 
+    /* The direct kernels gather and sample in one pass. A tier has all of them or none.
+     * `lerp_sparse_pixels` is for three channels with a window for each sample. It also goes
+     * between the rows, as `lerp_rows` does with `are_steps_normal`. */
+    void (*lerp_columns_direct)(const struct group_program *program, const uint8_t *row,
+                                size_t ahead, float *const out[3]);
+    void (*lerp_sparse_pixels)(const struct group_program *program, const struct direct_rows *rows,
+                               float *const out[3]);
+    void (*cubic_direct)(const struct group_program *program, const struct direct_rows *rows,
+                         float *const out[3]);
+
     /* Reads whole pixels. In `out`, a row's channels follow one another, and then the next row's.
      */
     void (*filter_across)(const struct filter_program *program,
                           const uint8_t *const rows[FILTER_BATCH], size_t ahead, uint8_t *out);
     void (*filter_down)(const struct row_blend *blend, int32_t *sums, uint8_t *out, size_t count);
+    bool uses_estimates; /* `filter_across` is faster with them */
 
     void (*to_bytes)(const float *values, bool rounds, uint8_t *out, size_t count);
     void (*to_floats)(const uint8_t *bytes, float *out, size_t count);
@@ -159,5 +213,6 @@ EVFW_ALL_TIERS(row_kernels_fn, preproc_rows);
 
 /* Each is in the file rows_<name>.c. */
 row_kernels_fn EVFW_TIERED(preproc_override_vector), EVFW_TIERED(preproc_override_avx2),
+    EVFW_TIERED(preproc_override_direct_avx2), EVFW_TIERED(preproc_override_filters_avx2),
     EVFW_TIERED(preproc_override_avx512), EVFW_TIERED(preproc_override_neon),
     EVFW_TIERED(preproc_override_neonfp16);

@@ -31,8 +31,9 @@ static inline float16x8_t lerp_at(const float *top, const float *bottom, float16
     return advance(upper, vsubq_f16(load_halves(bottom, index), upper), fraction);
 }
 
-static void lerp_rows(const float *top, const float *bottom, float fraction, float *out,
-                      size_t count) {
+static void lerp_rows(const float *top, const float *bottom, float fraction, bool are_steps_normal,
+                      float *out, size_t count) {
+    (void)are_steps_normal;
     const float16x8_t factor = vdupq_n_f16((float16_t)fraction);
     for (size_t i = 0; i < count; i += 8) {
         float16x8_t value = lerp_at(top, bottom, factor, i);

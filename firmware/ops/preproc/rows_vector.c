@@ -18,28 +18,48 @@ static void lerp_columns(const uint8_t *pairs, float *const fractions[2], float 
     }
 }
 
-static void lerp_rows(const float *top, const float *bottom, float fraction, float *out,
-                      size_t count) {
-#pragma GCC unroll 2
-    for (size_t i = 0; i < count; i += LANES) {
-        f32v upper = load_f32(top + i);
-        f32v step = round_half_f32(split_half_f32(load_f32(bottom + i) - upper) * fraction);
-        store_f32(out + i, split_half_f32(upper + step));
+/* A subnormal step changes no sample of a quarter or more, so splitting is enough for those. */
+SPECIALISED void lerp_vectors(const float *top, const float *bottom, float fraction,
+                              bool keeps_subnormals, size_t vectors, f32v *v) {
+    const struct half_factor factor = half_factor(splat_f32(fraction * 8192));
+    FOR_EACH(n, vectors) v[n] = load_f32(bottom + n * LANES) - load_f32(top + n * LANES);
+    if (keeps_subnormals) {
+        FOR_EACH(n, vectors) v[n] = split_half_f32(v[n]);
+        FOR_EACH(n, vectors) v[n] = round_half_f32(v[n] * fraction);
+    } else {
+        FOR_EACH(n, vectors) v[n] = split_shrinking_f32(v[n]);
+        FOR_EACH(n, vectors) v[n] = split_product_f32(v[n], factor);
+    }
+    FOR_EACH(n, vectors) v[n] += load_f32(top + n * LANES);
+    FOR_EACH(n, vectors) v[n] = split_half_f32(v[n]);
+}
+
+SPECIALISED void lerp_to_floats(const float *top, const float *bottom, float fraction,
+                                bool keeps_subnormals, float *out, size_t count) {
+    enum { VECTORS = LANES == 16 ? 2 : 4 };
+    for (size_t i = 0; i < count; i += VECTORS * LANES) {
+        f32v values[VECTORS];
+        lerp_vectors(top + i, bottom + i, fraction, keeps_subnormals, VECTORS, values);
+        FOR_EACH(n, VECTORS) store_f32(out + i + n * LANES, values[n]);
     }
 }
 
-/* A subnormal step changes no sample of a quarter or more, and the rest become zero either way. */
+static void lerp_rows(const float *top, const float *bottom, float fraction, bool are_steps_normal,
+                      float *out, size_t count) {
+    if (are_steps_normal)
+        lerp_to_floats(top, bottom, fraction, false, out, count);
+    else
+        lerp_to_floats(top, bottom, fraction, true, out, count);
+}
+
+/* Samples below a quarter become zero, whatever their steps. */
 static void lerp_rows_to_bytes(const float *top, const float *bottom, float fraction, bool rounds,
                                uint8_t *out, size_t count) {
-    const struct half_factor factor = half_factor(splat_f32(fraction));
     for (size_t i = 0; i < count; i += U8_LANES) {
+        f32v values[4];
         i32v integers[4];
-        for (size_t n = 0; n < 4; n++) {
-            f32v upper = load_f32(top + i + n * LANES), lower = load_f32(bottom + i + n * LANES);
-            f32v value =
-                split_half_f32(upper + split_product_f32(split_half_f32(lower - upper), factor));
-            integers[n] = rounds ? round_to_i32(value) : truncate_to_i32(value);
-        }
+        lerp_vectors(top + i, bottom + i, fraction, false, 4, values);
+        FOR_EACH(n, 4) integers[n] = rounds ? round_to_i32(values[n]) : truncate_to_i32(values[n]);
         store_i32_as_u8(out + i, integers);
     }
 }
@@ -105,21 +125,22 @@ static void yuv_to_rgb(const uint8_t *const yuv[3], const struct color_matrix *m
 static inline void quantize(const float *values, const struct affine *affine, bool moderate,
                             int8_t *out, size_t count) {
     const struct affine a = *affine;
-    const struct half_factor multiplier = half_factor(splat_f32(a.multiplier));
+    const struct half_factor multiplier = half_factor(splat_f32(a.multiplier * 8192));
     const struct half_factor quantization = half_factor(splat_f32(a.quantization_multiplier));
     for (size_t i = 0; i < count; i += U8_LANES) {
-        i32v codes[4];
-        for (size_t n = 0; n < 4; n++) {
-            f32v level = split_half_f32(load_f32(values + i + n * LANES) - a.offset);
-            if (moderate) {
-                level = split_product_f32(split_product_f32(level, multiplier), quantization);
-            } else {
-                level = round_half_f32(level * a.multiplier) * a.quantization_multiplier;
-                level = split_half_f32(clamp_f32(level, -512, 512));
-            }
-            /* Unsigned, because lanes past `count` hold anything. */
-            codes[n] = (i32v)((u32v)round_to_i32(level) + (uint32_t)a.zero_point);
+        f32v v[4];
+        FOR_EACH(n, 4) v[n] = load_f32(values + i + n * LANES) - a.offset;
+        if (moderate) {
+            FOR_EACH(n, 4) v[n] = split_shrinking_f32(v[n]);
+            FOR_EACH(n, 4) v[n] = split_product_f32(v[n], multiplier);
+            FOR_EACH(n, 4) v[n] = split_product_f32(v[n], quantization);
+        } else {
+            FOR_EACH(n, 4) v[n] = round_half_f32(split_half_f32(v[n]) * a.multiplier);
+            FOR_EACH(n, 4)
+            v[n] = split_half_f32(clamp_f32(v[n] * a.quantization_multiplier, -512, 512));
         }
+        i32v codes[4]; /* added as unsigned, because lanes past `count` hold anything */
+        FOR_EACH(n, 4) codes[n] = (i32v)((u32v)round_to_i32(v[n]) + (uint32_t)a.zero_point);
         store_i32_as_i8(out + i, codes);
     }
 }

@@ -1,5 +1,7 @@
 #include "sampler.h"
 
+#include "groups.h"
+
 enum { NO_ROW = INT32_MIN };
 
 static void take_cached_row(const struct sampler *sampler, struct cached_row *cached,
@@ -7,7 +9,8 @@ static void take_cached_row(const struct sampler *sampler, struct cached_row *ca
     const struct crop_columns *columns = &sampler->geometry->columns;
     cached->row = NO_ROW;
     for (size_t channel = 0; channel < sampler->channels; channel++) {
-        cached->taps[channel] = take_row(arena, columns->tap_count + 3 * ROW_SLACK, 1);
+        if (!sampler->is_direct)
+            cached->taps[channel] = take_row(arena, columns->tap_count + 3 * ROW_SLACK, 1);
         if (sampler->geometry->method == LERP)
             cached->lerped[channel] = take_row(arena, columns->count, sizeof(float));
     }
@@ -28,11 +31,18 @@ void sampler_start(struct sampler *sampler, const struct preproc_job *job, size_
         .form = plane                                     ? ROUNDED
                 : is_yuv(job) || job->desc.dtype == UINT8 ? TRUNCATED
                                                           : WITH_FRACTION,
-        .program = gather_plan(&geometry->columns, source, &job->kernels, arena),
+        .is_direct = job->kernels.cubic_direct &&
+                     (geometry->method == LERP || geometry->method == CUBIC) && !reads_padding &&
+                     source->row_bytes >= MAX_GROUP_WINDOW,
         .cache_size = geometry->method == CUBIC  ? 4
                       : geometry->method == PICK ? 1
                                                  : 2,
     };
+    if (sampler->is_direct)
+        sampler->groups =
+            groups_plan(&geometry->columns, source, geometry->method == LERP ? 2 : 4, arena);
+    else
+        sampler->program = gather_plan(&geometry->columns, source, &job->kernels, arena);
     for (size_t channel = 0; channel < sampler->channels; channel++) {
         sampler->padding[channel] =
             job->desc.padding[job->desc.input_format == BGR ? 2 - channel : channel];
@@ -47,10 +57,14 @@ void sampler_start(struct sampler *sampler, const struct preproc_job *job, size_
         sampler->sums = take_row(arena, 3 * (geometry->columns.count + ROW_SLACK), sizeof(int32_t));
 }
 
+static const uint8_t *plane_row(const struct sampler *sampler, int32_t row) {
+    return sampler->frame + (size_t)row * sampler->plane->row_pitch;
+}
+
 static void gather_row(const struct sampler *sampler, int32_t row, uint8_t *const taps[3]) {
     const struct crop_columns *columns = &sampler->geometry->columns;
     const struct source_plane *plane = sampler->plane;
-    const uint8_t *pixels = sampler->frame + (size_t)row * plane->row_pitch;
+    const uint8_t *pixels = plane_row(sampler, row);
     uint8_t short_row[MAX_GATHER_WINDOW];
     if (plane->row_bytes < MAX_GATHER_WINDOW)
         pixels = memcpy(short_row, pixels, plane->row_bytes);
@@ -74,6 +88,11 @@ static const struct cached_row *fetch(struct sampler *sampler, int32_t row) {
     if (cached->row == row)
         return cached;
     cached->row = row;
+    if (sampler->is_direct) {
+        sampler->kernels->lerp_columns_direct(&sampler->groups, plane_row(sampler, row),
+                                              sampler->ahead, cached->lerped);
+        return cached;
+    }
     if (row != OUTSIDE)
         gather_row(sampler, row, cached->taps);
     for (size_t channel = 0; channel < sampler->channels; channel++) {
@@ -102,7 +121,7 @@ static void pick_row(struct sampler *sampler, const struct source_rows *rows, co
 
 static void mean_row(struct sampler *sampler, const struct source_rows *rows, const void **out) {
     const struct cached_row *top = fetch(sampler, rows->rows[0]);
-    const struct cached_row *bottom = fetch(sampler, rows->rows[rows->taps.count - 1]);
+    const struct cached_row *bottom = fetch(sampler, rows->rows[1]);
     size_t count = sampler->geometry->columns.count;
     for (size_t channel = 0; channel < sampler->channels; channel++) {
         const uint8_t *upper = top->taps[channel], *lower = bottom->taps[channel];
@@ -117,17 +136,42 @@ static void mean_row(struct sampler *sampler, const struct source_rows *rows, co
     }
 }
 
+/* The least step from a sample below a quarter is then 2^-11 * 2^-3, which is normal. */
+static bool are_steps_normal(const struct sampler *sampler, const struct source_rows *rows) {
+    return sampler->geometry->columns.are_samples_apart && rows->fraction >= 0x1p-3f;
+}
+
+/* One pass is faster where loading the taps is most of the work, and no row is worth caching. */
+static bool is_sparse(const struct sampler *sampler, const struct source_rows *rows) {
+    return sampler->is_direct && sampler->channels == 3 &&
+           sampler->groups.windows == GROUP_SAMPLES && sampler->geometry->down.ratio >= 2 &&
+           (sampler->form != WITH_FRACTION || are_steps_normal(sampler, rows));
+}
+
+static void sparse_lerp_row(struct sampler *sampler, const struct source_rows *rows,
+                            const void **out) {
+    const struct direct_rows direct = {
+        .rows = {plane_row(sampler, rows->rows[0]), plane_row(sampler, rows->rows[1])},
+        .weights = {rows->fraction},
+        .ahead = sampler->ahead,
+    };
+    sampler->kernels->lerp_sparse_pixels(&sampler->groups, &direct, sampler->floats);
+    for (size_t channel = 0; channel < sampler->channels; channel++)
+        out[channel] = in_form(sampler, channel, sampler->floats[channel]);
+}
+
 static void lerp_row(struct sampler *sampler, const struct source_rows *rows, const void **out) {
     const struct cached_row *top = fetch(sampler, rows->rows[0]);
-    const struct cached_row *bottom = fetch(sampler, rows->rows[rows->taps.count - 1]);
+    const struct cached_row *bottom = fetch(sampler, rows->rows[1]);
     size_t count = sampler->geometry->columns.count;
-    float fraction = lerp_fraction(rows->taps);
+    float fraction = rows->fraction;
     for (size_t channel = 0; channel < sampler->channels; channel++) {
         const float *upper = top->lerped[channel], *lower = bottom->lerped[channel];
         if (top == bottom && !lerps_in_halves(sampler->kernels)) {
             out[channel] = in_form(sampler, channel, upper);
         } else if (sampler->form == WITH_FRACTION) {
-            sampler->kernels->lerp_rows(upper, lower, fraction, sampler->floats[channel], count);
+            sampler->kernels->lerp_rows(upper, lower, fraction, are_steps_normal(sampler, rows),
+                                        sampler->floats[channel], count);
             out[channel] = sampler->floats[channel];
         } else {
             sampler->kernels->lerp_rows_to_bytes(upper, lower, fraction, sampler->form == ROUNDED,
@@ -154,6 +198,18 @@ static void cubic_row(struct sampler *sampler, const struct source_rows *rows, c
     }
 }
 
+static void direct_cubic_row(struct sampler *sampler, const struct source_rows *rows,
+                             const void **out) {
+    struct direct_rows direct = {.ahead = sampler->ahead};
+    for (int32_t tap = 0; tap < 4; tap++) {
+        direct.rows[tap] = plane_row(sampler, rows->rows[tap] >> sampler->plane->y_shift);
+        direct.weights[tap] = cubic_weight(rows->taps, tap);
+    }
+    sampler->kernels->cubic_direct(&sampler->groups, &direct, sampler->floats);
+    for (size_t channel = 0; channel < sampler->channels; channel++)
+        out[channel] = in_form(sampler, channel, sampler->floats[channel]);
+}
+
 static void box_row(struct sampler *sampler, const struct source_rows *rows, const void **out) {
     const struct crop_columns *columns = &sampler->geometry->columns;
     size_t count = columns->count, stride = evfw_round_up(count, ROW_SLACK);
@@ -173,13 +229,27 @@ static void box_row(struct sampler *sampler, const struct source_rows *rows, con
     }
 }
 
-void locate_rows(struct source_rows *located, const struct crop_geometry *geometry, int32_t index) {
-    const struct axis *down = &geometry->down;
-    struct taps taps = located->taps = axis_taps(down, geometry->method, index);
-    for (int32_t tap = 0; tap < taps.count; tap++)
-        located->rows[tap] = axis_source(down, taps, tap);
-    located->now = down->origin + (int32_t)taps.position;
-    located->next = down->origin + (int32_t)(taps.position + down->ratio);
+SPECIALISED void locate_by(struct source_rows *located, struct axis down, enum method method,
+                           int32_t first, int32_t count) {
+    for (int32_t index = first; index < first + count; index++, located++) {
+        const struct taps taps = located->taps = axis_taps(&down, method, index);
+        for (int32_t tap = 0; tap < (method == LERP ? 2 : taps.count); tap++)
+            located->rows[tap] = axis_source(&down, taps, tap);
+        located->now = down.origin + (int32_t)taps.position;
+        located->next = down.origin + (int32_t)(taps.position + down.ratio);
+        if (method == LERP)
+            located->fraction = lerp_fraction(taps);
+    }
+}
+
+void locate_rows(struct source_rows *located, const struct crop_geometry *geometry, int32_t first,
+                 int32_t count) {
+    if (geometry->method == PICK)
+        locate_by(located, geometry->down, PICK, first, count);
+    else if (geometry->method == LERP || geometry->method == MEAN)
+        locate_by(located, geometry->down, LERP, first, count);
+    else
+        locate_by(located, geometry->down, geometry->method, first, count);
 }
 
 void sampler_row(struct sampler *sampler, const struct source_rows *rows, const void **out) {
@@ -195,10 +265,16 @@ void sampler_row(struct sampler *sampler, const struct source_rows *rows, const 
         mean_row(sampler, rows, out);
         break;
     case LERP:
-        lerp_row(sampler, rows, out);
+        if (is_sparse(sampler, rows))
+            sparse_lerp_row(sampler, rows, out);
+        else
+            lerp_row(sampler, rows, out);
         break;
     case CUBIC:
-        cubic_row(sampler, rows, out);
+        if (sampler->is_direct)
+            direct_cubic_row(sampler, rows, out);
+        else
+            cubic_row(sampler, rows, out);
         break;
     case BOX:
         box_row(sampler, rows, out);

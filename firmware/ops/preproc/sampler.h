@@ -15,11 +15,15 @@ struct crop_geometry {
 /* The frame rows that one destination row reads. They are found once, for all planes. */
 struct source_rows {
     struct taps taps;
-    int32_t rows[PREPROC_MAX_BOX_TAPS]; /* or OUTSIDE */
+    int32_t rows[PREPROC_MAX_BOX_TAPS]; /* or OUTSIDE. MEAN and LERP always have two. */
     int32_t now, next;                  /* roughly, where this sample is and the next will be */
+    float fraction;                     /* LERP */
 };
 
-void locate_rows(struct source_rows *located, const struct crop_geometry *geometry, int32_t index);
+/* For `count` destination rows from `first`. Each takes a long chain of steps, which the CPU can
+ * overlap only with another row's. */
+void locate_rows(struct source_rows *located, const struct crop_geometry *geometry, int32_t first,
+                 int32_t count);
 
 /* A source row's taps. Enlarging, and subsampled chroma, use a row several times running. */
 struct cached_row {
@@ -36,7 +40,11 @@ struct sampler {
     unsigned channels;
     uint8_t padding[3];
     enum sample_form form;
-    struct gather_program program;
+    bool is_direct; /* the kernels read the source themselves, by `groups` */
+    union {
+        struct gather_program program;
+        struct group_program groups;
+    };
     size_t ahead; /* from a row to the one that takes its place in the next sample */
     int32_t cache_size;
     struct cached_row cache[4], outside_row;

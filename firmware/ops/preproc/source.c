@@ -35,6 +35,7 @@ static bool taps_coincide(const struct axis *axis, unsigned shift) {
 static void start_samplers(struct source *source, uint32_t frame, struct arena *arena) {
     const struct preproc_job *job = source->job;
     struct crop_geometry *geometry = &source->geometry;
+    source->located = arena_take(arena, LOCATED_ROWS * sizeof *source->located);
     geometry->method = choose_method(job->desc.interpolation, &geometry->across, &geometry->down);
     columns_plan(&geometry->columns, &geometry->across, geometry->method, arena);
     if (lerps_in_halves(&job->kernels) && geometry->method == LERP)
@@ -59,6 +60,8 @@ static void start_resamplers(struct source *source, uint32_t frame, struct index
                                              job->desc.interpolation == BICUBIC_ANTIALIAS, arena);
     for (size_t plane = 0; plane < job->plane_count; plane++)
         resampler_start(&source->resamplers[plane], job, plane, frame, &resize, arena);
+    for (size_t plane = 0; plane < job->plane_count; plane++)
+        resampler_plan_estimates(&source->resamplers[plane], arena);
 }
 
 /* At its own size, a filter gives each pixel back, and picking them is faster. */
@@ -72,14 +75,25 @@ void source_start(struct source *source, const struct preproc_job *job, uint32_t
                   const struct axis *across, const struct axis *down, struct index_range rows,
                   struct arena *arena) {
     source->job = job;
+    source->located_range = (struct index_range){rows.first, rows.first};
+    source->end = rows.end;
     source->antialiases = needs_filter(job->desc.interpolation, across, down);
     source->geometry = (struct crop_geometry){.across = *across, .down = *down};
+    for (size_t channel = 0; is_yuv(job) && channel < 3; channel++)
+        source->converted[channel] = take_row(arena, (size_t)across->count, 1);
     if (source->antialiases)
         start_resamplers(source, frame, rows, arena);
     else
         start_samplers(source, frame, arena);
-    for (size_t channel = 0; is_yuv(job) && channel < 3; channel++)
-        source->converted[channel] = take_row(arena, (size_t)across->count, 1);
+}
+
+static const struct source_rows *rows_of(struct source *source, int32_t index) {
+    if (index == source->located_range.end) {
+        int32_t count = (int32_t)evfw_min(LOCATED_ROWS, (size_t)(source->end - index));
+        locate_rows(source->located, &source->geometry, index, count);
+        source->located_range = (struct index_range){index, index + count};
+    }
+    return &source->located[index - source->located_range.first];
 }
 
 /* Returns the number of channels. */
@@ -92,10 +106,9 @@ static size_t sample_planes(struct source *source, int32_t index, const void *sa
         }
         return channels;
     }
-    struct source_rows rows;
-    locate_rows(&rows, &source->geometry, index);
+    const struct source_rows *rows = rows_of(source, index);
     for (size_t plane = 0; plane < source->job->plane_count; plane++) {
-        sampler_row(&source->samplers[plane], &rows, samples + channels);
+        sampler_row(&source->samplers[plane], rows, samples + channels);
         channels += source->samplers[plane].channels;
     }
     return channels;

@@ -103,6 +103,17 @@ def test_steep_reductions(rig, input_format):
             check(rig, stretch(planes, (width, 3), "bfloat16", **params))
 
 
+@pytest.mark.parametrize("interpolation", ["bilinear", "bicubic"])
+@pytest.mark.parametrize("input_format", ["gray", "rgb", "nv12", "i420"])
+def test_every_spread_of_taps_with_every_tail(rig, input_format, interpolation):
+    """How far apart the taps lie decides how many windows of a row are loaded for a vector."""
+    ratios = itertools.cycle([0.7, 2.6, 4.3, 5.5, 9.4, 13.3, 3.7])
+    params = {"input_format": input_format, "interpolation": interpolation}
+    for width, ratio in zip(range(9, 42), ratios, strict=False):
+        planes = noise_planes(input_format, (2 * round(width * ratio / 2), 14), seed=width)
+        check(rig, stretch(planes, (width, 3), "float32" if width % 3 else "uint8", **params))
+
+
 @pytest.mark.parametrize("matrix", strategies.MATRICES)
 def test_every_chroma_pair_at_many_lumas(rig, matrix):
     uv = np.stack(np.meshgrid(*[np.arange(256, dtype=np.uint8)] * 2), axis=-1).repeat(8, axis=0)
@@ -120,6 +131,19 @@ def test_binary16_subnormals_survive(rig, interpolation, dtype):
     values = np.frombuffer(case.expected(), dtype)
     assert ((values > 0) & (values < 2**-14)).any()
     check(rig, case)
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        pytest.param((4095, 20), (4096, 27), id="tiny fractions across"),
+        pytest.param((100, 500), (101, 501), id="tiny fractions down"),
+        pytest.param((3001, 203), (1000, 67), id="sparse taps"),
+    ],
+)
+def test_subnormal_steps_between_rows(rig, before, after):
+    """Kernels round these steps in a cheaper way, where the fractions show that none is so small."""
+    check(rig, stretch([noise((*before[::-1], 3)) & 3], after))
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "float32"])

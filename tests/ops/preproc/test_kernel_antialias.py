@@ -75,6 +75,17 @@ def test_extremes_equal_pillow(rig, before, after, interpolation):
     check_resize(rig, noise((*before[::-1], 3)), after, interpolation)
 
 
+@pytest.mark.parametrize("input_format", ["gray", "nv16", "rgb"])
+def test_every_number_of_taps_across(rig, input_format):
+    """A tier may estimate each sum, and correct those near a tie. Black and white pixels give the
+    greatest errors, and no pass down hides them."""
+    params = {"input_format": input_format, "interpolation": "bilinear_antialias"}
+    for taps in range(4, 23):
+        planes = noise_planes(input_format, (2 * (17 * taps + 4), 24), seed=taps)
+        stark = [(plane & 1) * np.uint8(255) for plane in planes]
+        check(rig, stretch(stark, (67, 24), "uint8", **params))
+
+
 @each_filter
 def test_a_crop_that_leaves_its_frame_is_resized_with_its_padding(rig, interpolation):
     pixels, padding = noise((40, 60, 3)), (250, 3, 90)
@@ -104,7 +115,8 @@ def test_yuv_planes_are_resized_alike_with_chroma_repeated(rig, interpolation):
 
 @pytest.mark.parametrize("input_format", ["gray", "i420"])
 @pytest.mark.parametrize(
-    ("rows", "size"), [(4096, (32, 1)), (4096, (4096, 1)), (26, (32, 1)), (26, (4080, 1))]
+    ("rows", "size"),
+    [(4096, (32, 1)), (4096, (4096, 1)), (26, (32, 1)), (26, (1700, 1)), (26, (4080, 1))],
 )
 def test_the_most_scratch(rig, input_format, rows, size):
     params = {

@@ -1,0 +1,225 @@
+/* AVX2's direct kernels, which sample straight from the source rows. With shuffles that reach only
+ * 16 bytes, gathering the taps into scratch first would cost as much as the arithmetic. */
+#include "common/simd/simd.h"
+#include "rows.h"
+
+#if !defined(__AVX512F__)
+_Static_assert((int)GROUP_SAMPLES == (int)LANES, "a sample to each lane");
+
+/* Constants in every caller. */
+struct shape {
+    size_t taps, channels, windows;
+};
+
+/* One group's part of a program. */
+struct group {
+    const uint16_t *starts;
+    const __m256i *selects;
+};
+
+SPECIALISED struct group next_group(struct group group, struct shape shape) {
+    return (struct group){group.starts + shape.windows,
+                          group.selects + group_vectors(shape.taps, shape.channels)};
+}
+
+/* A broadcast from memory is only a load, and a blend can use any vector unit. */
+SPECIALISED __m256i repeat_window(const uint8_t *window, size_t bytes) {
+    if (bytes == 4)
+        return _mm256_broadcastd_epi32(_mm_loadu_si32(window));
+    return _mm256_broadcastq_epi64(_mm_loadu_si64(window));
+}
+
+/* The windows of half a vector, in both halves. */
+SPECIALISED __m256i load_half(const uint8_t *row, const uint16_t *starts, size_t bytes) {
+    __m256i windows[4];
+    for (size_t n = 0; n < 16 / bytes; n++)
+        windows[n] = repeat_window(row + starts[n], bytes);
+    if (bytes == 8)
+        return _mm256_blend_epi32(windows[0], windows[1], 0xCC);
+    return _mm256_blend_epi32(_mm256_blend_epi32(windows[0], windows[1], 0xAA),
+                              _mm256_blend_epi32(windows[2], windows[3], 0xAA), 0xCC);
+}
+
+SPECIALISED __m256i load_vector(const uint8_t *row, const uint16_t *lower, const uint16_t *upper,
+                                size_t bytes) {
+    if (bytes == 16)
+        return _mm256_loadu2_m128i((const void *)(row + *upper), (const void *)(row + *lower));
+    return _mm256_blend_epi32(load_half(row, lower, bytes), load_half(row, upper, bytes), 0xF0);
+}
+
+/* words[n] gets the nth four bytes of every sample's slot. */
+SPECIALISED void load_slots(const uint8_t *row, size_t ahead, struct group group,
+                            struct shape shape, __m256i words[4]) {
+    const size_t vectors = group_vectors(shape.taps, shape.channels), half = shape.windows / 2;
+    const size_t bytes = GROUP_VECTOR_BYTES * vectors / shape.windows;
+    prefetch((uintptr_t)row + ahead + group.starts[0]); /* the CPU fills any gaps by itself */
+    __m256i v[4];
+    for (size_t n = 0; n < vectors; n++) {
+        const uint16_t *starts = group.starts + n * half / vectors;
+        v[n] =
+            _mm256_shuffle_epi8(load_vector(row, starts, starts + half, bytes), group.selects[n]);
+    }
+    if (vectors == 1) {
+        words[0] = v[0];
+    } else if (vectors == 2) {
+        words[0] = (__m256i)_mm256_shuffle_ps((__m256)v[0], (__m256)v[1], 0x88);
+        words[1] = (__m256i)_mm256_shuffle_ps((__m256)v[0], (__m256)v[1], 0xDD);
+    } else { /* the first four bytes are not used */
+        __m256i left = _mm256_unpackhi_epi32(v[0], v[1]), right = _mm256_unpackhi_epi32(v[2], v[3]);
+        words[1] = _mm256_unpackhi_epi64(_mm256_unpacklo_epi32(v[0], v[1]),
+                                         _mm256_unpacklo_epi32(v[2], v[3]));
+        words[2] = _mm256_unpacklo_epi64(left, right);
+        words[3] = _mm256_unpackhi_epi64(left, right);
+    }
+}
+
+enum { MAX_CHAINS = 6 };
+
+/* pairs[c] gets the two taps of channel c, in the upper half of each lane. */
+SPECIALISED void load_pairs(const uint8_t *row, size_t ahead, struct group group,
+                            struct shape shape, __m256i *pairs) {
+    __m256i words[4];
+    load_slots(row, ahead, group, shape, words);
+    FOR_EACH(c, shape.channels) {
+        const size_t place = c + shape.channels % 2;
+        pairs[c] = place % 2 ? words[place / 2] : _mm256_slli_epi32(words[place / 2], 16);
+    }
+}
+
+/* A plain load would be folded into every product, and so be done for each. */
+SPECIALISED f32v load_once(const float *source) {
+    return (f32v)_mm256_lddqu_si256((const void *)source);
+}
+
+/* Each sample before its last rounding. A pair's difference keeps its sign in the upper half of a
+ * lane, so the sums are 65536 times too large. The fused step is exact. */
+SPECIALISED void sum_pairs(const __m256i *pairs, const float *times_8192, const float *times_8191,
+                           size_t groups, size_t per_group, f32v *sums) {
+    const size_t chains = groups * per_group;
+    f32v steps[MAX_CHAINS];
+    FOR_EACH(n, chains) {
+        steps[n] = to_f32((i32v)_mm256_maddubs_epi16(pairs[n], _mm256_set1_epi32(0x01FF0000)));
+        sums[n] = to_f32((i32v)pairs[n] & 0xFF0000);
+    }
+    FOR_EACH(g, groups) {
+        const f32v whole = load_once(times_8192 + g * LANES),
+                   less = load_once(times_8191 + g * LANES);
+        for (size_t n = g * per_group; n < (g + 1) * per_group; n++) {
+            sums[n] = _mm256_fmadd_ps(steps[n], whole, sums[n]);
+            steps[n] *= less;
+        }
+    }
+    FOR_EACH(n, chains) sums[n] -= steps[n];
+}
+
+SPECIALISED void lerp_groups(const struct group_program *program, const uint8_t *row, size_t ahead,
+                             float *const channels[3], struct shape shape) {
+    const size_t groups = shape.channels == 1 ? GROUP_RUN : 2, chains = groups * shape.channels;
+    const struct half_factor scale = half_factor(splat_f32(0x1p-16f));
+    const float *times_8192 = program->weights[0], *times_8191 = program->weights[1];
+    float *const out[3] = {channels[0], channels[1], channels[2]};
+    struct group group = {program->starts, (const void *)program->selects};
+    for (size_t i = 0, count = program->count; i < count; i += groups * LANES) {
+        __m256i pairs[MAX_CHAINS];
+        FOR_EACH(g, groups) {
+            load_pairs(row, ahead, group, shape, pairs + g * shape.channels);
+            group = next_group(group, shape);
+        }
+        f32v v[MAX_CHAINS];
+        sum_pairs(pairs, times_8192 + i, times_8191 + i, groups, shape.channels, v);
+        FOR_EACH(n, chains) v[n] = split_product_f32(v[n], scale);
+        FOR_EACH(n, chains)
+        store_f32(out[n % shape.channels] + i + n / shape.channels * LANES, v[n]);
+    }
+}
+
+SPECIALISED void lerp_channels(const struct group_program *program, const uint8_t *row,
+                               size_t ahead, float *const out[3], size_t channels) {
+    if (channels < 3 && program->windows == 2)
+        lerp_groups(program, row, ahead, out, (struct shape){2, channels, 2});
+    else if (program->windows == 4)
+        lerp_groups(program, row, ahead, out, (struct shape){2, channels, 4});
+    else
+        lerp_groups(program, row, ahead, out, (struct shape){2, channels, 8});
+}
+
+static void lerp_columns_direct(const struct group_program *program, const uint8_t *row,
+                                size_t ahead, float *const out[3]) {
+    if (program->channels == 1)
+        lerp_channels(program, row, ahead, out, 1);
+    else if (program->channels == 2)
+        lerp_channels(program, row, ahead, out, 2);
+    else
+        lerp_channels(program, row, ahead, out, 3);
+}
+
+/* The first rounding leaves the rows 8 times too large, and the last one undoes that. */
+static void lerp_sparse_pixels(const struct group_program *program, const struct direct_rows *rows,
+                               float *const channels[3]) {
+    const struct shape shape = {2, 3, GROUP_SAMPLES};
+    const struct direct_rows from = *rows;
+    const struct half_factor down = half_factor(splat_f32(from.weights[0] * 8192));
+    const struct half_factor scale = half_factor(splat_f32(0x1p-3f));
+    const float *times_8192 = program->weights[0], *times_8191 = program->weights[1];
+    float *const out[3] = {channels[0], channels[1], channels[2]};
+    struct group group = {program->starts, (const void *)program->selects};
+    for (size_t i = 0, count = program->count; i < count; i += LANES) {
+        __m256i pairs[6];
+        FOR_EACH(row, 2) load_pairs(from.rows[row], from.ahead, group, shape, pairs + 3 * row);
+        f32v v[6], steps[3]; /* the top row's channels, and then the bottom row's */
+        sum_pairs(pairs, times_8192 + i, times_8191 + i, 1, 6, v);
+        FOR_EACH(n, 6) v[n] = split_shrinking_f32(v[n]);
+        FOR_EACH(c, 3) steps[c] = split_shrinking_f32(v[3 + c] - v[c]);
+        FOR_EACH(c, 3) v[c] += split_product_f32(steps[c], down);
+        FOR_EACH(c, 3) store_f32(out[c] + i, split_product_f32(v[c], scale));
+        group = next_group(group, shape);
+    }
+}
+
+SPECIALISED void cubic_groups(const struct group_program *program, const struct direct_rows *rows,
+                              float *const out[3], struct shape shape) {
+    const size_t first_word = group_vectors(shape.taps, shape.channels) - shape.channels;
+    const struct direct_rows from = *rows;
+    const float *const weights[4] = {program->weights[0], program->weights[1], program->weights[2],
+                                     program->weights[3]};
+    struct group group = {program->starts, (const void *)program->selects};
+    for (size_t i = 0, count = program->count; i < count; i += LANES) {
+        f32v sums[3] = {0};
+#pragma GCC unroll 1
+        for (size_t row = 0; row < 4; row++) {
+            __m256i words[4];
+            load_slots(from.rows[row], from.ahead, group, shape, words);
+            for (int tap = 0; tap < 4; tap++) {
+                const f32v weight = load_f32(weights[tap] + i) * from.weights[row];
+                for (size_t c = 0; c < shape.channels; c++)
+                    sums[c] += to_f32(pick_byte_i32((i32v)words[first_word + c], tap)) * weight;
+            }
+        }
+        for (size_t c = 0; c < shape.channels; c++)
+            store_f32(out[c] + i, round_half_f32(clamp_f32(sums[c], 0, 255)));
+        group = next_group(group, shape);
+    }
+}
+
+static void cubic_direct(const struct group_program *program, const struct direct_rows *rows,
+                         float *const out[3]) {
+    if (program->channels == 3)
+        cubic_groups(program, rows, out, (struct shape){4, 3, 8});
+    else if (program->channels == 2 && program->windows == 4)
+        cubic_groups(program, rows, out, (struct shape){4, 2, 4});
+    else if (program->channels == 2)
+        cubic_groups(program, rows, out, (struct shape){4, 2, 8});
+    else if (program->windows == 2)
+        cubic_groups(program, rows, out, (struct shape){4, 1, 2});
+    else if (program->windows == 4)
+        cubic_groups(program, rows, out, (struct shape){4, 1, 4});
+    else
+        cubic_groups(program, rows, out, (struct shape){4, 1, 8});
+}
+
+void EVFW_TIERED(preproc_override_direct_avx2)(struct row_kernels *kernels) {
+    kernels->lerp_columns_direct = lerp_columns_direct;
+    kernels->lerp_sparse_pixels = lerp_sparse_pixels;
+    kernels->cubic_direct = cubic_direct;
+}
+#endif
