@@ -11,8 +11,9 @@ import pytest
 
 from evkernels.admission import Request, admit
 from evkernels.plan import Target
-from evrun import DeviceFault, Error, ops
+from evrun import DeviceFault, Error, TensorSpec, ops
 from evrun.daemon.devices.device import Submission
+from evrun.daemon.devices.soft import protocol as wire
 from evrun.daemon.devices.soft.device import SoftDevice
 from evrun.daemon.devices.soft.protocol import MAX_FOLLOWERS
 from evrun.daemon.executor.binding import bind
@@ -24,7 +25,8 @@ from evrun.daemon.memory.allocator import Allocator
 from evrun.daemon.memory.budget import Budget, CommandCharge, Use
 from evrun.daemon.memory.buffer import View
 from evrun.errors import Cancelled
-from tests.support.histograms import COUNTS, IMAGE, PAGE, level_counted
+from tests.daemon.executor.test_pausing import ENDLESS, boxes
+from tests.support.histograms import COUNTS, IMAGE, level_counted
 from tests.support.processes import has_ended, permits_of
 from tests.support.tenants import lone_tenant
 from tests.support.waiting import eventually, eventually_sync
@@ -41,7 +43,7 @@ class Rig:
         self.executor = Executor(self.allocator, self.ended.append, lambda: None)
 
     async def start(self):
-        device = SoftDevice(1, label=LABEL)
+        self.device = device = SoftDevice(1, label=LABEL)
         await self.executor.attach(Target.EV74, device, True, TimeLimit(3600))
         children = [child for child in psutil.Process().children() if not has_ended(child)]
         (self.firmware,) = [child for child in children if child.cmdline()[-1:] == [LABEL]]
@@ -51,8 +53,8 @@ class Rig:
         for level, view in enumerate(self.views):
             view.cpu_bytes().fill(level)
 
-    async def view(self, tenant):
-        return View(await self.allocator.allocate_for(PAGE, tenant.account), 0, IMAGE.nbytes)
+    async def view(self, tenant, size=IMAGE.nbytes):
+        return View(await self.allocator.allocate_for(size, tenant.account), 0, size)
 
     def submit(self, image, counts, tenant=None, is_malformed=False):
         bound, tenant = bind(PLAN, [image], [counts]), tenant or self.tenant
@@ -78,6 +80,14 @@ class Rig:
     def permits(self):
         return permits_of(self.firmware.pid)
 
+    @property
+    def processes(self):
+        return self.device._pool.processes
+
+    @property
+    def is_asleep(self):
+        return self.firmware.status() == psutil.STATUS_SLEEPING
+
     def stop_firmware(self):
         self.firmware.suspend()
         eventually_sync(lambda: self.firmware.status() == psutil.STATUS_STOPPED)
@@ -88,7 +98,7 @@ class Rig:
         self.stop_firmware()
         yield
         self.firmware.resume()
-        eventually_sync(lambda: self.firmware.status() == psutil.STATUS_SLEEPING)
+        eventually_sync(lambda: self.is_asleep)
 
 
 @pytest.fixture
@@ -209,6 +219,44 @@ async def test_an_interrupt_loses_no_follower(rig):
         rig.allocator.pool.evict_all()  # its unmap is urgent, and lies behind them
     assert not rig.permits
     assert not any(await rig.finish(*jobs))
+
+
+async def test_a_pause_gets_past_followers_that_fill_the_socket(rig):
+    op, heads = boxes(ENDLESS)
+    plan = admit(Request(op, (TensorSpec(heads.shape, "float32"),)))
+    needs = (*plan.inputs, *plan.outputs, plan.steps[0].workspace)
+    image, *outputs, workspace = views = [await rig.view(rig.tenant, need.size) for need in needs]
+    rig.views += views
+    image.cpu_bytes()[:] = heads.reshape(-1).view(np.uint8)
+    (step,) = bind(plan, [image], outputs).steps
+    largest = Submission(bytes(wire.MAX_FOLLOWER_BYTES - wire.SUBMISSION.size), ())
+    with rig.unheard():
+        own = [(needs[-1].slot, workspace.buffer.block, 0)]
+        running = rig.device.submit(step.submission, own, id)
+        assert all(running.add_follower(largest, (), id) for _ in range(MAX_FOLLOWERS))
+        running.send_followers()
+        running.take_back_followers()
+        running.pause()
+        rig.firmware.resume()
+        await eventually(lambda: rig.is_asleep)
+    count = outputs[[need.name for need in plan.outputs].index("count")]
+    assert not count.cpu_bytes().any()
+
+
+async def test_a_step_that_is_sent_again_to_a_new_process_keeps_its_place(rig):
+    (first,) = rig.processes
+    first.send(
+        bytes(wire.SoftUnmap(wire.UNMAP, 0, rig.views[1].buffer.block.id))
+    )  # as if it failed
+    with rig.unheard():
+        jobs = [rig.submit(*rig.views[:2]) for _ in range(2)]
+    rig.firmware.kill()
+    eventually_sync(lambda: has_ended(rig.firmware))
+    while not any(each.job for each in rig.processes if each is not first):  # noqa: ASYNC110
+        await asyncio.sleep(0)  # one pass at a time, so that the step has not yet been heard of
+    jobs.append(rig.submit(*rig.views[:2]))
+    assert await rig.finish(*jobs) == [None] * 3
+    assert rig.ended[-3:] == jobs
 
 
 async def test_a_follower_that_was_taken_back_is_freed_without_a_collection(rig):

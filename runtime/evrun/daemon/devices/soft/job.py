@@ -53,7 +53,8 @@ class SoftJob:
         self, submission: Submission, own: OwnRelocations, on_done: OnDone
     ) -> "SoftJob | None":
         process = self._process
-        if not (process and self._request and process.takes_followers):
+        # A retry has had its followers taken back, which their sender learns only when it ends.
+        if self._is_retry or not (process and self._request and process.takes_followers):
             return None
         if not (encoded := process.mappings.encode(submission, own)) or not encoded.may_follow:
             return None

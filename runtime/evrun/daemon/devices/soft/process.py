@@ -191,14 +191,19 @@ class FirmwareProcess:
             else:
                 socket.send_fds(self._socket, [message], [fd])
             if is_urgent:
-                os.kill(self._child.pid, signal.SIGURG)  # it is not reaped while connected
+                self._interrupt()
         except BlockingIOError:
+            self._interrupt()  # or a pause could wait behind followers until the job ends
             return False
         except OSError as error:
             # If it died, its last completions must first be read, to learn which job it died in.
             if not (self.followers and isinstance(error, ConnectionError)):
                 self.kill()
         return True
+
+    def _interrupt(self) -> None:
+        """Has it read its socket, even in the middle of a job."""
+        os.kill(self._child.pid, signal.SIGURG)  # it is not reaped while connected
 
     def _resume(self) -> None:
         while self._try_sending(*self._unsent[0]) and self.connected:
