@@ -152,9 +152,9 @@ async def test_a_frame_that_has_grown_is_not_taken_for_the_old_one(near):
 
 
 def test_only_a_new_writable_memfd_is_adopted_as_staging(daemon):
-    def adopt(fd, command_id):
+    def adopt(fd, command_id, staging=True):
         socket.send_fds(session.side, [command_id.to_bytes(8, "little")], [fd])
-        return session.ask(adopt={"staging": True})
+        return session.ask(adopt={"staging": staging})
 
     sealed = F_SEAL_SHRINK | F_SEAL_WRITE
     with RawSession(daemon.stub) as session, memfd(b"mine") as fd, memfd(b"?", 1, sealed) as fixed:
@@ -163,6 +163,7 @@ def test_only_a_new_writable_memfd_is_adopted_as_staging(daemon):
         assert daemon.status().staging_bytes == 4
         assert "must be new to the session" in adopt(fd, 2).error.message
         assert "got a read-only one" in adopt(fixed, 3).error.message
+        assert "is staging already" in adopt(fd, 4, staging=False).error.message
         view = {"buffer": session.allocate(4), "size": 4}
         session.ask(write={"view": view}, payload=b"ours")
         session.ask(read={"view": view, "destination": staging})

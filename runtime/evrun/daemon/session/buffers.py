@@ -199,6 +199,8 @@ def _require_fit_for_staging(imported: ImportedMemory, known: Buffer | None) -> 
 
 
 def _require_unchanged(imported: ImportedMemory, buffer: Buffer) -> None:
+    if buffer.is_staging:
+        raise InvalidRequest("fd", "is staging already, so its uses would not be kept in order")
     then, now = (
         f"{memory.size} {'writable' if memory.writable else 'read-only'} bytes"
         for memory in (buffer.block, imported)

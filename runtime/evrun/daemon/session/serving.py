@@ -138,6 +138,8 @@ async def _write(session: Session, transport: Transport) -> None:
         elif not await channel.send(*next_frames(session.outbox, FRAME_LENGTH.pack)):
             return
         session.replies_sent()
+    if channel := session.side.commands:
+        await channel.send()  # the socket may have taken only part of the last reply
 
 
 def _reply_head(size: int) -> bytes:
