@@ -8,7 +8,7 @@ from typing import TypeVar
 from evkernels.plan import Plan, Target
 from evrun.daemon.devices.capabilities import query_capabilities
 from evrun.daemon.devices.device import Device
-from evrun.daemon.executor.binding import BoundPlan, ScratchSpan, error_in
+from evrun.daemon.executor.binding import BoundPlan, ScratchLayout, ScratchSpan, error_in
 from evrun.daemon.executor.copier import start_copy
 from evrun.daemon.executor.hangs import Quarantine, TimeLimit, Watchdog
 from evrun.daemon.executor.job import Job, covering, too_late
@@ -84,9 +84,25 @@ class Executor:
 
     def submit_now(
         self, bound: BoundPlan, needs: JobNeeds, tenant: Tenant, command: CommandCharge
-    ) -> Job:
-        """For a job with no scratch. If its memory is not free now, this raises and takes none."""
-        return self._accept(bound, tenant, JobCharges(needs, tenant, command, self.allocator), None)
+    ) -> Job | None:
+        """For a job with no inline ports. If it would have to wait, it releases `command`."""
+        try:
+            charges = JobCharges(needs, tenant, command, self.allocator)
+        except ResourceExhausted:
+            return None
+        if not (layout := bound.scratch):
+            return self._accept(bound, tenant, charges, None)
+        assert charges.scratch
+        with charges.scratch:
+            user = _user_of(layout, tenant)
+            scratch = self.allocator.allocate_now(layout.size, charges.scratch, user)
+        if not scratch:
+            charges.release()
+            command.release()
+            return None
+        job = self._accept(bound, tenant, charges, scratch)
+        scratch.free()  # the job has leased it
+        return job
 
     async def submit(
         self,
@@ -111,8 +127,7 @@ class Executor:
         if not (layout := bound.scratch):
             return self._accept(bound, tenant, charges, None)
         assert charges.scratch
-        # Memory is not cleared for its last user, but holes and skipped outputs must be zero.
-        user = None if layout.must_be_cleared else tenant.memory_user
+        user = _user_of(layout, tenant)
         try:
             with charges.scratch:
                 scratch = await self.allocator.allocate(layout.size, charges.scratch, user)
@@ -232,6 +247,11 @@ class Executor:
     def _finished(self, job: Job) -> None:
         del self.jobs[job]
         self._on_finished(job)
+
+
+def _user_of(layout: ScratchLayout, tenant: Tenant) -> object:
+    """Memory is not cleared for its last user, but holes and skipped outputs must be zero."""
+    return None if layout.must_be_cleared else tenant.memory_user
 
 
 def _is_nonzero(view: View) -> bool:

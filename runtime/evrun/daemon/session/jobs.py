@@ -125,13 +125,11 @@ class SessionJobs:
         recent = self._recent.get(command.submit.SerializeToString())
         if not recent or command.payload_size or command.payload:
             return None
-        if (entry := recent[0]).bound.scratch:
+        entry = recent[0]
+        if (scratch := entry.bound.scratch) and (scratch.inputs or scratch.outputs):
             return None
-        try:
-            job = self._executor.submit_now(entry.bound, entry.all_needs, self._tenant, charge)
-        except ResourceExhausted:
-            return None
-        return _reply_to(job, entry)
+        job = self._executor.submit_now(entry.bound, entry.all_needs, self._tenant, charge)
+        return _reply_to(job, entry) if job else None
 
     async def _bind(self, message: pb.Submit, key: bytes) -> _BoundSubmit:
         source: _Prepared | CachedPlan
