@@ -88,6 +88,7 @@ add_executable(evrun-firmware
   ports/linux/cpu.c
   ports/linux/interrupts.c
   ports/linux/main.c
+  ports/linux/polling.c
   ports/linux/window.c
   ports/linux/workers.c)
 target_compile_definitions(evrun-firmware PRIVATE _GNU_SOURCE)

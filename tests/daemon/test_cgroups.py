@@ -51,6 +51,19 @@ def test_the_lowest_limit_above_us_counts(host, files, expected):
     assert host("0::/a/b", V2, files) == expected
 
 
+@pytest.mark.parametrize(
+    ("cores", "quota", "polls"),
+    [(2, "max", True), (2, "200000", True), (2, "150000", False), (1, "max", False)],
+)
+def test_polling_needs_cores_to_spare(host, tmp_path, monkeypatch, cores, quota, polls):
+    host("0::/", V2, {"fs/cpu.max": f"{quota} 100000"})
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(cores))
+    monkeypatch.setattr(
+        settings, "has_cores_to_spare", lambda: cgroups.has_cores_to_spare(tmp_path)
+    )
+    assert settings.load_settings({}, None, {}).poll_microseconds == (1000 if polls else 0)
+
+
 def test_a_container_that_sees_only_its_own_version_1_cgroups(host):
     mounts = [
         ("/docker/c", "memory", "cgroup", "memory"),

@@ -117,13 +117,15 @@ static ssize_t receive(union message *message, int *fd) {
     return length;
 }
 
-static int serve(const struct evfw_port *port) {
+static int serve(const struct evfw_port *port, uint64_t poll_ns) {
     static union message message;
     for (bool may_follow = false;;) {
         int fd = -1;
         ssize_t length = (ssize_t)interrupts_take_follower(&message);
-        if (!length)
+        if (!length) {
+            wait_for_daemon(poll_ns);
             length = receive(&message, &fd);
+        }
         if (length <= 0)
             return length == 0 || errno == ECONNRESET ? EXIT_SUCCESS : EXIT_FAILURE;
         if (message.kind == SOFT_MAP && length == sizeof message.map)
@@ -141,7 +143,8 @@ static int serve(const struct evfw_port *port) {
     }
 }
 
-/* A third argument only labels the process, for whoever lists them. */
+/* It takes the workers, the highest tier, and optionally the microseconds to poll for and a label,
+ * which is only for whoever lists the processes. */
 int main(int argc, char **argv) {
     int workers = argc >= 3 ? atoi(argv[1]) : 0;
     int wanted_isa = argc >= 3 ? atoi(argv[2]) : -1;
@@ -173,5 +176,5 @@ int main(int argc, char **argv) {
         .translate = window_translate,
         .parallel_for = workers_run,
     };
-    return serve(&port);
+    return serve(&port, argc >= 4 ? strtoull(argv[3], NULL, 10) * 1000 : 0);
 }

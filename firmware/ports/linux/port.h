@@ -19,6 +19,9 @@ static inline uint64_t now_ns(void) {
 enum evfw_isa best_isa(void);
 bool cpu_runs(unsigned isa);
 
+/* polling.c: returns at once if it may not poll. */
+void wait_for_daemon(uint64_t poll_ns);
+
 /* window.c: a 32-bit address space, with an unmapped page on both sides of every buffer. */
 bool window_reserve(void);
 void window_map(uint64_t buffer, int fd, uint32_t size, bool writable, bool populate);

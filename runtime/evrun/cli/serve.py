@@ -1,6 +1,5 @@
 """evrun serve"""
 
-import asyncio
 import dataclasses
 import os
 import sys
@@ -44,10 +43,10 @@ def command(
         raise Unavailable("the daemon runs on Linux only")
     # Imported late: --help also works where the daemon cannot.
     with own_process_imports(), without_rich():
-        from evrun.daemon import server
+        from evrun.daemon import polling, server
         from evrun.daemon.telemetry.logs import configure_logs
 
     given = {name: v for name, v in vars(flags).items() if v not in (None, False, [])}
     loaded = settings.load_settings(given, config, os.environ)
     configure_logs(loaded.log_level)
-    asyncio.run(server.serve(loaded))
+    polling.run(server.serve(loaded))

@@ -6,9 +6,8 @@ import sys
 from evrun.importing import own_process_imports, without_rich
 
 with own_process_imports(), without_rich():
-    import asyncio
-
+    from evrun.daemon import polling
     from evrun.daemon.server import serve_owner
 
-asyncio.run(serve_owner(int(sys.argv[1])))
+polling.run(serve_owner(int(sys.argv[1])))
 os._exit(0)  # all is tidy, and the owner need not wait for Python to take its modules apart

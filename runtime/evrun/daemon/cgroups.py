@@ -18,13 +18,22 @@ def memory_limit(proc: Path = Path("/proc/self")) -> int:
 
 def core_limit(proc: Path = Path("/proc/self")) -> int:
     """The cores that this process may keep busy. More threads would only be throttled."""
-    limits = [len(os.sched_getaffinity(0))]
+    return min([len(os.sched_getaffinity(0)), *map(math.ceil, _cpu_quotas(proc))])
+
+
+def has_cores_to_spare(proc: Path = Path("/proc/self")) -> bool:
+    """Whether time on a core that would be idle is free. Under a quota, it is taken from jobs."""
+    cores = len(os.sched_getaffinity(0))
+    return cores > 1 and all(quota >= cores for quota in _cpu_quotas(proc))
+
+
+def _cpu_quotas(proc: Path) -> Iterator[float]:
+    """In cores."""
     for folder in _cgroups("cpu", proc):
         files = ("cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
         match [number for name in files for number in _numbers(folder / name)]:
             case [quota, period]:
-                limits.append(math.ceil(quota / period))
-    return min(limits)
+                yield quota / period
 
 
 def _cgroups(controller: str, proc: Path) -> Iterator[Path]:

@@ -12,6 +12,7 @@ from collections.abc import AsyncIterator
 
 import structlog
 
+from evrun.daemon import polling
 from evrun.daemon.executor.executor import Executor
 from evrun.daemon.heap import managed_heap
 from evrun.daemon.plans import PlanCache
@@ -88,6 +89,7 @@ async def _start(
     settings: Settings, stack: contextlib.AsyncExitStack, stop: asyncio.Event
 ) -> list[str]:
     """Serves until `stack` closes. Returns the addresses, or none if `stop` came first."""
+    polling.poll_for(settings.poll_microseconds / 1e6)
     starting = asyncio.create_task(stack.enter_async_context(serving(settings)))
     stopping = asyncio.create_task(stop.wait())
     await asyncio.wait([starting, stopping], return_when=asyncio.FIRST_COMPLETED)

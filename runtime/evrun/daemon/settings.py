@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from evkernels.descriptor import ISA_NAMES, MAX_WORKERS
 from evrun.config import rules
 from evrun.config.rules import FILE, SECONDS, SWITCH, choice, count, flag_of, setting, settings_of
-from evrun.daemon.cgroups import core_limit, memory_limit
+from evrun.daemon.cgroups import core_limit, has_cores_to_spare, memory_limit
 from evrun.errors import InvalidRequest
 from evrun.wire.credentials import checked_token, read_token
 from evrun.wire.grpc_options import KEEPALIVE_SECONDS
@@ -16,6 +16,7 @@ from evrun.wire.status import MOST_SESSION_GIB, Limits
 
 OVERHEAD_BYTES = 256 << 20  # the most that the daemon and its children use beyond `memory_bytes`
 _LEAST_DEFAULT_MEMORY = 32 << 20
+_POLL_MICROSECONDS = 1000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +46,12 @@ class _OperationSettings:
         "Threads that share one job.",
         lambda: min(MAX_WORKERS, core_limit()),
         described=f"one for each core that the cgroup allows, up to {MAX_WORKERS}",
+    )
+    poll_microseconds: int = setting(
+        count(10_000, least=0),
+        "How long to stay awake for the next job, while jobs come back to back.",
+        lambda: _POLL_MICROSECONDS if has_cores_to_spare() else 0,
+        described=f"{_POLL_MICROSECONDS}, or 0 with one core or a cgroup's CPU quota",
     )
     isa: str | None = setting(
         choice(*ISA_NAMES), "The kernels' instruction set.", described="the CPU's best"

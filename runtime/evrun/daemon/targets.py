@@ -45,7 +45,7 @@ async def running_executor(
 
 async def _attach_soft(executor: Executor, settings: Settings, target: Target) -> None:
     workers, isa = settings.workers, settings.isa
-    device = SoftDevice(workers, isa or ISA_NAMES[-1], label=target.value)
+    device = SoftDevice(workers, isa or ISA_NAMES[-1], settings.poll_microseconds, target.value)
     native = target is Target.A65 and platform.machine() == "aarch64"
     await executor.attach(target, device, not native, TimeLimit(settings.limits.watchdog_seconds))
     best = executor.queues[target].capabilities.isa

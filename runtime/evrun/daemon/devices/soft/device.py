@@ -14,9 +14,15 @@ class SoftDevice:
     most_paused = 3  # each process can take 5 MiB, and the memory bound allows for eight in all
     most_followers = MAX_FOLLOWERS
 
-    def __init__(self, workers: int, highest_isa: str = ISA_NAMES[-1], label: str = "") -> None:
+    def __init__(
+        self,
+        workers: int,
+        highest_isa: str = ISA_NAMES[-1],
+        poll_microseconds: int = 0,
+        label: str = "",
+    ) -> None:
         """`label` ends the command line of its processes."""
-        arguments = str(workers), str(ISA_NAMES.index(highest_isa)), label
+        arguments = str(workers), str(ISA_NAMES.index(highest_isa)), str(poll_microseconds), label
         self._pool = ProcessPool([str(firmware_path()), *arguments])
 
     @property
