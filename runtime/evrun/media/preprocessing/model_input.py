@@ -42,6 +42,7 @@ G = TypeVar("G", Geometry, tuple[Geometry, ...])
 Rois = Sequence[Rect | Sequence[int]] | NDArray[np.integer[Any]]
 
 _LAYOUTS: dict[str, Layout] = {"hwc": Contiguous(), "chw": Planar()}
+_DESCRIPTION = ("input_format", "color_matrix", "pixel_aspect")
 _LEAST_CROP_FRACTION = 0.05
 _MOST_ASPECT = 4096
 _LEAST_OVERSAMPLING = 3  # pixels that a reduced JPEG keeps for each of the model's, on each axis
@@ -321,14 +322,9 @@ class ModelInput:
                 f"preprocess_sync(); got {shown(client)}",
             )
         is_whole = rois is None and corners is None
-        if not (input_format is None and color_matrix is None and pixel_aspect is None):
-            aspect = Fraction(1) if pixel_aspect is None else _as_fraction(pixel_aspect)
-            source = planes_input(image, input_format, color_matrix, aspect)
-        elif isinstance(image, str | os.PathLike):
+        if not (source := _in_memory(image, input_format, color_matrix, pixel_aspect)):
             read = functools.partial(read_for, self) if is_whole else read_photo
             source = image_input(await asyncio.to_thread(read, image))
-        else:
-            source = image_input(image)
         if is_whole:
             if source.is_oversize:
                 call, spec, geometry = await asyncio.to_thread(call_for, self, source)
@@ -358,8 +354,23 @@ class ModelInput:
         """
         if not isinstance(client, blocking.Client):
             raise InvalidRequest("client", f"must come from evrun.sync, got {shown(client)}")
-        work = self.preprocess(blocking.unwrap(client), blocking.unwrap(image), **options)
+        image = blocking.unwrap(image)
+        if options.keys() <= {*_DESCRIPTION, "timeout"}:  # one job, which needs no task
+            source = _in_memory(image, *map(options.get, _DESCRIPTION))
+            if source and not source.is_oversize:
+                (op, planes), spec, geometry = call_for(self, source)
+                (tensor,) = client.run(op, *planes, outputs=[spec], timeout=options.get("timeout"))
+                return Ready(tensor, geometry)
+        work = self.preprocess(blocking.unwrap(client), image, **options)
         return blocking.block(cast(Awaitable[Ready[Any]], work))
+
+
+def _in_memory(image: Any, input_format: Any, color_matrix: Any, aspect: Any) -> ImageInput | None:
+    """None for a file, which has yet to be read."""
+    if input_format is None and color_matrix is None and aspect is None:
+        return None if isinstance(image, str | os.PathLike) else image_input(image)
+    pixel_aspect = Fraction(1) if aspect is None else _as_fraction(aspect)
+    return planes_input(image, input_format, color_matrix, pixel_aspect)
 
 
 def read_for(model: ModelInput, path: str | os.PathLike[str]) -> Photo:
