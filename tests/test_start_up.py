@@ -176,6 +176,35 @@ def test_only_a_second_ctrl_c_cuts_an_import_short():
     assert survived == [1]
 
 
+def test_loading_keeps_a_c_librarys_handler_of_ctrl_c(python):
+    code = """
+import evrun, faulthandler, signal
+faulthandler.register(signal.SIGINT)
+evrun.Error
+signal.raise_signal(signal.SIGINT)
+print("handled in C")
+"""
+    with python(code) as program:
+        assert program.communicate()[0] == "handled in C\n"
+
+
+def test_loading_works_on_a_thread_that_threading_takes_for_the_main_one(python):
+    code = """
+import _thread, evrun, sys
+def load():
+    try:
+        print(evrun.Error.__name__)
+    finally:
+        done.release()
+sys.modules.pop("threading", None)
+(done := _thread.allocate_lock()).acquire()
+_thread.start_new_thread(load, ())
+done.acquire()
+"""
+    with python(code) as program:
+        assert program.communicate() == ("Error\n", "")
+
+
 @pytest.mark.parametrize(("module", "command"), [("typer", "--help"), ("structlog", "serve")])
 def test_ctrl_c_while_a_command_loads(python, module, command):
     with python(at(module, "signal.raise_signal(2)") + COMMAND, command) as program:

@@ -1,12 +1,14 @@
 """Makes the slow imports of a start-up quicker, and safe to interrupt."""
 
 import contextlib
+import ctypes
 import gc
 import os
 import signal
 import sys
-import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+
+from evrun.sigaction import ACTION_BYTES, sigaction
 
 
 @contextlib.contextmanager
@@ -15,22 +17,29 @@ def interrupts_held() -> Iterator[None]:
 
     In an import, it can be lost, become another error, or leave NumPy unable to load again.
     """
-    if (
-        threading.current_thread() is not threading.main_thread()
-        or signal.getsignal(signal.SIGINT) is not signal.default_int_handler
-    ):
-        yield
-        return
 
     def let_the_next_through(*_: object) -> None:
-        signal.signal(signal.SIGINT, signal.default_int_handler)
+        _handle_ctrl_c(signal.default_int_handler)
 
-    signal.signal(signal.SIGINT, let_the_next_through)
+    is_held = signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    try:
+        if is_held:
+            _handle_ctrl_c(let_the_next_through)
+    except ValueError:  # not the main thread, which `threading` may be wrong about
+        is_held = False
     try:
         yield
     finally:
-        if signal.signal(signal.SIGINT, signal.default_int_handler) is not let_the_next_through:
+        if is_held and _handle_ctrl_c(signal.default_int_handler) is not let_the_next_through:
             raise KeyboardInterrupt from None
+
+
+def _handle_ctrl_c(handler: Callable[..., object]) -> object:
+    """Changes only the Python handler, and returns the earlier one."""
+    sigaction(signal.SIGINT, None, action := ctypes.create_string_buffer(ACTION_BYTES))
+    earlier = signal.signal(signal.SIGINT, handler)
+    sigaction(signal.SIGINT, action, None)
+    return earlier
 
 
 @contextlib.contextmanager

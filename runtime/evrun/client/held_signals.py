@@ -8,21 +8,19 @@ So for the length of a call, each of the program's handlers is replaced by one t
 import _signal  # type: ignore[import-not-found]  # `signal` adds enums, at several times the cost
 import ctypes
 import itertools
-import os
 import struct
 from collections.abc import Callable
 from types import FrameType
 from typing import Any, ClassVar
 
+from evrun.sigaction import ACTION_BYTES, sigaction
+
 _Handler = Callable[[int, FrameType | None], object]
 
 _NUMBERS = tuple(_signal.valid_signals())
-_action = ctypes.create_string_buffer(256)  # larger than any system's struct sigaction
+_action = ctypes.create_string_buffer(ACTION_BYTES)
 # Its handler, mask and flags, on Linux and macOS. The rest of glibc's mask is left unset.
 _meaning_of = struct.Struct("16s120x4s").unpack_from
-_sigaction: Callable[..., object] = (
-    ctypes.PyDLL(None).sigaction if os.name == "posix" else lambda *_: None
-)
 
 
 class HeldSignals:
@@ -49,9 +47,7 @@ class HeldSignals:
         for number in numbers:
             if (previous := _signal.getsignal(number)) is self:
                 continue
-            # Setting a handler also drops any that a C library has put in front of Python's, as
-            # ROS does, and the flag of `siginterrupt`. Those are put back at once.
-            _sigaction(number, None, _action)
+            sigaction(number, None, _action)
             action = None if _meaning_of(_action) == self._pythons_action else _action.raw
             self._replaced[number] = previous, action
             try:
@@ -61,7 +57,7 @@ class HeldSignals:
                     return
                 raise
             if action:
-                _sigaction(number, action, _action)
+                sigaction(number, action, _action)
                 HeldSignals._pythons_action = _meaning_of(_action)
 
     def let_through(self, wait: Callable[[float], object] | None = None, limit: float = 0) -> None:
@@ -112,7 +108,7 @@ class HeldSignals:
                     _signal.signal(number, previous)
                 finally:
                     if action:
-                        _sigaction(number, action, None)
+                        sigaction(number, action, None)
 
     def _run_every_pending(self) -> None:
         try:
