@@ -211,10 +211,11 @@ class Client:
 
 
 async def _new_buffer(session: ClientSession, command: pb.Command, fd: int | None = None) -> Buffer:
+    trims = session.queue.staging.trims
     try:
         reply = await session.queue.ask(command, fd=fd)
     except ResourceExhausted:
-        if not session.queue.staging.trim():  # our own idle staging may be all that is in the way
+        if session.queue.staging.trims == trims:  # or our own staging may have been in the way
             raise
         reply = await session.queue.ask(command, fd=fd)
     return Buffer(session, reply.allocated.handle, reply.allocated.size, reply.allocated.needs_sync)

@@ -162,6 +162,22 @@ async def test_kept_frames_never_fill_the_quota(near, start_daemon, is_shared):
             await require_right(near, frame, outcome)
 
 
+@pytest.mark.parametrize("is_shared", [True, False])
+async def test_kept_frames_give_way_once_a_job_is_refused(start_daemon, is_shared):
+    graph, image = evrun.Graph(), np.zeros((1, 1, 1), np.uint8)
+    enlarge = ops.Preproc(input_format="gray", output_format="gray", destination=(0, 0, 4096, 1700))
+    value = graph.input("image", TensorSpec(image.shape, "uint8"))
+    (large,) = graph.add(enlarge, value, outputs=[TensorSpec((1700, 4096, 1), "uint8")])
+    graph.output(counts=graph.add(ops.Histogram(), large)[0])
+    small, frames = start_daemon("--session-memory-bytes=8MiB"), list(map(decoded, range(4)))
+    async with evrun.connect(small.address, shared_memory=is_shared) as client:
+        for frame in frames:
+            await MODEL.preprocess(client, frame)
+        with pytest.raises(ResourceExhausted):
+            await client.run(graph, image)
+        assert np.asarray((await client.run(graph, image))[0])[0] == 1700 * 4096
+
+
 async def test_a_refused_upload_fails_its_job_and_is_tried_again(near, remote, monkeypatch):
     frame, pieces_of = decoded(), upload._pieces_of
     with monkeypatch.context() as patch:

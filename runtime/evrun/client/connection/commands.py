@@ -19,7 +19,7 @@ from evrun.client.transfer.shared_memory import SharedMemory
 from evrun.client.transfer.staging import Staging
 from evrun.client.transfer.transfer import Transfer
 from evrun.client.transfer.upload import upload_for
-from evrun.errors import DeadlineExceeded, Error, InvalidRequest
+from evrun.errors import DeadlineExceeded, Error, InvalidRequest, ResourceExhausted
 from evrun.v1 import session_pb2 as pb
 from evrun.wire.errors import decode_error, encode_error, wire_text
 from evrun.wire.session_stream import Credits, Payload
@@ -229,7 +229,7 @@ class CommandQueue:
         if pending.timer:
             pending.stop_timer()
         is_wanted, transfer = not pending.reply.done(), pending.transfer
-        if not reply.HasField("error"):
+        if not (has_failed := reply.HasField("error")):
             try:
                 if pending.on_success:
                     pending.on_success(reply)
@@ -237,7 +237,7 @@ class CommandQueue:
                     transfer.copy_in(payload)
             except Error as error:
                 self._free_unclaimed(reply)
-                reply = pb.Reply(error=encode_error(error))
+                reply, has_failed = pb.Reply(error=encode_error(error)), True
         elif transfer:
             reply = transfer.fail(reply)
         if transfer:
@@ -246,10 +246,9 @@ class CommandQueue:
             pending.reply.set_result(reply)
         else:
             self._free_unclaimed(reply)
-        if pending.id in self._blockers:
-            self._blockers.remove(pending.id)
-            if reply.HasField("error"):  # idle staging may be what is in the way
-                self.staging.trim()
+        if has_failed and isinstance(decode_error(reply.error), ResourceExhausted):
+            self.staging.trim()  # what we keep for later may be what is in the way
+        self._blockers.discard(pending.id)
         if self._waiting:
             self._advance()
 

@@ -30,6 +30,7 @@ class Staging:
         self, quota: int, is_shared: bool, free: Callable[[int], None], call_later: CallLater
     ) -> None:
         self.is_shared = is_shared
+        self.trims = 0  # that freed anything
         self.planes = KeptPlanes(min(_MOST_PLANE_BYTES, quota // 4), self.give_back)
         self.results = ResultBlocks(min(_MOST_RESULT_BYTES, quota // 8), free)
         self._free = free
@@ -84,13 +85,13 @@ class Staging:
         if idle.is_retired or self._idle_bytes > self._most_idle:
             self._drop(idle)
 
-    def trim(self) -> bool:
-        """Frees all that no command is using, and returns whether there was any."""
+    def trim(self) -> None:
+        """Frees all that no command is using."""
         had_planes, had_results = self.planes.clear(), self.results.trim()
         idle = [arena for arena in self._arenas if not arena.users]
         for arena in idle:
             self._drop(arena)
-        return bool(idle) or had_planes or had_results
+        self.trims += bool(idle) or had_planes or had_results
 
     def close(self) -> None:
         self.planes.clear()
