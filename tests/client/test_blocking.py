@@ -1,6 +1,8 @@
 import concurrent.futures
 import inspect
 import select
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from evrun import TensorSpec, ops
 from evrun.client import shared_loop
 from evrun.client.blocking import block
 from evrun.client.connection.commands import Deadline
+from evrun.media import ModelInput
 from reference.histogram import counts_of
 from tests.support.histograms import COUNTS, IMAGE, flat, level_counted
 from tests.support.images import noise
@@ -43,7 +46,9 @@ def test_prepare_and_submit(client):
     plan = client.prepare(ops.Histogram(), [source])
     counts = client.empty(plan.outputs[0])
     source.write(image)
-    assert plan.submit([source], [counts]).result()["counts"] is counts
+    job = plan.submit([source], outputs := [counts])
+    outputs[0] = source  # the list is the caller's to reuse
+    assert job.result()["counts"] is counts
     assert np.array_equal(counts.read(), counts_of(image))
     assert np.array_equal(client.run(ops.Histogram(), image=source)[0], counts_of(image))
     for owned in (source.buffer, counts, plan):
@@ -94,6 +99,7 @@ def lasting_loan(client, monkeypatch):
 def test_calls_for_each_frame_leave_the_loop_asleep(client, lasting_loan, monkeypatch):
     image, counts = client.empty(IMAGE), client.empty(COUNTS)
     plan, passes, asleep = client.prepare(ops.Histogram(), [image]), [], lasting_loan.asleep
+    model = ModelInput((4, 4), "stretch", dtype="uint8")
     monkeypatch.setattr(lasting_loan, "asleep", lambda limit: passes.append(1) or asleep(limit))
     for level in range(50):
         image.write(flat(level))
@@ -102,6 +108,7 @@ def test_calls_for_each_frame_leave_the_loop_asleep(client, lasting_loan, monkey
         with counts.map() as array:
             assert level_counted(array) == level
         assert level_counted(client.run(ops.Histogram(), flat(level))[0]) == level
+        assert np.all(model.preprocess_sync(client, image).array == level)
     assert len(passes) < 10
 
 
@@ -164,3 +171,49 @@ def test_a_call_from_within_a_call_is_refused(client):
     with pytest.raises(evrun.InvalidRequest, match="within one of its own calls"):
         client.run(ops.Histogram(), Lazy())
     assert level_counted(client.run(ops.Histogram(), flat(1))[0]) == 1
+
+
+def test_a_finaliser_may_free_and_close_during_a_call(client, daemon):
+    class Collected:
+        def __array__(self, *_, **__):
+            buffer.free()
+            other.close()
+            return flat(1)
+
+    buffer, other = client.alloc(1 << 20), evrun.sync.connect(daemon.address)
+    assert level_counted(client.run(ops.Histogram(), Collected())[0]) == 1
+    eventually_sync(lambda: other._inner._reconnector.latest.queue.ended)
+    eventually_sync(lambda: not client.status().allocated_bytes)
+
+
+ENDING = """
+import atexit, sys, threading, evrun
+from evrun import Unavailable
+
+def unfinished():
+    with evrun.sync.connect(sys.argv[1]) as client:
+        with client.empty(evrun.TensorSpec((1,), "uint8")).map():
+            try:
+                yield
+            finally:
+                try:
+                    client.alloc(1)
+                except Unavailable as error:
+                    print(error)
+
+def outlast_the_main_thread():
+    threading.main_thread().join()
+    private.close()
+    print("closed")
+
+next(generator := unfinished())
+private = evrun.sync.local()
+threading.Thread(target=outlast_the_main_thread).start()
+atexit.register(evrun.sync.connect(sys.argv[1]).close)
+"""
+
+
+def test_a_client_may_be_closed_at_any_stage_of_the_exit(daemon):
+    command = [sys.executable, "-c", ENDING, daemon.address]
+    ended = subprocess.run(command, capture_output=True, text=True, timeout=20)
+    assert (ended.stdout, ended.stderr) == ("closed\nthe program is exiting\n", "")

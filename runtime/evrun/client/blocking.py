@@ -42,6 +42,11 @@ def _call_in(
     return shared_loop().call(lambda: session, start, undo)
 
 
+def _let_go(session: ClientSession | None, start: Callable[[], Awaitable[object]]) -> None:
+    """Frees or closes, even from a finaliser. Without a session, it runs as a task."""
+    shared_loop().let_go(lambda: session, start)
+
+
 async def _cancel(job: jobs.Job) -> None:
     job.cancel()
 
@@ -98,14 +103,14 @@ class DeviceTensor:
             yield _call_in(self._session, lambda: _enter_map(mapping, self._inner))
         finally:
             try:
-                _call_in(self._session, mapping.aclose)
+                _let_go(self._session, mapping.aclose)
             except BaseException:
-                _call_in(self._session, mapping.aclose)  # Ctrl-C may have come before it began
+                _let_go(self._session, mapping.aclose)  # Ctrl-C may have come before it began
                 raise
 
     def free(self) -> None:
         """Frees the buffer, and with it every other tensor in it."""
-        _call_in(self._session, self._inner.free)
+        _let_go(self._session, self._inner.free)
 
     def __array__(self, *_: object, **__: object) -> NoReturn:
         self._inner.__array__()
@@ -134,7 +139,7 @@ class Buffer:
 
     def free(self) -> None:
         """Frees it at once. Work already submitted keeps what it needs."""
-        _call_in(self._inner._session, self._inner.free)
+        _let_go(self._inner._session, self._inner.free)
 
 
 class Job:
@@ -143,7 +148,7 @@ class Job:
     def __init__(self, inner: jobs.Job, session: ClientSession, outputs: Any) -> None:
         self._inner = inner
         self._session = session
-        self._outputs = outputs
+        self._outputs = outputs.copy() if type(outputs) in (list, dict) else outputs
 
     def done(self) -> bool:
         """Whether `result()` would return at once."""
@@ -185,7 +190,7 @@ class Plan(jobs.PlanProperties):
 
     def free(self) -> None:
         """Frees it at once. Jobs already submitted still run."""
-        _call_in(self._inner._session, self._inner.free)
+        _let_go(self._inner._session, self._inner.free)
 
 
 class Client:
@@ -261,7 +266,7 @@ class Client:
 
     def close(self) -> None:
         """Ends the session, as [`Client.close`][evrun.Client.close] does."""
-        block(self._inner.close())
+        _let_go(None, self._inner.close)
 
     def __enter__(self) -> Self:
         return self

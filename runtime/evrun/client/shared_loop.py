@@ -27,6 +27,7 @@ from evrun.client.connection.channel import ChannelTransport
 from evrun.client.connection.session import ClientSession
 from evrun.client.held_signals import HeldSignals
 from evrun.client.opening import require_not_forked
+from evrun.errors import ClientClosed
 
 T = TypeVar("T")
 Undo = Callable[[T], Awaitable[object]]
@@ -113,7 +114,8 @@ class SharedLoop:
         self._lent: dict[ChannelTransport, bool] = {}  # whether each was used since the last look
         self._next_look: asyncio.TimerHandle | None = None
         self._spare_bells = [_Bell()] if sys.platform == "linux" else []
-        threading.Thread(target=self._serve, name="evrun", daemon=True).start()
+        self._thread = threading.Thread(target=self._serve, name="evrun", daemon=True)
+        self._thread.start()
 
     def call(
         self, find_session: FindSession, start: Callable[[], Awaitable[T]], undo: Undo[T] | None
@@ -122,6 +124,8 @@ class SharedLoop:
 
         An exception from a signal handler cancels it, and `undo` then takes back any result.
         """
+        if sys.is_finalizing():  # the loop's thread has stopped, perhaps with the lock
+            raise ClientClosed("the program is exiting")
         if self._lock._is_owned():  # as when a finaliser or an array's own code calls
             raise RuntimeError("evrun.sync cannot be called from within one of its own calls")
         signals = HeldSignals()
@@ -151,6 +155,15 @@ class SharedLoop:
                 signals.release()
             raise
         return result
+
+    def let_go(self, find_session: FindSession, start: Callable[[], Awaitable[object]]) -> None:
+        """Like `call`, to free or close. A finaliser may ask for that where it could not wait."""
+        if sys.is_finalizing():
+            return  # the daemon lets go of everything as this process ends
+        if self._lock._is_owned() or threading.get_ident() == self._thread.ident:
+            self.loop.call_soon_threadsafe(self._start_task, start())
+        else:
+            self.call(find_session, start, None)
 
     @contextlib.contextmanager
     def asleep(self, timeout: float | None) -> Generator[None]:

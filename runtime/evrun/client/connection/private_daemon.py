@@ -5,7 +5,7 @@ import os
 import socket
 import subprocess
 import sys
-import threading
+import time
 from collections.abc import AsyncIterator, Iterator
 
 from evrun.errors import ClientClosed, Unavailable
@@ -13,6 +13,7 @@ from evrun.importing import interrupts_held
 
 _START_SECONDS = 60
 _EXIT_SECONDS = 20
+_POLL_SECONDS = 0.002  # Popen's own wait would notice the exit up to 50 ms late
 
 
 class PrivateDaemon:
@@ -55,8 +56,12 @@ class PrivateDaemon:
             yield
         finally:
             self._hang_up()
-            # A cancel would take it off the executor's queue, and leave a zombie.
-            await asyncio.shield(loop.run_in_executor(None, self._reap))
+            try:
+                reaping = loop.run_in_executor(None, self._reap)
+            except RuntimeError:  # executors take no work once the main thread has ended
+                self._reap()
+            else:  # a cancel would take it off the executor's queue, and leave a zombie
+                await asyncio.shield(reaping)
 
     def require_running(self) -> None:
         """After it has exited, any daemon that answers at its address is somebody else's."""
@@ -77,12 +82,11 @@ class PrivateDaemon:
             self._process.terminate()  # while it imports, it does not watch the socket
 
     def _reap(self) -> None:
-        # A wait with a timeout would poll, and notice the exit late.
-        killing = threading.Timer(_EXIT_SECONDS, self._process.kill)
-        killing.daemon = True
-        killing.start()
-        status = self._process.wait()
-        killing.cancel()
+        kill_at = time.monotonic() + _EXIT_SECONDS
+        while (status := self._process.poll()) is None:
+            if time.monotonic() > kill_at:
+                self._process.kill()
+            time.sleep(_POLL_SECONDS)
         if status and self.address:  # it had no chance to tidy up
             import shutil
 
