@@ -26,12 +26,6 @@ static inline i32v pick_byte_i32(i32v vector, int byte) {
     return spread_bytes((uint8x16_t)vector, byte, 4);
 }
 
-static inline i32v dot_bytes_i32(i32v bytes, i32v small_weights) {
-    uint8x16_t a = (uint8x16_t)bytes, b = (uint8x16_t)small_weights;
-    uint16x8_t pairs = vpaddq_u16(vmull_u8(vget_low_u8(a), vget_low_u8(b)), vmull_high_u8(a, b));
-    return (i32v)vpaddlq_u16(pairs);
-}
-
 static inline i32v round_to_i32(f32v vector) {
     return vcvtnq_s32_f32(vector);
 }

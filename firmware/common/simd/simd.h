@@ -188,7 +188,6 @@ static inline f32v round_half_f32(f32v vector);                     /* to binary
 static inline f32v clamp_f32(f32v vector, float low, float high);
 static inline i32v either_nan_f32(f32v a, f32v b);
 static inline i32v pick_byte_i32(i32v vector, int byte);
-static inline i32v dot_bytes_i32(i32v bytes, i32v small_weights); /* of each lane's four */
 static inline bool any_i32(i32v mask);
 static inline u32v min_u32(u32v a, u32v b);
 static inline u32v max_u32(u32v a, u32v b);

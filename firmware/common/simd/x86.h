@@ -13,11 +13,6 @@ static inline f32v multiply_subtract_f32(f32v a, f32v b, f32v c) {
     return MM(fmsub_ps)(a, b, c);
 }
 
-static inline i32v dot_bytes_i32(i32v bytes, i32v small_weights) {
-    mm_integers pairs = MM(maddubs_epi16)((mm_integers)bytes, (mm_integers)small_weights);
-    return (i32v)MM(madd_epi16)(pairs, MM(set1_epi16)(1));
-}
-
 static inline i32v round_to_i32(f32v vector) {
     return (i32v)MM(cvtps_epi32)(vector);
 }

@@ -2,25 +2,18 @@
 
 static const struct {
     size_t taps, weights;
-} shapes[] = {[PICK] = {1, 0}, [MEAN] = {2, 0}, [LERP] = {2, 2}, [CUBIC] = {4, 4}, [BOX] = {4, 1}};
+} shapes[] = {[PICK] = {1, 0}, [MEAN] = {2, 0}, [LERP] = {2, 2}, [CUBIC] = {4, 4}, [BOX] = {0, 1}};
 
 /* Free of branches, so that the compiler can vectorise it for each method. */
 static inline void plan_taps(const struct crop_columns *columns, struct axis axis,
-                             enum method method) {
-    const int32_t per_list = (int32_t)shapes[method].taps, count = (int32_t)columns->count;
+                             enum method method, int32_t per_sample) {
     uint16_t *restrict sources = columns->sources;
-    uint8_t *restrict used = columns->used;
     axis.clamps_to_frame = true; /* a tap outside gathers the edge, and is replaced afterwards */
-    for (int32_t list = 0; list < (int32_t)columns->lists; list++)
-        for (int32_t i = 0; i < count; i++) {
-            struct taps taps = axis_taps(&axis, method, axis.first + i);
-            for (int32_t n = 0; n < per_list; n++) {
-                int32_t at = (list * count + i) * per_list + n, tap = list * per_list + n;
-                sources[at] = (uint16_t)axis_source(&axis, taps, tap);
-                if (method == BOX)
-                    used[at] = tap < taps.count;
-            }
-        }
+    for (int32_t i = 0, count = (int32_t)columns->count; i < count; i++) {
+        struct taps taps = axis_taps(&axis, method, axis.first + i);
+        for (int32_t tap = 0; tap < per_sample; tap++)
+            sources[i * per_sample + tap] = (uint16_t)axis_source(&axis, taps, tap);
+    }
 }
 
 static void plan_weights(const struct crop_columns *columns, struct axis axis, enum method method) {
@@ -47,37 +40,35 @@ static bool has_tiny_fraction(const struct crop_columns *columns) {
 
 static void list_outside_taps(struct crop_columns *columns, const struct axis *axis,
                               enum method method) {
-    const size_t per_list = shapes[method].taps;
-    for (size_t at = 0; at < columns->tap_count; at += per_list) {
-        size_t list = at / per_list / columns->count, i = at / per_list % columns->count;
+    const size_t per_sample = columns->tap_count / columns->count;
+    for (size_t i = 0; i < columns->count; i++) {
         struct taps taps = axis_taps(axis, method, axis->first + (int32_t)i);
-        for (size_t n = 0; n < per_list; n++)
-            if (axis_source(axis, taps, (int32_t)(list * per_list + n)) == OUTSIDE)
-                columns->outside[columns->outside_count++] = (uint16_t)(at + n);
+        for (size_t tap = 0; tap < per_sample; tap++)
+            if (axis_source(axis, taps, (int32_t)tap) == OUTSIDE)
+                columns->outside[columns->outside_count++] = (uint16_t)(i * per_sample + tap);
     }
 }
 
 void columns_plan(struct crop_columns *columns, const struct axis *axis, enum method method,
                   struct arena *arena) {
     size_t count = (size_t)axis->count;
-    size_t lists = method == BOX && axis_box_footprint(axis) > 4 ? 2 : 1;
-    size_t tap_count = lists * count * shapes[method].taps;
-    *columns = (struct crop_columns){.count = count, .lists = lists, .tap_count = tap_count};
+    size_t per_sample =
+        method == BOX ? evfw_round_up((size_t)axis_box_footprint(axis), 2) : shapes[method].taps;
+    size_t tap_count = count * per_sample;
+    *columns = (struct crop_columns){.count = count, .tap_count = tap_count};
     columns->sources = arena_take(arena, tap_count * sizeof(uint16_t));
     columns->outside = arena_take(arena, tap_count * sizeof(uint16_t));
-    if (method == BOX)
-        columns->used = take_row(arena, lists * count, 4);
     for (size_t n = 0; n < shapes[method].weights; n++) {
         columns->weights[n] = take_row(arena, count, sizeof(float));
         /* Left-over bytes could be subnormal, which is slow on some CPUs. */
         memset(columns->weights[n] + count, 0, ROW_SLACK * sizeof(float));
     }
     if (method == PICK)
-        plan_taps(columns, *axis, PICK);
+        plan_taps(columns, *axis, PICK, 1);
     else if (method == LERP || method == MEAN)
-        plan_taps(columns, *axis, LERP);
+        plan_taps(columns, *axis, LERP, 2);
     else
-        plan_taps(columns, *axis, method);
+        plan_taps(columns, *axis, method, (int32_t)per_sample);
     plan_weights(columns, *axis, method);
     columns->are_samples_apart = method == LERP && !has_tiny_fraction(columns);
     if (axis_reads_padding(axis))

@@ -7,9 +7,7 @@
 
 struct crop_columns {
     size_t count;
-    /* Taps are stored pixel by pixel. A box of more than four has a second such list after the
-     * first, so that four taps always fill one vector lane. */
-    size_t lists, tap_count;
+    size_t tap_count;  /* Taps are stored sample by sample, and each sample has as many. */
     uint16_t *sources; /* each tap's frame column */
     uint16_t *outside; /* the taps that read padding instead */
     size_t outside_count;
@@ -17,7 +15,6 @@ struct crop_columns {
     /* LERP: no fraction is tiny. So where one of a column's samples is below a quarter, each other
      * one is the same, or differs by at least 2^-11. */
     bool are_samples_apart;
-    uint8_t *used; /* BOX: 1 for each tap that counts */
 };
 
 void columns_plan(struct crop_columns *columns, const struct axis *axis, enum method method,

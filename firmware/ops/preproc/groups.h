@@ -3,7 +3,8 @@
 
 #include "columns.h"
 
-/* `taps` is the number for each sample, 2 or 4. A row has at least MAX_GROUP_WINDOW bytes. */
+/* For samples of two or four taps. The result has no windows if the taps lie too far apart, or if a
+ * row is too short. */
 struct group_program groups_plan(const struct crop_columns *columns,
-                                 const struct source_plane *plane, unsigned taps,
+                                 const struct source_plane *plane, unsigned lanes,
                                  struct arena *arena);

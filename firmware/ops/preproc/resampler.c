@@ -1,5 +1,6 @@
 #include "resampler.h"
 
+#include "blocks.h"
 #include "columns.h"
 
 enum { NO_BATCH = -1 };
@@ -129,7 +130,7 @@ void resampler_start(struct resampler *resampler, const struct preproc_job *job,
     take_rows(resampler, arena);
 }
 
-void resampler_plan_estimates(struct resampler *resampler, struct arena *arena) {
+static void plan_estimates(struct resampler *resampler, struct arena *arena) {
     struct filter_program *program = &resampler->across;
     const size_t bytes = program->count * sizeof(struct estimate);
     if (!resampler->kernels->uses_estimates || program->most_pairs > MAX_ESTIMATE_PAIRS ||
@@ -144,6 +145,17 @@ void resampler_plan_estimates(struct resampler *resampler, struct arena *arena) 
         weights += pairs;
     }
     program->estimates = estimates;
+}
+
+void resampler_plan_shortcuts(struct resampler *resampler, struct arena *arena) {
+    const size_t bytes = line_bytes(resampler) + ROW_SLACK;
+    if (resampler->kernels->filter_blocks && arena_has_room(arena, bytes)) {
+        resampler->separated = arena_take(arena, bytes);
+        resampler->blocks = blocks_plan(&resampler->across,
+                                        length(resampler->columns) * resampler->channels, arena);
+    }
+    if (!resampler->blocks.count)
+        plan_estimates(resampler, arena);
 }
 
 static void fill_with_padding(const struct resampler *resampler, uint8_t *out, size_t pixels) {
@@ -226,7 +238,11 @@ static void make_batch(struct resampler *resampler, int32_t first, uint8_t *out)
         }
     }
     size_t ahead = resampler->down_first ? 0 : FILTER_BATCH * resampler->plane->row_pitch;
-    resampler->kernels->filter_across(&resampler->across, rows, ahead, out);
+    if (resampler->blocks.count)
+        resampler->kernels->filter_blocks(&resampler->blocks, rows, ahead, out,
+                                          line_bytes(resampler));
+    else
+        resampler->kernels->filter_across(&resampler->across, rows, ahead, out);
 }
 
 static const uint8_t *line(struct resampler *resampler, int32_t index) {
@@ -246,6 +262,14 @@ void resampler_row(struct resampler *resampler, int32_t index, const void **out)
         result = line(resampler, index);
     else
         blend_down(resampler, index, resampler->result, line_bytes(resampler));
+    const size_t pitch = resampler->across.channel_pitch;
+    if (resampler->blocks.count && resampler->channels > 1) {
+        uint8_t *first = resampler->separated;
+        resampler->kernels->separate(result, resampler->channels,
+                                     (uint8_t *[]){first, first + pitch, first + 2 * pitch},
+                                     resampler->across.count);
+        result = first;
+    }
     for (size_t channel = 0; channel < resampler->channels; channel++)
-        out[channel] = result + channel * resampler->across.channel_pitch;
+        out[channel] = result + channel * pitch;
 }

@@ -36,8 +36,9 @@ struct resampler {
     struct filter_scratch scratch;
     struct weight_pair *row_weights;
     struct filter_program across;
-    struct index_range columns; /* all that the visible samples read */
-    struct index_range lines;   /* all that this task asks of the pass across */
+    struct block_program blocks; /* if there are any, they replace `across` */
+    struct index_range columns;  /* all that the visible samples read */
+    struct index_range lines;    /* all that this task asks of the pass across */
 
     size_t input_pitch;
     uint8_t *staged;  /* source rows that cannot be read where they are */
@@ -46,14 +47,14 @@ struct resampler {
     uint32_t ring_batches;
     int32_t ring_holds[MAX_RING_BATCHES];
     int32_t *sums;
-    uint8_t *result;
+    uint8_t *result, *separated;
 };
 
 void resampler_start(struct resampler *resampler, const struct preproc_job *job, size_t plane,
                      uint32_t frame, const struct resize *resize, struct arena *arena);
 
 /* Speeds up the pass across, if it can. This may use up the arena, so it must come last. */
-void resampler_plan_estimates(struct resampler *resampler, struct arena *arena);
+void resampler_plan_shortcuts(struct resampler *resampler, struct arena *arena);
 
 /* Points `out` at each channel's bytes, in the plane's own order. They last until the next call. */
 void resampler_row(struct resampler *resampler, int32_t index, const void **out);

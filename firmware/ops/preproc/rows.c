@@ -97,11 +97,23 @@ static void cubic(const uint8_t *const quads[4], float *const column_weights[4],
     }
 }
 
-static void box_add(const uint8_t *restrict quads, const uint8_t *restrict used,
-                    int32_t *restrict sums, size_t count) {
-    for (size_t i = 0; i < count; i++)
-        for (size_t tap = 4 * i; tap < 4 * i + 4; tap++)
-            sums[i] += quads[tap] * used[tap];
+SPECIALISED void add_rows(const uint8_t *const *rows, size_t row_count, size_t start, size_t count,
+                          uint16_t *restrict totals) {
+    for (size_t i = 0; i < count; i++) {
+        uint16_t total = 0;
+        for (size_t row = 0; row < row_count; row++)
+            total += rows[row][start + i];
+        totals[i] = total;
+    }
+}
+
+/* With a constant number of rows, the compiler can vectorise. */
+static void box_add(const uint8_t *const *rows, size_t row_count, size_t start, size_t count,
+                    uint16_t *totals) {
+#pragma GCC unroll 16
+    for (size_t constant = 0; constant <= PREPROC_MAX_BOX_TAPS; constant++)
+        if (row_count == constant)
+            add_rows(rows, constant, start, count, totals);
 }
 
 /* A mean is zero or at least 1/64, so it is never subnormal. */
@@ -312,8 +324,12 @@ void EVFW_TIERED(preproc_rows)(struct row_kernels *kernels) {
 #endif
 #if defined(__AVX512F__)
     EVFW_TIERED(preproc_override_avx512)(kernels);
-#elif defined(__AVX2__)
-    EVFW_TIERED(preproc_override_direct_avx2)(kernels);
+#endif
+#if defined(__AVX512VBMI__) || (defined(__AVX2__) && !defined(__AVX512F__))
+    EVFW_TIERED(preproc_override_direct)(kernels);
+#endif
+#if defined(__AVX512VBMI__)
+    EVFW_TIERED(preproc_override_filters_avx512)(kernels);
 #endif
 #if defined(EVFW_NEONFP16)
     EVFW_TIERED(preproc_override_neonfp16)(kernels);

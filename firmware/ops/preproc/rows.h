@@ -1,9 +1,9 @@
 /* The row kernels. They only compute: each takes one channel of one row, in scratch.
  *
  * A kernel may work on up to ROW_SLACK elements past `count`, so none has a tail to handle. Only
- * `gather` and the direct kernels read the caller's memory, and `copy_runs` writes it; they stay
- * exactly inside it. Other kernels are given the output only where their slack fits. Likewise the
- * filters are given a source row only where its slack is still in the frame. */
+ * `gather`, `box_add` and the direct kernels read the caller's memory, and `copy_runs` writes it;
+ * they stay exactly inside it. Other kernels are given the output only where their slack fits.
+ * Likewise the filters are given a source row only where its slack is still in the frame. */
 #pragma once
 
 #include <stdbool.h>
@@ -36,15 +36,24 @@ struct gather_shape {
     bool indexes_bytes;         /* an index for each byte of a pixel, and not only for its first */
 };
 
-/* The direct kernels make GROUP_SAMPLES samples at a time. They fill one, two or four vectors with
- * equal windows of a source row: the first half of the windows go to the vectors' lower halves, and
- * the rest to their upper ones. A shuffle within each half then gives every sample a slot, of four
- * bytes for each vector. The slot ends with the sample's taps, channel by channel. */
-enum { GROUP_RUN = 4 }; /* a kernel may take this many groups at once, so there are whole runs */
-enum { GROUP_SAMPLES = 8, GROUP_VECTOR_BYTES = 32, MAX_GROUP_WINDOW = 16 };
+/* The direct kernels make a group of samples at a time, one in each lane. They load equal windows
+ * of a source row, each of which serves as many consecutive samples. Shuffles then give every
+ * sample a slot, of four bytes in each of one, two or four vectors. The slot ends with the sample's
+ * taps, channel by channel.
+ *
+ * In a wide group, a permute reaches a whole window, and shuffle n makes the nth four bytes of
+ * every slot. In a narrow one, the windows themselves fill the vectors: the first half of them go
+ * to the vectors' lower halves, and the rest to their upper ones. A shuffle stays within each half.
+ */
+enum { NARROW_GROUP = 8, WIDE_GROUP = 16, MOST_WINDOWS = 8 };
+enum { GROUP_RUN = 32 }; /* a kernel may take this many samples at once, so there are whole runs */
 
 static inline size_t group_vectors(size_t taps, size_t channels) {
     return taps * channels <= 4 ? 1 : taps * channels <= 8 ? 2 : 4;
+}
+
+static inline size_t fewest_windows(size_t lanes, size_t taps, size_t channels) {
+    return lanes == WIDE_GROUP ? 1 : 2 * group_vectors(taps, channels);
 }
 
 struct group_program {
@@ -96,6 +105,30 @@ struct filter_program {
     size_t count, channels, most_pairs;
     size_t channel_pitch; /* of the results: whole strips */
     void *transposed;     /* room for 16 bits of each byte that one strip of a batch reads */
+};
+
+/* A weight as three signed bytes, lowest first. A negative one borrows from the next. */
+enum { WEIGHT_DIGITS = 3 };
+static inline uint32_t weight_digits(int32_t weight) {
+    return ((uint32_t)weight + 0x8080) ^ 0x8080;
+}
+
+/* Another form of the pass across. A block is a few consecutive samples of one row, with a lane for
+ * each channel of each. All their taps lie in one window of the row. */
+enum { BLOCK_LANES = 16, BLOCK_WINDOW = 128 };
+struct block {
+    uint16_t window, quads; /* where it starts in the row, and how many it has */
+};
+
+/* Four taps for each lane, with a byte for each: its place in the window, and its weight. */
+struct block_quad {
+    uint32_t places[BLOCK_LANES], digits[WEIGHT_DIGITS][BLOCK_LANES];
+};
+
+struct block_program {
+    const struct block *blocks;
+    const struct block_quad *quads; /* of every block, in order */
+    size_t count, lanes;            /* of blocks, and of the lanes that each one uses */
 };
 
 /* Some of a sample's rows. If it has more, the sums are carried from one blend to the next. */
@@ -155,13 +188,16 @@ struct row_kernels {
                           uint8_t *out, size_t count);
     void (*cubic)(const uint8_t *const quads[4], float *const column_weights[4],
                   const float row_weights[4], float *out, size_t count);
-    void (*box_add)(const uint8_t *quads, const uint8_t *used, int32_t *sums, size_t count);
+    /* Adds up `count` bytes of each row, from `start`. It makes exactly that many totals. */
+    void (*box_add)(const uint8_t *const *rows, size_t row_count, size_t start, size_t count,
+                    uint16_t *totals);
     void (*box_divide)(const int32_t *sums, const float *column_taps, float row_taps, float *out,
                        size_t count);
 
     /* The direct kernels gather and sample in one pass. A tier has all of them or none.
-     * `lerp_sparse_pixels` is for three channels with a window for each sample. It also goes
-     * between the rows, as `lerp_rows` does with `are_steps_normal`. */
+     * `lerp_sparse_pixels` is for three channels. It also goes between the rows, as `lerp_rows`
+     * does with `are_steps_normal`. */
+    unsigned group_lanes;
     void (*lerp_columns_direct)(const struct group_program *program, const uint8_t *row,
                                 size_t ahead, float *const out[3]);
     void (*lerp_sparse_pixels)(const struct group_program *program, const struct direct_rows *rows,
@@ -175,6 +211,13 @@ struct row_kernels {
                           const uint8_t *const rows[FILTER_BATCH], size_t ahead, uint8_t *out);
     void (*filter_down)(const struct row_blend *blend, int32_t *sums, uint8_t *out, size_t count);
     bool uses_estimates; /* `filter_across` is faster with them */
+    /* If a tier has it, it is faster than `filter_across`. Its lines hold whole pixels, so the tier
+     * also has `separate`, which parts the channels of pixels of two or three bytes. */
+    void (*filter_blocks)(const struct block_program *program,
+                          const uint8_t *const rows[FILTER_BATCH], size_t ahead, uint8_t *out,
+                          size_t pitch);
+    void (*separate)(const uint8_t *pixels, size_t pixel_bytes, uint8_t *const channels[3],
+                     size_t count);
 
     void (*to_bytes)(const float *values, bool rounds, uint8_t *out, size_t count);
     void (*to_floats)(const uint8_t *bytes, float *out, size_t count);
@@ -213,6 +256,6 @@ EVFW_ALL_TIERS(row_kernels_fn, preproc_rows);
 
 /* Each is in the file rows_<name>.c. */
 row_kernels_fn EVFW_TIERED(preproc_override_vector), EVFW_TIERED(preproc_override_avx2),
-    EVFW_TIERED(preproc_override_direct_avx2), EVFW_TIERED(preproc_override_filters_avx2),
-    EVFW_TIERED(preproc_override_avx512), EVFW_TIERED(preproc_override_neon),
-    EVFW_TIERED(preproc_override_neonfp16);
+    EVFW_TIERED(preproc_override_direct), EVFW_TIERED(preproc_override_filters_avx2),
+    EVFW_TIERED(preproc_override_avx512), EVFW_TIERED(preproc_override_filters_avx512),
+    EVFW_TIERED(preproc_override_neon), EVFW_TIERED(preproc_override_neonfp16);

@@ -44,6 +44,14 @@ static void separate_three(const uint8_t *pixels, uint8_t *const channels[3], si
     }
 }
 
+static void separate(const uint8_t *pixels, size_t pixel_bytes, uint8_t *const channels[3],
+                     size_t count) {
+    if (pixel_bytes == 2)
+        separate_two(pixels, channels, count);
+    else
+        separate_three(pixels, channels, count);
+}
+
 /* Steps are short, so they move whole pixels with one store, and the channels part afterwards. */
 static struct gather_shape gather_shape(unsigned pixel_bytes, bool sparse) {
     return (struct gather_shape){.window = sparse ? 32 : 16,
@@ -91,10 +99,8 @@ static void gather(const struct gather_program *program, const uint8_t *row, siz
         gather_bytes(program, row, ahead, pixels, true);
     else
         gather_bytes(program, row, ahead, pixels, false);
-    if (program->pixel_bytes == 2)
-        separate_two(pixels, out, program->tap_count);
-    if (program->pixel_bytes == 3)
-        separate_three(pixels, out, program->tap_count);
+    if (program->pixel_bytes > 1)
+        separate(pixels, program->pixel_bytes, out, program->tap_count);
 }
 
 /* An index shuffles in its own sixteen entries and all before them, until it goes negative. Each
@@ -135,12 +141,14 @@ static void interleave(const uint8_t *const channels[3], const interleave_order 
     }
     for (size_t i = 0; i < channel_bytes; i += 32) {
         __m256i placed[3], made[3];
-        FOR_EACH(channel, 3)
-        placed[channel] = _mm256_shuffle_epi8(
-            _mm256_loadu_si256((const void *)(sources[channel] + i)), select[channel]);
-        FOR_EACH(n, 3)
-        made[n] = _mm256_blendv_epi8(_mm256_blendv_epi8(placed[0], placed[1], from_second[n]),
-                                     placed[2], orders[n]);
+        FOR_EACH(channel, 3) {
+            placed[channel] = _mm256_shuffle_epi8(
+                _mm256_loadu_si256((const void *)(sources[channel] + i)), select[channel]);
+        }
+        FOR_EACH(n, 3) {
+            made[n] = _mm256_blendv_epi8(_mm256_blendv_epi8(placed[0], placed[1], from_second[n]),
+                                         placed[2], orders[n]);
+        }
         __m256i *to = (void *)(out + 3 * i);
         _mm256_storeu_si256(to, _mm256_permute2x128_si256(made[0], made[1], 0x20));
         _mm256_storeu_si256(to + 1, _mm256_blend_epi32(made[2], made[0], 0xF0));
@@ -180,8 +188,7 @@ static inline __m256i unpack(__m256i low, __m256i high, size_t half) {
 
 static void yuv_to_rgb(const uint8_t *const yuv[3], const struct color_matrix *matrix,
                        uint8_t *const rgb[3], size_t count) {
-    /* Luma fills both bytes of a lane, which multiplies it by 257. In 16 bits, 0xFF01 undoes that.
-     */
+    /* Luma fills both bytes of a lane, so it is 257 times too large. 0xFF01 undoes that. */
     const struct color ky = splat_color((uint32_t)matrix->ky * 0xFF01, matrix->ky * 32 / 257);
     const int32_t constant = 32768 - matrix->ky * matrix->y0;
     const struct color black = splat_color((uint32_t)constant, (constant >> 11) + 16);
@@ -204,8 +211,10 @@ static void yuv_to_rgb(const uint8_t *const yuv[3], const struct color_matrix *m
             levels[1][half] = whole_part(add_chroma(add_chroma(luma, u, g_ku), v, g_kv));
             levels[2][half] = whole_part(add_chroma(luma, u, b_ku));
         }
-        FOR_EACH(n, 3)
-        _mm256_storeu_si256((void *)(to[n] + i), _mm256_packus_epi16(levels[n][0], levels[n][1]));
+        FOR_EACH(n, 3) {
+            _mm256_storeu_si256((void *)(to[n] + i),
+                                _mm256_packus_epi16(levels[n][0], levels[n][1]));
+        }
     }
 }
 #endif
@@ -213,6 +222,7 @@ static void yuv_to_rgb(const uint8_t *const yuv[3], const struct color_matrix *m
 void EVFW_TIERED(preproc_override_avx2)(struct row_kernels *kernels) {
     kernels->gather_shape = gather_shape;
     kernels->gather = gather;
+    kernels->separate = separate;
     kernels->look_up = look_up;
     kernels->interleave = interleave;
 #if !defined(__AVX512F__)

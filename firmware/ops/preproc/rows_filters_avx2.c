@@ -1,5 +1,5 @@
 /* The antialiasing filters' two passes. AVX2 multiplies a pair of taps in each 32-bit lane. The
- * AVX-512 tiers use these too. */
+ * AVX-512 tiers use these too, where rows_filters_avx512.c does not serve. */
 #include <immintrin.h>
 #include <string.h>
 
@@ -66,8 +66,8 @@ SPECIALISED void load_pairs(const uint8_t *const batch[FILTER_BATCH], size_t sta
     for (size_t n = 0; n < FILTER_BATCH; n++)
         rows[n] = batch[n];
     for (size_t at = start; at < end; at += channels == 3 ? 12 : 16) {
-        __m256i
-            v[4]; /* every four bytes hold one pair in their even places, and one in their odd */
+        /* Every four bytes hold one pair in their even places, and one in their odd. */
+        __m256i v[4];
         if (channels == 3) {
             load_three_channels(rows, at, v);
             for (size_t n = 0; n < 3; n++) {

@@ -78,13 +78,6 @@ static void cubic(const uint8_t *const quads[4], float *const column_weights[4],
     }
 }
 
-static void box_add(const uint8_t *quads, const uint8_t *used, int32_t *sums, size_t count) {
-    for (size_t i = 0; i < count; i += LANES) {
-        i32v sum = dot_bytes_i32(load_i32(quads + 4 * i), load_i32(used + 4 * i));
-        store_i32(sums + i, load_i32(sums + i) + sum);
-    }
-}
-
 static void to_bytes(const float *values, bool rounds, uint8_t *out, size_t count) {
     for (size_t i = 0; i < count; i += U8_LANES) {
         i32v integers[4];
@@ -136,8 +129,9 @@ static inline void quantize(const float *values, const struct affine *affine, bo
             FOR_EACH(n, 4) v[n] = split_product_f32(v[n], quantization);
         } else {
             FOR_EACH(n, 4) v[n] = round_half_f32(split_half_f32(v[n]) * a.multiplier);
-            FOR_EACH(n, 4)
-            v[n] = split_half_f32(clamp_f32(v[n] * a.quantization_multiplier, -512, 512));
+            FOR_EACH(n, 4) {
+                v[n] = split_half_f32(clamp_f32(v[n] * a.quantization_multiplier, -512, 512));
+            }
         }
         i32v codes[4]; /* added as unsigned, because lanes past `count` hold anything */
         FOR_EACH(n, 4) codes[n] = (i32v)((u32v)round_to_i32(v[n]) + (uint32_t)a.zero_point);
@@ -175,7 +169,6 @@ void EVFW_TIERED(preproc_override_vector)(struct row_kernels *kernels) {
     kernels->lerp_rows = lerp_rows;
     kernels->lerp_rows_to_bytes = lerp_rows_to_bytes;
     kernels->cubic = cubic;
-    kernels->box_add = box_add;
     kernels->to_bytes = to_bytes;
     kernels->to_floats = to_floats;
     kernels->yuv_to_rgb = yuv_to_rgb;

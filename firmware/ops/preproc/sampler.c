@@ -31,17 +31,19 @@ void sampler_start(struct sampler *sampler, const struct preproc_job *job, size_
         .form = plane                                     ? ROUNDED
                 : is_yuv(job) || job->desc.dtype == UINT8 ? TRUNCATED
                                                           : WITH_FRACTION,
-        .is_direct = job->kernels.cubic_direct &&
-                     (geometry->method == LERP || geometry->method == CUBIC) && !reads_padding &&
-                     source->row_bytes >= MAX_GROUP_WINDOW,
-        .cache_size = geometry->method == CUBIC  ? 4
-                      : geometry->method == PICK ? 1
-                                                 : 2,
+        .cache_size = geometry->method == BOX     ? 0
+                      : geometry->method == CUBIC ? 4
+                      : geometry->method == PICK  ? 1
+                                                  : 2,
     };
-    if (sampler->is_direct)
-        sampler->groups =
-            groups_plan(&geometry->columns, source, geometry->method == LERP ? 2 : 4, arena);
-    else
+    if (job->kernels.group_lanes && !reads_padding &&
+        (geometry->method == LERP || geometry->method == CUBIC)) {
+        sampler->groups = groups_plan(&geometry->columns, source, job->kernels.group_lanes, arena);
+        sampler->is_direct = sampler->groups.windows;
+    }
+    if (geometry->method == BOX)
+        box_start(&sampler->box, &geometry->columns, source, &job->kernels, arena);
+    else if (!sampler->is_direct)
         sampler->program = gather_plan(&geometry->columns, source, &job->kernels, arena);
     for (size_t channel = 0; channel < sampler->channels; channel++) {
         sampler->padding[channel] =
@@ -51,10 +53,8 @@ void sampler_start(struct sampler *sampler, const struct preproc_job *job, size_
     }
     for (int32_t i = 0; i < sampler->cache_size; i++)
         take_cached_row(sampler, &sampler->cache[i], arena);
-    if (reads_padding)
+    if (reads_padding && sampler->cache_size)
         take_cached_row(sampler, &sampler->outside_row, arena);
-    if (geometry->method == BOX)
-        sampler->sums = take_row(arena, 3 * (geometry->columns.count + ROW_SLACK), sizeof(int32_t));
 }
 
 static const uint8_t *plane_row(const struct sampler *sampler, int32_t row) {
@@ -141,10 +141,9 @@ static bool are_steps_normal(const struct sampler *sampler, const struct source_
     return sampler->geometry->columns.are_samples_apart && rows->fraction >= 0x1p-3f;
 }
 
-/* One pass is faster where loading the taps is most of the work, and no row is worth caching. */
+/* One pass is faster where no row is worth caching. */
 static bool is_sparse(const struct sampler *sampler, const struct source_rows *rows) {
-    return sampler->is_direct && sampler->channels == 3 &&
-           sampler->groups.windows == GROUP_SAMPLES && sampler->geometry->down.ratio >= 2 &&
+    return sampler->is_direct && sampler->channels == 3 && sampler->geometry->down.ratio >= 2 &&
            (sampler->form != WITH_FRACTION || are_steps_normal(sampler, rows));
 }
 
@@ -212,19 +211,18 @@ static void direct_cubic_row(struct sampler *sampler, const struct source_rows *
 
 static void box_row(struct sampler *sampler, const struct source_rows *rows, const void **out) {
     const struct crop_columns *columns = &sampler->geometry->columns;
-    size_t count = columns->count, stride = evfw_round_up(count, ROW_SLACK);
-    memset(sampler->sums, 0, sampler->channels * stride * sizeof(int32_t));
-    for (int32_t tap = 0; tap < rows->taps.count; tap++) {
-        const struct cached_row *row = fetch(sampler, rows->rows[tap]);
-        for (size_t channel = 0; channel < sampler->channels; channel++)
-            for (size_t list = 0; list < columns->lists; list++)
-                sampler->kernels->box_add(row->taps[channel] + 4 * list * count,
-                                          columns->used + 4 * list * count,
-                                          sampler->sums + channel * stride, count);
-    }
+    const size_t row_taps = (size_t)rows->taps.count;
+    const uint8_t *inside[PREPROC_MAX_BOX_TAPS];
+    size_t count = 0;
+    for (size_t tap = 0; tap < row_taps; tap++)
+        if (rows->rows[tap] != OUTSIDE)
+            inside[count++] = plane_row(sampler, rows->rows[tap] >> sampler->plane->y_shift);
+    box_sum(&sampler->box, inside, count);
     for (size_t channel = 0; channel < sampler->channels; channel++) {
-        sampler->kernels->box_divide(sampler->sums + channel * stride, columns->weights[0],
-                                     (float)rows->taps.count, sampler->floats[channel], count);
+        const int32_t *sums =
+            box_pad(&sampler->box, channel, sampler->padding[channel], count, row_taps);
+        sampler->kernels->box_divide(sums, columns->weights[0], (float)row_taps,
+                                     sampler->floats[channel], columns->count);
         out[channel] = in_form(sampler, channel, sampler->floats[channel]);
     }
 }

@@ -1,7 +1,7 @@
 /* Samples one plane of one crop, a destination row at a time. */
 #pragma once
 
-#include "columns.h"
+#include "box.h"
 
 /* What the next step needs of a sample. One that is a whole number always comes as a byte. */
 enum sample_form { WITH_FRACTION, TRUNCATED, ROUNDED };
@@ -44,11 +44,11 @@ struct sampler {
     union {
         struct gather_program program;
         struct group_program groups;
+        struct box box;
     };
     size_t ahead; /* from a row to the one that takes its place in the next sample */
     int32_t cache_size;
     struct cached_row cache[4], outside_row;
-    int32_t *sums;
     float *floats[3];
     uint8_t *bytes[3];
 };

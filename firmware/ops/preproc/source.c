@@ -61,7 +61,7 @@ static void start_resamplers(struct source *source, uint32_t frame, struct index
     for (size_t plane = 0; plane < job->plane_count; plane++)
         resampler_start(&source->resamplers[plane], job, plane, frame, &resize, arena);
     for (size_t plane = 0; plane < job->plane_count; plane++)
-        resampler_plan_estimates(&source->resamplers[plane], arena);
+        resampler_plan_shortcuts(&source->resamplers[plane], arena);
 }
 
 /* At its own size, a filter gives each pixel back, and picking them is faster. */

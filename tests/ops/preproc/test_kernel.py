@@ -107,11 +107,22 @@ def test_steep_reductions(rig, input_format):
 @pytest.mark.parametrize("input_format", ["gray", "rgb", "nv12", "i420"])
 def test_every_spread_of_taps_with_every_tail(rig, input_format, interpolation):
     """How far apart the taps lie decides how many windows of a row are loaded for a vector."""
-    ratios = itertools.cycle([0.7, 2.6, 4.3, 5.5, 9.4, 13.3, 3.7])
+    ratios = itertools.cycle([0.7, 2.6, 4.3, 5.5, 9.4, 13.3, 3.7, 21.1, 50.3])
     params = {"input_format": input_format, "interpolation": interpolation}
     for width, ratio in zip(range(9, 42), ratios, strict=False):
         planes = noise_planes(input_format, (2 * round(width * ratio / 2), 14), seed=width)
         check(rig, stretch(planes, (width, 3), "float32" if width % 3 else "uint8", **params))
+
+
+@pytest.mark.parametrize("input_format", ["gray", "rgb", "nv12", "i420"])
+def test_every_size_of_box_across_the_frames_edges(rig, input_format):
+    """Bright pixels make the greatest sums, which must not carry from one channel to the next."""
+    planes = [plane | np.uint8(0xF0) for plane in noise_planes(input_format, (150, 40))]
+    params = {"input_format": input_format, "interpolation": "box_average", "padding": (255, 0, 9)}
+    for width, height in zip(range(13, 180, 11), range(49, 1, -3), strict=True):
+        rois = [(0, -5, -9, width, height), (0, 101, 22, width, height), (0, 3, 1, width, height)]
+        params |= {"source_rois": rois, "destination": (0, 0, 26, 7)}
+        check(rig, PreprocJob(planes, (3, 7, 26, 3), "float32", "contiguous", params))
 
 
 @pytest.mark.parametrize("matrix", strategies.MATRICES)

@@ -1,11 +1,9 @@
-/* AVX2's direct kernels, which sample straight from the source rows. With shuffles that reach only
- * 16 bytes, gathering the taps into scratch first would cost as much as the arithmetic. */
+/* x86's direct kernels, which sample straight from the source rows. Gathering the taps into scratch
+ * first would cost as much as the arithmetic. */
 #include "common/simd/simd.h"
 #include "rows.h"
 
-#if !defined(__AVX512F__)
-_Static_assert((int)GROUP_SAMPLES == (int)LANES, "a sample to each lane");
-
+#if defined(__AVX512VBMI__) || !defined(__AVX512F__)
 /* Constants in every caller. */
 struct shape {
     size_t taps, channels, windows;
@@ -14,13 +12,37 @@ struct shape {
 /* One group's part of a program. */
 struct group {
     const uint16_t *starts;
-    const __m256i *selects;
+    const mm_integers *selects;
 };
 
 SPECIALISED struct group next_group(struct group group, struct shape shape) {
     return (struct group){group.starts + shape.windows,
                           group.selects + group_vectors(shape.taps, shape.channels)};
 }
+
+/* load_slots gives words[n] the nth four bytes of every sample's slot. */
+#if defined(__AVX512VBMI__)
+_Static_assert((int)WIDE_GROUP == (int)LANES, "a sample to each lane");
+
+/* A permute replaces the indices in its own window's lanes, and leaves the rest for the others. */
+SPECIALISED void load_slots(const uint8_t *row, size_t ahead, struct group group,
+                            struct shape shape, __m512i words[4]) {
+    const size_t vectors = group_vectors(shape.taps, shape.channels), bytes = 64 / shape.windows;
+    FOR_EACH(n, vectors) words[n] = group.selects[n];
+    FOR_EACH(w, shape.windows) {
+        const uint8_t *window = row + group.starts[w];
+        const __m512i low = _mm512_loadu_si512(window), high = _mm512_loadu_si512(window + 64);
+        const __mmask64 lanes = UINT64_MAX >> (64 - bytes) << w * bytes;
+        prefetch_ahead(window, ahead); /* the CPU fills any gaps by itself */
+        FOR_EACH(n, vectors) words[n] = _mm512_mask2_permutex2var_epi8(low, words[n], lanes, high);
+    }
+}
+
+SPECIALISED f32v load_once(const float *source) {
+    return load_f32(source);
+}
+#else
+_Static_assert((int)NARROW_GROUP == (int)LANES, "a sample to each lane");
 
 /* A broadcast from memory is only a load, and a blend can use any vector unit. */
 SPECIALISED __m256i repeat_window(const uint8_t *window, size_t bytes) {
@@ -47,12 +69,13 @@ SPECIALISED __m256i load_vector(const uint8_t *row, const uint16_t *lower, const
     return _mm256_blend_epi32(load_half(row, lower, bytes), load_half(row, upper, bytes), 0xF0);
 }
 
-/* words[n] gets the nth four bytes of every sample's slot. */
 SPECIALISED void load_slots(const uint8_t *row, size_t ahead, struct group group,
                             struct shape shape, __m256i words[4]) {
     const size_t vectors = group_vectors(shape.taps, shape.channels), half = shape.windows / 2;
-    const size_t bytes = GROUP_VECTOR_BYTES * vectors / shape.windows;
-    prefetch((uintptr_t)row + ahead + group.starts[0]); /* the CPU fills any gaps by itself */
+    const size_t bytes = sizeof(__m256i) * vectors / shape.windows;
+    prefetch_ahead(row + group.starts[0], ahead); /* the CPU fills any gaps by itself */
+    if (shape.channels == 3)
+        prefetch_ahead(row + group.starts[0], ahead + 64);
     __m256i v[4];
     for (size_t n = 0; n < vectors; n++) {
         const uint16_t *starts = group.starts + n * half / vectors;
@@ -73,39 +96,40 @@ SPECIALISED void load_slots(const uint8_t *row, size_t ahead, struct group group
     }
 }
 
-enum { MAX_CHAINS = 6 };
-
-/* pairs[c] gets the two taps of channel c, in the upper half of each lane. */
-SPECIALISED void load_pairs(const uint8_t *row, size_t ahead, struct group group,
-                            struct shape shape, __m256i *pairs) {
-    __m256i words[4];
-    load_slots(row, ahead, group, shape, words);
-    FOR_EACH(c, shape.channels) {
-        const size_t place = c + shape.channels % 2;
-        pairs[c] = place % 2 ? words[place / 2] : _mm256_slli_epi32(words[place / 2], 16);
-    }
-}
-
 /* A plain load would be folded into every product, and so be done for each. */
 SPECIALISED f32v load_once(const float *source) {
     return (f32v)_mm256_lddqu_si256((const void *)source);
 }
+#endif
+
+enum { MAX_CHAINS = 6 };
+
+/* pairs[c] gets the two taps of channel c, in the upper half of each lane. */
+SPECIALISED void load_pairs(const uint8_t *row, size_t ahead, struct group group,
+                            struct shape shape, mm_integers *pairs) {
+    mm_integers words[4];
+    load_slots(row, ahead, group, shape, words);
+    FOR_EACH(c, shape.channels) {
+        const size_t place = c + shape.channels % 2;
+        pairs[c] = place % 2 ? words[place / 2] : MM(slli_epi32)(words[place / 2], 16);
+    }
+}
 
 /* Each sample before its last rounding. A pair's difference keeps its sign in the upper half of a
  * lane, so the sums are 65536 times too large. The fused step is exact. */
-SPECIALISED void sum_pairs(const __m256i *pairs, const float *times_8192, const float *times_8191,
-                           size_t groups, size_t per_group, f32v *sums) {
+SPECIALISED void sum_pairs(const mm_integers *pairs, const float *times_8192,
+                           const float *times_8191, size_t groups, size_t per_group, f32v *sums) {
     const size_t chains = groups * per_group;
     f32v steps[MAX_CHAINS];
     FOR_EACH(n, chains) {
-        steps[n] = to_f32((i32v)_mm256_maddubs_epi16(pairs[n], _mm256_set1_epi32(0x01FF0000)));
+        steps[n] = to_f32((i32v)MM(maddubs_epi16)(pairs[n], MM(set1_epi32)(0x01FF0000)));
         sums[n] = to_f32((i32v)pairs[n] & 0xFF0000);
     }
     FOR_EACH(g, groups) {
         const f32v whole = load_once(times_8192 + g * LANES),
                    less = load_once(times_8191 + g * LANES);
         for (size_t n = g * per_group; n < (g + 1) * per_group; n++) {
-            sums[n] = _mm256_fmadd_ps(steps[n], whole, sums[n]);
+            sums[n] = MM(fmadd_ps)(steps[n], whole, sums[n]);
             steps[n] *= less;
         }
     }
@@ -114,13 +138,14 @@ SPECIALISED void sum_pairs(const __m256i *pairs, const float *times_8192, const 
 
 SPECIALISED void lerp_groups(const struct group_program *program, const uint8_t *row, size_t ahead,
                              float *const channels[3], struct shape shape) {
-    const size_t groups = shape.channels == 1 ? GROUP_RUN : 2, chains = groups * shape.channels;
+    const size_t groups = shape.channels == 1 ? GROUP_RUN / LANES : 2,
+                 chains = groups * shape.channels;
     const struct half_factor scale = half_factor(splat_f32(0x1p-16f));
     const float *times_8192 = program->weights[0], *times_8191 = program->weights[1];
     float *const out[3] = {channels[0], channels[1], channels[2]};
     struct group group = {program->starts, (const void *)program->selects};
     for (size_t i = 0, count = program->count; i < count; i += groups * LANES) {
-        __m256i pairs[MAX_CHAINS];
+        mm_integers pairs[MAX_CHAINS];
         FOR_EACH(g, groups) {
             load_pairs(row, ahead, group, shape, pairs + g * shape.channels);
             group = next_group(group, shape);
@@ -128,52 +153,65 @@ SPECIALISED void lerp_groups(const struct group_program *program, const uint8_t 
         f32v v[MAX_CHAINS];
         sum_pairs(pairs, times_8192 + i, times_8191 + i, groups, shape.channels, v);
         FOR_EACH(n, chains) v[n] = split_product_f32(v[n], scale);
-        FOR_EACH(n, chains)
-        store_f32(out[n % shape.channels] + i + n / shape.channels * LANES, v[n]);
+        FOR_EACH(n, chains) {
+            store_f32(out[n % shape.channels] + i + n / shape.channels * LANES, v[n]);
+        }
     }
 }
 
-SPECIALISED void lerp_channels(const struct group_program *program, const uint8_t *row,
-                               size_t ahead, float *const out[3], size_t channels) {
-    if (channels < 3 && program->windows == 2)
-        lerp_groups(program, row, ahead, out, (struct shape){2, channels, 2});
-    else if (program->windows == 4)
-        lerp_groups(program, row, ahead, out, (struct shape){2, channels, 4});
-    else
-        lerp_groups(program, row, ahead, out, (struct shape){2, channels, 8});
-}
+/* Calls a kernel with the program's number of windows as a constant. */
+#define WITH_WINDOWS(kernel, taps, channels, program, ...)                                         \
+    do {                                                                                           \
+        const size_t fewest = fewest_windows(LANES, taps, channels);                               \
+        if (fewest == 1 && (program)->windows == 1)                                                \
+            kernel(program, __VA_ARGS__, (struct shape){taps, channels, 1});                       \
+        else if (fewest <= 2 && (program)->windows == 2)                                           \
+            kernel(program, __VA_ARGS__, (struct shape){taps, channels, 2});                       \
+        else if (fewest <= 4 && (program)->windows == 4)                                           \
+            kernel(program, __VA_ARGS__, (struct shape){taps, channels, 4});                       \
+        else                                                                                       \
+            kernel(program, __VA_ARGS__, (struct shape){taps, channels, MOST_WINDOWS});            \
+    } while (0)
 
 static void lerp_columns_direct(const struct group_program *program, const uint8_t *row,
                                 size_t ahead, float *const out[3]) {
     if (program->channels == 1)
-        lerp_channels(program, row, ahead, out, 1);
+        WITH_WINDOWS(lerp_groups, 2, 1, program, row, ahead, out);
     else if (program->channels == 2)
-        lerp_channels(program, row, ahead, out, 2);
+        WITH_WINDOWS(lerp_groups, 2, 2, program, row, ahead, out);
     else
-        lerp_channels(program, row, ahead, out, 3);
+        WITH_WINDOWS(lerp_groups, 2, 3, program, row, ahead, out);
 }
 
-/* The first rounding leaves the rows 8 times too large, and the last one undoes that. */
-static void lerp_sparse_pixels(const struct group_program *program, const struct direct_rows *rows,
-                               float *const channels[3]) {
-    const struct shape shape = {2, 3, GROUP_SAMPLES};
+/* The first rounding leaves the rows 8 times too large, and the last one undoes that. The next
+ * group is loaded between the last steps, each of which must wait for the one before. */
+SPECIALISED void lerp_both_ways(const struct group_program *program, const struct direct_rows *rows,
+                                float *const channels[3], struct shape shape) {
     const struct direct_rows from = *rows;
     const struct half_factor down = half_factor(splat_f32(from.weights[0] * 8192));
     const struct half_factor scale = half_factor(splat_f32(0x1p-3f));
     const float *times_8192 = program->weights[0], *times_8191 = program->weights[1];
     float *const out[3] = {channels[0], channels[1], channels[2]};
     struct group group = {program->starts, (const void *)program->selects};
+    mm_integers pairs[6];
+    f32v v[6], steps[3]; /* the top row's channels, and then the bottom row's */
+    FOR_EACH(row, 2) load_pairs(from.rows[row], from.ahead, group, shape, pairs + 3 * row);
     for (size_t i = 0, count = program->count; i < count; i += LANES) {
-        __m256i pairs[6];
-        FOR_EACH(row, 2) load_pairs(from.rows[row], from.ahead, group, shape, pairs + 3 * row);
-        f32v v[6], steps[3]; /* the top row's channels, and then the bottom row's */
         sum_pairs(pairs, times_8192 + i, times_8191 + i, 1, 6, v);
-        FOR_EACH(n, 6) v[n] = split_shrinking_f32(v[n]);
-        FOR_EACH(c, 3) steps[c] = split_shrinking_f32(v[3 + c] - v[c]);
-        FOR_EACH(c, 3) v[c] += split_product_f32(steps[c], down);
-        FOR_EACH(c, 3) store_f32(out[c] + i, split_product_f32(v[c], scale));
         group = next_group(group, shape);
+        FOR_EACH(n, 6) v[n] = split_shrinking_f32(v[n]);
+        FOR_EACH(c, 3) steps[c] = v[3 + c] - v[c];
+        load_pairs(from.rows[0], from.ahead, group, shape, pairs);
+        FOR_EACH(c, 3) steps[c] = split_shrinking_f32(steps[c]);
+        FOR_EACH(c, 3) v[c] += split_product_f32(steps[c], down);
+        load_pairs(from.rows[1], from.ahead, group, shape, pairs + 3);
+        FOR_EACH(c, 3) store_f32(out[c] + i, split_product_f32(v[c], scale));
     }
+}
+
+static void lerp_sparse_pixels(const struct group_program *program, const struct direct_rows *rows,
+                               float *const out[3]) {
+    WITH_WINDOWS(lerp_both_ways, 2, 3, program, rows, out);
 }
 
 SPECIALISED void cubic_groups(const struct group_program *program, const struct direct_rows *rows,
@@ -187,7 +225,7 @@ SPECIALISED void cubic_groups(const struct group_program *program, const struct 
         f32v sums[3] = {0};
 #pragma GCC unroll 1
         for (size_t row = 0; row < 4; row++) {
-            __m256i words[4];
+            mm_integers words[4];
             load_slots(from.rows[row], from.ahead, group, shape, words);
             for (int tap = 0; tap < 4; tap++) {
                 const f32v weight = load_f32(weights[tap] + i) * from.weights[row];
@@ -203,21 +241,16 @@ SPECIALISED void cubic_groups(const struct group_program *program, const struct 
 
 static void cubic_direct(const struct group_program *program, const struct direct_rows *rows,
                          float *const out[3]) {
-    if (program->channels == 3)
-        cubic_groups(program, rows, out, (struct shape){4, 3, 8});
-    else if (program->channels == 2 && program->windows == 4)
-        cubic_groups(program, rows, out, (struct shape){4, 2, 4});
+    if (program->channels == 1)
+        WITH_WINDOWS(cubic_groups, 4, 1, program, rows, out);
     else if (program->channels == 2)
-        cubic_groups(program, rows, out, (struct shape){4, 2, 8});
-    else if (program->windows == 2)
-        cubic_groups(program, rows, out, (struct shape){4, 1, 2});
-    else if (program->windows == 4)
-        cubic_groups(program, rows, out, (struct shape){4, 1, 4});
+        WITH_WINDOWS(cubic_groups, 4, 2, program, rows, out);
     else
-        cubic_groups(program, rows, out, (struct shape){4, 1, 8});
+        WITH_WINDOWS(cubic_groups, 4, 3, program, rows, out);
 }
 
-void EVFW_TIERED(preproc_override_direct_avx2)(struct row_kernels *kernels) {
+void EVFW_TIERED(preproc_override_direct)(struct row_kernels *kernels) {
+    kernels->group_lanes = LANES;
     kernels->lerp_columns_direct = lerp_columns_direct;
     kernels->lerp_sparse_pixels = lerp_sparse_pixels;
     kernels->cubic_direct = cubic_direct;
