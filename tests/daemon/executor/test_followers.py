@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import select
 import gc
 import weakref
 
@@ -245,13 +246,14 @@ async def test_a_pause_gets_past_followers_that_fill_the_socket(rig):
 
 async def test_a_step_that_is_sent_again_to_a_new_process_keeps_its_place(rig):
     (first,) = rig.processes
-    first.send(
-        bytes(wire.SoftUnmap(wire.UNMAP, 0, rig.views[1].buffer.block.id))
-    )  # as if it failed
+    # As if the firmware had failed to map it.
+    first.send(bytes(wire.SoftUnmap(wire.UNMAP, 0, rig.views[1].buffer.block.id)))
     with rig.unheard():
         jobs = [rig.submit(*rig.views[:2]) for _ in range(2)]
+    (connection := select.poll()).register(first._socket, select.POLLIN)
+    eventually_sync(lambda: connection.poll(0))
     rig.firmware.kill()
-    eventually_sync(lambda: has_ended(rig.firmware))
+    eventually_sync(lambda: connection.poll(0)[0][1] & select.POLLHUP)
     while not any(each.job for each in rig.processes if each is not first):  # noqa: ASYNC110
         await asyncio.sleep(0)  # one pass at a time, so that the step has not yet been heard of
     jobs.append(rig.submit(*rig.views[:2]))

@@ -26,7 +26,8 @@ COUNT = 90
 
 @pytest.fixture
 async def rig():
-    tenant, side, allocator = lone_tenant(), SideChannel(None), Allocator(Budget(1 << 30), 1000)
+    tenant, allocator = lone_tenant(), Allocator(Budget(1 << 30), 1000)
+    side = SideChannel(None, tenant.share)
     side.connection, client = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
     buffers = SessionBuffers(allocator, tenant.account, 1024, side)
 
