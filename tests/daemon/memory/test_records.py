@@ -82,7 +82,7 @@ async def test_further_handles(rig):
     with rig.paid_for():
         for _ in range(COUNT):
             send_descriptor(rig.client, 1, buffer.block.fd)
-            await rig.buffers.adopt(1)
+            await rig.buffers.adopt(pb.Command(id=1))
 
 
 async def test_a_session_that_cannot_pay_for_its_invalid_spans_has_them_joined(start_daemon):
