@@ -41,7 +41,7 @@ class Channel:
         self._start_now: StartNow | None = None  # while the reader waits for a command
         self._readable: asyncio.Future[None] | None = None
         self._unsent: deque[bytes | memoryview] = deque()
-        self._flushed: asyncio.Future[None] | None = None
+        self._writable: asyncio.Future[None] | None = None
 
     async def next_message(self, start_now: StartNow | None = None) -> bool:
         """Waits for a frame that `start_now` does not take. The last must have been read whole."""
@@ -92,9 +92,11 @@ class Channel:
         """Returns once the socket has taken them. False means that the client has closed it."""
         self._unsent.extend(filter(None, parts))
         self._flush()
-        if self._unsent:
-            self._flushed = self._loop.create_future()
-            await self._flushed
+        while self._unsent:
+            self._writable = self._loop.create_future()
+            await self._writable
+            await self._share.turn()
+            self._flush()
         return not self._is_broken
 
     def close(self) -> None:
@@ -180,8 +182,8 @@ class Channel:
             unsent.clear()
 
     def _on_writable(self) -> None:
-        self._share.metered_call(self._flush)
-        if not self._unsent:
-            self._loop.remove_writer(self._fd)
-            if self._flushed and not self._flushed.done():
-                self._flushed.set_result(None)
+        self._loop.remove_writer(self._fd)
+        if self._writable and not self._writable.done():
+            self._writable.set_result(None)
+        else:
+            self._flush()  # the rest of a frame from `send_now`
