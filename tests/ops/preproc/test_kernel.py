@@ -153,7 +153,7 @@ def test_binary16_subnormals_survive(rig, interpolation, dtype):
     ],
 )
 def test_subnormal_steps_between_rows(rig, before, after):
-    """Kernels round these steps in a cheaper way, where the fractions show that none is so small."""
+    """Kernels round these steps more cheaply where the fractions show that none is so small."""
     check(rig, stretch([noise((*before[::-1], 3)) & 3], after))
 
 
