@@ -103,7 +103,7 @@ static void fill_unused_lanes(const struct patch *to, struct extent n, uint8_t f
 }
 
 static void convert(const struct transform_job *job, struct grid in, struct grid out,
-                    struct extent n, struct lookahead ahead) {
+                    struct extent n, const struct repeats *repeats, struct lookahead ahead) {
     if (pixels_adjoin(&in, n) && pixels_adjoin(&out, n))
         n = (struct extent){n.rows, 1, n.pixels * n.channels};
     if (n.channels < LEAST_RUN) { /* then both sides are staged, so the block is one run */
@@ -116,7 +116,7 @@ static void convert(const struct transform_job *job, struct grid in, struct grid
         out.pixel_step = out.row_step;
     }
     job->kernels->convert[format_of(&job->input, &in)][format_of(&job->output, &out)](
-        &in, &out, &n, &job->coefficients, ahead);
+        &in, &out, &n, &job->coefficients, ahead, repeats);
 }
 
 static void move_elements(const struct transform_job *job, const struct block *block,
@@ -139,7 +139,7 @@ static void move_elements(const struct transform_job *job, const struct block *b
     const struct grid out = stage_out ? dense_grid(staging.output, n, out_size) : *to;
     if (stage_in)
         copy_grid(from, &in, n, in_size, unpack, 0, (struct lookahead){ahead.input, 0});
-    convert(job, in, out, n,
+    convert(job, in, out, n, &block->repeats,
             (struct lookahead){stage_in ? 0 : ahead.input, stage_out ? 0 : ahead.output});
     if (stage_out)
         copy_grid(&out, to, n, out_size, pack, job->fill, (struct lookahead){0, ahead.output});

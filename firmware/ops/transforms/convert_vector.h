@@ -8,6 +8,9 @@
 #elif !defined(__AVX512F__)
 #include "convert_avx2.h"
 #endif
+#if defined(__AVX2__)
+#include "convert_x86.h"
+#endif
 
 /* Leaves the result in the upper halves. */
 SPECIALISED i32v round_to_bfloat16(f32v x, bool may_be_nan) {

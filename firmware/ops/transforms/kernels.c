@@ -96,28 +96,55 @@ SPECIALISED void convert_any_run(struct conversion c, struct run run, size_t cou
     }
 }
 
+SPECIALISED void convert_line(struct conversion c, struct run run) {
+#if defined(EVFW_HAS_VECTORS) && defined(__AVX2__)
+    if (c.from == AS_FLOAT32 && c.to != AS_PLANES &&
+        __builtin_expect(c.to == AS_INT8 ? quantize_line(run.source, run.destination, c.k)
+                                         : round_line_to_bfloat16(run.source, run.destination),
+                         1))
+        return;
+#endif
+#pragma GCC unroll 4
+    for (size_t first = 0; first < LINE_ELEMENTS; first += GROUP)
+        convert_at(c, run, first);
+}
+
+/* The hardware's prefetchers follow one long run, and prefetching it as well slows them down. */
+SPECIALISED void convert_stream(struct conversion c, struct run run, size_t count) {
+    for (; count > LINE_ELEMENTS; count -= LINE_ELEMENTS, run = run_after(c, run, LINE_ELEMENTS))
+        convert_line(c, run);
+    convert_line(c, run_after(c, run, (ptrdiff_t)count - LINE_ELEMENTS));
+}
+
 /* Each pixel is a run of `groups` whole groups, or of any length if that is 0. */
 SPECIALISED void convert_runs(struct conversion c, struct grid in, struct grid out, struct extent n,
-                              struct lookahead ahead, size_t groups) {
+                              struct repeats repeats, struct lookahead ahead, size_t groups) {
     for (size_t row = 0; row < n.rows; row++)
-        for (size_t pixel = 0; pixel < n.pixels; pixel++) {
-            const struct run run = {grid_at(&in, row, pixel, 0), grid_at(&out, row, pixel, 0),
-                                    in.plane, out.plane, ahead};
-            if (groups)
-                convert_groups(c, run, groups);
-            else
-                convert_any_run(c, run, n.channels);
+        for (size_t i = 0; i < repeats.count; i++) {
+            struct run run = {grid_at(&in, row, 0, 0) + i * repeats.input_step,
+                              grid_at(&out, row, 0, 0) + i * repeats.output_step, in.plane,
+                              out.plane, ahead};
+            for (size_t left = n.pixels; left; left--) {
+                if (groups)
+                    convert_groups(c, run, groups);
+                else
+                    convert_any_run(c, run, n.channels);
+                run.source += in.pixel_step;
+                run.destination += out.pixel_step;
+            }
         }
 }
 
 SPECIALISED void convert_block(enum stored_as from, struct grid in, enum stored_as to,
-                               struct grid out, struct extent n, struct coefficients k,
-                               struct lookahead ahead) {
+                               struct grid out, struct extent n, struct repeats repeats,
+                               struct coefficients k, struct lookahead ahead) {
+    if (from != to && !(is_bfloat16(from) && is_bfloat16(to)))
+        repeats = ONCE; /* which it is, but now the compiler knows */
     const bool quantizes = to == AS_INT8 && from != AS_INT8;
     const bool dequantizes = from == AS_INT8 && to != AS_INT8;
     if ((quantizes && k.rounding != ROUND_NEAREST_EVEN) ||
         (dequantizes && GROUP > 1 && (k.zero_point < INT8_MIN || k.zero_point > INT8_MAX))) {
-        convert_runs((struct conversion){from, to, k, false}, in, out, n, ahead, 0);
+        convert_runs((struct conversion){from, to, k, false}, in, out, n, repeats, ahead, 0);
         return;
     }
     k.rounding = ROUND_NEAREST_EVEN;
@@ -125,13 +152,16 @@ SPECIALISED void convert_block(enum stored_as from, struct grid in, enum stored_
     /* A short run costs as much to count as to convert, so the common ones have their own loops:
      * a block of channels, and three or six, which are also 16 or 32 pixels of an image. */
     if (GROUP > 1 && n.channels == GROUP)
-        convert_runs(usual, in, out, n, ahead, 1);
+        convert_runs(usual, in, out, n, repeats, ahead, 1);
     else if (GROUP > 1 && n.channels == 3 * GROUP)
-        convert_runs(usual, in, out, n, ahead, 3);
+        convert_runs(usual, in, out, n, repeats, ahead, 3);
     else if (GROUP > 1 && n.channels == 6 * GROUP)
-        convert_runs(usual, in, out, n, ahead, 6);
+        convert_runs(usual, in, out, n, repeats, ahead, 6);
+    else if (GROUP > 1 && from != to && n.rows * n.pixels == 1 && n.channels > BLOCK_ELEMENTS)
+        convert_stream(usual, (struct run){in.memory, out.memory, in.plane, out.plane, ahead},
+                       n.channels);
     else
-        convert_runs(usual, in, out, n, ahead, 0);
+        convert_runs(usual, in, out, n, repeats, ahead, 0);
 }
 
 /* clang-format off */
@@ -146,8 +176,8 @@ SPECIALISED void convert_block(enum stored_as from, struct grid in, enum stored_
 #define DEFINE(FROM, TO)                                                                           \
     static void FROM##_to_##TO(const struct grid *in, const struct grid *out,                      \
                                const struct extent *extent, const struct coefficients *k,          \
-                               struct lookahead ahead) {                                           \
-        convert_block(AS_##FROM, *in, AS_##TO, *out, *extent, *k, ahead);                          \
+                               struct lookahead ahead, const struct repeats *repeats) {            \
+        convert_block(AS_##FROM, *in, AS_##TO, *out, *extent, *repeats, *k, ahead);                \
     }
 #define LIST(FROM, TO) [AS_##FROM][AS_##TO] = FROM##_to_##TO,
 

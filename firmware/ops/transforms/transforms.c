@@ -5,13 +5,18 @@
 #include "transforms.h"
 
 enum {
-    LINE_ELEMENTS = CACHE_LINE, /* that fill at least a cache line */
-    CACHED_BYTES = 8 << 20,     /* a smaller job is usually in a cache, which answers soon */
-    NEAR_BYTES = 1024,          /* far enough ahead for that */
+    CACHED_BYTES = 8 << 20, /* a smaller job is usually in a cache, which answers soon */
+    NEAR_BYTES = 1024,      /* far enough ahead for that */
+    MOST_REPEATS = 4,       /* each is one more stream for the caches to follow */
 };
 
 static uint32_t least(uint32_t a, uint32_t b, uint32_t c, uint32_t d) {
     return evfw_min(evfw_min(a, b), evfw_min(c, d));
+}
+
+static size_t to_next_tile(const struct tensor *tensor, uint32_t channels) {
+    return tensor->storage == TENSOR_LINEAR ? channels * tensor->itemsize
+                                            : tensor->tile_steps[0][AXIS_C - AXIS_D];
 }
 
 static void find_block(const struct transform_job *job, const struct tensor_part *part,
@@ -25,11 +30,17 @@ static void find_block(const struct transform_job *job, const struct tensor_part
         least(most->pixels, from->pixels, to->pixels, end[AXIS_W] - at[AXIS_W]),
         least(most->channels, from->channels, to->channels, end[AXIS_C] - at[AXIS_C]),
     };
+    block->repeats = ONCE;
+    if (job->most_repeats > 1 && block->extent.channels == most->channels)
+        block->repeats = (struct repeats){
+            evfw_min(job->most_repeats, (end[AXIS_C] - at[AXIS_C]) / most->channels),
+            to_next_tile(&job->input, most->channels), to_next_tile(&job->output, most->channels)};
 }
 
-static bool step_over(struct tensor_part *part, const struct extent *extent) {
+static bool step_over(struct tensor_part *part, const struct block *block) {
+    const struct extent *extent = &block->extent;
     for (int axis = AXIS_C; axis >= 0; axis--) {
-        part->at[axis] += axis == AXIS_C   ? extent->channels
+        part->at[axis] += axis == AXIS_C   ? extent->channels * block->repeats.count
                           : axis == AXIS_W ? extent->pixels
                           : axis == AXIS_H ? extent->rows
                                            : 1;
@@ -66,7 +77,7 @@ static void walk_blocks(const struct transform_job *job, struct tensor_part *par
     const bool looks_far = traffic(job) > CACHED_BYTES && job->block.channels <= BLOCK_ELEMENTS;
     struct block blocks[2], *block = &blocks[0], *next = &blocks[1];
     find_block(job, part, block);
-    while (step_over(part, &block->extent)) {
+    while (step_over(part, block)) {
         find_block(job, part, next);
         transform_block(job, block, lookahead_of(job, block, looks_far ? next : NULL), staging);
         struct block *done = block;
@@ -93,6 +104,11 @@ static bool channels_apart(const struct tensor *tensor) {
     return tensor->storage == TENSOR_LINEAR && tensor->strides[AXIS_C] != tensor->itemsize;
 }
 
+static bool has_whole_runs(const struct transform_job *job, const uint32_t *tile) {
+    return !channels_apart(&job->input) && !channels_apart(&job->output) &&
+           tile[AXIS_C - AXIS_D] % LEAST_RUN == 0 && job->input.shape[AXIS_C] % LEAST_RUN == 0;
+}
+
 static struct extent block_extent(const struct transform_job *job, const uint32_t *tile) {
     uint32_t channels = tile[AXIS_C - AXIS_D], pixels = tile[AXIS_W - AXIS_D];
     const bool apart = channels_apart(&job->input) || channels_apart(&job->output);
@@ -105,18 +121,39 @@ static struct extent block_extent(const struct transform_job *job, const uint32_
         job->input.storage == TENSOR_BLOCKED ? evfw_min(channels, MLA_LANES) : channels;
     pixels = evfw_min(pixels, BLOCK_ELEMENTS / in_patch);
     /* Finding a block takes as long as moving a few rows, so they are taller if none is staged. */
-    const bool has_whole_runs = !linear && !apart && tile[AXIS_C - AXIS_D] % LEAST_RUN == 0 &&
-                                job->input.shape[AXIS_C] % LEAST_RUN == 0;
-    return (struct extent){BLOCK_ELEMENTS / in_patch / pixels * (has_whole_runs ? 2 : 1), pixels,
+    const bool is_tall = !linear && has_whole_runs(job, tile);
+    return (struct extent){BLOCK_ELEMENTS / in_patch / pixels * (is_tall ? 2 : 1), pixels,
                            channels};
+}
+
+static bool continues_channels(const struct tensor *tensor, int axis) {
+    return tensor->storage == TENSOR_LINEAR && !channels_apart(tensor) &&
+           (tensor->shape[axis] == 1 ||
+            tensor->strides[axis] == tensor->shape[AXIS_C] * tensor->itemsize);
+}
+
+/* Makes the axes that are contiguous on both sides into one run of channels. */
+static void join_axes(struct tensor *a, struct tensor *b) {
+    for (int axis = AXIS_W; axis >= 0; axis--) {
+        if (!continues_channels(a, axis) || !continues_channels(b, axis))
+            return;
+        a->shape[AXIS_C] = b->shape[AXIS_C] *= b->shape[axis];
+        a->shape[axis] = b->shape[axis] = 1;
+    }
 }
 
 /* Divides the tensors among the workers, and each part into blocks. */
 static void walk(const struct evfw_port *port, struct transform_job *job) {
+    join_axes(&job->input, &job->output);
     const struct tensor *tiled = job->input.storage != TENSOR_LINEAR ? &job->input : &job->output;
     const bool linear = tiled->storage == TENSOR_LINEAR;
     const uint32_t *shape = tiled->shape, *tile = linear ? shape + AXIS_D : tiled->tile;
     job->block = block_extent(job, tile);
+    const bool repeats = job->input.type == job->output.type && !linear &&
+                         tiled->storage != TENSOR_BLOCKED && has_whole_runs(job, tile) &&
+                         job->block.channels == tile[AXIS_C - AXIS_D] &&
+                         traffic(job) <= CACHED_BYTES;
+    job->most_repeats = repeats ? MOST_REPEATS : 1;
     job->split = tensor_split(shape, linear ? LINE_ELEMENTS : tile[AXIS_C - AXIS_D], port->workers);
     port->parallel_for(walk_part, job, job->split.parts, traffic(job));
 }

@@ -7,6 +7,7 @@
 
 enum {
     CACHE_LINE = 64,
+    LINE_ELEMENTS = CACHE_LINE, /* that fill at least a cache line */
     LEAST_RUN = 16,
     STAGING_OVERRUN = LEAST_RUN * sizeof(float), /* bytes past a block that kernels may touch */
 };
@@ -17,6 +18,15 @@ struct lookahead {
     uintptr_t input, output;
 };
 
+/* A block may repeat in the next tiles along the channels, this many bytes further on. Taking a row
+ * of each in turn passes over the linear side once, where a tile at a time would come back to it.
+ */
+struct repeats {
+    size_t count, input_step, output_step;
+};
+
+static const struct repeats ONCE = {1, 0, 0};
+
 struct coefficients {
     float factor;
     int32_t zero_point;
@@ -25,7 +35,8 @@ struct coefficients {
 
 /* Each grid's channels are adjacent, and there is at least one group of them. */
 typedef void convert_fn(const struct grid *from, const struct grid *to, const struct extent *extent,
-                        const struct coefficients *coefficients, struct lookahead ahead);
+                        const struct coefficients *coefficients, struct lookahead ahead,
+                        const struct repeats *repeats);
 
 /* Moves pixels of fewer than LEAST_RUN channels between dense rows and an MLA tile. */
 typedef void narrow_fn(struct grid from, struct grid to, struct extent extent, uint8_t fill,
@@ -54,6 +65,7 @@ struct transform_job {
     struct coefficients coefficients;
     uint8_t fill;
     struct extent block; /* the largest */
+    uint32_t most_repeats;
     struct tensor_split split;
 };
 
@@ -67,6 +79,7 @@ struct staging {
 struct block {
     struct patch from, to;
     struct extent extent;
+    struct repeats repeats; /* more than once only in a copy with no staging and no padding */
 };
 
 /* Converts a block, and writes the padding that follows it. */

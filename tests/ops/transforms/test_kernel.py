@@ -102,6 +102,9 @@ def test_every_tail(rig, name):
             4097,
             4111,
             4112,
+            8193,
+            8255,
+            8256,
         ):
             case = Transform(name, random_values((count,), before, seed=count), after)
             check(rig, case, every_worker_count=False)
@@ -151,6 +154,23 @@ def test_a_lone_nan_in_any_lane_narrows(rig):
     bits = np.full((32, 32), 0x3F80_8001, np.uint32)
     np.fill_diagonal(bits, [0x7F80_0001, 0xFFFF_FFFF, 0x7FFF_8000])
     check(rig, Transform("Cast", bits.view(np.float32), "bfloat16"), every_worker_count=False)
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("Cast", "bfloat16"), ("Quant", "int8")])
+def test_a_lone_extreme_in_any_lane_of_a_long_run(rig, name, dtype):
+    nans = np.uint32([0x7F80_0001, 0xFFFF_FFFF, 0x7FFF_8000]).view(np.float32)
+    extremes = np.append(nans, np.float32([np.inf, -np.inf, 3e9, -3e9, 4e4, -4e4]))
+    values = np.tile(np.linspace(-140, 140, 64, dtype=np.float32), (len(extremes), 64, 1))
+    values[:, range(64), range(64)] = extremes[:, None]
+    params = {"multiplier": 1.0, "zero_point": 9} if name == "Quant" else {}
+    check(rig, Transform(name, values, dtype, params=params))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "bfloat16"])
+@pytest.mark.parametrize("name", ["Tess", "Detess"])
+def test_many_tiles_along_the_channels(rig, name, dtype):
+    for shape, tile in (((3, 7, 9, 208), (2, 4, 5, 32)), ((1, 2, 1072), (1, 1, 48))):
+        check(rig, with_mla_side(name, random_values(shape, dtype), dtype, MlaTiled(tile)))
 
 
 def test_a_transposition_of_many_blocks(rig):
