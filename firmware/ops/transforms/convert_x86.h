@@ -7,8 +7,11 @@
 
 enum { LINE_VECTORS = LINE_ELEMENTS / LANES };
 
+/* GCC would load it again for each use, and so fewer cache misses would fit in the load queue. */
 static inline f32v load_floats(const uint8_t *source, size_t vector) {
-    return (f32v)load_i32(source + vector * sizeof(f32v));
+    f32v x = (f32v)load_i32(source + vector * sizeof x);
+    __asm__("" : "+v"(x));
+    return x;
 }
 
 /* NaN, and a value too large to convert, become INT32_MIN, which is packed as INT16_MIN. */

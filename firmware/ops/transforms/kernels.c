@@ -5,6 +5,7 @@ enum {
     BFLOAT16_NAN = 0x7FC0,
     SATURATED = 256, /* whatever the zero point */
     WIDE_COPY = 32,
+    STORES_AHEAD = 256, /* bytes */
     LEAST_BYTES_FOR_MEMCPY = 512,
     LONGEST_PREFETCHED_RUN =
         4096, /* bytes. A longer one needs no help, and its burst would stall */
@@ -111,8 +112,11 @@ SPECIALISED void convert_line(struct conversion c, struct run run) {
 
 /* The hardware's prefetchers follow one long run, and prefetching it as well slows them down. */
 SPECIALISED void convert_stream(struct conversion c, struct run run, size_t count) {
-    for (; count > LINE_ELEMENTS; count -= LINE_ELEMENTS, run = run_after(c, run, LINE_ELEMENTS))
+    for (; count > LINE_ELEMENTS; count -= LINE_ELEMENTS, run = run_after(c, run, LINE_ELEMENTS)) {
+        for (size_t line = 0; line < LINE_ELEMENTS * stored_step(c.to); line += CACHE_LINE)
+            prefetch((uintptr_t)run.destination + STORES_AHEAD + line);
         convert_line(c, run);
+    }
     convert_line(c, run_after(c, run, (ptrdiff_t)count - LINE_ELEMENTS));
 }
 
