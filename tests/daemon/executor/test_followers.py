@@ -2,8 +2,8 @@
 
 import asyncio
 import contextlib
-import select
 import gc
+import select
 import weakref
 
 import numpy as np
