@@ -2,7 +2,8 @@
  *
  * A table with a counter for each pair of values counts two pixels in each increment, but is slow
  * if the pairs repeat or are scattered all over it. Banks of counters, which pixels use in turn,
- * take a cycle for each pixel of any image. A sample of each chunk decides between the two. */
+ * take a cycle for each pixel of any image. Noise seldom repeats a value, so one bank serves it,
+ * and is quicker on some CPUs. A sample of each chunk decides between the three. */
 #include "common/operation.h"
 #include "common/simd/simd.h"
 #include "count.h"
@@ -18,6 +19,7 @@ enum {
     SAMPLES = 16,
     SAMPLE_STEP = (CHUNK - STREAM) / SAMPLES / 2 * 2,
     FAR_APART = 32,               /* levels */
+    NEAR = 4,                     /* pixels, within which an increment would wait for the last */
     LEAST_FOR_PAIRS = 192 * 1024, /* fewer pixels do not repay clearing and summing the table */
 };
 _Static_assert(CHUNK % LINE == 0 && SAMPLE_STEP >= LINE, "a chunk's samples stay inside it");
@@ -43,15 +45,23 @@ static inline bool is_flat(const uint8_t *line) {
     return !any_i32(differences != 0);
 }
 
-static bool suits_pairs(const uint8_t *chunk) {
-    unsigned flat = 0, repeated = 0, scattered = 0;
+enum method { PAIRS, ONE_BANK, ALL_BANKS };
+
+static enum method method_for(const uint8_t *chunk) {
+    unsigned flat = 0, repeated = 0, scattered = 0, equal = 0;
     for (size_t i = 0; i < SAMPLES; i++) {
         const uint8_t *sample = chunk + i * SAMPLE_STEP;
         flat += is_flat(sample);
         repeated += load_pair(sample) == load_pair(sample + STREAM);
         scattered += (unsigned)(sample[0] - sample[1] + FAR_APART) > 2 * FAR_APART;
+        for (size_t near = 1; near <= NEAR; near++)
+            equal += sample[0] == sample[near];
     }
-    return flat < SAMPLES / 2 && repeated < SAMPLES / 4 && scattered < SAMPLES / 2;
+    if (flat >= SAMPLES / 2 || repeated >= SAMPLES / 4)
+        return ALL_BANKS;
+    if (scattered < SAMPLES / 2)
+        return PAIRS;
+    return equal < SAMPLES / 4 ? ONE_BANK : ALL_BANKS;
 }
 
 static void add_to_pairs(uint32_t *pairs, const uint8_t *chunk) {
@@ -82,7 +92,8 @@ static void sum_pairs(const uint32_t *restrict pairs, uint32_t *restrict counts)
 }
 
 /* `count` is a multiple of LINE. */
-static void add_to_banks(struct counters *counters, const uint8_t *pixels, size_t count) {
+SPECIALISED void add_to_banks(struct counters *counters, const uint8_t *pixels, size_t count,
+                              size_t banks) {
     for (const uint8_t *end = pixels + count; pixels < end; pixels += LINE) {
         prefetch((uintptr_t)pixels + CHUNK);
         if (is_flat(pixels)) {
@@ -92,8 +103,8 @@ static void add_to_banks(struct counters *counters, const uint8_t *pixels, size_
 #pragma GCC unroll 32
         for (size_t i = 0; i < LINE; i += 2) {
             const size_t pair = load_pair(pixels + i); /* loads are scarcer than shifts */
-            counters->banks[i % BANKS][pair & 0xFF]++;
-            counters->banks[i % BANKS + 1][pair >> 8]++;
+            counters->banks[i % banks][pair & 0xFF]++;
+            counters->banks[(i + 1) % banks][pair >> 8]++;
         }
     }
 }
@@ -106,13 +117,16 @@ void EVFW_TIERED(histogram_count_sampled)(const uint8_t *pixels, size_t count, u
     bool has_pairs = false;
     for (size_t done = 0; done < whole; done += CHUNK) {
         const size_t left = whole - done;
-        if (left >= (has_pairs ? CHUNK : LEAST_FOR_PAIRS) && suits_pairs(pixels + done)) {
+        const enum method method = left < CHUNK ? ALL_BANKS : method_for(pixels + done);
+        if (method == PAIRS && (has_pairs || left >= LEAST_FOR_PAIRS)) {
             if (!has_pairs)
                 memset(counters->pairs, 0, sizeof counters->pairs);
             has_pairs = true;
             add_to_pairs(counters->pairs, pixels + done);
+        } else if (method == ONE_BANK) {
+            add_to_banks(counters, pixels + done, CHUNK, 1);
         } else {
-            add_to_banks(counters, pixels + done, evfw_min(left, CHUNK));
+            add_to_banks(counters, pixels + done, evfw_min(left, CHUNK), BANKS);
         }
     }
     if (has_pairs)
