@@ -102,7 +102,10 @@ def among(loaded, *packages):
 
 
 def test_importing_evrun_loads_nothing_else(python):
-    code = "import sys; had = set(sys.modules); import evrun; print(*set(sys.modules) - had)"
+    code = (
+        "import sys, importlib.machinery, importlib.util; "  # as an editable install does
+        "had = set(sys.modules); import evrun; print(*set(sys.modules) - had)"
+    )
     with python(code) as program:
         assert program.communicate() == ("evrun\n", "")
 
