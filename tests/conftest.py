@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -18,6 +19,8 @@ syscalls.install()
 host.keep_freed_memory()  # or the models' temporary arrays would each fault in new pages
 gc.set_threshold(20_000)  # the default of 700 spends a third of each import on collections
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # its threads spin as each daemon imports NumPy
+# A shell's background job ignores Ctrl-C, and so would every process that the tests start.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile(
     "seeded",

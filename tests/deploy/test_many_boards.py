@@ -129,7 +129,7 @@ async def test_a_session_stays_on_one_board_until_that_goes(front, keys, boards)
                 await job
         assert await eventually(lambda: level_seen_or_none(client, 9)) == 9
         (last,) = (board for board in others if board is not second)
-        assert last.jobs_finished() == 1
+        assert await eventually(last.jobs_finished, "the log, which follows the reply") == 1
         assert last.status().sessions[0].shared_memory == shares_memory
 
     async with keys.connect(front.session_target, shared_memory=False) as remote:
