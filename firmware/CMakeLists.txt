@@ -46,7 +46,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_tier(avx2 GROUPS base vector FLAGS ${AVX2})
   add_tier(avx512 GROUPS vector avx2 FLAGS ${AVX512})
   add_tier(avx512vbmi GROUPS vector avx2 avx512
-    FLAGS ${AVX512} -mavx512vbmi -mavx512vbmi2 -mavx512bitalg -mgfni)
+    FLAGS ${AVX512} -mavx512vbmi -mavx512vbmi2 -mavx512bitalg -mavx512vnni -mgfni)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64" AND CMAKE_SIZEOF_VOID_P EQUAL 8)
   # Every AArch64 compiler announces NEON, so the tiers that override with it need their own macro.
   add_tier(neon GROUPS base vector FLAGS -DEVFW_NEON)

@@ -5,8 +5,6 @@
 #include "common/operation.h"
 #include "rows.h"
 
-#define VNNI __attribute__((target("avx512vnni")))
-
 /* Sums wrap round. In an __m512i, GCC would copy each one on every turn of a loop. */
 typedef uint32_t sum_vector __attribute__((vector_size(64)));
 
@@ -15,8 +13,8 @@ struct sums {
     sum_vector of[4][WEIGHT_DIGITS];
 };
 
-VNNI SPECIALISED void add_quad(sum_vector sums[WEIGHT_DIGITS], __m512i taps,
-                               const __m512i digits[WEIGHT_DIGITS]) {
+SPECIALISED void add_quad(sum_vector sums[WEIGHT_DIGITS], __m512i taps,
+                          const __m512i digits[WEIGHT_DIGITS]) {
     FOR_EACH(n, WEIGHT_DIGITS) {
         sums[n] = (sum_vector)_mm512_dpbusd_epi32((__m512i)sums[n], taps, digits[n]);
     }
@@ -34,8 +32,8 @@ SPECIALISED __m512i to_samples(const struct sums *sums) {
 }
 
 /* Each quarter of the result has one row's samples. */
-VNNI SPECIALISED __m512i filter_four_rows(const uint8_t *const rows[4], size_t ahead,
-                                          struct block block, const struct block_quad *quad) {
+SPECIALISED __m512i filter_four_rows(const uint8_t *const rows[4], size_t ahead, struct block block,
+                                     const struct block_quad *quad) {
     struct sums sums = {0};
     __m512i low[4], high[4];
     FOR_EACH(row, 4) {
@@ -58,9 +56,9 @@ VNNI SPECIALISED __m512i filter_four_rows(const uint8_t *const rows[4], size_t a
     return _mm512_permutexvar_epi32(by_row, to_samples(&sums));
 }
 
-VNNI static void filter_blocks(const struct block_program *program,
-                               const uint8_t *const rows[FILTER_BATCH], size_t ahead, uint8_t *out,
-                               size_t pitch) {
+static void filter_blocks(const struct block_program *program,
+                          const uint8_t *const rows[FILTER_BATCH], size_t ahead, uint8_t *out,
+                          size_t pitch) {
     const struct block_program p = *program;
     const struct block_quad *quads = p.quads;
     for (size_t i = 0, at = 0; i < p.count; quads += p.blocks[i++].quads, at += p.lanes) {
@@ -76,8 +74,8 @@ VNNI static void filter_blocks(const struct block_program *program,
     }
 }
 
-VNNI static void filter_down(const struct row_blend *blend, int32_t *carried, uint8_t *out,
-                             size_t count) {
+static void filter_down(const struct row_blend *blend, int32_t *carried, uint8_t *out,
+                        size_t count) {
     const size_t taps = 2 * blend->pairs, quads = (taps + 3) / 4;
     const uint8_t *rows[BLEND_ROWS];
     uint32_t weights[BLEND_ROWS];
@@ -121,8 +119,6 @@ VNNI static void filter_down(const struct row_blend *blend, int32_t *carried, ui
 }
 
 void EVFW_TIERED(preproc_override_filters_avx512)(struct row_kernels *kernels) {
-    if (!__builtin_cpu_supports("avx512vnni")) /* the tier does not promise it */
-        return;
     kernels->filter_blocks = filter_blocks;
     kernels->filter_down = filter_down;
 }

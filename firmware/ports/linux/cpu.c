@@ -15,7 +15,8 @@ enum evfw_isa best_isa(void) {
         return EVFW_ISA_SCALAR;
     if (!(HAS("avx512f") && HAS("avx512bw") && HAS("avx512dq") && HAS("avx512vl")))
         return EVFW_ISA_AVX2;
-    if (!(HAS("avx512vbmi") && HAS("avx512vbmi2") && HAS("avx512bitalg") && HAS("gfni")))
+    if (!(HAS("avx512vbmi") && HAS("avx512vbmi2") && HAS("avx512bitalg") && HAS("avx512vnni") &&
+          HAS("gfni")))
         return EVFW_ISA_AVX512;
     return EVFW_ISA_AVX512VBMI;
 }
