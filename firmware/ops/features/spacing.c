@@ -4,6 +4,7 @@
 enum {
     DIGITS = 256,
     MAX_BUCKETS = 65536,
+    MAX_BITMAP_DISTANCE = 8,
     BEYOND_ANY_IMAGE = 2 * FEATURES_FAST_MAX_SIDE,
 };
 
@@ -60,19 +61,10 @@ static bool has_neighbour(const struct buckets *buckets, uint32_t x, uint32_t y,
     return false;
 }
 
-uint32_t sort_and_space(const struct evfw_features_desc *desc, corner *corners, uint32_t count,
-                        struct arena arena) {
-    uint32_t *spare = corners + count;
-    for (uint32_t shift = 0; shift < 32; shift += 16) {
-        sort_by_byte(corners, spare, count, shift);
-        sort_by_byte(spare, corners, count, shift + 8);
-    }
-    const uint32_t distance = evfw_min(desc->minimum_distance, BEYOND_ANY_IMAGE);
-    if (distance <= 1) /* no two pixels are nearer */
-        return count;
-
+static uint32_t space_by_buckets(const struct evfw_features_desc *desc, corner *corners,
+                                 uint32_t count, uint32_t distance, struct arena arena) {
     struct buckets buckets = empty_buckets(desc, distance, &arena);
-    buckets.corners = corners, buckets.links = spare;
+    buckets.corners = corners, buckets.links = corners + count;
     uint32_t kept = 0;
     for (uint32_t i = 0; i < count; i++) {
         const uint32_t x = corner_x(corners[i]), y = corner_y(corners[i]);
@@ -85,4 +77,54 @@ uint32_t sort_and_space(const struct evfw_features_desc *desc, corner *corners, 
         *head = ++kept;
     }
     return kept;
+}
+
+/* A bit for each pixel, set where a corner is kept. Margins spare the edges any test. */
+struct bitmap {
+    uint8_t *bits;
+    uint32_t stride, reach;
+};
+
+static uint32_t space_by_bitmap(struct bitmap map, corner *corners, uint32_t count) {
+    const uint32_t distance = map.reach + 1, side = 2 * map.reach + 1;
+    uint32_t disc[2 * MAX_BITMAP_DISTANCE] = {0};
+    for (uint32_t row = 0; row < side; row++)
+        for (uint32_t column = 0; column < side; column++) {
+            const uint32_t dx = column - map.reach, dy = row - map.reach;
+            disc[row] |= (uint32_t)(dx * dx + dy * dy < distance * distance) << column;
+        }
+    uint32_t kept = 0;
+    for (uint32_t i = 0; i < count; i++) {
+        const uint32_t x = corner_x(corners[i]), y = corner_y(corners[i]);
+        uint32_t neighbours = 0;
+        for (uint32_t row = 0; row < side; row++) {
+            uint32_t word;
+            memcpy(&word, map.bits + (y + row) * map.stride + x / 8, sizeof word);
+            neighbours |= (word >> x % 8) & disc[row];
+        }
+        const uint32_t stays = !neighbours, column = x + map.reach;
+        map.bits[(y + map.reach) * map.stride + column / 8] |= (uint8_t)(stays << column % 8);
+        corners[kept] = corners[i];
+        kept += stays;
+    }
+    return kept;
+}
+
+uint32_t sort_and_space(const struct evfw_features_desc *desc, corner *corners, uint32_t count,
+                        struct arena arena) {
+    uint32_t *spare = corners + count;
+    for (uint32_t shift = 0; shift < 32; shift += 16) {
+        sort_by_byte(corners, spare, count, shift);
+        sort_by_byte(spare, corners, count, shift + 8);
+    }
+    const uint32_t distance = evfw_min(desc->minimum_distance, BEYOND_ANY_IMAGE);
+    if (distance <= 1) /* no two pixels are nearer */
+        return count;
+
+    struct bitmap map = {.stride = desc->width / 8 + sizeof(uint32_t), .reach = distance - 1};
+    const size_t size = map.stride * (desc->height + 2 * map.reach);
+    if (distance > MAX_BITMAP_DISTANCE || !arena_has_room(&arena, size))
+        return space_by_buckets(desc, corners, count, distance, arena);
+    map.bits = memset(arena_take(&arena, size), 0, size);
+    return space_by_bitmap(map, corners, count);
 }

@@ -182,6 +182,22 @@ def test_quota_is_not_lent_and_nothing_is_refilled(rig):
         rig.check(op, [packed(image)], [], expected)
 
 
+@pytest.mark.parametrize("distance", range(2, 11))
+def test_each_short_distance(rig, distance):
+    op = ops.Fast(capacity=2000, threshold=0, encoding="packed", **grid(1, 1, distance))
+    check(rig, op, noise((90, 103, 1)))
+
+
+def test_a_short_distance_in_an_image_too_large_for_a_bitmap(rig):
+    image = np.zeros((2100, 4096, 1), np.uint8)
+    for x, y, score in [(4090, 2094, 90), (4087, 2090, 80), (4090, 2088, 70), (15, 15, 60)]:
+        image[y, x] = score
+    op = ops.Fast(capacity=4, encoding="packed", **grid(1, 1, 6))
+    rig.check(
+        op, [packed(image)], [], int32(3, 4090, 2094, 90, 4090, 2088, 70, 15, 15, 60, 0, 0, 0)
+    )
+
+
 def test_the_vendors_descriptor(rig):
     """The ramp wraps at (32, 32), which makes that a corner."""
     y, x = np.indices((64, 64, 1))[:2]
