@@ -39,7 +39,14 @@ class Channel:
             loop.remove_reader(side)
         if not (fds := socket.recv_fds(side, 1, 1)[1]):
             raise ConnectionRefusedError
-        return cls(resources.enter_context(socket.socket(fileno=fds[0])))
+        return resources.enter_context(contextlib.closing(cls(socket.socket(fileno=fds[0]))))
+
+    def close(self) -> None:
+        # Another task may still wait on it, and the next socket will get the same descriptor.
+        loop = asyncio.get_running_loop()
+        loop.remove_reader(self._socket)
+        loop.remove_writer(self._socket)
+        self._socket.close()
 
     async def send(self, data: bytes) -> None:
         """It gives up if the session has ended."""
