@@ -1,8 +1,8 @@
 """Opens each session, passes its messages to and from a transport, and closes it."""
 
 import asyncio
+import copy
 import itertools
-import traceback
 from collections.abc import Iterable
 from typing import Protocol
 
@@ -72,7 +72,7 @@ class Sessions:
                 closing.add_done_callback(self._closing.discard)
             await asyncio.shield(closing)
         if session.expelled:
-            raise session.expelled
+            raise copy.copy(session.expelled)  # whose traceback the session does not hold
         self._state.health.require_serving()
 
     @property
@@ -105,11 +105,13 @@ async def _exchange_messages(session: Session, transport: Transport) -> None:
         for task in tasks:
             task.cancel()
         outcomes = await asyncio.gather(*tasks, return_exceptions=True)
-    for outcome in outcomes:
-        if isinstance(outcome, Exception):
-            # The error and this frame are a cycle, which must not keep a half-received payload.
-            traceback.clear_frames(outcome.__traceback__)
-            raise outcome
+    errors = [outcome for outcome in outcomes if isinstance(outcome, Exception)]
+    del tasks, task, outcomes  # an error and this frame would be a cycle, which keeps the session
+    try:
+        if errors:
+            raise errors[0]
+    finally:
+        errors.clear()
 
 
 async def _read_stream(session: Session, transport: Transport) -> None:
