@@ -70,12 +70,12 @@ def _conversion(job: HostJob) -> Recipe:
 
 
 def _letterboxes(job: HostJob) -> list[Recipe]:
-    """Of the picture alone: the libraries do not write the padding."""
+    """Of the picture alone, since they write no padding. They keep less of the chroma."""
     rows, columns, _ = job.arrays[0].shape
     _, top, width, height = job.op.destination
     picture = job.expected_arrays[0][top : top + height]
     sizes = columns, rows, width, height
     return [
-        Recipe(library, f"{library.lower()}-letterbox", sizes, job.arrays, picture, tolerance=3)
+        Recipe(library, f"{library.lower()}-letterbox", sizes, job.arrays, picture, tolerance=4)
         for library in ("OpenCV", "libyuv")
     ]
