@@ -4,10 +4,11 @@ Each descriptor belongs to one command, and is sent before the command or reply 
 the receiver never waits for one.
 """
 
+import _thread
 import contextlib
 import os
 import socket
-import threading
+from collections.abc import Callable
 
 from evrun.errors import InvalidRequest, ResourceExhausted
 
@@ -67,7 +68,7 @@ def hang_up(connection: socket.socket) -> None:
 
     with contextlib.suppress(OSError):
         connection.shutdown(socket.SHUT_RDWR)
-    threading.Thread(target=close, daemon=True).start()
+    _in_a_thread(close)
 
 
 def close_unknown(*fds: int) -> None:
@@ -78,4 +79,9 @@ def close_unknown(*fds: int) -> None:
             with contextlib.suppress(OSError):  # it is closed even so
                 os.close(fd)
 
-    threading.Thread(target=close, daemon=True).start()
+    _in_a_thread(close)
+
+
+def _in_a_thread(work: Callable[[], None]) -> None:
+    # Thread.start waits until the thread has run, which adds up when many sessions end together.
+    _thread.start_new_thread(work, ())
