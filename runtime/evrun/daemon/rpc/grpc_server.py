@@ -177,6 +177,8 @@ class GrpcServer:
                 await method.handler(call)
             else:
                 await call.share.metered(method.handler, call)
+        except asyncio.CancelledError:
+            pass  # the call has ended; its task would keep the traceback, which can be a cycle
         except Error as error:
             call.fail(error)
         except DecodeError:
