@@ -41,6 +41,7 @@ def small(_small):
 @contextlib.contextmanager
 def budget_filled(daemon):
     """Other sessions take all that they can. Gives how much that is."""
+    sessions = len(daemon.status().sessions)
     with contextlib.ExitStack() as stack:
         taken = 0
         for session in [stack.enter_context(RawSession(daemon.stub)) for _ in range(3)]:
@@ -49,6 +50,7 @@ def budget_filled(daemon):
                     taken += size
         assert session.ask(allocate={"size": 1}).error.message.startswith("memory_bytes")
         yield taken
+    eventually_sync(lambda: len(daemon.status().sessions) <= sessions)
 
 
 def chain(spec):
@@ -219,7 +221,8 @@ async def test_a_refused_write_at_the_end_of_a_map_leaves_no_old_values(small):
             reply = session.ask(write={"view": view, "unmap": unmap}, payload=bytes(MIB))
         assert reply.error.message.startswith("memory_bytes")
         session.ask(unmap=unmap)
-        assert "did not succeed (memory_bytes" in session.ask(read={"view": view}).error.message
+        read = {"view": {**view, "size": 1024}}
+        assert "did not succeed (memory_bytes" in session.ask(read=read).error.message
 
 
 async def test_a_job_that_times_out_while_it_waits_for_memory_never_runs(small, connect):
