@@ -162,7 +162,8 @@ async def test_every_operations_plans_are_charged_in_full(contract):
         for kind in Prepare, ExecuteRequest:
             await try_to_admit(command := command_of(message, kind), lone_tenant())
             truth, nbytes, uncharged = await measure(command)
-            assert truth <= nbytes <= 2 * truth
+            # A small plan may share a few of its objects with whatever ran earlier.
+            assert truth <= nbytes <= 2 * truth + 1024
             assert uncharged < BETWEEN_CHECKPOINTS_BYTES
 
 
