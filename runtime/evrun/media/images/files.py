@@ -10,13 +10,14 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from evkernels.errors import shown
-from evrun.errors import InvalidRequest
+from evrun.errors import Error, InvalidRequest
 from evrun.media.geometry import Size
-from evrun.media.images import pillow_formats
+from evrun.media.images import headers, photographs, pillow_formats
 from evrun.media.images.raster import Pixels, Raster, Unreadable, unsupported, whole_pixels
 
 _TIFF_HEADERS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _LACKS_FEATURE = re.compile("support|not implemented|too large|limit", re.I)
+_EMPTY = "is empty; copy or export it again"
 _BAND_PIXELS = 1 << 20  # so that no conversion copies the whole picture
 
 
@@ -65,7 +66,7 @@ def read_photo(
     try:
         with open(name, "rb") as file:
             if not file.peek(1):
-                raise Unreadable("is empty; copy or export it again")
+                raise Unreadable(_EMPTY)
             with _explaining_errors():
                 return _assemble(_decode(file, most_reduction), mode)
     except Unreadable as error:
@@ -80,11 +81,40 @@ def read_photo(
     raise InvalidRequest("path", f"{name!r} {problem}")
 
 
+def is_sendable(start: bytes) -> bool:
+    """Whether a file's first 16 bytes are those of a JPEG, PNG or WebP."""
+    return headers.format_of(start) is not None
+
+
+def read_encoded(
+    data: bytes,
+    *,
+    admit: Callable[[Size], None],
+    most_reduction: Callable[[Size], int] = lambda size: 1,
+) -> Photo:
+    """What `read_photo` gives for a file of these bytes, which must be a JPEG, PNG or WebP.
+
+    `admit` gets the size that the header declares, before any turn, and before any memory is taken
+    for pixels. It refuses the picture by raising an `Error`. One over 16384² pixels is refused
+    without it.
+    """
+    try:
+        if not data:
+            raise Unreadable(_EMPTY)
+        if not is_sendable(data):
+            raise Unreadable("is not a JPEG, PNG or WebP; convert it to one of those")
+        with _explaining_errors():
+            return _assemble(photographs.decode(data, admit, most_reduction), None)
+    except Unreadable as error:
+        problem = str(error)
+    raise InvalidRequest("image", problem)
+
+
 @contextlib.contextmanager
 def _explaining_errors() -> Iterator[None]:
     try:
         yield
-    except (MemoryError, ImportError, InvalidRequest, Unreadable):
+    except (MemoryError, ImportError, Error, Unreadable):
         raise
     except Exception as error:  # decoders report damage with many types
         detail = " ".join(str(error).split()) or type(error).__name__
@@ -97,13 +127,15 @@ def _explaining_errors() -> Iterator[None]:
 def _decode(file: IO[bytes], most_reduction: Callable[[Size], int]) -> Raster:
     if not file.seekable():
         file = io.BytesIO(file.read())
-    is_tiff = file.read(4) in _TIFF_HEADERS
+    start = file.read(16)
     file.seek(0)
-    if is_tiff:
+    if is_sendable(start):
+        return photographs.decode(file.read(), lambda size: None, most_reduction)
+    if start.startswith(_TIFF_HEADERS):
         from evrun.media.images import tiff  # its libraries are slow to import
 
         return tiff.decode(file)
-    return pillow_formats.decode(file, most_reduction)
+    return pillow_formats.decode(file)
 
 
 def _assemble(raster: Raster, mode: str | None) -> Photo:

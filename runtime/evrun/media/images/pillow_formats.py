@@ -1,4 +1,4 @@
-"""Decodes every image format but TIFF, through Pillow."""
+"""Opens and decodes images through Pillow, which is given every format but TIFF."""
 
 import contextlib
 import os
@@ -6,12 +6,11 @@ import re
 import struct
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import IO
 
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from evrun.media.geometry import Size
 from evrun.media.images import raster
 from evrun.media.images.raster import MAX_PIXELS, Orientation, Raster, Unreadable, too_large
 
@@ -24,23 +23,23 @@ _HEIF_HEADER = re.compile(rb"....ftyp(he[iv].|mif[12]|msf1|avi[fs])", re.DOTALL)
 _process_settings = threading.Lock()
 
 
-def decode(file: IO[bytes], most_reduction: Callable[[Size], int]) -> Raster:
+def decode(file: IO[bytes]) -> Raster:
     image = _open(file)
-    size, reduction = image.size, 1
     if (pixels := image.width * image.height) > MAX_PIXELS:
         raise too_large(pixels)
-    if image.format in ("JPEG", "MPO"):
-        _require_end_marker(file)
-        reduction = _reduce(image, most_reduction(_orientation(image).upright_size(size)))
+    return load(image)
+
+
+def load(image: Image.Image) -> Raster:
     image.load()
-    orientation = _orientation(image)
+    orientation = orientation_of(image)
     if (image.format, image.mode) == ("PPM", "I"):  # 16 bits, in Pillow's signed mode
         image = image.convert("I;16")
 
     def rows(top: int, bottom: int) -> Image.Image:
         return raster.to_gray_or_rgb(image.crop((0, top, image.width, bottom)))
 
-    return Raster(size if reduction > 1 else image.size, orientation, rows, reduction)
+    return Raster(image.size, orientation, rows)
 
 
 @contextlib.contextmanager
@@ -49,6 +48,16 @@ def _quietly() -> Iterator[None]:
     with _process_settings, warnings.catch_warnings():
         warnings.filterwarnings("ignore", module=r"PIL\.|pillow_heif")
         yield
+
+
+@_quietly()
+def open_as(file: IO[bytes], image_format: str) -> Image.Image:
+    try:
+        return Image.open(file, formats=[image_format])
+    except Image.DecompressionBombError:
+        return _open_huge(file, [image_format])
+    except UnidentifiedImageError:
+        raise OSError("it lacks a whole header") from None
 
 
 @_quietly()
@@ -110,23 +119,8 @@ def _require_whole_boxes(file: IO[bytes]) -> None:
         start += size if size >= 8 else end
 
 
-def _require_end_marker(file: IO[bytes]) -> None:
-    """The decoder takes the zeros that an interrupted download leaves for pixels."""
-    scans = file.read()
-    if scans.endswith(bytes(16)) and b"\xff\xd9" not in scans:
-        raise OSError("it ends in zeros")
-
-
-def _reduce(jpeg: Image.Image, most: int) -> int:
-    width, height = jpeg.size
-    if most > 1 and (drafted := jpeg.draft(None, (max(1, width // most), max(1, height // most)))):
-        _, (_, _, reduced_width, _) = drafted
-        return round(width / reduced_width)
-    return 1
-
-
 @_quietly()
-def _orientation(image: Image.Image) -> Orientation:
+def orientation_of(image: Image.Image) -> Orientation:
     try:
         return Orientation.from_exif(image.getexif().get(ExifTags.Base.Orientation))
     except Exception:  # like a viewer, show the picture even if its metadata is damaged
