@@ -1,9 +1,10 @@
+import io
 import struct
 import zlib
 
 import numpy as np
 import pytest
-from PIL import ExifTags, Image, ImageFile
+from PIL import ExifTags, Image, ImageFile, ImageOps
 
 from evrun import InvalidRequest, ResourceExhausted
 from evrun.media.images.files import is_sendable, read_encoded, read_photo
@@ -126,6 +127,7 @@ def test_admission_comes_before_any_pixels(monkeypatch, kind):
         raise refusal
 
     monkeypatch.delattr(ImageFile.ImageFile, "load_prepare")
+    monkeypatch.delattr("evrun.media.images.arrays.empty")
     monkeypatch.delattr("PIL._webp.WebPAnimDecoder")
     with pytest.raises(ResourceExhausted) as raised:
         read_encoded(data, admit=admit)
@@ -141,6 +143,13 @@ def test_a_header_that_declares_too_much_is_refused(kind, size, mode):
         with pytest.raises(InvalidRequest, match="truncated or damaged") as raised:
             reader(data)
         assert f"do not hold the {size[0]}x{size[1]} pixels" in str(raised.value)
+
+
+def test_a_progressive_jpeg_whose_end_is_inside_a_segment_is_refused():
+    data = sample("progressive")
+    data = data[: data.rindex(b"\xff\xda")] + b"\xff\xfe\x10\0\xff\xd9"
+    with pytest.raises(InvalidRequest, match="truncated"):
+        read(data)
 
 
 def test_a_jpeg_that_was_cut_and_given_an_end_is_refused():
@@ -173,3 +182,58 @@ def test_a_png_cannot_declare_a_second_size():
     data = sample("png")
     with pytest.raises(InvalidRequest, match="several headers"):
         read(data[:33] + declaring(data, 9000, 9000)[8:])
+
+
+def by_pillow(data, reduction=1):
+    image = Image.open(io.BytesIO(data))
+    image.draft(None, (image.width // reduction, image.height // reduction))
+    return ImageOps.exif_transpose(image)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("stored_mode", ["RGB", "L"])
+@pytest.mark.parametrize("most", [1, 2, 8])
+def test_common_pictures_skip_pillows_memory_and_get_its_pixels(
+    monkeypatch, tmp_path, kind, stored_mode, most
+):
+    for orientation in range(1, 9):
+        stored = Image.fromarray(RGB[:35, :51]).convert(stored_mode)
+        data = sample(kind, stored, exif=turned(orientation))
+        (path := tmp_path / "photo").write_bytes(data)
+        expected = by_pillow(data, most)
+        has_color = bool(np.ptp(np.atleast_3d(expected), axis=-1).any())
+        with monkeypatch.context() as patch:
+            patch.delattr(ImageFile.ImageFile, "load_prepare")
+            for mode in (None, "RGB", "L"):
+                photo = read_photo(path, mode=mode, most_reduction=lambda size: most)
+                pixels = np.atleast_3d(expected.convert(mode or ("RGB" if has_color else "L")))
+                assert np.array_equal(photo.pixels, pixels)
+                assert photo.has_color == has_color
+                assert photo.pixels.flags.c_contiguous
+                assert photo.pixels.flags.writeable
+
+
+@pytest.mark.parametrize("options", [{"subsampling": 1}, {"keep_rgb": True}, {"quality": 30}])
+def test_unusual_jpegs_get_pillows_pixels(options):
+    data = encoded(RGB, "JPEG", **options)
+    assert np.array_equal(read(data).pixels, by_pillow(data))
+
+
+def test_one_coloured_pixel_in_the_last_band_is_colour():
+    pixels = np.zeros((300, 300, 3), np.uint8)
+    pixels[-1, -1, 2] = 1
+    assert np.array_equal(read(sample("png", pixels)).pixels, pixels)
+
+
+def test_a_pngs_orientation_may_follow_its_pixels():
+    data = sample("png")
+    data = data[:-12] + chunk(b"eXIf", turned(3).tobytes()[6:]) + data[-12:]
+    assert np.array_equal(read(data).pixels, RGB[::-1, ::-1])
+
+
+@pytest.mark.parametrize("more", [{}, {"save_all": True, "append_images": [Image.fromarray(RGB)]}])
+def test_a_transparent_webp_is_laid_over_white(more):
+    stored = noise((48, 64, 4))
+    opacity = stored[..., 3:] / 255
+    expected = stored[..., :3] * opacity + 255 * (1 - opacity)
+    assert_near(read(sample("lossless", stored, **more)).pixels, expected, 1)

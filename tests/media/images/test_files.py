@@ -5,10 +5,11 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import imagecodecs
 import numpy as np
 import pillow_heif
 import pytest
-from PIL import ExifTags, Image, JpegImagePlugin
+from PIL import ExifTags, Image
 
 from evrun import InvalidRequest
 from evrun.media import load_image
@@ -120,13 +121,13 @@ def test_a_200_megapixel_header_is_within_the_limit():
 
 
 def test_threads_decode_side_by_side(monkeypatch, tmp_path):
-    both, load_prepare = threading.Barrier(2), JpegImagePlugin.JpegImageFile.load_prepare
+    both, decode = threading.Barrier(2), imagecodecs.jpeg8_decode
 
-    def meet(image):
+    def meet(data, out):
         both.wait(30)
-        load_prepare(image)
+        decode(data, out=out)
 
-    monkeypatch.setattr(JpegImagePlugin.JpegImageFile, "load_prepare", meet)
+    monkeypatch.setattr(imagecodecs, "jpeg8_decode", meet)
     (path := tmp_path / "photo.jpg").write_bytes(encoded(RGB, "JPEG"))
     with ThreadPoolExecutor(2) as pool:
         assert [pixels.shape for pixels in pool.map(load_image, [path] * 2)] == [RGB.shape] * 2
@@ -146,11 +147,13 @@ def test_an_ordinary_photograph_leaves_the_programs_pillow_limit_alone(monkeypat
 
 
 @pytest.mark.parametrize("orientation", [1, 4, 6, 7])
-def test_a_picture_of_several_bands(monkeypatch, orientation):
+@pytest.mark.parametrize("file_format", ["PNG", "TIFF"])
+def test_a_picture_of_several_bands(monkeypatch, orientation, file_format):
+    monkeypatch.setattr("evrun.media.images.arrays._CACHED_PIXELS", 40)
     monkeypatch.setattr("evrun.media.images.files._BAND_PIXELS", 40)
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = orientation
-    assert_near(loaded(encoded(AS_STORED[orientation](RGB), "PNG", exif=exif)), RGB)
+    assert_near(loaded(encoded(AS_STORED[orientation](RGB), file_format, exif=exif)), RGB)
 
 
 def test_a_pipe():

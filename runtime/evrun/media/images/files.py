@@ -12,7 +12,7 @@ import numpy as np
 from evkernels.errors import shown
 from evrun.errors import Error, InvalidRequest
 from evrun.media.geometry import Size
-from evrun.media.images import headers, photographs, pillow_formats
+from evrun.media.images import arrays, headers, photographs, pillow_formats
 from evrun.media.images.raster import Pixels, Raster, Unreadable, unsupported, whole_pixels
 
 _TIFF_HEADERS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
@@ -139,10 +139,23 @@ def _decode(file: IO[bytes], most_reduction: Callable[[Size], int]) -> Raster:
 
 
 def _assemble(raster: Raster, mode: str | None) -> Photo:
-    """Copies the picture, band by band, into an upright array."""
-    orientation, reduction = raster.orientation, raster.reduction
+    orientation, reduction, stored = raster.orientation, raster.reduction, raster.pixels
     size = orientation.upright_size(raster.size)
     width, height = (-(-side // reduction) for side in size)
+    if stored is not None and mode in (None, "L" if stored.shape[-1] == 1 else "RGB"):
+        has_color = arrays.has_color(stored)
+        pixels = arrays.upright(stored, orientation, 3 if has_color or mode == "RGB" else 1)
+    else:
+        pixels, has_color = _convert(raster, (width, height), mode)
+    # A reduced picture's last row and column may be partial, and a flip makes them the first.
+    x = width - size[0] / reduction if orientation.flips_x else 0
+    y = height - size[1] / reduction if orientation.flips_y else 0
+    return Photo(pixels, size, has_color, reduction, (x, y))
+
+
+def _convert(raster: Raster, size: Size, mode: str | None) -> tuple[Pixels, bool]:
+    """Copies the picture, band by band, into an upright array, and says whether it has colour."""
+    orientation, (width, height) = raster.orientation, size
     band_mode = mode or raster.rows(0, 1).mode
     pixels = np.empty((height, width, len(band_mode)), np.uint8)
     stored = orientation.flip(whole_pixels(pixels))
@@ -150,16 +163,9 @@ def _assemble(raster: Raster, mode: str | None) -> Photo:
     step, has_color = max(1, _BAND_PIXELS // stored.shape[1]), False
     for top in range(0, len(stored), step):
         band = raster.rows(top, min(top + step, len(stored)))
-        has_color = has_color or (band.mode == "RGB" and _has_color(np.asarray(band)))
+        has_color = has_color or (band.mode == "RGB" and arrays.has_color(np.asarray(band)))
         values = (band if band.mode == band_mode else band.convert(band_mode)).tobytes()
         stored[top : top + step] = np.frombuffer(values, stored.dtype).reshape(band.height, -1)
     if not (mode or has_color):
         pixels = np.ascontiguousarray(pixels[..., :1])
-    # A reduced picture's last row and column may be partial, and a flip makes them the first.
-    x = width - size[0] / reduction if orientation.flips_x else 0
-    y = height - size[1] / reduction if orientation.flips_y else 0
-    return Photo(pixels, size, has_color, reduction, (x, y))
-
-
-def _has_color(rgb: Pixels) -> bool:
-    return not all(np.array_equal(rgb[..., 0], rgb[..., other]) for other in (1, 2))
+    return pixels, has_color

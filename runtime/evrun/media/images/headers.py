@@ -6,6 +6,7 @@ compression could make it. Afterwards, a picture that ends in the filling is che
 """
 
 import io
+import itertools
 import re
 import struct
 import zlib
@@ -55,6 +56,12 @@ class Jpeg(NamedTuple):
     size: Size
     least_bits: int
     scan_start: int
+    has_one_scan: bool
+
+    def has_end(self, data: bytes) -> bool:
+        if self.has_one_scan:
+            return data.rfind(END_OF_JPEG) >= self.scan_start
+        return any(kind == END_OF_JPEG[1] for kind, _, _ in _segments(data))
 
     def check_length(self, data: bytes) -> None:
         if 8 * (len(data) - self.scan_start) < self.least_bits:
@@ -71,23 +78,32 @@ class Jpeg(NamedTuple):
 
 
 def jpeg(data: bytes) -> Jpeg | None:
-    position, frame = 2, None
-    while marker := _MARKER.search(data, position):
-        kind, start = marker[0][1], marker.end()
-        position = start + int.from_bytes(data[start : start + 2])
+    frame = None
+    for kind, body, end in _segments(data):
         if kind in (*_SEQUENTIAL, _PROGRESSIVE):
-            frame = kind, data[start + 2 : position]
+            frame = kind == _PROGRESSIVE, body
         elif kind == _START_OF_SCAN:
-            break
-    if not (marker and frame):
-        return None
-    kind, fields = frame
+            return _jpeg(*frame, body, end) if frame else None
+    return None
+
+
+def _segments(data: bytes) -> Iterator[tuple[int, memoryview, int]]:
+    """Each one's marker, contents and end."""
+    end, view = 2, memoryview(data)
+    while marker := _MARKER.search(data, end):
+        start = marker.end()
+        end = start + int.from_bytes(view[start : start + 2])
+        yield marker[0][1], view[start + 2 : end], end
+
+
+def _jpeg(is_progressive: bool, fields: memoryview, scan: memoryview, scan_start: int) -> Jpeg:
     height, width, count = struct.unpack_from(">xHHB", fields)
     sampling = [divmod(factors, 16) for factors in fields[7::3][:count]]
     most_x, most_y = (max(1, *factors) for factors in zip(*sampling, strict=True))
     blocks = sum((width * x // (8 * most_x)) * (height * y // (8 * most_y)) for x, y in sampling)
     # Each block has a code for its mean and, unless it is progressive, one for the rest.
-    return Jpeg((width, height), blocks * (1 if kind == _PROGRESSIVE else 2), position)
+    least_bits = blocks * (1 if is_progressive else 2)
+    return Jpeg((width, height), least_bits, scan_start, not is_progressive and scan[0] == count)
 
 
 def _block_means(scans: bytes) -> bytes:
@@ -105,6 +121,15 @@ class Png(NamedTuple):
     def check_length(self, data: bytes) -> None:
         if len(data) * _BEST_DEFLATE_RATIO < self._inflated_length():
             raise too_few_pixels(self.size)
+
+    def is_plain(self, data: bytes) -> bool:
+        """Whether it is a still of 8-bit gray or RGB, with nothing after its pixels."""
+        kinds = [kind for kind, _ in itertools.groupby(kind for kind, _ in png_chunks(data))]
+        return (
+            (self.depth, self.color_type) in ((8, 0), (8, 2))
+            and kinds[-2:] == [b"IDAT", b"IEND"]
+            and {b"IDAT", b"tRNS", b"acTL", b"fcTL"}.isdisjoint(kinds[:-2])
+        )
 
     def check_end(self, data: bytes, image: Image.Image) -> None:
         width, height = self.size
@@ -146,6 +171,10 @@ def png_chunks(data: bytes) -> Iterator[tuple[bytes, memoryview]]:
         length, kind = struct.unpack_from(">I4s", data, start)
         yield kind, view[start + 8 : start + 8 + length]
         start += length + 12
+
+
+def is_animated_webp(data: bytes) -> bool:
+    return data[12:16] == b"VP8X" and bool(data[20] & 2)
 
 
 def webp_size(data: bytes) -> Size:

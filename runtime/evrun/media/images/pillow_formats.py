@@ -121,7 +121,10 @@ def _require_whole_boxes(file: IO[bytes]) -> None:
 
 @_quietly()
 def orientation_of(image: Image.Image) -> Orientation:
+    """It goes by the metadata that have been read so far."""
     try:
-        return Orientation.from_exif(image.getexif().get(ExifTags.Base.Orientation))
+        # A PNG's own method would decode the pixels, to see what follows them.
+        exif = Image.Image.getexif(image) if image.format == "PNG" else image.getexif()
+        return Orientation.from_exif(exif.get(ExifTags.Base.Orientation))
     except Exception:  # like a viewer, show the picture even if its metadata is damaged
         return Orientation()

@@ -42,6 +42,7 @@ class Raster(NamedTuple):
     orientation: Orientation
     rows: Callable[[int, int], Image.Image]  # from a top row to before a bottom one, as L or RGB
     reduction: int = 1  # how many of the file's pixels, on each axis, make one in `rows`
+    pixels: Pixels | None = None  # all the rows as L, RGB or RGBX, if they are in an `arrays.empty`
 
 
 def whole_pixels(pixels: Pixels) -> NDArray[Any]:
