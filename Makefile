@@ -66,7 +66,7 @@ stubs: build/generator/.ready
 	PATH="build/generator/bin:$$PATH" build/generator/bin/python -m grpc_tools.protoc -Iproto \
 		--python_out=$(STUBS) --mypy_out=quiet:$(STUBS) proto/evrun/v1/*.proto
 	build/generator/bin/python -m grpc_tools.protoc -Iproto \
-		--grpc_python_out=$(STUBS) proto/evrun/v1/runtime.proto
+		--grpc_python_out=$(STUBS) proto/evrun/v1/runtime.proto proto/evrun/v1/pipeline_service.proto
 
 CMAKE := PATH="$(CURDIR)/$(BIN):$$PATH" cmake
 

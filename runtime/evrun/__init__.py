@@ -6,6 +6,7 @@ TYPE_CHECKING = False  # type checkers know the name, and `typing` takes a while
 
 __all__ = [
     "Buffer",
+    "CameraStatus",
     "Client",
     "Contiguous",
     "DType",
@@ -18,6 +19,9 @@ __all__ = [
     "Job",
     "MlaCBlocked",
     "MlaTiled",
+    "Observation",
+    "Observations",
+    "Pipeline",
     "Plan",
     "Planar",
     "Rect",
@@ -34,10 +38,11 @@ __all__ = [
     "connect",
     "local",
     "ops",
+    "stages",
     "sync",
 ]
 
-_SUBMODULES = ("media", "ops", "sync")
+_SUBMODULES = ("media", "ops", "stages", "sync")
 _NAMES_IN = {
     "evkernels.dtypes": ["DType"],
     "evkernels.geometry": ["Rect"],
@@ -61,7 +66,10 @@ _NAMES_IN = {
         "Unavailable",
         "Unsupported",
     ],
-    "evrun.wire.status": ["Status"],
+    "evrun.pipelines.observation": ["Observation"],
+    "evrun.pipelines.pipeline": ["Pipeline"],
+    "evrun.pipelines.watching": ["Observations"],
+    "evrun.wire.status": ["CameraStatus", "Status"],
 }
 
 if TYPE_CHECKING:
@@ -70,7 +78,7 @@ if TYPE_CHECKING:
     from evkernels.layouts import Contiguous, MlaCBlocked, MlaTiled, Planar, Strided
     from evkernels.spec import TensorSpec
     from evrun import media as media
-    from evrun import ops, sync
+    from evrun import ops, stages, sync
     from evrun.client.buffers import Buffer, DeviceTensor
     from evrun.client.client import Client
     from evrun.client.connecting import connect
@@ -89,7 +97,10 @@ if TYPE_CHECKING:
         Unavailable,
         Unsupported,
     )
-    from evrun.wire.status import Status
+    from evrun.pipelines.observation import Observation
+    from evrun.pipelines.pipeline import Pipeline
+    from evrun.pipelines.watching import Observations
+    from evrun.wire.status import CameraStatus, Status
 
 else:
 

@@ -6,7 +6,7 @@ from evrun import importing as _importing
 from evrun.client import opening as _opening
 from evrun.client.connection import private_daemon as _private_daemon
 
-__all__ = ["Buffer", "Client", "DeviceTensor", "Job", "Plan", "connect", "local"]
+__all__ = ["Buffer", "Client", "DeviceTensor", "Job", "Observations", "Plan", "connect", "local"]
 
 
 def local() -> "Client":
@@ -19,7 +19,7 @@ def local() -> "Client":
 
 
 if _typing.TYPE_CHECKING:
-    from evrun.client.blocking import Buffer, Client, DeviceTensor, Job, Plan, connect
+    from evrun.client.blocking import Buffer, Client, DeviceTensor, Job, Observations, Plan, connect
 else:
 
     def __getattr__(name: str) -> object:

@@ -9,7 +9,7 @@ from pathlib import Path
 import evrun
 from evkernels.catalogue import EXACT, cases_of
 from evkernels.ops import CONTRACTS, contract_of
-from evrun import media, ops, sync
+from evrun import media, ops, stages, sync
 from evrun.cli import app
 
 RECORD = Path(__file__).with_name("surface.txt")
@@ -18,6 +18,7 @@ RECORD = Path(__file__).with_name("surface.txt")
 _HANDED_OUT = {
     *("Buffer", "Client", "DeviceTensor", "Job", "Plan", "Result", "Status", "RoiFacts"),
     *("Camera", "Ready", "Results", "SourceStats"),
+    *("CameraStatus", "Observation", "Observations"),
 }
 _PROTOCOLS = {
     *("__aenter__", "__aiter__", "__anext__", "__array__", "__await__", "__dlpack__"),

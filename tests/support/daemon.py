@@ -68,9 +68,20 @@ class Daemon:
         for child in psutil.Process(self.process.pid).children():
             with contextlib.suppress(psutil.NoSuchProcess):
                 command = child.cmdline()
+                if "evrun.pipelines.process" in command:
+                    continue
                 if command and (command[-1] == "a65") == (target == "a65") and not has_ended(child):
                     found.append(child)
         return sorted(found, key=lambda child: (child.create_time(), child.pid))
+
+    def pipeline_processes(self, role):
+        """The role is "cameras", "publishers" or "pictures"."""
+        found = []
+        for child in psutil.Process(self.process.pid).children():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                if child.cmdline()[-2:] == ["evrun.pipelines.process", role]:
+                    found.append(child)
+        return [child for child in found if not has_ended(child)]
 
     @contextlib.contextmanager
     def device_paused(self):

@@ -1,8 +1,11 @@
 """evrun serve"""
 
 import dataclasses
+import functools
 import os
 import sys
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -47,6 +50,15 @@ def command(
         from evrun.daemon.telemetry.logs import configure_logs
 
     given = {name: v for name, v in vars(flags).items() if v not in (None, False, [])}
-    loaded = settings.load_settings(given, config, os.environ)
+    load = functools.partial(settings.load_settings, given, config, os.environ, _check_catalog)
+    loaded, has_file = load(), bool(config or os.environ.get("EVRUN_CONFIG"))
     configure_logs(loaded.log_level)
-    polling.run(server.serve(loaded))
+    polling.run(server.serve(loaded, load if has_file else None))
+
+
+def _check_catalog(
+    cameras: Mapping[str, Any], pipelines: Mapping[str, Any], path: Path
+) -> settings.Catalog:
+    with own_process_imports():  # late, since most daemons have neither
+        from evrun.pipelines.catalog import checked_cameras, checked_pipelines
+    return settings.Catalog(checked_cameras(cameras, path), checked_pipelines(pipelines, path))

@@ -3,8 +3,8 @@
 import contextlib
 import inspect
 import sys
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from typing import Any, NoReturn, Self, TypeVar
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,8 +19,17 @@ from evrun.client.graph import Graph
 from evrun.client.jobs import Result
 from evrun.client.shared_loop import Undo, shared_loop
 from evrun.client.tensor import Tensor
+from evrun.errors import Error
 from evrun.wire.identity import Priority
-from evrun.wire.status import Status
+from evrun.wire.status import CameraStatus, Status
+
+if TYPE_CHECKING:
+    from evrun.media.video.source import SourceLike
+    from evrun.media.video.stats import SourceStats
+    from evrun.pipelines import watching
+    from evrun.pipelines.observation import Observation
+    from evrun.pipelines.pipeline import Pipeline
+    from evrun.pipelines.watching import CameraLike
 
 T = TypeVar("T")
 
@@ -63,6 +72,18 @@ async def _enter_map(mapping: contextlib.AsyncExitStack, tensor: buffers.DeviceT
         return await mapping.enter_async_context(tensor.map())
     finally:
         sys.set_asyncgen_hooks(*hooks)
+
+
+@contextlib.contextmanager
+def _entered(manager: contextlib.AbstractAsyncContextManager[T]) -> Iterator[T]:
+    stack = contextlib.AsyncExitStack()
+    try:
+        yield block(stack.enter_async_context(manager))
+    except BaseException:
+        with contextlib.suppress(Error):  # the caller's own error comes first
+            _let_go(None, stack.aclose)
+        raise
+    _let_go(None, stack.aclose)
 
 
 class DeviceTensor:
@@ -193,6 +214,26 @@ class Plan(jobs.PlanProperties):
         _let_go(self._inner._session, self._inner.free)
 
 
+class Observations:
+    """An iterator of a watch's results: the blocking form of [`evrun.Observations`][]."""
+
+    def __init__(self, inner: "watching.Observations") -> None:
+        self._inner = inner
+
+    @property
+    def stats(self) -> "Mapping[str, SourceStats]":
+        """A snapshot for each camera, by name and in the order given, even after closing."""
+        return self._inner.stats
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> "Observation":
+        if (seen := block(anext(self._inner, None))) is None:
+            raise StopIteration
+        return seen
+
+
 class Client:
     """A connection to a daemon: the blocking form of [`evrun.Client`][].
 
@@ -259,6 +300,53 @@ class Client:
     def empty(self, spec: TensorSpec) -> DeviceTensor:
         """Allocates a device tensor, as [`Client.empty`][evrun.Client.empty] does."""
         return DeviceTensor(self._call(lambda: self._inner.empty(spec), buffers.DeviceTensor.free))
+
+    @contextlib.contextmanager
+    def watch(
+        self,
+        pipeline: "Pipeline | str",
+        cameras: "Iterable[CameraLike] | CameraLike",
+        *,
+        fps: float | None = None,
+        max_age: float | None = None,
+        in_flight: int = 2,
+        timeout: float = 5.0,
+        wait: bool = False,
+    ) -> Iterator[Observations]:
+        """Watches cameras in a `with` block, as [`Client.watch`][evrun.Client.watch] does."""
+        watching = self._inner.watch(
+            pipeline,
+            cameras,
+            fps=fps,
+            max_age=max_age,
+            in_flight=in_flight,
+            timeout=timeout,
+            wait=wait,
+        )
+        with _entered(watching) as results:
+            yield Observations(results)
+
+    def publish(
+        self, source: "SourceLike", *, name: str, timeout: float = 5.0, wait: bool = False
+    ) -> contextlib.AbstractContextManager[None]:
+        """Shares a source in a `with` block, as [`Client.publish`][evrun.Client.publish] does."""
+        return _entered(self._inner.publish(source, name=name, timeout=timeout, wait=wait))
+
+    def apply(self, pipeline: "Pipeline | str", image: Any) -> "Observation":
+        """Runs a pipeline on one picture, as [`Client.apply`][evrun.Client.apply] does."""
+        return block(self._inner.apply(pipeline, unwrap(image)))
+
+    def apply_each(
+        self, pipeline: "Pipeline | str", images: Iterable[Any]
+    ) -> "Iterator[Observation]":
+        """Runs it on many pictures, as [`Client.apply_each`][evrun.Client.apply_each] does."""
+        from evrun.pipelines.applying import apply_each_blocking
+
+        return apply_each_blocking(self._inner, pipeline, images)
+
+    def cameras(self) -> list[CameraStatus]:
+        """Returns the daemon's cameras, as [`Client.cameras`][evrun.Client.cameras] does."""
+        return block(self._inner.cameras())
 
     def status(self) -> Status:
         """Returns the daemon's [`Status`][evrun.Status] at this moment."""

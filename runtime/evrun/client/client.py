@@ -1,9 +1,10 @@
 """The client: what a program asks of a daemon."""
 
+import asyncio
 import contextlib
 import os
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import AsyncGenerator, Iterable, Sequence
+from typing import TYPE_CHECKING, Any
 
 from evkernels.contract import Operation
 from evkernels.spec import TensorSpec
@@ -19,7 +20,18 @@ from evrun.client.requests import OperationRequests
 from evrun.client.tensor import require_spec
 from evrun.errors import InvalidRequest, ResourceExhausted, Unsupported
 from evrun.v1 import session_pb2 as pb
-from evrun.wire.status import Status
+from evrun.wire.convert import decode
+from evrun.wire.status import CameraStatus, Status
+
+# Pipelines are built on this module, and are loaded when they are first used.
+if TYPE_CHECKING:
+    from evrun.media.video.source import SourceLike
+    from evrun.pipelines.observation import Observation
+    from evrun.pipelines.pipeline import Pipeline
+    from evrun.pipelines.watching import CameraLike, Observations
+
+_PICTURES_IN_FLIGHT = 16
+_LIST_CAMERAS = "/evrun.v1.PipelineService/ListCameras"
 
 
 class Client:
@@ -35,6 +47,8 @@ class Client:
         self._reconnector = reconnector
         self._resources = resources
         self._requests = OperationRequests()
+        self._pictures = asyncio.Semaphore(_PICTURES_IN_FLIGHT)
+        self._tenant = ""  # whom a pipeline process runs its jobs for
 
     @property
     def address(self) -> str:
@@ -91,6 +105,8 @@ class Client:
                 )
             command = pb.Command()
             getattr(message := command.submit, request.message_field).CopyFrom(request.message)
+            if self._tenant:
+                message.tenant = self._tenant
             deadline = None if timeout is None else Deadline(timeout)
             session = self._reconnector.session_now() or await self._reconnector.session(deadline)
             transfer = bind_ports(session, message, request, sources, targets)
@@ -194,6 +210,118 @@ class Client:
             ResourceExhausted: The session or the daemon has too much memory or too many buffers.
         """
         return (await self.alloc(require_spec(spec, "spec").nbytes)).tensor(spec)
+
+    def watch(
+        self,
+        pipeline: "Pipeline | str",
+        cameras: "Iterable[CameraLike] | CameraLike",
+        *,
+        fps: float | None = None,
+        max_age: float | None = None,
+        in_flight: int = 2,
+        timeout: float = 5.0,
+        wait: bool = False,
+    ) -> "contextlib.AbstractAsyncContextManager[Observations]":
+        """Runs a pipeline on cameras' frames, on the daemon's host. Use it in `async with`.
+
+        It outlives a restart of the daemon. A live camera then goes on with a discontinuity, and a
+        recording goes on from its next frame.
+
+        Args:
+            pipeline: A [`Pipeline`][evrun.Pipeline], or the name of one in the daemon's settings.
+            cameras: A string names one of the daemon's cameras. A `media.Source` or a `Path` is
+                opened here, and its packets are sent for this watch alone.
+            fps: The most frames a second to take from each camera. A recording's own clock counts.
+            max_age: A live frame is dropped once it is this many seconds old. At most 86400.
+            in_flight: For each camera, how many frames may be in the pipeline or have a result
+                that you have yet to take, from 1 to 256.
+            timeout: For your own sources, as in `media.process`.
+            wait: For your own sources, as in `media.process`.
+
+        Returns:
+            A context manager that gives the [`Observations`][evrun.Observations].
+
+        Raises:
+            InvalidRequest: An argument is invalid, the daemon has no such camera or pipeline, or
+                a file is missing or has no video.
+            ResourceExhausted: It is over one of the daemon's limits, such as `watchers`.
+            Unsupported: The daemon, or this process if it has sources, lacks the `camera` extra.
+        """
+        from evrun.pipelines.watching import watch
+
+        return watch(self, pipeline, cameras, fps, max_age, in_flight, timeout, wait)
+
+    def publish(
+        self, source: "SourceLike", *, name: str, timeout: float = 5.0, wait: bool = False
+    ) -> contextlib.AbstractAsyncContextManager[None]:
+        """Lets other programs watch a source by name, for as long as an `async with` lasts.
+
+        H.264, H.265 and MJPEG travel as their own packets. It reconnects to the camera and to the
+        daemon by itself. An error that ends it is logged at once, and raised when the block ends.
+
+        Args:
+            source: A URL, a V4L2 device, a `media.Source`, or the path of a recording, which
+                plays in a loop at its own rate.
+            name: Up to 64 letters, digits, spaces, `.`, `-` and `_`.
+            timeout: As in `media.open_camera`.
+            wait: As in `media.open_camera`.
+
+        Returns:
+            A context manager that gives nothing.
+
+        Raises:
+            InvalidRequest: The name is invalid or taken, or the daemon cannot decode the video.
+            ResourceExhausted: It is over one of the daemon's limits, such as `publishers`.
+            Error: Any error of `media.open_camera`.
+        """
+        from evrun.pipelines.publishing import publish
+
+        return publish(self, source, name, timeout, wait)
+
+    async def apply(self, pipeline: "Pipeline | str", image: Any) -> "Observation":
+        """Runs a pipeline on one picture, on the daemon's host.
+
+        Any number of calls may be made at once. Sixteen are sent at a time.
+
+        Args:
+            pipeline: A [`Pipeline`][evrun.Pipeline], or the name of one in the daemon's settings.
+            image: The bytes of a JPEG, PNG or WebP file, the path of any image file, a `Frame`,
+                or uint8 RGB or gray pixels `[H, W, C]`. Those three formats travel encoded.
+
+        Returns:
+            Each stage's result.
+
+        Raises:
+            InvalidRequest: The picture cannot be read, or the daemon has no such pipeline.
+            ResourceExhausted: It is over one of the daemon's limits, such as `picture_pixels`.
+        """
+        from evrun.pipelines.applying import apply
+
+        return await apply(self, pipeline, image)
+
+    def apply_each(
+        self, pipeline: "Pipeline | str", images: Iterable[Any]
+    ) -> "AsyncGenerator[Observation, None]":
+        """Runs a pipeline on many pictures, with enough in flight to use the daemon's every core.
+
+        Args:
+            pipeline: As for `apply`.
+            images: Anything that `apply` takes. It is read a little ahead, so it may be endless.
+
+        Returns:
+            An async iterator of their observations, in order. It ends with the first error.
+        """
+        from evrun.pipelines.applying import apply_each
+
+        return apply_each(self, pipeline, images)
+
+    async def cameras(self) -> list[CameraStatus]:
+        """Returns a [`CameraStatus`][evrun.CameraStatus] for each camera that can be watched."""
+        from evrun.v1.pipeline_service_pb2 import ListCamerasResponse
+
+        calls = (await self._reconnector.session()).transport.calls
+        response = ListCamerasResponse.FromString(await calls.ask(_LIST_CAMERAS, b""))
+        return [decode(CameraStatus, camera, strict=False) for camera in response.cameras]
 
     async def status(self) -> Status:
         """Returns the daemon's devices, limits, sessions and use of memory at this moment."""

@@ -41,8 +41,10 @@ class Result(Sequence[Any]):
     that port. A name that is not a port raises `KeyError`.
     """
 
-    def __init__(self, request: AdmittedRequest, tensors: Sequence[Any], reply: pb.Completed):
-        self._ports, self._expected_facts = request.output_ports, request.facts
+    def __init__(
+        self, ports: Sequence[str], facts: PlanFacts, tensors: Sequence[Any], reply: pb.Completed
+    ) -> None:
+        self._ports, self._expected_facts = ports, facts
         self._tensors = tuple(tensors)
         self._reply = reply
 
@@ -139,7 +141,8 @@ class Job:
         if self._result is None:
             completed, transfer = checked(reply).completed, self._pending.transfer
             tensors = self._with_received(transfer, completed) if transfer else self._outputs
-            self._result = Result(self._request, tensors, completed)
+            request = self._request
+            self._result = Result(request.output_ports, request.facts, tensors, completed)
         return self._result
 
     async def _wait_until_sent(self) -> None:

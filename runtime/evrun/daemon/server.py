@@ -8,13 +8,14 @@ import signal
 import socket
 import sys
 import tempfile
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 
 import structlog
 
 from evrun.daemon import polling
 from evrun.daemon.executor.executor import Executor
 from evrun.daemon.heap import managed_heap
+from evrun.daemon.pipelines.registry import Registry
 from evrun.daemon.plans import PlanCache
 from evrun.daemon.process_tuning import fit_descriptor_limit
 from evrun.daemon.rpc.access import Access
@@ -34,6 +35,8 @@ from evrun.errors import Error
 from evrun.wire.addresses import AUTO, claim_default_address
 from evrun.wire.side_socket import socket_address
 
+Reload = Callable[[], Settings]
+
 _LAST_REPLY_SECONDS = 2
 _SPARE_CONNECTIONS = 64  # beyond one for each session and each Execute call
 _GIL_SECONDS = 0.0005  # the longest that the event loop waits for a busy thread
@@ -43,11 +46,11 @@ _MAX_TEMP_FOLDER = 60  # a socket's whole path must fit in 107 bytes
 _log = structlog.get_logger()
 
 
-async def serve(settings: Settings) -> None:
-    """Runs the daemon until SIGINT or SIGTERM."""
+async def serve(settings: Settings, reload: Reload | None) -> None:
+    """Runs the daemon until SIGINT or SIGTERM. With `reload`, SIGHUP reads its cameras again."""
     stop, manager = _stop_on_signals(), ServiceManager()
     async with contextlib.AsyncExitStack() as stack:
-        if await _start(settings, stack, stop):
+        if await _start(settings, stack, stop, reload):
             manager.notify("READY=1")
             await stop.wait()
             manager.notify("STOPPING=1")
@@ -86,11 +89,14 @@ async def serve_owner(owner_fd: int) -> None:
 
 
 async def _start(
-    settings: Settings, stack: contextlib.AsyncExitStack, stop: asyncio.Event
+    settings: Settings,
+    stack: contextlib.AsyncExitStack,
+    stop: asyncio.Event,
+    reload: Reload | None = None,
 ) -> list[str]:
     """Serves until `stack` closes. Returns the addresses, or none if `stop` came first."""
     polling.poll_for(settings.poll_microseconds / 1e6)
-    starting = asyncio.create_task(stack.enter_async_context(serving(settings)))
+    starting = asyncio.create_task(stack.enter_async_context(serving(settings, reload)))
     stopping = asyncio.create_task(stop.wait())
     await asyncio.wait([starting, stopping], return_when=asyncio.FIRST_COMPLETED)
     stopping.cancel()
@@ -103,7 +109,7 @@ async def _start(
 
 
 @contextlib.asynccontextmanager
-async def serving(settings: Settings) -> AsyncIterator[list[str]]:
+async def serving(settings: Settings, reload: Reload | None = None) -> AsyncIterator[list[str]]:
     """Serves until the block ends, and then drains. Gives the addresses that it listens on."""
     settings = dataclasses.replace(
         settings,
@@ -112,6 +118,9 @@ async def serving(settings: Settings) -> AsyncIterator[list[str]]:
         ),
         limits=fit_descriptor_limit(settings.limits),
     )
+    hung_up = asyncio.Event()
+    if reload:
+        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, hung_up.set)
     access = Access(settings)
     require_safe_addresses(settings, access)
     sys.setswitchinterval(_GIL_SECONDS)
@@ -128,11 +137,13 @@ async def serving(settings: Settings) -> AsyncIterator[list[str]]:
         side_socket = SideSocket()
         sessions = Sessions(state, side_socket)
         execute_calls = ExecuteCalls(state, settings.keepalive_seconds)
-        status = await stack.enter_async_context(monitoring(state, sessions, job_log))
+        pipelines = Registry(state, side_socket)
+        pipelines.load(settings.catalog)
+        status = await stack.enter_async_context(monitoring(state, sessions, pipelines, job_log))
 
         health_service = HealthService(health)
         server = GrpcServer(
-            methods(state, sessions, execute_calls, health_service, status.serialized),
+            methods(state, sessions, execute_calls, pipelines, health_service, status.serialized),
             access,
             state.turns,
             settings.keepalive_seconds,
@@ -151,6 +162,11 @@ async def serving(settings: Settings) -> AsyncIterator[list[str]]:
         server.start(each for listener in listeners for each in listener.sockets)
         stack.push_async_callback(server.stop, _LAST_REPLY_SECONDS)
         stack.callback(health_service.close)
+        stack.push_async_callback(pipelines.processes.stop)
+        stack.callback(pipelines.close)
+        if reload:
+            reloading = _reload_when(hung_up, reload, settings, access, pipelines)
+            stack.callback(asyncio.create_task(reloading).cancel)
         device = status.snapshot().devices[0]
         _log.info(
             "serving",
@@ -167,13 +183,32 @@ async def serving(settings: Settings) -> AsyncIterator[list[str]]:
         health.start_draining()
         sessions.finish_all()
         _log.info("draining", jobs=len(executor.jobs))
-        await _drain(executor, execute_calls, settings.drain_seconds)
+        await _drain(executor, execute_calls, pipelines, settings.drain_seconds)
 
 
-async def _drain(executor: Executor, execute_calls: ExecuteCalls, seconds: float) -> None:
+async def _reload_when(
+    hung_up: asyncio.Event, reload: Reload, settings: Settings, access: Access, pipelines: Registry
+) -> None:
+    """Only the cameras and the pipelines change. A file with a mistake changes nothing."""
+    while await hung_up.wait():
+        hung_up.clear()
+        try:
+            catalog = (await asyncio.to_thread(reload)).catalog
+            require_safe_addresses(dataclasses.replace(settings, catalog=catalog), access)
+            pipelines.load(catalog)
+        except Error as error:
+            _log.error("settings not reloaded", reason=str(error))
+        else:
+            _log.info("reloaded", cameras=len(catalog.cameras), pipelines=len(catalog.pipelines))
+
+
+async def _drain(
+    executor: Executor, execute_calls: ExecuteCalls, pipelines: Registry, seconds: float
+) -> None:
     """Lets accepted work finish, for at most `seconds` or until a second signal."""
 
     async def finished() -> None:
+        await pipelines.drain()
         await execute_calls.drained()
         await executor.timeline.drained()
 

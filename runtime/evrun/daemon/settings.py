@@ -1,7 +1,7 @@
 """The daemon's settings, and how they are read from a TOML file, `EVRUN_*` variables and flags."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -79,10 +79,23 @@ class _OperationSettings:
     drain_seconds: float = setting(SECONDS, "How long accepted jobs get at shutdown.", 30)
 
 
+@dataclass(frozen=True)
+class Catalog:
+    """The cameras and the pipelines of the settings file, by name."""
+
+    cameras: Mapping[str, dict[str, Any]] = field(default_factory=dict, repr=False)
+    pipelines: Mapping[str, bytes] = field(default_factory=dict)
+
+
+# Takes the file's tables of cameras and of pipelines, and its path. The SDK has their rules.
+CheckCatalog = Callable[[Mapping[str, Any], Mapping[str, Any], Path], Catalog]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Settings(_OperationSettings, _AccessSettings):
     limits: Limits = field(default_factory=Limits)
     token: str | None = field(default=None, repr=False)  # from `token_file` or EVRUN_TOKEN
+    catalog: Catalog = field(default_factory=Catalog)
 
 
 ACCESS, OPERATION, LIMITS = map(settings_of, (_AccessSettings, _OperationSettings, Limits))
@@ -90,6 +103,7 @@ GROUPS = {"Addresses and access": ACCESS, "Operation": OPERATION, "Limits": LIMI
 SETTINGS = ACCESS | OPERATION | LIMITS
 
 _OTHER_VARIABLES = ("EVRUN_CONFIG", "EVRUN_TOKEN", "EVRUN_FIRMWARE", "EVRUN_CLIENT_ONLY")
+_TABLES = {"cameras": "[cameras.NAME]", "pipelines": "[pipelines.NAME.STAGE]"}
 _FROM_KUBERNETES = ("EVRUN_PORT", "EVRUN_SERVICE_")  # set if there is a Service named evrun
 # An empty variable counts as unset, except where that would leave the daemon open.
 _NEVER_EMPTY = ("token_file", "tls_client_ca")
@@ -102,7 +116,10 @@ class _Given(NamedTuple):
 
 
 def load_settings(
-    flags: Mapping[str, Any], config: str | None, environment: Mapping[str, str]
+    flags: Mapping[str, Any],
+    config: str | None,
+    environment: Mapping[str, str],
+    check_catalog: CheckCatalog | None = None,
 ) -> Settings:
     """Flags win over variables, and variables over the file."""
     _require_known_variables(environment)
@@ -110,7 +127,7 @@ def load_settings(
     config = environment.get("EVRUN_CONFIG") if config is None else config
     if config == "":  # the file that went missing may be the one that restricts access
         raise InvalidRequest(config_field, "must be a file's path; got ''")
-    given = _from_file(Path(config), config_field) if config else {}
+    given, tables = _from_file(Path(config), config_field) if config else ({}, {})
     variables, token = _from_environment(environment, SETTINGS), None
     if "EVRUN_TOKEN" in environment:  # an empty one is a secret that went missing, so it is refused
         if "token_file" in variables:
@@ -118,7 +135,15 @@ def load_settings(
         token = checked_token(environment["EVRUN_TOKEN"], "EVRUN_TOKEN")
         given.pop("token_file", None)
     given |= variables | {name: _parse(name, flags[name], flag_of(name)) for name in flags}
-    return _assemble(given, token)
+    settings = _assemble(given, token)
+    if not (config and check_catalog and tables):
+        return settings
+    cameras, most = tables.get("cameras", {}), settings.limits.camera_count
+    if len(cameras) > most:
+        rule = f"must be at most camera_count, {most}; got {len(cameras)}"
+        raise InvalidRequest(f"{config}: cameras", rule)
+    catalog = check_catalog(cameras, tables.get("pipelines", {}), Path(config))
+    return replace(settings, catalog=catalog)
 
 
 def load_private_settings(environment: Mapping[str, str]) -> Settings:
@@ -132,18 +157,25 @@ def _parse(name: str, value: object, where: str, folder: Path = Path()) -> _Give
     return _Given(folder / parsed if isinstance(parsed, Path) else parsed, where)
 
 
-def _from_file(path: Path, field: str) -> dict[str, _Given]:
+def _from_file(path: Path, field: str) -> tuple[dict[str, _Given], dict[str, Any]]:
+    """Its settings, and its tables."""
     from evrun.config.toml_file import read_toml  # a private daemon reads no file
 
-    given, hint = {}, 'text and sizes go in quotes, as in "512MiB"'
+    given, tables, hint = {}, {}, 'text and sizes go in quotes, as in "512MiB"'
     for name, value in read_toml(path, field, hint).items():
         where = f"{path}: {name}"
-        if name not in SETTINGS:
-            if isinstance(value, dict):
-                raise InvalidRequest(where, "settings go at the top level, not in a table")
+        if name in SETTINGS:
+            given[name] = _parse(name, value, where, path.parent)
+        elif name in _TABLES:
+            if not isinstance(value, dict):
+                raise InvalidRequest(where, f"must be tables such as {_TABLES[name]}")
+            tables[name] = value
+        elif isinstance(value, dict):
+            only = " and ".join(_TABLES.values())
+            raise InvalidRequest(where, f"settings go at the top level; the only tables are {only}")
+        else:
             raise InvalidRequest(where, _unknown(name, SETTINGS))
-        given[name] = _parse(name, value, where, path.parent)
-    return given
+    return given, tables
 
 
 def _from_environment(environment: Mapping[str, str], names: Collection[str]) -> dict[str, _Given]:

@@ -1,7 +1,7 @@
 """What every session and call of one daemon shares."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from evrun.daemon.executor.executor import Executor
@@ -48,6 +48,7 @@ class DaemonState:
     turns: Turns = field(default_factory=Turns)
     tenants: dict[Tenant, None] = field(default_factory=dict)  # in the order that they came
     on_departure: list[Callable[[Tenant], None]] = field(default_factory=list)
+    guests: Mapping[str, Tenant] | None = None  # whom a pipeline process may submit jobs for
 
     @property
     def byte_credits(self) -> int:

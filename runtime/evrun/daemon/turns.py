@@ -13,12 +13,13 @@ import heapq
 import itertools
 import types
 import weakref
-from collections.abc import Callable, Coroutine, Generator
+from collections.abc import Callable, Coroutine, Generator, Iterable
 from dataclasses import dataclass
 from time import monotonic
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+Work = Callable[[], Coroutine[Any, Any, object]]
 
 TURN_SECONDS = 0.001
 _LONG_SECONDS = 0.004  # of work that could not be cut short
@@ -227,6 +228,23 @@ class Share:
     async def metered(self, work: Callable[..., Coroutine[Any, Any, T]], *args: object) -> T:
         """Awaits `work(*args)`, and charges for the time that it runs, but not for its waits."""
         return await self._drive(work(*args))
+
+    async def until_one_ends(self, works: Iterable[Work]) -> None:
+        """Runs them side by side, metered, and then cancels the rest. Raises any one's error."""
+        tasks = [asyncio.create_task(self.metered(work)) for work in works]
+        try:
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for task in tasks:
+                task.cancel()
+            outcomes = await asyncio.gather(*tasks, return_exceptions=True)
+        errors = [outcome for outcome in outcomes if isinstance(outcome, Exception)]
+        del tasks, task, outcomes  # an error and this frame would be a cycle, which keeps all
+        try:
+            if errors:
+                raise errors[0]
+        finally:
+            errors.clear()
 
     def metered_call(self, work: Callable[[], T]) -> T:
         """The same for a callback, which stops early if it `must_wait`."""

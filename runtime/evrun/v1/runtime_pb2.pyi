@@ -129,6 +129,8 @@ class GetStatusResponse(google.protobuf.message.Message):
     WINDOW_SECONDS_FIELD_NUMBER: builtins.int
     LOOP_LAG_SECONDS_FIELD_NUMBER: builtins.int
     LOOP_LOAD_FIELD_NUMBER: builtins.int
+    CAMERAS_FIELD_NUMBER: builtins.int
+    WATCHERS_FIELD_NUMBER: builtins.int
     version: builtins.str
     leased_bytes: builtins.int
     """In buffers that accepted work still needs."""
@@ -161,6 +163,10 @@ class GetStatusResponse(google.protobuf.message.Message):
     def clients(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ClientStatus]:
         """The sessions and the callers of Execute."""
 
+    @property
+    def cameras(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___CameraStatus]: ...
+    @property
+    def watchers(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___WatcherStatus]: ...
     def __init__(
         self,
         *,
@@ -180,11 +186,140 @@ class GetStatusResponse(google.protobuf.message.Message):
         window_seconds: builtins.float = ...,
         loop_lag_seconds: builtins.float = ...,
         loop_load: builtins.float = ...,
+        cameras: collections.abc.Iterable[global___CameraStatus] | None = ...,
+        watchers: collections.abc.Iterable[global___WatcherStatus] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["limits", b"limits"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["allocated_bytes", b"allocated_bytes", "claimed_bytes", b"claimed_bytes", "clients", b"clients", "devices", b"devices", "jobs_in_flight", b"jobs_in_flight", "leased_bytes", b"leased_bytes", "limits", b"limits", "loop_lag_seconds", b"loop_lag_seconds", "loop_load", b"loop_load", "pooled_bytes", b"pooled_bytes", "pools", b"pools", "quarantined_bytes", b"quarantined_bytes", "sessions", b"sessions", "staging_bytes", b"staging_bytes", "version", b"version", "window_seconds", b"window_seconds"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["allocated_bytes", b"allocated_bytes", "cameras", b"cameras", "claimed_bytes", b"claimed_bytes", "clients", b"clients", "devices", b"devices", "jobs_in_flight", b"jobs_in_flight", "leased_bytes", b"leased_bytes", "limits", b"limits", "loop_lag_seconds", b"loop_lag_seconds", "loop_load", b"loop_load", "pooled_bytes", b"pooled_bytes", "pools", b"pools", "quarantined_bytes", b"quarantined_bytes", "sessions", b"sessions", "staging_bytes", b"staging_bytes", "version", b"version", "watchers", b"watchers", "window_seconds", b"window_seconds"]) -> None: ...
 
 global___GetStatusResponse = GetStatusResponse
+
+@typing.final
+class CameraStatus(google.protobuf.message.Message):
+    """It never holds a location. Its counts start again whenever its decoding does."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    KIND_FIELD_NUMBER: builtins.int
+    STATE_FIELD_NUMBER: builtins.int
+    ERROR_FIELD_NUMBER: builtins.int
+    WATCHERS_FIELD_NUMBER: builtins.int
+    WIDTH_FIELD_NUMBER: builtins.int
+    HEIGHT_FIELD_NUMBER: builtins.int
+    FPS_FIELD_NUMBER: builtins.int
+    AGE_SECONDS_FIELD_NUMBER: builtins.int
+    DONE_FIELD_NUMBER: builtins.int
+    DROPPED_FIELD_NUMBER: builtins.int
+    FAILED_FIELD_NUMBER: builtins.int
+    RECONNECTS_FIELD_NUMBER: builtins.int
+    DECODE_SECONDS_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    kind: builtins.str
+    """"configured", "published" or "private"."""
+    state: builtins.str
+    """"idle" while nobody watches; then "connecting", "running", "retrying", "ended" or "failed"."""
+    error: builtins.str
+    watchers: builtins.int
+    width: builtins.int
+    height: builtins.int
+    fps: builtins.float
+    age_seconds: builtins.float
+    """Of its last frame, once that was decoded."""
+    done: builtins.int
+    dropped: builtins.int
+    failed: builtins.int
+    reconnects: builtins.int
+    decode_seconds: builtins.float
+    """For each recent frame."""
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+        kind: builtins.str = ...,
+        state: builtins.str = ...,
+        error: builtins.str = ...,
+        watchers: builtins.int = ...,
+        width: builtins.int = ...,
+        height: builtins.int = ...,
+        fps: builtins.float = ...,
+        age_seconds: builtins.float = ...,
+        done: builtins.int = ...,
+        dropped: builtins.int = ...,
+        failed: builtins.int = ...,
+        reconnects: builtins.int = ...,
+        decode_seconds: builtins.float = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["age_seconds", b"age_seconds", "decode_seconds", b"decode_seconds", "done", b"done", "dropped", b"dropped", "error", b"error", "failed", b"failed", "fps", b"fps", "height", b"height", "kind", b"kind", "name", b"name", "reconnects", b"reconnects", "state", b"state", "watchers", b"watchers", "width", b"width"]) -> None: ...
+
+global___CameraStatus = CameraStatus
+
+@typing.final
+class WatcherStatus(google.protobuf.message.Message):
+    """One camera of one watch."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CLIENT_FIELD_NUMBER: builtins.int
+    NAME_FIELD_NUMBER: builtins.int
+    CAMERA_FIELD_NUMBER: builtins.int
+    PIPELINE_FIELD_NUMBER: builtins.int
+    FPS_FIELD_NUMBER: builtins.int
+    AGE_SECONDS_FIELD_NUMBER: builtins.int
+    DONE_FIELD_NUMBER: builtins.int
+    DROPPED_FIELD_NUMBER: builtins.int
+    FAILED_FIELD_NUMBER: builtins.int
+    STAGES_FIELD_NUMBER: builtins.int
+    client: builtins.str
+    """The id and the name of its ClientStatus."""
+    name: builtins.str
+    camera: builtins.str
+    pipeline: builtins.str
+    """Empty unless the daemon's settings name it."""
+    fps: builtins.float
+    age_seconds: builtins.float
+    """Of its last frame, when the result left."""
+    done: builtins.int
+    dropped: builtins.int
+    failed: builtins.int
+    @property
+    def stages(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___StageStatus]: ...
+    def __init__(
+        self,
+        *,
+        client: builtins.str = ...,
+        name: builtins.str = ...,
+        camera: builtins.str = ...,
+        pipeline: builtins.str = ...,
+        fps: builtins.float = ...,
+        age_seconds: builtins.float = ...,
+        done: builtins.int = ...,
+        dropped: builtins.int = ...,
+        failed: builtins.int = ...,
+        stages: collections.abc.Iterable[global___StageStatus] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["age_seconds", b"age_seconds", "camera", b"camera", "client", b"client", "done", b"done", "dropped", b"dropped", "failed", b"failed", "fps", b"fps", "name", b"name", "pipeline", b"pipeline", "stages", b"stages"]) -> None: ...
+
+global___WatcherStatus = WatcherStatus
+
+@typing.final
+class StageStatus(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    SECONDS_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    seconds: builtins.float
+    """For each recent frame, from the stage's start to its result."""
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+        seconds: builtins.float = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["name", b"name", "seconds", b"seconds"]) -> None: ...
+
+global___StageStatus = StageStatus
 
 @typing.final
 class ClientStatus(google.protobuf.message.Message):
@@ -409,6 +544,11 @@ class Limits(google.protobuf.message.Message):
     BUFFERS_FIELD_NUMBER: builtins.int
     WATCHDOG_SECONDS_FIELD_NUMBER: builtins.int
     GRAPH_STEPS_FIELD_NUMBER: builtins.int
+    CAMERA_COUNT_FIELD_NUMBER: builtins.int
+    PUBLISHERS_FIELD_NUMBER: builtins.int
+    WATCHERS_FIELD_NUMBER: builtins.int
+    PICTURE_PIXELS_FIELD_NUMBER: builtins.int
+    PACKET_BYTES_FIELD_NUMBER: builtins.int
     memory_bytes: builtins.int
     session_memory_bytes: builtins.int
     session_jobs: builtins.int
@@ -420,6 +560,11 @@ class Limits(google.protobuf.message.Message):
     buffers: builtins.int
     watchdog_seconds: builtins.float
     graph_steps: builtins.int
+    camera_count: builtins.int
+    publishers: builtins.int
+    watchers: builtins.int
+    picture_pixels: builtins.int
+    packet_bytes: builtins.int
     def __init__(
         self,
         *,
@@ -434,7 +579,12 @@ class Limits(google.protobuf.message.Message):
         buffers: builtins.int = ...,
         watchdog_seconds: builtins.float = ...,
         graph_steps: builtins.int = ...,
+        camera_count: builtins.int = ...,
+        publishers: builtins.int = ...,
+        watchers: builtins.int = ...,
+        picture_pixels: builtins.int = ...,
+        packet_bytes: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["buffers", b"buffers", "execute_calls", b"execute_calls", "execute_message_bytes", b"execute_message_bytes", "graph_steps", b"graph_steps", "memory_bytes", b"memory_bytes", "session_buffers", b"session_buffers", "session_jobs", b"session_jobs", "session_memory_bytes", b"session_memory_bytes", "session_plans", b"session_plans", "sessions", b"sessions", "watchdog_seconds", b"watchdog_seconds"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["buffers", b"buffers", "camera_count", b"camera_count", "execute_calls", b"execute_calls", "execute_message_bytes", b"execute_message_bytes", "graph_steps", b"graph_steps", "memory_bytes", b"memory_bytes", "packet_bytes", b"packet_bytes", "picture_pixels", b"picture_pixels", "publishers", b"publishers", "session_buffers", b"session_buffers", "session_jobs", b"session_jobs", "session_memory_bytes", b"session_memory_bytes", "session_plans", b"session_plans", "sessions", b"sessions", "watchdog_seconds", b"watchdog_seconds", "watchers", b"watchers"]) -> None: ...
 
 global___Limits = Limits

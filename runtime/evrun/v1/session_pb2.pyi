@@ -584,9 +584,14 @@ class Submit(google.protobuf.message.Message):
     INPUTS_FIELD_NUMBER: builtins.int
     OUTPUTS_FIELD_NUMBER: builtins.int
     TIMEOUT_SECONDS_FIELD_NUMBER: builtins.int
+    TENANT_FIELD_NUMBER: builtins.int
     plan: builtins.int
     timeout_seconds: builtins.float
     """A job that has not reached the device by then never runs, and its reply is DEADLINE_EXCEEDED."""
+    tenant: builtins.str
+    """The id of the client whose turn and memory the job takes. Only the daemon's own pipeline
+    processes may give one.
+    """
     @property
     def request(self) -> evrun.v1.job_pb2.Request: ...
     @property
@@ -606,9 +611,10 @@ class Submit(google.protobuf.message.Message):
         inputs: collections.abc.Iterable[global___Binding] | None = ...,
         outputs: collections.abc.Iterable[global___Binding] | None = ...,
         timeout_seconds: builtins.float | None = ...,
+        tenant: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_timeout_seconds", b"_timeout_seconds", "graph", b"graph", "plan", b"plan", "request", b"request", "source", b"source", "timeout_seconds", b"timeout_seconds"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_timeout_seconds", b"_timeout_seconds", "graph", b"graph", "inputs", b"inputs", "outputs", b"outputs", "plan", b"plan", "request", b"request", "source", b"source", "timeout_seconds", b"timeout_seconds"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_timeout_seconds", b"_timeout_seconds", "graph", b"graph", "inputs", b"inputs", "outputs", b"outputs", "plan", b"plan", "request", b"request", "source", b"source", "tenant", b"tenant", "timeout_seconds", b"timeout_seconds"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_timeout_seconds", b"_timeout_seconds"]) -> typing.Literal["timeout_seconds"] | None: ...
     @typing.overload

@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable, Sized
 from enum import Enum
 from functools import partial
-from typing import Any, NamedTuple, TypeVar, get_args
+from typing import Any, NamedTuple, TypeVar, cast, get_args
 
 from google.protobuf.message import Message
 
@@ -26,6 +26,7 @@ from evrun.errors import InvalidRequest, Unsupported
 from evrun.wire.records import first_unknown_field, is_unpacked_list
 
 T = TypeVar("T")
+EnumT = TypeVar("EnumT", bound=Enum)
 MessageT = TypeVar("MessageT", bound=Message)
 
 _Decoder = Callable[[Any, str, bool], Any]  # takes protobuf's value, its path, and `strict`
@@ -117,6 +118,22 @@ def decode_case(classes: tuple[type, ...], message: Message, path: str, strict: 
     return value
 
 
+def enum_number(message: Message, name: str, member: str) -> Any:
+    """The number that the message's enum field has for a member such as "rgb"."""
+    enum = message.DESCRIPTOR.fields_by_name[name].enum_type
+    assert enum
+    return enum.values_by_name[f"{_prefix(enum.name)}_{member.upper()}"].number
+
+
+def enum_in(enum: type[EnumT], message: Message, name: str) -> EnumT | None:
+    """The member in that field, or None if it is unspecified."""
+    if not (number := getattr(message, name)):
+        return None
+    return cast(
+        EnumT, _enum_decoder(enum, message.DESCRIPTOR.fields_by_name[name])(number, name, True)
+    )
+
+
 def count_entries(message: Message, path: str = "") -> int:
     """How many messages and strings are in its lists, and in those of its single messages.
 
@@ -178,6 +195,7 @@ def _decoder(hint: Any, field: Any) -> _Decoder | None:
     return _enum_decoder(allowed[0], field) if field.enum_type else None
 
 
+@cached
 def _enum_decoder(enum: type[Enum], field: Any) -> _Decoder:
     members = {field.enum_type.values_by_name[_enum_name(member)].number: member for member in enum}
 
@@ -236,8 +254,12 @@ def _require_length(items: Sized, most: int, path: str) -> None:
 
 @cached
 def _enum_name(member: Enum) -> str:
-    prefix = re.sub(r"(?<!^)(?=[A-Z])", "_", type(member).__name__).upper()
-    return f"{prefix}_{member.name}"
+    return f"{_prefix(type(member).__name__)}_{member.name}"
+
+
+@cached
+def _prefix(enum_name: str) -> str:
+    return re.sub(r"(?<!^)(?=[A-Z])", "_", enum_name).upper()
 
 
 @cached

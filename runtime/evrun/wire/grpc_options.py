@@ -17,6 +17,7 @@ CLIENT_OPTIONS: tuple[tuple[str, int | str], ...] = (
     # Otherwise a new client inherits the backoff of an earlier one that found no daemon.
     ("grpc.use_local_subchannel_pool", 1),
     ("grpc.enable_retries", 0),
+    ("grpc.max_receive_message_length", 1 << 30),  # an observation is one message
     ("grpc.enable_http_proxy", 0),
 )
 

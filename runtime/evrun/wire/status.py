@@ -37,6 +37,13 @@ class Limits:
     buffers: int = setting(count(_MOST_BUFFERS), "Buffers in all sessions.", _MOST_BUFFERS)
     watchdog_seconds: float = setting(SECONDS, "The longest that a job may hold the device.", 20)
     graph_steps: int = setting(count(1024), "Steps in a graph.", 64)
+    camera_count: int = setting(count(1024), "Cameras in the settings file.", 64)
+    publishers: int = setting(count(1024), "Sources that clients send, named or private.", 64)
+    watchers: int = setting(count(2048), "Watchers. A watch has one for each camera.", 256)
+    picture_pixels: int = setting(
+        count(16384**2), "The pixels of a photograph or a frame that a client sends.", 8192**2
+    )
+    packet_bytes: int = setting(size(1), "A packet or a raw frame that a client sends.", "32MiB")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -170,6 +177,88 @@ class PoolStatus:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class CameraStatus:
+    """One of the daemon's cameras. It never holds a location.
+
+    Its figures are up to a second old. Its counts start again whenever its decoding does.
+
+    Attributes:
+        name: What `watch` calls it.
+        kind: `configured` in the daemon's settings, `published` by a client, or `private` to the
+            watch that sends it.
+        state: `idle` while nobody watches it, and otherwise as in `SourceStats`.
+        error: Why the state is `retrying` or `failed`. It may be a client's text.
+        watchers: How many watch it.
+        width: Of its last frame, or 0 before the first.
+        height: The same.
+        fps: Frames decoded a second, over the last two seconds.
+        age_seconds: The age of its last frame, once that was decoded.
+        done: Frames that were decoded.
+        dropped: Frames that its publisher or its decoder left out to keep up.
+        failed: Frames that could not be decoded.
+        reconnects: How often frames came again after a stall or a lost connection.
+        decode_seconds: The time in decoding, for each recent frame.
+    """
+
+    name: str
+    kind: str
+    state: str
+    error: str
+    watchers: int
+    width: int
+    height: int
+    fps: float
+    age_seconds: float
+    done: int
+    dropped: int
+    failed: int
+    reconnects: int
+    decode_seconds: float
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class StageStatus:
+    """One stage of a watcher's pipeline.
+
+    Attributes:
+        name: Its name in the pipeline.
+        seconds: The time from its start to its result, for each recent frame.
+    """
+
+    name: str
+    seconds: float
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class WatcherStatus:
+    """How one camera of one watch is faring. Its figures are up to a second old.
+
+    Attributes:
+        client: The `id` of its entry in `Status.clients`, which the watch's cameras share.
+        name: What that client calls itself. Escape it before you show it.
+        camera: The camera's name.
+        pipeline: The pipeline's name in the daemon's settings, or empty for the client's own.
+        fps: Results a second, over the last two seconds.
+        age_seconds: The age of its last frame, when the result left.
+        done: Frames whose results have left.
+        dropped: Frames that made way for newer ones.
+        failed: Frames that could not be decoded, or for which a stage failed.
+        stages: The time in each stage.
+    """
+
+    client: str
+    name: str
+    camera: str
+    pipeline: str
+    fps: float
+    age_seconds: float
+    done: int
+    dropped: int
+    failed: int
+    stages: tuple[StageStatus, ...]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Status:
     """A daemon's devices, limits, clients and use of memory at one moment.
 
@@ -192,6 +281,8 @@ class Status:
         window_seconds: How far back the recent figures look, which is 4 to 6 s after the start.
         loop_lag_seconds: The longest that the event loop kept work waiting in that window.
         loop_load: The part of that window for which the event loop used a CPU, from 0 to 1.
+        cameras: One for each camera, whether configured, published or private.
+        watchers: One for each camera of each watch.
     """
 
     version: str
@@ -210,6 +301,8 @@ class Status:
     window_seconds: float
     loop_lag_seconds: float
     loop_load: float
+    cameras: tuple[CameraStatus, ...]
+    watchers: tuple[WatcherStatus, ...]
 
     @property
     def capabilities(self) -> dict[str, tuple[str, ...]]:

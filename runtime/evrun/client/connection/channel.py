@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 
 from evrun.client.connection.commands import detached
-from evrun.client.connection.session import Transport
+from evrun.client.connection.session import Calls, Transport
 from evrun.errors import Error, Unavailable
 from evrun.v1 import session_pb2 as pb
 from evrun.wire.channel import FRAME_LENGTH
@@ -100,6 +100,10 @@ class ChannelTransport:
         self._wanted = 0  # the size of that frame, if it is known
         self._incomplete: tuple[pb.Reply, Payload, int] | None = None  # with the bytes it lacks
         self._status_timer: asyncio.TimerHandle | None = None
+
+    @property
+    def calls(self) -> Calls:
+        return self._stream.calls
 
     def start(self, on_reply: OnReply, on_end: Callable[[Error], None]) -> None:
         self._on_reply, self._on_end = on_reply, on_end

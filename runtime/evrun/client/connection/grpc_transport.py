@@ -13,6 +13,7 @@ import grpc
 
 from evkernels.errors import shown
 from evrun.client.connection.commands import detached
+from evrun.client.connection.grpc_calls import GrpcCalls
 from evrun.client.connection.grpc_credentials import Credentials
 from evrun.errors import Error, InvalidRequest, Unauthenticated, Unavailable
 from evrun.v1 import runtime_pb2
@@ -83,6 +84,7 @@ class GrpcTransport:
         else:
             self._channel = grpc.aio.insecure_channel(target, options)
         self._stub: Any = RuntimeServiceStub(self._channel)  # type: ignore[no-untyped-call]
+        self.calls = GrpcCalls(self._channel, credentials.metadata, address)
 
     async def open(self) -> Error | None:
         """Returns the refusal of a daemon that it reached, as another may accept. Raises others."""

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager
 from typing import Protocol
 
 from evrun.client.connection.commands import CommandOutbox, CommandQueue, Deadline
@@ -12,6 +13,27 @@ from evrun.wire.session_stream import OnReply
 from evrun.wire.status import Status
 
 
+class Duplex(Protocol):
+    """A call with a stream each way."""
+
+    async def write(self, message: bytes) -> bool:
+        """False if the call has ended. `read` then says why."""
+
+    async def read(self) -> bytes | None:
+        """None if the daemon has ended the call with no error."""
+
+    async def first(self) -> bytes:
+        """Like `read`, for a message that must come."""
+
+
+class Calls(Protocol):
+    """Calls to the session's daemon, outside the session. Their messages are serialised."""
+
+    async def ask(self, method: str, request: bytes) -> bytes: ...
+
+    def open(self, method: str) -> AbstractContextManager[Duplex]: ...
+
+
 class Transport(Protocol):
     """A stream to a daemon that has accepted a session. It serves that one session."""
 
@@ -20,6 +42,9 @@ class Transport(Protocol):
 
     @property
     def outbox(self) -> CommandOutbox: ...
+
+    @property
+    def calls(self) -> Calls: ...
 
     def start(self, on_reply: OnReply, on_end: Callable[[Error], None]) -> None:
         """Begins to send from the outbox, and to report each whole reply and then the end."""

@@ -8,9 +8,10 @@ from evrun.daemon.rpc.call import Call
 from evrun.daemon.rpc.grpc_server import SHUTTING_DOWN, Method
 from evrun.daemon.state import Health
 from evrun.errors import Unavailable
-from evrun.v1 import runtime_pb2
+from evrun.v1 import pipeline_service_pb2, runtime_pb2
 
 RUNTIME_SERVICE = runtime_pb2.DESCRIPTOR.services_by_name["RuntimeService"].full_name
+PIPELINE_SERVICE = pipeline_service_pb2.DESCRIPTOR.services_by_name["PipelineService"].full_name
 HEALTH_SERVICE = DESCRIPTOR.services_by_name["Health"].full_name
 
 _SERVING, _NOT_SERVING, _UNKNOWN = (
@@ -55,6 +56,6 @@ class HealthService:
                 await call.share.turn()
 
     def _response_for(self, service: str) -> bytes:
-        if service not in ("", RUNTIME_SERVICE):
+        if service not in ("", RUNTIME_SERVICE, PIPELINE_SERVICE):
             return _UNKNOWN
         return _SERVING if self._health.is_healthy else _NOT_SERVING

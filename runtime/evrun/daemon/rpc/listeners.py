@@ -28,6 +28,13 @@ def require_safe_addresses(settings: Settings, access: Access) -> None:
     """Refuses an address that would open the daemon to strangers, unless that was asked for."""
     for address in settings.listen:
         _require_safe(address, settings.insecure or access.suits_a_network)
+        is_open = socket_path(address) is None and not (access.is_restricted or settings.insecure)
+        if is_open and settings.catalog.cameras:
+            raise InvalidRequest(
+                "--listen",
+                f"every user of this host can reach {address} and watch the cameras, so it needs "
+                "--token-file or --tls-client-ca; or pass --insecure to allow that",
+            )
     if settings.metrics:
         metrics_host, _ = host_and_port(settings.metrics, "--metrics")
         if not is_loopback(metrics_host) and not settings.insecure:

@@ -1,11 +1,13 @@
-"""The daemon's gRPC methods: evrun.v1.RuntimeService, and the standard health and reflection."""
+"""The daemon's gRPC methods: its own two services, and the standard health and reflection."""
 
 from collections.abc import Awaitable, Callable
 
+from evrun.daemon.pipelines.registry import Registry
 from evrun.daemon.rpc.call import Call, MessageLimit
 from evrun.daemon.rpc.execute.calls import ExecuteCalls
 from evrun.daemon.rpc.grpc_server import Method
-from evrun.daemon.rpc.health import HEALTH_SERVICE, RUNTIME_SERVICE, HealthService
+from evrun.daemon.rpc.health import HEALTH_SERVICE, PIPELINE_SERVICE, RUNTIME_SERVICE, HealthService
+from evrun.daemon.rpc.pipelines import PipelineCalls
 from evrun.daemon.rpc.quota import CallQuota
 from evrun.daemon.rpc.reflection import REFLECTION_SERVICE, reflect
 from evrun.daemon.session.serving import Sessions
@@ -24,6 +26,7 @@ def methods(
     state: DaemonState,
     sessions: Sessions,
     execute_calls: ExecuteCalls,
+    pipelines: Registry,
     health: HealthService,
     status: Callable[[], Awaitable[bytes]],
 ) -> dict[str, Method]:
@@ -39,6 +42,7 @@ def methods(
         ),
         f"/{RUNTIME_SERVICE}/GetStatus": Method(reports.get_status),
         f"/{REFLECTION_SERVICE}/ServerReflectionInfo": Method(reports.reflect),
+        **PipelineCalls(pipelines, execute_calls, state.limits).methods(reports.send),
         **health.methods(),
     }
 
@@ -63,15 +67,15 @@ class _Reports:
 
     async def get_status(self, call: Call) -> None:
         await call.only_request()
-        await self._send(call, await self._status())
+        await self.send(call, await self._status())
 
     async def reflect(self, call: Call) -> None:
-        services = (RUNTIME_SERVICE, HEALTH_SERVICE, REFLECTION_SERVICE)
+        services = (RUNTIME_SERVICE, PIPELINE_SERVICE, HEALTH_SERVICE, REFLECTION_SERVICE)
         while (question := await call.small_message()) is not None:
             await call.share.turn()
-            await self._send(call, reflect(question, services))
+            await self.send(call, reflect(question, services))
 
-    async def _send(self, call: Call, reply: bytes) -> None:
+    async def send(self, call: Call, reply: bytes) -> None:
         self._unread.add(call)
         try:
             await call.send(reply)

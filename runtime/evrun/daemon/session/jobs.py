@@ -24,7 +24,7 @@ from evrun.daemon.session.commands import (
 from evrun.daemon.session.receiver import Incoming
 from evrun.daemon.slices import THREAD_BYTES, run_in_slices
 from evrun.daemon.state import DaemonState
-from evrun.errors import InvalidRequest, ResourceExhausted
+from evrun.errors import DeadlineExceeded, InvalidRequest, ResourceExhausted
 from evrun.v1 import session_pb2 as pb
 from evrun.wire.convert import encode
 from evrun.wire.session_stream import Payload
@@ -59,6 +59,7 @@ class SessionJobs:
         self._executor = state.executor
         self._tenant, self._account = tenant, tenant.account
         self._buffers = buffers
+        self._guests = state.guests
         # A pipeline sends the same few Submit messages again and again, so each is bound once.
         self._recent: dict[bytes, tuple[_BoundSubmit, int]] = {}
         self._recent_charge = Charge(tenant.account, Use.PLANS)
@@ -117,7 +118,13 @@ class SessionJobs:
         require_payload(command, bound.scratch.input_bytes if bound.scratch else 0)
         if bound.scratch:
             reserve.credits(bound.scratch.output_bytes)
-        job = await self._executor.submit(bound, needs, self._tenant, charge, payload, timeout)
+        if not (guest := self._guest_of(command.submit)):
+            job = await self._executor.submit(bound, needs, self._tenant, charge, payload, timeout)
+            return _reply_to(job, entry)
+        try:  # a wait for one guest's memory would hold up all the others
+            job = await self._executor.submit(bound, needs, guest, charge, payload, timeout=0)
+        except DeadlineExceeded:
+            raise ResourceExhausted("session_memory_bytes: the job's memory does not fit") from None
         return _reply_to(job, entry)
 
     def repeat_now(self, command: pb.Command, charge: CommandCharge) -> DeferredReply | None:
@@ -128,10 +135,17 @@ class SessionJobs:
         entry = recent[0]
         if (scratch := entry.bound.scratch) and (scratch.inputs or scratch.outputs):
             return None
-        job = self._executor.submit_now(entry.bound, entry.all_needs, self._tenant, charge)
+        tenant = self._guest_of(command.submit) or self._tenant
+        job = self._executor.submit_now(entry.bound, entry.all_needs, tenant, charge)
         return _reply_to(job, entry) if job else None
 
+    def _guest_of(self, message: pb.Submit) -> Tenant | None:
+        """One that has left may have begun a stage that others share."""
+        return None if self._guests is None else self._guests.get(message.tenant)
+
     async def _bind(self, message: pb.Submit, key: bytes) -> _BoundSubmit:
+        if message.tenant and self._guests is None:
+            raise InvalidRequest("tenant", "is only for the daemon's own pipeline processes")
         source: _Prepared | CachedPlan
         if message.WhichOneof("source") in ("request", "graph"):
             source = await self._plan_cache.admit(message, self._tenant)

@@ -4,6 +4,7 @@ import asyncio
 import copy
 import itertools
 from collections.abc import Iterable
+from functools import partial
 from typing import Protocol
 
 import structlog
@@ -43,8 +44,8 @@ class Transport(MessageSource, Protocol):
 class Sessions:
     """The daemon's open sessions, whatever their transports."""
 
-    def __init__(self, state: DaemonState, side_socket: SideSocket) -> None:
-        self._state = state
+    def __init__(self, state: DaemonState, side_socket: SideSocket, prefix: str = "s") -> None:
+        self._state, self._prefix = state, prefix
         self._side_socket = side_socket
         self._open: dict[Session, None] = {}
         self._closing: set[asyncio.Task[None]] = set()
@@ -57,14 +58,16 @@ class Sessions:
             raise ResourceExhausted(f"sessions: the daemon already serves {limit}")
         who, peer = transport.identity, transport.peer
         tenant = self._state.add_tenant(
-            f"s{next(self._numbers)}", who, peer, transport.origin, _ALLOWANCE_BYTES
+            f"{self._prefix}{next(self._numbers)}", who, peer, transport.origin, _ALLOWANCE_BYTES
         )
         with self._side_socket.channel(transport.is_local, tenant.share) as side:
             session = Session(self._state, tenant, side)
             self._open[session] = None
             _log.info("session opened", session=tenant.id, name=who.name, peer=peer)
             try:
-                await _exchange_messages(session, transport)
+                # Until either side ends the stream or the channel.
+                parts = _read_stream, _read_channel, _write
+                await tenant.share.until_one_ends([partial(p, session, transport) for p in parts])
             finally:
                 # A task of its own, because this one may be cancelled at any moment.
                 closing = asyncio.create_task(tenant.share.metered(self._close, session))
@@ -91,27 +94,6 @@ class Sessions:
             del self._open[session]
             self._state.remove_tenant(session.tenant)
             _log.info("session closed", session=session.tenant.id, expelled=bool(session.expelled))
-
-
-async def _exchange_messages(session: Session, transport: Transport) -> None:
-    """Returns when either side ends the stream or the channel."""
-    tasks = [
-        asyncio.create_task(session.tenant.share.metered(part, session, transport))
-        for part in (_read_stream, _read_channel, _write)
-    ]
-    try:
-        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for task in tasks:
-            task.cancel()
-        outcomes = await asyncio.gather(*tasks, return_exceptions=True)
-    errors = [outcome for outcome in outcomes if isinstance(outcome, Exception)]
-    del tasks, task, outcomes  # an error and this frame would be a cycle, which keeps the session
-    try:
-        if errors:
-            raise errors[0]
-    finally:
-        errors.clear()
 
 
 async def _read_stream(session: Session, transport: Transport) -> None:

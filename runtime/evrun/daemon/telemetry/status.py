@@ -10,6 +10,7 @@ from time import monotonic
 
 from evkernels.ops import CONTRACTS
 from evrun.daemon.executor.queue import DeviceQueue
+from evrun.daemon.pipelines.registry import Registry
 from evrun.daemon.session.serving import Sessions
 from evrun.daemon.state import DaemonState
 from evrun.daemon.telemetry.lag import LagProbe
@@ -29,10 +30,10 @@ _tenant_of = attrgetter("tenant")
 class Monitor:
     """Describes the daemon. Readers use `serialized`, so that they cannot slow its clients."""
 
-    def __init__(self, state: DaemonState, sessions: Sessions) -> None:
+    def __init__(self, state: DaemonState, sessions: Sessions, pipelines: Registry) -> None:
         self.state = state
         self.window = Window(state)
-        self._sessions = sessions
+        self._sessions, self._pipelines = sessions, pipelines
         self._report = PacedReport(state.turns, lambda: [self.snapshot().SerializeToString()])
 
     async def serialized(self) -> bytes:
@@ -64,6 +65,10 @@ class Monitor:
             idle, hits = len(pool.by_size.get(size, ())), pool.hits[size]
             status.pools.add(block_bytes=size, idle_blocks=idle, hits=hits, misses=misses)
         self._add_clients(status, now)
+        for camera in self._pipelines.cameras.values():
+            status.cameras.add(**camera.figures())
+        for watcher in self._pipelines.watchers:
+            status.watchers.add(**watcher.figures())
         return status
 
     def _add_clients(self, status: GetStatusResponse, now: float) -> None:
@@ -133,9 +138,9 @@ class Monitor:
 
 @contextlib.asynccontextmanager
 async def monitoring(
-    state: DaemonState, sessions: Sessions, job_log: JobLog
+    state: DaemonState, sessions: Sessions, pipelines: Registry, job_log: JobLog
 ) -> AsyncIterator[Monitor]:
-    monitor = Monitor(state, sessions)
+    monitor = Monitor(state, sessions, pipelines)
     job_log.window = monitor.window
     state.on_departure.append(monitor.window.forget)
     with contextlib.closing(LagProbe(state, monitor.window.count_lag)):

@@ -6,6 +6,7 @@ from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from evkernels.errors import shown
 from evkernels.operands.images import require_pixels
@@ -20,9 +21,11 @@ from evrun.errors import InvalidRequest
 from evrun.media.frame import Frame
 from evrun.media.geometry import Size
 from evrun.media.images.files import Photo
+from evrun.media.images.raster import Pixels
 from evrun.ops import ColorMatrix, InputFormat
 
 _TENSORS = (np.ndarray, Tensor, DeviceTensor)
+_BAND_ROWS = 256
 
 
 class ImageInput(NamedTuple):
@@ -84,6 +87,16 @@ def planes_input(
     matrix = coercer(ColorMatrix)(color_matrix or usual_matrix(input_format), "color_matrix")
     planes = image if isinstance(image, list | tuple) else (image,)
     return _checked(planes, "image", input_format, matrix, pixel_aspect)
+
+
+def luma_of(image: ImageInput) -> Pixels:
+    """Its first plane, unless that is in colour. It is then BT.601's luma, which takes time."""
+    if (pixels := np.asarray(image.planes[0])).shape[-1] != 3:
+        return pixels
+    rgb = pixels[..., ::-1] if image.format == InputFormat.BGR else pixels
+    # In bands of rows, because Pillow copies what it is given.
+    bands = (Image.fromarray(rgb[top : top + _BAND_ROWS]) for top in range(0, len(rgb), _BAND_ROWS))
+    return np.concatenate([band.convert("L") for band in bands])[..., None]
 
 
 def usual_matrix(input_format: InputFormat) -> ColorMatrix:

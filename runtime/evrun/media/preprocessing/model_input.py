@@ -375,13 +375,13 @@ def _in_memory(image: Any, input_format: Any, color_matrix: Any, aspect: Any) ->
 
 def read_for(model: ModelInput, path: str | os.PathLike[str]) -> Photo:
     """The file's picture. One that is too large for Preproc may be reduced as it is decoded."""
+    return read_photo(path, most_reduction=functools.partial(most_reduction, model))
 
-    def most_reduction(size: Size) -> int:
-        _, _, width, height = model.geometry(size).destination
-        most = min(size[0] // width, size[1] // height) // _LEAST_OVERSAMPLING
-        return most if max(size) > MAX_SIDE else 1
 
-    return read_photo(path, most_reduction=most_reduction)
+def most_reduction(model: ModelInput, size: Size) -> int:
+    _, _, width, height = model.geometry(size).destination
+    most = min(size[0] // width, size[1] // height) // _LEAST_OVERSAMPLING
+    return most if max(size) > MAX_SIDE else 1
 
 
 def call_for(model: ModelInput, image: ImageInput) -> tuple[PreprocCall, TensorSpec, Geometry]:

@@ -7,8 +7,9 @@ from typing import Self
 
 from evrun.errors import Unavailable
 from evrun.media.frame import Frame
-from evrun.media.video.reader import SourceReader, describe, positive_seconds
+from evrun.media.video.reader import SourceReader
 from evrun.media.video.source import SourceLike, as_source
+from evrun.media.video.source_thread import describe, positive_seconds
 from evrun.media.video.stats import SourceStats, State, log
 from evrun.ops import ColorMatrix
 

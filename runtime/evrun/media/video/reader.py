@@ -1,190 +1,66 @@
-"""Reads one source on a thread of its own, and reconnects to it if it is live."""
+"""Decodes one source, and hands its frames to the event loop."""
 
-import asyncio
-import contextlib
 import threading
-import time
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from evkernels.values import coercer
-from evrun.backoff import Backoff
-from evrun.errors import (
-    DeadlineExceeded,
-    Error,
-    InvalidRequest,
-    Unauthenticated,
-    Unavailable,
-    Unsupported,
-)
 from evrun.media.frame import Frame
 from evrun.media.video.dropping import DropPolicy, FrameQueue
-from evrun.media.video.network.remote import NotACamera, RemoteCamera
-from evrun.media.video.source import Source, is_live, is_url
-from evrun.media.video.stats import Loss, SourceCounters, State, log
+from evrun.media.video.source import Source
+from evrun.media.video.source_thread import LoopEvent, SourceThread
+from evrun.media.video.stats import Loss, SourceCounters
 
 if TYPE_CHECKING:
     from evrun.media.video.decoding.live.stream import LiveStream
     from evrun.media.video.decoding.pictures import Picture
 
 _FILE_FRAMES = 4  # how far a file is decoded ahead
-_LONGEST_BACKOFF_SECONDS = 5
-_STEADY_SECONDS = 10  # after a connection that lasts this long, the retries start quickly again
-_CLOSE_SECONDS = 0.25
-_LONGEST_SECONDS = 86_400
 _TOO_FAST = "sends more than can be decoded, so frames are skipped; lower its size or its rate"
-_NO_PYAV = "cameras and videos need PyAV: install evrun's 'camera' extra, or run 'pip install av'"
 
 
-class SourceReader:
+class SourceReader(SourceThread):
     """Fills `frames` from a source. It knows nothing of what is then done with them.
 
-    Its public methods are for the event loop, and the rest run on its thread. It logs every failed
-    attempt but the first, which its owner may want to raise instead.
+    Its `error` is set before `frames` ends.
     """
 
-    def __init__(self, source: Source, timeout: float, max_age: float | None = None) -> None:
-        self.source = source
-        self.policy = DropPolicy(is_live(source), max_age)
-        self.counters = SourceCounters(is_live(source))
+    def __init__(
+        self, source: Source, timeout: float, max_age: float | None = None, loops: bool = False
+    ) -> None:
+        super().__init__(source, timeout, max_age, loops)
         self.frames = FrameHandoff(source.name, self.policy, self.counters)
-        self.error: BaseException | None = None  # what ended it, once `frames` has ended
-        self._timeout = timeout
-        self._remote = RemoteCamera(source, timeout) if is_url(str(source.location)) else None
-        self._stream: LiveStream | None = None
-        self._first_failure: BaseException | None = None
-        self._has_tried, self._has_finished = _LoopEvent(), _LoopEvent()
-        self._stopping = threading.Event()
-        self._has_opened = False
-        self._warnings: set[str] = set()
-        # A daemon thread, because nothing can interrupt a name lookup or a hung disk.
-        threading.Thread(target=self._run, name=f"evrun {source.name}", daemon=True).start()
-
-    async def first_failure(self) -> BaseException | None:
-        """Waits for the first attempt. A camera that accepts and then stalls has not failed."""
-        await self._has_tried.wait()
-        return self._first_failure
+        self.thread.start()
 
     def stop(self) -> None:
-        self._stopping.set()
+        super().stop()
         self.frames.close()
-        if stream := self._stream:
-            stream.interrupt()
 
-    async def close(self) -> None:
-        self.stop()
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_CLOSE_SECONDS):  # wait_for could swallow a cancellation
-                await self._has_finished.wait()
-        if self._remote:
-            self._remote.login.close()
-        if self.counters.state is not State.FAILED:
-            self.counters.state = State.ENDED
+    def _read_recording(self) -> None:
+        from evrun.media.video.decoding.recordings.playback import open_recording
 
-    def _run(self) -> None:
-        try:
-            self._read()
-        except BaseException as error:
-            self.error = error
-            self._set_state(State.FAILED, describe(error), error)
-        finally:
-            self._has_tried.set_from_thread()
-            self.frames.end()
-            self._has_finished.set_from_thread()
+        with open_recording(self.source) as (total_frames, pictures):
+            self.counters.total_frames = total_frames
+            self._pass_on(pictures)
 
-    def _read(self) -> None:
-        try:  # here, off the event loop, since loading FFmpeg takes a while
-            from evrun.media.video.decoding.live.stream import LiveStream
-            from evrun.media.video.decoding.recordings.playback import open_recording
-        except ModuleNotFoundError as error:
-            if error.name == "av":
-                raise Unsupported("", _NO_PYAV) from None
-            raise
-        if not is_live(self.source):
-            with open_recording(self.source) as (total_frames, pictures):
-                self.counters.total_frames = total_frames
-                self._pass_on(pictures)
-            return
-        backoff = Backoff(_LONGEST_BACKOFF_SECONDS)
-        while not self._stopping.is_set():
-            started = time.monotonic()
-            try:
-                self._read_stream(LiveStream(self.source, self._timeout, self.policy, self._remote))
-            except Error as error:
-                if self._is_final(error):
-                    raise
-                is_long = time.monotonic() - started > _STEADY_SECONDS
-                if is_long and self.counters.state is State.RUNNING:
-                    backoff.reset()
-                self._note_retry(error)
-            seconds = backoff.seconds()
-            # A refused password must wait longer. Another source may end that wait early.
-            while seconds and not self._stopping.wait(seconds):
-                seconds = min(self._lockout_seconds, 1)
+    def _read_connection(self, stream: "LiveStream") -> None:
+        self._pass_on(stream.pictures())
 
-    def _read_stream(self, stream: "LiveStream") -> None:
-        self._stream = stream
-        try:
-            if not self._stopping.is_set():  # or `close` came too early to interrupt it
-                self._pass_on(stream.pictures())
-        finally:
-            self._stream = None
-            stream.close()
+    def _note_gap(self, reason: str) -> None:
+        self.frames.note_gap()
+
+    def _note_end(self) -> None:
+        self.frames.end()
 
     def _pass_on(self, pictures: Iterable["Picture | Loss"]) -> None:
         for picture in pictures:
             if self._stopping.is_set():
                 return
-            if self.counters.state is not State.RUNNING:
-                self._note_running()
+            self._note_running()
             if not isinstance(picture, str):
                 self._warn_once(picture.warning)
             elif picture == "dropped":
                 self._warn_once(_TOO_FAST)
             self.frames.put(picture)
-
-    def _is_final(self, error: Error) -> bool:
-        """A mistake ends a source only at first: a camera that restarts may refuse for a while."""
-        if isinstance(error, Unauthenticated):
-            return self.counters.state is State.CONNECTING
-        is_temporary = self._has_opened or isinstance(error, Unavailable | DeadlineExceeded)
-        return isinstance(error, NotACamera) or not is_temporary
-
-    @property
-    def _lockout_seconds(self) -> float:
-        return self._remote.login.lockout_seconds if self._remote else 0
-
-    def _note_retry(self, error: Error) -> None:
-        if self._stopping.is_set():
-            return
-        owner_reports = self.counters.state is State.CONNECTING and isinstance(error, Unavailable)
-        if self._remote:
-            self._remote.login.is_first_attempt = False
-        if (held := self._lockout_seconds) and isinstance(error, Unauthenticated):
-            log.warning("%s; retrying in %.0f s, so as not to lock the account", error, held)
-        elif not owner_reports and describe(error) != self.counters.error:
-            log.warning("%s; retrying", describe(error))
-        if self._has_opened:
-            self.frames.note_gap()
-        self._set_state(State.RETRYING, describe(error), error if owner_reports else None)
-
-    def _note_running(self) -> None:
-        if self.counters.state is State.RETRYING:
-            self.counters.reconnects += self._has_opened
-            log.info("%r is sending frames", self.source.name)
-        self._has_opened = True
-        self._set_state(State.RUNNING, None, None)
-
-    def _set_state(self, state: State, reason: str | None, failure: BaseException | None) -> None:
-        if self.counters.state is State.CONNECTING:
-            self._first_failure = failure
-        self.counters.state, self.counters.error = state, reason
-        self._has_tried.set_from_thread()
-
-    def _warn_once(self, warning: str | None) -> None:
-        if warning and warning not in self._warnings:
-            self._warnings.add(warning)
-            log.warning("%r %s", self.source.name, warning)
 
 
 class FrameHandoff:
@@ -195,8 +71,8 @@ class FrameHandoff:
         self._policy = policy
         self._counters = counters
         self._has_room = threading.Condition()  # its lock guards all that follows
-        self._queue = FrameQueue[None](counters, self._has_room.notify)
-        self._changed = _LoopEvent()
+        self._queue = FrameQueue[Frame, None](counters, self._has_room.notify)
+        self._changed = LoopEvent()
         self._is_awaited = self._has_ended = False
 
     def put(self, picture: "Picture | Loss") -> None:
@@ -212,6 +88,7 @@ class FrameHandoff:
                 self._counters.count(picture)
                 queue.is_after_gap |= picture == "failed"
                 return
+            self._counters.decode_seconds += picture.decode_seconds
             frame = picture.as_frame(number, self._name)
             queue.put(frame, None, self._policy.frame_deadline(frame))
             if self._policy.drops_oldest_frame(len(queue)):
@@ -248,27 +125,3 @@ class FrameHandoff:
         if self._is_awaited:  # waking the loop costs a system call
             self._is_awaited = False
             self._changed.set_from_thread()
-
-
-class _LoopEvent(asyncio.Event):
-    def __init__(self) -> None:
-        super().__init__()
-        self._call_on_loop = asyncio.get_running_loop().call_soon_threadsafe
-
-    def set_from_thread(self) -> None:
-        with contextlib.suppress(RuntimeError):  # the loop has closed
-            self._call_on_loop(self.set)
-
-
-def describe(error: BaseException) -> str:
-    """The error's text without its field, since the reason already names the source."""
-    return error.reason if isinstance(error, InvalidRequest) else str(error)
-
-
-def positive_seconds(value: object, field: str) -> float:
-    seconds: float = coercer(float)(value, field)
-    if not 0 < seconds <= _LONGEST_SECONDS:
-        raise InvalidRequest(
-            field, f"must be above 0 and at most {_LONGEST_SECONDS} seconds, got {value}"
-        )
-    return seconds

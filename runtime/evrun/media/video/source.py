@@ -12,6 +12,7 @@ from evkernels.errors import shown
 from evkernels.values import coercer
 from evrun.errors import InvalidRequest
 from evrun.media.geometry import positive_size
+from evrun.media.video.dropping import checked_fps
 from evrun.media.video.passwords import Secret, without_password, without_passwords
 from evrun.media.video.url import PORTS, Url
 from evrun.ops import ColorMatrix
@@ -82,12 +83,10 @@ class Source:
         store("location", Secret(location))
         store("name", (without_passwords(name) if is_url(name) else name) or default)
         store("format", coercer(SourceFormat | None)(self.format, "format"))
-        store("fps", coercer(float | None)(self.fps, "fps"))
+        store("fps", checked_fps(self.fps))
         store("color_matrix", coercer(ColorMatrix | None)(self.color_matrix, "color_matrix"))
         if self.size is not None:
             store("size", positive_size(self.size, "size", LARGEST_SIDE))
-        if self.fps is not None and not 0.001 <= self.fps <= 10_000:
-            raise InvalidRequest("fps", f"must be from 0.001 to 10000, got {self.fps}")
         store("_kind", self._find_kind(location))
         if self._kind == "raw":
             store("format", self._raw_format(location))

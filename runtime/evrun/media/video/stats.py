@@ -6,15 +6,22 @@ import time
 from collections import deque
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Literal
-
-from evrun.media.frame import Frame
+from typing import Literal, Protocol
 
 log = logging.getLogger("evrun.media")
 
 _RATE_SECONDS = 2.0
 
 Loss = Literal["dropped", "failed"]  # what a decoder gives in place of a picture
+
+
+class Timed(Protocol):
+    """A frame, or what a pipeline made of one. Both are dataclasses."""
+
+    @property
+    def arrived(self) -> float: ...
+    @property
+    def discontinuity(self) -> bool: ...
 
 
 class State(StrEnum):
@@ -64,6 +71,7 @@ class SourceCounters:
         self.error: str | None = None
         self.daemon_error: str | None = None
         self.reconnects = 0
+        self.decode_seconds = 0.0
         self.total_frames: int | None = None
         self._is_live = is_live
         self._lock = threading.Lock()
@@ -78,7 +86,7 @@ class SourceCounters:
             self._counts[what] += frames
             return self._counts[what] - frames
 
-    def count_done(self, frame: Frame) -> None:
+    def count_done(self, frame: Timed) -> None:
         now = time.monotonic()
         with self._lock:
             self._counts["done"] += 1

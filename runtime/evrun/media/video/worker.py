@@ -7,12 +7,12 @@ import time
 import traceback
 from collections import deque
 from collections.abc import Awaitable, Callable
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 from evrun.backoff import Backoff
 from evrun.errors import ClientClosed, Error, SessionLost, Unavailable
 from evrun.media.frame import Frame
-from evrun.media.video.dropping import FrameQueue
+from evrun.media.video.merging import Lane
 from evrun.media.video.passwords import without_passwords
 from evrun.media.video.reader import SourceReader
 from evrun.media.video.stats import log
@@ -25,49 +25,46 @@ _MOST_SESSIONS_LOST = 10  # over one frame
 _SECONDS_BETWEEN_LOGS = 10
 
 
-class FrameWorker(Generic[T]):
-    """A frame holds one of `in_flight` slots from its start until its result is taken or dropped.
+class FrameWorker(Lane[Frame, T]):
+    """A frame holds one of `in_flight` slots until its result is taken or dropped."""
 
-    `changed` is set whenever `results`, `has_ended` or `fatal` may have changed.
-    """
-
-    def __init__(
-        self,
-        reader: SourceReader,
-        function: FrameFunction[T],
-        in_flight: int,
-        changed: asyncio.Event,
-    ) -> None:
-        self.reader = reader
-        self.fatal: BaseException | None = None  # an error that must end the whole pipeline
+    def __init__(self, reader: SourceReader, function: FrameFunction[T], in_flight: int) -> None:
+        super().__init__(reader.source.name, reader.policy, reader.counters)
+        self._reader = reader
         self._function = function
-        self._changed = changed
         self._slots = asyncio.Semaphore(in_flight)
-        self.results = FrameQueue[T](reader.counters, self._slots.release)
         self._running: deque[tuple[asyncio.Task[T], Frame, float]] = deque()  # with its first age
-        self._expiry: asyncio.TimerHandle | None = None
         self._backoff = Backoff(_LONGEST_BACKOFF_SECONDS)
         self._last_logged = -math.inf
         self._starter = asyncio.create_task(self._start_frames())
-        self._starter.add_done_callback(lambda _: changed.set())
+        self._starter.add_done_callback(lambda _: self.changed.set())
 
     @property
     def has_ended(self) -> bool:
         return self._starter.done() and not (self._running or self.results)
 
+    @property
+    def error(self) -> BaseException | None:
+        return self._reader.error
+
+    async def first_failure(self) -> BaseException | None:
+        return await self._reader.first_failure()
+
     def cancel(self) -> list[asyncio.Task[Any]]:
-        """Drops every frame that it holds. Returns the tasks to wait for."""
         tasks = [self._starter, *(task for task, _, _ in self._running)]
         for task in tasks:
             task.cancel()
-        self.reader.counters.count("dropped", len(self._running))
+        self.counters.count("dropped", len(self._running))
         self._running.clear()
         self.results.drop_all()
         self._drop_expired()  # to stop its timer
         return tasks
 
+    def _on_room(self) -> None:
+        self._slots.release()
+
     async def _start_frames(self) -> None:
-        while await self._slots.acquire() and (frame := await self.reader.frames.take()):
+        while await self._slots.acquire() and (frame := await self._reader.frames.take()):
             task = asyncio.create_task(self._call(frame))
             self._running.append((task, frame, frame.age))
             task.add_done_callback(self._collect)
@@ -92,21 +89,12 @@ class FrameWorker(Generic[T]):
                     raise
                 self._note_daemon(without_passwords(str(error)))
                 await asyncio.sleep(self._backoff.seconds())
-                if self.reader.policy.is_live:
+                if self.policy.is_live:
                     raise
             else:
                 self._note_daemon(None)
+                self._backoff.reset()
                 return result
-
-    def _note_daemon(self, error: str | None) -> None:
-        """Logs the start and the end of each outage."""
-        counters, name = self.reader.counters, self.reader.source.name
-        if error is not None and counters.daemon_error is None:
-            log.warning("%r is held up: %s; retrying", name, error)
-        elif error is None and counters.daemon_error is not None:
-            log.info("%r has a daemon again", name)
-            self._backoff.reset()
-        counters.daemon_error = error
 
     def _collect(self, _: object) -> None:
         """Queues the results of the calls that have ended, up to the first that has not."""
@@ -115,19 +103,11 @@ class FrameWorker(Generic[T]):
             if error := asyncio.CancelledError() if task.cancelled() else task.exception():
                 self._fail(frame, error)
             else:
-                self.results.put(frame, task.result(), self.reader.policy.result_deadline(age))
+                self.results.put(frame, task.result(), self.policy.result_deadline(age))
         self._drop_expired()
 
-    def _drop_expired(self) -> None:
-        """Also runs on a timer, so that a result that nobody takes frees its slot."""
-        if self._expiry:
-            self._expiry.cancel()
-        if (seconds := self.results.drop_expired() - time.monotonic()) < math.inf:
-            self._expiry = asyncio.get_running_loop().call_later(seconds, self._drop_expired)
-        self._changed.set()
-
     def _fail(self, frame: Frame, error: BaseException) -> None:
-        self.reader.counters.count("failed")
+        self.counters.count("failed")
         self._slots.release()
         self.results.is_after_gap |= frame.discontinuity
         is_log_due = time.monotonic() - self._last_logged > _SECONDS_BETWEEN_LOGS

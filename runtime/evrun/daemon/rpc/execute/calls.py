@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 
 from google.protobuf.message import DecodeError
@@ -11,6 +11,7 @@ from evkernels.spec import require_storage
 from evrun.daemon.executor.binding import require_port_count
 from evrun.daemon.executor.job import Job
 from evrun.daemon.executor.needs import needs_of
+from evrun.daemon.executor.tenant import Tenant
 from evrun.daemon.memory.budget import Charge, CommandCharge, Use
 from evrun.daemon.plans import CachedPlan, operation_in
 from evrun.daemon.rpc.call import NOT_A_MESSAGE, Call
@@ -28,6 +29,8 @@ from evrun.daemon.turns import Share
 from evrun.errors import DeadlineExceeded, Error, InvalidRequest, ResourceExhausted
 from evrun.wire.errors import wire_text
 from evrun.wire.session_stream import Payload
+
+Work = Callable[[Call, Tenant], Awaitable[None]]
 
 _CALL_BYTES = 32 << 10  # its objects, and what its reader looks ahead at
 _INFLATER_BYTES = 56 << 10
@@ -51,11 +54,13 @@ class ExecuteCalls:
         self._unanswered = 0  # those whose jobs have been accepted
         self._answered = asyncio.Event()
 
-    async def serve(self, call: Call) -> None:
+    async def serve(self, call: Call, work: Work | None = None) -> None:
+        """With `work`, it serves another method's call under the same limits."""
         caller = self._callers.find(call)
         call.share = call.stream.carrier.work_share = caller.tenant.share
         try:
-            await call.share.metered(self._serve, call, caller)
+            serve = partial(self._serve_other, work) if work else self._serve
+            await call.share.metered(serve, call, caller)
         finally:
             self._callers.leave(caller, call)
 
@@ -86,6 +91,20 @@ class ExecuteCalls:
                 self._answered.set()
         finally:
             execution.close()
+
+    async def _serve_other(self, work: Work, call: Call, caller: Caller) -> None:
+        self._unanswered += 1
+        try:
+            self._state.health.require_serving()
+            self._callers.enter(caller, call)
+            self._check_soon()
+            await work(call, caller.tenant)
+        except Error as error:
+            caller.tenant.count_refusal(wire_text(str(error)))
+            raise
+        finally:
+            self._unanswered -= 1
+            self._answered.set()
 
     def _check_soon(self) -> None:
         if not self._check and self._callers.of_calls:

@@ -1,9 +1,10 @@
 """Opens a container, chooses its video stream, and decodes that stream's packets."""
 
 import os
+import time
 from collections.abc import Iterator
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
 import av
 from av.container import InputContainer
@@ -43,11 +44,18 @@ def video_stream(container: InputContainer, source: Source) -> av.VideoStream:
     return stream
 
 
+class BareStream(NamedTuple):
+    """Stands for a stream whose container is in another process."""
+
+    codec_context: av.VideoCodecContext
+    sample_aspect_ratio: Fraction | None
+
+
 class Decoder:
     """Decodes one stream. It may be used after the stream's container has closed."""
 
     def __init__(
-        self, stream: av.VideoStream, source: Source, *, is_pipelined: bool = False
+        self, stream: av.VideoStream | BareStream, source: Source, *, is_pipelined: bool = False
     ) -> None:
         self.codec = stream.codec_context
         # Threads that each take a frame are the fastest, but each holds a frame back.
@@ -56,10 +64,11 @@ class Decoder:
         self.is_damaged = False  # since the last whole key frame
         self._converter = PictureConverter(source)
         # A pixel aspect that differs from the codec's comes from the container, and overrules it.
-        declared = _fraction(stream.sample_aspect_ratio)
-        is_containers = declared != _fraction(self.codec.sample_aspect_ratio)
-        self._fixed_aspect = declared if is_containers else None
+        declared = as_fraction(stream.sample_aspect_ratio)
+        is_containers = declared != as_fraction(self.codec.sample_aspect_ratio)
+        self.fixed_aspect = declared if is_containers else None
         self._aspect: Fraction | None = None
+        self._seconds = 0.0  # in decoding, since the last picture
 
     def decode(self, packet: "av.Packet[Any]", arrived: float) -> Iterator[Picture | Loss]:
         """For a live source. A recording looks for lost frames between `frames` and `picture`."""
@@ -71,32 +80,37 @@ class Decoder:
 
     def frames(self, packet: "av.Packet[Any] | None") -> list[av.VideoFrame] | None:
         """None for an error. Without a packet, the frames held back, as far as the first error."""
+        started = time.perf_counter()
         try:
             return self.codec.decode(packet)
         except EOFError:
             return []
         except av.FFmpegError:
             return None
+        finally:
+            self._seconds += time.perf_counter() - started
 
     def picture(
         self, frame: av.VideoFrame, pts: float | None, arrived: float, is_doubtful: bool = False
     ) -> Picture | Loss:
         # PyAV hides a frame's own aspect, and the codec's changes early, so wait for a key frame.
         if frame.key_frame or not self._aspect:
-            own = _fraction(self.codec.sample_aspect_ratio)
-            self._aspect = self._fixed_aspect or own or Fraction(1)
+            own = as_fraction(self.codec.sample_aspect_ratio)
+            self._aspect = self.fixed_aspect or own or Fraction(1)
         is_inherited = self.is_damaged and not frame.key_frame
         self.is_damaged = frame.is_corrupt or is_doubtful or is_inherited
+        started, self._seconds = time.perf_counter() - self._seconds, 0
         try:
-            return self._converter.convert(frame, self._aspect, pts, arrived, self.is_damaged)
+            picture = self._converter.convert(frame, self._aspect, pts, arrived, self.is_damaged)
         except av.FFmpegError:
             return "failed"
+        return picture._replace(decode_seconds=time.perf_counter() - started)
 
 
 def _area(stream: av.VideoStream) -> int:
     return stream.codec_context.width * stream.codec_context.height if stream.codec_context else 0
 
 
-def _fraction(ratio: Any) -> Fraction | None:
+def as_fraction(ratio: Any) -> Fraction | None:
     """PyAV 18 gives a Fraction or None, and PyAV 19 a type of its own."""
     return Fraction(ratio.numerator, ratio.denominator) if ratio and ratio > 0 else None

@@ -62,10 +62,11 @@ class Picture(NamedTuple):
     pixel_aspect: Fraction = Fraction(1)
     is_damaged: bool = False
     warning: str | None = None  # to be logged once for its source
+    decode_seconds: float = 0
 
     def as_frame(self, number: int, source: str) -> Frame:
         fields = self._asdict()
-        del fields["warning"]
+        del fields["warning"], fields["decode_seconds"]
         # The decoder still predicts later frames from them, and the daemon may keep a copy.
         fields["planes"] = tuple(map(as_constant, self.planes))
         return Frame(id=number, source=source, **fields)

@@ -3,14 +3,13 @@
 import abc
 import errno
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Protocol
 
 import av
 from av.container import InputContainer
 
 from evrun.errors import Error, Unavailable
 from evrun.media.video.decoding.decoder import open_container
-from evrun.media.video.decoding.live.http_files import HttpFiles
 from evrun.media.video.decoding.live.packet_queue import PacketQueue
 from evrun.media.video.network.remote import RemoteCamera, no_stream, no_video, stall
 from evrun.media.video.network.rtsp_relay import RtspRelay
@@ -29,12 +28,19 @@ _V4L2_MISTAKES = {
 }
 
 
+class Connection(Protocol):
+    failure: Error | None
+
+    def interrupt(self) -> None: ...
+    def close(self) -> None: ...
+
+
 class CameraInput(abc.ABC):
     """One attempt to read a camera."""
 
     source: Source
     # Any thread may interrupt this. V4L2 has none, since PyAV cannot interrupt a driver.
-    connection: RtspRelay | HttpFiles | None = None
+    connection: Connection | None = None
 
     @abc.abstractmethod
     def open(self) -> InputContainer: ...

@@ -1,5 +1,6 @@
 """Holds a live source's packets between the thread that receives and the one that decodes."""
 
+import math
 import threading
 import time
 from collections import deque
@@ -19,8 +20,9 @@ class QueuedPacket(NamedTuple):
 class PacketQueue:
     """Packets wait here and not in the socket, where a slow decoder's lag would grow unseen."""
 
-    def __init__(self, policy: DropPolicy) -> None:
-        self._policy = policy
+    def __init__(self, policy: DropPolicy, most_bytes: float = math.inf) -> None:
+        self._policy, self._most_bytes = policy, most_bytes
+        self._nbytes = 0
         self._packets: deque[QueuedPacket] = deque()
         self._changed = threading.Condition()
         self._dropped = 0  # since the last packet that was queued
@@ -35,17 +37,24 @@ class PacketQueue:
             now, packets, policy = time.monotonic(), self._packets, self._policy
             self._last_put = max(self._last_put, due or now)
             lag = now - packets[0].arrived if packets else 0
-            if policy.drops_waiting_packets(len(packets), lag, is_key):
+            is_full = self._nbytes > self._most_bytes
+            if is_full or policy.drops_waiting_packets(len(packets), lag, is_key):
                 self._dropped += sum(1 + waiting.dropped_before for waiting in packets)
                 packets.clear()
-                self._before_key = 0
+                self._before_key = self._nbytes = 0
             if self._before_key is not None and policy.waits_for_key(self._before_key, is_key):
                 self._before_key += 1
                 self._dropped += self._has_started
                 return
             packets.append(QueuedPacket(packet, due or now, self._dropped))
+            self._nbytes += packet.size
             self._dropped, self._before_key, self._has_started = 0, None, True
             self._changed.notify()
+
+    def count_dropped(self, packets: int) -> None:
+        """For those that were left out before they came here."""
+        with self._changed:
+            self._dropped += packets
 
     def expect_silence(self, seconds: float = 0) -> None:
         """The time until `seconds` from now does not count towards a stall."""
@@ -73,4 +82,5 @@ class PacketQueue:
                 elif (left := self._last_put + timeout - time.monotonic()) <= 0:
                     return None
                 self._changed.wait(left)
+            self._nbytes -= self._packets[0].packet.size
             return self._packets.popleft()

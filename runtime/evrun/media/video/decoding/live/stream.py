@@ -1,20 +1,23 @@
 """Receives and decodes a live source, from one connection to its loss."""
 
+import itertools
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from fractions import Fraction
 from typing import Any
 
 import av
 
 from evrun.errors import DeadlineExceeded, Error, Unavailable
-from evrun.media.video.decoding.decoder import Decoder, video_stream
+from evrun.media.video.decoding.decoder import Decoder, as_fraction, video_stream
 from evrun.media.video.decoding.live.http_input import HttpInput
 from evrun.media.video.decoding.live.inputs import CameraInput, RtspInput, V4l2Input
-from evrun.media.video.decoding.live.packet_queue import PacketQueue
+from evrun.media.video.decoding.live.loop_input import LoopInput
+from evrun.media.video.decoding.live.packet_queue import PacketQueue, QueuedPacket
 from evrun.media.video.decoding.pictures import Picture
 from evrun.media.video.dropping import DropPolicy
 from evrun.media.video.network.remote import RemoteCamera, stall
-from evrun.media.video.source import Source, kind_of
+from evrun.media.video.source import Source, is_live, kind_of
 from evrun.media.video.stats import Loss
 
 _CLOSE_SECONDS = 0.2
@@ -34,10 +37,14 @@ class LiveStream:
         self._source = source
         self._timeout = timeout
         self._queue = PacketQueue(policy)
-        self._decoder: Decoder | None = None
+        self.decoder: Decoder | None = None
+        self.container_format = ""
+        self.time_base: Fraction | None = None
         self._remote = remote
         self._input: CameraInput
-        if not remote:
+        if not is_live(source):
+            self._input = LoopInput(source, self._queue)
+        elif not remote:
             self._input = V4l2Input(source, timeout)
         elif kind_of(source) == "rtsp":
             self._input = RtspInput(remote, self._queue)
@@ -47,20 +54,18 @@ class LiveStream:
         self._receiver = threading.Thread(target=self._receive, name=name, daemon=True)
         self._receiver.start()
 
-    def pictures(self) -> Iterator[Picture | Loss]:
-        """Gives one item for each frame. Its errors are evrun's own, and hold no password."""
-        since_picture = 0  # packets
+    def packets(self) -> Iterator[QueuedPacket]:
+        """Its errors are evrun's own, and hold no password. With the first, `decoder` is set."""
         while queued := self._queue.take(self._timeout):
-            assert self._decoder
-            for _ in range(queued.dropped_before):
-                yield "dropped"
-            since_picture += 1
-            for picture in self._decoder.decode(queued.packet, queued.arrived):
-                since_picture = since_picture if isinstance(picture, str) else 0
-                yield picture
-            if since_picture > _MOST_PACKETS_WITHOUT_PICTURE:
-                raise DeadlineExceeded(f"{self._source.name!r} sends video that cannot be decoded")
+            yield queued
         raise self._remote.timed_out() if self._remote else stall(self._source, self._timeout)
+
+    def pictures(self, first: QueuedPacket | None = None) -> Iterator[Picture | Loss]:
+        """Gives one item for each frame. `first` is a packet that was already taken."""
+        packets = self.packets()
+        first = first or next(packets)
+        assert self.decoder
+        yield from decoded(itertools.chain([first], packets), self.decoder, self._source.name)
 
     def interrupt(self) -> None:
         """From any thread: `pictures` stops waiting for the source."""
@@ -71,7 +76,7 @@ class LiveStream:
     def close(self) -> None:
         self.interrupt()
         self._receiver.join(_CLOSE_SECONDS)
-        self._decoder = None  # the last error's traceback would keep its pictures and threads
+        self.decoder = None  # the last error's traceback would keep its pictures and threads
 
     def _receive(self) -> None:
         try:
@@ -88,7 +93,9 @@ class LiveStream:
         try:
             with self._input.open() as container:
                 stream = video_stream(container, self._source)
-                self._decoder = Decoder(stream, self._source)
+                self.container_format = container.format.name
+                self.time_base = as_fraction(stream.time_base)
+                self.decoder = Decoder(stream, self._source)
                 # Every stream is read, or a camera that sends only sound would block this loop.
                 for packet, due in self._input.packets(container, stream):
                     if self._queue.end_cause:
@@ -96,11 +103,29 @@ class LiveStream:
                     if packet.size and packet.stream_index == stream.index:
                         self._queue.put(packet, _is_key(packet, stream.codec_context.name), due)
         except av.FFmpegError as error:
-            failure = self._input.explain(error, has_opened=bool(self._decoder))
+            failure = self._input.explain(error, has_opened=bool(self.decoder))
         else:
             failure = self._input.explain(None, has_opened=True)
         failure.__context__ = None
         return failure
+
+
+def decoded(
+    packets: Iterable[QueuedPacket], decoder: Decoder, name: str
+) -> Iterator[Picture | Loss]:
+    since_picture = 0  # packets
+    try:
+        for queued in packets:
+            for _ in range(queued.dropped_before):
+                yield "dropped"
+            since_picture += 1
+            for picture in decoder.decode(queued.packet, queued.arrived):
+                since_picture = since_picture if isinstance(picture, str) else 0
+                yield picture
+            if since_picture > _MOST_PACKETS_WITHOUT_PICTURE:
+                raise DeadlineExceeded(f"{name!r} sends video that cannot be decoded")
+    finally:
+        del decoder  # the last error's traceback would keep its pictures and threads
 
 
 def _is_key(packet: "av.Packet[Any]", codec: str) -> bool:

@@ -57,6 +57,8 @@ class LossDetector:
         self._codec = codec
         self._times = _FrameTimes(period)
         self._pending: dict[int, _Pending] = {}
+        # A forwarded packet cannot be given the flag that has FFmpeg leave its frame out.
+        self._discarded = deque[int](maxlen=2 * _MOST_HELD_BACK)
         self._signs: set[int] = set()  # the numbers of recent packets with a sign of damage
         self._splice = -2 * _NEARBY
         self._group = self._first_group = -1
@@ -83,7 +85,9 @@ class LossDetector:
         if checked.sign is DamageSign.SPLICE:
             self._splice = number
         packet.pts = number
-        if not packet.is_discard:  # an edit list leaves it out
+        if checked.is_discard:
+            self._discarded.append(number)
+        else:
             is_optional = (
                 packet.size < _PLACEHOLDER_BYTES
                 or self._codec.name in _HAVE_HIDDEN_FRAMES
@@ -111,7 +115,8 @@ class LossDetector:
         """Yields the losses before this frame, and then the frame, unless it is damaged."""
         self._is_interlaced = frame.interlaced_frame
         if not (entry := self._pending.pop(-1 if frame.pts is None else frame.pts, None)):
-            yield None if frame.is_corrupt else TimedFrame(frame, self._times.advance(None))
+            if frame.pts not in self._discarded:
+                yield None if frame.is_corrupt else TimedFrame(frame, self._times.advance(None))
             return
         is_b = frame.pict_type == PictureType.B
         if is_b and self._codec.has_b_frames and not self._is_reordered:

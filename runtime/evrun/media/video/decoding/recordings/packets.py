@@ -43,6 +43,7 @@ class CheckedPacket(NamedTuple):
     missing: int | None  # frames before it, if an index can tell
     follows_skip: bool
     sign: DamageSign | None
+    is_discard: bool  # an edit list leaves it out
 
 
 def demux(container: InputContainer, errors: list[Exception]) -> Iterator["av.Packet[Any]"]:
@@ -183,7 +184,7 @@ class PacketReader:
         self._keys += packet.is_keyframe
         is_blanked = self.format in ("h264", "hevc") and _BLANK.search(memoryview(packet))
         sign = DamageSign.CORRUPT if packet.is_corrupt or is_blanked else None
-        return CheckedPacket(packet, stamp, missing, follows_skip, sign)
+        return CheckedPacket(packet, stamp, missing, follows_skip, sign, packet.is_discard)
 
     def _frames_before_start(self) -> int | None:
         """A file that starts late, and after far more than a header, has lost its beginning."""

@@ -1,0 +1,1 @@
+"""Pipelines: the client's half here, and in `process` the half that the daemon starts."""

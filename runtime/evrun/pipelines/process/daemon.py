@@ -1,0 +1,92 @@
+"""The daemon, as a pipeline process sees it: a link for orders, and a session for jobs."""
+
+import asyncio
+import contextlib
+import copy
+import itertools
+from collections.abc import Callable
+from typing import NoReturn
+
+from evrun.client.client import Client
+from evrun.client.connection.channel import ChannelTransport
+from evrun.client.connection.session import ClientSession, Reconnector
+from evrun.client.transfer.shared_memory import attach
+from evrun.errors import Error, Unavailable
+from evrun.pipelines.messages import decode_pipeline
+from evrun.pipelines.pipeline import Pipeline
+from evrun.v1 import session_pb2 as pb
+from evrun.wire.pipeline_link import Message, PipelineLink, error_fields
+from evrun.wire.session_stream import OnReply, Outbox
+
+
+class Daemon:
+    def __init__(self, link: PipelineLink, client: Client, most_pixels: int) -> None:
+        self.link, self.most_pixels = link, most_pixels
+        self._client = client
+        self._loop = asyncio.get_running_loop()
+        self._holds: dict[int, asyncio.Future[Error | None]] = {}
+        self._numbers = itertools.count()
+
+    def client_for(self, tenant: str) -> Client:
+        """Its jobs take that tenant's turns. All share one session, so a frame is sent once."""
+        client = copy.copy(self._client)
+        client._tenant = tenant
+        return client
+
+    async def hold(self, order: int, nbytes: int) -> None:
+        """Has the daemon count this much for the order from now on, or raises its refusal."""
+        number = next(self._numbers)
+        self._holds[number] = answer = self._loop.create_future()
+        self.link.send("hold", order, number=number, nbytes=nbytes)
+        if refusal := await answer:
+            raise refusal
+
+    def hold_from_thread(self, order: int, nbytes: int) -> None:
+        asyncio.run_coroutine_threadsafe(self.hold(order, nbytes), self._loop).result()
+
+    def on_held(self, message: Message) -> None:
+        if not (answer := self._holds.pop(message.fields["number"])).done():
+            answer.set_result(message.error)
+
+    def end(self, order: int, error: Error | None) -> None:
+        self.link.send("end", order, error=error_fields(error))
+
+
+def pipeline_and_request(message: Message) -> tuple[Pipeline, bytes]:
+    """The two halves of the body of a tap's or a picture's order. A pipeline fits in one piece."""
+    (first, *rest), split = message.body, message.fields["pipeline_bytes"]
+    return decode_pipeline(first[:split]), b"".join([first[split:], *rest])
+
+
+class _NoStream:
+    """Stands where a client has the gRPC stream that opened its session."""
+
+    address = "the daemon"
+
+    def __init__(self, welcome: pb.Welcome) -> None:
+        self.welcome, self.outbox = welcome, Outbox[pb.Command]()
+
+    @property
+    def calls(self) -> NoReturn:
+        raise NotImplementedError
+
+    def start(self, on_reply: OnReply, on_end: Callable[[Error], None]) -> None: ...
+
+    async def status(self) -> NoReturn:
+        raise NotImplementedError
+
+    async def aclose(self) -> None: ...
+
+
+async def open_client(welcome: pb.Welcome) -> Client:
+    """It has one session. If that ends, the daemon ends this process."""
+
+    async def no_other() -> ClientSession:
+        raise Unavailable("the pipeline process has lost its session")
+
+    offer = welcome.side_socket
+    shared, channel = await attach(offer, f"unix:{offer.path}", use_channel=True)
+    if not channel:
+        raise Unavailable(f"the pipeline process cannot reach the side socket, {offer.path}")
+    session = ClientSession(ChannelTransport(_NoStream(welcome), channel), shared)
+    return Client(Reconnector(session, no_other), contextlib.AsyncExitStack())

@@ -1,0 +1,189 @@
+"""Runs one watcher's pipeline on one camera's frames.
+
+Each response takes a credit, and a frame is started only once it has one. So a watcher that does
+not read costs nothing, and the frame that it gets next is a new one.
+"""
+
+import asyncio
+import math
+import time
+from collections import deque
+from typing import Any
+
+from evrun.errors import DeviceFault, Error
+from evrun.media.frame import Frame
+from evrun.media.video.dropping import DropPolicy, FrameQueue, RateLimit, checked_fps
+from evrun.media.video.source_thread import positive_seconds
+from evrun.media.video.stats import SourceCounters
+from evrun.pipelines.process.daemon import Daemon, pipeline_and_request
+from evrun.pipelines.process.feed import Feed
+from evrun.pipelines.process.observing import Computed, Observer, Parts, as_error, observation_of
+from evrun.v1.pipeline_service_pb2 import FollowRequest, WatchResponse
+from evrun.wire.errors import wire_text
+from evrun.wire.pipeline_link import Message
+
+_SECONDS_BETWEEN_WARNINGS = 10
+_MOST_FAULTS = 3  # as for a session
+_MOST_WARNINGS = 8  # in one response
+
+
+class Tap:
+    def __init__(self, daemon: Daemon, message: Message, feed: Feed) -> None:
+        fields, (pipeline, request) = message.fields, pipeline_and_request(message)
+        start = FollowRequest.FromString(request)
+        has_age, has_fps = start.HasField("max_age_seconds"), start.HasField("fps")
+        max_age = positive_seconds(start.max_age_seconds, "max_age_seconds") if has_age else None
+        self._daemon, self._order, self._feed = daemon, message.order, feed
+        self._observer = Observer(
+            daemon.client_for(fields["tenant"]), pipeline, fields["is_background"]
+        )
+        self._rate = RateLimit(checked_fps(start.fps) if has_fps else None)
+        self._policy = DropPolicy(not feed.is_recording, max_age)
+        self._counters = SourceCounters(self._policy.is_live)
+        self._has_room, self._changed = asyncio.Event(), asyncio.Event()
+        self._frames = FrameQueue[Frame, Computed](self._counters, self._has_room.set)
+        self._frames.is_after_gap = fields["is_resumed"]
+        self._first_id = start.first_id if feed.is_recording else 0
+        self._running = deque[tuple[Frame, asyncio.Task[Parts]]]()
+        self._in_flight, self._credit = fields["in_flight"], fields["credit"]
+        self._has_news = True  # the first response says that the pipeline was accepted
+        self._warnings = deque(() if self._first_id else feed.warnings, _MOST_WARNINGS)
+        self._told = {"dropped": 0, "failed": 0, "reconnects": feed.reader.counters.reconnects}
+        self._last_warned, self._faults, self._lost_discontinuity = -math.inf, 0, False
+        self._next_id = 0
+        self._is_finishing = False
+        self._error: Error | None = None
+        self._task = asyncio.create_task(self._run())
+
+    async def offer(self, frame: Frame, computed: Computed) -> None:
+        frames, self._next_id = self._frames, frame.id + 1
+        if not self._rate.admits(seconds := self._time_of(frame)):
+            frames.is_after_gap |= frame.discontinuity and frame.id >= self._first_id
+            return
+        if frame.id < self._first_id:
+            self._observer.pass_over(seconds)
+            return
+        while self._feed.is_recording and frames and not self._task.done():
+            self._has_room.clear()
+            await self._has_room.wait()
+        frames.put(frame, computed, self._policy.frame_deadline(frame))
+        if self._policy.drops_oldest_frame(len(frames)):
+            frames.drop_oldest()
+        self._changed.set()
+
+    def count_lost(self, dropped: int, failed: int) -> None:
+        if self._next_id >= self._first_id:
+            self._counters.count("dropped", dropped)
+            self._counters.count("failed", failed)
+
+    def tell(self, warning: str | None = None) -> None:
+        if warning and self._next_id >= self._first_id:
+            self._warnings.append(warning)
+        self._has_news = True
+        self._changed.set()
+
+    def add_credit(self, count: int) -> None:
+        self._credit += count
+        self._changed.set()
+
+    def finish(self, error: Error | None) -> None:
+        """It ends once the frames that it has started, and any of a recording's, have left."""
+        self._feed.remove(self)
+        if not self._is_finishing:
+            self._is_finishing, self._error = True, error
+            if self._policy.is_live or self._feed.is_open:
+                self._frames.drop_all()
+            self._changed.set()
+
+    def close(self) -> None:
+        self._feed.remove(self)
+        self._task.cancel()
+
+    def figures(self) -> dict[str, Any]:
+        stats = self._counters.snapshot()
+        return {
+            "fps": stats.fps,
+            "age_seconds": stats.age or 0,
+            "done": stats.done,
+            "dropped": stats.dropped,
+            "failed": stats.failed,
+            "stages": self._observer.figures(),
+        }
+
+    async def _run(self) -> None:
+        try:
+            # Each result is here, in the link and in the daemon, one after another.
+            await self._daemon.hold(self._order, 2 * self._in_flight * self._observer.result_bytes)
+            self._feed.add(self)
+            while self._step():
+                self._changed.clear()
+                await self._changed.wait()
+            self._daemon.end(self._order, self._error)
+        except Exception as error:
+            self._daemon.end(self._order, as_error(error))
+        finally:
+            self._feed.remove(self)
+            self._frames.drop_all()
+            self._has_room.set()
+            while self._running:
+                self._running.pop()[1].cancel()
+
+    def _step(self) -> bool:
+        """Does all that can be done now. False at the end."""
+        running = self._running
+        while running and running[0][1].done():
+            self._send_outcome(*running.popleft())
+        if self._has_news and self._credit and not running:
+            self._credit -= 1
+            self._send([])
+        while self._credit and (taken := self._frames.take()):
+            self._credit -= 1
+            frame, computed = taken
+            task = asyncio.create_task(
+                self._observer.observe(frame, computed, self._time_of(frame))
+            )
+            task.add_done_callback(lambda _: self._changed.set())
+            running.append((frame, task))
+        if not self._is_finishing or running or self._frames:
+            return True
+        self._send([])  # the last counts need no credit
+        return False
+
+    def _time_of(self, frame: Frame) -> float:
+        """A camera's own clock may be wrong, as an MJPEG stream's always is."""
+        return frame.arrived if self._policy.is_live or frame.pts is None else frame.pts
+
+    def _send_outcome(self, frame: Frame, task: asyncio.Task[Parts]) -> None:
+        is_after_gap, self._lost_discontinuity = (
+            frame.discontinuity or self._lost_discontinuity,
+            False,
+        )
+        if not (failure := task.exception()):
+            self._counters.count_done(frame)
+            self._send(observation_of(frame, frame.size, is_after_gap, task.result()))
+            return
+        self._lost_discontinuity = is_after_gap
+        self._counters.count("failed")
+        if time.monotonic() - self._last_warned > _SECONDS_BETWEEN_WARNINGS:
+            self._last_warned = time.monotonic()
+            self._warnings.append(
+                f"frame {frame.id} of {frame.source!r} failed: {as_error(failure)}"
+            )
+        self._send([])
+        self._faults += isinstance(failure, DeviceFault)
+        if self._faults == _MOST_FAULTS:
+            raise DeviceFault(f"the firmware failed on {_MOST_FAULTS} of this watch's jobs")
+
+    def _send(self, observation: Parts) -> None:
+        camera, count = self._feed.reader.counters, self._counters.count
+        totals: dict[str, Any] = {"dropped": count("dropped", 0), "failed": count("failed", 0)}
+        totals["reconnects"] = camera.reconnects
+        news = WatchResponse(
+            state=camera.state,
+            error=wire_text(self._feed.error_text),
+            warnings=map(wire_text, self._warnings),
+            **{name: total - self._told[name] for name, total in totals.items()},
+        )
+        self._told, self._has_news = totals, False
+        self._warnings.clear()
+        self._daemon.link.send("response", self._order, [news.SerializeToString(), *observation])
