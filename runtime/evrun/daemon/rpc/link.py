@@ -5,6 +5,7 @@ for each TLS connection.
 """
 
 import contextlib
+import functools
 import socket
 import ssl
 import struct
@@ -49,6 +50,7 @@ class Link:
         try:
             if not self._is_open:
                 self._shake_hands()
+            self._clear_tls_errors()
             data = self._socket.recv(most)
         except _NOT_READY:
             return b"", False
@@ -60,6 +62,7 @@ class Link:
         """Sends what it can of `unsent`, and says whether the socket is too full for the rest."""
         try:
             while self.unsent and self._is_open:
+                self._clear_tls_errors()
                 del self.unsent[: self._socket.send(self.unsent)]
         except _NOT_READY:
             return True
@@ -91,6 +94,17 @@ class Link:
     def close(self) -> None:
         self._socket.close()
 
+    def _clear_tls_errors(self) -> None:
+        """Call it before each read and write, or another client's failure may end this link.
+
+        OpenSSL has one queue of errors for each thread, and while anything is in it, reports "not
+        ready" as that error. CPython can leave a broken pipe there, and has no call to empty the
+        queue. Every step of a handshake does so, even one that has nothing to read.
+        """
+        if self._tls:
+            with contextlib.suppress(ssl.SSLWantReadError):
+                _idle_handshake(self._tls.context).do_handshake()
+
     def _shake_hands(self) -> None:
         assert self._tls
         self.handshake_must_write = False
@@ -101,6 +115,12 @@ class Link:
             raise
         self._is_open = True
         self.has_certificate = self._tls.getpeercert(binary_form=True) is not None
+
+
+@functools.cache
+def _idle_handshake(tls: ssl.SSLContext) -> ssl.SSLObject:
+    """One for each server, and so for one thread. It waits for ever for a client's first bytes."""
+    return tls.wrap_bio(ssl.MemoryBIO(), ssl.MemoryBIO(), server_side=True)
 
 
 def _peer_of(accepted: socket.socket) -> Peer:
