@@ -4,10 +4,13 @@ import asyncio
 import contextlib
 import ctypes
 import gc
+import json
+import os
 import re
 import sys
 import threading
 import tracemalloc
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -26,10 +29,14 @@ from evrun.v1.session_pb2 import Completed, Prepare
 from evrun.wire.convert import encode
 from tests.daemon import costly_requests as costly
 from tests.daemon.costly_requests import command_of
+from tests.support import forks
 from tests.support.tenants import lone_tenant
+from tests.support.waiting import eventually_sync
 
 VALID, REFUSED = costly.valid_requests(), costly.refused_requests()
 REQUESTS = VALID | {f"refused {name}": message for name, (message, _) in REFUSED.items()}
+COSTLY_PLANS = [(name, ExecuteRequest) for name in VALID]
+COSTLY_PLANS += [("strided chunks", Prepare), ("heads", Prepare)]
 
 # A loop over the chunks or the ROIs with no checkpoint would exceed the first. The second is about
 # a millisecond.
@@ -56,23 +63,32 @@ def tracing():
         tracemalloc.stop()
 
 
+@contextlib.contextmanager
+def outlasting_its_threads():
+    """Asks the kernel, since a thread still frees memory after `threading` has forgotten it."""
+    before = set(os.listdir("/proc/self/task"))
+    yield
+    eventually_sync(lambda: before.issuperset(os.listdir("/proc/self/task")), "threads to end")
+
+
 def traced_blocks():
     """In whole blocks of the allocator, and without the interpreter's lists of free objects."""
-    for thread in threading.enumerate():
-        if thread.name == "slices":
-            thread.join()
     gc.collect()
     return sum(-(-trace.size // 16) * 16 for trace in tracemalloc.take_snapshot().traces)
 
 
-@pytest.fixture(autouse=True, scope="module")
-async def _warm():
+async def warm():
     """Fills the tables that describe each class's fields, and makes collections quick."""
     refused = [message for message, _ in costly.refused_requests(64, 4).values()]
     for message in *costly.valid_requests(2, 4).values(), *refused:
         await try_to_admit(command_of(message), lone_tenant())
     gc.collect()
     gc.freeze()
+
+
+@pytest.fixture(autouse=True, scope="module")
+async def _warm():
+    await warm()
 
 
 def watch_charges(tenant):
@@ -86,8 +102,9 @@ async def measure(command):
     tenant, caches = lone_tenant(), [new_cache()]
     charged = watch_charges(tenant)
     with tracing():
-        cached = await caches[0].admit(command, tenant)
-        uncharged = tracemalloc.get_traced_memory()[1] - charged.peak
+        with outlasting_its_threads():
+            cached = await caches[0].admit(command, tenant)
+            uncharged = tracemalloc.get_traced_memory()[1] - charged.peak
         nbytes, _ = cached.nbytes, cached.plan.port_bytes
         del cached
         with_plan = traced_blocks()
@@ -95,6 +112,25 @@ async def measure(command):
         truth = with_plan - traced_blocks()
     assert not any(tenant.account.held)
     return truth, nbytes, uncharged
+
+
+def run_alone(function):
+    """The result of one of this module's coroutine functions, in a process with no other threads.
+
+    tracemalloc cannot tell threads apart, and the one that receives xdist's messages can add or
+    hide half of a small plan's size.
+    """
+    program = f"import asyncio, {__name__} as m; asyncio.run(m.print_result(m.{function.__name__}))"
+    ended = forks.run([sys.executable, "-c", program], cwd=Path(__file__).parents[2])
+    assert ended.returncode == 0, ended.stderr
+    return json.loads(ended.stdout)
+
+
+async def print_result(function):
+    assert len(sys._current_frames()) == 1, "another thread would be measured too"
+    with outlasting_its_threads():
+        await warm()
+    print(json.dumps(await function()))
 
 
 @pytest.mark.parametrize("name", REFUSED)
@@ -134,12 +170,18 @@ async def test_little_work_is_done_between_two_chances_to_pause(name, kind):
     assert 0 < max(on_the_loop) < MOST_CALLS_ON_THE_LOOP
 
 
-@pytest.mark.parametrize(
-    ("name", "kind"),
-    [*((name, ExecuteRequest) for name in VALID), ("strided chunks", Prepare), ("heads", Prepare)],
-)
-async def test_a_costly_plan_and_its_admission_are_charged_in_full(name, kind):
-    truth, nbytes, uncharged = await measure(command_of(VALID[name], kind))
+async def measure_costly_plans():
+    return [await measure(command_of(VALID[name], kind)) for name, kind in COSTLY_PLANS]
+
+
+@pytest.fixture(scope="module")
+def measures_of_costly_plans():
+    return dict(zip(COSTLY_PLANS, run_alone(measure_costly_plans), strict=True))
+
+
+@pytest.mark.parametrize(("name", "kind"), COSTLY_PLANS)
+def test_a_costly_plan_and_its_admission_are_charged_in_full(measures_of_costly_plans, name, kind):
+    truth, nbytes, uncharged = measures_of_costly_plans[name, kind]
     assert truth <= nbytes <= 2 * truth
     assert uncharged < BETWEEN_CHECKPOINTS_BYTES
 
@@ -154,17 +196,32 @@ async def test_a_refused_admission_is_charged_in_full(name):
     assert peak - charged.peak < BETWEEN_CHECKPOINTS_BYTES + 2 * command.ByteSize()
 
 
+async def measure_operations():
+    """Each operation's smallest and largest request, with and without inline ports."""
+    cases, measures = list(cases_of(CaseKind(0))), {contract.name: [] for contract in CONTRACTS}
+    gc.freeze()
+    for contract in CONTRACTS:
+        requests = [case.jobs[0].request for case in cases if case.contract is contract]
+        messages = [encode(request, job_pb2.Request()) for request in requests]
+        messages.sort(key=lambda message: message.ByteSize())
+        for message in messages[0], messages[-1]:
+            for kind in Prepare, ExecuteRequest:
+                with outlasting_its_threads():
+                    await try_to_admit(command := command_of(message, kind), lone_tenant())
+                measures[contract.name].append(await measure(command))
+    return measures
+
+
+@pytest.fixture(scope="module")
+def measures_of_operations():
+    return run_alone(measure_operations)
+
+
 @pytest.mark.parametrize("contract", CONTRACTS, ids=lambda contract: contract.name)
-async def test_every_operations_plans_are_charged_in_full(contract):
-    requests = [case.jobs[0].request for case in cases_of(CaseKind(0)) if case.contract is contract]
-    messages = sorted((encode(r, job_pb2.Request()) for r in requests), key=lambda m: m.ByteSize())
-    for message in messages[0], messages[-1]:
-        for kind in Prepare, ExecuteRequest:
-            await try_to_admit(command := command_of(message, kind), lone_tenant())
-            truth, nbytes, uncharged = await measure(command)
-            # A small plan may share a few of its objects with whatever ran earlier.
-            assert truth <= nbytes <= 2 * truth + 1024
-            assert uncharged < BETWEEN_CHECKPOINTS_BYTES
+def test_every_operations_plans_are_charged_in_full(measures_of_operations, contract):
+    for truth, nbytes, uncharged in measures_of_operations[contract.name]:
+        assert truth <= nbytes <= 2 * truth
+        assert uncharged < BETWEEN_CHECKPOINTS_BYTES
 
 
 class MallocInfo(ctypes.Structure):
