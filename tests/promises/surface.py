@@ -107,7 +107,7 @@ def _class(name, cls, exported):
 
 
 def _python():
-    modules = (evrun, ops, media, sync)
+    modules = (evrun, ops, media, stages, sync)
     named = {f"{m.__name__}.{name}": getattr(m, name) for m in modules for name in m.__all__}
     exported = set(named.values())
     for name, thing in named.items():

@@ -11,7 +11,7 @@ from typing import Any, Self
 from evrun.backoff import Backoff
 from evrun.client.client import Client
 from evrun.client.connection.session import Duplex
-from evrun.errors import ClientClosed, Error, InvalidRequest, Unavailable
+from evrun.errors import ClientClosed, Error, InvalidRequest, ResourceExhausted, Unavailable
 from evrun.media.video.dropping import DropPolicy, checked_fps
 from evrun.media.video.forwarder import SourceForwarder
 from evrun.media.video.merging import Lane, Merged, checked_in_flight
@@ -121,6 +121,8 @@ class _CameraLane(Lane[Observation, None]):
             except Error as error:
                 # After a restart, a camera is unknown until its publisher has come back too.
                 may_pass = isinstance(error, Unavailable) or not self._is_open
+                if isinstance(error, ResourceExhausted):  # others took the memory in a gap
+                    may_pass |= self.policy.is_live and self._next_id > 0
                 if isinstance(error, ClientClosed) or not (may_pass and self.has_opened.is_set()):
                     raise
                 self._note_loss(error, self._next_id > reached)

@@ -150,6 +150,7 @@ class PublishedCamera(Camera):
         self.kind = "published" if label is None else "private"
         self.is_recording = is_recording
         self.has_ended = asyncio.Event()
+        self.cause: Error | None = None  # for its publisher
         self._crashes, self._origin, self._own_label = crashes, origin, label
         self._identity = object()  # a later camera may have its name
         self._state: Body | None = None  # its latest header or outage, for a new decoder
@@ -177,8 +178,12 @@ class PublishedCamera(Camera):
             self.end(Unavailable("its watch has ended"))
 
     def end(self, error: Error) -> None:
-        super().end(error)
-        self.has_ended.set()
+        """Other programs' watchers wait for the name to be published again."""
+        if not self.error:
+            self.cause = error
+            reason = error.reason if isinstance(error, InvalidRequest) else str(error)
+            super().end(error if self.kind == "private" else Unavailable(reason))
+            self.has_ended.set()
 
     @property
     def _label(self) -> str:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import copy
 import importlib.util
 import itertools
 import secrets
@@ -17,7 +18,7 @@ from evrun.daemon.pipelines.watcher import Watcher
 from evrun.daemon.session.side_socket import SideSocket
 from evrun.daemon.settings import Catalog
 from evrun.daemon.state import DaemonState
-from evrun.errors import InvalidRequest, ResourceExhausted, Unavailable, Unsupported
+from evrun.errors import Error, InvalidRequest, ResourceExhausted, Unavailable, Unsupported
 from evrun.v1.pipeline_service_pb2 import FollowRequest, PublishStart
 from evrun.wire.identity import Identity
 from evrun.wire.names import checked_name, unknown_name
@@ -134,6 +135,9 @@ class Registry:
         )
         try:
             yield key, camera
+        except Error as error:
+            camera.end(copy.copy(error))  # whose traceback would hold the call
+            raise
         finally:
             camera.end(Unavailable(f"the publisher of {label or name!r} has left"))
             if self.cameras.get(key) is camera:

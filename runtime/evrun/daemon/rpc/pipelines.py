@@ -131,8 +131,8 @@ class PipelineCalls:
                 await tenant.share.until_one_ends(
                     [partial(_read_parts, call, camera, tenant), camera.has_ended.wait]
                 )
-                if camera.error:
-                    raise copy.copy(camera.error)  # whose traceback the camera does not hold
+                if camera.cause:
+                    raise copy.copy(camera.cause)  # whose traceback the camera does not hold
 
     @contextlib.contextmanager
     def _tenant(self, call: Call, group: int) -> Iterator[Tenant]:

@@ -6,12 +6,13 @@ import re
 from collections import deque
 from typing import Any, Protocol
 
-from evrun.errors import Error, InvalidRequest
+from evrun.errors import Error, InvalidRequest, ResourceExhausted
 from evrun.media.frame import Frame
 from evrun.media.geometry import Size
 from evrun.media.video.reader import SourceReader
 from evrun.media.video.receiver import MOST_QUEUED_BYTES, LiveReader, RecordingReader
 from evrun.media.video.source import Source, is_live
+from evrun.media.video.source_thread import describe
 from evrun.media.video.url import Url
 from evrun.pipelines.process.daemon import Daemon
 from evrun.pipelines.process.observing import Computed, RecentMean, as_error
@@ -67,10 +68,6 @@ class Feed:
             self.reader = LiveReader(name, daemon.most_pixels, self._on_header)
         self._has_listener = asyncio.Event()
         self._tasks = [asyncio.create_task(work) for work in (self._run(), self._tell_states())]
-
-    @property
-    def is_open(self) -> bool:
-        return not self._has_ended
 
     @property
     def error_text(self) -> str:
@@ -135,8 +132,8 @@ class Feed:
         error = as_error(failure) if failure else None
         if error and self._is_configured:
             self.note(logging.ERROR, str(error))
-            text = self._without_places(getattr(error, "reason", str(error)))
-            error = InvalidRequest("cameras", text)
+            if not isinstance(error, ResourceExhausted):
+                error = InvalidRequest("cameras", self._without_places(describe(error)))
         self._end(error)
         if error and not self.is_recording:  # a recording's watcher has yet to take its last frames
             self._daemon.end(self._order, error)

@@ -66,6 +66,8 @@ class Tap:
         while self._feed.is_recording and frames and not self._task.done():
             self._has_room.clear()
             await self._has_room.wait()
+        if self._is_finishing:
+            return
         frames.put(frame, computed, self._policy.frame_deadline(frame))
         if self._policy.drops_oldest_frame(len(frames)):
             frames.drop_oldest()
@@ -87,11 +89,11 @@ class Tap:
         self._changed.set()
 
     def finish(self, error: Error | None) -> None:
-        """It ends once the frames that it has started, and any of a recording's, have left."""
+        """It ends once the frames that it has started, and one of a recording's, have left."""
         self._feed.remove(self)
         if not self._is_finishing:
             self._is_finishing, self._error = True, error
-            if self._policy.is_live or self._feed.is_open:
+            if self._policy.is_live:
                 self._frames.drop_all()
             self._changed.set()
 

@@ -4,7 +4,6 @@ import functools
 import os
 import re
 import struct
-from fractions import Fraction
 from typing import NamedTuple
 
 import av
@@ -13,67 +12,18 @@ import pytest
 
 from evrun import InvalidRequest, media
 from evrun.media.video.decoding.recordings.playback import open_recording
+from tests.media.recordings import COUNT, GROUP, recorder, remux, spoil
 from tests.media.videos import clip, frames_of, i420, same_planes, write
 from tests.support.images import noise
 
-COUNT, GROUP = 60, 12
-X264 = f"keyint={GROUP}:scenecut=0:b-adapt=0:threads=1:bframes="
-X265 = f"keyint={GROUP}:log-level=none:pools=none:frame-threads=1"
-VPX = {"g": str(GROUP), "deadline": "realtime", "cpu-used": "8"}
-CODECS = {
-    "h264": ("libx264", {"preset": "ultrafast", "x264-params": X264 + "0"}),
-    "h264b": ("libx264", {"preset": "superfast", "x264-params": X264 + "3"}),
-    "open": ("libx264", {"preset": "superfast", "x264-params": X264 + "3:open-gop=1"}),
-    "hevc": ("libx265", {"preset": "ultrafast", "x265-params": X265}),
-    "mpeg2": ("mpeg2video", {"g": str(GROUP), "bf": "2"}),
-    "mpeg1": ("mpeg1video", {"g": str(GROUP)}),
-    "mpeg4": ("mpeg4", {"g": str(GROUP), "bf": "2"}),
-    "mjpeg": ("mjpeg", {"strict": "-1"}),
-    "vp9": ("libvpx-vp9", VPX),
-    "alpha": ("libvpx-vp9", VPX),
-}
 FRAGMENTS = {"movflags": "frag_keyframe+empty_moov"}
 UNSTEADY = tuple(np.cumsum(np.resize([1, 1, 2, 1, 3, 1, 1], COUNT)) - 1)
 PAUSES = tuple(number + 100 * (number // GROUP) + 9 * (number > 40) for number in range(COUNT))
 
 
-class Unseekable:
-    def __init__(self, file):
-        self.name, self.write = file.name, file.write
-
-
 @pytest.fixture(scope="module")
 def recorded(tmp_path_factory):
-    """The bytes of `codec.container`, with frames at `times` and seconds of `sound`."""
-    folder, texture = tmp_path_factory.mktemp("recorded"), noise((96, 96)) // 4
-
-    @functools.cache
-    def record(name, times=range(COUNT), sound=0, is_piped=False, is_flat=False, **muxing):
-        codec, options = CODECS[name.partition(".")[0]]
-        with (
-            open(folder / name, "wb", buffering=0) as file,
-            av.open(Unseekable(file) if is_piped else file.name, "w", options=muxing) as container,
-        ):
-            video = container.add_stream(codec, 25, dict(options))
-            video.codec_context.width, video.codec_context.height = 96, 64
-            if name.startswith("alpha"):
-                video.codec_context.pix_fmt = "yuva420p"
-            audio = sound and container.add_stream("aac", 8000)
-            for number, time in enumerate(times):
-                samples = np.roll(texture, 5 * number, 0) * (not is_flat) + np.uint8(40 + number)
-                frame = av.VideoFrame.from_ndarray(samples, "yuv420p")
-                if name.startswith("alpha"):
-                    frame = av.VideoFrame.from_ndarray(np.dstack([samples[:64]] * 4), "rgba")
-                frame.pts, frame.time_base = int(time), Fraction(1, 25)
-                container.mux(video.encode(frame))
-            container.mux(video.encode())
-            if audio:
-                hiss = av.AudioFrame.from_ndarray(noise((1, 8000 * sound)), "u8", "mono")
-                hiss.sample_rate, hiss.pts = 8000, 0
-                container.mux(audio.encode(hiss) + audio.encode())
-        return (folder / name).read_bytes()
-
-    return record
+    return recorder(tmp_path_factory.mktemp("recorded"))
 
 
 class Reading(NamedTuple):
@@ -106,11 +56,6 @@ def packet_at(path, number):
     with av.open(path) as container:
         packet = list(container.demux(video=0))[number]
         return packet.pos, packet.size
-
-
-def spoil(data, start, length, how):
-    filler = {"zeros": bytes(length), "garbage": noise((length,)).tobytes(), "removal": b""}[how]
-    return data[:start] + filler + data[start + length :]
 
 
 TIMED = [
@@ -341,15 +286,6 @@ async def test_a_wrong_length_in_the_header(recorded, tmp_path, declared):
     for name, data in ("a.avi", avi), ("a.mkv", mkv):
         assert len(await whole_times(tmp_path / name, data)) == COUNT
         assert (await read(tmp_path / name)).stats.total_frames == declared
-
-
-def remux(source, path, change, **muxing):
-    with av.open(source) as old, av.open(path, "w", options=muxing) as new:
-        stream = new.add_stream_from_template(old.streams.video[0])
-        for packet in change([packet for packet in old.demux() if packet.size]):
-            packet.stream = stream
-            new.mux(packet)
-    return path
 
 
 @pytest.mark.parametrize("name", ["h264b.mp4", "open.mp4", "hevc.mp4"])
