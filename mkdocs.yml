@@ -20,10 +20,12 @@ nav:
           - guides/command-line.md
           - guides/model-inputs.md
           - guides/cameras.md
+          - guides/pipelines.md
           - guides/network-cameras.md
           - guides/recordings.md
       - Daemons and boards:
           - guides/running-a-daemon.md
+          - guides/daemon-cameras.md
           - guides/sharing.md
           - guides/access.md
           - guides/deployment.md
@@ -57,6 +59,7 @@ nav:
       - reference/tensors.md
       - reference/image-files.md
       - reference/video.md
+      - reference/pipelines.md
       - reference/commands.md
       - reference/settings.md
       - reference/monitoring.md
@@ -66,6 +69,7 @@ nav:
       - reference/tested.md
       - reference/glossary.md
   - performance.md
+  - under-load.md
   - Contributing:
       - contributing/architecture.md
       - contributing/isolation.md

@@ -43,8 +43,9 @@ def run_python(arguments, folder):
 def test_example(page, code, shown, daemon, tmp_path):
     if "os.memfd_create" in code and not hasattr(os, "memfd_create"):
         pytest.skip("this Python was built without os.memfd_create")
-    if page.parent.name == "guides" and page.name != "connecting.md":
+    if page.parent.name == "guides" and page.name not in ("connecting.md", "pipelines.md"):
         # Starting a daemon takes most of an example's time, and the other pages show that it works.
+        # Pipelines would leave their processes in a daemon that other tests share.
         code = code.replace(".local()", f".connect({daemon.address!r})")
     ended = run_python(["-c", code], tmp_path)
     assert (ended.returncode, ended.stderr) == (0, "")
@@ -81,7 +82,7 @@ def test_the_navigation_lists_every_page():
 
 def exported():
     """Each public name, such as `evrun.media.Frame`, with what it stands for."""
-    modules = (evrun, evrun.ops, evrun.media, evrun.sync)
+    modules = (evrun, evrun.ops, evrun.media, evrun.stages, evrun.sync)
     named = {f"{m.__name__}.{name}": getattr(m, name) for m in modules for name in m.__all__}
     return {name: thing for name, thing in named.items() if not inspect.ismodule(thing)}
 
@@ -137,3 +138,16 @@ def test_the_example_of_a_settings_file(tmp_path):
     )
     (tmp_path / "evrun.toml").write_text(example)
     assert load_settings({}, str(tmp_path / "evrun.toml"), {}).limits.memory_bytes == 2 << 30
+
+
+def test_the_examples_of_cameras_and_of_a_pipeline(tmp_path, start_daemon):
+    for page in ("guides/daemon-cameras.md", "reference/pipelines.md"):
+        (example,) = re.findall(r"```toml\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)
+        (tmp_path / f"{Path(page).stem}.toml").write_text(example)
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    daemon = start_daemon(f"--config={tmp_path}/daemon-cameras.toml", "--insecure")
+    with evrun.sync.connect(daemon.address) as client:
+        with client.watch("exposure", "demo") as results:
+            assert next(results)["preview"].startswith(b"\xff\xd8")
+        with client.watch(evrun.Pipeline.load(tmp_path / "pipelines.toml"), "demo") as results:
+            assert next(results)["tensor"].tensor.spec.nbytes == 640 * 640 * 16
