@@ -1,9 +1,13 @@
 import dataclasses
 import re
+from pathlib import Path
 
-from evrun import Status, sync
+from evrun import Pipeline, Status, ops, sync
 from evrun.cli.common.connection import StatusFlags
 from evrun.wire.status import PoolStatus, SessionStatus
+from tests.support.waiting import eventually_sync
+
+CLIP = Path(__file__).parents[2] / "examples/coffee.mp4"
 
 
 def test_json(connected):
@@ -66,3 +70,28 @@ def test_a_busy_daemon_fits_80_columns_without_breaking_a_word(evrun, daemon, mo
     assert re.search(r"^ev74 +soft +on host CPU +avx512vbmi +\d +\d+ +busy +16384", stdout, re.M)
     assert re.search(r"^s12345678 +camera +shared +1024 +1024 .* 31536000.000 s", stdout, re.M)
     assert set(operations) <= set(re.findall(r"\w+", stdout))
+
+
+def test_cameras_and_watchers(evrun, start_daemon, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "120")
+    daemon, pipeline = start_daemon(), Pipeline(levels=ops.Histogram())
+    assert not re.search("Camera|Watcher", evrun(f"status --connect {daemon.address}").stdout)
+    with (
+        sync.connect(daemon.address, name="shop") as client,
+        client.publish(CLIP, name="door"),
+        client.watch(pipeline, "door"),
+    ):
+        eventually_sync(lambda: (now := daemon.status()).watchers[0].done and now.cameras[0].done)
+        stdout = evrun(f"status --connect {daemon.address}").stdout
+        report = evrun(f"top --json --connect {daemon.address}").json
+    (camera,), (watcher,) = report["cameras"], report["watchers"]
+    assert (camera["name"], camera["watchers"], watcher["name"]) == ("door", 1, "shop")
+    assert [stage["name"] for stage in watcher["stages"]] == ["levels"]
+    for row in (
+        r"door +published +running +480x270 +1 ",
+        rf"shop +{watcher['client']} +door .* levels \d",
+        rf"{watcher['client']} +shop +stream ",
+        r"p1 +pipelines: publishers +shared ",
+        rf"{watcher['client']} +door +- +\d+ +levels \d",
+    ):
+        assert re.search(f"^{row}", stdout, re.M), row

@@ -15,6 +15,7 @@ from rich.cells import cell_len
 
 import evrun as sdk
 from evrun.cli.common.overview import overview
+from evrun.wire.status import CameraStatus, StageStatus, WatcherStatus
 from tests.support import forks
 from tests.support.daemon import EVRUN
 from tests.support.histograms import HistogramJobs
@@ -72,6 +73,59 @@ def test_any_number_of_clients_fit(status, width, height):
     assert len(set(map(cell_len, rows))) == 1
     assert f"and {321 - len(rows) + 1} more" in lines[7 + len(rows)]
     assert rows[-1].startswith("victim") or len(rows) < 4
+
+
+def with_cameras(status, cameras, watchers):
+    """Each holds the fields in which it differs from an idle one."""
+
+    def made(kind, given):
+        return kind(**{field.name: field.type() for field in dataclasses.fields(kind)} | given)
+
+    return dataclasses.replace(
+        status,
+        cameras=tuple(made(CameraStatus, {"kind": "configured"} | each) for each in cameras),
+        watchers=tuple(made(WatcherStatus, each) for each in watchers),
+    )
+
+
+def stages(**seconds):
+    return tuple(StageStatus(name=name, seconds=each) for name, each in seconds.items())
+
+
+def test_rows_have_the_figures_of_cameras_and_watchers(status):
+    counts = {"fps": 25.0, "age_seconds": 0.012, "done": 2500, "dropped": 7, "failed": 1}
+    door = {"name": "door", "state": "running", "width": 1920, "height": 1080, "watchers": 1}
+    door |= counts | {"reconnects": 3, "decode_seconds": 0.009}
+    yard = {"name": "yard", "kind": "published", "state": "retrying", "error": AWKWARD}
+    watcher = counts | {"client": "w1", "name": AWKWARD, "camera": "door", "pipeline": "shop"}
+    watcher["stages"] = stages(levels=0.0004, input=0.003)
+    lines = lines_of(with_cameras(status, [door, yard], [watcher]), [], width=200)
+    escaped = r"[red]a\n\x1b[2J\x9b\u202e倉庫:smile:"
+    assert [" ".join(line.split()) for line in lines[8:] if line] == [
+        "Camera Kind State Size Watchers FPS Age ms Decode ms Done Dropped Failed Reconnects",
+        "door configured running 1920x1080 1 25 12 9.0 2.5k 7 1 3",
+        "yard published retrying - - - - - - - - -",
+        "Watcher Id Camera Pipeline FPS Age ms Done Dropped Failed Stage ms",
+        f"{escaped} w1 door shop 25 12 2.5k 7 1 input 3.0, levels 0.40",
+        f"Camera yard (retrying): {escaped}",
+    ]
+
+
+@pytest.mark.parametrize(("width", "height"), [(80, 24), (80, 14), (64, 40), (132, 60)])
+def test_any_number_of_cameras_and_watchers_fit(status, width, height):
+    large = dict.fromkeys(("done", "dropped", "failed"), 10**12) | {"fps": 9999.0}
+    camera = large | {"name": "倉庫" * 32, "state": "connecting", "width": 16384, "height": 16384}
+    watcher = large | {"name": "\x1b" * 64, "camera": "倉庫" * 32, "pipeline": "p" * 64}
+    watcher["stages"] = stages(**{f"{number:064}": number / 100 for number in range(16)})
+    lost = {"name": "lost", "state": "retrying", "error": "倉庫 " * 300}
+    stalled = {"name": "stalled", "camera": "door", "dropped": 5}
+    crowded = with_cameras(status, [camera] * 127 + [lost], [watcher] * 255 + [stalled])
+    lines = lines_of(crowded, [{"name": "client"}] * 50, width, height)
+    assert len(lines) <= height
+    assert max(map(cell_len, lines)) <= width
+    if height >= 24:
+        assert {"client", "lost", "stalled"} <= {line.partition(" ")[0] for line in lines}
+        assert any(line.endswith("15 150") for line in lines)  # the slowest stage
 
 
 @pytest.mark.parametrize("command", ["top", "status", "top --json", "status --json"])

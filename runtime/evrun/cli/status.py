@@ -3,11 +3,15 @@
 import dataclasses
 from collections.abc import Iterator, Sequence
 
+from evrun.cli.common.camera_tables import size_of, stage_times
 from evrun.cli.common.connection import StatusFlags
 from evrun.cli.common.flags import AsJson
 from evrun.cli.common.overview import busiest_first, main_use, name_of, print_overview
 from evrun.cli.common.terminal import print_status_json, print_table, size_text
-from evrun.wire.status import DeviceStatus, Status
+from evrun.wire.status import CameraStatus, DeviceStatus, Status, WatcherStatus
+
+# By the letter of its id: a watch or a publisher, and a pipeline process. Neither is in `sessions`.
+_TRANSPORTS = {"w": "stream", "p": "shared"}
 
 
 def command(daemon: StatusFlags, as_json: AsJson = False) -> None:
@@ -46,6 +50,12 @@ def _print_details(report: Status) -> None:
     ]
     if report.clients:
         print_table(clients, _client_rows(report))
+    if report.cameras:
+        cameras = ("Camera", "Kind", "Size", "Watchers", "Done", "Reconnects")
+        print_table(cameras, map(_camera_row, report.cameras))
+    if report.watchers:
+        watchers = ("Watcher", "Camera", "Pipeline", "Done", "Stage ms")
+        print_table(watchers, map(_watcher_row, report.watchers))
     print_table(devices, map(_device_row, report.devices))
     print_table(("Target", "Operations"), operations)
     print_table(("Memory and jobs", "Now"), in_use.items())
@@ -58,14 +68,25 @@ def _client_rows(report: Status) -> Iterator[Sequence[object]]:
         for s in report.sessions
     }
     for client in busiest_first(report):
+        transport = _TRANSPORTS.get(client.id[:1], "Execute")
         yield (
             client.id,
             name_of(client),
-            *sessions.get(client.id, ("Execute", "-", "-")),
+            *sessions.get(client.id, (transport, "-", "-")),
             client.jobs_in_flight,
             main_use(client),
             f"{client.device_seconds:.3f} s",
         )
+
+
+def _camera_row(camera: CameraStatus) -> Sequence[object]:
+    size = size_of(camera)
+    return camera.name, camera.kind, size, camera.watchers, camera.done, camera.reconnects
+
+
+def _watcher_row(watcher: WatcherStatus) -> Sequence[object]:
+    pipeline = watcher.pipeline or "-"
+    return watcher.client, watcher.camera, pipeline, watcher.done, stage_times(watcher)
 
 
 def _pools(report: Status) -> str:

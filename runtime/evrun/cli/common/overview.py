@@ -9,6 +9,16 @@ from typing import NamedTuple
 from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
+from evrun.cli.common.camera_tables import camera_notes, camera_table, lines_wanted, watcher_table
+from evrun.cli.common.cells import (
+    HEADING,
+    WARNING,
+    cut,
+    milliseconds,
+    more_line,
+    short,
+    short_bytes,
+)
 from evrun.cli.common.terminal import plain_console, printable, size_text
 from evrun.wire.status import ClientStatus, DeviceStatus, Status
 
@@ -19,7 +29,6 @@ _MUCH_OF_THE_LOOP = 0.25
 _BAR_CELLS = 10
 _LEAST_NAME_CELLS, _LEAST_PEER_CELLS = 10, 15  # to which a narrow terminal cuts them
 _NAME_CELLS_BEFORE_EXTRAS = 24
-_WARNING, _HEADING = "bold yellow", "bold cyan"
 
 
 def name_of(client: ClientStatus) -> str:
@@ -49,33 +58,45 @@ def busiest_first(status: Status) -> list[ClientStatus]:
 
 
 def print_overview(address: str, status: Status) -> None:
-    """All the clients. Nothing is cut for a pipe or a file, unless COLUMNS is set."""
+    """Every row. Nothing is cut for a pipe or a file, unless COLUMNS is set."""
     console = plain_console()
     width = console.width if console.is_terminal or "COLUMNS" in os.environ else sys.maxsize
     console.print(*overview(address, status, width), sep="\n", soft_wrap=True)
 
 
 def overview(address: str, status: Status, width: int, height: int | None = None) -> list[Text]:
-    """Its lines. Without a `height`, it has every client, and leaves its notes unwrapped."""
+    """Its lines. Without a `height`, it has every row, and leaves its notes unwrapped."""
     lines = [Text(printable(f"evrun {status.version} at {address}"), "bold")]
     lines += [*map(_device_line, status.devices), _memory_line(status), _loop_line(status), Text()]
     clients = busiest_first(status)
-    if not clients:
-        return [*lines, Text("No clients")]
-    notes = _notes(status, clients)
-    shown = clients
-    if height is not None:
-        room = height - len(lines) - 2  # less the headings
+    notes = camera_notes(status) + (_notes(status, clients) if clients else [])
+    if height is None:
+        height = sys.maxsize
+    else:
         console = plain_console()
         notes = [line for note in notes[:height] for line in note.wrap(console, width)]
-        notes = notes[: max(0, room // 3, room - len(clients) - 1)]
-        room -= len(notes) + bool(notes)
-        if len(clients) > room:
-            shown = _most_telling(clients, max(0, room - 1))
-    lines += _table(shown, width)
+    headings = 2 if clients else 1
+    room = height - len(lines) - headings
+    wanted = lines_wanted(status.cameras), lines_wanted(status.watchers)
+    _, for_cameras, for_watchers = _fair_shares(room, len(clients) + len(notes) + 1, *wanted)
+    tables = camera_table(status, width, for_cameras) + watcher_table(status, width, for_watchers)
+    room -= len(tables)
+    notes = notes[: max(0, room // 3, room - len(clients) - 1)]
+    room -= len(notes) + bool(notes)
+    shown = clients if len(clients) <= room else _most_telling(clients, max(0, room - 1))
+    lines += _table(shown, width) if clients else [Text("No clients")]
     if len(shown) < len(clients):
-        lines.append(Text(f"and {len(clients) - len(shown)} more; evrun status lists all", "dim"))
-    return [*lines, Text(), *notes] if notes else lines
+        lines.append(more_line(len(clients) - len(shown)))
+    return [*lines, *tables, Text(), *notes] if notes else lines + tables
+
+
+def _fair_shares(room: int, *wants: int) -> list[int]:
+    """Equal shares, with what one has no use for going to the others."""
+    shares = [0] * len(wants)
+    for done, index in enumerate(sorted(range(len(wants)), key=wants.__getitem__)):
+        shares[index] = min(wants[index], room // (len(wants) - done))
+        room -= shares[index]
+    return shares
 
 
 def _most_telling(clients: Sequence[ClientStatus], count: int) -> list[ClientStatus]:
@@ -93,9 +114,9 @@ def _wait(client: ClientStatus) -> float:
 
 def _gauge(label: str, part: float, rest: str) -> Text:
     bar = "#" * round(min(1, part) * _BAR_CELLS)
-    style = _WARNING if part >= _NEARLY_FULL else ""
+    style = WARNING if part >= _NEARLY_FULL else ""
     level = f"[{bar:<{_BAR_CELLS}}] {part:4.0%}"
-    return Text.assemble((f"{label:<7}", _HEADING), (level, style), f"  {rest}")
+    return Text.assemble((f"{label:<7}", HEADING), (level, style), f"  {rest}")
 
 
 def _device_line(device: DeviceStatus) -> Text:
@@ -113,7 +134,7 @@ def _memory_line(status: Status) -> Text:
 
 def _loop_line(status: Status) -> Text:
     line = _gauge("Loop", status.loop_load, "")
-    style = _WARNING if status.loop_lag_seconds > _SLOW_SECONDS else ""
+    style = WARNING if status.loop_lag_seconds > _SLOW_SECONDS else ""
     line.append(f"lag of up to {status.loop_lag_seconds * 1e3:.1f} ms", style)
     return line.append(f" in the last {status.window_seconds:.0f} s")
 
@@ -122,8 +143,8 @@ def _notes(status: Status, clients: Sequence[ClientStatus]) -> list[Text]:
     """What the figures cannot say, with what is happening now first."""
 
     def note(client: ClientStatus, text: str, is_recent: bool = True) -> Text:
-        who = printable(f"{client.id} ") + _cut(name_of(client), _NAME_CELLS_BEFORE_EXTRAS).rstrip()
-        return Text.assemble((who, _WARNING if is_recent else ""), printable(text))
+        who = printable(f"{client.id} ") + cut(name_of(client), _NAME_CELLS_BEFORE_EXTRAS).rstrip()
+        return Text.assemble((who, WARNING if is_recent else ""), printable(text))
 
     def refusal(client: ClientStatus) -> Text:
         return note(client, f" refused: {client.last_refusal}", bool(client.recent_refusals))
@@ -146,27 +167,6 @@ def _counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
-def _short(value: float, base: int = 1000, units: Sequence[str] = ("", *"kMGTP")) -> str:
-    """In at most four characters."""
-    if not value:
-        return "-"
-    while value >= 999.5 and len(units) > 1:
-        value, units = value / base, units[1:]
-    has_tenths = value < 9.95 and (units[0] or isinstance(value, float))
-    return f"{value:.{1 if has_tenths else 0}f}{units[0]}"
-
-
-def _short_bytes(count: float) -> str:
-    return _short(count, 1024, ("", *"KMGTP"))
-
-
-def _milliseconds(seconds: float) -> str:
-    if seconds >= 9.9995:
-        return f"{seconds:.0f}s"
-    digits = 2 if seconds < 0.000995 else 1 if seconds < 0.00995 else 0
-    return f"{seconds * 1e3:.{digits}f}" if seconds else "-"
-
-
 def _percent(share: float) -> str:
     return f"{share * 100:.0f}" if share else "-"
 
@@ -180,29 +180,29 @@ class _Column(NamedTuple):
 
 
 _FIGURES = (
-    _Column("Per second", "Jobs", lambda c: _short(c.jobs_per_second)),
-    _Column("Per second", "Bytes", lambda c: _short_bytes(c.bytes_per_second)),
+    _Column("Per second", "Jobs", lambda c: short(c.jobs_per_second)),
+    _Column("Per second", "Bytes", lambda c: short_bytes(c.bytes_per_second)),
     _Column(
         "Queue ms",
         "p50",
-        lambda c: _milliseconds(c.queue_p50_seconds),
+        lambda c: milliseconds(c.queue_p50_seconds),
         lambda c: c.queue_p50_seconds > _SLOW_SECONDS,
     ),
     _Column(
         "Queue ms",
         "p99",
-        lambda c: _milliseconds(c.queue_p99_seconds),
+        lambda c: milliseconds(c.queue_p99_seconds),
         lambda c: c.queue_p99_seconds > _SLOW_SECONDS,
     ),
-    _Column("Kernel ms", "p50", lambda c: _milliseconds(c.kernel_p50_seconds)),
-    _Column("Kernel ms", "p99", lambda c: _milliseconds(c.kernel_p99_seconds)),
+    _Column("Kernel ms", "p50", lambda c: milliseconds(c.kernel_p50_seconds)),
+    _Column("Kernel ms", "p99", lambda c: milliseconds(c.kernel_p99_seconds)),
     _Column("Dev", "%", lambda c: _percent(c.device_share)),
     _Column("Loop", "%", lambda c: _percent(c.loop_share), extra=3),
     _Column("Device", "time s", lambda c: f"{c.device_seconds:.3f}", extra=1),
-    _Column("Jobs in", "flight", lambda c: _short(c.jobs_in_flight), extra=2),
-    _Column("", "Mem", lambda c: _short_bytes(c.claimed_bytes)),
+    _Column("Jobs in", "flight", lambda c: short(c.jobs_in_flight), extra=2),
+    _Column("", "Mem", lambda c: short_bytes(c.claimed_bytes)),
     _Column("", "Mostly", main_use, extra=4),
-    _Column("", "Refused", lambda c: _short(c.refusals), lambda c: c.recent_refusals),
+    _Column("", "Refused", lambda c: short(c.refusals), lambda c: c.recent_refusals),
     _Column("", "Id", lambda c: printable(c.id), extra=5),
 )
 
@@ -234,26 +234,16 @@ def _table(clients: Sequence[ClientStatus], width: int) -> list[Text]:
         groups += group.rjust(sum(widths[column] for column in members))
     headings = "".join(column.heading.rjust(widths[column]) for column in columns)
     lines = [
-        Text((" " * (name_width + 1 + peer_width) + groups).rstrip(), _HEADING),
-        Text(f"{'Client':<{name_width}} {'Peer':<{peer_width}}{headings}", _HEADING),
+        Text((" " * (name_width + 1 + peer_width) + groups).rstrip(), HEADING),
+        Text(f"{'Client':<{name_width}} {'Peer':<{peer_width}}{headings}", HEADING),
     ]
     for row, client in enumerate(clients):
         mark = marks[row]
-        name = _cut(names[row], name_width - len(mark)).rstrip() + mark
+        name = cut(names[row], name_width - len(mark)).rstrip() + mark
         peer = peers[row] if len(peers[row]) <= peer_width else peers[row].rsplit(":", 1)[0]
-        line = Text(f"{set_cell_size(name, name_width)} {_cut(peer, peer_width)}")
+        line = Text(f"{set_cell_size(name, name_width)} {cut(peer, peer_width)}")
         for column in columns:
-            style = _WARNING if column.warns(client) else ""
+            style = WARNING if column.warns(client) else ""
             line.append(cells[column][row].rjust(widths[column]), style)
         lines.append(line)
     return lines
-
-
-def _cut(text: str, cells: int) -> str:
-    """To exactly that width. It loses its middle, since similar names differ at either end."""
-    if cell_len(text) > cells:
-        tail = text[-(cells // 3) :]
-        while cell_len(tail) > cells // 3:
-            tail = tail[1:]
-        text = f"{set_cell_size(text, cells - cell_len(tail) - 1)}~{tail}"
-    return set_cell_size(text, cells)
