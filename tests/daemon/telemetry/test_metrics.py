@@ -99,7 +99,8 @@ async def test_the_figures_follow_the_jobs(start_daemon):
 
     manual = (Path(__file__).parents[3] / "docs/reference/monitoring.md").read_text()
     served = re.findall(r"^# TYPE (evrun_\w+)", metrics_text(daemon), re.M)
-    assert set(served) == set(re.findall(r"^\| `(evrun_\w+)`", manual, re.M))
+    without_cameras = manual.partition("### Metrics for cameras and watchers")[0]
+    assert set(served) == set(re.findall(r"^\| `(evrun_\w+)`", without_cameras, re.M))
 
 
 def by_client(scraped, name):

@@ -11,7 +11,7 @@ from evrun.wire.identity import escaped
 MOST_LABELS = 64
 OTHER = "other"
 # Prometheus forgets a series within five minutes, so a counter that returns later is a new one.
-_KEPT_SECONDS = 600
+KEPT_SECONDS = 600
 _MOST_LABEL_LENGTH = 128  # escapes can make a name ten times as long
 
 
@@ -21,6 +21,10 @@ class Counts:
     nbytes: int = 0
     device_seconds: float = 0
     refusals: int = 0
+
+
+def label_for(name: str) -> str:
+    return escaped(name)[:_MOST_LABEL_LENGTH] or "unnamed"
 
 
 class ClientLabels:
@@ -77,7 +81,7 @@ class ClientLabels:
             self._last_seen[name] = monotonic()
 
     def _add_label(self, name: str) -> None:
-        label = escaped(name)[:_MOST_LABEL_LENGTH] or "unnamed"
+        label = label_for(name)
         if label not in self.totals:
             self._labels[name], self._last_seen[name] = label, monotonic()
             self.totals[label] = Counts()
@@ -85,7 +89,7 @@ class ClientLabels:
     def _make_room(self) -> bool:
         if len(self._labels) >= MOST_LABELS:
             name, last_seen = next(iter(self._last_seen.items()))
-            if monotonic() - last_seen < _KEPT_SECONDS:
+            if monotonic() - last_seen < KEPT_SECONDS:
                 return False
             del self._last_seen[name], self.totals[self._labels.pop(name)]
         return True

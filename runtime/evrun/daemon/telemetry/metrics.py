@@ -1,26 +1,21 @@
-"""Prometheus figures. Only the label `client` holds a client's text."""
+"""Prometheus figures. A label that holds a client's text has a bounded number of values."""
 
 import contextlib
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
-from typing import Any
 
-from prometheus_client import ProcessCollector, generate_latest
-from prometheus_client.core import (
-    CounterMetricFamily,
-    GaugeMetricFamily,
-    HistogramMetricFamily,
-    Metric,
-)
-from prometheus_client.registry import Collector
+from prometheus_client import ProcessCollector
+from prometheus_client.core import HistogramMetricFamily, Metric
 
 from evkernels.ops import CONTRACTS
 from evkernels.plan import GRAPH
 from evrun.daemon.executor.job import Job
+from evrun.daemon.telemetry.camera_metrics import CameraMetrics
 from evrun.daemon.telemetry.client_labels import ClientLabels, Counts
+from evrun.daemon.telemetry.families import family_of, text_of
 from evrun.daemon.telemetry.logs import outcome_of
 from evrun.daemon.telemetry.metrics_page import serving_page
 from evrun.daemon.telemetry.paced import PacedReport
@@ -61,18 +56,23 @@ class Metrics:
             {(op, end): 0 for op in _OPERATIONS for end in ("refused", "cancelled", "failed")}
         )
         self._clients = ClientLabels(state.tenants)
+        self._cameras = CameraMetrics(monitor.pipelines)
         self._process = ProcessCollector(registry=None)
         self._page = PacedReport(state.turns, self._pieces)
         state.on_departure.append(self._clients.count_departure)
 
-    def serving(self, address: str) -> contextlib.AbstractAsyncContextManager[str]:
+    @contextlib.asynccontextmanager
+    async def serving(self, address: str) -> AsyncIterator[str]:
         """Gives the address with the port that was chosen for port 0."""
-        return serving_page(address, self._page.read)
+        with contextlib.closing(self._cameras):
+            async with serving_page(address, self._page.read) as bound:
+                yield bound
 
     def count_refusal(self, operation: str) -> None:
         self._failures[operation, "refused"] += 1
 
     def count_job(self, job: Job) -> None:
+        self._cameras.follow()  # a new watcher shows itself by its jobs
         plan, report = job.bound.plan, job.outcome
         if isinstance(report, Error):
             self._failures[plan.operation, outcome_of(report)] += 1
@@ -104,16 +104,17 @@ class Metrics:
             self._process.collect(),
         ):
             for family in families:
-                yield generate_latest(_OneFamily(family))
+                yield from text_of(family)
+        yield from self._cameras.pieces()
 
     def _of_jobs(self) -> Iterator[Metric]:
         successes = self._successes.items()
         jobs = {(op, "ok"): sum(own.queue.counts) for op, own in successes} | self._failures
-        yield _family("jobs_total", "Jobs", ("operation", "outcome"), jobs)
+        yield family_of("jobs_total", "Jobs", ("operation", "outcome"), jobs)
         nbytes = {(op, "in"): own.bytes_in for op, own in successes}
         nbytes |= {(op, "out"): own.bytes_out for op, own in successes}
         meaning = "Bytes in the ports of jobs that succeeded"
-        yield _family("job_bytes_total", meaning, ("operation", "direction"), nbytes)
+        yield family_of("job_bytes_total", meaning, ("operation", "direction"), nbytes)
         for name, meaning in (
             ("queue", "From a job's acceptance until the device took it"),
             ("kernel", "The firmware's own time for a job"),
@@ -134,10 +135,10 @@ class Metrics:
             ("device_seconds_total", "Device time charged to clients", "device_seconds"),
         ):
             values = {(str(target),): getattr(d, source) for target, d in devices.items()}
-            yield _family(name, meaning, ("target",), values)
+            yield family_of(name, meaning, ("target",), values)
         states = ("allocated", "staging", "pooled", "leased", "quarantined")
         memory = {(state,): getattr(status, f"{state}_bytes") for state in states}
-        yield _family("memory_bytes", "Device memory", ("state",), memory)
+        yield family_of("memory_bytes", "Device memory", ("state",), memory)
         pools = status.pools
         for name, meaning, value in (
             ("pool_hits_total", "Allocations served by the pool", sum(p.hits for p in pools)),
@@ -148,7 +149,7 @@ class Metrics:
             ("loop_lag_seconds", "The event loop's worst recent lag", status.loop_lag_seconds),
             ("loop_load", "The event loop's recent use of a CPU", status.loop_load),
         ):
-            yield _family(name, meaning, (), {(): value})
+            yield family_of(name, meaning, (), {(): value})
 
 
 def _of_clients_ever(totals: Mapping[str, Counts]) -> Iterator[Metric]:
@@ -159,7 +160,7 @@ def _of_clients_ever(totals: Mapping[str, Counts]) -> Iterator[Metric]:
         ("client_refusals_total", "Commands and calls that were refused", "refusals"),
     ):
         values = {(label,): getattr(counts, source) for label, counts in totals.items()}
-        yield _family(name, meaning, ("client",), values)
+        yield family_of(name, meaning, ("client",), values)
 
 
 def _of_clients_now(clients: Iterable[ClientStatus], labels: Mapping[str, str]) -> Iterator[Metric]:
@@ -178,9 +179,9 @@ def _of_clients_now(clients: Iterable[ClientStatus], labels: Mapping[str, str]) 
         ("loop_share", "The recent share of the event loop"),
     ):
         sums = {(label,): sum(values) for label, values in each(source)}
-        yield _family(f"client_{source}", meaning, ("client",), sums)
+        yield family_of(f"client_{source}", meaning, ("client",), sums)
     held = {(label, use): sum(values) for use in _USES for label, values in each(f"{use}_bytes")}
-    yield _family("client_held_bytes", "Memory, by its use", ("client", "use"), held)
+    yield family_of("client_held_bytes", "Memory, by its use", ("client", "use"), held)
     for name in ("queue", "kernel"):
         worst = {
             (label, percentile): max(values)
@@ -188,23 +189,4 @@ def _of_clients_now(clients: Iterable[ClientStatus], labels: Mapping[str, str]) 
             for label, values in each(f"{name}_p{percentile}_seconds")
         }
         meaning = f"Recent {name} times, of the slowest client with this label"
-        yield _family(f"client_{name}_seconds", meaning, ("client", "percentile"), worst)
-
-
-def _family(
-    name: str, meaning: str, labels: tuple[str, ...], values: Mapping[Any, float]
-) -> Metric:
-    """`values` has a tuple of the labels' values for each key."""
-    kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
-    family = kind(f"evrun_{name}", meaning, labels=labels)
-    for key, value in values.items():
-        family.add_metric(key, value)
-    return family
-
-
-@dataclass
-class _OneFamily(Collector):
-    family: Metric
-
-    def collect(self) -> list[Metric]:
-        return [self.family]
+        yield family_of(f"client_{name}_seconds", meaning, ("client", "percentile"), worst)

@@ -2,11 +2,12 @@
 
 import contextlib
 from collections import Counter
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from importlib import metadata
 from itertools import islice
 from operator import attrgetter
 from time import monotonic
+from typing import Any
 
 from evkernels.ops import CONTRACTS
 from evrun.daemon.executor.queue import DeviceQueue
@@ -23,6 +24,7 @@ from evrun.wire.errors import wire_text
 from evrun.wire.status import MAX_CLIENTS, MAX_REFUSAL, DeviceStatus
 
 _VERSION = metadata.version("evrun")
+_ROWS_AT_ONCE = 32  # of cameras or watchers
 
 _tenant_of = attrgetter("tenant")
 
@@ -33,15 +35,18 @@ class Monitor:
     def __init__(self, state: DaemonState, sessions: Sessions, pipelines: Registry) -> None:
         self.state = state
         self.window = Window(state)
-        self._sessions, self._pipelines = sessions, pipelines
-        self._report = PacedReport(state.turns, lambda: [self.snapshot().SerializeToString()])
+        self._sessions, self.pipelines = sessions, pipelines
+        self._report = PacedReport(state.turns, self._pieces)
 
     async def serialized(self) -> bytes:
         """A GetStatusResponse that was made after this call began."""
         return await self._report.read()
 
     def snapshot(self) -> GetStatusResponse:
-        """It fills the message directly, as going through `Status` takes five times as long."""
+        """All but the cameras and the watchers.
+
+        It fills the message directly, as going through `Status` takes five times as long.
+        """
         executor, now = self.state.executor, monotonic()
         usage, pool = executor.allocator.usage, executor.allocator.pool
         seconds = self.window.move_to(now)
@@ -65,11 +70,19 @@ class Monitor:
             idle, hits = len(pool.by_size.get(size, ())), pool.hits[size]
             status.pools.add(block_bytes=size, idle_blocks=idle, hits=hits, misses=misses)
         self._add_clients(status, now)
-        for camera in self._pipelines.cameras.values():
-            status.cameras.add(**camera.figures())
-        for watcher in self._pipelines.watchers:
-            status.watchers.add(**watcher.figures())
         return status
+
+    def _pieces(self) -> Iterator[bytes]:
+        """Messages that are put end to end are read as one."""
+        lists = {
+            "cameras": [camera.figures() for camera in self.pipelines.cameras.values()],
+            "watchers": [watcher.figures() for watcher in self.pipelines.watchers],
+        }
+        yield self.snapshot().SerializeToString()
+        for name, rows in lists.items():
+            for start in range(0, len(rows), _ROWS_AT_ONCE):
+                part: Any = {name: rows[start : start + _ROWS_AT_ONCE]}
+                yield GetStatusResponse(**part).SerializeToString()
 
     def _add_clients(self, status: GetStatusResponse, now: float) -> None:
         jobs, window_seconds = list(self.state.executor.jobs), status.window_seconds
