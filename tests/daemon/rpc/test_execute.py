@@ -4,6 +4,7 @@ import grpc
 import numpy as np
 import pytest
 from google.protobuf import json_format
+from google.protobuf.descriptor_pool import DescriptorPool
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import proto_reflection_descriptor_database as reflection
 
@@ -134,7 +135,7 @@ def test_an_abandoned_call_keeps_its_buffers_until_the_device_is_done(daemon):
         assert daemon.status().leased_bytes == 2 * 4096  # its staging and its workspace
 
 
-@pytest.mark.parametrize("service", ["", "evrun.v1.RuntimeService"])
+@pytest.mark.parametrize("service", ["", "evrun.v1.RuntimeService", "evrun.v1.PipelineService"])
 def test_health(daemon, service):
     check = health_pb2_grpc.HealthStub(daemon.channel).Check
     response = check(health_pb2.HealthCheckRequest(service=service))
@@ -149,3 +150,17 @@ def test_reflection(daemon):
     assert streams == {"Execute": False, "Session": True, "GetStatus": False}
     fresh = reflection.ProtoReflectionDescriptorDatabase(daemon.channel)
     assert fresh.FindFileContainingSymbol("evrun.v1.RuntimeService.Execute").service == [service]
+
+
+def test_reflection_of_the_pipeline_service(daemon):
+    database = reflection.ProtoReflectionDescriptorDatabase(daemon.channel)
+    assert "evrun.v1.PipelineService" in database.get_services()
+    # A pool of its own must be given every file that the service imports.
+    service = DescriptorPool(database).FindServiceByName("evrun.v1.PipelineService")
+    assert {m.name: (m.client_streaming, m.server_streaming) for m in service.methods} == {
+        "Apply": (False, False),
+        "ListCameras": (False, False),
+        "Watch": (True, True),
+        "Follow": (False, True),
+        "Publish": (True, True),
+    }

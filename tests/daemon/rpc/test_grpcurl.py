@@ -19,7 +19,8 @@ pytestmark = pytest.mark.skipif(
 
 ROOT = Path(__file__).parents[3]
 PAGE = (ROOT / "docs/reference/grpc.md").read_text()
-WITH_PROTO, WITH_REFLECTION, WITH_TOKEN = re.findall(r"```sh\n(.*?)```", PAGE, re.S)
+COMMANDS = re.findall(r"```sh\n(.*?)```", PAGE, re.S)
+WITH_PROTO, WITH_REFLECTION, WITH_TOKEN, APPLY, WITH_NODE, FOLLOW = COMMANDS
 
 
 def run(command, folder, **variables):
