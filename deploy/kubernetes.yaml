@@ -1,5 +1,5 @@
 # One daemon on each node with the label evrun/board=true; see docs/guides/containers.md.
-# It needs a Secret named evrun with the key "token".
+# It needs a Secret named evrun with the keys "token" and "cameras.toml", which may be empty.
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -37,7 +37,9 @@ spec:
             # cluster's network in the clear. All but health still needs the token.
             - --insecure
             - --token-file=/etc/evrun/token
-            - --memory-bytes=512MiB
+            - --config=/etc/evrun/cameras.toml
+            # Each pipeline process takes 96 MiB of this, and each 1080p camera about 45 MiB.
+            - --memory-bytes=1GiB
             - --drain-seconds=30
           ports:
             - name: grpc
@@ -64,21 +66,23 @@ spec:
           resources:
             requests:
               cpu: "1"
-              memory: 768Mi
+              memory: 1280Mi
             limits:
-              # The daemon uses at most --memory-bytes and 256 MiB more. Raise both figures with it.
-              memory: 768Mi
+              # With its children, the daemon uses at most --memory-bytes and 256 MiB more.
+              # Raise both figures with it.
+              memory: 1280Mi
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
           volumeMounts:
-            - name: token
+            # With no subPath, so that the pod sees a change to the Secret.
+            - name: secrets
               mountPath: /etc/evrun
               readOnly: true
       volumes:
-        - name: token
+        - name: secrets
           secret:
             secretName: evrun
             defaultMode: 0440
@@ -113,3 +117,16 @@ spec:
               evrun/client: "true"
       ports:
         - port: 50074
+  egress:
+    # Name lookup.
+    - ports:
+        - {port: 53, protocol: UDP}
+        - {port: 53, protocol: TCP}
+      to:
+        - namespaceSelector:
+            matchLabels:
+              kubernetes.io/metadata.name: kube-system
+    # Put your cameras' network here. It has every port, since RTSP may choose its own for UDP.
+    - to:
+        - ipBlock:
+            cidr: 192.0.2.0/24

@@ -4,14 +4,18 @@ import json
 import re
 import shlex
 import stat
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from subprocess import DEVNULL
 
 import grpc
 import pytest
 import yaml
 
-from evrun import cli
+import evrun
+from evrun import cli, stages
 from evrun.daemon import server
 from evrun.daemon.rpc.access import Access
 from evrun.daemon.server import require_safe_addresses
@@ -22,6 +26,7 @@ from evrun.wire.side_socket import side_socket_path
 from tests.deploy.files import DEPLOY, ROOT
 from tests.deploy.fleet import TOKEN
 from tests.support.daemon import EVRUN
+from tests.support.waiting import eventually_sync
 
 _STOP_MARGIN_SECONDS = 15
 
@@ -29,6 +34,11 @@ UNIT = dict(re.findall(r"^(\w+)=(.*)", (DEPLOY / "evrun.service").read_text(), r
 DAEMON_SET, SERVICE, POLICY = yaml.safe_load_all((DEPLOY / "kubernetes.yaml").read_text())
 POD = DAEMON_SET["spec"]["template"]["spec"]
 (CONTAINER,) = POD["containers"]
+EXAMPLE = (DEPLOY / "evrun.toml").read_text()
+EXAMPLE_CAMERAS = re.sub("^# ?", "", EXAMPLE[EXAMPLE.index("# [cameras.") :], flags=re.M)
+
+# What MemoryDenyWriteExecute does on Linux 6.3 and later. Children inherit it.
+_DENY_WRITE_EXECUTE = "import ctypes, os, sys; assert not ctypes.CDLL(None).prctl(65, 1, 0, 0, 0)"
 
 
 def accepted(settings):
@@ -43,7 +53,7 @@ def settings_of(monkeypatch):
     def parse(arguments):
         seen = []
 
-        async def record(settings):
+        async def record(settings, reload):
             seen.append(settings)
 
         monkeypatch.setattr(server, "serve", record)
@@ -63,13 +73,34 @@ def test_the_unit_runs_the_example_configuration(settings_of):
 
 
 def test_the_examples_commented_lines(keys):
-    lines = re.findall(r"^# ((\w+) = .*)", (DEPLOY / "evrun.toml").read_text(), re.M)
+    lines = re.findall(r"^# ((\w+) = .*)", EXAMPLE, re.M)
     text = "\n".join(line for line, name in lines if name in SETTINGS)
     (path := keys.folder / "evrun.toml").write_text(text.replace("YOUR_ID", "100"))
     (keys.folder / "token").write_text(TOKEN)
     settings = accepted(load_settings({}, str(path), {}))
     assert (settings.token, settings.insecure) == (TOKEN, False)
     assert "0.0.0.0:50074" in settings.listen
+
+
+def test_the_examples_cameras(settings_of, tmp_path):
+    (path := tmp_path / "evrun.toml").write_text(EXAMPLE + EXAMPLE_CAMERAS)
+    catalog = accepted(settings_of(["serve", f"--config={path}"])).catalog
+    assert (list(catalog.cameras), list(catalog.pipelines)) == (["door", "bench"], ["exposure"])
+
+
+def test_the_unit_reloads_and_decodes_with_no_writable_code(start_daemon, tmp_path):
+    if subprocess.run([sys.executable, "-S", "-c", _DENY_WRITE_EXECUTE], stderr=DEVNULL).returncode:
+        pytest.skip("this Linux has no PR_SET_MDWE")
+    (path := tmp_path / "evrun.toml").touch()
+    confined = sys.executable, "-c", f"{_DENY_WRITE_EXECUTE}; os.execv(sys.argv[1], sys.argv[1:])"
+    daemon = start_daemon(f"--config={path}", "--insecure", command=(*confined, *EVRUN))
+    path.write_text(f'cameras.door.location = "{ROOT}/examples/coffee.mp4"')
+    reload = UNIT["ExecReload"].removeprefix("/bin/")  # the shell's own, as procps may be missing
+    subprocess.run(["sh", "-c", reload], env={"MAINPID": str(daemon.process.pid)}, check=True)
+    eventually_sync(lambda: daemon.events("reloaded"))
+    pipeline = evrun.Pipeline(small=stages.Preview(width=64))
+    with evrun.sync.connect(daemon.address) as client, client.watch(pipeline, "door") as results:
+        assert next(results)["small"].startswith(b"\xff\xd8")
 
 
 def test_the_units_umask_lets_its_group_connect_and_share_memory(start_daemon):
@@ -84,6 +115,7 @@ def test_the_manifests_daemon_answers_its_probes_and_nobody_else(
     settings_of, tmp_path, start_daemon
 ):
     (tmp_path / "token").write_text(TOKEN)
+    (tmp_path / "cameras.toml").touch()
     (mount,) = CONTAINER["volumeMounts"]
     arguments = [part.replace(mount["mountPath"], str(tmp_path)) for part in CONTAINER["args"]]
     settings = accepted(settings_of(arguments))
@@ -98,6 +130,10 @@ def test_the_manifests_daemon_answers_its_probes_and_nobody_else(
     labels = DAEMON_SET["spec"]["template"]["metadata"]["labels"]
     assert SERVICE["spec"]["selector"] == POLICY["spec"]["podSelector"]["matchLabels"] == labels
 
+    (tmp_path / "cameras.toml").write_text(EXAMPLE_CAMERAS)
+    assert accepted(settings_of(arguments)).catalog.cameras
+    (tmp_path / "cameras.toml").write_text("")
+
     flags = [flag for flag in arguments[1:] if not flag.startswith("--listen")]
     daemon = start_daemon(*flags, listen=["127.0.0.1:0"])
     assert daemon.is_healthy()  # as the kubelet asks: with no TLS and no token
@@ -110,5 +146,6 @@ def test_the_image_serves_nobody_until_it_is_told_how(settings_of):
     settings = settings_of(json.loads(re.search(r"^CMD (.*)", text, re.M)[1]))
     with pytest.raises(InvalidRequest, match="needs TLS"):
         accepted(settings)
+    assert "'.[camera]'" in text
     for copied in re.findall(r"^COPY (?!--)(.*) \S+$", text, re.M):
         assert all((ROOT / source).exists() for source in copied.split())
