@@ -17,23 +17,25 @@ _SOURCE_KEYS = [f.name for f in dataclasses.fields(Source) if f.init and f.name 
 def checked_cameras(tables: Mapping[str, Any], path: Path) -> dict[str, dict[str, Any]]:
     """Each camera's fields of `Source`. A relative path starts at the file's folder."""
     cameras = {}
-    for name, fields in tables.items():
+    for name, table in tables.items():
         where = f"{path}: cameras.{checked_name(name, f'{path}: cameras')}"
-        if not (isinstance(fields, dict) and "location" in fields):
-            raise InvalidRequest(where, 'must be a table with the key location = "..."')
-        if unknown := fields.keys() - _SOURCE_KEYS:
-            keys = ", ".join(_SOURCE_KEYS)
-            raise InvalidRequest(f"{where}.{min(unknown)}", f"is not a key; the keys are {keys}")
-        cameras[name] = fields = dict(fields)
-        for key in ("location", "ca"):
-            if isinstance(text := fields.get(key), str) and text and not is_url(text.strip()):
-                fields[key] = str(path.absolute().parent / text)
-        try:
-            Source(name=name, **fields)
-        except InvalidRequest as error:
-            key = "location" if error.field == "source" else error.field
-            raise InvalidRequest(f"{where}.{key}", error.reason) from None
+        cameras[name] = _from_folder(table, path.absolute().parent)
+        source_in(cameras[name], name, where)
     return cameras
+
+
+def source_in(table: object, name: str, where: str) -> Source:
+    """The source of a table [cameras.NAME]. A refusal's field starts with `where`."""
+    if not (isinstance(table, dict) and "location" in table):
+        raise InvalidRequest(where, 'must be a table with the key location = "..."')
+    if unknown := table.keys() - _SOURCE_KEYS:
+        keys = ", ".join(_SOURCE_KEYS)
+        raise InvalidRequest(f"{where}.{min(unknown)}", f"is not a key; the keys are {keys}")
+    try:
+        return Source(name=name, **table)
+    except InvalidRequest as error:
+        key = "location" if error.field == "source" else error.field
+        raise InvalidRequest(f"{where}.{key}", error.reason) from None
 
 
 def checked_pipelines(tables: Mapping[str, Any], path: Path) -> dict[str, bytes]:
@@ -48,3 +50,12 @@ def checked_pipelines(tables: Mapping[str, Any], path: Path) -> dict[str, bytes]
         except InvalidRequest as error:
             raise InvalidRequest(f"{where}.{error.field}", error.reason) from None
     return pipelines
+
+
+def _from_folder(table: Any, folder: Path) -> Any:
+    if isinstance(table, dict):
+        table = dict(table)
+        for key in ("location", "ca"):
+            if isinstance(text := table.get(key), str) and text and not is_url(text.strip()):
+                table[key] = str(folder / text)
+    return table

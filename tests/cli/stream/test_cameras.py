@@ -37,9 +37,9 @@ def test_cameras_from_a_file(connected):
     [
         ("rtsp://me:hunter2@host/1", "is not valid TOML"),
         ('location = "rtsp://me:hunter2@host/1"', "must hold a table [cameras.NAME]"),
-        ('[cameras]\ndoor = "rtsp://me:hunter2@host/1"', 'needs location = "..."'),
-        ('[cameras.a]\nlocation = "a.mp4"\npassword = "hunter2"', "has 'password' in [cameras.a]"),
-        ('[cameras.a]\nlocation = "rtsp://me:hunter2/@host"', "[cameras.a]: source: 'a' has no"),
+        ('[cameras]\ndoor = "rtsp://me:hunter2@host/1"', "cameras.door: must be a table with"),
+        ('[cameras.a]\nlocation = "a.mp4"\npassword = "hunter2"', "cameras.a.password: is not a"),
+        ('[cameras.a]\nlocation = "rtsp://me:hunter2/@host"', "cameras.a.location: 'a' has no"),
     ],
 )
 def test_faults_in_the_file(refused, text, said):

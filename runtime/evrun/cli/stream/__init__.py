@@ -1,7 +1,6 @@
 """evrun stream"""
 
 import asyncio
-import dataclasses
 from typing import Annotated
 
 import typer
@@ -10,10 +9,23 @@ from evrun.cli.common.connection import ClientFlags
 from evrun.cli.common.flags import AsJson
 from evrun.cli.common.model_flags import ModelFlags
 from evrun.cli.stream.flags import OutputFlags, SourceFlags
+from evrun.cli.stream.inputs import Inputs
+from evrun.cli.stream.recipes import FlagRecipe, GivenRecipe, Recipe
 from evrun.cli.stream.run import StreamRun
 from evrun.errors import InvalidRequest
+from evrun.media.video.pipeline import distinctly_named
 
-_SOURCES = typer.Argument(metavar="SOURCE...", help="A video file, rtsp://..., or /dev/video0.")
+_SOURCES = typer.Argument(
+    metavar="SOURCE...",
+    help="A video, a photograph, a folder of photographs, rtsp://..., /dev/video0, "
+    "or the name of one of the daemon's cameras.",
+)
+_PIPELINE = typer.Option(
+    "--pipeline",
+    metavar="FILE|NAME",
+    help="Run this TOML file's stages, or one of the daemon's pipelines, on each frame.",
+    show_default="the model's input that the flags describe",
+)
 
 
 def command(
@@ -22,16 +34,25 @@ def command(
     model: ModelFlags,
     daemon: ClientFlags,
     locations: Annotated[list[str] | None, _SOURCES] = None,
+    pipeline: Annotated[str | None, _PIPELINE] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Without --size or --preset, that is a 640x640 letterbox."""
+    """Without --size, --preset or --pipeline, the input is a 640x640 letterbox."""
     if not (locations or reading.cameras):
         raise typer.BadParameter("name at least one, or give --cameras", param_hint="SOURCE...")
-    if model.size is None and not model.preset:
-        model = dataclasses.replace(model, size="640x640")
+    locations, is_connected = locations or [], daemon.connect is not None
     try:
-        sources = reading.sources(locations or [])
-        output.require_usable([str(source.location) for source in sources])
-        asyncio.run(StreamRun(sources, reading, model, output).until_stopped(daemon, as_json))
+        reading.require_valid()
+        sources = distinctly_named(reading.sources(locations), reading.color_matrix)
+        inputs = Inputs(sources[: len(locations)], sources[len(locations) :])
+        output.require_usable([*inputs.paths, *filter(None, [pipeline, reading.cameras])])
+        if reading.fps and output.every > 1:
+            raise InvalidRequest("--every", "cannot go with --fps, which also skips frames")
+        recipe: Recipe
+        if pipeline is None:
+            recipe = FlagRecipe(model, output, is_connected)
+        else:
+            recipe = GivenRecipe(pipeline, model, output, is_connected)
+        asyncio.run(StreamRun(inputs, reading, recipe, output).until_stopped(daemon, as_json))
     except InvalidRequest as error:
         raise reading.naming_flags(error) from None

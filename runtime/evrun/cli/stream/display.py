@@ -19,10 +19,10 @@ _STYLES = {State.CONNECTING: "yellow", State.RETRYING: "yellow", State.FAILED: "
 
 
 @contextlib.contextmanager
-def events_on_stderr() -> Iterator[None]:
+def notes_on_stderr(reworded: Callable[[str], str]) -> Iterator[None]:
     class Notes(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
-            terminal.note(record.getMessage())
+            terminal.note(reworded(record.getMessage()))
 
     handler, level = Notes(), log.level
     log.addHandler(handler)

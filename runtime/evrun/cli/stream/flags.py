@@ -13,8 +13,12 @@ from evrun.cli.common.flags import flag, parse_size, refusal
 from evrun.config.rules import flag_of
 from evrun.config.toml_file import read_toml
 from evrun.errors import InvalidRequest
+from evrun.media.video.dropping import checked_fps
+from evrun.media.video.merging import checked_in_flight
 from evrun.media.video.source import LARGEST_SIDE, Source, is_device, is_raw, is_url
+from evrun.media.video.source_thread import positive_seconds
 from evrun.ops import ColorMatrix
+from evrun.pipelines.catalog import source_in
 
 STDOUT = Path("-")
 
@@ -27,7 +31,8 @@ _output = functools.partial(flag, rich_help_panel="Output")
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SourceFlags:
     cameras: Path | None = _source("FILE", "Read more sources from this TOML file.", readable=False)
-    in_flight: int = _source("N", "How many frames of each source are processed at once.", 2)
+    fps: float | None = _source("NUMBER", "Take at most this many frames a second of each video.")
+    in_flight: int = _source("N", "How many frames of each video are processed at once.", 2)
     max_age: float | None = _source("SECONDS", "Drop a live frame that has waited this long.")
     timeout: float = _source("SECONDS", "A camera that is silent this long has stalled.", 5.0)
     wait: bool = _source("", "Keep trying even if no camera is there at first.", False)
@@ -44,6 +49,17 @@ class SourceFlags:
     source_ca: str | None = _source("FILE", "Trust the cameras' authority in this PEM file.")
     source_pin: str | None = _source("HEX", "Trust the camera's certificate with this SHA-256.")
     source_proxy: str | None = _source("URL", "Reach the cameras through this HTTP proxy.")
+
+    def require_valid(self) -> None:
+        """Even if there are only photographs, which use none of these."""
+        checked_in_flight(self.in_flight)
+        positive_seconds(self.timeout, "timeout")
+        if self.max_age is not None:
+            positive_seconds(self.max_age, "max_age")
+        try:
+            checked_fps(self.fps)
+        except InvalidRequest as error:  # `naming_flags` would blame --source-fps
+            raise InvalidRequest("--fps", error.reason) from None
 
     def sources(self, locations: list[str]) -> list[Source]:
         """Each --source-* flag goes to those of `locations` that can use it."""
@@ -66,8 +82,8 @@ class SourceFlags:
         sources = [Source(place, **fields[place]) for place in locations]
         return sources + (_read_cameras(self.cameras) if self.cameras else [])
 
-    def pipeline_options(self) -> dict[str, Any]:
-        names = ("in_flight", "max_age", "timeout", "wait", "color_matrix")
+    def watch_options(self) -> dict[str, Any]:
+        names = ("in_flight", "max_age", "timeout", "wait")
         return {name: getattr(self, name) for name in names}
 
     def naming_flags(self, error: InvalidRequest) -> InvalidRequest:
@@ -80,27 +96,13 @@ class SourceFlags:
 
 def _read_cameras(path: Path) -> list[Source]:
     """Each table [cameras.NAME] holds the fields of a `Source`."""
-
-    def fault(problem: str) -> InvalidRequest:
-        return InvalidRequest("--cameras", f"{str(path)!r} {problem}")
-
     tables = read_toml(path, "--cameras", 'text goes in quotes, as in "rtsp://door/main"')
     cameras = tables.pop("cameras", None)
     if tables or not (cameras and isinstance(cameras, dict)):
-        raise fault("must hold a table [cameras.NAME] for each camera, and nothing else")
-    known = [f.name for f in dataclasses.fields(Source) if f.init and f.name != "name"]
-    sources = []
-    for name, fields in cameras.items():
-        table = f"[cameras.{name}]"
-        if not isinstance(fields, dict) or "location" not in fields:
-            raise fault(f'needs location = "..." in a table {table}')
-        if unknown := fields.keys() - known:
-            raise fault(f"has {min(unknown)!r} in {table}, but the keys are {', '.join(known)}")
-        try:
-            sources.append(Source(name=name, **fields))
-        except InvalidRequest as error:
-            raise fault(f"has a fault in {table}: {error}") from None
-    return sources
+        rule = "must hold a table [cameras.NAME] for each camera, and nothing else"
+        raise InvalidRequest("--cameras", f"{str(path)!r} {rule}")
+    where = f"--cameras: {path}: cameras"
+    return [source_in(table, name, f"{where}.{name}") for name, table in cameras.items()]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -111,6 +113,9 @@ class OutputFlags:
     histograms: Path | None = _output(
         "FILE", "Write a JSON line with each frame's histogram; - is stdout."
     )
+    events: Path | None = _output(
+        "FILE", "Write a JSON line with each frame's results; - is stdout."
+    )
     overwrite: bool = _output("", "Replace an earlier run's output.", False)
     frames: int | None = _output("N", "Stop after this many frames in all.")
 
@@ -118,15 +123,21 @@ class OutputFlags:
         named = {"--tensors": self.tensors, "--previews": self.previews}
         return {name: folder for name, folder in named.items() if folder}
 
-    def with_stdout_named(self) -> Self:
-        """If --histograms names the file behind stdout, the summary must not be written over it."""
-        with contextlib.suppress(OSError):
-            path = self.histograms
-            if path and path.is_file() and os.path.samestat(path.stat(), os.fstat(_STDOUT_FILENO)):
-                return dataclasses.replace(self, histograms=STDOUT)
-        return self
+    def line_files(self) -> dict[str, Path]:
+        named = {"--histograms": self.histograms, "--events": self.events}
+        return {name: path for name, path in named.items() if path}
 
-    def require_usable(self, locations: Sequence[str]) -> None:
+    def keeps(self, frame_id: int) -> bool:
+        """Whether this frame's tensors and previews are written."""
+        return frame_id % self.every == 0
+
+    def with_stdout_named(self) -> Self:
+        """If lines go to the file behind stdout, the summary must not be written over them."""
+        return dataclasses.replace(
+            self, histograms=_stdout_named(self.histograms), events=_stdout_named(self.events)
+        )
+
+    def require_usable(self, inputs: Sequence[str | Path]) -> None:
         """Finds out before any work is done, and without creating anything."""
         for name, count in (("--every", self.every), ("--frames", self.frames)):
             if count is not None and count < 1:
@@ -136,9 +147,23 @@ class OutputFlags:
                 existing = next(p for p in (folder, *folder.parents) if p.exists())
             if not (existing.is_dir() and os.access(existing, os.W_OK)):
                 raise OutputPath(existing, name).refusal("is not a folder that can be written to")
-        if (path := self.histograms) and path != STDOUT:
-            with (output := OutputPath(path, "--histograms")).refusing_os_errors():
+        for name, path in self.line_files().items():
+            if path == STDOUT:
+                continue
+            with (output := OutputPath(path, name)).refusing_os_errors():
                 if path.is_dir() or not path.parent.is_dir():
                     raise output.refusal("must be a file in a folder that exists")
-                if path.exists() and any(os.path.exists(p) and path.samefile(p) for p in locations):
+                if path.exists() and any(os.path.exists(p) and path.samefile(p) for p in inputs):
                     raise output.refusal("is a source; choose another name")
+        if self.histograms and self.events:
+            places = {os.path.realpath(p) for p in self.with_stdout_named().line_files().values()}
+            if len(places) == 1 and places != {os.devnull}:
+                problem = "is also the file of --histograms; choose another name"
+                raise OutputPath(self.events, "--events").refusal(problem)
+
+
+def _stdout_named(path: Path | None) -> Path | None:
+    with contextlib.suppress(OSError):
+        if path and path.is_file() and os.path.samestat(path.stat(), os.fstat(_STDOUT_FILENO)):
+            return STDOUT
+    return path

@@ -1,9 +1,8 @@
-"""What `evrun stream` computes for a frame, and the files that it goes to.
+"""The files that `evrun stream` writes.
 
 A run locks its outputs, so that it neither replaces another run's nor mixes with them.
 """
 
-import asyncio
 import contextlib
 import dataclasses
 import fcntl
@@ -12,81 +11,80 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
-from PIL import Image
 
 from evkernels.layouts import MlaTiled
-from evrun import ops
 from evrun.cli.common.files import OutputPath
-from evrun.cli.common.model_flags import ModelFlags
 from evrun.cli.stream.flags import STDOUT, OutputFlags
-from evrun.client.client import Client
-from evrun.media import Frame, Geometry, Ready, Source
+from evrun.cli.stream.inputs import Inputs, Photograph
+from evrun.cli.stream.recipes import Products
+from evrun.client.jobs import Result
+from evrun.client.tensor import Tensor
+from evrun.media import Geometry
+from evrun.ops import ColorMatrix, InputFormat
+from evrun.pipelines.observation import Observation
 
-_BAND_ROWS = 256
-_FRAME_FILE = re.compile(r"\d{8,}\.(npy|bin|jpg)")
+_FRAME_FILE = re.compile(r"\d{8,}(\..+)?\.(npy|bin|jpg)", re.DOTALL)
+_MOST_STEM_BYTES = 150  # a file's name has 255, for the id and a stage's name too
 _ADVICE = "add --overwrite to replace them, or choose another name"
-
-
-class ProcessedFrame(NamedTuple):
-    ready: Ready[Geometry]
-    preview: Ready[Geometry] | None
-    counts: NDArray[np.int32] | None
+# A daemon calls a photograph gray if it has no colour, and gives it no time.
+_OF_PHOTOGRAPH = {"pts": 0.0, "format": InputFormat.RGB, "color_matrix": ColorMatrix.BT601_FULL}
 
 
 class StreamOutputs:
-    def __init__(self, flags: OutputFlags, model: ModelFlags, sources: Sequence[Source]) -> None:
-        self._flags, self._sources = flags, sources
-        self._model, self._picture = model.model(), model.picture()
+    def __init__(self, flags: OutputFlags, inputs: Inputs) -> None:
+        self._flags, self._inputs = flags, inputs
         self._folders: dict[tuple[str, str], _FrameFolder] = {}  # by flag and source
-        self._lines: _LineFile | None = None
+        self._lines: dict[str, _LineFile] = {}  # by flag
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """Refuses outputs that this run may not write. Those that stay empty are removed again."""
         flags, by_path = self._flags, dict[str, _FrameFolder]()
-        inputs = {os.path.dirname(os.path.realpath(source.location)) for source in self._sources}
+        paths = self._inputs.paths if flags.folders() else []
+        inputs = {os.path.dirname(os.path.realpath(path)) for path in paths}
         with contextlib.ExitStack() as locks:
             for flag, root in flags.folders().items():
-                for place, source in enumerate(self._sources):
-                    folder = _FrameFolder(root / _folder_name(place, source.name), flag)
+                for place, source in enumerate(self._inputs.names):
+                    folder = _FrameFolder(root / _folder_name(place, source), flag)
                     if (real := os.path.realpath(folder.path)) in inputs:
                         raise folder.refusal("holds a source; choose another folder")
                     if real not in by_path:  # the two flags may name one folder
                         by_path[real] = locks.enter_context(folder.locked(flags.overwrite))
-                    self._folders[flag, source.name] = by_path[real]
-            if flags.histograms:
-                lines = _LineFile(flags.histograms, "--histograms")
-                self._lines = locks.enter_context(lines.locked(flags.overwrite))
+                    self._folders[flag, source] = by_path[real]
+            for flag, path in flags.line_files().items():
+                lines = _LineFile(path, flag)
+                self._lines[flag] = locks.enter_context(lines.locked(flags.overwrite))
             yield
 
-    async def compute(self, client: Client, frame: Frame) -> ProcessedFrame:
-        ready, preview, counts = await self._model.preprocess(client, frame), None, None
-        if self._flags.previews and frame.id % self._flags.every == 0:
-            preview = await self._picture.preprocess(client, frame)
-        if self._flags.histograms:
-            is_colour = frame.planes[0].shape[-1] == 3
-            gray = await asyncio.to_thread(_luma_of, frame) if is_colour else frame.planes[0]
-            counts = np.asarray((await client.run(ops.Histogram(), gray))["counts"])
-        return ProcessedFrame(ready, preview, counts)
-
-    def write(self, frame: Frame, processed: ProcessedFrame) -> None:
+    def write(self, products: Products, photograph: Photograph | None) -> None:
         """It blocks. An earlier run's output stays until there is a frame to replace it."""
-        ready, preview, counts = processed
-        if self._flags.tensors and frame.id % self._flags.every == 0:
-            extension = "bin" if isinstance(self._model.layout, MlaTiled) else "npy"
-            path = self._folders["--tensors", frame.source].path_of(frame.id, extension)
-            OutputPath(path, "--tensors").write_tensor(ready.tensor)
-        if preview:
-            path = self._folders["--previews", frame.source].path_of(frame.id, "jpg")
-            OutputPath(path, "--previews").write_tensor(preview.tensor)
-        if self._lines and counts is not None:
-            self._lines.write(_histogram_line(frame, ready.geometry, counts))
+        flags, seen = self._flags, products.event
+        source, stem = photograph.source if photograph else seen.camera, f"{seen.id:08}"
+        if photograph and photograph.is_in_folder:
+            name = os.fsencode(Path(photograph.path).stem)[:_MOST_STEM_BYTES]
+            stem += f".{name.decode(errors='ignore')}"
+
+        def file_of(flag: str, stage: str, extension: str) -> OutputPath:
+            name = f"{stem}.{stage}" if stage else stem
+            return OutputPath(self._folders[flag, source].path_of(name, extension), flag)
+
+        if flags.tensors and flags.keeps(seen.id):
+            for stage, tensor in products.tensors.items():
+                extension = "bin" if isinstance(tensor.spec.layout, MlaTiled) else "npy"
+                file_of("--tensors", stage, extension).write_tensor(tensor)
+        if flags.previews and flags.keeps(seen.id):
+            for stage, preview in products.previews.items():
+                _write_preview(file_of("--previews", stage, "jpg"), preview)
+        if products.histogram:
+            line = _histogram_line(seen, photograph, *products.histogram)
+            self._lines["--histograms"].write(line)
+        if flags.events:
+            self._lines["--events"].write(json.dumps(seen.to_dict()))
 
 
 class _FrameFolder(OutputPath):
@@ -94,7 +92,7 @@ class _FrameFolder(OutputPath):
 
     @contextlib.contextmanager
     def locked(self, overwrite: bool) -> Iterator[Self]:
-        self._cleared: set[str] = set()
+        self._cleared: set[bool] = set()  # whether previews or tensors
         with contextlib.ExitStack() as cleanup:
             with self.refusing_os_errors():
                 missing = [path for path in (self.path, *self.path.parents) if not path.exists()]
@@ -106,15 +104,15 @@ class _FrameFolder(OutputPath):
                     raise self.refusal(f"holds an earlier run's frames; {_ADVICE}")
             yield self
 
-    def path_of(self, frame_id: int, extension: str) -> Path:
+    def path_of(self, stem: str, extension: str) -> Path:
         """The first tensor removes all earlier tensors, and the first preview all previews."""
-        if extension not in self._cleared:
-            self._cleared.add(extension)
+        if (is_preview := extension == "jpg") not in self._cleared:
+            self._cleared.add(is_preview)
             with self.refusing_os_errors():
                 for earlier in self._frames():
-                    if (earlier.suffix == ".jpg") == (extension == "jpg"):
+                    if (earlier.suffix == ".jpg") == is_preview:
                         earlier.unlink()
-        return self.path / f"{frame_id:08}.{extension}"
+        return self.path / f"{stem}.{extension}"
 
     def _frames(self) -> list[Path]:
         return [path for path in self.path.iterdir() if _FRAME_FILE.fullmatch(path.name)]
@@ -176,12 +174,17 @@ def _remove_if_empty(folders: list[Path]) -> None:
             folder.rmdir()
 
 
-def _luma_of(frame: Frame) -> NDArray[np.uint8]:
-    """BT.601 luma, made in bands of rows because Pillow copies what it is given."""
-    (pixels,) = frame.planes
-    rgb = pixels[..., ::-1] if frame.format == "bgr" else pixels
-    bands = (Image.fromarray(rgb[top : top + _BAND_ROWS]) for top in range(0, len(rgb), _BAND_ROWS))
-    return np.concatenate([band.convert("L") for band in bands])[..., None]
+def _write_preview(file: OutputPath, preview: Tensor | bytes) -> None:
+    if isinstance(preview, Tensor):
+        file.write_tensor(preview)
+        return
+    draft = file.path.with_name(".evrun-preview.tmp")  # the folder is locked
+    with file.refusing_os_errors():
+        try:
+            draft.write_bytes(preview)
+            draft.replace(file.path)
+        finally:
+            draft.unlink(missing_ok=True)
 
 
 def _folder_name(place: int, source: str) -> str:
@@ -189,8 +192,12 @@ def _folder_name(place: int, source: str) -> str:
     return "-".join([str(place), *words])[:60]
 
 
-def _histogram_line(frame: Frame, geometry: Geometry, counts: NDArray[np.int32]) -> str:
-    fields = ("source", "id", "pts", "size", "format", "color_matrix", "discontinuity")
-    report = {name: getattr(frame, name) for name in fields}
-    destination = dataclasses.asdict(geometry.destination)
+def _histogram_line(
+    seen: Observation, photograph: Photograph | None, geometry: Geometry, result: Result
+) -> str:
+    fields = ("id", "pts", "size", "format", "color_matrix", "discontinuity")
+    report = {"source": seen.camera} | {name: getattr(seen, name) for name in fields}
+    if photograph:
+        report |= _OF_PHOTOGRAPH
+    destination, counts = dataclasses.asdict(geometry.destination), np.asarray(result["counts"])
     return json.dumps({**report, "destination": destination, "counts": counts.tolist()})
