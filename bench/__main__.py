@@ -13,6 +13,7 @@ from bench.caller import measure_caller
 from bench.cameras import live_cameras, rtsp, video_file
 from bench.kernels import measure_kernels
 from bench.measure import Row
+from bench.pipelines.rows import measure_pipelines
 from bench.report import Report, Suite
 from bench.service.rows import measure_service
 from bench.tiers import Settings, in_new_process, on_each_tier
@@ -20,11 +21,11 @@ from bench.tiers import Settings, in_new_process, on_each_tier
 
 def _table(rows: list[Row], title: str) -> Table:
     table = Table("Case", title=title, box=None)
-    for heading in ("Ours, µs", "Peer, µs", "Ratio", "Required", "Goal"):
+    for heading in ("Ours", "Peer", "In", "Ratio", "Required", "Goal"):
         table.add_column(heading, justify="right")
     table.add_column("Fastest peer")
     for row in rows:
-        times = [f"{seconds * 1e6:.0f}" for seconds in (row.ours_seconds, row.peer_seconds)]
+        times = [row.unit.show(row.ours), row.unit.show(row.theirs), row.unit]
         if row.kernel_seconds is not None:
             times[0] += f" (kernel {row.kernel_seconds * 1e6:.0f})"
         ratio = f"{row.ratio:.2f}" if row.passes else f"[red]MISSED {row.ratio:.2f}"
@@ -50,6 +51,9 @@ def _measure(suite: Suite, settings: Settings) -> Iterator[tuple[str, list[Row]]
         case Suite.VIDEO if settings.wants(video_file.TITLE):
             rows = asyncio.run(video_file.measure_video_file(settings.seconds))
             yield "Time a frame, on all cores", rows
+        case Suite.PIPELINES:
+            if rows := measure_pipelines(settings):
+                yield "Pipelines, on all cores", rows
 
 
 def _crowds(console: Console, settings: Settings) -> list[live_cameras.Crowd]:
@@ -92,7 +96,7 @@ def main(
     seconds: Annotated[float, typer.Option(help="How long to time each row.")] = 1,
     json_path: Annotated[Path | None, typer.Option("--json", help="Also write JSON here.")] = None,
 ) -> None:
-    console, settings = Console(width=160), Settings(only, threads, seconds)
+    console, settings = Console(width=180), Settings(only, threads, seconds)
     report = Report.start(only, threads)
     for name in dict.fromkeys(suite or Suite):
         if name is Suite.CAMERAS:

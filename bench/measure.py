@@ -8,6 +8,7 @@ import statistics
 import time
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
+from enum import StrEnum
 
 # Does the work so many times without a pause, and returns the seconds that count for each.
 Timer = Callable[[int], Awaitable[list[float]]]
@@ -21,16 +22,31 @@ _HOPELESS = 2  # times the best peer's median
 _LEAST_ROUNDS = 5
 
 
+class Unit(StrEnum):
+    """What a row is shown in. It holds seconds or bytes."""
+
+    MICROSECONDS = "µs"
+    CPU_MILLISECONDS = "ms of CPU"
+    KIB = "KiB"
+
+    def show(self, amount: float) -> str:
+        return f"{amount * _SCALES[self]:.{1 if self is Unit.CPU_MILLISECONDS else 0}f}"
+
+
+_SCALES = {Unit.MICROSECONDS: 1e6, Unit.CPU_MILLISECONDS: 1e3, Unit.KIB: 1 / 1024}
+
+
 @dataclass(frozen=True, kw_only=True)
 class Row:
     case: str = ""
     isa: str = ""
-    ours_seconds: float
+    ours: float
     peer: str
-    peer_seconds: float
+    theirs: float
+    unit: Unit = Unit.MICROSECONDS
     required: float | None  # none if the row is only reported
     goal: float
-    at_most: bool = False  # the ratio is our time over the peer's, and should be small
+    at_most: bool = False  # the ratio is ours over the peer's, and should be small
     kernel_seconds: float | None = None  # the part of our time that the firmware measured
     peers: Mapping[str, float] = field(default_factory=dict)  # each one's seconds
 
@@ -42,9 +58,9 @@ class Row:
         peers = {name: seconds for name, seconds in times.items() if name != "ours"}
         peer = min(peers, key=peers.__getitem__)
         return cls(
-            ours_seconds=times["ours"],
+            ours=times["ours"],
             peer=peer,
-            peer_seconds=times[peer],
+            theirs=times[peer],
             required=required,
             goal=goal,
             at_most=at_most,
@@ -53,7 +69,7 @@ class Row:
 
     @property
     def ratio(self) -> float:
-        speed = self.peer_seconds / self.ours_seconds
+        speed = self.theirs / self.ours
         return 1 / speed if self.at_most else speed
 
     @property

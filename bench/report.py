@@ -7,10 +7,10 @@ from dataclasses import asdict, dataclass, field
 from enum import StrEnum
 from importlib import metadata
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from bench.cameras.live_cameras import Crowd
-from bench.measure import Row
+from bench.measure import Row, Unit
 
 _PACKAGES = (
     "av",
@@ -35,7 +35,14 @@ class Suite(StrEnum):
     SERVICE = "service"
     KERNELS = "kernels"
     VIDEO = "video"
+    PIPELINES = "pipelines"
     CAMERAS = "cameras"
+
+
+def _row(fields: dict[str, Any]) -> Row:
+    del fields["ratio"]
+    fields["unit"] = Unit(fields["unit"])
+    return Row(**fields)
 
 
 @dataclass
@@ -59,8 +66,7 @@ class Report:
         fields = json.loads(path.read_text())
         fields["crowds"] = [Crowd(**crowd) for crowd in fields["crowds"]]
         fields["rows"] = {
-            Suite(suite): [Row(**{key: row[key] for key in row.keys() - {"ratio"}}) for row in rows]
-            for suite, rows in fields["rows"].items()
+            Suite(suite): [*map(_row, rows)] for suite, rows in fields["rows"].items()
         }
         return cls(**fields)
 

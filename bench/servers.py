@@ -7,7 +7,8 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import NamedTuple
 
 _STOP_SECONDS = 45  # a daemon drains for up to 30
@@ -25,11 +26,23 @@ def running_daemon(workers: int, *flags: str) -> contextlib.AbstractContextManag
     return running("evrun", "serve", "--workers", str(workers), *flags)
 
 
+def daemon_with_cameras(
+    home: Path, cameras: Mapping[str, object]
+) -> contextlib.AbstractContextManager[Server]:
+    """`cameras` has each one's location by its name."""
+    tables = (f"[cameras.{name}]\nlocation = '{where}'\n" for name, where in cameras.items())
+    (settings := home / "settings.toml").write_text("".join(tables))
+    return running("evrun", "serve", "--config", str(settings), "--insecure", home=home)
+
+
 @contextlib.contextmanager
-def running(module: str, *arguments: str) -> Iterator[Server]:
-    """The module takes `--listen`, and first logs the addresses that it has bound."""
+def running(module: str, *arguments: str, home: Path | None = None) -> Iterator[Server]:
+    """The module takes `--listen`, and first logs the addresses that it has bound.
+
+    Servers with the same `home` have the same Unix address.
+    """
     with tempfile.TemporaryDirectory() as folder:
-        listen = ["--listen", f"unix:{folder}/s", "--listen", "127.0.0.1:0"]
+        listen = ["--listen", f"unix:{home or folder}/s", "--listen", "127.0.0.1:0"]
         command = [sys.executable, "-m", module, *arguments, *listen]
         with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
             assert server.stderr

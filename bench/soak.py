@@ -1,5 +1,6 @@
 """A million jobs, while all the loads come and go, and other clients join and are killed.
 
+The pipelines' part follows, from `pipeline_soak`.
 Exits with 1 if anything grows, a completion is wrong, lost or repeated, or a target is missed.
 """
 
@@ -9,6 +10,7 @@ import random
 import sys
 import time
 from collections import Counter, deque
+from enum import StrEnum
 from functools import partial
 from typing import Annotated, Any, NamedTuple
 
@@ -18,6 +20,8 @@ import psutil
 import typer
 
 import evrun
+from bench.cameras import rtsp
+from bench.leaks import grown
 from bench.loads.generator import run_together
 from bench.loads.kinds import LOADS
 from bench.loads.light import HEALTH, PREPARED, UNPREPARED, LightReport, run_light
@@ -25,6 +29,7 @@ from bench.loads.memory import DaemonMemory
 from bench.loads.processes import in_a_process
 from bench.loads.tally import NO_LIMIT, Tally, limit_in
 from bench.loads.trial import daemon_faults, daemon_for_loads, light_faults
+from bench.pipeline_soak.rounds import soak_pipelines
 from bench.servers import Server
 from evkernels.admission import Request
 from evrun import ops
@@ -36,7 +41,6 @@ from evrun.wire.convert import encode
 
 _ROUNDS = 10
 _WARM_UP_ROUNDS = 2
-_ALLOWED_GROWTH_BYTES = 4 << 20
 _IN_FLIGHT = 128
 _IMAGE = evrun.TensorSpec((32, 32, 1), "uint8")
 _LEVELS = [np.full(_IMAGE.shape, level, np.uint8) for level in range(251)]
@@ -70,6 +74,11 @@ while True:
     except evrun.ResourceExhausted:
         time.sleep(0.05)
 """
+
+
+class Part(StrEnum):
+    JOBS = "jobs"
+    PIPELINES = "pipelines"
 
 
 class Footprint(NamedTuple):
@@ -237,16 +246,11 @@ async def _soak(
     return footprints[_WARM_UP_ROUNDS:], faults
 
 
-def _growth(footprints: list[Footprint]) -> list[str]:
-    half = len(footprints) // 2
-    grown = []
-    for name, values in zip(Footprint._fields, zip(*footprints, strict=True), strict=True):
-        # Single readings jump, but a leak lifts them all.
-        if min(values[half:]) > max(values[:half]) + (
-            _ALLOWED_GROWTH_BYTES if "bytes" in name else 0
-        ):
-            grown.append(f"{name} has grown")
-    return grown
+def _soak_jobs(jobs: int, load_seconds: float) -> list[str]:
+    with daemon_for_loads() as daemon, (memory := DaemonMemory(daemon.pid)).watching():
+        footprints, faults = asyncio.run(_soak(daemon, memory, jobs, load_seconds))
+    faults += (f"{name} has grown" for name in grown([each._asdict() for each in footprints]))
+    return faults + daemon_faults(daemon, memory)
 
 
 def main(
@@ -254,14 +258,21 @@ def main(
     load_seconds: Annotated[
         float, typer.Option(min=1, max=3600, help="How long the loads run in each round.")
     ] = 20,
+    pipeline_rounds: Annotated[
+        int, typer.Option(min=2, max=1000, help="In each of the three acts of the pipelines' part.")
+    ] = 4,
+    only: Annotated[Part | None, typer.Option(help="Run only this part.")] = None,
 ) -> None:
-    with daemon_for_loads() as daemon, (memory := DaemonMemory(daemon.pid)).watching():
-        footprints, faults = asyncio.run(_soak(daemon, memory, jobs, load_seconds))
-    faults += _growth(footprints) + daemon_faults(daemon, memory)
-    for fault in faults:
-        print(f"MISSED: {fault}")
+    if only is not Part.JOBS and not rtsp.MEDIAMTX:
+        raise typer.BadParameter(f"{rtsp.MISSING}. Only --only jobs can do without it")
+    faults = [] if only is Part.PIPELINES else _soak_jobs(jobs, load_seconds)
+    try:
+        faults += [] if only is Part.JOBS else soak_pipelines(pipeline_rounds)
+    finally:
+        for fault in faults:
+            print(f"MISSED: {fault}")
     if not faults:
-        print("Flat and within every target, and every completion came once, correct.")
+        print("Flat and within every target, and every result came once, correct.")
     raise typer.Exit(bool(faults))
 
 

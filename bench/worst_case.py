@@ -26,9 +26,9 @@ def _measure(client: evrun.sync.Client, name: str, job: CaseJob) -> Row:
     if times[0] > bound / 3:  # most are nowhere near it, even when they are cold
         times += [kernel_seconds(), kernel_seconds()]
     return Row(
-        ours_seconds=statistics.median(times),
+        ours=statistics.median(times),
         peer=f"{name}, of {job.inputs[0]}",
-        peer_seconds=bound,
+        theirs=bound,
         required=1,
         goal=0.5,
         at_most=True,

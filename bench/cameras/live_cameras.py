@@ -7,15 +7,13 @@ import statistics
 import tempfile
 import time
 from dataclasses import dataclass
-from fractions import Fraction
 from pathlib import Path
 
-import av
 import psutil
 
 import evrun
+from bench.cameras.clips import camera_packets, panning_frames
 from bench.cameras.rtsp import Publisher, RtspServer
-from bench.cameras.video_file import panning_frames
 from bench.scenes import Size
 from evrun import media
 
@@ -50,16 +48,7 @@ class Crowd:
 
 def _publish(urls: list[str], size: Size) -> None:
     """In a process of its own, so that its memory is not counted."""
-    encoder = av.CodecContext.create("libx264", "w")
-    encoder.width, encoder.height, encoder.pix_fmt = *size, "yuv420p"
-    encoder.time_base, encoder.gop_size = Fraction(1, _FPS), _FPS
-    encoder.colorspace, encoder.color_range = 6, 1
-    encoder.options = {"preset": "veryfast", "tune": "zerolatency", "b": str(4 * size[0] * size[1])}
-    packets = [
-        (bytes(packet), packet.is_keyframe)
-        for frame in panning_frames(size, 2 * _FPS)
-        for packet in encoder.encode(frame)
-    ]
+    packets = camera_packets(panning_frames(size, 2 * _FPS), size, _FPS, 4 * size[0] * size[1])
     with contextlib.ExitStack() as publishers:
         for url in urls:
             publishers.enter_context(Publisher(url, packets, _FPS))

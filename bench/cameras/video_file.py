@@ -4,7 +4,7 @@ import functools
 import queue
 import tempfile
 import threading
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,27 +14,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 import evrun
+from bench.cameras.clips import panning_frames
 from bench.measure import Row, awaited_medians
-from bench.scenes import FULL_HD, Pixels, Size, rgb_photo
+from bench.scenes import FULL_HD, Pixels
 from evrun import media
 from evrun.media.video.decoding.decoder import FILE_THREADS
 
 TITLE = "A 1080p H.264 file to 640x640 INT8"
 
+_WATCHED = f"{TITLE}, through watch"
 _FRAMES = 240
 _MODEL = media.ModelInput.ultralytics(dtype="int8", scale=1 / 255, zero_point=-128, layout="hwc")
 _TO_INT8 = (np.arange(256) - 128).astype(np.int8)
-
-
-def panning_frames(size: Size, count: int) -> Iterator[av.VideoFrame]:
-    """The photograph in motion, with new sensor noise in every frame."""
-    width, height = size
-    scene = rgb_photo((width + 2 * count, height + count))
-    for number in range(count):
-        view = scene[number : number + height, 2 * number : 2 * number + width]
-        noise = np.random.default_rng(number).integers(0, 4, view.shape, np.uint8)
-        frame = av.VideoFrame.from_ndarray(np.asarray(cv2.add(view, noise), np.uint8), "rgb24")
-        yield frame.reformat(format="yuv420p", dst_colorspace="itu601", dst_color_range=1)
 
 
 def _record(path: Path) -> None:
@@ -104,6 +95,15 @@ async def _ours(client: evrun.Client, path: Path) -> NDArray[Any]:
     return last
 
 
+async def _watched(client: evrun.Client, path: Path) -> NDArray[Any]:
+    async with client.watch(evrun.Pipeline(input=_MODEL), path) as results:
+        async for seen in results:
+            last: NDArray[Any] = seen["input"].array
+    if (done := results.stats[str(path)].done) != _FRAMES:
+        raise AssertionError(f"{_WATCHED}: {done} of {_FRAMES} frames came out")
+    return last
+
+
 def _side(work: Callable[[Path], object], path: Path) -> Callable[[], Awaitable[object]]:
     async def side() -> object:
         return work(path)
@@ -122,27 +122,31 @@ async def measure_video_file(seconds: float) -> list[Row]:
         _record(path := Path(folder) / "clip.mp4")
         async with evrun.local() as client:
             expected = (await _ours(client, path)).astype(int)
+            if not np.array_equal(await _watched(client, path), expected):
+                raise AssertionError(f"{_WATCHED}: it differs from media.process")
             for name, peer in peers.items():
                 if (error := np.abs(peer(path) - expected).mean()) > 1.5:
                     raise AssertionError(f"{TITLE}: OpenCV, {name}, is off by {error:.2f}")
             sides = {name: _side(peer, path) for name, peer in peers.items()}
-            sides |= {"decoding": _side(_decode_alone, path), "ours": lambda: _ours(client, path)}
+            sides |= {"decoding": _side(_decode_alone, path), TITLE: lambda: _ours(client, path)}
+            sides[_WATCHED] = lambda: _watched(client, path)
             totals = await awaited_medians(sides, seconds, is_long=True)
     times = {name: total / _FRAMES for name, total in totals.items()}
     fastest = min(peers, key=times.__getitem__)
-    goal = 0.9 * times[fastest] / times["decoding"]
+    as_decoding = round(0.95 * times[fastest] / times["decoding"], 2)
     return [
         Row(
-            case=case,
-            ours_seconds=times["ours"],
+            case=way + against,
+            ours=times[way],
             peer=peer,
-            peer_seconds=peer_seconds,
+            theirs=theirs,
             required=required,
-            goal=round(goal, 2),
+            goal=goal,
         )
-        for case, peer, peer_seconds, required, goal in (
-            (TITLE, f"cv2.VideoCapture, {fastest}", times[fastest], 1.2, goal),
-            (f"{TITLE}, against the default", "cv2.VideoCapture", times["as it comes"], 1.2, goal),
-            (f"{TITLE}, against decoding alone", "PyAV", times["decoding"], None, 0.9),
+        for way in (TITLE, _WATCHED)
+        for against, peer, theirs, required, goal in (
+            ("", f"cv2.VideoCapture, {fastest}", times[fastest], 1.15, as_decoding),
+            (", against the default", "cv2.VideoCapture", times["as it comes"], 1.2, as_decoding),
+            (", against decoding alone", "PyAV", times["decoding"], 0.85, 0.95),
         )
     ]

@@ -12,7 +12,7 @@ from bench.loads.kinds import LOADS
 from bench.loads.load import Transport
 from bench.loads.trial import run_trial
 
-_PAGE = Path(__file__).parents[2] / "docs/performance.md"
+_PAGE = Path(__file__).parents[2] / "docs/under-load.md"
 
 
 def main(
@@ -27,7 +27,7 @@ def main(
     ] = Transport.BOTH,
     json_path: Annotated[Path | None, typer.Option("--json", help="Also write JSON here.")] = None,
     publish: Annotated[
-        bool, typer.Option("--publish", help="Put the table in docs/performance.md.")
+        bool, typer.Option("--publish", help="Put the table in docs/under-load.md.")
     ] = False,
 ) -> None:
     if only and publish:

@@ -1,4 +1,4 @@
-"""Shows rows as text, and as the table in docs/performance.md."""
+"""Shows rows as text, and as the table in docs/under-load.md."""
 
 import re
 from collections.abc import Iterable

@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from bench.caller import WAYS
 from bench.cameras.live_cameras import Crowd
-from bench.measure import Row
+from bench.measure import Row, Unit
 from bench.publish.results import Cases, Results, Runs, typical
+from bench.publish.standings import Standing
 from bench.report import Report
 
 _HEADLINE_KERNELS = {
@@ -30,8 +31,10 @@ def for_each_tier(table: Callable[[Cases], str], tiers: Mapping[str, Cases]) -> 
 def full_table(cases: Cases) -> str:
     with_kernel = any(runs[0].kernel_seconds is not None for runs in cases.values())
     times = "µs: ours (its kernel) / peer" if with_kernel else "µs: ours / peer"
+    if with_units := any(runs[0].unit is not Unit.MICROSECONDS for runs in cases.values()):
+        times = "Ours / peer"
     lines = (
-        (case, _target(row), _span(runs, marks_misses=True), _times(row), row.peer)
+        (case, _target(row), _span(runs, marks_misses=True), _amounts(row, with_units), row.peer)
         for case, runs in cases.items()
         for row in [typical(runs)]
     )
@@ -56,24 +59,33 @@ def kernel_headlines(cases: Cases) -> str:
     return _table(("Kernel", "Fastest peer", "Times as fast"), lines)
 
 
-def tally(results: Results) -> str:
-    cases = [
-        runs for tiers in results.values() for tier in tiers.values() for runs in tier.values()
-    ]
-    held = [runs for runs in cases if runs[0].required is not None]
-    met = Counter(frozenset(row.passes for row in runs) for runs in held)
+def suite_tables(tiers: Mapping[str, Cases]) -> str:
+    counts = [len(runs) for cases in tiers.values() for runs in cases.values()]
+    runs = _range(f"{pick(counts)}" for pick in (min, max))
+    return f"{for_each_tier(full_table, tiers)}\n\nRuns of each row: {runs}."
+
+
+def tally(rows: Sequence[Standing]) -> str:
+    met = Counter(row.met for row in rows)
     always, sometimes, never = (met[frozenset(kind)] for kind in ({True}, {True, False}, {False}))
-    counts = _range(f"{pick(map(len, cases))}" for pick in (min, max))
     return (
-        f"Of the {len(held)} rows that have a target, {always} met it in every run, {sometimes} in "
-        f"some, and {never} in none.\nRuns of each row: {counts}."
+        f"Of the {len(rows)} rows that have a target, {always} met it in every run, {sometimes} in "
+        f"some, and {never} in none."
     )
 
 
 def machine(report: Report, results: Results) -> str:
     tiers = dict.fromkeys(f"`{isa}`" for tiers in results.values() for isa in tiers if isa)
+    return f"- **CPU:** {report.cpu}, on {' and '.join(tiers)}.\n{_versions(report)}"
+
+
+def describes(machine: str, report: Report) -> bool:
+    return f"**CPU:** {report.cpu}, on " in machine and _versions(report) in machine
+
+
+def _versions(report: Report) -> str:
     versions = ", ".join(f"{package} {version}" for package, version in report.versions.items())
-    return f"- **CPU:** {report.cpu}, on {' and '.join(tiers)}.\n- **Versions:** {versions}."
+    return f"- **Versions:** {versions}."
 
 
 def crowds_table(crowds: Sequence[Crowd]) -> str:
@@ -125,6 +137,7 @@ def _range(ends: Iterable[str]) -> str:
     return "\N{EN DASH}".join(dict.fromkeys(ends))
 
 
-def _times(row: Row) -> str:
+def _amounts(row: Row, with_unit: bool) -> str:
     kernel = "" if row.kernel_seconds is None else f" ({row.kernel_seconds * 1e6:.0f})"
-    return f"{row.ours_seconds * 1e6:.0f}{kernel} / {row.peer_seconds * 1e6:.0f}"
+    unit = f" {row.unit}" if with_unit else ""
+    return f"{row.unit.show(row.ours)}{kernel} / {row.unit.show(row.theirs)}{unit}"

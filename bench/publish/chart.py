@@ -1,38 +1,32 @@
 """The chart of every row that has a target."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.ticker import FormatStrFormatter, NullLocator
 
-from bench.publish.results import Results, margin, typical
+from bench.publish.standings import Standing
 
 _MET, _MISSED = "#1f6fb2", "#d1495b"
 
 
-def save_chart(results: Results, path: Path) -> None:
+def save_chart(rows: Sequence[Standing], path: Path) -> None:
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "evrun"}):
-        _chart(results).savefig(path, metadata={"Date": None, "Creator": None})
+        _chart(rows).savefig(path, metadata={"Date": None, "Creator": None})
 
 
-def _chart(results: Results) -> Figure:
-    cases = {
-        f"{case}, on {isa}" if len(tiers) > 1 else case: runs
-        for tiers in results.values()
-        for isa, of_tier in tiers.items()
-        for case, runs in of_tier.items()
-        if runs[0].required is not None
-    }
-    figure = Figure(figsize=(10, 1 + 0.16 * len(cases)), layout="constrained")
+def _chart(rows: Sequence[Standing]) -> Figure:
+    figure = Figure(figsize=(10, 1 + 0.16 * len(rows)), layout="constrained")
     axes = figure.subplots()
-    for place, runs in enumerate(cases.values()):
-        color = _MET if typical(runs).passes else _MISSED
-        axes.hlines(place, margin(runs[0]), margin(runs[-1]), color=color)
-        axes.plot(margin(typical(runs)), place, "o", color=color, markersize=4)
+    for place, row in enumerate(rows):
+        color = _MET if True in row.met and row.typical >= 1 else _MISSED
+        axes.hlines(place, row.worst, row.best, color=color)
+        axes.plot(row.typical, place, "o", color=color, markersize=4)
     axes.axvline(1, color="black", linewidth=1)
-    axes.set_yticks(range(len(cases)), list(cases), fontsize=7)
-    axes.set_ylim(len(cases), -1)
+    axes.set_yticks(range(len(rows)), [row.case for row in rows], fontsize=7)
+    axes.set_ylim(len(rows), -1)
     axes.set_xscale("log", base=2)
     axes.xaxis.set_major_formatter(FormatStrFormatter("%g"))
     axes.xaxis.set_minor_locator(NullLocator())

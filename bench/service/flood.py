@@ -37,9 +37,9 @@ async def light_client(rig: Rig) -> Row:
         allowed.append(await p99() + 2 * heavy_seconds)
     await flooder.communicate(b"")
     return Row(
-        ours_seconds=statistics.median(beside),
+        ours=statistics.median(beside),
         peer="p99 alone + two 1080p kernels",
-        peer_seconds=statistics.median(allowed),
+        theirs=statistics.median(allowed),
         required=2,
         goal=1,
         at_most=True,

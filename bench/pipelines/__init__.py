@@ -1,0 +1,1 @@
+"""The rows that measure pipelines: what travels, what watchers cost, and photographs."""
