@@ -60,6 +60,17 @@ async def test_a_file_gives_what_the_same_calls_do(client, tmp_path, kind):
         )
 
 
+async def test_each_stage_of_a_huge_jpeg_is_what_it_would_be_alone(client, tmp_path):
+    (path := tmp_path / "wide.jpg").write_bytes(encoded(noise((64, 8400, 3)), "JPEG"))
+    models = {f"of{side}": media.ModelInput((side, 8)) for side in (100, 600, 4000)}
+    seen = await client.apply(evrun.Pipeline(levels=ops.Histogram(), **models), path)
+    assert np.asarray(seen["levels"][0]).sum() == 64 * 8400
+    for name, model in models.items():
+        assert (
+            seen[name].tensor.tobytes() == (await model.preprocess(client, path)).tensor.tobytes()
+        )
+
+
 async def test_an_array_and_a_frame(client, tmp_path):
     gray = PIXELS[::2, ::-1, :1]
     await assert_as_in_the_client(client, await client.apply(ALL, gray), gray, gray)

@@ -1,16 +1,19 @@
 """The operator's cameras and published ones, which many programs share."""
 
+import asyncio
 import logging
 import os
 import signal
 
+import numpy as np
 import pytest
 
 import evrun
 from bench.cameras.rtsp import PASSWORD, USER, Publisher
 from bench.servers import reserved_address
-from evrun import InvalidRequest, Unavailable, media, ops
-from tests.media.videos import h264_packets
+from evrun import InvalidRequest, Unavailable, media, ops, stages
+from tests.media.recordings import recorder
+from tests.media.videos import h264_packets, write
 from tests.pipelines.cameras import (
     COUNT,
     LAP,
@@ -25,6 +28,7 @@ from tests.pipelines.cameras import (
     write_settings,
 )
 from tests.support import web_cameras
+from tests.support.images import noise
 from tests.support.waiting import eventually
 
 
@@ -43,13 +47,27 @@ async def test_a_recording_in_the_settings_is_a_live_camera(site, client):
     for name, first in LEVELS.items():
         own = [each for each in seen if each.camera == name]
         assert_own_frames(own, first)
-        assert [each.pts * 30 for each in own] == pytest.approx([each.id + 1 for each in own])
+        assert [each.pts * 30 for each in own] == pytest.approx([each.id for each in own])
         stats = results.stats[name]
         assert (stats.is_live, stats.state, stats.done) == (True, "ended", len(own))
         assert stats.sent == stats.done + stats.dropped
     assert not any(each.discontinuity for each in seen)
     assert (figures.state, figures.width, figures.watchers) == ("running", 64, 1)
     assert figures.decode_seconds > 0
+
+
+@pytest.mark.parametrize("name", ["h264b.mkv", "hevc.mp4", "h264b.ts", "h264b.h264"])
+async def test_a_loops_times_rise_from_lap_to_lap(client, tmp_path, name):
+    (tmp_path / name).write_bytes(recorder(tmp_path)(name, range(6)))
+    async with (
+        client.publish(tmp_path / name, name="yard"),
+        client.watch(COUNT, "yard", in_flight=64) as results,
+    ):
+        seen = await take(results, 9)
+    if name.endswith(".h264"):  # it has no times, and its packets are not in the order of showing
+        assert {each.pts for each in seen} == {None}
+    else:
+        assert np.ptp([each.pts * 25 - each.id for each in seen]) < 0.1
 
 
 async def test_watchers_share_a_decoder_and_equal_stages_but_not_their_accounts(site, client):
@@ -95,6 +113,30 @@ async def test_each_watcher_has_its_own_rate_and_age(client):
         await eventually(lambda: fresh.stats["door"].dropped > 2)
         assert (await anext(fresh)).id > first.id + 2
     assert (last.time - first.time).total_seconds() > 0.49
+
+
+async def test_a_heavy_watch_has_few_jobs_and_pays_for_what_it_holds(site, client, tmp_path):
+    """Its previews are far larger than their estimate, and it falls behind its camera."""
+    rough = [noise((256, 512, 1)), *[noise((128, 256, 1))] * 2]
+    previews = {f"q{q}": stages.Preview(width=512, quality=q) for q in range(85, 101)}
+
+    def watch():
+        return next(c for c in site.status().clients if (c.name, c.id[0]) == ("heavy", "w"))
+
+    async with (
+        client.publish(write(tmp_path / "rough.mp4", [rough]), name="yard"),
+        evrun.connect(site.address, name="heavy") as heavy,
+        heavy.watch(evrun.Pipeline(**previews), "yard", in_flight=8) as results,
+    ):
+        result_bytes = sum(map(len, (await anext(results)).results.values()))
+        assert watch().job_bytes > 16 * result_bytes
+        with site.device_paused():
+            reading = asyncio.ensure_future(take(results, 20))
+            await eventually(lambda: watch().jobs_in_flight == 4)
+            dropped = site.status().watchers[0].dropped
+            await eventually(lambda: site.status().watchers[0].dropped > dropped)
+            assert watch().jobs_in_flight == 4
+            reading.cancel()
 
 
 async def test_publishing(site, client, tmp_path):

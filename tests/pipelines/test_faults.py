@@ -54,6 +54,11 @@ def assert_undisturbed(observations):
     assert not any(seen.discontinuity for seen in observations)
 
 
+async def first_of(client, cameras, pipeline=COUNT):
+    async with client.watch(pipeline, cameras) as results:
+        return await anext(results)
+
+
 def is_after_gap(seen):
     return seen.discontinuity
 
@@ -198,8 +203,14 @@ async def test_watches_and_publishers_outlive_the_daemon(tmp_path):
     assert [(seen.id, level_of(seen)) for seen in frames] == [(n, n) for n in range(60)]
 
 
-async def test_a_drain_lets_accepted_frames_and_pictures_finish(own_site):
-    async with evrun.connect(own_site.address) as client:
+async def test_a_drain_finishes_accepted_work_and_waits_for_no_reader(start_daemon, tmp_path):
+    config = write_settings(tmp_path, {"door": {}})
+    own_site = start_daemon(f"--config={config}", "--insecure", "--drain-seconds=1000")
+    async with (
+        evrun.connect(own_site.address) as client,
+        client.watch(COUNT, recording(tmp_path, 0)),
+    ):
+        await eventually(lambda: own_site.status().watchers[0].done == 2)
         await client.apply(COUNT, PHOTO)
         async with client.watch(COUNT, "door", in_flight=1) as results:
             await anext(results)
@@ -212,7 +223,7 @@ async def test_a_drain_lets_accepted_frames_and_pictures_finish(own_site):
                 await eventually(lambda: own_site.events("draining"))
             assert_undisturbed([await anext(results)])
             assert (await picture).size == (600, 400)
-    assert await asyncio.to_thread(own_site.process.wait) == 0
+        assert await asyncio.to_thread(own_site.process.wait) == 0
     assert not own_site.events("pipeline process died")
 
 
@@ -221,33 +232,43 @@ async def test_limits(start_daemon, tmp_path):
     config = write_settings(tmp_path, {"door": {}})
     daemon = start_daemon(f"--config={config}", "--insecure", "--memory-bytes=400MiB", *limits)
 
-    async def watch(pipeline, *cameras):
-        async with client.watch(pipeline, cameras) as results:
-            await take(results, 1)
-
     wide = write(tmp_path / "wide.mp4", flat_frames(0, (2048, 512), 1))
     busy = [noise((512, 512, 1)), *[noise((256, 256, 1))] * 2]
     huge = evrun.Pipeline(tensor=media.ModelInput((4096, 4096)))
     async with evrun.connect(daemon.address) as client, client.watch(COUNT, "door") as steady:
         async with client.watch(COUNT, "door"):
             with pytest.raises(ResourceExhausted, match=r"^watchers: the daemon already has 2"):
-                await watch(COUNT, "door")
+                await first_of(client, "door")
         async with client.publish(wide, name="yard"):
             with pytest.raises(ResourceExhausted, match=r"^publishers: the daemon already has 1"):
-                await watch(COUNT, wide)
+                await first_of(client, wide)
         for error, said, *arguments in [
-            (InvalidRequest, "2048x512 pixels, and picture_pixels is 1000000", COUNT, wide),
-            (ResourceExhausted, "^packet_bytes: ", COUNT, write(tmp_path / "busy.mp4", [busy])),
-            (ResourceExhausted, "^session_memory_bytes: ", huge, "door"),
+            (InvalidRequest, "2048x512 pixels, and picture_pixels is 1000000", wide),
+            (ResourceExhausted, "^packet_bytes: .*busy.mp4", write(tmp_path / "busy.mp4", [busy])),
+            (ResourceExhausted, "^session_memory_bytes: ", "door", huge),
         ]:
             await eventually(
                 lambda: len(daemon.status().watchers) == len(daemon.status().cameras) == 1
             )
             with pytest.raises(error, match=said):
-                await watch(*arguments)
+                await first_of(client, *arguments)
         with pytest.raises(ResourceExhausted, match=r"^picture_pixels: .* 1001x1000"):
             await client.apply(COUNT, encoded(noise((1000, 1001)), "JPEG"))
         assert_undisturbed(await take(steady, 4))
+
+
+async def test_a_full_budget_refuses_a_new_watcher_and_spares_the_publisher(start_daemon, tmp_path):
+    daemon = start_daemon("--memory-bytes=128MiB")
+    async with (
+        evrun.connect(daemon.address) as client,
+        client.publish(recording(tmp_path, 100), name="yard"),
+    ):
+        held = await client.alloc(26 << 20)  # a process still fits, and its decoder does not
+        with pytest.raises(ResourceExhausted, match=r"^memory_bytes"):
+            await first_of(client, "yard")
+        await held.free()
+        await eventually(lambda: daemon.status().claimed_bytes < PROCESS_BYTES + (1 << 20))
+        assert_own_frames([await first_of(client, "yard")], 100)
 
 
 async def test_a_budget_too_small_for_a_process(start_daemon):

@@ -70,6 +70,7 @@ async def test_every_codec_whole_damaged_and_cut(client, recorded, tmp_path, cap
     )
     frames, error, _ = await assert_same(client, path)
     assert (len(frames) == FRAMES, error is not None) == (fate == "whole", fate == "cut")
+    assert str(tmp_path) not in str(await client.status())
     if fate == "damaged":
         said = [record.message for record in caplog.records if "is damaged" in record.message]
         assert said

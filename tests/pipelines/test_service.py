@@ -84,6 +84,27 @@ def test_bare_packets_need_only_a_codec(stub):
         assert_own_frames([next(seen), next(seen)], 105)
 
 
+def test_a_camera_that_has_worked_outlasts_a_long_run_of_bad_packets(stub):
+    with published_and_followed(stub) as (_, send, following):
+        send(header=HEADER)
+        send(packet={"data": packets(100)[0][0], "is_key": True})
+        assert_own_frames([next(seen := observations(following))], 100)
+        for _ in range(310):
+            send(packet={"data": noise((30,)).tobytes(), "is_key": True})
+        next(response for response in following if response.state == "retrying")
+        send(packet={"data": packets(150)[0][0], "is_key": True})
+        assert_own_frames([recovered := next(seen)], 150)
+        assert recovered.discontinuity
+
+
+def test_any_number_of_lost_frames_is_counted_at_once(stub):
+    with published_and_followed(stub) as (_, send, following):
+        send(frame=GRAY | {"dropped_before": 2**32 - 1, "failed_before": 2**31})
+        response = next(each for each in following if each.HasField("observation"))
+        assert (response.dropped, response.failed) == (2**32 - 1, 2**31)
+        assert response.observation.id == 2**32 - 1 + 2**31
+
+
 def garbage(send):
     send(header=HEADER)
     for _ in range(40):

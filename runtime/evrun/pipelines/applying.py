@@ -57,25 +57,14 @@ async def apply(client: Client, pipeline: Pipeline | str, image: Any) -> Observa
 async def apply_each(
     client: Client, pipeline: Pipeline | str, images: Iterable[Any]
 ) -> AsyncGenerator[Observation, None]:
-    async with contextlib.aclosing(started_in_order(client, pipeline, images)) as tasks:
-        async for task in tasks:
-            yield await task
-
-
-async def started_in_order(
-    client: Client, pipeline: Pipeline | str, images: Iterable[Any]
-) -> AsyncGenerator[asyncio.Task[Observation], None]:
-    """Gives each picture's task, with later ones already started. Closing it cancels those."""
     tasks = deque[asyncio.Task[Observation]]()
     try:
         for image in _each(images):
             tasks.append(await _start(client, pipeline, image))
             if len(tasks) > _AHEAD:
-                yield tasks[0]
-                tasks.popleft()
+                yield await tasks.popleft()
         while tasks:
-            yield tasks[0]
-            tasks.popleft()
+            yield await tasks.popleft()
     finally:
         await _cancel(tasks)
 

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 from evrun.backoff import Backoff
 from evrun.client.client import Client
 from evrun.client.connection.session import Duplex
-from evrun.errors import ClientClosed, Error, Unavailable
+from evrun.errors import ClientClosed, Error, ResourceExhausted, Unavailable
 from evrun.media.video.forwarder import SourceForwarder
 from evrun.media.video.source import SourceLike, as_source
 from evrun.media.video.source_thread import describe, positive_seconds
@@ -19,6 +19,12 @@ from evrun.wire.names import checked_name
 LONGEST_BACKOFF_SECONDS = 2
 
 _PUBLISH = "/evrun.v1.PipelineService/Publish"
+
+
+def is_passing(error: Error) -> bool:
+    """Whether a live stream should try again. Other clients may fill the budget for a moment."""
+    is_budget = isinstance(error, ResourceExhausted) and str(error).startswith("memory_bytes")
+    return is_budget or isinstance(error, Unavailable)
 
 
 class Uplink:
@@ -94,7 +100,7 @@ async def _keep_publishing(
         except Error as error:
             failure = error
             # After a restart the name may be taken for a while, by our own broken connection.
-            may_pass = isinstance(error, Unavailable) or not is_open
+            may_pass = is_passing(error) or not is_open
             if has_opened.is_set() and may_pass and not isinstance(error, ClientClosed):
                 if not is_away:
                     log.warning("%r is held up: %s; retrying", name, error)

@@ -11,7 +11,14 @@ from typing import Any, Self
 from evrun.backoff import Backoff
 from evrun.client.client import Client
 from evrun.client.connection.session import Duplex
-from evrun.errors import ClientClosed, Error, InvalidRequest, ResourceExhausted, Unavailable
+from evrun.errors import (
+    ClientClosed,
+    Error,
+    FieldError,
+    InvalidRequest,
+    ResourceExhausted,
+    Unavailable,
+)
 from evrun.media.video.dropping import DropPolicy, checked_fps
 from evrun.media.video.forwarder import SourceForwarder
 from evrun.media.video.merging import Lane, Merged, checked_in_flight
@@ -22,7 +29,7 @@ from evrun.media.video.stats import SourceCounters, State, log
 from evrun.pipelines.messages import pipeline_field
 from evrun.pipelines.observation import Observation, observation_in
 from evrun.pipelines.pipeline import Pipeline
-from evrun.pipelines.publishing import LONGEST_BACKOFF_SECONDS, Uplink
+from evrun.pipelines.publishing import LONGEST_BACKOFF_SECONDS, Uplink, is_passing
 from evrun.v1 import pipeline_service_pb2 as pb
 from evrun.wire.identity import escaped
 from evrun.wire.names import checked_name
@@ -31,7 +38,7 @@ CameraLike = str | Source | os.PathLike[str]
 
 _WATCH = "/evrun.v1.PipelineService/Watch"
 _MOST_LOSSES_IN_PLACE = 4  # of a recording's call, with no new frame between them
-_LONGEST_LABEL = 1000
+_LABEL = "private source"  # what the daemon calls one, as its own name may be a location
 
 
 class Observations(Merged[Observation, None]):
@@ -121,8 +128,7 @@ class _CameraLane(Lane[Observation, None]):
             except Error as error:
                 # After a restart, a camera is unknown until its publisher has come back too.
                 may_pass = isinstance(error, Unavailable) or not self._is_open
-                if isinstance(error, ResourceExhausted):  # others took the memory in a gap
-                    may_pass |= self.policy.is_live and self._next_id > 0
+                may_pass |= self.policy.is_live and self._next_id > 0 and is_passing(error)
                 if isinstance(error, ClientClosed) or not (may_pass and self.has_opened.is_set()):
                     raise
                 self._note_loss(error, self._next_id > reached)
@@ -134,7 +140,10 @@ class _CameraLane(Lane[Observation, None]):
                 await self._has_taken.wait()
 
     def _note_loss(self, error: Error, had_frames: bool) -> None:
-        self._note_daemon(escaped(str(error)))
+        earlier, reason = self.counters.daemon_error, escaped(str(error))
+        if isinstance(error, InvalidRequest) and earlier != reason:  # waiting may not mend this
+            self.counters.daemon_error = None
+        self._note_daemon(reason)
         self.results.is_after_gap |= self._next_id > 0
 
     async def _watch_once(self) -> None:
@@ -177,7 +186,7 @@ class _CameraLane(Lane[Observation, None]):
         counters.count("dropped", response.dropped)
         counters.count("failed", response.failed)
         for warning in response.warnings:
-            log.warning("%s", escaped(warning))
+            log.warning("%s", escaped(warning).replace(repr(_LABEL), repr(self.name)))
         self._note_state(response)
         if not response.HasField("observation"):
             self._on_room()
@@ -212,7 +221,7 @@ class _SourceLane(_CameraLane):
         policy = DropPolicy(forwarder.policy.is_live, start.max_age_seconds)
         self._timeout, self._losses = timeout, 0
         self._private = pb.PublishStart(
-            name=source.name[:_LONGEST_LABEL].encode(errors="replace").decode(),
+            name=_LABEL,
             is_private=True,
             is_recording=not policy.is_live,
             group=start.group,
@@ -244,6 +253,17 @@ class _SourceLane(_CameraLane):
             self._uplink = Uplink(self.forwarder, self._private)
 
     async def _watch_once(self) -> None:
+        try:
+            await self._send_and_receive()
+        except FieldError as error:
+            reason = error.reason.replace(repr(_LABEL), repr(self.name))
+            raise type(error)(error.field, reason) from None
+        except ResourceExhausted as error:
+            raise ResourceExhausted(f"{error} (for {self.name!r})") from None
+        except Unavailable as error:
+            raise type(error)(str(error).replace(repr(_LABEL), repr(self.name))) from None
+
+    async def _send_and_receive(self) -> None:
         async with (
             self._uplink.opened(self._client) as (sending, camera),
             self._opened(camera) as call,

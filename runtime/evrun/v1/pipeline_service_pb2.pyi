@@ -299,7 +299,9 @@ class PublishStart(google.protobuf.message.Message):
     IS_RECORDING_FIELD_NUMBER: builtins.int
     GROUP_FIELD_NUMBER: builtins.int
     name: builtins.str
-    """What others will call the camera. If it is private, this is only for messages."""
+    """What others will call the camera. If it is private, this is only for messages, which the
+    daemon's status may show.
+    """
     is_private: builtins.bool
     """The camera is not listed, and has one watcher, which knows the name in the response."""
     is_recording: builtins.bool

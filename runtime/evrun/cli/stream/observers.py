@@ -42,7 +42,7 @@ class DaemonObserver:
             yield Watch(results, lambda: results.stats)
 
     async def apply(self, photograph: Photograph) -> Observation:
-        pipeline = self._recipe.pipeline(photograph.id, is_photograph=True)
+        pipeline = self._recipe.pipeline(photograph.id)
         return await self._client.apply(pipeline, photograph.path)
 
 
@@ -73,13 +73,15 @@ class OwnObserver:
             format=InputFormat.RGB,
             color_matrix=ColorMatrix.BT601_FULL,
         )
-        return _observation(frame, await self._observe(frame))
+        # From its path, a huge JPEG is reduced as it is decoded, as a daemon would do.
+        path = photograph.path if image_input(frame).is_oversize else None
+        return _observation(frame, await self._observe(frame, path))
 
-    async def _observe(self, frame: Frame) -> dict[str, Any]:
+    async def _observe(self, frame: Frame, path: str | None = None) -> dict[str, Any]:
         results: dict[str, Any] = {}
         for name, stage in self._recipe.pipeline(frame.id).stages.items():
             if isinstance(stage, ModelInput):
-                results[name] = await stage.preprocess(self._client, frame)
+                results[name] = await stage.preprocess(self._client, path or frame)
             elif isinstance(stage, Histogram):
                 if (gray := frame.planes[0]).shape[-1] == 3:
                     gray = await asyncio.to_thread(luma_of, image_input(frame))

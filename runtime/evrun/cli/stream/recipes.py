@@ -40,7 +40,7 @@ class FlagRecipe:
         self._output, self._is_connected = output, is_connected
         self._model, self._picture = model.model(), model.picture()
 
-    def pipeline(self, frame_id: int | None = None, is_photograph: bool = False) -> Pipeline:
+    def pipeline(self, frame_id: int | None = None) -> Pipeline:
         """Without an id, it serves every frame."""
         output = self._output
         is_kept = frame_id is None or output.keeps(frame_id)
@@ -49,10 +49,7 @@ class FlagRecipe:
         stages: dict[str, Stage] = {_INPUT: self._model if needs_values else self._picture}
         if output.previews and is_kept and stages[_INPUT] != self._picture:
             stages[_PREVIEW] = self._picture
-        # Without it, a daemon decodes a huge JPEG at a reduced size, which changes the values.
-        if output.histograms or (
-            is_photograph and self._is_connected and is_kept and output.folders()
-        ):
+        if output.histograms:
             stages[_HISTOGRAM] = ops.Histogram()
         return Pipeline(**stages)
 
@@ -94,7 +91,7 @@ class GivenRecipe:
             advice = "check the path, or add --connect if it names a daemon's pipeline"
             raise InvalidRequest("--pipeline", f"{typed!r} is not a file; {advice}")
 
-    def pipeline(self, frame_id: int | None = None, is_photograph: bool = False) -> Pipeline | str:
+    def pipeline(self, frame_id: int | None = None) -> Pipeline | str:
         return self._pipeline
 
     def products(self, seen: Observation) -> Products:

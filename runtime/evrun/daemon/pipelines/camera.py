@@ -11,12 +11,14 @@ import structlog
 
 from evrun.daemon.memory.budget import Account
 from evrun.daemon.pipelines.processes import Order, Processes
-from evrun.errors import Error, InvalidRequest, Unavailable
+from evrun.errors import Error, InvalidRequest, ResourceExhausted, Unavailable
 from evrun.v1.pipeline_service_pb2 import PublishRequest
 from evrun.wire.pipeline_link import PART_WEIGHT, RECORDING_WINDOW, Body, Message, error_fields
 
 Kind = Literal["configured", "published", "private"]
 
+_STATES = (PublishRequest.HEADER_FIELD_NUMBER, PublishRequest.OUTAGE_FIELD_NUMBER)
+_PART_SECONDS, _HEADER_SECONDS, _BURST_SECONDS = 0.001, 0.1, 1
 _CRASH_SECONDS = 60  # for which a crash is held against those who were in the process
 _CRASHES_TO_PART, _CRASHES_TO_CLOSE = 2, 4
 
@@ -154,6 +156,7 @@ class PublishedCamera(Camera):
         self._crashes, self._origin, self._own_label = crashes, origin, label
         self._identity = object()  # a later camera may have its name
         self._state: Body | None = None  # its latest header or outage, for a new decoder
+        self._due = 0.0
         self._room, self._has_room = 0, asyncio.Event()
 
     async def put(self, field: int, request: Body) -> None:
@@ -161,8 +164,10 @@ class PublishedCamera(Camera):
         while self.is_recording and self._room <= 0:
             self._has_room.clear()
             await self._has_room.wait()
+        if not self.is_recording:
+            await self._pace(_HEADER_SECONDS if field in _STATES else _PART_SECONDS)
         self._room -= sum(map(len, request)) + PART_WEIGHT
-        if field in (PublishRequest.HEADER_FIELD_NUMBER, PublishRequest.OUTAGE_FIELD_NUMBER):
+        if field in _STATES:
             self._state = request
         elif field == PublishRequest.FRAME_FIELD_NUMBER:
             self._state = None
@@ -205,6 +210,8 @@ class PublishedCamera(Camera):
     def _on_message(self, message: Message) -> None:
         if message.kind == "room":
             self._add_room(message.fields["nbytes"])
+        elif self.kind == "published" and isinstance(message.error, ResourceExhausted):
+            super()._on_message(message)  # there was no room to decode it, which may pass
         elif message.kind == "end":
             self.end(message.error or Unavailable("its decoder has ended"))
         elif message.kind == "lost" and self.feed:
@@ -219,6 +226,13 @@ class PublishedCamera(Camera):
                 self.end(Unavailable("its decoder died"))
             else:
                 super()._on_message(message)
+
+    async def _pace(self, seconds: float) -> None:
+        """A flood of tiny messages would take the process that all publishers share."""
+        now = time.monotonic()
+        self._due = max(self._due, now - _BURST_SECONDS) + seconds
+        if self._due > now:
+            await asyncio.sleep(self._due - now)
 
     def _add_room(self, nbytes: int) -> None:
         self._room += nbytes

@@ -19,7 +19,7 @@ from evrun.daemon.rpc.execute.calls import ExecuteCalls
 from evrun.daemon.rpc.grpc_server import Method
 from evrun.daemon.rpc.health import PIPELINE_SERVICE
 from evrun.daemon.turns import Work
-from evrun.errors import DeadlineExceeded, Error, InvalidRequest, Unsupported
+from evrun.errors import DeadlineExceeded, Error, InvalidRequest, Unavailable, Unsupported
 from evrun.v1 import pipeline_service_pb2 as pb
 from evrun.wire.convert import require_known_fields
 from evrun.wire.errors import wire_text
@@ -29,6 +29,7 @@ from evrun.wire.records import read_head
 from evrun.wire.status import Limits
 
 _DESCRIPTION = MessageLimit("message size", 16 << 10)  # of a pipeline, a start or a header
+_NOT_RAW = "; send H.264, H.265 or MJPEG, and give a photograph to apply"
 _PIECE_BYTES = 256 << 10
 _READ_AHEAD_BYTES = 64 << 10
 _CALL_BYTES = 32 << 10
@@ -50,7 +51,7 @@ class PipelineCalls:
     def methods(self, report: Callable[[Call, bytes], Awaitable[None]]) -> dict[str, Method]:
         """`report` sends a reply that no tenant pays for."""
         picture = MessageLimit("execute_message_bytes", self._limits.execute_message_bytes)
-        packet = MessageLimit("packet_bytes", self._limits.packet_bytes)
+        packet = MessageLimit("packet_bytes", self._limits.packet_bytes, _NOT_RAW)
         apply = partial(self._execute_calls.serve, work=self._apply)
         methods = {
             "Apply": Method(apply, picture, is_work=True),
@@ -142,7 +143,8 @@ class PipelineCalls:
             try:
                 yield tenant
             except Error as error:
-                tenant.count_refusal(wire_text(str(error)))
+                if not isinstance(error, Unavailable):  # that is an end, and not a refusal
+                    tenant.count_refusal(wire_text(str(error)))
                 raise
 
 

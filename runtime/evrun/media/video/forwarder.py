@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from evrun.media.video.raw_frames import raw_frame_of
 from evrun.media.video.source import Source, refusal
 from evrun.media.video.source_thread import SourceThread
-from evrun.media.video.stats import Loss
+from evrun.media.video.stats import Loss, frames_in
 from evrun.v1 import stream_pb2
 from evrun.v1.pipeline_service_pb2 import PublishRequest
 
@@ -111,7 +111,7 @@ class SourceForwarder(SourceThread):
             for picture in pictures:
                 self._note_running()
                 if isinstance(picture, str):
-                    lost[picture] += 1
+                    lost[picture] += frames_in(picture)
                     continue
                 self._warn_once(picture.warning)
                 frame = raw_frame_of(picture)

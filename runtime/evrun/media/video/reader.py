@@ -8,7 +8,7 @@ from evrun.media.frame import Frame
 from evrun.media.video.dropping import DropPolicy, FrameQueue
 from evrun.media.video.source import Source
 from evrun.media.video.source_thread import LoopEvent, SourceThread
-from evrun.media.video.stats import Loss, SourceCounters
+from evrun.media.video.stats import Loss, SourceCounters, frames_in
 
 if TYPE_CHECKING:
     from evrun.media.video.decoding.live.stream import LiveStream
@@ -83,13 +83,13 @@ class FrameHandoff:
                 self._has_room.wait()
             if self._has_ended:
                 return
-            number = self._counters.count("sent")
             if isinstance(picture, str):
-                self._counters.count(picture)
+                self._counters.count("sent", frames_in(picture))
+                self._counters.count(picture, frames_in(picture))
                 queue.is_after_gap |= picture == "failed"
                 return
             self._counters.decode_seconds += picture.decode_seconds
-            frame = picture.as_frame(number, self._name)
+            frame = picture.as_frame(self._counters.count("sent"), self._name)
             queue.put(frame, None, self._policy.frame_deadline(frame))
             if self._policy.drops_oldest_frame(len(queue)):
                 queue.drop_oldest()

@@ -1,18 +1,17 @@
 """Decodes what a `SourceForwarder` in another process has sent."""
 
 import dataclasses
-import itertools
 import queue
 import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
-from evrun.errors import Error, InvalidRequest, Unavailable
+from evrun.errors import DeadlineExceeded, Error, InvalidRequest, Unavailable
 from evrun.media.geometry import Size
 from evrun.media.video.raw_frames import fields_in
 from evrun.media.video.reader import SourceReader
 from evrun.media.video.source import Source, refusal
-from evrun.media.video.stats import Loss, State
+from evrun.media.video.stats import Loss, State, losses
 from evrun.ops import ColorMatrix
 from evrun.v1 import stream_pb2 as pb
 from evrun.v1.pipeline_service_pb2 import PublishRequest
@@ -24,7 +23,6 @@ if TYPE_CHECKING:
     from evrun.media.video.decoding.pictures import Picture
 
 MOST_QUEUED_BYTES = 8 << 20  # of a live stream's packets
-_MOST_LOST_AT_ONCE = 100_000  # frames; each one takes a moment to count
 _MOST_FAILURES_AT_FIRST = 30
 _NO_STALL_SECONDS = 86_400  # its publisher notices those
 
@@ -53,8 +51,8 @@ class ForwardedReader(SourceReader):
         from evrun.media.video.decoding.pictures import Picture
 
         fields = fields_in(frame, self._most_pixels)
-        yield from itertools.repeat("dropped", min(frame.dropped_before, _MOST_LOST_AT_ONCE))
-        yield from itertools.repeat("failed", min(frame.failed_before, _MOST_LOST_AT_ONCE))
+        yield from losses("dropped", frame.dropped_before)
+        yield from losses("failed", frame.failed_before)
         yield Picture(arrived=time.monotonic(), **fields)
 
     def _out_of_place(self, request: PublishRequest) -> InvalidRequest:
@@ -97,7 +95,7 @@ class RecordingReader(ForwardedReader):
             request = self._next()
         if not request.HasField("end"):
             raise self._out_of_place(request)
-        self._pass_on(itertools.repeat("failed", min(request.end.frames_left, _MOST_LOST_AT_ONCE)))
+        self._pass_on(losses("failed", request.end.frames_left))
 
     def _packets(self) -> Iterator[pb.Packet | pb.RecordingEnd]:
         while (request := self._next()).HasField("packet"):
@@ -118,6 +116,7 @@ class LiveReader(ForwardedReader):
 
     def __init__(self, name: str, most_pixels: int, on_header: Callable[[Size], None]) -> None:
         self._current: tuple[ForwardedStream, PacketQueue] | None = None
+        self._has_had_picture = False
         # Only the newest header is worth decoding.
         self._next = queue.Queue[tuple[pb.StreamHeader, "PacketQueue"] | Error](1)
         super().__init__(name, True, most_pixels, on_header)
@@ -146,7 +145,7 @@ class LiveReader(ForwardedReader):
                 self._current = stream, packets
             case "packet" if self._current:
                 (stream, packets), message = self._current, request.packet
-                packets.count_dropped(min(message.dropped_before, _MOST_LOST_AT_ONCE))
+                packets.count_dropped(message.dropped_before)
                 packets.put(stream.packet_from(message), message.is_key, None)
             case "frame":
                 self._pass_on(self._raw_pictures(request.frame))
@@ -169,30 +168,41 @@ class LiveReader(ForwardedReader):
             self._current = None
 
     def _read(self) -> None:
+        while not isinstance(item := self._next.get(), Error):
+            header, packets = item
+            self._on_header((header.width, header.height))
+            while self._decode(header, packets):
+                pass
+        raise item
+
+    def _decode(self, header: pb.StreamHeader, packets: "PacketQueue") -> bool:
+        """Says whether to go on with these packets, and a new decoder."""
         from evrun.media.video.decoding.decoder import Decoder
         from evrun.media.video.decoding.live.stream import decoded
 
-        while not isinstance(item := self._next.get(), Error):
-            header, packets = item
-            stream, source = self._opened(header)
-            self._on_header((header.width, header.height))
-            if self._has_opened:
-                self.frames.note_gap()
-            queued = iter(lambda: packets.take(_NO_STALL_SECONDS), None)  # noqa: B023
-            pictures = decoded(queued, Decoder(stream.new_stream(), source), source.name)
-            try:
-                self._pass_on(self._unless_undecodable(pictures, header))
-            except _Replaced as replaced:
-                replaced.__traceback__ = None  # its queue holds it, and it would hold the decoder
-        raise item
+        stream, source = self._opened(header)
+        if self._has_opened:
+            self.frames.note_gap()
+        queued = iter(lambda: packets.take(_NO_STALL_SECONDS), None)
+        pictures = decoded(queued, Decoder(stream.new_stream(), source), source.name)
+        try:
+            self._pass_on(self._unless_undecodable(pictures, header))
+        except DeadlineExceeded as error:  # none has given a picture for a long while
+            self._set_state(State.RETRYING, str(error), None)
+        except _Replaced as replaced:
+            replaced.__traceback__ = None  # its queue holds it, and it would hold the decoder
+            return False
+        return True
 
     def _unless_undecodable(
         self, pictures: Iterator["Picture | Loss"], header: pb.StreamHeader
     ) -> Iterator["Picture | Loss"]:
+        """A camera that has worked may recover, but one that never did is a mistake."""
         failures = 0
-        for picture in pictures:
+        for picture in () if self._has_had_picture else pictures:
             yield picture
             if not isinstance(picture, str):
+                self._has_had_picture = True
                 break
             if (failures := failures + (picture == "failed")) == _MOST_FAILURES_AT_FIRST:
                 codec = pb.Codec.Name(header.codec).removeprefix("CODEC_")

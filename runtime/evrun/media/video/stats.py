@@ -4,15 +4,32 @@ import logging
 import threading
 import time
 from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Literal, Protocol
+from typing import Literal, Protocol, cast
 
 log = logging.getLogger("evrun.media")
 
 _RATE_SECONDS = 2.0
 
 Loss = Literal["dropped", "failed"]  # what a decoder gives in place of a picture
+
+
+class _Losses(str):
+    __slots__ = ("frames",)
+    frames: int
+
+
+def losses(kind: Loss, frames: int) -> Iterator[Loss]:
+    """One item for them all, or none, so that a number in a message cannot cost that much work."""
+    if frames:
+        (many := _Losses(kind)).frames = frames
+        yield cast(Loss, many)
+
+
+def frames_in(loss: Loss) -> int:
+    return getattr(loss, "frames", 1)
 
 
 class Timed(Protocol):

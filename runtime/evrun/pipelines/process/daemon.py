@@ -5,7 +5,9 @@ import contextlib
 import copy
 import itertools
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NoReturn
+from weakref import WeakValueDictionary
 
 from evrun.client.client import Client
 from evrun.client.connection.channel import ChannelTransport
@@ -18,6 +20,17 @@ from evrun.v1 import session_pb2 as pb
 from evrun.wire.pipeline_link import Message, PipelineLink, error_fields
 from evrun.wire.session_stream import OnReply, Outbox
 
+_STAGES_AT_ONCE = 4
+
+
+@dataclass(frozen=True)
+class Guest:
+    """A watch or a caller, for whom this process works."""
+
+    client: Client  # whose jobs take that tenant's turns on a device
+    is_background: bool
+    places: asyncio.Semaphore  # for its stages, so that this process's own loop is shared too
+
 
 class Daemon:
     def __init__(self, link: PipelineLink, client: Client, most_pixels: int) -> None:
@@ -25,13 +38,16 @@ class Daemon:
         self._client = client
         self._loop = asyncio.get_running_loop()
         self._holds: dict[int, asyncio.Future[Error | None]] = {}
+        self._guests = WeakValueDictionary[str, Guest]()
         self._numbers = itertools.count()
 
-    def client_for(self, tenant: str) -> Client:
-        """Its jobs take that tenant's turns. All share one session, so a frame is sent once."""
-        client = copy.copy(self._client)
-        client._tenant = tenant
-        return client
+    def guest(self, tenant: str, is_background: bool) -> Guest:
+        if not (guest := self._guests.get(tenant)):
+            client = copy.copy(self._client)  # all share one session, so a frame is sent once
+            client._tenant = tenant
+            places = asyncio.Semaphore(_STAGES_AT_ONCE)
+            guest = self._guests[tenant] = Guest(client, is_background, places)
+        return guest
 
     async def hold(self, order: int, nbytes: int) -> None:
         """Has the daemon count this much for the order from now on, or raises its refusal."""

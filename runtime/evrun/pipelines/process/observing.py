@@ -8,12 +8,11 @@ import functools
 import time
 import traceback
 from collections.abc import Awaitable, Callable, Hashable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 from google.protobuf.message import DecodeError
 
 from evkernels.spec import TensorSpec
-from evrun.client.client import Client
 from evrun.client.jobs import Result
 from evrun.client.tensor import Tensor
 from evrun.errors import Error, FieldError, InvalidRequest, ResourceExhausted
@@ -24,6 +23,7 @@ from evrun.media.preprocessing.image_input import image_input, luma_of
 from evrun.media.preprocessing.model_input import ModelInput
 from evrun.media.video.dropping import RateLimit
 from evrun.pipelines.pipeline import GrayOperation, Pipeline, Stage, result_bytes
+from evrun.pipelines.process.daemon import Guest
 from evrun.pipelines.process.preview import preview_of
 from evrun.stages import Preview
 from evrun.v1 import pipeline_pb2 as pb
@@ -35,6 +35,10 @@ from evrun.wire.records import length_head
 
 Parts = list[bytes | memoryview]
 Picture = Frame | Photo
+PictureFor = Callable[[Stage], Picture]
+T = TypeVar("T")
+
+_DESCRIPTION_BYTES = 512  # of a stage's result, beside its values
 
 
 class _Outcome(NamedTuple):
@@ -48,14 +52,20 @@ class Computed:
     def __init__(self) -> None:
         self._tasks: dict[tuple[Hashable, bool], asyncio.Task[Any]] = {}
 
-    def once(
-        self, key: Hashable, is_background: bool, start: Callable[[], Awaitable[Any]]
-    ) -> Awaitable[Any]:
-        """Nobody but a background watcher waits for a background watcher's job."""
-        if not (task := self._tasks.get((key, False)) or self._tasks.get((key, is_background))):
-            task = self._tasks[key, is_background] = asyncio.ensure_future(start())
-            task.add_done_callback(_retrieve)
-        return asyncio.shield(task)
+    async def once(self, key: Hashable, guest: Guest, start: Callable[[], Awaitable[T]]) -> T:
+        """Nobody waits for a stage that another guest has no place for yet."""
+        if not self._find(key, guest):
+            await guest.places.acquire()
+            if self._find(key, guest):
+                guest.places.release()
+            else:
+                task = self._tasks[key, guest.is_background] = asyncio.ensure_future(start())
+                task.add_done_callback(functools.partial(_on_done, guest))
+        return await asyncio.shield(cast(asyncio.Task[T], self._find(key, guest)))
+
+    def _find(self, key: Hashable, guest: Guest) -> asyncio.Task[Any] | None:
+        """Only a background guest waits for a background guest's job."""
+        return self._tasks.get((key, False)) or self._tasks.get((key, guest.is_background))
 
 
 class RecentMean:
@@ -75,9 +85,9 @@ class RecentMean:
 class Observer:
     """One watcher's or caller's use of a pipeline."""
 
-    def __init__(self, client: Client, pipeline: Pipeline, is_background: bool) -> None:
+    def __init__(self, guest: Guest, pipeline: Pipeline) -> None:
         self.result_bytes = _result_bytes(pipeline)
-        self._client, self._stages, self._is_background = client, pipeline.stages, is_background
+        self._guest, self._client, self._stages = guest, guest.client, pipeline.stages
         self._seconds = {name: RecentMean() for name in self._stages}
         previews = {n: s for n, s in self._stages.items() if isinstance(s, Preview)}
         self._rates = {name: RateLimit(preview.fps) for name, preview in previews.items()}
@@ -90,37 +100,43 @@ class Observer:
         for rate in self._rates.values():
             rate.admits(seconds)
 
-    async def observe(self, picture: Picture, computed: Computed, seconds: float) -> Parts:
+    async def observe(self, picture_for: PictureFor, computed: Computed, seconds: float) -> Parts:
         """The `results` of an Observation. `seconds` is the frame's time."""
         skipped = {name for name, rate in self._rates.items() if not rate.admits(seconds)}
-        works = [self._named(name, name in skipped, picture, computed) for name in self._stages]
+        works = [self._named(name, name in skipped, picture_for, computed) for name in self._stages]
         results = [await works[0]] if len(works) == 1 else await asyncio.gather(*works)
         return [part for parts in results for part in parts]
 
     async def _named(
-        self, name: str, is_skipped: bool, picture: Picture, computed: Computed
+        self, name: str, is_skipped: bool, picture_for: PictureFor, computed: Computed
     ) -> Parts:
         parts: Parts = [pb.StageResult(name=name).SerializeToString()]
         if not is_skipped:
-            started = time.monotonic()
+            started, stage = time.monotonic(), self._stages[name]
             try:
-                parts += (await self._outcome(self._stages[name], picture, computed)).parts
+                parts += (await self._outcome(stage, picture_for(stage), computed)).parts
             except FieldError as error:
                 raise type(error)(name, str(error)) from None
             self._seconds[name].add(time.monotonic() - started)
         return _field(pb.Observation.RESULTS_FIELD_NUMBER, parts)
 
-    def _outcome(self, stage: Stage, picture: Picture, computed: Computed) -> Awaitable[_Outcome]:
+    async def _outcome(self, stage: Stage, picture: Picture, computed: Computed) -> _Outcome:
+        """What a stage needs is awaited first, or it would keep a place from that work."""
         key: Hashable = stage
         if isinstance(stage, ModelInput):
             start = functools.partial(self._prepare, stage, picture)
         elif isinstance(stage, Preview):
             drawn = tuple(self._stages[name] for name in stage.draw or ())
+            results = [(await self._outcome(each, picture, computed)).result for each in drawn]
             key = stage.width, stage.quality, drawn
-            start = functools.partial(self._preview, stage, drawn, picture, computed)
+            start = functools.partial(self._preview, stage, picture, [*filter(None, results)])
         else:
-            start = functools.partial(self._operate, stage, picture, computed)
-        return computed.once(key, self._is_background, start)
+            gray: Any = (source := image_input(picture)).planes[0]
+            if gray.shape[-1] == 3:
+                convert = functools.partial(asyncio.to_thread, luma_of, source)
+                gray = await computed.once("luma", self._guest, convert)
+            start = functools.partial(self._operate, stage, gray)
+        return await computed.once(key, self._guest, start)
 
     async def _prepare(self, model: ModelInput, picture: Picture) -> _Outcome:
         ready = await model.preprocess(self._client, picture)
@@ -129,11 +145,7 @@ class Observer:
         parts = [rest.SerializeToString(), *_tensor(pb.Ready, ready.tensor)]
         return _Outcome(_field(pb.StageResult.READY_FIELD_NUMBER, parts))
 
-    async def _operate(self, op: GrayOperation, picture: Picture, computed: Computed) -> _Outcome:
-        source = image_input(picture)
-        gray = source.planes[0]
-        if gray.shape[-1] == 3:  # type: ignore[union-attr]
-            gray = await computed.once("luma", False, lambda: asyncio.to_thread(luma_of, source))
+    async def _operate(self, op: GrayOperation, gray: Any) -> _Outcome:
         result = await self._client.run(op, gray)
         parts: Parts = [pb.Outputs(report=result._reply.report).SerializeToString()]
         for port in result._ports:
@@ -141,11 +153,8 @@ class Observer:
             parts += _field(pb.Outputs.OUTPUTS_FIELD_NUMBER, output)
         return _Outcome(_field(pb.StageResult.OUTPUTS_FIELD_NUMBER, parts), result)
 
-    async def _preview(
-        self, preview: Preview, drawn: tuple[Stage, ...], picture: Picture, computed: Computed
-    ) -> _Outcome:
-        results = [(await self._outcome(stage, picture, computed)).result for stage in drawn]
-        jpeg = await preview_of(self._client, picture, preview, list(filter(None, results)))
+    async def _preview(self, preview: Preview, picture: Picture, drawn: list[Result]) -> _Outcome:
+        jpeg = await preview_of(self._client, picture, preview, drawn)
         return _Outcome(_field(pb.StageResult.JPEG_FIELD_NUMBER, [jpeg]))
 
 
@@ -181,7 +190,7 @@ def as_error(failure: BaseException) -> Error:
 
 @functools.lru_cache(maxsize=64)
 def _result_bytes(pipeline: Pipeline) -> int:
-    return sum(map(result_bytes, pipeline.stages.values()))
+    return sum(result_bytes(stage) + _DESCRIPTION_BYTES for stage in pipeline.stages.values())
 
 
 def _field(number: int, parts: Parts) -> Parts:
@@ -198,7 +207,7 @@ def _serialised(spec: TensorSpec) -> bytes:
     return encode(spec, tensor_pb2.TensorSpec()).SerializeToString()
 
 
-def _retrieve(task: asyncio.Task[Any]) -> None:
-    """All who wanted it may have gone."""
+def _on_done(guest: Guest, task: asyncio.Task[Any]) -> None:
+    guest.places.release()
     if not task.cancelled():
-        task.exception()
+        task.exception()  # all who wanted it may have gone

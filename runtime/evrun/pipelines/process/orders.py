@@ -70,7 +70,7 @@ class _Orders(logging.Handler):
                     raise Unavailable("the camera has closed")
                 self._taps[order] = Tap(daemon, message, feed)
             case "finish" if tap := self._taps.get(order):
-                tap.finish(Unavailable("the daemon is shutting down"))
+                tap.drain()
             case "close":
                 self._close(order)
 

@@ -1,59 +1,75 @@
 """Decodes the picture of an Apply call, and runs its pipeline."""
 
 import asyncio
-import functools
 import time
 from concurrent.futures import Executor
+from dataclasses import replace
 
 from evrun.errors import ResourceExhausted
 from evrun.media.frame import Frame
 from evrun.media.geometry import Size
 from evrun.media.images.files import Photo, read_encoded
+from evrun.media.images.headers import format_of
 from evrun.media.preprocessing.image_input import image_input
 from evrun.media.preprocessing.model_input import ModelInput, most_reduction
 from evrun.media.video.raw_frames import fields_in
-from evrun.pipelines.pipeline import Pipeline
+from evrun.ops import ColorMatrix, InputFormat
+from evrun.pipelines.pipeline import Stage
 from evrun.pipelines.process.daemon import Daemon, pipeline_and_request
-from evrun.pipelines.process.observing import Computed, Observer, as_error, observation_of
+from evrun.pipelines.process.observing import Computed, Observer, Parts, as_error, observation_of
 from evrun.v1.pipeline_service_pb2 import ApplyRequest
 from evrun.wire.pipeline_link import Message
 
 _BYTES_PER_PIXEL = 7  # the decoder's picture, and the upright one
 _COPIES_OF_REQUEST = 3
+_REDUCTIONS = (8, 4, 2)  # those of a JPEG's decoder
+_NO_PLANES = Frame(
+    id=0,
+    source="",
+    pts=None,
+    planes=(),
+    format=InputFormat.RGB,
+    color_matrix=ColorMatrix.BT601_FULL,
+)
 
 
 async def apply_to_picture(daemon: Daemon, message: Message, decoders: Executor) -> None:
-    fields, order, arrived = message.fields, message.order, time.monotonic()
     try:
-        pipeline, body = pipeline_and_request(message)
-        observer = Observer(daemon.client_for(fields["tenant"]), pipeline, fields["is_background"])
-        request = ApplyRequest.FromString(body)
-        need = _COPIES_OF_REQUEST * len(body) + 2 * observer.result_bytes
-        picture: Frame | Photo
-        if request.HasField("frame"):
-            await daemon.hold(order, need)
-            pixels = fields_in(request.frame, daemon.most_pixels)
-            picture = frame = Frame(id=0, source="", arrived=arrived, **pixels)
-        else:
-            work = functools.partial(_decode, daemon, order, need, request.image, pipeline)
-            picture = await asyncio.get_running_loop().run_in_executor(decoders, work)
-            _, kind, matrix, *_ = image_input(picture)
-            frame = Frame(
-                id=0,
-                source="",
-                pts=None,
-                planes=(),
-                format=kind,
-                color_matrix=matrix,
-                arrived=arrived,
-            )
-        results = await observer.observe(picture, Computed(), arrived)
-        daemon.link.send("response", order, observation_of(frame, picture.size, False, results))
+        daemon.link.send("response", message.order, await _response(daemon, message, decoders))
     except Exception as error:
-        daemon.end(order, as_error(error))
+        daemon.end(message.order, as_error(error))
 
 
-def _decode(daemon: Daemon, order: int, need: int, data: bytes, pipeline: Pipeline) -> Photo:
+async def _response(daemon: Daemon, message: Message, decoders: Executor) -> Parts:
+    fields, order, arrived = message.fields, message.order, time.monotonic()
+    pipeline, body = pipeline_and_request(message)
+    observer = Observer(daemon.guest(fields["tenant"], fields["is_background"]), pipeline)
+    request = ApplyRequest.FromString(body)
+    need = _COPIES_OF_REQUEST * len(body) + 2 * observer.result_bytes
+    if request.HasField("frame"):
+        await daemon.hold(order, need)
+        frame = replace(_NO_PLANES, arrived=arrived, **fields_in(request.frame, daemon.most_pixels))
+        size, results = frame.size, await observer.observe(lambda _: frame, Computed(), arrived)
+    else:
+        photos = await asyncio.get_running_loop().run_in_executor(
+            decoders, _decode, daemon, order, need, request.image, [*pipeline.stages.values()]
+        )
+        decoded = image_input(next(iter(photos.values())))
+        frame = replace(_NO_PLANES, arrived=arrived, format=decoded.format)
+        size, results = (
+            decoded.size,
+            await observer.observe(photos.__getitem__, Computed(), arrived),
+        )
+    if (nbytes := sum(map(len, results))) > observer.result_bytes:  # a preview's size was a guess
+        await daemon.hold(order, need + 2 * nbytes)
+    return observation_of(frame, size, False, results)
+
+
+def _decode(
+    daemon: Daemon, order: int, need: int, data: bytes, stages: list[Stage]
+) -> dict[Stage, Photo]:
+    """Each stage gets what it would alone, so a huge JPEG may be decoded at several sizes."""
+
     def admit(size: Size) -> None:
         if (pixels := size[0] * size[1]) > daemon.most_pixels:
             raise ResourceExhausted(
@@ -62,8 +78,17 @@ def _decode(daemon: Daemon, order: int, need: int, data: bytes, pipeline: Pipeli
             )
         daemon.hold_from_thread(order, need + _BYTES_PER_PIXEL * pixels)
 
-    def reduction(size: Size) -> int:
-        stages = pipeline.stages.values()
-        return min(most_reduction(s, size) if isinstance(s, ModelInput) else 1 for s in stages)
+    def reduction(stage: Stage, size: Size) -> int:
+        if not (isinstance(stage, ModelInput) and format_of(data) == "JPEG"):
+            return 1
+        return next((each for each in _REDUCTIONS if each <= most_reduction(stage, size)), 1)
 
-    return read_encoded(data, admit=admit, most_reduction=reduction)
+    def read(stage: Stage) -> Photo:
+        return read_encoded(data, admit=admit, most_reduction=lambda size: reduction(stage, size))
+
+    size = (first := read(stages[0])).size
+    photos = {reduction(stages[0], size): first}
+    for stage in stages:
+        if reduction(stage, size) not in photos:
+            photos[reduction(stage, size)] = read(stage)
+    return {stage: photos[reduction(stage, size)] for stage in stages}

@@ -10,7 +10,7 @@ import time
 from collections import deque
 from typing import Any
 
-from evrun.errors import DeviceFault, Error
+from evrun.errors import DeviceFault, Error, Unavailable
 from evrun.media.frame import Frame
 from evrun.media.video.dropping import DropPolicy, FrameQueue, RateLimit, checked_fps
 from evrun.media.video.source_thread import positive_seconds
@@ -23,6 +23,8 @@ from evrun.wire.errors import wire_text
 from evrun.wire.pipeline_link import Message
 
 _SECONDS_BETWEEN_WARNINGS = 10
+_MOST_RUNNING = 3  # frames; any further credit is for results on their way
+_FRAMES_THAT_THE_FEED_COUNTS = 4  # the newest; a tap that has older ones pays for its own
 _MOST_FAULTS = 3  # as for a session
 _MOST_WARNINGS = 8  # in one response
 
@@ -34,9 +36,8 @@ class Tap:
         has_age, has_fps = start.HasField("max_age_seconds"), start.HasField("fps")
         max_age = positive_seconds(start.max_age_seconds, "max_age_seconds") if has_age else None
         self._daemon, self._order, self._feed = daemon, message.order, feed
-        self._observer = Observer(
-            daemon.client_for(fields["tenant"]), pipeline, fields["is_background"]
-        )
+        self._observer = Observer(daemon.guest(fields["tenant"], fields["is_background"]), pipeline)
+        self._result_bytes, self._frame_bytes, self._held = self._observer.result_bytes, 0, 0
         self._rate = RateLimit(checked_fps(start.fps) if has_fps else None)
         self._policy = DropPolicy(not feed.is_recording, max_age)
         self._counters = SourceCounters(self._policy.is_live)
@@ -68,6 +69,8 @@ class Tap:
             await self._has_room.wait()
         if self._is_finishing:
             return
+        if self._running and self._running[0][0].id < frame.id - _FRAMES_THAT_THE_FEED_COUNTS:
+            self._frame_bytes = sum(plane.nbytes for plane in frame.planes)
         frames.put(frame, computed, self._policy.frame_deadline(frame))
         if self._policy.drops_oldest_frame(len(frames)):
             frames.drop_oldest()
@@ -97,6 +100,11 @@ class Tap:
                 self._frames.drop_all()
             self._changed.set()
 
+    def drain(self) -> None:
+        """A recording's client asks again for the frame that has not been started."""
+        self.finish(Unavailable("the daemon is shutting down"))
+        self._frames.take()
+
     def close(self) -> None:
         self._feed.remove(self)
         self._task.cancel()
@@ -114,11 +122,9 @@ class Tap:
 
     async def _run(self) -> None:
         try:
-            # Each result is here, in the link and in the daemon, one after another.
-            await self._daemon.hold(self._order, 2 * self._in_flight * self._observer.result_bytes)
+            await self._hold()
             self._feed.add(self)
-            while self._step():
-                self._changed.clear()
+            while await self._step():
                 await self._changed.wait()
             self._daemon.end(self._order, self._error)
         except Exception as error:
@@ -130,36 +136,46 @@ class Tap:
             while self._running:
                 self._running.pop()[1].cancel()
 
-    def _step(self) -> bool:
+    async def _hold(self) -> None:
+        # Each result is here, in the link and in the daemon, one after another.
+        need = 2 * self._in_flight * self._result_bytes + _MOST_RUNNING * self._frame_bytes
+        if need > self._held:
+            self._held = need
+            await self._daemon.hold(self._order, need)
+
+    async def _step(self) -> bool:
         """Does all that can be done now. False at the end."""
+        self._changed.clear()
         running = self._running
-        while running and running[0][1].done():
+        await self._hold()
+        while running and (task := running[0][1]).done():
+            if not task.exception() and (size := sum(map(len, task.result()))) > self._result_bytes:
+                self._result_bytes = size * 5 // 4  # a preview's size was a guess
+                await self._hold()
             self._send_outcome(*running.popleft())
         if self._has_news and self._credit and not running:
             self._credit -= 1
             self._send([])
-        while self._credit and (taken := self._frames.take()):
+        while self._credit and len(running) < _MOST_RUNNING and (taken := self._frames.take()):
             self._credit -= 1
-            frame, computed = taken
-            task = asyncio.create_task(
-                self._observer.observe(frame, computed, self._time_of(frame))
-            )
-            task.add_done_callback(lambda _: self._changed.set())
-            running.append((frame, task))
+            self._start(*taken)
         if not self._is_finishing or running or self._frames:
             return True
         self._send([])  # the last counts need no credit
         return False
+
+    def _start(self, frame: Frame, computed: Computed) -> None:
+        observing = self._observer.observe(lambda _: frame, computed, self._time_of(frame))
+        self._running.append((frame, task := asyncio.create_task(observing)))
+        task.add_done_callback(lambda _: self._changed.set())
 
     def _time_of(self, frame: Frame) -> float:
         """A camera's own clock may be wrong, as an MJPEG stream's always is."""
         return frame.arrived if self._policy.is_live or frame.pts is None else frame.pts
 
     def _send_outcome(self, frame: Frame, task: asyncio.Task[Parts]) -> None:
-        is_after_gap, self._lost_discontinuity = (
-            frame.discontinuity or self._lost_discontinuity,
-            False,
-        )
+        is_after_gap = frame.discontinuity or self._lost_discontinuity
+        self._lost_discontinuity = False
         if not (failure := task.exception()):
             self._counters.count_done(frame)
             self._send(observation_of(frame, frame.size, is_after_gap, task.result()))

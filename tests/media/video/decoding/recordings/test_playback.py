@@ -180,7 +180,9 @@ def test_bad_sources(location, fields, said):
 def test_without_pyav():
     script = "import sys; sys.modules['av'] = None; import evrun.cli; evrun.cli.main()"
     ended = subprocess.run(
-        [sys.executable, "-c", script, "stream", PHOTO], capture_output=True, text=True
+        [sys.executable, "-c", script, "stream", PHOTO.with_suffix(".mp4")],
+        capture_output=True,
+        text=True,
     )
     (line,) = ended.stderr.splitlines()
     assert "'camera' extra" in line

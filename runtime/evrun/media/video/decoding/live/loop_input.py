@@ -45,23 +45,27 @@ class LoopInput(CameraInput):
         """Its times go on rising from one lap to the next."""
         tick = float(video.time_base or 1)
         period = max(round(1 / (float(video.guessed_rate or 25) * tick)), 1)
-        due, ticks = time.monotonic(), 0
+        is_reordered, due, lap_start = video.codec_context.has_b_frames, time.monotonic(), 0
         while True:
-            last, has_packets = None, False
+            last, offset, first, ticks = None, None, lap_start, lap_start
             with open_file(self.source) as lap:  # not every format can seek
                 for packet in demux(lap, []):
                     if packet.stream_index != video.index:
                         continue
-                    dts, has_packets = packet.dts, True
-                    step = period if dts is None or last is None else dts - last
-                    step = step if 0 < step * tick <= _LONGEST_PAUSE_SECONDS else period
-                    last, ticks = dts, ticks + step
-                    delay = 0 if packet.pts is None or dts is None else packet.pts - dts
-                    packet.dts, packet.pts = ticks, ticks + delay
+                    dts, pts = packet.dts, packet.pts
+                    jump = period if dts is None or last is None else dts - last
+                    step = jump if 0 < jump * tick <= _LONGEST_PAUSE_SECONDS else period
+                    if pts is not None:
+                        offset = ticks - pts if offset is None else offset + step - jump
+                        pts += offset
+                    elif not is_reordered:  # or the order of the packets is not that of the frames
+                        pts = ticks
+                    packet.dts, packet.pts, last, ticks = None, pts, dts, ticks + step
+                    lap_start = max(lap_start, ticks if pts is None else pts + period)
                     due = max(due + step * tick, time.monotonic() - _LONGEST_CATCH_UP_SECONDS)
                     self._queue.expect_silence(due - time.monotonic())
                     if self.connection.wait(due - time.monotonic()):
                         return
                     yield packet, None
-            if not has_packets:
+            if ticks == first:
                 raise refusal(self.source, "has no frame that can be decoded")

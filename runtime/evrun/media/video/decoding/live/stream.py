@@ -18,7 +18,7 @@ from evrun.media.video.decoding.pictures import Picture
 from evrun.media.video.dropping import DropPolicy
 from evrun.media.video.network.remote import RemoteCamera, stall
 from evrun.media.video.source import Source, is_live, kind_of
-from evrun.media.video.stats import Loss
+from evrun.media.video.stats import Loss, losses
 
 _CLOSE_SECONDS = 0.2
 _MOST_PACKETS_WITHOUT_PICTURE = 300
@@ -116,8 +116,7 @@ def decoded(
     since_picture = 0  # packets
     try:
         for queued in packets:
-            for _ in range(queued.dropped_before):
-                yield "dropped"
+            yield from losses("dropped", queued.dropped_before)
             since_picture += 1
             for picture in decoder.decode(queued.packet, queued.arrived):
                 since_picture = since_picture if isinstance(picture, str) else 0

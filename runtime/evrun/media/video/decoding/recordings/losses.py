@@ -49,7 +49,7 @@ class LossDetector:
     """Matches the frames that leave the decoder with the packets that went in.
 
     The decoder passes a packet's `pts` on to its frame, so `pts` is made the packet's number.
-    The methods that yield give None for each frame that was lost.
+    The methods that yield give a number for that many frames that were lost.
     """
 
     def __init__(self, codec: av.VideoCodecContext, period: float) -> None:
@@ -111,12 +111,12 @@ class LossDetector:
         """The packet to decode from, so as to get the frames that have yet to come."""
         return min((max(entry.group, 0) for entry in self._pending.values()), default=None)
 
-    def add_frame(self, frame: av.VideoFrame) -> Iterator[TimedFrame | None]:
+    def add_frame(self, frame: av.VideoFrame) -> Iterator[TimedFrame | int]:
         """Yields the losses before this frame, and then the frame, unless it is damaged."""
         self._is_interlaced = frame.interlaced_frame
         if not (entry := self._pending.pop(-1 if frame.pts is None else frame.pts, None)):
             if frame.pts not in self._discarded:
-                yield None if frame.is_corrupt else TimedFrame(frame, self._times.advance(None))
+                yield 1 if frame.is_corrupt else TimedFrame(frame, self._times.advance(None))
             return
         is_b = frame.pict_type == PictureType.B
         if is_b and self._codec.has_b_frames and not self._is_reordered:
@@ -129,14 +129,14 @@ class LossDetector:
             yield from self._give_up(overdue)
         yield from self._missing_before(entry)
         ticks = self._times.advance(entry.stamp)
-        yield None if is_damaged else TimedFrame(frame, ticks, entry.is_before_gap)
+        yield 1 if is_damaged else TimedFrame(frame, ticks, entry.is_before_gap)
 
-    def give_up_oldest(self) -> Iterator[None]:
+    def give_up_oldest(self) -> Iterator[int]:
         """Bounds the pending packets, in a long run of them that gives no frame."""
         if len(self._pending) > 2 * _MOST_HELD_BACK:
             yield from self._give_up(list(self._pending.values())[:-_MOST_HELD_BACK])
 
-    def give_up_all(self) -> Iterator[None]:
+    def give_up_all(self) -> Iterator[int]:
         return self._give_up(list(self._pending.values()))
 
     def _may_precede_key(self, stamp: int | None) -> bool:
@@ -166,7 +166,7 @@ class LossDetector:
         # A lost P-frame leaves its gap after the B-frames that follow it in the file.
         return any(-_NEARBY <= entry.number - number <= 2 * _NEARBY for number in self._signs)
 
-    def _give_up(self, entries: list[_Pending]) -> Iterator[None]:
+    def _give_up(self, entries: list[_Pending]) -> Iterator[int]:
         for entry in entries:
             del self._pending[entry.number]
         for entry in sorted(entries, key=lambda entry: entry.stamp or 0):
@@ -176,9 +176,9 @@ class LossDetector:
                 self._signs.add(entry.number)
                 yield from self._missing_before(entry)
                 self._times.pass_over(entry.stamp)
-                yield None
+                yield 1
 
-    def _missing_before(self, entry: _Pending) -> Iterator[None]:
+    def _missing_before(self, entry: _Pending) -> Iterator[int]:
         missing = entry.missing or 0
         if entry.missing is None and self._is_near_damage(entry):
             awaited = (other.stamp for other in self._pending.values() if other.stamp is not None)
@@ -187,8 +187,8 @@ class LossDetector:
         elif entry.missing is None and abs(entry.number - self._splice) <= _NEARBY:
             gap = self._times.gap_before(entry.stamp)
             missing = gap if gap <= _LONGEST_LOSS_AT_SPLICE else 0
-        for _ in range(missing if missing <= _LONGEST_LOSS else 1):
-            yield None
+        if missing > 0:
+            yield missing if missing <= _LONGEST_LOSS else 1
 
 
 class _FrameTimes:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 import av
 from av.video.frame import PictureType
 
+from evrun.media.video import stats
 from evrun.media.video.decoding.decoder import BareStream, Decoder
 from evrun.media.video.decoding.pictures import Picture
 from evrun.media.video.decoding.recordings import photographs
@@ -48,17 +49,16 @@ class Playback:
 
     def pictures(self) -> Iterator[Picture | Loss]:
         source = self._source
-        shown = lost = 0  # the second counts those since the last one shown
-        for number, picture in enumerate(self._decoded()):
+        number, shown, lost = -1, 0, 0  # the last counts those since the last one shown
+        for picture in self._decoded():
             if isinstance(picture, str):
-                lost += 1
+                number, lost = number + stats.frames_in(picture), lost + stats.frames_in(picture)
             else:
-                self._report(lost, "before frame", number)
+                self._report(lost, "before frame", number := number + 1)
                 shown, lost = shown + 1, 0
             yield picture
         if (ending := self._recording.ending).is_cut:
-            for _ in range(min(ending.frames_left, _MOST_FRAMES_CUT_OFF)):
-                yield "failed"
+            yield from stats.losses("failed", min(ending.frames_left, _MOST_FRAMES_CUT_OFF))
             doubt = ", or its size is not {}x{}".format(*source.size) if source.size else ""
             raise refusal(source, f"was cut short after {_frames(shown)}{doubt}")
         if not shown:
@@ -81,17 +81,17 @@ class Playback:
         """B-frames wait for the later frame that they are predicted from, which may be damaged."""
         held: list[TimedFrame] = []
         for timed in self._outcomes():
-            if timed:
+            if not isinstance(timed, int):
                 held.append(timed)
                 is_b = timed.frame.pict_type == PictureType.B and self._decoder.codec.has_b_frames
                 if is_b and len(held) < _MOST_B_FRAMES:
                     continue
-            self._decoder.is_damaged |= not timed or timed.is_doubtful
+            self._decoder.is_damaged |= isinstance(timed, int) or timed.is_doubtful
             yield from map(self._picture, held)
             held.clear()
-            if not timed:
+            if isinstance(timed, int):
                 self._decoder.is_damaged = True
-                yield "failed"
+                yield from stats.losses("failed", timed)
         yield from map(self._picture, held)
 
     def _picture(self, timed: TimedFrame) -> Picture | Loss:
@@ -100,7 +100,7 @@ class Playback:
             pts = timed.ticks * tick.numerator / tick.denominator
         return self._decoder.picture(timed.frame, pts, time.monotonic(), timed.is_doubtful)
 
-    def _outcomes(self) -> Iterator[TimedFrame | None]:
+    def _outcomes(self) -> Iterator[TimedFrame | int]:
         decoder, losses = self._decoder, self._losses
         for checked in self._recording.packets():
             losses.add_packet(checked)
