@@ -20,9 +20,10 @@ _HANDED_OUT = {
     *("Camera", "Ready", "Results", "SourceStats"),
     *("CameraStatus", "Observation", "Observations"),
 }
+_LOADED_LATE = {"SourceStats": media.SourceStats}  # the SDK names it without importing it
 _PROTOCOLS = {
     *("__aenter__", "__aiter__", "__anext__", "__array__", "__await__", "__dlpack__"),
-    *("__enter__", "__getitem__", "__iter__", "__len__"),
+    *("__enter__", "__getitem__", "__iter__", "__len__", "__next__"),
 }
 
 
@@ -90,7 +91,7 @@ def _members(name, cls, exported):
             yield from _function(path, getattr(cls, member))
         else:
             is_property = isinstance(value, property)
-            hint = typing.get_type_hints(value.fget)["return"] if is_property else hints.get(member)
+            hint = typing.get_type_hints(value.fget, localns=_LOADED_LATE)["return"] if is_property else hints.get(member)
             yield from _attribute(path, hint, exported)
 
 
