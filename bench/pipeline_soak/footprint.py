@@ -5,7 +5,9 @@ import contextlib
 import ctypes
 import gc
 import os
+import threading
 from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 
@@ -14,10 +16,23 @@ from bench.pipeline_soak.rig import ROLES, Rig
 
 Footprint = dict[str, int]
 
-# The steady frames keep the daemon's heap and the children's staging in use, so these swing.
-SWINGS = {"daemon bytes": 12 << 20, "shared bytes": 12 << 20, "shared files": 8}
+# The steady frames keep the heaps and the children's staging in use, so these swing.
+SWINGS = {
+    "client bytes": 8 << 20,
+    "daemon bytes": 12 << 20,
+    "shared bytes": 12 << 20,
+    "shared files": 8,
+}
 
 _SETTLING_SECONDS = 1.5  # gRPC closes dead connections, and the daemon trims its heap
+_POOL_THREADS = 8
+
+
+async def fill_thread_pool() -> None:
+    """The loop's pool grows on demand, which would pass for a leak."""
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_POOL_THREADS))
+    barrier = threading.Barrier(_POOL_THREADS)
+    await asyncio.gather(*(asyncio.to_thread(barrier.wait) for _ in range(_POOL_THREADS)))
 
 
 def _descriptors(process: psutil.Process) -> int:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from bench.leaks import grown
 from bench.pipeline_soak import faults
-from bench.pipeline_soak.footprint import SWINGS, as_text, footprint
+from bench.pipeline_soak.footprint import SWINGS, as_text, fill_thread_pool, footprint
 from bench.pipeline_soak.rig import ROLES, Daemon, Rig, rtsp_cameras, steady_rig
 from bench.pipeline_soak.witness import PATIENCE_SECONDS
 
@@ -72,6 +72,7 @@ async def _play(rig: Rig, rounds: int) -> list[str]:
 
 
 async def _soak(folder: Path, rounds: int) -> list[str]:
+    await fill_thread_pool()
     with rtsp_cameras(folder) as cameras, Daemon(folder, cameras) as daemon:
         daemon.start()
         async with steady_rig(daemon, cameras) as rig:
