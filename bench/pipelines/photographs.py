@@ -3,6 +3,8 @@
 import os
 import statistics
 import time
+from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -35,37 +37,45 @@ def _require_close(paths: list[Path], ours: Tensors, theirs: Tensors) -> None:
 async def measure_photographs(folder: Path) -> list[Row]:
     paths = make_photographs(folder, _COUNT)
 
-    async def ours(paths: list[Path]) -> Tensors:
-        return [seen["input"].array async for seen in client.apply_each(_PIPELINE, paths)]
+    async def ours(paths: list[Path], draft: bool) -> Tensors:
+        each = client.apply_each(_PIPELINE, paths, draft=draft)
+        return [seen["input"].array async for seen in each]
 
     async def pillow(paths: list[Path]) -> Tensors:
         return pillow_loop(paths)
 
-    walls, cpus = ({side: list[float]() for side in (ours, pillow)} for _ in range(2))
+    sides: dict[str, Callable[[list[Path]], Awaitable[Tensors]]] = {
+        TITLE: partial(ours, draft=False),
+        f"{TITLE}, with `draft=True`": partial(ours, draft=True),
+        _PEER: pillow,
+    }
+    walls, cpus = ({name: list[float]() for name in sides} for _ in range(2))
     async with evrun.local() as client:
-        for side in walls:
+        for side in sides.values():
             await side(paths[:_WARM_UP])
         for _ in range(_ROUNDS):
             tensors = []
-            for side in walls:
-                pids = family(os.getpid()) if side is ours else [os.getpid()]
+            for name, side in sides.items():
+                pids = [os.getpid()] if side is pillow else family(os.getpid())
                 start, before = time.perf_counter(), cpu_seconds(pids)
                 tensors.append(await side(paths))
-                walls[side].append((time.perf_counter() - start) / _COUNT)
-                cpus[side].append((cpu_seconds(pids) - before) / _COUNT)
-            _require_close(paths, *tensors)
+                walls[name].append((time.perf_counter() - start) / _COUNT)
+                cpus[name].append((cpu_seconds(pids) - before) / _COUNT)
+            for own in tensors[:-1]:
+                _require_close(paths, own, tensors[-1])
     return [
         Row(
             case=case,
-            ours=statistics.median(times[ours]),
+            ours=statistics.median(times[name]),
             peer=_PEER,
-            theirs=statistics.median(times[pillow]),
+            theirs=statistics.median(times[_PEER]),
             unit=unit,
             required=required,
             goal=goal,
         )
+        for name in list(sides)[:-1]
         for case, times, unit, required, goal in (
-            (TITLE, walls, Unit.MICROSECONDS, 1.2, 2),
-            (f"{TITLE}: CPU", cpus, Unit.CPU_MILLISECONDS, None, 1),
+            (name, walls, Unit.MICROSECONDS, 1.2, 2),
+            (f"{name}: CPU", cpus, Unit.CPU_MILLISECONDS, None, 1),
         )
     ]

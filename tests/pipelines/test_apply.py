@@ -71,6 +71,17 @@ async def test_each_stage_of_a_huge_jpeg_is_what_it_would_be_alone(client, tmp_p
         )
 
 
+@pytest.mark.parametrize(("size", "is_reduced"), [((1800, 1200), True), ((1801, 1200), False)])
+async def test_only_a_draft_differs_from_the_clients_result(client, tmp_path, size, is_reduced):
+    (path := tmp_path / "a.jpg").write_bytes(encoded(Image.fromarray(PIXELS).resize(size), "JPEG"))
+    exact, draft = [await client.apply(ALL, path, draft=is_draft) for is_draft in (False, True)]
+    assert np.array_equal(exact["tensor"].array, (await MODEL.preprocess(client, path)).array)
+    levels = np.abs(draft["tensor"].array - exact["tensor"].array).mean() * 255 * 0.229
+    assert (0 < levels < 2) if is_reduced else (levels == 0)
+    assert (draft.size, draft["tensor"].geometry) == (size, exact["tensor"].geometry)
+    assert draft["levels"][0].tobytes() == exact["levels"][0].tobytes()
+
+
 async def test_an_array_and_a_frame(client, tmp_path):
     gray = PIXELS[::2, ::-1, :1]
     await assert_as_in_the_client(client, await client.apply(ALL, gray), gray, gray)

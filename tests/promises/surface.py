@@ -91,7 +91,11 @@ def _members(name, cls, exported):
             yield from _function(path, getattr(cls, member))
         else:
             is_property = isinstance(value, property)
-            hint = typing.get_type_hints(value.fget, localns=_LOADED_LATE)["return"] if is_property else hints.get(member)
+            hint = (
+                typing.get_type_hints(value.fget, localns=_LOADED_LATE)["return"]
+                if is_property
+                else hints.get(member)
+            )
             yield from _attribute(path, hint, exported)
 
 

@@ -332,17 +332,19 @@ class Client:
         """Shares a source in a `with` block, as [`Client.publish`][evrun.Client.publish] does."""
         return _entered(self._inner.publish(source, name=name, timeout=timeout, wait=wait))
 
-    def apply(self, pipeline: "Pipeline | str", image: Any) -> "Observation":
+    def apply(
+        self, pipeline: "Pipeline | str", image: Any, *, draft: bool = False
+    ) -> "Observation":
         """Runs a pipeline on one picture, as [`Client.apply`][evrun.Client.apply] does."""
-        return block(self._inner.apply(pipeline, unwrap(image)))
+        return block(self._inner.apply(pipeline, unwrap(image), draft=draft))
 
     def apply_each(
-        self, pipeline: "Pipeline | str", images: Iterable[Any]
+        self, pipeline: "Pipeline | str", images: Iterable[Any], *, draft: bool = False
     ) -> "Iterator[Observation]":
         """Runs it on many pictures, as [`Client.apply_each`][evrun.Client.apply_each] does."""
         from evrun.pipelines.applying import apply_each_blocking
 
-        return apply_each_blocking(self._inner, pipeline, images)
+        return apply_each_blocking(self._inner, pipeline, images, draft)
 
     def cameras(self) -> list[CameraStatus]:
         """Returns the daemon's cameras, as [`Client.cameras`][evrun.Client.cameras] does."""

@@ -278,7 +278,9 @@ class Client:
 
         return publish(self, source, name, timeout, wait)
 
-    async def apply(self, pipeline: "Pipeline | str", image: Any) -> "Observation":
+    async def apply(
+        self, pipeline: "Pipeline | str", image: Any, *, draft: bool = False
+    ) -> "Observation":
         """Runs a pipeline on one picture, on the daemon's host.
 
         Any number of calls may be made at once. Sixteen are sent at a time.
@@ -287,6 +289,8 @@ class Client:
             pipeline: A [`Pipeline`][evrun.Pipeline], or the name of one in the daemon's settings.
             image: The bytes of a JPEG, PNG or WebP file, the path of any image file, a `Frame`,
                 or uint8 RGB or gray pixels `[H, W, C]`. Those three formats travel encoded.
+            draft: Whether a `ModelInput` may start from a JPEG that is decoded at a half, a quarter
+                or an eighth of its size, as with Pillow's `draft()`. It is faster, and not exact.
 
         Returns:
             Each stage's result.
@@ -297,23 +301,24 @@ class Client:
         """
         from evrun.pipelines.applying import apply
 
-        return await apply(self, pipeline, image)
+        return await apply(self, pipeline, image, draft)
 
     def apply_each(
-        self, pipeline: "Pipeline | str", images: Iterable[Any]
+        self, pipeline: "Pipeline | str", images: Iterable[Any], *, draft: bool = False
     ) -> "AsyncGenerator[Observation, None]":
         """Runs a pipeline on many pictures, with enough in flight to use the daemon's every core.
 
         Args:
             pipeline: As for `apply`.
             images: Anything that `apply` takes. It is read a little ahead, so it may be endless.
+            draft: As for `apply`.
 
         Returns:
             An async iterator of their observations, in order. It ends with the first error.
         """
         from evrun.pipelines.applying import apply_each
 
-        return apply_each(self, pipeline, images)
+        return apply_each(self, pipeline, images, draft)
 
     async def cameras(self) -> list[CameraStatus]:
         """Returns a [`CameraStatus`][evrun.CameraStatus] for each camera that can be watched."""

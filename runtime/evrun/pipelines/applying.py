@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from evkernels.errors import shown
+from evkernels.values import coercer
 from evrun.client.blocking import block
 from evrun.client.client import Client
 from evrun.client.shared_loop import shared_loop
@@ -30,8 +31,8 @@ _LARGEST_FILE = 1 << 30  # no daemon takes more
 _AHEAD = 32  # of `apply_each`; more than are in flight, so that one slow picture idles no core
 
 
-async def apply(client: Client, pipeline: Pipeline | str, image: Any) -> Observation:
-    which = pipeline_field(pipeline)
+async def apply(client: Client, pipeline: Pipeline | str, image: Any, draft: bool) -> Observation:
+    which = pipeline_field(pipeline) | {"draft": coercer(bool)(draft, "draft")}
     async with client._pictures:  # so that a thousand calls do not read a thousand files
         if isinstance(image, str | os.PathLike):
             camera, picture = os.fsdecode(image), await asyncio.to_thread(_read, image)
@@ -55,12 +56,12 @@ async def apply(client: Client, pipeline: Pipeline | str, image: Any) -> Observa
 
 
 async def apply_each(
-    client: Client, pipeline: Pipeline | str, images: Iterable[Any]
+    client: Client, pipeline: Pipeline | str, images: Iterable[Any], draft: bool
 ) -> AsyncGenerator[Observation, None]:
     tasks = deque[asyncio.Task[Observation]]()
     try:
         for image in _each(images):
-            tasks.append(await _start(client, pipeline, image))
+            tasks.append(await _start(client, pipeline, image, draft))
             if len(tasks) > _AHEAD:
                 yield await tasks.popleft()
         while tasks:
@@ -70,13 +71,13 @@ async def apply_each(
 
 
 def apply_each_blocking(
-    client: Client, pipeline: Pipeline | str, images: Iterable[Any]
+    client: Client, pipeline: Pipeline | str, images: Iterable[Any], draft: bool
 ) -> Iterator[Observation]:
     """`images` is read on the caller's thread, where it may block or call evrun."""
     tasks = deque[asyncio.Task[Observation]]()
     try:
         for image in _each(images):
-            tasks.append(block(_start(client, pipeline, image)))
+            tasks.append(block(_start(client, pipeline, image, draft)))
             if len(tasks) > _AHEAD:
                 yield block(tasks.popleft())
         while tasks:
@@ -85,8 +86,10 @@ def apply_each_blocking(
         shared_loop().let_go(lambda: None, lambda: _cancel(tasks))
 
 
-async def _start(client: Client, pipeline: Pipeline | str, image: Any) -> asyncio.Task[Observation]:
-    return asyncio.create_task(apply(client, pipeline, image))
+async def _start(
+    client: Client, pipeline: Pipeline | str, image: Any, draft: bool
+) -> asyncio.Task[Observation]:
+    return asyncio.create_task(apply(client, pipeline, image, draft))
 
 
 async def _cancel(tasks: deque[asyncio.Task[Observation]]) -> None:

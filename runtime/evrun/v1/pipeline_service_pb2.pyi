@@ -23,10 +23,13 @@ class ApplyRequest(google.protobuf.message.Message):
     PIPELINE_NAME_FIELD_NUMBER: builtins.int
     IMAGE_FIELD_NUMBER: builtins.int
     FRAME_FIELD_NUMBER: builtins.int
+    DRAFT_FIELD_NUMBER: builtins.int
     pipeline_name: builtins.str
     """One of those in the daemon's settings."""
     image: builtins.bytes
     """The bytes of a JPEG, PNG or WebP file."""
+    draft: builtins.bool
+    """Lets a large JPEG be decoded at a reduced size for a model's input, which changes its values."""
     @property
     def pipeline(self) -> evrun.v1.pipeline_pb2.Pipeline: ...
     @property
@@ -38,9 +41,10 @@ class ApplyRequest(google.protobuf.message.Message):
         pipeline_name: builtins.str = ...,
         image: builtins.bytes = ...,
         frame: evrun.v1.stream_pb2.RawFrame | None = ...,
+        draft: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["frame", b"frame", "image", b"image", "picture", b"picture", "pipeline", b"pipeline", "pipeline_name", b"pipeline_name", "which", b"which"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["frame", b"frame", "image", b"image", "picture", b"picture", "pipeline", b"pipeline", "pipeline_name", b"pipeline_name", "which", b"which"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["draft", b"draft", "frame", b"frame", "image", b"image", "picture", b"picture", "pipeline", b"pipeline", "pipeline_name", b"pipeline_name", "which", b"which"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["picture", b"picture"]) -> typing.Literal["image", "frame"] | None: ...
     @typing.overload

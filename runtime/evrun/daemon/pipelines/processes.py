@@ -272,6 +272,8 @@ def _spawn(role: str) -> tuple[subprocess.Popen[bytes], socket.socket]:
     """It gets none of the daemon's settings. A camera's password comes only with its order."""
     environment = {name: v for name, v in os.environ.items() if not name.startswith("EVRUN_")}
     environment["MALLOC_ARENA_MAX"] = "2"  # or each decoder's thread would keep what it has freed
+    environment["MALLOC_MMAP_THRESHOLD_"] = str(32 << 20)  # new pages cost more than filling them
+    environment["MALLOC_TRIM_THRESHOLD_"] = str(32 << 20)
     ours, theirs = socket.socketpair()
     with theirs, contextlib.ExitStack() as on_failure:
         on_failure.enter_context(ours)

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from evrun.media.video.decoding.pictures import Picture
 
 _READ_AHEAD = 4  # messages; a live source's packets then wait where they can be dropped
-_TOO_FAST = "sends more than can be forwarded, so frames are skipped; lower its size or its rate"
+_TOO_FAST = "could not be sent to the daemon in time, so frames were skipped"
 
 
 class _Stopped(Exception):

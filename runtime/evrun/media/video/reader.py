@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from evrun.media.video.decoding.pictures import Picture
 
 _FILE_FRAMES = 4  # how far a file is decoded ahead
-_TOO_FAST = "sends more than can be decoded, so frames are skipped; lower its size or its rate"
+TOO_FAST = "sends more than can be decoded, so frames are skipped; lower its size or its rate"
 
 
 class SourceReader(SourceThread):
@@ -59,7 +59,7 @@ class SourceReader(SourceThread):
             if not isinstance(picture, str):
                 self._warn_once(picture.warning)
             elif picture == "dropped":
-                self._warn_once(_TOO_FAST)
+                self._warn_once(TOO_FAST)
             self.frames.put(picture)
 
 

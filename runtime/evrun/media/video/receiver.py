@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from evrun.errors import DeadlineExceeded, Error, InvalidRequest, Unavailable
 from evrun.media.geometry import Size
 from evrun.media.video.raw_frames import fields_in
-from evrun.media.video.reader import SourceReader
+from evrun.media.video.reader import TOO_FAST, SourceReader
 from evrun.media.video.source import Source, refusal
 from evrun.media.video.stats import Loss, State, losses
 from evrun.ops import ColorMatrix
@@ -39,6 +39,10 @@ class ForwardedReader(SourceReader):
     ) -> None:
         self._most_pixels, self._on_header = most_pixels, on_header
         super().__init__(Source("forwarded", name=name), _NO_STALL_SECONDS, None, is_live)
+
+    def _warn_once(self, warning: str | None) -> None:
+        if warning != TOO_FAST:  # its publisher or the network may be the cause
+            super()._warn_once(warning)
 
     def _opened(self, header: pb.StreamHeader) -> tuple["ForwardedStream", Source]:
         from evrun.media.video.decoding.forwarded import ForwardedStream

@@ -48,7 +48,7 @@ class Feed:
     ) -> None:
         """With a `source`, it is the operator's camera. Otherwise a publisher sends it."""
         self.is_recording = is_recording
-        self.warnings = deque[str](maxlen=_WARNINGS_KEPT)
+        self._early_warnings = deque[str](maxlen=_WARNINGS_KEPT)  # before its first listener
         self._daemon, self._order = daemon, order
         self._listeners: list[Listener] = []
         self._is_configured = source is not None
@@ -79,6 +79,8 @@ class Feed:
         else:
             self._listeners.append(listener)
             self._has_listener.set()
+            while self._early_warnings:
+                listener.tell(self._early_warnings.popleft())
 
     def remove(self, listener: Listener) -> None:
         if listener in self._listeners:
@@ -94,7 +96,8 @@ class Feed:
         if self._is_configured:
             self._daemon.link.send("log", self._order, is_warning=level > logging.INFO, text=text)
         elif level > logging.INFO:
-            self.warnings.append(text)
+            if not self._has_listener.is_set():
+                self._early_warnings.append(text)
             for listener in self._listeners:
                 listener.tell(text)
 

@@ -5,6 +5,7 @@ import time
 from concurrent.futures import Executor
 from dataclasses import replace
 
+from evkernels.ops.preproc.descriptor import MAX_SIDE
 from evrun.errors import ResourceExhausted
 from evrun.media.frame import Frame
 from evrun.media.geometry import Size
@@ -51,9 +52,8 @@ async def _response(daemon: Daemon, message: Message, decoders: Executor) -> Par
         frame = replace(_NO_PLANES, arrived=arrived, **fields_in(request.frame, daemon.most_pixels))
         size, results = frame.size, await observer.observe(lambda _: frame, Computed(), arrived)
     else:
-        photos = await asyncio.get_running_loop().run_in_executor(
-            decoders, _decode, daemon, order, need, request.image, [*pipeline.stages.values()]
-        )
+        stages, loop = [*pipeline.stages.values()], asyncio.get_running_loop()
+        photos = await loop.run_in_executor(decoders, _decode, daemon, order, need, request, stages)
         decoded = image_input(next(iter(photos.values())))
         frame = replace(_NO_PLANES, arrived=arrived, format=decoded.format)
         size, results = (
@@ -66,9 +66,10 @@ async def _response(daemon: Daemon, message: Message, decoders: Executor) -> Par
 
 
 def _decode(
-    daemon: Daemon, order: int, need: int, data: bytes, stages: list[Stage]
+    daemon: Daemon, order: int, need: int, request: ApplyRequest, stages: list[Stage]
 ) -> dict[Stage, Photo]:
-    """Each stage gets what it would alone, so a huge JPEG may be decoded at several sizes."""
+    """Each stage gets what it would alone, so a large JPEG may be decoded at several sizes."""
+    data = request.image
 
     def admit(size: Size) -> None:
         if (pixels := size[0] * size[1]) > daemon.most_pixels:
@@ -79,9 +80,9 @@ def _decode(
         daemon.hold_from_thread(order, need + _BYTES_PER_PIXEL * pixels)
 
     def reduction(stage: Stage, size: Size) -> int:
-        if not (isinstance(stage, ModelInput) and format_of(data) == "JPEG"):
-            return 1
-        return next((each for each in _REDUCTIONS if each <= most_reduction(stage, size)), 1)
+        if isinstance(stage, ModelInput) and format_of(data) == "JPEG":
+            return _reduction(stage, size, request.draft)
+        return 1
 
     def read(stage: Stage) -> Photo:
         return read_encoded(data, admit=admit, most_reduction=lambda size: reduction(stage, size))
@@ -92,3 +93,12 @@ def _decode(
         if reduction(stage, size) not in photos:
             photos[reduction(stage, size)] = read(stage)
     return {stage: photos[reduction(stage, size)] for stage in stages}
+
+
+def _reduction(model: ModelInput, size: Size, is_draft: bool) -> int:
+    if is_draft and max(size) <= MAX_SIDE:
+        _, _, width, height = model.geometry(size).destination
+        most = min(size[0] // width, size[1] // height)
+        # Preproc would take a partial last row or column for a whole one.
+        return next((r for r in _REDUCTIONS if r <= most and size[0] % r == size[1] % r == 0), 1)
+    return next((r for r in _REDUCTIONS if r <= most_reduction(model, size)), 1)

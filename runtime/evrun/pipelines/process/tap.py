@@ -48,7 +48,7 @@ class Tap:
         self._running = deque[tuple[Frame, asyncio.Task[Parts]]]()
         self._in_flight, self._credit = fields["in_flight"], fields["credit"]
         self._has_news = True  # the first response says that the pipeline was accepted
-        self._warnings = deque(() if self._first_id else feed.warnings, _MOST_WARNINGS)
+        self._warnings = deque[str](maxlen=_MOST_WARNINGS)
         self._told = {"dropped": 0, "failed": 0, "reconnects": feed.reader.counters.reconnects}
         self._last_warned, self._faults, self._lost_discontinuity = -math.inf, 0, False
         self._next_id = 0
