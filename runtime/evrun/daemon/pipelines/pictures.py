@@ -4,12 +4,19 @@ import asyncio
 import contextlib
 from collections import Counter
 from collections.abc import AsyncIterator
+from typing import Any
 
 from evrun.daemon.cgroups import core_limit
 from evrun.daemon.executor.tenant import Tenant
+from evrun.daemon.memory.budget import Charge, Use
 from evrun.daemon.pipelines.processes import Order, Processes
-from evrun.errors import InvalidRequest
+from evrun.errors import InvalidRequest, ResourceExhausted
 from evrun.wire.pipeline_link import Body, Message
+
+
+_USUAL_BYTES = (
+    20 << 20
+)  # held in advance while memory is ample, which spares most pictures a round trip
 
 
 class _Line:
@@ -88,10 +95,16 @@ class Pictures:
                 line.leave(tenant)
                 order.close() if answer.done() else answer.set_result(message)
 
-        fields = {"tenant": tenant.id, "is_background": tenant.is_background}
+        fields: dict[str, Any] = {"tenant": tenant.id, "is_background": tenant.is_background}
+        charge = Charge(tenant.account, Use.JOBS)
+        if self._processes.budget.claimed < self._processes.budget.limit // 2:
+            with contextlib.suppress(ResourceExhausted):
+                charge.add(_USUAL_BYTES)
+        fields["held"] = charge.nbytes
         order = process.order(
             "picture", tenant.account, on_answer, body, pipeline_bytes=len(body[0]), **fields
         )
+        order.charge = charge
         watchdog = asyncio.get_running_loop().call_later(self._watchdog_seconds, process.kill)
         try:
             return order, await answer

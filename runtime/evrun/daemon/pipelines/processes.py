@@ -195,8 +195,8 @@ class Processes:
     """At most one process for each key. A key is a role, and perhaps whom it is kept apart for."""
 
     def __init__(self, state: DaemonState, side_socket: SideSocket) -> None:
-        limits, budget = state.limits, state.executor.allocator.budget
-        self.account = Account(budget, limits.memory_bytes, 0)  # for what no client pays for
+        limits, self.budget = state.limits, state.executor.allocator.budget
+        self.account = Account(self.budget, limits.memory_bytes, 0)  # for what no client pays for
         self.guests = WeakValueDictionary[str, Tenant]()
         # Their sessions work for many clients, take none of the clients' places, and drain last.
         own_limits = dataclasses.replace(

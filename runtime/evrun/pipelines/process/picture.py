@@ -53,7 +53,9 @@ async def _response(daemon: Daemon, message: Message, decoders: Executor) -> Par
         size, results = frame.size, await observer.observe(lambda _: frame, Computed(), arrived)
     else:
         stages, loop = [*pipeline.stages.values()], asyncio.get_running_loop()
-        photos = await loop.run_in_executor(decoders, _decode, daemon, order, need, request, stages)
+        photos = await loop.run_in_executor(
+            decoders, _decode, daemon, message, need, request, stages
+        )
         decoded = image_input(next(iter(photos.values())))
         frame = replace(_NO_PLANES, arrived=arrived, format=decoded.format)
         size, results = (
@@ -66,7 +68,7 @@ async def _response(daemon: Daemon, message: Message, decoders: Executor) -> Par
 
 
 def _decode(
-    daemon: Daemon, order: int, need: int, request: ApplyRequest, stages: list[Stage]
+    daemon: Daemon, message: Message, need: int, request: ApplyRequest, stages: list[Stage]
 ) -> dict[Stage, Photo]:
     """Each stage gets what it would alone, so a large JPEG may be decoded at several sizes."""
     data = request.image
@@ -77,7 +79,8 @@ def _decode(
                 f"picture_pixels: the image declares {size[0]}x{size[1]} pixels, and the limit is "
                 f"{daemon.most_pixels}"
             )
-        daemon.hold_from_thread(order, need + _BYTES_PER_PIXEL * pixels)
+        if (total := need + _BYTES_PER_PIXEL * pixels) > message.fields["held"]:
+            daemon.hold_from_thread(message.order, total)
 
     def reduction(stage: Stage, size: Size) -> int:
         if isinstance(stage, ModelInput) and format_of(data) == "JPEG":
