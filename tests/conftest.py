@@ -79,6 +79,8 @@ def daemon(_shared):
     """A daemon that other tests use too. Each must leave it holding nothing."""
     yield _shared
     _shared.wait_until_empty()
+    is_pipeline_process = (client.id.startswith("p") for client in _shared.status().clients)
+    assert not any(is_pipeline_process), "a test of pipelines needs a daemon of its own"
 
 
 @pytest.fixture(params=["shared", "inline"])

@@ -29,11 +29,14 @@ def manual_examples():
 
 
 @pytest.mark.parametrize("line", manual_examples())
-def test_the_manual(evrun, connected, line):
+def test_the_manual(evrun, connected, start_daemon, line):
     Path("examples").symlink_to(ROOT / "examples")
     # Whichever daemon an example names, the test's own stands in for it.
     line = re.sub(r" --connect \S+| +#.*", "", line)
-    outcome = evrun(line) if line.startswith("--") else connected(line)
+    if line.startswith("stream"):  # its pipeline processes would outlast the test
+        outcome = evrun(f"{line} --connect {start_daemon().address}")
+    else:
+        outcome = evrun(line) if line.startswith("--") else connected(line)
     assert (outcome.status, bool(outcome.stdout)) == (0, True), outcome.stderr
     for output in re.findall(r" (?:-o|--tensors|--previews|--histograms) (\S+)", line):
         assert Path(output).stat().st_size

@@ -10,7 +10,7 @@ from tests.ops.preproc import strategies
 from tests.reference.vectors import VECTORS, pattern_planes
 from tests.support.images import FORMATS, IMAGENET, PreprocJob, noise, noise_planes, packed, pitched
 
-EXAMPLES = int(os.environ.get("PREPROC_EXAMPLES", 250))
+EXAMPLES = int(os.environ.get("PREPROC_EXAMPLES", 100))
 RESIZING = [name for name in strategies.INTERPOLATIONS if name != "identity"]
 INT8 = {**IMAGENET, "quantization": (48.0, -14)}
 

@@ -13,7 +13,6 @@ from evrun.daemon.pipelines.processes import Order, Processes
 from evrun.errors import InvalidRequest, ResourceExhausted
 from evrun.wire.pipeline_link import Body, Message
 
-
 _USUAL_BYTES = (
     20 << 20
 )  # held in advance while memory is ample, which spares most pictures a round trip
