@@ -279,10 +279,12 @@ async def test_a_budget_too_small_for_a_process(start_daemon):
 
 async def test_without_the_camera_extra_only_video_is_refused(start_daemon, tmp_path):
     (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['av'] = None")
-    daemon = start_daemon(env={"PYTHONPATH": str(tmp_path)}, may_fork=False)
+    flags = f"--config={write_settings(tmp_path, {'door': {}})}", "--insecure"
+    daemon = start_daemon(*flags, env={"PYTHONPATH": str(tmp_path)}, may_fork=False)
+    assert daemon.events("cameras cannot be watched")
     async with evrun.connect(daemon.address) as client:
         with pytest.raises(Unsupported, match="install evrun's 'camera' extra on its host"):
             async with client.watch(COUNT, recording(tmp_path, 0)):
                 pass
         assert (await client.apply(COUNT, PHOTO)).size == (600, 400)
-        assert await client.cameras() == []
+        assert [camera.name for camera in await client.cameras()] == ["door"]

@@ -10,6 +10,8 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 
+import structlog
+
 from evrun.daemon.executor.tenant import Tenant
 from evrun.daemon.pipelines.camera import Camera, Crashes, PublishedCamera
 from evrun.daemon.pipelines.pictures import Pictures
@@ -29,6 +31,8 @@ _NO_PYAV = (
     "host, or run 'pip install av' there"
 )
 
+_log = structlog.get_logger()
+
 
 class Registry:
     def __init__(self, state: DaemonState, side_socket: SideSocket) -> None:
@@ -46,8 +50,8 @@ class Registry:
 
     def load(self, catalog: Catalog) -> None:
         """It disturbs only what has changed."""
-        if catalog.cameras:
-            _require_pyav()
+        if catalog.cameras and not _has_pyav():
+            _log.warning("cameras cannot be watched", reason=_NO_PYAV)
         for name, camera in list(self.cameras.items()):
             source = catalog.cameras.get(name)
             if camera.kind == "configured" and source:
@@ -74,7 +78,8 @@ class Registry:
     def place(self, setting: str) -> Iterator[None]:
         """One of the `watchers` or the `publishers`."""
         self._state.health.require_serving()
-        _require_pyav()
+        if not _has_pyav():
+            raise Unsupported("", _NO_PYAV)
         if self._places[setting] >= (limit := getattr(self._state.limits, setting)):
             raise ResourceExhausted(f"{setting}: the daemon already has {limit}")
         self._places[setting] += 1
@@ -157,6 +162,5 @@ class Registry:
             camera.end(Unavailable("the daemon is shutting down"))
 
 
-def _require_pyav() -> None:
-    if not importlib.util.find_spec("av"):
-        raise Unsupported("", _NO_PYAV)
+def _has_pyav() -> bool:
+    return importlib.util.find_spec("av") is not None
