@@ -50,6 +50,11 @@ async def take(results, count):
     return [await anext(results) for _ in range(count)]
 
 
+async def first_of(client, cameras, pipeline=COUNT):
+    async with client.watch(pipeline, cameras) as results:
+        return await anext(results)
+
+
 async def until(condition, results):
     """Every observation up to the first that meets it."""
     seen = []

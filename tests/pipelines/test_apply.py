@@ -4,9 +4,11 @@ import asyncio
 import io
 import json
 import struct
+import sys
 from datetime import UTC, datetime
 
 import numpy as np
+import psutil
 import pytest
 from PIL import Image
 
@@ -193,3 +195,15 @@ async def test_cancelled_calls_give_back_their_places_and_their_memory(site, cli
         return callers and not any(each.job_bytes + each.command_bytes for each in callers)
 
     await eventually(callers_hold_nothing)
+
+
+async def test_refused_pictures_do_not_wait_for_the_garbage_collector(start_daemon):
+    script = "import gc, evrun.cli; gc.collect = gc.enable = lambda *_: 0; evrun.cli.main()"
+    daemon = start_daemon(command=(sys.executable, "-c", script))
+    process, junk, sizes = psutil.Process(daemon.process.pid), bytes(4 << 20), []
+    async with evrun.connect(daemon.address) as client:
+        for _ in range(30):
+            with pytest.raises(InvalidRequest, match="is not a JPEG"):
+                await client.apply(COUNT, junk)
+            sizes.append(process.memory_info().rss)
+    assert sizes[-1] - sizes[4] < 10 * len(junk)

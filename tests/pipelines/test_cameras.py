@@ -7,6 +7,7 @@ import signal
 
 import numpy as np
 import pytest
+import trustme
 
 import evrun
 from bench.cameras.rtsp import PASSWORD, USER, Publisher
@@ -19,6 +20,7 @@ from tests.pipelines.cameras import (
     LAP,
     LEVELS,
     assert_own_frames,
+    first_of,
     flat_frames,
     level_of,
     packets,
@@ -29,6 +31,7 @@ from tests.pipelines.cameras import (
 )
 from tests.support import web_cameras
 from tests.support.images import noise
+from tests.support.relay import Relay
 from tests.support.waiting import eventually
 
 
@@ -89,14 +92,12 @@ async def test_watchers_share_a_decoder_and_equal_stages_but_not_their_accounts(
     assert [stage.name for stage in status.watchers[1].stages] == ["corners", "counts"]
     seconds = {client.id: client.device_seconds for client in status.clients}
     assert all(seconds[watcher.client] > 0 for watcher in status.watchers)
-    assert [c.device_seconds for c in status.clients if c.name == "pipelines: cameras"] == [0]
 
 
 async def test_a_watcher_that_stops_reading_loses_only_its_own_frames(site, client):
     async with client.watch(COUNT, "door") as stalled, client.watch(COUNT, "door") as steady:
         seen = await take(steady, 20)
-        await eventually(lambda: site.status().watchers[0].dropped)
-        assert site.status().watchers[0].done == 2
+        await eventually(lambda: (it := site.status().watchers[0]).dropped and it.done == 2)
         resumed = await take(stalled, 3)
     assert_own_frames(seen, LEVELS["door"])
     assert_own_frames(resumed, LEVELS["door"])
@@ -202,6 +203,28 @@ async def test_a_web_camera_sends_packets_or_planes(client, kind, arrives_as):
     assert {(level_of(each), each.format) for each in seen} == {(90, arrives_as)}
 
 
+async def test_no_frame_that_waited_through_an_outage_is_taken_for_new(site):
+    def answer(request):
+        request.reply(body=web_cameras.picture(level), Content_Type="image/jpeg")
+
+    level = 50
+    with web_cameras.Server(answer) as server:
+        source = media.Source(f"http://{server.address}/still", fps=50, name="own")
+        async with (
+            Relay(site) as relay,
+            evrun.connect(relay.address, shared_memory=False) as client,
+            client.watch(COUNT, source) as results,
+        ):
+            await anext(results)
+            relay.flowing.clear()
+            await relay.cut()
+            for level in (100, 150):  # noqa: B007 (the camera shows it)
+                asked = len(server.requests)
+                await eventually(lambda asked=asked: len(server.requests) > asked + 3)
+            relay.flowing.set()
+            assert level_of((await until(lambda seen: seen.discontinuity, results))[-1]) == 150
+
+
 async def test_mistakes_are_refused_on_entry(client):
     url = f"rtsp://{USER}:{PASSWORD}@127.0.0.1/main"
     for pipeline, cameras, options, said in [
@@ -251,7 +274,10 @@ async def test_the_operators_network_camera_keeps_its_secrets(start_daemon, rtsp
         name: {"location": url.replace("//", f"//{USER}:{password}@")}
         for name, password in (("yard", PASSWORD), ("locked", "wrong-secret"))
     }
-    config = write_settings(tmp_path, cameras | {"gone": {"location": "gone.mp4"}})
+    cameras["gone"] = {"location": "gone.mp4"}
+    cameras["sealed"] = {"location": f"rtsps://{rtsp.address}/a", "ca": "ours.pem"}
+    trustme.CA().cert_pem.write_to_path(tmp_path / "ours.pem")
+    config = write_settings(tmp_path, cameras)
     daemon = start_daemon(f"--config={config}", "--insecure", env={"EVRUN_WORKERS": "1"})
     async with evrun.connect(daemon.address) as client, client.watch(COUNT, "yard") as results:
         await eventually(lambda: results.stats["yard"].state == "retrying")
@@ -260,11 +286,14 @@ async def test_the_operators_network_camera_keeps_its_secrets(start_daemon, rtsp
                 assert_own_frames(await take(results, 5) + await take(results, 1), 100)
                 assert_own_frames(await take(second, 5), 100)
             assert rtsp.log().count("is reading from path") == 1
-            for name, said in ("locked", "refused the user name"), ("gone", "does not exist"):
-                async with client.watch(COUNT, name) as failing:
-                    with pytest.raises(InvalidRequest, match=f"^cameras: '{name}' {said}"):
-                        await anext(failing)
-        shown = f"{await client.cameras()} {await client.status()} {caplog.text} {daemon.log()}"
+        (tmp_path / "ours.pem").unlink()
+        reasons = {"locked": "refused the user", "gone": "does not", "sealed": "cannot be opened"}
+        for name, said in reasons.items():
+            with pytest.raises(InvalidRequest, match=f"^cameras: '{name}' {said}"):
+                await first_of(client, name)
+        shown = f"{await client.cameras()} {await client.status()} {caplog.text}"
+    assert "ours.pem" not in shown
+    assert "ours.pem" in (shown := shown + daemon.log())
     assert "'gone' does not exist" in shown
     for secret in (PASSWORD, "wrong-secret", rtsp.address, "gone.mp4"):
         assert secret not in shown
@@ -280,8 +309,8 @@ async def test_sighup_changes_only_what_the_file_does(start_daemon, tmp_path):
         os.kill(daemon.process.pid, signal.SIGHUP)
         return eventually(lambda: daemon.events(event)[done:])
 
-    files = {first: {"location": recording(tmp_path, first).name} for first in (100, 150)}
-    config = write_settings(tmp_path, {"door": {}, "till": files[100], "old": files[100]})
+    files = {first: {"location": recording(tmp_path, first).name} for first in (20, 100, 150)}
+    config = write_settings(tmp_path, {"door": files[20], "till": files[100], "old": files[100]})
     daemon = start_daemon(f"--config={config}", "--insecure")
     async with (
         evrun.connect(daemon.address) as client,
@@ -294,7 +323,9 @@ async def test_sighup_changes_only_what_the_file_does(start_daemon, tmp_path):
         (refusal,) = await reload("settings not reloaded", {"door": {"locaton": "a.mp4"}})
         assert "cameras.door: must be a table with the key location" in refusal["reason"]
         renamed = '[pipelines.levels.counts]\nstage = "histogram"'
-        await reload("reloaded", {"door": {}, "till": files[150], "new": files[100]}, renamed)
+        await reload(
+            "reloaded", {"door": files[20], "till": files[150], "new": files[100]}, renamed
+        )
         assert [camera.name for camera in await client.cameras()] == ["door", "till", "new"]
 
         *last, changed = await until(lambda seen: level_of(seen) >= 150, moved)

@@ -17,6 +17,7 @@ from tests.pipelines.cameras import (
     COUNT,
     LEVELS,
     assert_own_frames,
+    first_of,
     flat_frames,
     level_of,
     packets,
@@ -52,11 +53,6 @@ def own_site(start_daemon, tmp_path):
 def assert_undisturbed(observations):
     assert_own_frames(observations, LEVELS["door"])
     assert not any(seen.discontinuity for seen in observations)
-
-
-async def first_of(client, cameras, pipeline=COUNT):
-    async with client.watch(pipeline, cameras) as results:
-        return await anext(results)
 
 
 def is_after_gap(seen):
@@ -145,7 +141,9 @@ async def test_a_publisher_that_keeps_killing_its_decoder_is_closed(own_site, tm
 
 async def test_only_a_picture_that_kills_its_decoder_alone_is_blamed(own_site):
     async def dies_with_a_picture(process):
-        await eventually(lambda: any(c.command_bytes > 32 << 10 for c in own_site.status().clients))
+        await eventually(
+            lambda: any(c.id[0] == "e" and c.job_bytes for c in own_site.status().clients)
+        )
         process.kill()
 
     async with evrun.connect(own_site.address) as client:
@@ -208,9 +206,9 @@ async def test_a_drain_finishes_accepted_work_and_waits_for_no_reader(start_daem
     own_site = start_daemon(f"--config={config}", "--insecure", "--drain-seconds=1000")
     async with (
         evrun.connect(own_site.address) as client,
-        client.watch(COUNT, recording(tmp_path, 0)),
+        client.watch(COUNT, [recording(tmp_path, 0), recording(tmp_path, 1, count=3)]) as files,
     ):
-        await eventually(lambda: own_site.status().watchers[0].done == 2)
+        await eventually(lambda: [each.done for each in own_site.status().watchers] == [2, 2])
         await client.apply(COUNT, PHOTO)
         async with client.watch(COUNT, "door", in_flight=1) as results:
             await anext(results)
@@ -224,6 +222,7 @@ async def test_a_drain_finishes_accepted_work_and_waits_for_no_reader(start_daem
             assert_undisturbed([await anext(results)])
             assert (await picture).size == (600, 400)
         assert await asyncio.to_thread(own_site.process.wait) == 0
+        await eventually(lambda: {each.state for each in files.stats.values()} == {"retrying"})
     assert not own_site.events("pipeline process died")
 
 
@@ -269,6 +268,17 @@ async def test_a_full_budget_refuses_a_new_watcher_and_spares_the_publisher(star
         await held.free()
         await eventually(lambda: daemon.status().claimed_bytes < PROCESS_BYTES + (1 << 20))
         assert_own_frames([await first_of(client, "yard")], 100)
+
+
+@pytest.mark.parametrize("limit", ["--publishers=2", "--session-memory-bytes=20MiB"])
+async def test_recordings_that_do_not_all_fit_take_turns(start_daemon, tmp_path, limit):
+    paths = [recording(tmp_path, first, count=6) for first in range(0, 50, 10)]
+    async with (
+        evrun.connect(start_daemon(limit).address) as client,
+        client.watch(COUNT, paths) as results,
+    ):
+        seen = sorted([(each.camera, each.id, level_of(each)) async for each in results])
+    assert seen == [(str(path), n, int(path.stem) + n) for path in paths for n in range(6)]
 
 
 async def test_a_budget_too_small_for_a_process(start_daemon):

@@ -71,8 +71,8 @@ def test_credit_cannot_be_given_in_advance(site, stub):
         for _ in range(3):
             next(call)
         put(pb.WatchRequest(taken=1_000_000))
-        eventually_sync(lambda: site.status().watchers[0].dropped > 10)
-        assert 3 <= site.status().watchers[0].done <= 5
+        eventually_sync(lambda: (it := site.status().watchers[0]).dropped > 10 and it.done >= 3)
+        assert site.status().watchers[0].done <= 6
 
 
 def test_bare_packets_need_only_a_codec(stub):

@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import dataclasses
+import math
+import time
 from collections.abc import AsyncIterator
 
 from evrun.backoff import Backoff
@@ -33,6 +35,7 @@ class Uplink:
     def __init__(self, forwarder: SourceForwarder, start: pb.PublishStart) -> None:
         self.forwarder = forwarder
         self._start = pb.PublishRequest(start=start).SerializeToString()
+        self._has_sent = False
         self._header: bytes | None = None  # of the packets that come next
 
     @contextlib.asynccontextmanager
@@ -44,9 +47,11 @@ class Uplink:
 
     async def send(self, call: Duplex) -> None:
         """Returns when the source or the call has ended."""
+        # What waited through an outage would be taken for new.
+        since, self._has_sent = time.monotonic() if self._has_sent else -math.inf, True
         if self._header:
             await call.write(self._header)
-        while request := await self.forwarder.take():
+        while request := await self.forwarder.take(since):
             data = request.SerializeToString()
             if not request.HasField("packet"):
                 self._header = data if request.HasField("header") else None

@@ -68,8 +68,8 @@ class Pictures:
         for line, apart in ((self._usual, ""), (self._alone, "alone")):
             order, message = await self._attempt(line, apart, tenant, [pipeline, *request])
             with order:
-                if error := message.error:
-                    raise error
+                if message.error:
+                    raise message.error  # a name for it would make a cycle with this frame
                 if message.kind == "response":
                     yield message.body
                     return

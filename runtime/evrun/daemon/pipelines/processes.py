@@ -25,7 +25,7 @@ from evrun.daemon.state import DaemonState, Health
 from evrun.errors import Error, ResourceExhausted, Unavailable
 from evrun.wire.identity import Identity
 from evrun.wire.pipeline_link import REPORT_SECONDS, Body, Message, PipelineLink, error_fields
-from evrun.wire.status import MOST_SESSION_GIB
+from evrun.wire.status import MOST_SESSION_GIB, Limits
 
 PROCESS_BYTES = 96 << 20  # what one takes before it has any work
 
@@ -180,7 +180,7 @@ class PipelineProcess:
 
     async def _watch(self) -> None:
         """It counts ticks, so that a pause of the daemon's own is not held against the process."""
-        patience = max(self._state.limits.watchdog_seconds, _LEAST_SILENCE_SECONDS)
+        patience = patience_seconds(self._state.limits)
         while self._silent_ticks * REPORT_SECONDS <= patience:
             await asyncio.sleep(REPORT_SECONDS)
             self._silent_ticks += 1
@@ -266,6 +266,11 @@ class Processes:
             if time.monotonic() - started > _STEADY_SECONDS:
                 backoff.reset()
             self._not_before[role] = time.monotonic() + backoff.seconds()
+
+
+def patience_seconds(limits: Limits) -> float:
+    """How long a process may be silent, or may keep one picture."""
+    return max(limits.watchdog_seconds, _LEAST_SILENCE_SECONDS)
 
 
 def _spawn(role: str) -> tuple[subprocess.Popen[bytes], socket.socket]:

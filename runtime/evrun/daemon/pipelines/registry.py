@@ -15,7 +15,7 @@ import structlog
 from evrun.daemon.executor.tenant import Tenant
 from evrun.daemon.pipelines.camera import Camera, Crashes, PublishedCamera
 from evrun.daemon.pipelines.pictures import Pictures
-from evrun.daemon.pipelines.processes import Processes
+from evrun.daemon.pipelines.processes import Processes, patience_seconds
 from evrun.daemon.pipelines.watcher import Watcher
 from evrun.daemon.session.side_socket import SideSocket
 from evrun.daemon.settings import Catalog
@@ -37,7 +37,7 @@ _log = structlog.get_logger()
 class Registry:
     def __init__(self, state: DaemonState, side_socket: SideSocket) -> None:
         self.processes = Processes(state, side_socket)
-        self.pictures = Pictures(self.processes, state.limits.watchdog_seconds)
+        self.pictures = Pictures(self.processes, patience_seconds(state.limits))
         self.cameras: dict[str, Camera] = {}  # a private one's key is a secret
         self.watchers: dict[Watcher, None] = {}
         self._state = state

@@ -42,8 +42,8 @@ class Watcher:
                 losses += message.kind == "lost" and not self._has_responded
                 if losses == _MOST_LOSSES_AT_FIRST:
                     raise Unavailable("the pipeline process keeps dying; see the daemon's log")
-            if error := message.error:
-                raise error
+            if message.error:
+                raise message.error  # a name for it would make a cycle with this frame
         finally:
             self.has_finished.set()
             camera.leave(self)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+import math
 import threading
 from collections import Counter
 from collections.abc import Iterable
@@ -33,19 +34,22 @@ class SourceForwarder(SourceThread):
     def __init__(self, source: Source, timeout: float, loops: bool = False) -> None:
         super().__init__(source, timeout, None, loops)
         self.has_sent_end = False
-        self._requests = asyncio.Queue[PublishRequest | None]()
+        self._requests = asyncio.Queue[tuple[PublishRequest | None, float]]()
         self._room = threading.Semaphore(_READ_AHEAD)
         self._call_on_loop = asyncio.get_running_loop().call_soon_threadsafe
         self.thread.start()
 
-    async def take(self) -> PublishRequest | None:
-        """Waits for a request. Returns None at the end."""
-        if (request := await self._requests.get()) is None:
-            self._requests.put_nowait(None)
-        elif request.HasField("end"):
-            self.has_sent_end = True
-        self._room.release()
-        return request
+    async def take(self, since: float = -math.inf) -> PublishRequest | None:
+        """Waits for a request. It leaves out live frames that arrived before `since`."""
+        while True:
+            request, arrived = await self._requests.get()
+            self._room.release()
+            if request is None:
+                self._requests.put_nowait((None, math.inf))
+            elif request.HasField("end"):
+                self.has_sent_end = True
+            if arrived >= since or not self.policy.is_live:
+                return request
 
     def stop(self) -> None:
         super().stop()
@@ -103,7 +107,7 @@ class SourceForwarder(SourceThread):
             if queued.dropped_before:
                 message.dropped_before = queued.dropped_before
                 self._warn_once(_TOO_FAST)
-            self._put(PublishRequest(packet=message))
+            self._put(PublishRequest(packet=message), queued.arrived)
 
     def _send_pictures(self, pictures: Iterable["Picture | Loss"]) -> None:
         lost = Counter[Loss]()
@@ -117,7 +121,7 @@ class SourceForwarder(SourceThread):
                 frame = raw_frame_of(picture)
                 frame.dropped_before, frame.failed_before = lost["dropped"], lost["failed"]
                 lost.clear()
-                self._put(PublishRequest(frame=frame))
+                self._put(PublishRequest(frame=frame), picture.arrived)
         finally:
             if self._has_opened and not self.policy.is_live:
                 self._put(PublishRequest(end=stream_pb2.RecordingEnd(frames_left=lost["failed"])))
@@ -126,15 +130,15 @@ class SourceForwarder(SourceThread):
         self._put(PublishRequest(outage=reason))
 
     def _note_end(self) -> None:
-        self._hand_over(None)
+        self._hand_over(None, math.inf)
 
-    def _put(self, request: PublishRequest) -> None:
+    def _put(self, request: PublishRequest, arrived: float = math.inf) -> None:
         if not self._stopping.is_set():
             self._room.acquire()
         if self._stopping.is_set():
             raise _Stopped
-        self._hand_over(request)
+        self._hand_over(request, arrived)
 
-    def _hand_over(self, request: PublishRequest | None) -> None:
+    def _hand_over(self, request: PublishRequest | None, arrived: float) -> None:
         with contextlib.suppress(RuntimeError):  # the loop has closed
-            self._call_on_loop(self._requests.put_nowait, request)
+            self._call_on_loop(self._requests.put_nowait, (request, arrived))

@@ -60,7 +60,12 @@ class Feed:
         self._loop = asyncio.get_running_loop()
         self.reader: SourceReader
         if source is not None:
-            camera = Source(name=name, **source)
+            try:
+                camera = Source(name=name, **source)
+            except InvalidRequest as error:  # a file that it names has changed
+                self.note(logging.ERROR, str(error))
+                reason = f"{name!r} cannot be opened; see the daemon's log"
+                raise InvalidRequest("cameras", reason) from None
             self.reader = SourceReader(camera, _STALL_SECONDS, loops=not is_live(camera))
         elif is_recording:
             self.reader = RecordingReader(name, daemon.most_pixels, self._on_header, self._on_taken)

@@ -102,8 +102,10 @@ class Tap:
 
     def drain(self) -> None:
         """A recording's client asks again for the frame that has not been started."""
-        self.finish(Unavailable("the daemon is shutting down"))
-        self._frames.take()
+        self.finish(error := Unavailable("the daemon is shutting down"))
+        if self._frames.take():
+            self._error = error  # even if it was the last
+            self._changed.set()
 
     def close(self) -> None:
         self._feed.remove(self)
