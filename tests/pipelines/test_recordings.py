@@ -38,7 +38,8 @@ async def outcome(manager, describe):
 
 
 def described(frame, ready, corners):
-    tensors = [tensor.tobytes() for tensor in (ready.tensor, *corners)]
+    # What FFmpeg's threads make of a damaged frame differs from run to run.
+    tensors = frame.is_damaged or [tensor.tobytes() for tensor in (ready.tensor, *corners)]
     marks = frame.discontinuity, frame.is_damaged, frame.format, frame.color_matrix
     return frame.id, frame.pts, frame.size, marks, ready.geometry, tensors
 
