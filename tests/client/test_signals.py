@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import gc
 import random
 import signal
 import sys
@@ -99,7 +100,12 @@ def test_an_interrupt_at_any_moment_leaves_the_client_whole(
             for call in calls:
                 storm.attempt(set_timer, call, level)
                 assert signal.getsignal(number) == storm.handle
-                image.write(flat(255))  # which an open map would refuse
+                try:
+                    image.write(flat(255))  # which an open map would refuse
+                except evrun.InvalidRequest:
+                    # Python's own `with` can be interrupted, which leaves a map to the collector.
+                    gc.collect()
+                    image.write(flat(255))
             assert level_counted(plan.submit([image]).result()[0]) == 255
             while made:
                 made.pop().free()

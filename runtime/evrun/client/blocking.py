@@ -119,14 +119,16 @@ class DeviceTensor:
     @contextlib.contextmanager
     def map(self) -> Iterator[NDArray[Any]]:
         """Lends it to a `with` block, as [`DeviceTensor.map`][evrun.DeviceTensor.map] does."""
-        mapping = contextlib.AsyncExitStack()
+        mapping, owed = contextlib.AsyncExitStack(), shared_loop().owed
         try:
             yield _call_in(self._session, lambda: _enter_map(mapping, self._inner))
         finally:
             try:
                 _let_go(self._session, mapping.aclose)
             except BaseException:
-                _let_go(self._session, mapping.aclose)  # Ctrl-C may have come before it began
+                # Ctrl-C may have come before it began, and may come again.
+                owed.append((self._session, mapping.aclose))
+                _let_go(self._session, mapping.aclose)
                 raise
 
     def free(self) -> None:

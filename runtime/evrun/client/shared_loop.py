@@ -19,6 +19,7 @@ import select
 import selectors
 import sys
 import threading
+from collections import deque
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -27,7 +28,7 @@ from evrun.client.connection.channel import ChannelTransport
 from evrun.client.connection.session import ClientSession
 from evrun.client.held_signals import HeldSignals
 from evrun.client.opening import require_not_forked
-from evrun.errors import ClientClosed
+from evrun.errors import ClientClosed, Error
 
 T = TypeVar("T")
 Undo = Callable[[T], Awaitable[object]]
@@ -109,6 +110,8 @@ class SharedLoop:
         self.loop.set_debug(False)  # it would refuse the callers' threads
         self._lock: Any = threading.RLock()  # only as it knows its owner; nobody takes it twice
         self._main_thread = threading.main_thread().ident
+        # What an interrupted caller may not have let go of. The next call does so first.
+        self.owed = deque[tuple[ClientSession, Callable[[], Awaitable[object]]]]()
         self._sleepers: list[_Sleeper] = []
         self._tasks: set[asyncio.Task[Any]] = set()
         self._lent: dict[ChannelTransport, bool] = {}  # whether each was used since the last look
@@ -134,6 +137,8 @@ class SharedLoop:
                 signals.hold()
             self._lock.acquire()
             try:
+                while self.owed:
+                    self._settle(*self.owed.popleft(), signals)
                 if session := find_session():
                     result = self._run_here(self._borrow(session), start().__await__(), signals)
                 else:
@@ -210,6 +215,12 @@ class SharedLoop:
                 watched.add(sleeper.channel)  # it takes over from a reader that has left
             sleepers.remove(sleeper)
             sleeper.wake()
+
+    def _settle(
+        self, session: ClientSession, start: Callable[[], Awaitable[object]], signals: HeldSignals
+    ) -> None:
+        with contextlib.suppress(Error):  # its caller has gone
+            self._run_here(self._borrow(session), start().__await__(), signals)
 
     def _run_here(
         self, channel: ChannelTransport | None, steps: Generator[Any, None, T], signals: HeldSignals
