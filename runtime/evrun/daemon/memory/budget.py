@@ -8,6 +8,8 @@ from typing import NamedTuple, Self, TypeVar
 
 from evrun.errors import ResourceExhausted
 
+ALLOWANCE_BYTES = 128 << 10  # for each session and each client's pipelines; see Account
+
 T = TypeVar("T")
 
 _RECENT_SECONDS = 5

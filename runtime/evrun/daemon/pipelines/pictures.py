@@ -13,9 +13,8 @@ from evrun.daemon.pipelines.processes import Order, Processes
 from evrun.errors import InvalidRequest, ResourceExhausted
 from evrun.wire.pipeline_link import Body, Message
 
-_USUAL_BYTES = (
-    20 << 20
-)  # held in advance while memory is ample, which spares most pictures a round trip
+# Held in advance while memory is ample, which spares most pictures a round trip.
+_USUAL_BYTES = 20 << 20
 
 
 class _Line:

@@ -13,6 +13,7 @@ from functools import partial
 import structlog
 
 from evrun.daemon.executor.tenant import Tenant
+from evrun.daemon.memory.budget import ALLOWANCE_BYTES
 from evrun.daemon.pipelines.camera import Camera, Crashes, PublishedCamera
 from evrun.daemon.pipelines.pictures import Pictures
 from evrun.daemon.pipelines.processes import Processes, patience_seconds
@@ -25,7 +26,6 @@ from evrun.v1.pipeline_service_pb2 import FollowRequest, PublishStart
 from evrun.wire.identity import Identity
 from evrun.wire.names import checked_name, unknown_name
 
-_ALLOWANCE_BYTES = 128 << 10  # see Account
 _NO_PYAV = (
     "the daemon needs PyAV to decode cameras and videos: install evrun's 'camera' extra on its "
     "host, or run 'pip install av' there"
@@ -93,7 +93,7 @@ class Registry:
         """A watch's calls share one, so that more cameras earn it no more turns."""
         if not (tenant := self._tenants.get(key := (origin, who, group))):
             number = f"w{next(self._numbers)}"
-            tenant = self._state.add_tenant(number, who, peer, origin, _ALLOWANCE_BYTES)
+            tenant = self._state.add_tenant(number, who, peer, origin, ALLOWANCE_BYTES)
             self._tenants[key] = self.processes.guests[number] = tenant
         self._users[tenant] += 1
         try:

@@ -9,6 +9,7 @@ from typing import Protocol
 
 import structlog
 
+from evrun.daemon.memory.budget import ALLOWANCE_BYTES
 from evrun.daemon.message_reader import MessageSource
 from evrun.daemon.session.receiver import ChannelReceiver, Receiver, StreamReceiver
 from evrun.daemon.session.session import Session
@@ -20,8 +21,6 @@ from evrun.wire.channel import FRAME_LENGTH
 from evrun.wire.identity import Identity
 from evrun.wire.records import length_head
 from evrun.wire.session_messages import next_frames
-
-_ALLOWANCE_BYTES = 128 << 10  # see Account
 
 _log = structlog.get_logger()
 
@@ -58,7 +57,7 @@ class Sessions:
             raise ResourceExhausted(f"sessions: the daemon already serves {limit}")
         who, peer = transport.identity, transport.peer
         tenant = self._state.add_tenant(
-            f"{self._prefix}{next(self._numbers)}", who, peer, transport.origin, _ALLOWANCE_BYTES
+            f"{self._prefix}{next(self._numbers)}", who, peer, transport.origin, ALLOWANCE_BYTES
         )
         with self._side_socket.channel(transport.is_local, tenant.share) as side:
             session = Session(self._state, tenant, side)
