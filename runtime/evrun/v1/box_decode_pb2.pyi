@@ -42,6 +42,10 @@ class _BoxProfileEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._Enu
     BOX_PROFILE_CENTERNET_V1: _BoxProfile.ValueType  # 12
     BOX_PROFILE_RCNN_PROPOSALS_V1: _BoxProfile.ValueType  # 13
     BOX_PROFILE_YOLO_CENTER_V1: _BoxProfile.ValueType  # 14
+    BOX_PROFILE_YOLOV5_EXPORT_V1: _BoxProfile.ValueType  # 15
+    BOX_PROFILE_END_TO_END_V1: _BoxProfile.ValueType  # 16
+    BOX_PROFILE_RT_DETR_V1: _BoxProfile.ValueType  # 17
+    BOX_PROFILE_RT_DETR_EXPORT_V1: _BoxProfile.ValueType  # 18
 
 class BoxProfile(_BoxProfile, metaclass=_BoxProfileEnumTypeWrapper): ...
 
@@ -60,6 +64,10 @@ BOX_PROFILE_YOLO_EXPORT_V1: BoxProfile.ValueType  # 11
 BOX_PROFILE_CENTERNET_V1: BoxProfile.ValueType  # 12
 BOX_PROFILE_RCNN_PROPOSALS_V1: BoxProfile.ValueType  # 13
 BOX_PROFILE_YOLO_CENTER_V1: BoxProfile.ValueType  # 14
+BOX_PROFILE_YOLOV5_EXPORT_V1: BoxProfile.ValueType  # 15
+BOX_PROFILE_END_TO_END_V1: BoxProfile.ValueType  # 16
+BOX_PROFILE_RT_DETR_V1: BoxProfile.ValueType  # 17
+BOX_PROFILE_RT_DETR_EXPORT_V1: BoxProfile.ValueType  # 18
 global___BoxProfile = BoxProfile
 
 class _BoxTask:
@@ -172,7 +180,7 @@ class BoxDecode(google.protobuf.message.Message):
     detection_threshold: builtins.float
     """default 0.25"""
     nms_iou_threshold: builtins.float
-    """0 is no NMS; default 0.45, or 0 for DETR, YOLO26 and CenterNet"""
+    """0 is no NMS; default 0.45, or 0 for the families that need none"""
     score_activation: global___ScoreActivation.ValueType
     """default: the profile's, or identity for probabilities"""
     @property

@@ -27,6 +27,10 @@ class BoxProfile(StrEnum):
         CENTERNET_V1: CenterNet.
         RCNN_PROPOSALS_V1: The region proposal network of Faster R-CNN.
         YOLO_CENTER_V1: Grids of centres and sizes in pixels, as from a YOLO rewritten for the MLA.
+        YOLOV5_EXPORT_V1: The output of YOLOv5's ONNX export, `[1, anchors, 5 + classes]`.
+        END_TO_END_V1: The output of an end-to-end Ultralytics export, `[1, detections, 6]`.
+        RT_DETR_V1: The boxes and logits of Hugging Face's RT-DETR.
+        RT_DETR_EXPORT_V1: The output of Ultralytics' export of RT-DETR, `[1, detections, 6]`.
     """
 
     YOLO_DFL_V1 = "yolo_dfl_v1"
@@ -43,6 +47,10 @@ class BoxProfile(StrEnum):
     CENTERNET_V1 = "centernet_v1"
     RCNN_PROPOSALS_V1 = "rcnn_proposals_v1"
     YOLO_CENTER_V1 = "yolo_center_v1"
+    YOLOV5_EXPORT_V1 = "yolov5_export_v1"
+    END_TO_END_V1 = "end_to_end_v1"
+    RT_DETR_V1 = "rt_detr_v1"
+    RT_DETR_EXPORT_V1 = "rt_detr_export_v1"
 
 
 class BoxTask(StrEnum):
