@@ -1,6 +1,7 @@
 """A recording that a client sends for its own watch gives what `media.process` gives."""
 
 import asyncio
+import contextlib
 import io
 from fractions import Fraction
 
@@ -84,12 +85,16 @@ async def test_a_caller_that_blocks_its_loop_gets_every_frame_before_the_error(
     (path := tmp_path / "cut.ts").write_bytes((data := recorded("h264.ts"))[: len(data) // 2 + 7])
     frames, error, _ = await assert_same(client, path)
 
-    def block_at_the_end(seen):
-        if seen.id == frames[-8][0]:
+    @contextlib.asynccontextmanager
+    async def blocked_once_all_is_sent():
+        async with contextlib.AsyncExitStack() as stack:
+            with site.device_paused():  # only a loop that runs can send
+                results = await stack.enter_async_context(client.watch(COUNT, path, in_flight=256))
+                await eventually(lambda: results._lanes[0].forwarder.has_sent_end)
             eventually_sync(lambda: all(w.done == len(frames) for w in site.status().watchers))
-        return seen.id
+            yield results
 
-    ids, said, _ = await outcome(client.watch(COUNT, path, in_flight=256), block_at_the_end)
+    ids, said, _ = await outcome(blocked_once_all_is_sent(), lambda seen: seen.id)
     assert (ids, said) == ([frame[0] for frame in frames], error)
 
 
