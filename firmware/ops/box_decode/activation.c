@@ -36,7 +36,7 @@ static struct survey survey_field(const struct box_job *job, bool is_objectness)
     struct survey found = {ZEROS, 0, 0};
     uint32_t finite = 0;
     bool is_softmaxed = job->desc.activation == ACTIVATION_SOFTMAX && count > 1;
-    float values[BOX_MAX_CLASSES + 1];
+    float *values = job->checked;
     for (uint32_t anchor = 0; anchor < job->anchor_count; anchor++) {
         const struct place place = place_of(job, anchor);
         const struct evfw_box_level *level = &job->desc.levels[place.level];
@@ -71,7 +71,7 @@ static struct rejection check_background(const struct box_job *job) {
     if (desc->activation != ACTIVATION_SIGMOID || desc->has_objectness || desc->threshold == 0 ||
         job->anchor_count < SPREAD)
         return ACCEPTED;
-    float values[BOX_MAX_CLASSES + 1], bests[SPREAD], lowest = INFINITY;
+    float *values = job->checked, bests[SPREAD], lowest = INFINITY;
     for (uint32_t i = 0; i < SPREAD; i++) {
         const struct place place = place_of(job, spread_anchor(job, i));
         read_field(job, &desc->levels[place.level].scores, &place, desc->score_count, values);
@@ -114,7 +114,7 @@ static struct rejection compare_with_values(struct box_job *job) {
 
 static struct rejection check_field(const struct box_job *job, const struct evfw_box_field *field,
                                     const struct place *place, uint32_t count) {
-    float values[BOX_MAX_CLASSES + 1];
+    float *values = job->checked;
     read_field(job, field, place, count, values);
     const float value = furthest(values, count);
     if (fabsf(value) <= MOST_PROBABLE)
@@ -142,7 +142,7 @@ static struct rejection check_zero_point(const struct box_job *job, uint32_t lev
     if (head->tensor.type != TENSOR_INT8 || 255 * head->scale > MOST_PROBABLE)
         return ACCEPTED;
     const struct place place = {.level = level};
-    float values[BOX_MAX_CLASSES + 1];
+    float *values = job->checked;
     read_field(job, field, &place, job->desc.score_count, values);
     for (uint32_t k = 0; k < job->desc.score_count; k++)
         if (values[k] < LEAST_PROBABLE)
@@ -160,7 +160,7 @@ struct rejection settle_activation(struct box_job *job) {
     if (!rejection.rule && desc->activation != ACTIVATION_IDENTITY)
         rejection = compare_with_values(job);
     if (desc->activation == ACTIVATION_IDENTITY) /* a factor may be a little above 1 */
-        desc->least_raw = desc->has_objectness ? 0 : desc->threshold;
+        desc->least_raw = desc->has_objectness && !desc->thresholds_factors ? 0 : desc->threshold;
     /* Nearly every anchor of a real head is background, whose logits are far from 0..1. */
     for (uint32_t index = 0; index < desc->level_count && !rejection.rule; index++)
         rejection = check_probabilities(job, job->levels[index].first_anchor);

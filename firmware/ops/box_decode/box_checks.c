@@ -16,6 +16,9 @@ static const char IN_CELLS[] = "distances in cells need the profile yolo26_v1 or
 static const char CENTRES[] = "centres and sizes need the profile yolo_center_v1";
 static const char CORNERS[] = "corners need the profile decoded_v1";
 static const char NORMALISED[] = "boxes in 0..1 must be multiplied by model_input_size";
+static const char UNORDERED[] = "this profile needs corners in the order x1, y1, x2, y2";
+static const char FRACTIONS[] = "boxes in 0..1 need the profile rt_detr_export_v1";
+static const char NO_CLASS[] = "a class must be a whole number, from 0 and below num_classes";
 static const char NO_SIGMOID[] = "this profile and score_activation need box values in 0..1";
 static const char SOFTMAXED[] = "this profile needs bins before softmax, which do not sum to 1";
 static const char SWAPPED[] = "size and offset are swapped, so name their roles in heads";
@@ -33,6 +36,10 @@ struct sign {
 
 static bool is_in_pixels(const struct evfw_box_decode_desc *desc) {
     return desc->coding == CODING_CORNERS || desc->coding == CODING_CENTRES;
+}
+
+static const char *inversion_rule(const struct evfw_box_decode_desc *desc) {
+    return desc->label_count ? UNORDERED : CENTRES;
 }
 
 /* False if the values say nothing. */
@@ -95,7 +102,7 @@ static struct sign sign_in_pixels(const struct box_job *job, const struct sample
     const bool is_level = desc->levels[sample->place.level].anchors == 1 &&
                           level->rows >= LEVEL_SIDE && level->columns >= LEVEL_SIDE;
     if (is_corners && is_inverted(values))
-        return (struct sign){CENTRES, is_level && touches_cell(job, sample, false)};
+        return (struct sign){inversion_rule(desc), is_level && touches_cell(job, sample, false)};
     if (is_level &&
         (cell_edge(job, sample, X, 0) > CORNER || cell_edge(job, sample, Y, 0) > CORNER) &&
         all_within(values, 4, -LONGEST_DISTANCE, LONGEST_DISTANCE))
@@ -198,19 +205,34 @@ static const char *spread_rule(const struct evfw_box_decode_desc *desc,
         is_near_the_edge |= sample->values[X] > edge && !is_uniform(sample->values);
     }
     if (desc->coding == CODING_CORNERS)
-        return 4 * inverted >= 3 * SPREAD ? CENTRES : NULL;
+        return 4 * inverted >= 3 * SPREAD ? inversion_rule(desc) : NULL;
     return count == SPREAD && !inverted && is_near_the_edge ? CORNERS : NULL;
 }
 
 static struct rejection check_bins(const struct box_job *job, const candidate *best, size_t count) {
     struct rejection rejection = ACCEPTED;
     for (size_t i = 0; i < count; i++) {
-        const struct place place = place_of(job, candidate_anchor(best[i]));
+        const struct place place = place_of(job, candidate_anchor(&job->desc, best[i]));
         if (!are_softmaxed(job, &place))
             return ACCEPTED;
         rejection = (struct rejection){SOFTMAXED, job->desc.levels[place.level].boxes.head, 1};
     }
     return rejection;
+}
+
+struct rejection check_labels(const struct box_job *job, const candidate *all, size_t count) {
+    const struct evfw_box_decode_desc *desc = &job->desc;
+    candidate best = 0; /* of those that name no class, so that the workers' order is no matter */
+    for (size_t i = 0; i < count; i++)
+        if (all[i] > best && candidate_class(desc, all[i]) == desc->label_count)
+            best = all[i];
+    if (!best)
+        return ACCEPTED;
+    const struct place place = place_of(job, candidate_anchor(desc, best));
+    const struct evfw_box_field *field = &desc->levels[place.level].label;
+    float label;
+    read_field(job, field, &place, 1, &label);
+    return (struct rejection){NO_CLASS, field->head, label};
 }
 
 struct rejection check_boxes(const struct box_job *job, const candidate *best, size_t count) {
@@ -220,7 +242,7 @@ struct rejection check_boxes(const struct box_job *job, const candidate *best, s
     struct sample samples[CHECKED_CANDIDATES + SPREAD];
     size_t voters = 0;
     while (count--)
-        voters += read_sample(job, candidate_anchor(best[count]), &samples[voters]);
+        voters += read_sample(job, candidate_anchor(&job->desc, best[count]), &samples[voters]);
     if (!voters || !is_in_pixels(desc))
         return vote(job, samples, voters);
 
@@ -228,7 +250,7 @@ struct rejection check_boxes(const struct box_job *job, const candidate *best, s
     for (uint32_t i = 0; i < SPREAD && job->anchor_count >= SPREAD; i++)
         spread += read_sample(job, spread_anchor(job, i), &samples[voters + spread]);
     if (are_normalised(desc, samples, voters + spread))
-        return rejection_of(job, samples, NORMALISED);
+        return rejection_of(job, samples, desc->label_count ? FRACTIONS : NORMALISED);
     const struct rejection rejection = vote(job, samples, voters);
     return rejection.rule ? rejection
                           : rejection_of(job, samples, spread_rule(desc, samples + voters, spread));

@@ -1,6 +1,33 @@
 /* BoxDecode: validation, and the order of the stages. */
 #include "job.h"
 
+static evfw_refusal check_basis(const struct evfw_box_decode_desc *desc) {
+    if (desc->basis >= desc->head_count)
+        return "basis: must be a head";
+    const struct evfw_head_tensor *basis = &desc->heads[desc->basis];
+    if (desc->is_basis_planar)
+        return basis->height == BOX_MASK_CHANNELS && basis->width <= BOX_MAX_BASIS_SIDE &&
+                       basis->channels <= BOX_MAX_BASIS_SIDE
+                   ? NULL
+                   : "basis: must be a head of [32, H, W], with sides up to 8192";
+    return basis->height == BOX_MASK_SIDE && basis->width == BOX_MASK_SIDE &&
+                   basis->channels == BOX_MASK_CHANNELS
+               ? NULL
+               : "basis: must be a head of [160, 160, 32]";
+}
+
+static evfw_refusal check_classes(const struct evfw_box_decode_desc *desc) {
+    if (!evfw_within(class_count(desc), 1, BOX_MAX_CLASSES))
+        return "score_count: must hold 1..8192 classes";
+    if (desc->label_count > BOX_MAX_CLASSES || (desc->label_count && desc->score_count != 1))
+        return "label_count: must be 0, or 1..8192 with one score";
+    if (desc->is_multi_label &&
+        (desc->label_count || desc->has_objectness || desc->background != BACKGROUND_NONE ||
+         desc->activation == ACTIVATION_SOFTMAX || desc->coding != CODING_CENTRES))
+        return "is_multi_label: needs centres, and scores that each stand alone";
+    return NULL;
+}
+
 static evfw_refusal check_parameters(const struct evfw_box_decode_desc *desc) {
     if (!evfw_within(desc->head_count, 1, BOX_MAX_HEADS) ||
         !evfw_within(desc->level_count, 1, BOX_MAX_LEVELS))
@@ -10,20 +37,13 @@ static evfw_refusal check_parameters(const struct evfw_box_decode_desc *desc) {
         return "coding, activation, background, extra_kind: unknown";
     if (desc->coding == CODING_PROPOSALS && desc->extra_kind != EXTRA_NONE)
         return "extra_kind: proposals have their levels instead";
-    if (!evfw_within(class_count(desc), 1, BOX_MAX_CLASSES))
-        return "score_count: must hold 1..336 classes";
     if (!evfw_within(desc->capacity, 1, BOX_MAX_CAPACITY))
         return "capacity: must be 1..65536";
     if (!evfw_within(desc->axes[X].image_side, 1, BOX_MAX_SIDE) ||
         !evfw_within(desc->axes[Y].image_side, 1, BOX_MAX_SIDE))
         return "axes.image_side: must be 1..32768";
-    if (desc->extra_kind != EXTRA_MASKS)
-        return NULL;
-    if (desc->basis >= desc->head_count || desc->heads[desc->basis].height != BOX_MASK_SIDE ||
-        desc->heads[desc->basis].width != BOX_MASK_SIDE ||
-        desc->heads[desc->basis].channels != BOX_MASK_CHANNELS)
-        return "basis: must be a head of [160, 160, 32]";
-    return NULL;
+    const evfw_refusal refusal = check_classes(desc);
+    return refusal || desc->extra_kind != EXTRA_MASKS ? refusal : check_basis(desc);
 }
 
 static struct extent extent_of(const struct evfw_box_decode_desc *desc, uint32_t index) {
@@ -49,7 +69,7 @@ static bool holds(const struct evfw_box_decode_desc *desc, const struct evfw_box
 static evfw_refusal check_level(const struct evfw_box_decode_desc *desc,
                                 const struct evfw_box_level *level) {
     static const uint8_t extra_values[EXTRAS] = {0, 3 * BOX_KEYPOINTS, 3 * BOX_KEYPOINTS,
-                                                 BOX_MASK_CHANNELS};
+                                                 BOX_MASK_CHANNELS, 3 * BOX_KEYPOINTS};
     const uint32_t offsets = desc->coding == CODING_PEAKS ? 2 : 0;
     const uint32_t box_values = desc->coding == CODING_BINS ? 4 * BOX_BINS : 4 - offsets;
     if (!evfw_within(level->anchors, 1, BOX_MAX_CELL_ANCHORS))
@@ -58,6 +78,7 @@ static evfw_refusal check_level(const struct evfw_box_decode_desc *desc,
         !holds(desc, level, &level->boxes, box_values) ||
         !holds(desc, level, &level->objectness, desc->has_objectness != 0) ||
         !holds(desc, level, &level->offset, offsets) ||
+        !holds(desc, level, &level->label, desc->label_count != 0) ||
         !holds(desc, level, &level->extra, extra_values[desc->extra_kind]))
         return "levels: each field must lie in a head, and all on one grid";
     return NULL;
@@ -75,6 +96,9 @@ static evfw_refusal lay_out_levels(const struct evfw_box_decode_desc *desc, stru
         const uint64_t anchors = levels[i].first_anchor + cells * desc->levels[i].anchors;
         if (cells > BOX_MAX_ANCHORS || anchors > BOX_MAX_ANCHORS)
             return "levels: more than 8388608 anchors";
+        if (anchors * candidates_per_anchor(desc) > BOX_MAX_ANCHORS ||
+            anchors * class_span(desc) > UINT32_MAX) /* a candidate holds both */
+            return "levels: too many anchors for so many classes";
         levels[i].rows = grid.rows;
         levels[i].columns = grid.pixels;
         levels[i + 1] = (struct level){.first_cell = levels[i].first_cell + (uint32_t)cells,
@@ -104,8 +128,10 @@ open_job(const struct evfw_port *port, const void *descriptor, struct box_job **
 
     const struct level *totals = &levels[desc.level_count];
     const uint64_t slots = desc.capacity;
-    const size_t kept_at = BOX_CONTEXT_BYTES + totals->first_anchor * sizeof(candidate);
-    const size_t marks_at = kept_at + desc.capacity * BOX_KEPT_BYTES;
+    const size_t room = totals->first_anchor * candidates_per_anchor(&desc);
+    const size_t kept_at = BOX_CONTEXT_BYTES + room * sizeof(candidate);
+    const size_t latest_at = kept_at + desc.capacity * BOX_KEPT_BYTES;
+    const size_t marks_at = latest_at + class_span(&desc) * BOX_CLASS_BYTES;
     struct evfw_binding ports[HEADS + BOX_MAX_HEADS] = {
         [BOXES] = {desc.boxes, slots * 4 * WORD, WORD, true, NULL},
         [SCORES] = {desc.scores, slots * WORD, WORD, true, NULL},
@@ -136,6 +162,8 @@ open_job(const struct evfw_port *port, const void *descriptor, struct box_job **
     memcpy(job->levels, levels, desc.level_count * sizeof *levels);
     job->candidates = (candidate *)(workspace + BOX_CONTEXT_BYTES);
     job->kept = (struct kept *)(workspace + kept_at);
+    job->latest = (uint32_t *)(workspace + latest_at);
+    job->checked = (float *)(job->latest + class_span(&desc));
     job->marks = workspace + marks_at;
     job->boxes = ports[BOXES].memory;
     job->scores = ports[SCORES].memory;
@@ -162,8 +190,10 @@ static struct rejection check_best(const struct box_job *job, struct ranking *ra
     const size_t count = evfw_min(ranking->count, CHECKED_CANDIDATES);
     if (!count)
         return ACCEPTED;
-    const struct rejection rejection =
-        check_probabilities(job, candidate_anchor(*ranked(ranking, 0)));
+    struct rejection rejection =
+        check_probabilities(job, candidate_anchor(&job->desc, *ranked(ranking, 0)));
+    if (!rejection.rule && job->desc.label_count)
+        rejection = check_labels(job, job->candidates, ranking->count);
     return rejection.rule ? rejection : check_boxes(job, ranked(ranking, count - 1), count);
 }
 
@@ -185,4 +215,4 @@ static evfw_refusal run(const struct evfw_port *port, void *descriptor) {
 }
 
 const struct evfw_operation evfw_box_decode = {
-    .abi_version = 2, .descriptor_size = sizeof(struct evfw_box_decode_desc), .run = run};
+    .abi_version = 3, .descriptor_size = sizeof(struct evfw_box_decode_desc), .run = run};

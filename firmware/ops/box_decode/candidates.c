@@ -14,7 +14,8 @@ static struct area area_of(const struct box_job *job, uint32_t index, uint32_t p
 static candidate *room_of(const struct box_job *job, uint32_t index, struct area area) {
     const struct level *level = &job->levels[index];
     const uint32_t cell = area.top * level->columns + area.left;
-    return job->candidates + level->first_anchor + cell * job->desc.levels[index].anchors;
+    const uint32_t anchor = level->first_anchor + cell * job->desc.levels[index].anchors;
+    return job->candidates + anchor * candidates_per_anchor(&job->desc);
 }
 
 static void search_part(const void *shared, uint32_t part, void *scratch) {
@@ -59,6 +60,10 @@ struct ranking find_candidates(struct box_job *job) {
         if (desc->coding == CODING_PROPOSALS && (size_t)(end - first) > desc->capacity)
             end = keep_best(first, (size_t)(end - first), desc->capacity);
     }
-    const size_t count = (size_t)(end - job->candidates);
+    size_t count = (size_t)(end - job->candidates);
+    if (count > job->anchor_count) { /* only where an anchor gives several */
+        keep_best(job->candidates, count, job->anchor_count);
+        count = job->anchor_count;
+    }
     return (struct ranking){heap_of(job->candidates, count), count};
 }

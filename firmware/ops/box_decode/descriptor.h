@@ -8,17 +8,20 @@ enum {
     BOX_MAX_HEADS = 3 * BOX_MAX_LEVELS + 1,
     BOX_MAX_CELL_ANCHORS = 16,
     BOX_MAX_ANCHORS = 1 << 23,
-    BOX_MAX_CLASSES = 336,
+    BOX_MAX_CLASSES = 8192,
     BOX_MAX_CAPACITY = 65536,
     BOX_MAX_SIDE = 32768, /* two areas then add up within 32 bits */
     BOX_BINS = 16,
     BOX_KEYPOINTS = 17,
     BOX_MASK_SIDE = 160,
     BOX_MASK_CHANNELS = 32,
-    /* The workspace: a context, then these for each anchor and each slot, and a byte a cell. */
+    BOX_MAX_BASIS_SIDE = 8192,
+    /* The workspace: a context, then these for each possible candidate, each slot and each class,
+     * and a byte a cell. */
     BOX_CONTEXT_BYTES = 16384,
     BOX_CANDIDATE_BYTES = 8,
     BOX_KEPT_BYTES = 192,
+    BOX_CLASS_BYTES = 8,
 };
 
 /* What an anchor's box values mean. */
@@ -37,7 +40,14 @@ enum box_coding {
 
 enum box_activation { ACTIVATION_IDENTITY, ACTIVATION_SIGMOID, ACTIVATION_SOFTMAX, ACTIVATIONS };
 enum box_background { BACKGROUND_NONE, BACKGROUND_FIRST, BACKGROUND_LAST, BACKGROUNDS };
-enum box_extra { EXTRA_NONE, EXTRA_DOUBLED_POSE, EXTRA_CENTRED_POSE, EXTRA_MASKS, EXTRAS };
+enum box_extra {
+    EXTRA_NONE,
+    EXTRA_DOUBLED_POSE,
+    EXTRA_CENTRED_POSE,
+    EXTRA_MASKS,
+    EXTRA_DECODED_POSE, /* pixels and probabilities */
+    EXTRAS
+};
 
 /* Value k of anchor a is channel `first + a * anchor_step + k * step` of a head. */
 struct evfw_box_field {
@@ -45,7 +55,7 @@ struct evfw_box_field {
 };
 
 struct evfw_box_level {
-    struct evfw_box_field boxes, scores, objectness, offset, extra;
+    struct evfw_box_field boxes, scores, objectness, offset, label, extra;
     uint32_t anchors; /* in a cell */
     float strides[2];
     float sizes[BOX_MAX_CELL_ANCHORS][2];
@@ -74,8 +84,12 @@ struct evfw_box_decode_desc {
     uint32_t is_normalised;         /* box values are in 0..1 */
     uint32_t clips_before_nms;      /* to the destination */
     uint32_t is_y_first;
-    uint32_t is_transposed; /* a head's columns are its channels, and its channels its columns */
-    uint32_t score_count;   /* of an anchor, with any background */
+    uint32_t is_transposed;   /* a head's columns are its channels, and its channels its columns */
+    uint32_t is_basis_planar; /* it is [32, H, W], and is resized to the masks */
+    uint32_t is_multi_label;  /* each of an anchor's classes may be a candidate */
+    uint32_t thresholds_factors; /* a score and its objectness must each pass alone, too */
+    uint32_t label_count; /* if not 0, an anchor has one score, and names one of so many classes */
+    uint32_t score_count; /* of an anchor, with any background */
     uint32_t capacity;
     float threshold;
     float least_raw; /* nothing less can reach the threshold; worked out here for identity */
@@ -84,4 +98,4 @@ struct evfw_box_decode_desc {
 };
 
 _Static_assert(offsetof(struct evfw_box_decode_desc, boxes) == 112, "a relocation patches this");
-_Static_assert(sizeof(struct evfw_box_decode_desc) == 3632, "the wire has no padding");
+_Static_assert(sizeof(struct evfw_box_decode_desc) == 3744, "the wire has no padding");

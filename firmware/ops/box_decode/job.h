@@ -12,11 +12,19 @@ enum { X, Y };
  * class. */
 typedef uint64_t candidate;
 
-enum { CLASS_BITS = 9 };
+/* More than any class of a candidate. A label that names no class becomes `label_count`. */
+static inline uint32_t class_span(const struct evfw_box_decode_desc *desc) {
+    return desc->label_count ? desc->label_count + 1 : desc->score_count;
+}
 
-static inline candidate candidate_of(float score, uint32_t anchor, uint32_t class) {
+static inline uint32_t candidates_per_anchor(const struct evfw_box_decode_desc *desc) {
+    return desc->is_multi_label ? desc->score_count : 1;
+}
+
+static inline candidate candidate_of(const struct evfw_box_decode_desc *desc, float score,
+                                     uint32_t anchor, uint32_t class) {
     const uint32_t key = (uint32_t)float_key(float_bits(score)) ^ 1u << 31;
-    return (candidate)key << 32 | ~(anchor << CLASS_BITS | class);
+    return (candidate)key << 32 | ~(anchor * class_span(desc) + class);
 }
 
 static inline float float_of_key(int32_t key) {
@@ -27,12 +35,12 @@ static inline float candidate_score(candidate one) {
     return float_of_key((int32_t)((uint32_t)(one >> 32) ^ 1u << 31));
 }
 
-static inline uint32_t candidate_anchor(candidate one) {
-    return ~(uint32_t)one >> CLASS_BITS;
+static inline uint32_t candidate_anchor(const struct evfw_box_decode_desc *desc, candidate one) {
+    return ~(uint32_t)one / class_span(desc);
 }
 
-static inline uint32_t candidate_class(candidate one) {
-    return ~(uint32_t)one & ((1u << CLASS_BITS) - 1);
+static inline uint32_t candidate_class(const struct evfw_box_decode_desc *desc, candidate one) {
+    return ~(uint32_t)one % class_span(desc);
 }
 
 struct level {
@@ -62,9 +70,10 @@ struct box_job {
     const struct evfw_port *port;
     struct head heads[BOX_MAX_HEADS];
     struct level levels[BOX_MAX_LEVELS];
-    uint32_t latest[BOX_MAX_CLASSES + 1]; /* as `earlier`, for the next box of each group */
     uint32_t anchor_count, count;
-    candidate *candidates; /* room for every anchor */
+    candidate *candidates; /* room for all that every anchor can give */
+    uint32_t *latest;      /* as `earlier`, for the next box of each class */
+    float *checked;        /* one anchor's scores, for the checks, which run on one thread */
     struct kept *kept;     /* by slot; and from the end, those that left nothing in the image */
     uint8_t *marks;        /* one for each cell */
     uint8_t *boxes, *scores, *classes, *count_port, *extra;
@@ -73,8 +82,7 @@ struct box_job {
 _Static_assert(sizeof(struct box_job) <= BOX_CONTEXT_BYTES, "the host sizes the workspace");
 _Static_assert(sizeof(struct kept) <= BOX_KEPT_BYTES, "the host sizes the workspace");
 _Static_assert(sizeof(candidate) == BOX_CANDIDATE_BYTES, "the host sizes the workspace");
-_Static_assert(BOX_MAX_CLASSES < 1 << CLASS_BITS && BOX_MAX_ANCHORS <= 1 << (32 - CLASS_BITS),
-               "a candidate holds both");
+_Static_assert(sizeof(uint32_t) + sizeof(float) == BOX_CLASS_BYTES, "the host sizes the workspace");
 
 /* Cells that are consecutive in raster order: whole rows, or part of a level's only row. */
 struct area {
@@ -198,6 +206,9 @@ struct rejection check_probabilities(const struct box_job *job, uint32_t anchor)
 /* box_checks.c. `best` has the best candidates, the very best last. */
 enum { CHECKED_CANDIDATES = 8 };
 struct rejection check_boxes(const struct box_job *job, const candidate *best, size_t count);
+
+/* Every candidate's label must name a class. */
+struct rejection check_labels(const struct box_job *job, const candidate *all, size_t count);
 
 /* score.c. Writes the candidates of the marked cells, and returns how many. */
 typedef uint32_t score_fn(const struct box_job *job, uint32_t level, struct area area,

@@ -34,15 +34,65 @@ static void draw_block(const float *restrict basis, const float *restrict coeffi
     }
 }
 
+/* Where a mask's row or column falls in a planar basis: `share` of the way to the next. */
+struct tap {
+    uint32_t at, next;
+    float share;
+};
+
+static struct tap tap_of(uint32_t index, uint32_t side) {
+    const uint32_t centre = (2 * index + 1) * side, place = centre > SIDE ? centre - SIDE : 0;
+    const uint32_t at = place / (2 * SIDE), rest = at + 1 < side ? place % (2 * SIDE) : 0;
+    return (struct tap){at, at + (rest != 0), (float)rest / (2 * SIDE)};
+}
+
+static inline float between(float a, float b, float share) {
+    return a + (b - a) * share;
+}
+
+/* Resizes a block of each plane, down and then across. `lines` has room for two rows of a plane. */
+static void resize_block(const struct box_job *job, uint32_t y, uint32_t x, float *restrict lines,
+                         float *restrict values) {
+    const struct head *head = &job->heads[job->desc.basis];
+    const struct evfw_head_tensor *shape = &job->desc.heads[job->desc.basis];
+    const struct tap row = tap_of(y, shape->width);
+    struct tap columns[BLOCK];
+    for (uint32_t i = 0; i < BLOCK; i++)
+        columns[i] = tap_of(x + i, shape->channels);
+    const uint32_t first = columns[0].at, count = columns[BLOCK - 1].next + 1 - first;
+    for (uint32_t k = 0; k < BOX_MASK_CHANNELS; k++, values += SIDE) {
+        float *line = shape->channels == SIDE ? values : lines, *below = lines + count;
+        head_read(head, k, row.at, first, count, line);
+        flush_tiny(line, count);
+        if (row.next != row.at) {
+            head_read(head, k, row.next, first, count, below);
+            flush_tiny(below, count);
+            for (size_t i = 0; i < count; i++)
+                line[i] = between(line[i], below[i], row.share);
+        }
+        for (size_t i = 0; i < BLOCK && line != values; i++) {
+            const struct tap *tap = &columns[i];
+            const float own = line[tap->at - first];
+            values[i] =
+                tap->next == tap->at ? own : between(own, line[tap->next - first], tap->share);
+        }
+        flush_tiny(values, BLOCK);
+    }
+}
+
 /* A row of the basis, whose blocks are read when a box first needs them. */
 struct basis_row {
-    float *values;
+    float *values, *lines;
     uint32_t y;
     bool is_read[SIDE / BLOCK];
 };
 
 static const float *basis_block(const struct box_job *job, struct basis_row *row, uint32_t x) {
-    if (!row->is_read[x / BLOCK])
+    if (row->is_read[x / BLOCK])
+        return row->values + x;
+    if (job->desc.is_basis_planar)
+        resize_block(job, row->y, x, row->lines, row->values + x);
+    else
         for (uint32_t k = 0; k < BOX_MASK_CHANNELS; k++) {
             float *values = row->values + k * SIDE + x;
             head_read_across(&job->heads[job->desc.basis], row->y, x, k, BLOCK, values);
@@ -63,8 +113,9 @@ void EVFW_TIERED(draw_masks)(const void *shared, uint32_t part, void *scratch) {
 
     struct arena arena = arena_open(scratch);
     float *values = arena_take(&arena, BOX_MASK_CHANNELS * SIDE * sizeof *values);
+    float *lines = arena_take(&arena, 2 * BOX_MAX_BASIS_SIDE * sizeof *lines);
     for (uint32_t y = top; y < bottom; y++) {
-        struct basis_row row = {values, y, {false}};
+        struct basis_row row = {values, lines, y, {false}};
         for (size_t slot = 0; slot < job->count; slot++) {
             const struct kept *box = &job->kept[slot];
             const struct run rows = run_of(&box->in_model, scales, Y);

@@ -2,7 +2,9 @@
 #include "common/arena.h"
 #include "values.h"
 
-enum { MOST_SCORES = BOX_MAX_CLASSES + 1, MOST_TOGETHER = BOX_MAX_CELL_ANCHORS * MOST_SCORES };
+_Static_assert((BOX_MAX_CELL_ANCHORS + 2) * (BOX_MAX_CLASSES + 1) * sizeof(float) <=
+                   EVFW_SCRATCH_BYTES,
+               "a cell's scores fit");
 
 struct scorer {
     const struct box_job *job;
@@ -52,14 +54,41 @@ static void read_scores(const struct scorer *scorer, const struct place *place) 
             scorer->values[k] = scorer->together[k * scorer->fields->anchors + place->anchor];
 }
 
-static bool score_anchor(const struct scorer *scorer, const struct place *place, uint32_t number,
-                         candidate *found) {
+/* The class that an anchor names, or `label_count` if that is no class. False if it is not finite.
+ */
+static bool read_label(const struct scorer *scorer, const struct place *place, uint32_t *class) {
+    const uint32_t count = scorer->job->desc.label_count;
+    float label;
+    read_field(scorer->job, &scorer->fields->label, place, 1, &label);
+    *class = (uint32_t)clipped(label, (float)count);
+    if ((float)*class != label)
+        *class = count;
+    return is_finite(label);
+}
+
+static uint32_t score_each_class(const struct scorer *scorer, uint32_t number, candidate *found) {
+    const struct evfw_box_decode_desc *desc = &scorer->job->desc;
+    uint32_t count = 0;
+    for (uint32_t class = 0; class < desc->score_count; class++) {
+        const float value = scorer->values[class];
+        if (value < desc->least_raw || !is_finite(value))
+            continue;
+        const float score = desc->activation == ACTIVATION_SIGMOID ? sigmoid(value) : value;
+        if (score >= desc->threshold)
+            found[count++] = candidate_of(desc, score + 0.0f, number, class);
+    }
+    return count;
+}
+
+/* Returns how many candidates the anchor gives. */
+static uint32_t score_anchor(const struct scorer *scorer, const struct place *place,
+                             uint32_t number, candidate *found) {
     const struct evfw_box_decode_desc *desc = &scorer->job->desc;
     float objectness = 1;
     if (desc->has_objectness) {
         read_field(scorer->job, &scorer->fields->objectness, place, 1, &objectness);
         if (!is_finite(objectness) || objectness < desc->least_raw)
-            return false;
+            return 0;
     }
     read_scores(scorer, place);
     float *values = scorer->values;
@@ -67,13 +96,18 @@ static bool score_anchor(const struct scorer *scorer, const struct place *place,
     const float best = greatest(values + first, count);
     const float background = desc->background ? values[first ? 0 : count] : -INFINITY;
     if (!is_finite(best) || (desc->background && !is_finite(background)))
-        return false;
+        return 0;
     /* A softmax is at most the sigmoid of the lead over the background. */
     const bool is_softmax = desc->activation == ACTIVATION_SOFTMAX;
     if ((is_softmax ? best - background : best) < desc->least_raw)
-        return false;
+        return 0;
 
-    const uint32_t class = first + first_equal(values + first, count, best);
+    if (desc->is_multi_label)
+        return score_each_class(scorer, number, found);
+    const uint32_t winner = first + first_equal(values + first, count, best);
+    uint32_t class = winner;
+    if (desc->label_count && !read_label(scorer, place, &class))
+        return 0;
     float score = best;
     if (is_softmax) {
         const float top = background > best ? background : best;
@@ -82,9 +116,9 @@ static bool score_anchor(const struct scorer *scorer, const struct place *place,
         score = sigmoid(best);
     if (desc->has_objectness)
         score *= desc->activation == ACTIVATION_IDENTITY ? objectness : sigmoid(objectness);
-    *found = candidate_of(score + 0.0f, number, class);
+    *found = candidate_of(desc, score + 0.0f, number, class);
     return is_finite(score) && score >= desc->threshold &&
-           (desc->coding != CODING_PEAKS || is_peak(scorer, place, class, best));
+           (desc->coding != CODING_PEAKS || is_peak(scorer, place, winner, best));
 }
 
 /* Reads a cell whose anchors take turns. False if none of them can lead its background enough. */
@@ -120,10 +154,11 @@ uint32_t EVFW_TIERED(score_cells)(const struct box_job *job, uint32_t index, str
     const struct evfw_box_level *fields = &job->desc.levels[index];
     struct arena arena = arena_open(scratch);
     struct scorer scorer = {job, fields, NULL, NULL};
-    scorer.values = arena_take(&arena, (MOST_SCORES + SUM_LANES) * sizeof(float));
+    scorer.values = arena_take(&arena, (job->desc.score_count + SUM_LANES) * sizeof(float));
     if (fields->anchors > 1 && fields->scores.anchor_step == 1 &&
         fields->scores.step == fields->anchors)
-        scorer.together = arena_take(&arena, MOST_TOGETHER * sizeof(float));
+        scorer.together =
+            arena_take(&arena, fields->anchors * job->desc.score_count * sizeof(float));
 
     const uint8_t *marks = job->marks + level->first_cell;
     const uint32_t end = (area.bottom - 1) * level->columns + area.right;

@@ -75,6 +75,11 @@ static void write_pose(const struct box_job *job, const struct place *place) {
             point[0] = point[1] = point[2] = 0;
             continue;
         }
+        if (job->desc.extra_kind == EXTRA_DECODED_POSE) {
+            for (size_t axis = X; axis <= Y; axis++)
+                point[axis] = to_image(&job->desc.axes[axis], point[axis]);
+            continue;
+        }
         for (size_t axis = X; axis <= Y; axis++) {
             const float cell = (float)place->cell[axis];
             const float in_cells = job->desc.extra_kind == EXTRA_DOUBLED_POSE
@@ -94,7 +99,7 @@ static void write_detection(const struct box_job *job, candidate best, const str
     const int32_t whole[4] = {(int32_t)exact[0], (int32_t)exact[1], (int32_t)exact[2],
                               (int32_t)exact[3]};
     const float score = candidate_score(best);
-    const uint32_t class = candidate_class(best);
+    const uint32_t class = candidate_class(&job->desc, best);
     const bool is_proposal = job->desc.coding == CODING_PROPOSALS;
     write_slot(job->boxes, job->count, is_proposal ? (const void *)exact : whole, sizeof whole);
     write_slot(job->scores, job->count, &score, sizeof score);
@@ -119,12 +124,14 @@ void select_boxes(struct box_job *job, struct ranking *ranking) {
     const struct evfw_box_decode_desc *desc = &job->desc;
     const bool is_by_level = desc->coding == CODING_PROPOSALS;
     uint32_t unseen = desc->capacity; /* the first of the kept that left nothing in the image */
-    memset(job->latest, 0, sizeof job->latest);
+    uint32_t latest_in_level[BOX_MAX_LEVELS] = {0};
+    memset(job->latest, 0, class_span(desc) * sizeof *job->latest);
     job->count = 0;
     for (size_t rank = 0; rank < ranking->count && job->count < unseen; rank++) {
         const candidate best = *ranked(ranking, rank);
-        const struct place place = place_of(job, candidate_anchor(best));
-        uint32_t *latest = &job->latest[is_by_level ? place.level : candidate_class(best)];
+        const struct place place = place_of(job, candidate_anchor(desc, best));
+        uint32_t *latest =
+            is_by_level ? &latest_in_level[place.level] : &job->latest[candidate_class(desc, best)];
         struct corners in_model;
         if (!decode_box[job->port->isa](job, &place, &in_model))
             continue;

@@ -11,7 +11,11 @@ from reference.box_decode.profiles import Decoded, Level, Parameters
 from reference.heads import F, floats
 
 LEAST, MOST = F(-0.05), F(1.05)
-_IDENTITY = ("decoded_v1", "yolo_export_v1", "yolo_center_v1")
+_CORNERS = ("decoded_v1", "end_to_end_v1")
+_CENTRES = ("yolo_export_v1", "yolo_center_v1", "yolov5_export_v1")
+_FRACTIONS = ("detr_v1", "rt_detr_v1", "rt_detr_export_v1")
+_PIXELS = (*_CORNERS, *_CENTRES)
+_IDENTITY = (*_PIXELS, "rt_detr_export_v1")
 _SOFTMAX = ("detr_v1", "ssd300", "torchvision_lite320")
 
 
@@ -96,7 +100,7 @@ def _check_zero_points(op: Parameters, decoded: list[Decoded]) -> None:
 
 
 def _has_box(op: Parameters, anchor: Anchor) -> bool:
-    is_sized = op.profile in (*_IDENTITY, "yolo26_v1", "yolov6_v1", "centernet_v1")
+    is_sized = op.profile in (*_PIXELS, *_FRACTIONS, "yolo26_v1", "yolov6_v1", "centernet_v1")
     return not is_sized or bool(anchor.values[np.isfinite(anchor.values)].any())
 
 
@@ -121,6 +125,15 @@ def check_probabilities(anchors: list[Anchor]) -> None:
             raise Contradiction("need score_activation sigmoid")
 
 
+def check_labels(op: Parameters, classes: Array) -> None:
+    if not np.isin(classes, np.arange(op.num_classes)).all():
+        raise Contradiction("must be a whole number")
+
+
+def _inversion(op: Parameters) -> str:
+    return "centres and sizes need" if op.profile == "decoded_v1" else "corners in the order"
+
+
 def _touches(anchor: Anchor, as_corners: bool) -> bool:
     a, b = anchor.values[:2], anchor.values[2:]
     low, high = (a, b) if as_corners else (a - b * F(0.5), a + b * F(0.5))
@@ -134,14 +147,14 @@ def _is_inverted(anchor: Anchor) -> bool:
 
 def _sign(op: Parameters, activation: str, anchor: Anchor) -> tuple[str, bool] | None:
     """The advice, and whether one such box is enough."""
-    values, level, are_corners = anchor.values, anchor.level, op.profile == "decoded_v1"
-    if op.profile == "detr_v1":
+    values, level, are_corners = anchor.values, anchor.level, op.profile in _CORNERS
+    if op.profile in _FRACTIONS:
         fits = _within(values[:2], -2, 2) and _within(values[2:], LEAST, 2)
         return None if fits else ("box values in 0..1", True)
-    if op.profile in _IDENTITY:
+    if op.profile in _PIXELS:
         is_level = anchor.is_alone and level.grid.min() >= 10
         if are_corners and _is_inverted(anchor):
-            return "centres and sizes need", is_level and _touches(anchor, False)
+            return _inversion(op), is_level and _touches(anchor, False)
         if is_level and (anchor.cell * level.stride > 64).any() and _within(values, -20, 20):
             return "distances in cells", True
         low = values[:2] - values[2:] * F(0 if are_corners else 0.5)
@@ -184,11 +197,14 @@ def check_boxes(op: Parameters, activation: str, best: list[Anchor], spread: lis
     best, spread = _informative(best), _informative(spread)
     if not best:
         return
-    are_corners, width = op.profile == "decoded_v1", op.model_input_size[0]
-    if op.profile in _IDENTITY and width > 4:
+    are_corners, width = op.profile in _CORNERS, op.model_input_size[0]
+    if op.profile in _PIXELS and width > 4:
         values = np.stack([anchor.values for anchor in best + spread])
         if _within(values, -2, 2) and (values[:, 2:] - values[:, :2] * are_corners < 1).any():
-            raise Contradiction("multiplied by model_input_size")
+            is_rows = op.profile == "end_to_end_v1"
+            raise Contradiction(
+                "rt_detr_export_v1" if is_rows else "multiplied by model_input_size"
+            )
 
     signs = list(filter(None, (_sign(op, activation, anchor) for anchor in best)))
     telling = [advice for advice, is_telling in signs if is_telling]
@@ -198,9 +214,9 @@ def check_boxes(op: Parameters, activation: str, best: list[Anchor], spread: lis
 
     inverted = sum(map(_is_inverted, spread))
     if are_corners and inverted >= 12:
-        raise Contradiction("centres and sizes need")
-    if op.profile in ("yolo_export_v1", "yolo_center_v1", "detr_v1") and len(spread) == 16:
-        edge = 0.75 * (1 if op.profile == "detr_v1" else width)
+        raise Contradiction(_inversion(op))
+    if op.profile in (*_CENTRES, *_FRACTIONS) and len(spread) == 16:
+        edge = 0.75 * (1 if op.profile in _FRACTIONS else width)
         if not inverted and any(
             one.values[0] > edge and len(set(one.values)) > 1 for one in spread
         ):

@@ -58,6 +58,8 @@ class Decoded:
     scores: Array  # before activation, with any background
     objectness: Array | None = None
     classes: slice | None = None  # the scores that are not background
+    labels: Array | None = None  # each anchor's class, where it has one score
+    extra: Array | None = None  # what an export has after its scores
 
 
 def _around(centre: Array, size: Array) -> Array:
@@ -143,15 +145,37 @@ def _rcnn(op: Parameters, level: Level) -> Decoded:
     return Decoded(raw, _from_deltas(deltas, centre, level.anchors), scores)
 
 
+def _from_fractions(level: Level, raw: Array) -> Array:
+    return _around(raw[..., :2] * level.model_size, raw[..., 2:] * level.model_size)
+
+
 def _detr(op: Parameters, level: Level) -> Decoded:
     raw, scores = _boxes_and_scores(level, op.num_classes + 1)
-    corners = _around(raw[..., :2] * level.model_size, raw[..., 2:] * level.model_size)
-    return Decoded(raw, corners, scores, classes=slice(0, -1))
+    return Decoded(raw, _from_fractions(level, raw), scores, classes=slice(0, -1))
+
+
+def _rt_detr(op: Parameters, level: Level) -> Decoded:
+    raw, scores = _boxes_and_scores(level, op.num_classes)
+    return Decoded(raw, _from_fractions(level, raw), scores)
 
 
 def _export(op: Parameters, level: Level) -> Decoded:
     values = level.heads["predictions"].swapaxes(1, 2)[:, :, None]
-    return Decoded(values[..., :4], _around(values[..., :2], values[..., 2:4]), values[..., 4:])
+    raw, scores, extra = np.split(values, [4, 4 + op.num_classes], -1)
+    return Decoded(raw, _around(raw[..., :2], raw[..., 2:]), scores, extra=extra)
+
+
+def _yolov5_export(op: Parameters, level: Level) -> Decoded:
+    values = level.heads["predictions"][:, :, None]
+    raw, objectness, scores, extra = np.split(values, [4, 5, 5 + op.num_classes], -1)
+    corners = _around(raw[..., :2], raw[..., 2:])
+    return Decoded(raw, corners, scores, objectness[..., 0], extra=extra)
+
+
+def _labelled_rows(op: Parameters, level: Level) -> Decoded:
+    raw, score, label, extra = np.split(level.heads["predictions"][:, :, None], [4, 5, 6], -1)
+    corners = raw if op.profile == "end_to_end_v1" else _from_fractions(level, raw)
+    return Decoded(raw, corners, score, labels=label[..., 0], extra=extra)
 
 
 def _centres(op: Parameters, level: Level) -> Decoded:
@@ -183,4 +207,9 @@ PROFILES: dict[str, tuple[Callable[..., Decoded], tuple[str, ...]]] = {
     "yolo_center_v1": (_centres, _PAIR),
     "centernet_v1": (_centernet, ("scores", "size", "offset")),
     "rcnn_proposals_v1": (_rcnn, _PAIR),
+    "yolov5_export_v1": (_yolov5_export, ("predictions",)),
+    "end_to_end_v1": (_labelled_rows, ("predictions",)),
+    "rt_detr_v1": (_rt_detr, _PAIR),
+    "rt_detr_export_v1": (_labelled_rows, ("predictions",)),
 }
+EXPORTS = ("yolo_export_v1", "yolov5_export_v1", "end_to_end_v1", "rt_detr_export_v1")

@@ -8,11 +8,18 @@ from numpy.typing import DTypeLike
 from reference import Array
 from reference.box_decode import checks
 from reference.box_decode.anchors import DEFAULT_ANCHORS
-from reference.box_decode.profiles import HALF, PROFILES, Decoded, Level, Parameters
+from reference.box_decode.profiles import EXPORTS, HALF, PROFILES, Decoded, Level, Parameters
 from reference.heads import F, exp, floats, lane_sum, real_values, sigmoid
 
 _TASK_ROLES = {"detection": (), "pose": ("pose",), "segmentation": ("mask_coefficients",)}
-_TRAINED_WITHOUT_NMS = ("detr_v1", "yolo26_v1", "centernet_v1")
+_TRAINED_WITHOUT_NMS = (
+    "detr_v1",
+    "yolo26_v1",
+    "centernet_v1",
+    "end_to_end_v1",
+    "rt_detr_v1",
+    "rt_detr_export_v1",
+)
 _CLIP_BEFORE_NMS = ("torchvision_lite320", "efficientdet_v1", "rcnn_proposals_v1")
 
 
@@ -49,6 +56,8 @@ def box_decode(op: object, inputs: Sequence[Array]) -> list[Array]:
     elif op.task == "pose":
         outputs.append(_slots(op, found["pose"][kept], F))
     elif op.task == "segmentation":
+        if op.profile in EXPORTS:
+            basis = _resized(_resized(_flushed(basis).transpose(1, 2, 0), 0), 1)
         outputs.append(np.zeros((op.max_detections, 160, 160), np.uint8))
         for mask, index in zip(outputs[-1], kept, strict=False):
             _draw_mask(op, mask, basis, found["coefficients"][index], found["corners"][index])
@@ -66,7 +75,7 @@ def _family(op: Parameters) -> str:
 
 
 def _levels(op: Parameters, inputs: Sequence[Array]) -> tuple[list[Level], Array]:
-    roles = PROFILES[op.profile][1] + _TASK_ROLES[op.task]
+    roles = PROFILES[op.profile][1] + (() if op.profile in EXPORTS else _TASK_ROLES[op.task])
     count = (len(inputs) - (op.task == "segmentation")) // len(roles)
     if op.heads:
         heads = {
@@ -104,9 +113,11 @@ def _checked_candidates(op: Parameters, levels: list[Level]) -> tuple[dict[str, 
     by_level = [_candidates(op, activation, *part) for part in parts]
     found = {name: np.concatenate([part[name] for part in by_level]) for name in by_level[0]}
     order = np.argsort(-found["score"], kind="stable")
+    order = order[: anchors.count]
     best = [anchors[number] for number in found["anchor"][order[:8]]]
     if activation == "identity":
         checks.check_probabilities([anchors[first] for first in anchors.firsts] + best[:1])
+    checks.check_labels(op, found["class"])
     checks.check_boxes(op, activation, best, anchors.spread())
     return found, order
 
@@ -123,6 +134,11 @@ def _candidates(
     passes &= np.isfinite(backgrounds).all(-1)
 
     activate = (lambda x: x) if activation == "identity" else sigmoid
+    if op.profile == "rt_detr_v1":
+        return _every_class(op, decoded, activate(values), passes)
+    if decoded.labels is not None:
+        passes &= np.isfinite(decoded.labels)
+        best_class = decoded.labels
     if activation == "softmax":
         top = values.max(-1)
         score = exp(best - top) / lane_sum(exp(values - top[..., None]))
@@ -130,7 +146,8 @@ def _candidates(
         score = activate(best)
     if decoded.objectness is not None:
         passes &= np.isfinite(decoded.objectness)
-        passes &= (activate(decoded.objectness) >= 0) & (score >= 0)
+        least = F(op.detection_threshold if op.profile == "yolov5_export_v1" else 0)
+        passes &= (activate(decoded.objectness) >= least) & (score >= least)
         score = activate(decoded.objectness) * score
     passes &= np.isfinite(score) & (score >= F(op.detection_threshold))
 
@@ -146,13 +163,35 @@ def _candidates(
         "anchor": first + np.arange(passes.size).reshape(passes.shape),
         "level": np.full(passes.shape, level.index),
         "corners": decoded.corners,
-        "finite": np.isfinite(decoded.raw).all(-1) & np.isfinite(decoded.corners).all(-1),
+        "finite": _has_finite_box(decoded),
     }
     if op.task == "pose":
-        found["pose"] = _keypoints(op, level)[:, :, None]
+        found["pose"] = _keypoints(op, level, decoded)[:, :, None]
     if op.task == "segmentation":
-        found["coefficients"] = level.per_anchor("mask_coefficients", 32)
+        own = decoded.extra
+        found["coefficients"] = level.per_anchor("mask_coefficients", 32) if own is None else own
     return {name: column[passes] for name, column in found.items()}
+
+
+def _has_finite_box(decoded: Decoded) -> Array:
+    return np.asarray(np.isfinite(decoded.raw).all(-1) & np.isfinite(decoded.corners).all(-1))
+
+
+def _every_class(
+    op: Parameters, decoded: Decoded, scores: Array, is_sound: Array
+) -> dict[str, Array]:
+    """The pairs of a query and a class that pass, by query and then by class."""
+    passes = (
+        is_sound[..., None] & np.isfinite(decoded.scores) & (scores >= F(op.detection_threshold))
+    )
+    queries, classes = np.nonzero(passes[0, :, 0])
+    return {
+        "score": scores[passes] + F(0),
+        "class": classes,
+        "anchor": queries,
+        "corners": decoded.corners[0, queries, 0],
+        "finite": _has_finite_box(decoded)[0, queries, 0],
+    }
 
 
 def _peaks(heat: Array, best_class: Array) -> Array:
@@ -206,14 +245,32 @@ def _suppress(op: Parameters, order: Array, corners: Array, groups: Array) -> Ar
     return order[kept]
 
 
-def _keypoints(op: Parameters, level: Level) -> Array:
-    raw = level.per_anchor("pose", 3)
-    if op.profile == "yolo26_v1":
-        cells = raw[..., :2] + (level.cell + HALF)
+def _keypoints(op: Parameters, level: Level, decoded: Decoded) -> Array:
+    if decoded.extra is not None:
+        raw = decoded.extra.reshape(1, -1, 17, 3)
+        pixels, visibility = raw[..., :2], raw[..., 2:]
     else:
-        cells = raw[..., :2] * F(2) + level.cell
-    points = np.concatenate([_to_image(op, cells * level.stride), sigmoid(raw[..., 2:])], -1)
+        raw = level.per_anchor("pose", 3)
+        if op.profile == "yolo26_v1":
+            cells = raw[..., :2] + (level.cell + HALF)
+        else:
+            cells = raw[..., :2] * F(2) + level.cell
+        pixels, visibility = cells * level.stride, sigmoid(raw[..., 2:])
+    points = np.concatenate([_to_image(op, pixels), visibility], -1)
     return np.where(np.isfinite(raw).all(-1, keepdims=True), points, F(0))
+
+
+def _resized(basis: Array, axis: int) -> Array:
+    """Linear interpolation to 160, between the centres of the pixels."""
+    lines = np.moveaxis(basis, axis, -1)
+    side = lines.shape[-1]
+    places = (((2 * np.arange(160) + 1) * side - 160) / 320).clip(0, side - 1)
+    before, after = (
+        lines[..., np.floor(places).astype(int)],
+        lines[..., np.ceil(places).astype(int)],
+    )
+    shares = floats(places % 1)
+    return np.moveaxis(np.where(shares == 0, before, before + (after - before) * shares), -1, axis)
 
 
 def _draw_mask(

@@ -10,6 +10,9 @@ from evrun import ops
 from tests.support.tensors import stored
 
 SMALL_GRIDS = ((7, 9), (4, 5), (2, 3), (1, 2), (1, 1))
+LABELLED = ("end_to_end_v1", "rt_detr_export_v1")
+EXPORTS = ("yolo_export_v1", "yolov5_export_v1", *LABELLED)
+PROBABLE = ("decoded_v1", "yolo_center_v1", *EXPORTS)  # their scores are probabilities
 
 
 def box_op(profile, **given):
@@ -25,9 +28,15 @@ def box_op(profile, **given):
     return ops.BoxDecode(profile=profile, **fields | given)
 
 
-def head_shapes(op, grids=SMALL_GRIDS, objectness=False):
-    """(role, level, shape) of each input, in the default order."""
-    n = op.num_classes
+def head_shapes(op, grids=SMALL_GRIDS, objectness=False, basis=(14, 19)):
+    """(role, level, shape) of each input, in the default order. `basis` is an export's."""
+    n, listed = op.num_classes, sum(rows * columns for rows, columns in grids)
+    if op.profile in EXPORTS:
+        row = {"yolo_export_v1": 4 + n, "yolov5_export_v1": 5 + n}.get(op.profile, 6)
+        row += {"pose": 51, "segmentation": 32}.get(op.task, 0)
+        shape = (1, row, listed) if op.profile == "yolo_export_v1" else (1, listed, row)
+        masks = [("mask_basis", 0, (32, *basis))] * (op.task == "segmentation")
+        return [("predictions", 0, shape), *masks]
     anchors, channels = {
         "yolo_dfl_v1": ((1,) * 3, {"boxes": 64, "scores": n}),
         "yolo26_v1": ((1,) * 3, {"boxes": 4, "scores": n}),
@@ -39,7 +48,7 @@ def head_shapes(op, grids=SMALL_GRIDS, objectness=False):
         "ssd_v1": ((), {"boxes": 4, "scores": n}),
         "efficientdet_v1": ((9,) * 5, {"boxes": 4, "scores": n}),
         "detr_v1": ((1,), {"boxes": 4, "scores": n + 1}),
-        "yolo_export_v1": ((1,), {"predictions": 4 + n}),
+        "rt_detr_v1": ((1,), {"boxes": 4, "scores": n}),
         "yolo_center_v1": ((1,) * 3, {"boxes": 4, "scores": n}),
         "centernet_v1": ((1,), {"scores": n, "size": 2, "offset": 2}),
         "rcnn_proposals_v1": ((3,) * 5, {"boxes": 4, "scores": 1}),
@@ -47,16 +56,14 @@ def head_shapes(op, grids=SMALL_GRIDS, objectness=False):
     if op.ssd_recipe:
         _, sides, anchors = SSD_RECIPES[op.ssd_recipe]
         grids = [(side, side) for side in sides]
-    if op.profile in ("detr_v1", "yolo_export_v1"):
-        grids = [(1, sum(rows * columns for rows, columns in grids))]
+    if op.profile in ("detr_v1", "rt_detr_v1"):
+        grids = [(1, listed)]
     channels |= {"pose": {"pose": 51}, "segmentation": {"mask_coefficients": 32}}.get(op.task, {})
     heads = [
         (role, level, (*grids[level], count * each))
         for level, count in enumerate(anchors)
         for role, each in channels.items()
     ]
-    if op.profile == "yolo_export_v1":
-        return [("predictions", 0, (1, 4 + n, grids[0][1]))]
     return heads + [("mask_basis", 0, (160, 160, 32))] * (op.task == "segmentation")
 
 
@@ -64,13 +71,13 @@ def noise_heads(op, shapes, seed=0):
     """Sixteenths, so that many tie. The boxes overlap, and few scores are high."""
     rng, heads = np.random.default_rng(seed), []
     activation = op.score_activation or op.profile
-    is_probability = activation in ("identity", "decoded_v1", "yolo_export_v1", "yolo_center_v1")
+    is_probability = activation in ("identity", *PROBABLE)
     for role, _, shape in shapes:
         values = rng.normal(0, 1.5, shape)
         if role in ("scores", "objectness", "predictions"):
             values = (values / 4).clip(-1, 1) if is_probability else values - (role == "scores") * 2
-        if op.profile == "yolo_export_v1":
-            values[:, :4] = rng.uniform(0, 60, values[:, :4].shape)
+        if op.profile in EXPORTS and role == "predictions":
+            _fill_export(op, values[0].T if op.profile == "yolo_export_v1" else values[0], rng)
         elif role == "boxes" and op.profile == "yolo_center_v1":
             values = rng.uniform(0, 60, shape)
         elif role == "predictions" and is_probability:
@@ -79,12 +86,25 @@ def noise_heads(op, shapes, seed=0):
             values += 2
         elif role == "boxes" and op.profile == "decoded_v1":
             values = values * 8 + np.resize([20, 15, 50, 40], shape)
-        elif role == "boxes" and op.profile == "detr_v1":
+        elif role == "boxes" and op.profile in ("detr_v1", "rt_detr_v1"):
             values = rng.random(shape)
         elif role == "offset":
             values /= 4
         heads.append(np.float32(np.rint(values * 16) / 16))
     return heads
+
+
+def _fill_export(op, rows, rng):
+    """Gives the rows boxes, and any objectness, classes and keypoints."""
+    rows[:, :4] = rng.uniform(0, 1 if op.profile == "rt_detr_export_v1" else 60, (len(rows), 4))
+    if op.profile == "end_to_end_v1":
+        rows[:, 2:4] += rows[:, :2]
+    if op.profile != "yolo_export_v1":
+        rows[:, 4] = rng.random(len(rows))
+    if op.profile in LABELLED:
+        rows[:, 5] = rng.integers(op.num_classes, size=len(rows))
+    if op.task == "pose":
+        rows[:, -51:] = rng.uniform(-0.1, 1, (len(rows), 51)) * np.resize([80, 60, 1], 51)
 
 
 def converted(op, shapes, heads, dtypes):

@@ -12,6 +12,8 @@ from evkernels.ops.box_decode.descriptor import BoxDecodeDesc
 from evrun import Contiguous, DeviceFault, MlaCBlocked, MlaTiled, Strided, TensorSpec, ops
 from reference.box_decode import box_decode
 from tests.ops.box_decode.heads import (
+    LABELLED,
+    PROBABLE,
     box_op,
     converted,
     head_shapes,
@@ -79,7 +81,8 @@ def test_each_profile_in_each_dtype_and_layout(rig, profile):
         ("bfloat16", (padded, blocked)),
         ("int8", (dense, small_blocks)),
     ):
-        assert count_of(check(rig, *noisy(op, [dtype]), layouts)) >= 3
+        if dtype == "float32" or profile not in LABELLED:
+            assert count_of(check(rig, *noisy(op, [dtype]), layouts)) >= 3
 
 
 @pytest.mark.parametrize(("dtype", "layout"), STORAGES)
@@ -161,7 +164,9 @@ def test_values_that_are_not_finite(rig, profile):
     op, arrays = noisy(box_op(profile, detection_threshold=0), ["float32", "bfloat16", "float32"])
     for array in arrays:
         spoiled = rng.random(array.shape) < (0.01 if array.shape[-1] == 64 else 0.08)
-        is_probable = profile in ("decoded_v1", "yolo_export_v1", "yolo_center_v1")
+        if profile in LABELLED:  # a fraction there is refused
+            spoiled[..., 5] = False
+        is_probable = profile in (*PROBABLE, "rt_detr_v1")
         specials = SPECIALS[~np.isfinite(SPECIALS) | (abs(SPECIALS) < 1) | (not is_probable)]
         array[spoiled] = rng.choice(specials, spoiled.sum())
     for threshold in (0, 0.3):
@@ -253,7 +258,9 @@ def test_a_box_in_the_padding_suppresses_and_takes_a_place(rig):
 
 @pytest.mark.parametrize("profile", PROFILES)
 def test_nms_is_off_by_default_only_for_the_families_trained_without_it(profile):
-    iou = 0 if profile in ("detr_v1", "yolo26_v1", "centernet_v1") else 0.45
+    iou = (
+        0 if profile in ("detr_v1", "yolo26_v1", "centernet_v1", "rt_detr_v1", *LABELLED) else 0.45
+    )
     op = box_op(profile)
     specs = tuple(TensorSpec(shape, "float32") for _, _, shape in head_shapes(op))
     default, same, other = (
@@ -276,7 +283,7 @@ def test_a_saturated_sigmoid_reaches_a_threshold_of_one(rig):
         {"source_roi": (100, 20, 90, 170)},
         {"destination": (-9, -4, 100, 64), "source_roi": (-20, 50, 301, 177)},
         {"anchors": range(5, 29)},
-        {"num_classes": 336},
+        {"num_classes": 601},
     ],
     ids=str,
 )
@@ -299,7 +306,9 @@ def test_heads_in_any_order_with_outer_axes(rig):
         ("head_count = 5", "must lie in a head"),
         ("level_count = 4", "levels.anchors"),
         ("coding = 9", "unknown"),
-        ("score_count = 337", "score_count"),
+        ("score_count = 8193", "score_count"),
+        ("label_count = 5", "label_count"),
+        ("is_multi_label = 1", "is_multi_label"),
         ("score_count = 6", "must lie in a head"),
         ("capacity = 299", "span.size"),
         ("extra_kind = 3", "basis"),
@@ -313,7 +322,10 @@ def test_heads_in_any_order_with_outer_axes(rig):
     ],
 )
 def test_a_damaged_field_is_refused_by_name(rig, damage, named):
-    op, arrays = noisy(box_op("yolo_dfl_v1"), ["int8"])
+    assert_damage_is_refused(rig, *noisy(box_op("yolo_dfl_v1"), ["int8"]), damage, named)
+
+
+def assert_damage_is_refused(rig, op, arrays, damage, named):
     inputs = list(map(stored_head, arrays))
     with Bound(admit(Request(op, tuple(head.spec for head in inputs))), inputs) as ports:
         desc = BoxDecodeDesc.from_buffer_copy(ports.descriptor)

@@ -9,7 +9,7 @@ import pytest
 from evkernels.admission import Request, admit
 from evrun import InvalidRequest, ops
 from reference.box_decode import Contradiction, box_decode
-from tests.ops.box_decode.heads import box_op, head_shapes, noise_heads, stored_head
+from tests.ops.box_decode.heads import PROBABLE, box_op, head_shapes, noise_heads, stored_head
 from tests.ops.box_decode.test_kernel import PROFILES, check, count_of
 from tests.ops.rig import Bound
 
@@ -138,7 +138,7 @@ def test_an_empty_scene_is_empty_as_logits_as_probabilities_and_as_zeros(rig, pr
     for value in (0.001, 0):
         heads = [np.full(shape, value, np.float32) for _, _, shape in shapes]
         assert not count_of(check(rig, op, heads))
-    if profile not in ("decoded_v1", "yolo_export_v1", "yolo_center_v1"):
+    if profile not in PROBABLE:
         assert not count_of(check(rig, op, [head - 9 for head in heads]))
 
 

@@ -63,6 +63,41 @@ CHW = floats(*((1, spec.shape[2], *spec.shape[:2]) for spec in HEADS))
             "model_input_size",
             "(width, height)...80 cells wide and 48 high...got (384, 640)",
         ),
+        (decode("yolov5_export_v1", floats((1, 9, 99))), "inputs[0].shape", "for yolo_export_v1"),
+        (decode("yolov5_export_v1", floats((2, 99, 10))), "inputs[0].shape", "be [1, 99, 10]"),
+        (decode("yolov5_export_v1", task="pose"), "task", "got yolov5_export_v1"),
+        (
+            decode("yolo_export_v1", task="pose"),
+            "inputs[0].shape",
+            "be [1, 60, 92], got [1, 9, 92]",
+        ),
+        (decode("end_to_end_v1", task="pose"), "inputs[0].shape", "be [1, 92, 57], got [1, 92, 6]"),
+        (decode("end_to_end_v1", task="segmentation"), "inputs", "38], then mask_basis [32, H, W]"),
+        *(
+            (
+                decode("end_to_end_v1", floats((1, 9, 38), basis), task="segmentation"),
+                "inputs[1].shape",
+                "must be [32, H, W], with sides up to 8192",
+            )
+            for basis in ((160, 160, 32), (1, 32, 1, 8193))
+        ),
+        (decode("end_to_end_v1", floats((1, 0, 6))), "inputs[0].shape", "none empty"),
+        (
+            decode("end_to_end_v1", (TensorSpec((1, 9, 6), "bfloat16"),)),
+            "inputs[0].dtype",
+            "be float32",
+        ),
+        (decode("end_to_end_v1", score_activation="sigmoid"), "score_activation", "be identity"),
+        (
+            decode("rt_detr_export_v1", floats((1, 300, 9))),
+            "inputs[0].shape",
+            "export the model again",
+        ),
+        (
+            decode("rt_detr_v1", floats((1, 9, 5), (1, 9, 4))),
+            "inputs[0].shape",
+            "boxes [1, N, 4], scores",
+        ),
         (decode(task="pose"), "inputs[2].shape", "pose head of level 0 must be [7, 9, 51]"),
         (decode(task="segmentation"), "inputs", "then mask_basis [160, 160, 32]"),
         (
@@ -103,7 +138,11 @@ CHW = floats(*((1, spec.shape[2], *spec.shape[:2]) for spec in HEADS))
             "model_input_size",
             "(width, height)",
         ),
-        (decode("yolox_v1", task="pose"), "task", "yolo_dfl_v1 or yolo26_v1, got yolox_v1"),
+        (
+            decode("yolox_v1", task="pose"),
+            "task",
+            "yolo_dfl_v1, yolo26_v1...end_to_end_v1, got yolox_v1",
+        ),
         (decode("detr_v1", task="segmentation"), "task", "got detr_v1"),
         (decode(score_activation="softmax"), "score_activation", "sigmoid or identity"),
         (decode("ssd300", score_activation="sigmoid"), "score_activation", "identity for ssd_v1"),
@@ -115,9 +154,9 @@ CHW = floats(*((1, spec.shape[2], *spec.shape[:2]) for spec in HEADS))
         (decode("ssd300", model_input_size=(320, 320)), "model_input_size", "(300, 300)"),
         (decode("ssd300", resize="letterbox"), "resize", "stretched"),
         (decode("ssd300", destination=(0, 1, 300, 298)), "destination", "stretched"),
-        (decode("ssd300", num_classes=1), "num_classes", "2 to 336"),
+        (decode("ssd300", num_classes=1), "num_classes", "2 to 8192"),
         (decode("rcnn_proposals_v1", num_classes=3), "num_classes", "be 1 for"),
-        (decode(num_classes=337), "num_classes", "got 337"),
+        (decode(num_classes=8193), "num_classes", "got 8193"),
         (decode(max_detections=0), "max_detections", "1..65536, got 0"),
         (decode(detection_threshold=float("nan")), "detection_threshold", "got nan"),
         (decode(nms_iou_threshold=45), "nms_iou_threshold", "0..1, got 45"),
@@ -163,6 +202,10 @@ def test_what_no_target_can_run():
         admit(replace(decode(), target=Target.EV74))
     with pytest.raises(Unsupported, match="8388608 anchors in all, got 8388609"):
         admit(decode("yolo_export_v1", floats((1, 9, 2**23 + 1))))
+    with pytest.raises(Unsupported, match="num_classes=8192, may hold 524224 anchors in all"):
+        admit(decode("end_to_end_v1", floats((1, 524225, 6)), num_classes=8192))
+    with pytest.raises(Unsupported, match="num_classes=1024, may hold 8192 anchors in all"):
+        admit(decode("rt_detr_v1", floats((1, 8193, 4), (1, 8193, 1024)), num_classes=1024))
 
 
 def test_an_image_that_fills_the_input_needs_no_resize():
@@ -179,6 +222,8 @@ def test_extensions_are_named():
         "box_rectangles",
         "yolo_export",
     )
+    assert admit(decode("end_to_end_v1", num_classes=336)).extensions[1:] == ("end_to_end",)
+    assert admit(decode("end_to_end_v1", num_classes=337)).extensions[2:] == ("many_classes",)
 
 
 @pytest.mark.parametrize(
@@ -190,6 +235,9 @@ def test_extensions_are_named():
         ("efficientdet_v1", (1280, 1280), (8, 16, 32, 64, 128), {"num_classes": 90}),
         ("yolo_dfl_v1", (640, 640), (8, 16, 32), {"num_classes": 80, "task": "segmentation"}),
         ("yolov5_v1", (1280, 1280), (8, 16, 32), {"num_classes": 80, "max_detections": 1000}),
+        ("yolo_export_v1", (1280, 1280), (8, 16, 32), {"num_classes": 601, "task": "segmentation"}),
+        ("yolov5_export_v1", (1280, 1280), (8, 16, 32) * 3, {"num_classes": 80}),
+        ("rt_detr_v1", (640, 640), (32,), {"num_classes": 1203}),
     ],
 )
 def test_ordinary_requests_fit_the_default_watchdog(profile, size, strides, given):

@@ -1,5 +1,6 @@
 """BoxDecode's cases."""
 
+import struct
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -28,6 +29,13 @@ from evkernels.spec import TensorSpec
 Levels = Sequence[tuple[int, int, int]]  # rows, columns, and anchors in a cell
 
 _CLASSES = 5
+_DEFAULTS: Any = {
+    "num_classes": _CLASSES,
+    "model_input_size": (75, 56),
+    "original_image_size": (333, 201),
+    "destination": Rect(-4, -3, 85, 60),
+    "max_detections": 40,
+}
 _SEPARATE, _DFL = {"boxes": 4, "scores": _CLASSES}, {"boxes": 64, "scores": _CLASSES}
 _YOLOX = {"boxes": 4, "objectness": 1, "scores": _CLASSES}
 _CENTERNET = {"scores": _CLASSES, "size": 2, "offset": 2}
@@ -69,6 +77,7 @@ def _exact() -> Iterator[Case]:
     yield Case("profiles/rcnn_proposals_v1", *jobs)
     yield from (Case(f"profiles/{recipe}", _ssd(recipe)) for recipe in SSD_RECIPES)
     yield from _bounded_cases()
+    yield from _export_cases()
 
     for profile, channels in (("yolo_dfl_v1", _DFL), ("yolo26_v1", _SEPARATE)):
         jobs = _storages(profile, channels | {"pose": 51}, _pyramid(2), task="pose")
@@ -98,6 +107,7 @@ def _bounded_cases() -> Iterator[Case]:
         ("profiles/decoded_v1", with_objectness, _pyramid(2, 2), in_pixels),
         ("profiles/yolo_center_v1", _SEPARATE, _pyramid(3), in_pixels),
         ("profiles/detr_v1", queries, [(1, 100, 1)], {"boxes": _probable}),
+        ("profiles/rt_detr_v1", _SEPARATE, [(1, 100, 1)], {"boxes": _probable}),
         ("profiles/centernet_v1", _CENTERNET, _pyramid(1), {"offset": _probable}),
         ("probabilities/yolo_dfl_v1", _DFL, _pyramid(3), {"scores": _probable}),
         ("probabilities/yolov5_v1", anchored, _pyramid(3, 3), {"predictions": _probable}),
@@ -106,6 +116,21 @@ def _bounded_cases() -> Iterator[Case]:
     export = {"predictions": 150}, [(1, 4 + _CLASSES, 1)]
     jobs = _storages("yolo_export_v1", *export, score_activation="sigmoid")
     yield Case("profiles/yolo_export_v1", *jobs)
+
+
+def _export_cases() -> Iterator[Case]:
+    for profile in ("yolov5_export_v1", "end_to_end_v1", "rt_detr_export_v1"):
+        yield Case(f"profiles/{profile}", _export(profile, 150), _export(profile, 1))
+    for profile in ("yolo_export_v1", "end_to_end_v1"):
+        yield Case(f"pose/{profile}", _export(profile, 50, task="pose"))
+    for profile in ("yolo_export_v1", "yolov5_export_v1", "end_to_end_v1"):
+        bases = (14, 19), (3, 160), (161, 5)
+        jobs = (
+            _export(profile, 50, basis, task="segmentation", max_detections=3) for basis in bases
+        )
+        yield Case(f"masks/{profile}", *jobs)
+    jobs = (_export(name, 20, num_classes=601) for name in ("yolo_export_v1", "end_to_end_v1"))
+    yield Case("classes/601", *jobs)
 
 
 def _timed() -> Iterator[Case]:
@@ -140,6 +165,8 @@ def _seeds() -> Iterator[Case]:
         large("yolo26_v1", heads, [(31, 33, 1)]),
         large("yolo_center_v1", heads, [(31, 33, 1)], score_activation="sigmoid"),
         large("yolo_export_v1", {"predictions": 999}, [(1, 84, 1)]),
+        large("rt_detr_v1", heads, [(1, 900, 1)]),
+        _export("end_to_end_v1", 300, (48, 80), task="segmentation", max_detections=12),
     )
     yield Case("large", *jobs, kinds=SEED)
 
@@ -177,6 +204,44 @@ def _worst() -> Iterator[Case]:
     yield worst("proposals", proposals, 0.002, max_detections=8000)
     masks = _decode("yolo_dfl_v1", _MASKED, [(4, 4, 1)] * 3, task="segmentation")
     yield worst("masks", masks, 0.03, max_detections=48)
+    yield worst("most-classes", yolo(6, 8192), 1e-41, max_detections=1)
+    queries = {"boxes": 4, "scores": 601}, [(1, 900, 1)]
+    pairs = _decode("rt_detr_v1", *queries, layout="least", num_classes=601)
+    pairs = replace(pairs, pattern=[noise_of(*range(30)), noise])
+    yield worst("every-class", pairs, 0.03, nms_iou_threshold=0)
+    everything: Any = {"detection_threshold": 0, "nms_iou_threshold": 1}
+    rows = _export("end_to_end_v1", 4000, task="pose", max_detections=4000, **everything)
+    yield Case("rows", rows, kinds=WORST)
+    resized = _export("yolov5_export_v1", 300, (319, 319), task="segmentation", **everything)
+    yield Case("resized-masks", resized, kinds=WORST)
+
+
+def _export(
+    profile: str, anchors: int, basis: tuple[int, int] = (0, 0), **parameters: Any
+) -> CaseJob:
+    """An export in float32, each of whose fields has a range of its own."""
+    op = BoxDecode(profile=profile, **_DEFAULTS | parameters)
+    boxes = {"end_to_end_v1": [(-5, 40)] * 2 + [(40, 80)] * 2, "rt_detr_export_v1": [(0, 1)] * 4}
+    scores = {"yolo_export_v1": op.num_classes, "yolov5_export_v1": 1 + op.num_classes}
+    extras = {"pose": [(-5, 80), (-5, 60), (0, 1)] * 17, "segmentation": [(-2, 2)] * 32}
+    ranges = boxes.get(profile, [(0, 60)] * 4) + [(0, 1)] * scores.get(profile, 1)
+    label = None if profile in scores else len(ranges)
+    ranges += [(0, op.num_classes)] * bool(label) + extras.get(op.task, [])
+    is_transposed = profile == "yolo_export_v1"
+
+    def pattern(seed: str, nbytes: int) -> bytes:
+        values = []
+        for at, byte in enumerate(noise(seed, nbytes // 4)):
+            field = at // anchors if is_transposed else at % len(ranges)
+            low, high = ranges[field]
+            value = low + (high - low) * byte / 256
+            values.append(int(value) if field == label else value)
+        return struct.pack(f"<{len(values)}f", *values)
+
+    shapes = [(1, len(ranges), anchors) if is_transposed else (1, anchors, len(ranges))]
+    shapes += [(32, *basis)] * (op.task == "segmentation")
+    inputs = tuple(TensorSpec(shape, "float32") for shape in shapes)
+    return CaseJob(op, inputs, pattern=[pattern, _ordinary][: len(inputs)])
 
 
 def _ssd(recipe: str, classes: int = _CLASSES, layout: str = "dense") -> CaseJob:
@@ -249,13 +314,6 @@ def _decode(
     }
     if "mask_coefficients" in channels:
         shapes["mask_basis", 0] = 160, 160, 32
-    defaults: Any = {
-        "num_classes": _CLASSES,
-        "model_input_size": (75, 56),
-        "original_image_size": (333, 201),
-        "destination": Rect(-4, -3, 85, 60),
-        "max_detections": 40,
-    }
     heads, patterns = [], []
     for role, level in shapes:
         values = (ranges or {}).get(role, pattern)
@@ -268,6 +326,6 @@ def _decode(
         if profile == "decoded_v1" and role == "boxes":
             values = _corners(dtype, layout, shapes[role, level][2])
         patterns.append(values)
-    op = BoxDecode(profile=profile, heads=heads, **defaults | parameters)
+    op = BoxDecode(profile=profile, heads=heads, **_DEFAULTS | parameters)
     inputs = tuple(TensorSpec(shape, dtype, _layout(layout, shape)) for shape in shapes.values())
     return CaseJob(op, inputs, pattern=patterns)

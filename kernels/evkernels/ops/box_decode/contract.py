@@ -30,6 +30,15 @@ from evkernels.plan import Target
 from evkernels.spec import TensorSpec
 
 _MAX_COORDINATE = 2**24  # a float32 holds every whole number up to this
+_VENDOR_CLASSES = 336
+_EXTENSION_PROFILES = (
+    BoxProfile.YOLO_EXPORT_V1,
+    BoxProfile.YOLO_CENTER_V1,
+    BoxProfile.YOLOV5_EXPORT_V1,
+    BoxProfile.END_TO_END_V1,
+    BoxProfile.RT_DETR_V1,
+    BoxProfile.RT_DETR_EXPORT_V1,
+)
 
 # These assume that every product is subnormal, and that a tiled head has a tile for each value.
 _WORST_NS_PER_JOB, _WORST_NS_PER_ANCHOR, _WORST_NS_PER_SLOT = 100_000, 8000, 20_000
@@ -40,7 +49,7 @@ _WORST_NS_PER_PAIR, _WORST_NS_PER_PROPOSAL_PAIR, _WORST_NS_PER_MASK_PRODUCT = 50
 class BoxDecodeContract(Contract[BoxDecode]):
     name = "box_decode"
     opcode = 20
-    abi_version = 2
+    abi_version = 3
     targets = (Target.A65,)
     inputs = ("heads",)
     parameters = BoxDecode
@@ -65,17 +74,23 @@ class BoxDecodeContract(Contract[BoxDecode]):
         require_outputs(outputs, _outputs(op, _capacity(op)), context)
         cells = sum(level.rows * level.columns for level in heads.levels)
         anchors = sum(level.rows * level.columns * level.anchors for level in heads.levels)
-        if anchors > descriptor.MAX_ANCHORS:
+        # A candidate numbers its anchor and class in 32 bits. One class stands for bad labels.
+        span = op.num_classes + 1 if profile.is_labelled else heads.score_count
+        each = heads.score_count if profile.is_multi_label else 1
+        most = min(descriptor.MAX_ANCHORS // each, (2**32 - 1) // span)
+        if anchors > most:
             raise Unsupported(
-                "inputs", f"may hold {descriptor.MAX_ANCHORS} anchors in all, got {anchors}"
+                "inputs",
+                f"with num_classes={op.num_classes}, may hold {most} anchors in all, got {anchors}",
             )
 
         desc = _describe(op, profile, heads)
         desc.axes = axes
         desc.workspace.size = (
             descriptor.CONTEXT_BYTES
-            + anchors * descriptor.CANDIDATE_BYTES
+            + anchors * each * descriptor.CANDIDATE_BYTES
             + op.max_detections * descriptor.KEPT_BYTES
+            + span * descriptor.CLASS_BYTES
             + cells
         )
         return Encoding(
@@ -124,13 +139,16 @@ def _describe(op: BoxDecode, profile: Profile, heads: MatchedHeads) -> BoxDecode
         activation=wire_code(known or profile.activations[0]),
         background=profile.background,
         extra_kind=extras.get(BoxTask(op.task), Extra.NONE),
-        has_objectness=heads.scores_hold_objectness
-        or profile.coding in (Coding.YOLOV5, Coding.YOLOX),
+        has_objectness=heads.scores_hold_objectness or profile.has_objectness,
         is_activation_assumed=known is None,
         is_normalised=profile.is_normalised,
         clips_before_nms=profile.clips_before_nms,
         is_y_first=profile.is_y_first,
         is_transposed=profile.is_transposed,
+        is_basis_planar=profile.is_export,
+        is_multi_label=profile.is_multi_label,
+        thresholds_factors=profile.is_export,
+        label_count=op.num_classes * profile.is_labelled,
         score_count=heads.score_count,
         capacity=op.max_detections,
         threshold=op.detection_threshold,
@@ -158,20 +176,30 @@ def _extensions(op: BoxDecode, inputs: Specs) -> tuple[str, ...]:
     used = {
         "float32_heads": any(spec.dtype is DType.FLOAT32 for spec in inputs),
         "box_rectangles": bool(op.destination or op.source_roi),
-        "yolo_export": op.profile is BoxProfile.YOLO_EXPORT_V1,
-        "yolo_center": op.profile is BoxProfile.YOLO_CENTER_V1,
+        op.profile.removesuffix("_v1"): op.profile in _EXTENSION_PROFILES,
+        "many_classes": op.num_classes > _VENDOR_CLASSES,
     }
     return tuple(name for name, is_used in used.items() if is_used)
 
 
+def _worst_ns_per_value(spec: TensorSpec) -> int:
+    return _WORST_NS_PER_TILED_VALUE if isinstance(spec.layout, MlaLayout) else _WORST_NS_PER_VALUE
+
+
 def _worst_ns_to_read(spec: TensorSpec) -> int:
-    is_tiled = isinstance(spec.layout, MlaLayout)
-    return math.prod(spec.shape) * (_WORST_NS_PER_TILED_VALUE if is_tiled else _WORST_NS_PER_VALUE)
+    return math.prod(spec.shape) * _worst_ns_per_value(spec)
+
+
+def _worst_ns_to_resize(basis: TensorSpec) -> int:
+    """Each row of the masks reads two rows of each plane, in five pieces that overlap."""
+    values = 2 * (basis.shape[-1] + 10) + MASK_SIDE
+    return MASK_SIDE * descriptor.MASK_CHANNELS * values * _worst_ns_per_value(basis)
 
 
 def _worst_ns(desc: BoxDecodeDesc, inputs: Specs, heads: MatchedHeads, anchors: int) -> int:
     """Assumes that every anchor is a candidate, and is compared with every box kept before it."""
     exps = desc.score_count * (desc.activation == wire_code(ScoreActivation.SOFTMAX))
+    exps += 2 * desc.score_count * desc.is_multi_label  # a sigmoid, and its place in the heap
     exps += 64 * (desc.coding == Coding.BINS)
     kept = min(desc.capacity, anchors)
     if desc.coding == Coding.PROPOSALS:  # a proposal is compared only within its level
@@ -181,6 +209,7 @@ def _worst_ns(desc: BoxDecodeDesc, inputs: Specs, heads: MatchedHeads, anchors: 
     products = (
         desc.capacity * MASK_SIDE**2 * descriptor.MASK_CHANNELS * (desc.extra_kind == Extra.MASKS)
     )
+    is_resized = desc.extra_kind == Extra.MASKS and desc.is_basis_planar
     scoring = (s for s, head in zip(inputs, heads.named, strict=True) if head.role in SCORING_ROLES)
     checks_all_scores = desc.activation != wire_code(ScoreActivation.IDENTITY)
     return int(
@@ -191,6 +220,7 @@ def _worst_ns(desc: BoxDecodeDesc, inputs: Specs, heads: MatchedHeads, anchors: 
         + desc.capacity * _WORST_NS_PER_SLOT
         + pairs * (desc.iou_threshold > 0)
         + products * _WORST_NS_PER_MASK_PRODUCT
+        + (_worst_ns_to_resize(inputs[heads.basis]) if is_resized else 0)
     )
 
 

@@ -10,14 +10,15 @@ MAX_LEVELS = 6
 MAX_HEADS = 3 * MAX_LEVELS + 1
 MAX_CELL_ANCHORS = 16
 MAX_ANCHORS = 1 << 23
-MAX_CLASSES = 336
+MAX_CLASSES = 8192
 MAX_CAPACITY = 65536
 MAX_SIDE = 32768
 BINS = 16
 KEYPOINTS = 17
 MASK_SIDE = 160
 MASK_CHANNELS = 32
-CONTEXT_BYTES, CANDIDATE_BYTES, KEPT_BYTES = 16384, 8, 192
+MAX_BASIS_SIDE = 8192
+CONTEXT_BYTES, CANDIDATE_BYTES, KEPT_BYTES, CLASS_BYTES = 16384, 8, 192, 8
 
 
 class Coding(IntEnum):
@@ -45,6 +46,7 @@ class Extra(IntEnum):
     DOUBLED_POSE = auto()
     CENTRED_POSE = auto()
     MASKS = auto()
+    DECODED_POSE = auto()
 
 
 class BoxField(Struct):
@@ -62,6 +64,7 @@ class BoxLevel(Struct):
         ("scores", BoxField),
         ("objectness", BoxField),
         ("offset", BoxField),
+        ("label", BoxField),
         ("extra", BoxField),
         ("anchors", c_uint32),
         ("strides", c_float * 2),
@@ -105,6 +108,10 @@ class BoxDecodeDesc(Struct):
         ("clips_before_nms", c_uint32),
         ("is_y_first", c_uint32),
         ("is_transposed", c_uint32),
+        ("is_basis_planar", c_uint32),
+        ("is_multi_label", c_uint32),
+        ("thresholds_factors", c_uint32),
+        ("label_count", c_uint32),
         ("score_count", c_uint32),
         ("capacity", c_uint32),
         ("threshold", c_float),

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from evkernels.contract import Specs
+from evkernels.dtypes import DType
 from evkernels.errors import InvalidRequest
 from evkernels.operands.checks import either, positive_float32
 from evkernels.operands.heads import (
@@ -22,6 +23,7 @@ from evkernels.ops.box_decode.profiles import Anchors, Profile, full_name, range
 from evkernels.pacing import paced
 
 _BASIS = [descriptor.MASK_SIDE, descriptor.MASK_SIDE, descriptor.MASK_CHANNELS]
+_PLANAR_BASIS = f"[{descriptor.MASK_CHANNELS}, H, W]"
 _TASK_ROLES = {BoxTask.POSE: (HeadRole.POSE,), BoxTask.SEGMENTATION: (HeadRole.MASK_COEFFICIENTS,)}
 # The field of BoxLevel that a head fills, where that is not the name of its role.
 _FIELDS = {HeadRole.SIZE: "boxes", HeadRole.POSE: "extra", HeadRole.MASK_COEFFICIENTS: "extra"}
@@ -50,12 +52,19 @@ class MatchedHeads:
 
     def __init__(self, op: BoxDecode, profile: Profile, specs: Specs) -> None:
         self._op, self._profile, self._specs = op, profile, specs
-        self._roles = (*profile.roles, *_TASK_ROLES.get(BoxTask(op.task), ()))
+        task_roles = _TASK_ROLES.get(BoxTask(op.task), ())
+        self._roles = profile.roles if profile.is_export else (*profile.roles, *task_roles)
+        # An export has its keypoints or coefficients at the end of its predictions.
+        self._appended = task_roles if profile.is_export else ()
+        self._has_any_anchors = profile.coding is Coding.CORNERS and not profile.is_list
         self._has_basis = op.task is BoxTask.SEGMENTATION
-        self.score_count = op.num_classes + (profile.background is Background.LAST)
+        self.score_count = 1 if profile.is_labelled else op.num_classes
+        self.score_count += profile.background is Background.LAST
         self.scores_hold_objectness = False  # an early refusal reads this before it is known
         heads = self.named = self._named(self._default_heads())
         self._require_one_image(heads)
+        if profile.is_labelled:
+            self._require_exact_labels(heads)
         self.tensors: list[HeadTensor] = list(
             map(describe_head, paced(specs), heads, itertools.count())
         )
@@ -63,7 +72,9 @@ class MatchedHeads:
         self.basis = self._indices.get((HeadRole.MASK_BASIS, 0), 0)
         self.scores_hold_objectness = self._finds_objectness_in_scores()
         self.levels = list(map(self._level, range(max(head.level for head in heads) + 1)))
-        if self._has_basis:
+        if self._has_basis and profile.is_export:
+            self._require_planar_basis()
+        elif self._has_basis:
             self._require_shape(self.basis, "the mask_basis head", _BASIS)
         if profile.has_grid:
             self._require_finest_first()
@@ -72,16 +83,27 @@ class MatchedHeads:
 
     def values(self, role: HeadRole) -> int:
         """How many values each anchor has in the head of this role."""
+        if role is HeadRole.PREDICTIONS:
+            return sum(self.predictions().values())
         return {
             HeadRole.BOXES: 4 * descriptor.BINS if self._profile.coding is Coding.BINS else 4,
             HeadRole.SCORES: self.score_count + self.scores_hold_objectness,
             HeadRole.OBJECTNESS: 1,
-            HeadRole.PREDICTIONS: 4 + (self._profile.coding is Coding.YOLOV5) + self.score_count,
             HeadRole.SIZE: 2,
             HeadRole.OFFSET: 2,
             HeadRole.POSE: 3 * descriptor.KEYPOINTS,
             HeadRole.MASK_COEFFICIENTS: descriptor.MASK_CHANNELS,
         }[role]
+
+    def predictions(self) -> dict[str, int]:
+        """The fields of a predictions head in their order, and how many values each has."""
+        return {
+            "boxes": 4,
+            "objectness": self._profile.has_objectness,
+            "scores": self.score_count,
+            "label": self._profile.is_labelled,
+            "extra": sum(map(self.values, self._appended)),
+        }
 
     def _default_heads(self) -> list[Head]:
         levels, spare = divmod(len(self._specs) - self._has_basis, len(self._roles))
@@ -119,14 +141,32 @@ class MatchedHeads:
                     f"ones before them; got {list(spec.shape)}",
                 )
 
+    def _require_exact_labels(self, heads: Sequence[Head]) -> None:
+        for index, (spec, head) in enumerate(zip(self._specs, heads, strict=True)):
+            if head.role is HeadRole.PREDICTIONS and spec.dtype is not DType.FLOAT32:
+                raise InvalidRequest(
+                    f"inputs[{index}].dtype",
+                    f"must be float32 for {self._op.profile}, whose rows hold classes that "
+                    f"rounding would change; got {spec.dtype}",
+                )
+
+    def _require_planar_basis(self) -> None:
+        shape = self._specs[self.basis].shape
+        if shape[-3] != descriptor.MASK_CHANNELS or max(shape[-2:]) > descriptor.MAX_BASIS_SIDE:
+            raise self._shape_error(
+                f"inputs[{self.basis}].shape",
+                f"the mask_basis head must be {_PLANAR_BASIS}, with sides up to "
+                f"{descriptor.MAX_BASIS_SIDE}; got {list(shape)}",
+            )
+
     def _finds_objectness_in_scores(self) -> bool:
-        if self._profile.coding is not Coding.CORNERS:
+        if not self._has_any_anchors:
             return False
         channels = self.tensors[self._indices[HeadRole.SCORES, 0]].channels
         return bool(channels == self._cell_anchors(0) * (self.score_count + 1))
 
     def _cell_anchors(self, level: int) -> int:
-        if self._profile.coding is Coding.CORNERS:
+        if self._has_any_anchors:
             channels: int = self.tensors[self._indices[HeadRole.BOXES, level]].channels
             return min(max(channels // 4, 1), descriptor.MAX_CELL_ANCHORS)
         anchors = self._profile.anchors
@@ -154,7 +194,7 @@ class MatchedHeads:
         shape = self._specs[index].shape
         if list(shape[-3:]) == expected:
             return
-        if self._profile.is_transposed and (others := self._other_exports(shape[-1])):
+        if self._profile.is_export and (others := self._other_exports(*shape[-2:])):
             problem = f"looks like {'; or like '.join(others)}"
         elif not self._profile.is_list and shape[-3] == expected[-1] != shape[-1]:
             problem = "looks like [1, C, H, W]; pass each head as array.transpose(0, 2, 3, 1)"
@@ -162,14 +202,23 @@ class MatchedHeads:
             problem = f"must be {expected}, got {list(shape)}"
         raise self._shape_error(f"inputs[{index}].shape", f"{what} {problem}")
 
-    def _other_exports(self, row: int) -> list[str]:
-        """The exports with rows of this length. Several may fit, and only one can be transposed."""
+    def _other_exports(self, rows: int, row: int) -> list[str]:
+        """The other exports that have this shape. Several may fit."""
+        extra = self.predictions()["extra"]
+        plain = 4 + self._op.num_classes + extra
         exports = (
-            (6, "[1, detections, 6], which is already decoded and has no profile"),
-            (5 + self.score_count, "YOLOv5's [1, anchors, 5 + n], which has no profile"),
-            (4 + self.score_count, "[1, anchors, 4 + n], which needs array.transpose(0, 2, 1)"),
+            (row == 6 + extra, "already decoded rows, for end_to_end_v1 or rt_detr_export_v1"),
+            (row == plain + 1, "YOLOv5's [1, anchors, 5 + n], for yolov5_export_v1"),
+            (rows == plain, "[1, 4 + n, anchors], for yolo_export_v1"),
+            (
+                row == plain,
+                "an older export of RT-DETR, [1, queries, 4 + n]; export the model again"
+                if self._profile.is_normalised
+                else "[1, anchors, 4 + n], which needs array.transpose(0, 2, 1) and yolo_export_v1",
+            ),
         )
-        return [export for length, export in exports if length == row]
+        is_own = self.values(HeadRole.PREDICTIONS) == (rows if self._profile.is_transposed else row)
+        return [] if is_own else [export for fits, export in exports if fits]
 
     def _require_finest_first(self) -> None:
         columns, rows = self._op.model_input_size
@@ -208,7 +257,7 @@ class MatchedHeads:
         """The shapes that the profile takes, in words."""
         profile = self._profile
         rows, columns = ("1", "N") if profile.is_list else ("H", "W")
-        varies = profile.coding is Coding.CORNERS or profile.grids
+        varies = self._has_any_anchors or profile.grids
         each = len(profile.anchors[0]) if profile.anchors else 1
         parts = []
         for role in self._roles:
@@ -226,7 +275,8 @@ class MatchedHeads:
             text += ", and A more scores for objectness if any"
         elif profile.coding is Coding.YOLOV5 and self._op.anchors is None:
             text += " (other numbers need anchors=)"
-        return text + f", then mask_basis {_BASIS}" * self._has_basis
+        basis = _PLANAR_BASIS if profile.is_export else _BASIS
+        return text + f", then mask_basis {basis}" * self._has_basis
 
 
 def describe_levels(op: BoxDecode, profile: Profile, heads: MatchedHeads) -> tuple[BoxLevel, ...]:
@@ -275,7 +325,8 @@ def _fields(profile: Profile, heads: MatchedHeads, level: Level) -> dict[str, Bo
         steps = (1, level.anchors) if profile.anchors_take_turns else (heads.values(role), 1)
         firsts = {_FIELDS.get(role, role.value): 0}
         if role is HeadRole.PREDICTIONS:
-            firsts = {"boxes": 0, "objectness": 4, "scores": heads.values(role) - heads.score_count}
+            counts = heads.predictions()
+            firsts = dict(zip(counts, itertools.accumulate([0, *counts.values()]), strict=False))
         elif role is HeadRole.SCORES and heads.scores_hold_objectness:
             firsts = {"objectness": 0, "scores": 1}
         fields |= {name: BoxField(index, first, *steps) for name, first in firsts.items()}

@@ -23,7 +23,7 @@ class BoxProfile(StrEnum):
         SSD_V1: SSD, in the variant that `ssd_recipe` names.
         EFFICIENTDET_V1: EfficientDet.
         DETR_V1: DETR.
-        YOLO_EXPORT_V1: The one output of an Ultralytics ONNX export, `[1, 4 + classes, anchors]`.
+        YOLO_EXPORT_V1: The output of an Ultralytics ONNX export, `[1, 4 + classes, anchors]`.
         CENTERNET_V1: CenterNet.
         RCNN_PROPOSALS_V1: The region proposal network of Faster R-CNN.
         YOLO_CENTER_V1: Grids of centres and sizes in pixels, as from a YOLO rewritten for the MLA.
@@ -101,7 +101,7 @@ class BoxDecode(Operation):
 
     Args:
         profile: The model's family.
-        num_classes: 1 to 336. For `ssd_v1` it includes the background.
+        num_classes: 1 to 8192. For `ssd_v1` it includes the background.
         model_input_size: `(width, height)` in pixels, each 1 to 32768. An array's shape has these
             the other way round.
         original_image_size: `(width, height)` in pixels, each 1 to 32768.
@@ -118,7 +118,7 @@ class BoxDecode(Operation):
         detection_threshold: The lowest score that is kept, 0 to 1.
         nms_iou_threshold: The most that two boxes of a class may overlap, as intersection over
             union, 0 to 1. 0 turns suppression off. By default it is 0.45, or 0 for `detr_v1`,
-            `yolo26_v1` and `centernet_v1`.
+            `yolo26_v1`, `centernet_v1`, `end_to_end_v1` and the two profiles of RT-DETR.
         score_activation: By default the profile's, or `"identity"` if the heads are found to hold
             probabilities.
     """

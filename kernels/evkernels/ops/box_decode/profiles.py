@@ -103,6 +103,9 @@ class Profile:
     is_transposed: bool = False
     is_list: bool = False  # its heads are lists, [1, N, C], and not grids
     is_normalised: bool = False  # box values are in 0..1
+    has_objectness: bool = False
+    is_labelled: bool = False  # an anchor has one score and then its class
+    is_multi_label: bool = False  # an anchor may be reported under several classes
     # The rest are for SSD's recipes.
     model_side: int | None = None
     grids: Sequence[int] = ()
@@ -115,12 +118,26 @@ class Profile:
         """Whether a box depends on its cell."""
         return self.coding not in (Coding.CORNERS, Coding.CENTRES)
 
+    @property
+    def is_export(self) -> bool:
+        """Whether one list holds all of an anchor's values, with any mask basis channels first."""
+        return self.is_list and self.roles == (HeadRole.PREDICTIONS,)
+
     def has_task(self, task: BoxTask | str) -> bool:
         has = {BoxTask.POSE: self.pose is not None, BoxTask.SEGMENTATION: self.has_masks}
         return has.get(BoxTask(task), True)
 
 
-_YOLOV5 = Profile(Coding.YOLOV5, (HeadRole.PREDICTIONS,), anchors=_YOLOV5_ANCHORS, has_masks=True)
+_YOLOV5 = Profile(
+    Coding.YOLOV5,
+    (HeadRole.PREDICTIONS,),
+    anchors=_YOLOV5_ANCHORS,
+    has_masks=True,
+    has_objectness=True,
+)
+_export = functools.partial(
+    Profile, roles=(HeadRole.PREDICTIONS,), activations=(_IDENTITY,), levels=_ONE, is_list=True
+)
 _SSD = Profile(
     Coding.DELTAS,
     levels=_SIX,
@@ -137,7 +154,7 @@ _PROFILES = {
     BoxProfile.YOLOV5_V1: _YOLOV5,
     BoxProfile.YOLOV7_V1: replace(_YOLOV5, anchors=_YOLOV7_ANCHORS),
     BoxProfile.YOLOX_V1: Profile(
-        Coding.YOLOX, (HeadRole.BOXES, HeadRole.OBJECTNESS, HeadRole.SCORES)
+        Coding.YOLOX, (HeadRole.BOXES, HeadRole.OBJECTNESS, HeadRole.SCORES), has_objectness=True
     ),
     BoxProfile.DECODED_V1: Profile(
         Coding.CORNERS, activations=(_IDENTITY, _SIGMOID, _SOFTMAX), has_masks=True
@@ -159,13 +176,12 @@ _PROFILES = {
         is_list=True,
         is_normalised=True,
     ),
-    BoxProfile.YOLO_EXPORT_V1: Profile(
+    BoxProfile.YOLO_EXPORT_V1: _export(
         Coding.CENTRES,
-        (HeadRole.PREDICTIONS,),
-        (_IDENTITY, _SIGMOID),
-        _ONE,
+        activations=(_IDENTITY, _SIGMOID),
+        pose=Extra.DECODED_POSE,
+        has_masks=True,
         is_transposed=True,
-        is_list=True,
     ),
     BoxProfile.YOLO_CENTER_V1: Profile(
         Coding.CENTRES, activations=(_IDENTITY, _SIGMOID), has_masks=True
@@ -182,6 +198,21 @@ _PROFILES = {
         classes=_ONE,
         anchors=_RCNN_ANCHORS,
         clips_before_nms=True,
+    ),
+    BoxProfile.YOLOV5_EXPORT_V1: _export(Coding.CENTRES, has_masks=True, has_objectness=True),
+    BoxProfile.END_TO_END_V1: _export(
+        Coding.CORNERS, needs_nms=False, pose=Extra.DECODED_POSE, has_masks=True, is_labelled=True
+    ),
+    BoxProfile.RT_DETR_V1: Profile(
+        Coding.CENTRES,
+        levels=_ONE,
+        needs_nms=False,
+        is_list=True,
+        is_normalised=True,
+        is_multi_label=True,
+    ),
+    BoxProfile.RT_DETR_EXPORT_V1: _export(
+        Coding.CENTRES, needs_nms=False, is_normalised=True, is_labelled=True
     ),
 }
 
