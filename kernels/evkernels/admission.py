@@ -8,7 +8,7 @@ from typing import Any
 
 from evkernels.chunks import Chunk, unplaced_entry
 from evkernels.contract import Contract, Encoding, Operation, Specs
-from evkernels.descriptor import MAX_SPAN, Span, Struct, seal
+from evkernels.descriptor import MAX_SPAN, Span, seal
 from evkernels.errors import InvalidRequest, Unsupported, shown
 from evkernels.ops import contract_of
 from evkernels.pacing import paced
@@ -74,6 +74,7 @@ def admit(request: Request) -> Plan:
         buffers_slot=_offset(descriptor, encoding.columns.buffers) if encoding.columns else None,
         reads=tuple(range(len(inputs))),
         writes=tuple(range(len(inputs), len(inputs) + len(outputs))),
+        model=encoding.model,
     )
     return Plan(contract.name, (step,), request.inputs, outputs, input_needs, output_needs)
 
@@ -135,7 +136,7 @@ def _output_needs(encoding: Encoding, specs: Specs, ports: Sequence[str]) -> tup
     )
 
 
-def _reserve(descriptor: Struct, span: Span, size: int, field: str) -> int:
+def _reserve(descriptor: ctypes.LittleEndianStructure, span: Span, size: int, field: str) -> int:
     """Records a port's size in its span, and returns the offset of the span's address."""
     _require_reach(size, field)
     span.size = size
@@ -147,5 +148,5 @@ def _require_reach(size: int, field: str) -> None:
         raise Unsupported(field, f"spans {size} bytes; a 32-bit device reaches {MAX_SPAN}")
 
 
-def _offset(descriptor: Struct, part: Any) -> int:
+def _offset(descriptor: ctypes.LittleEndianStructure, part: Any) -> int:
     return ctypes.addressof(part) - ctypes.addressof(descriptor)

@@ -15,7 +15,7 @@ from enum import Flag, auto
 from evkernels.admission import Request, admit
 from evkernels.contract import Operation
 from evkernels.layouts import Contiguous, Strided
-from evkernels.ops import CONTRACTS, contract_of
+from evkernels.ops import FIRMWARE_CONTRACTS, contract_of
 from evkernels.spec import TensorSpec
 
 
@@ -127,7 +127,7 @@ def column_job(
 
 def cases_of(kinds: CaseKind) -> list[Case]:
     """The cases that are of all these kinds, in the order of the registry."""
-    folders = dict.fromkeys(_folder(contract.parameters) for contract in CONTRACTS)
+    folders = dict.fromkeys(_folder(contract.parameters) for contract in FIRMWARE_CONTRACTS)
     return [case for folder in folders for case in _cases_in(folder) if kinds in case.kinds]
 
 

@@ -1,13 +1,14 @@
 """What each operation supplies, so that everything else can treat operations alike."""
 
+import ctypes
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Generic, TypeVar
 
 from evkernels.chunks import Columns
-from evkernels.descriptor import Span, Struct
-from evkernels.plan import Target
+from evkernels.descriptor import Span
+from evkernels.plan import ModelKey, Target
 from evkernels.ports import Inputs
 from evkernels.regions import Regions
 from evkernels.spec import TensorSpec
@@ -26,7 +27,7 @@ class Operation(Value):
 class Encoding:
     """A descriptor without its header, and the spans inside it that belong to each port."""
 
-    descriptor: Struct
+    descriptor: ctypes.LittleEndianStructure
     inputs: Sequence[Span]  # of those that were given, and are not chunked
     outputs: Sequence[Span]
     worst_seconds: float  # for any data, on one slow core with no SIMD
@@ -36,6 +37,7 @@ class Encoding:
     extensions: tuple[str, ...] = ()
     columns: Columns | None = None  # inside the descriptor, if it has chunked ports
     advice_on_time: str = "split it into smaller jobs"  # if `worst_seconds` is too long
+    model: ModelKey | None = None
 
 
 OperationT = TypeVar("OperationT", bound=Operation)

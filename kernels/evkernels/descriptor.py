@@ -65,7 +65,9 @@ def wire_code(member: Enum | str) -> int:
     return list(type(member)).index(member)
 
 
-def seal(descriptor: Struct, opcode: int, abi_version: int, table: bytes = b"") -> bytes:
+def seal(
+    descriptor: ctypes.LittleEndianStructure, opcode: int, abi_version: int, table: bytes = b""
+) -> bytes:
     """Fills in the header, and returns the bytes that go to a device."""
     descriptor.header = Header(MAGIC, opcode, abi_version, ctypes.sizeof(descriptor) + len(table))
     return bytes(descriptor) + table

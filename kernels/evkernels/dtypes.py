@@ -10,7 +10,8 @@ class DType(StrEnum):
     """The type of a tensor's elements, which are stored little-endian.
 
     The members are `uint8`, `int8`, `uint16`, `uint32`, `int32`, `bfloat16`, `float16` and
-    `float32`. Wherever one is expected, its name as a string or its NumPy dtype also works.
+    `float32`, and for models' ports `int64` and `bool`. Wherever one is expected, its name as a
+    string or its NumPy dtype also works.
     """
 
     UINT8 = "uint8"
@@ -21,6 +22,8 @@ class DType(StrEnum):
     BFLOAT16 = "bfloat16"
     FLOAT16 = "float16"
     FLOAT32 = "float32"
+    INT64 = "int64"
+    BOOL = "bool"
 
     @classmethod
     def _missing_(cls, value: object) -> "DType | None":

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
+from typing import NamedTuple
 
 from evkernels.descriptor import CACHE_LINE
 from evkernels.spec import TensorSpec
@@ -17,6 +18,15 @@ class Target(StrEnum):
 
     EV74 = "ev74"
     A65 = "a65"
+    MLA = "mla"
+
+
+class ModelKey(NamedTuple):
+    """Which model a step runs, and what its request took that model to be."""
+
+    name: str
+    revision: str
+    signature: str  # a digest of its ports and limits
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +61,7 @@ class Step:
     writes: tuple[int, ...]  # one for each output
     when: int | None = None  # the step is skipped if this value is zero
     label: str = ""  # what its errors start with, such as "steps[2]"
+    model: ModelKey | None = None  # if it has one, `worst_seconds` is that model's time limit
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from evkernels.ops.box_decode.parameters import (
 )
 from evkernels.ops.features.parameters import Fast, FastBrief, FeatureEncoding
 from evkernels.ops.histogram.contract import Histogram
+from evkernels.ops.infer.parameters import Infer, ModelPort
 from evkernels.ops.preproc.parameters import (
     ColorMatrix,
     InputFormat,
@@ -66,8 +67,10 @@ __all__ = [
     "Head",
     "HeadRole",
     "Histogram",
+    "Infer",
     "InputFormat",
     "Interpolation",
+    "ModelPort",
     "OutputFormat",
     "Preproc",
     "Quant",

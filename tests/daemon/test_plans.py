@@ -16,7 +16,7 @@ from types import SimpleNamespace
 import pytest
 
 from evkernels.catalogue import CaseKind, cases_of
-from evkernels.ops import CONTRACTS
+from evkernels.ops import FIRMWARE_CONTRACTS
 from evrun.daemon import plans, slices
 from evrun.daemon.memory.budget import Account, Budget, Charge, Use
 from evrun.daemon.message_reader import PARSED_BYTES_PER_BYTE
@@ -198,9 +198,12 @@ async def test_a_refused_admission_is_charged_in_full(name):
 
 async def measure_operations():
     """Each operation's smallest and largest request, with and without inline ports."""
-    cases, measures = list(cases_of(CaseKind(0))), {contract.name: [] for contract in CONTRACTS}
+    cases, measures = (
+        list(cases_of(CaseKind(0))),
+        {contract.name: [] for contract in FIRMWARE_CONTRACTS},
+    )
     gc.freeze()
-    for contract in CONTRACTS:
+    for contract in FIRMWARE_CONTRACTS:
         requests = [case.jobs[0].request for case in cases if case.contract is contract]
         messages = [encode(request, job_pb2.Request()) for request in requests]
         messages.sort(key=lambda message: message.ByteSize())
@@ -217,7 +220,7 @@ def measures_of_operations():
     return run_alone(measure_operations)
 
 
-@pytest.mark.parametrize("contract", CONTRACTS, ids=lambda contract: contract.name)
+@pytest.mark.parametrize("contract", FIRMWARE_CONTRACTS, ids=lambda contract: contract.name)
 def test_every_operations_plans_are_charged_in_full(measures_of_operations, contract):
     for truth, nbytes, uncharged in measures_of_operations[contract.name]:
         assert truth <= nbytes <= 2 * truth

@@ -7,7 +7,7 @@ import pytest
 
 from evkernels.admission import admit
 from evkernels.catalogue import EXACT, SEED, TIMED, WORST, cases_of, noise
-from evkernels.ops import CONTRACTS
+from evkernels.ops import FIRMWARE_CONTRACTS
 from evrun import ops
 from evrun.qualify.suite import expected_digests
 
@@ -20,7 +20,7 @@ def job_bytes(job):
     return sum(need.size for need in (*plan.inputs, *plan.outputs)) + plan.workspace_bytes
 
 
-@pytest.mark.parametrize("contract", CONTRACTS, ids=lambda contract: contract.name)
+@pytest.mark.parametrize("contract", FIRMWARE_CONTRACTS, ids=lambda contract: contract.name)
 def test_every_operation_has_every_kind_of_case(contract):
     def own(kinds):
         return [case for case in cases_of(kinds) if case.contract is contract]

@@ -5,7 +5,7 @@ import itertools
 import pytest
 
 from evkernels.catalogue import EXACT, TIMED, cases_of
-from evkernels.ops import CONTRACTS
+from evkernels.ops import FIRMWARE_CONTRACTS
 from evkernels.spec import has_holes
 from evrun import Tensor
 from evrun.qualify.suite import digest, expected_digests
@@ -21,7 +21,7 @@ def with_dirty_holes(spec, data):
     return stored_bytes(values, spec.layout, DIRT)
 
 
-@pytest.mark.parametrize("contract", CONTRACTS, ids=lambda contract: contract.name)
+@pytest.mark.parametrize("contract", FIRMWARE_CONTRACTS, ids=lambda contract: contract.name)
 def test_exact_cases(rig, contract):
     worker_counts = itertools.cycle(sorted({workers for _, workers in rig.devices}))
     for case in (case for case in cases_of(EXACT) if case.contract is contract):

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from evkernels.admission import Request, admit
-from evkernels.ops import CONTRACTS
+from evkernels.ops import FIRMWARE_CONTRACTS
 from evkernels.ops.histogram.contract import HistogramDesc
 from evkernels.ops.preproc.descriptor import PreprocDesc
 from evkernels.ops.transforms.descriptor import TransformDesc
@@ -81,7 +81,9 @@ def test_the_capability_query_lists_every_operation(rig):
     for (isa, workers), device in rig.devices.items():
         capabilities = rig.wait(query_capabilities(device))
         assert (capabilities.isa, capabilities.workers) == (isa, workers)
-        assert capabilities.operations == {(0, 1)} | {(c.opcode, c.abi_version) for c in CONTRACTS}
+        assert capabilities.operations == {(0, 1)} | {
+            (c.opcode, c.abi_version) for c in FIRMWARE_CONTRACTS
+        }
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from evkernels.admission import Request
 from evkernels.contract import Operation
 from evkernels.graph import GraphRequest
 from evkernels.operands import columns, tensors
-from evkernels.ops import CONTRACTS
+from evkernels.ops import CONTRACTS, FIRMWARE_CONTRACTS
 from evkernels.ops.box_decode import descriptor as box_decode
 from evkernels.ops.features import descriptor as features
 from evkernels.ops.preproc import descriptor as preproc
@@ -84,7 +84,7 @@ def python_view():
         expected[f"SOFT_{name}"] = getattr(soft_protocol, name)
     expected |= {f"EVFW_{status.name}": status for status in descriptor.FirmwareStatus}
     expected |= {f"EVFW_ISA_{isa.upper()}": n for n, isa in enumerate(descriptor.ISA_NAMES)}
-    return expected | {f"opcode_of_{c.name}": c.opcode for c in CONTRACTS}
+    return expected | {f"opcode_of_{c.name}": c.opcode for c in FIRMWARE_CONTRACTS}
 
 
 def test_ctypes_mirrors_match_the_compiler(tmp_path):

@@ -3,6 +3,7 @@
 A folder has `contract.py`, which checks a request and encodes it for the firmware, and `cases.py`,
 its sample requests. A larger operation keeps the dataclass that users write in `parameters.py`, and
 the mirror of its C structure in `descriptor.py`. What several share is in `evkernels.operands`.
+Infer alone has no kernel in the firmware, and no cases, since a daemon's models are its own.
 """
 
 from typing import Any
@@ -13,6 +14,7 @@ from evkernels.ops.argmax.contract import ArgmaxContract
 from evkernels.ops.box_decode.contract import BoxDecodeContract
 from evkernels.ops.features.contract import FastBriefContract, FastContract
 from evkernels.ops.histogram.contract import HistogramContract
+from evkernels.ops.infer.contract import InferContract
 from evkernels.ops.preproc.contract import PreprocContract
 from evkernels.ops.reduce.contract import ReduceContract
 from evkernels.ops.scan.contract import ScanContract
@@ -22,7 +24,7 @@ from evkernels.ops.tracker.contract import TrackerContract
 from evkernels.ops.transforms.contract import TRANSFORMS
 from evkernels.ops.value_histogram.contract import ValueHistogramContract
 
-CONTRACTS: tuple[Contract[Any], ...] = (
+FIRMWARE_CONTRACTS: tuple[Contract[Any], ...] = (
     HistogramContract(),
     PreprocContract(),
     *TRANSFORMS,
@@ -37,6 +39,7 @@ CONTRACTS: tuple[Contract[Any], ...] = (
     BoxDecodeContract(),
     SuperPointContract(),
 )
+CONTRACTS: tuple[Contract[Any], ...] = (*FIRMWARE_CONTRACTS, InferContract())
 
 _BY_PARAMETERS = {contract.parameters: contract for contract in CONTRACTS}
 

@@ -26,7 +26,7 @@ from evrun.v1 import operations_pb2 as evrun_dot_v1_dot_operations__pb2
 from evrun.v1 import tensor_pb2 as evrun_dot_v1_dot_tensor__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x12\x65vrun/v1/job.proto\x12\x08\x65vrun.v1\x1a\x19\x65vrun/v1/operations.proto\x1a\x15\x65vrun/v1/tensor.proto\"\xc5\x01\n\x07Request\x12&\n\toperation\x18\x01 \x01(\x0b\x32\x13.evrun.v1.Operation\x12$\n\x06inputs\x18\x02 \x03(\x0b\x32\x14.evrun.v1.TensorSpec\x12%\n\x07outputs\x18\x03 \x03(\x0b\x32\x14.evrun.v1.TensorSpec\x12%\n\x06target\x18\x04 \x01(\x0e\x32\x10.evrun.v1.TargetH\x00\x88\x01\x01\x12\x13\n\x0binput_ports\x18\x05 \x03(\tB\t\n\x07_target\"m\n\tJobReport\x12\x0e\n\x06\x64\x65vice\x18\x01 \x01(\t\x12\x10\n\x08\x65mulated\x18\x02 \x01(\x08\x12\x15\n\rqueue_seconds\x18\x03 \x01(\x01\x12\x16\n\x0ekernel_seconds\x18\x04 \x01(\x01\x12\x0f\n\x07skipped\x18\x05 \x03(\t*A\n\x06Target\x12\x16\n\x12TARGET_UNSPECIFIED\x10\x00\x12\x0f\n\x0bTARGET_EV74\x10\x01\x12\x0e\n\nTARGET_A65\x10\x02\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x12\x65vrun/v1/job.proto\x12\x08\x65vrun.v1\x1a\x19\x65vrun/v1/operations.proto\x1a\x15\x65vrun/v1/tensor.proto\"\xc5\x01\n\x07Request\x12&\n\toperation\x18\x01 \x01(\x0b\x32\x13.evrun.v1.Operation\x12$\n\x06inputs\x18\x02 \x03(\x0b\x32\x14.evrun.v1.TensorSpec\x12%\n\x07outputs\x18\x03 \x03(\x0b\x32\x14.evrun.v1.TensorSpec\x12%\n\x06target\x18\x04 \x01(\x0e\x32\x10.evrun.v1.TargetH\x00\x88\x01\x01\x12\x13\n\x0binput_ports\x18\x05 \x03(\tB\t\n\x07_target\"m\n\tJobReport\x12\x0e\n\x06\x64\x65vice\x18\x01 \x01(\t\x12\x10\n\x08\x65mulated\x18\x02 \x01(\x08\x12\x15\n\rqueue_seconds\x18\x03 \x01(\x01\x12\x16\n\x0ekernel_seconds\x18\x04 \x01(\x01\x12\x0f\n\x07skipped\x18\x05 \x03(\t*Q\n\x06Target\x12\x16\n\x12TARGET_UNSPECIFIED\x10\x00\x12\x0f\n\x0bTARGET_EV74\x10\x01\x12\x0e\n\nTARGET_A65\x10\x02\x12\x0e\n\nTARGET_MLA\x10\x03\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,7 +34,7 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'evrun.v1.job_pb2', _globals
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_TARGET']._serialized_start=393
-  _globals['_TARGET']._serialized_end=458
+  _globals['_TARGET']._serialized_end=474
   _globals['_REQUEST']._serialized_start=83
   _globals['_REQUEST']._serialized_end=280
   _globals['_JOBREPORT']._serialized_start=282

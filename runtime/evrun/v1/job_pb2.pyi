@@ -30,12 +30,14 @@ class _TargetEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTyp
     TARGET_UNSPECIFIED: _Target.ValueType  # 0
     TARGET_EV74: _Target.ValueType  # 1
     TARGET_A65: _Target.ValueType  # 2
+    TARGET_MLA: _Target.ValueType  # 3
 
 class Target(_Target, metaclass=_TargetEnumTypeWrapper): ...
 
 TARGET_UNSPECIFIED: Target.ValueType  # 0
 TARGET_EV74: Target.ValueType  # 1
 TARGET_A65: Target.ValueType  # 2
+TARGET_MLA: Target.ValueType  # 3
 global___Target = Target
 
 @typing.final

@@ -26,25 +26,26 @@ from evrun.v1 import argmax_pb2 as evrun_dot_v1_dot_argmax__pb2
 from evrun.v1 import box_decode_pb2 as evrun_dot_v1_dot_box__decode__pb2
 from evrun.v1 import columns_pb2 as evrun_dot_v1_dot_columns__pb2
 from evrun.v1 import features_pb2 as evrun_dot_v1_dot_features__pb2
+from evrun.v1 import infer_pb2 as evrun_dot_v1_dot_infer__pb2
 from evrun.v1 import preproc_pb2 as evrun_dot_v1_dot_preproc__pb2
 from evrun.v1 import superpoint_pb2 as evrun_dot_v1_dot_superpoint__pb2
 from evrun.v1 import transforms_pb2 as evrun_dot_v1_dot_transforms__pb2
 from evrun.v1 import value_histogram_pb2 as evrun_dot_v1_dot_value__histogram__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x65vrun/v1/operations.proto\x12\x08\x65vrun.v1\x1a\x15\x65vrun/v1/argmax.proto\x1a\x19\x65vrun/v1/box_decode.proto\x1a\x16\x65vrun/v1/columns.proto\x1a\x17\x65vrun/v1/features.proto\x1a\x16\x65vrun/v1/preproc.proto\x1a\x19\x65vrun/v1/superpoint.proto\x1a\x19\x65vrun/v1/transforms.proto\x1a\x1e\x65vrun/v1/value_histogram.proto\"\xd6\x06\n\tOperation\x12(\n\thistogram\x18\x01 \x01(\x0b\x32\x13.evrun.v1.HistogramH\x00\x12$\n\x07preproc\x18\x02 \x01(\x0b\x32\x11.evrun.v1.PreprocH\x00\x12\x1e\n\x04\x63\x61st\x18\x03 \x01(\x0b\x32\x0e.evrun.v1.CastH\x00\x12 \n\x05quant\x18\x04 \x01(\x0b\x32\x0f.evrun.v1.QuantH\x00\x12$\n\x07\x64\x65quant\x18\x05 \x01(\x0b\x32\x11.evrun.v1.DequantH\x00\x12\x1e\n\x04tess\x18\x06 \x01(\x0b\x32\x0e.evrun.v1.TessH\x00\x12\"\n\x06\x64\x65tess\x18\x07 \x01(\x0b\x32\x10.evrun.v1.DetessH\x00\x12\'\n\tcast_tess\x18\x08 \x01(\x0b\x32\x12.evrun.v1.CastTessH\x00\x12)\n\nquant_tess\x18\t \x01(\x0b\x32\x13.evrun.v1.QuantTessH\x00\x12+\n\x0b\x64\x65tess_cast\x18\n \x01(\x0b\x32\x14.evrun.v1.DetessCastH\x00\x12\x31\n\x0e\x64\x65tess_dequant\x18\x0b \x01(\x0b\x32\x17.evrun.v1.DetessDequantH\x00\x12\"\n\x06\x61rgmax\x18\x0c \x01(\x0b\x32\x10.evrun.v1.ArgmaxH\x00\x12\x33\n\x0fvalue_histogram\x18\r \x01(\x0b\x32\x18.evrun.v1.ValueHistogramH\x00\x12\x1e\n\x04scan\x18\x0e \x01(\x0b\x32\x0e.evrun.v1.ScanH\x00\x12\"\n\x06reduce\x18\x0f \x01(\x0b\x32\x10.evrun.v1.ReduceH\x00\x12\x1e\n\x04\x66\x61st\x18\x10 \x01(\x0b\x32\x0e.evrun.v1.FastH\x00\x12)\n\nfast_brief\x18\x11 \x01(\x0b\x32\x13.evrun.v1.FastBriefH\x00\x12$\n\x07tracker\x18\x12 \x01(\x0b\x32\x11.evrun.v1.TrackerH\x00\x12+\n\x0bsimor_depth\x18\x13 \x01(\x0b\x32\x14.evrun.v1.SimorDepthH\x00\x12)\n\nbox_decode\x18\x14 \x01(\x0b\x32\x13.evrun.v1.BoxDecodeH\x00\x12+\n\x0bsuper_point\x18\x15 \x01(\x0b\x32\x14.evrun.v1.SuperPointH\x00\x42\x06\n\x04kind\"8\n\x05\x46\x61\x63ts\x12\'\n\troi_facts\x18\x01 \x01(\x0b\x32\x12.evrun.v1.RoiFactsH\x00\x42\x06\n\x04kind\"\x0b\n\tHistogram\"\x0c\n\nSimorDepthb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x65vrun/v1/operations.proto\x12\x08\x65vrun.v1\x1a\x15\x65vrun/v1/argmax.proto\x1a\x19\x65vrun/v1/box_decode.proto\x1a\x16\x65vrun/v1/columns.proto\x1a\x17\x65vrun/v1/features.proto\x1a\x14\x65vrun/v1/infer.proto\x1a\x16\x65vrun/v1/preproc.proto\x1a\x19\x65vrun/v1/superpoint.proto\x1a\x19\x65vrun/v1/transforms.proto\x1a\x1e\x65vrun/v1/value_histogram.proto\"\xf8\x06\n\tOperation\x12(\n\thistogram\x18\x01 \x01(\x0b\x32\x13.evrun.v1.HistogramH\x00\x12$\n\x07preproc\x18\x02 \x01(\x0b\x32\x11.evrun.v1.PreprocH\x00\x12\x1e\n\x04\x63\x61st\x18\x03 \x01(\x0b\x32\x0e.evrun.v1.CastH\x00\x12 \n\x05quant\x18\x04 \x01(\x0b\x32\x0f.evrun.v1.QuantH\x00\x12$\n\x07\x64\x65quant\x18\x05 \x01(\x0b\x32\x11.evrun.v1.DequantH\x00\x12\x1e\n\x04tess\x18\x06 \x01(\x0b\x32\x0e.evrun.v1.TessH\x00\x12\"\n\x06\x64\x65tess\x18\x07 \x01(\x0b\x32\x10.evrun.v1.DetessH\x00\x12\'\n\tcast_tess\x18\x08 \x01(\x0b\x32\x12.evrun.v1.CastTessH\x00\x12)\n\nquant_tess\x18\t \x01(\x0b\x32\x13.evrun.v1.QuantTessH\x00\x12+\n\x0b\x64\x65tess_cast\x18\n \x01(\x0b\x32\x14.evrun.v1.DetessCastH\x00\x12\x31\n\x0e\x64\x65tess_dequant\x18\x0b \x01(\x0b\x32\x17.evrun.v1.DetessDequantH\x00\x12\"\n\x06\x61rgmax\x18\x0c \x01(\x0b\x32\x10.evrun.v1.ArgmaxH\x00\x12\x33\n\x0fvalue_histogram\x18\r \x01(\x0b\x32\x18.evrun.v1.ValueHistogramH\x00\x12\x1e\n\x04scan\x18\x0e \x01(\x0b\x32\x0e.evrun.v1.ScanH\x00\x12\"\n\x06reduce\x18\x0f \x01(\x0b\x32\x10.evrun.v1.ReduceH\x00\x12\x1e\n\x04\x66\x61st\x18\x10 \x01(\x0b\x32\x0e.evrun.v1.FastH\x00\x12)\n\nfast_brief\x18\x11 \x01(\x0b\x32\x13.evrun.v1.FastBriefH\x00\x12$\n\x07tracker\x18\x12 \x01(\x0b\x32\x11.evrun.v1.TrackerH\x00\x12+\n\x0bsimor_depth\x18\x13 \x01(\x0b\x32\x14.evrun.v1.SimorDepthH\x00\x12)\n\nbox_decode\x18\x14 \x01(\x0b\x32\x13.evrun.v1.BoxDecodeH\x00\x12+\n\x0bsuper_point\x18\x15 \x01(\x0b\x32\x14.evrun.v1.SuperPointH\x00\x12 \n\x05infer\x18\x16 \x01(\x0b\x32\x0f.evrun.v1.InferH\x00\x42\x06\n\x04kind\"8\n\x05\x46\x61\x63ts\x12\'\n\troi_facts\x18\x01 \x01(\x0b\x32\x12.evrun.v1.RoiFactsH\x00\x42\x06\n\x04kind\"\x0b\n\tHistogram\"\x0c\n\nSimorDepthb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'evrun.v1.operations_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_OPERATION']._serialized_start=249
-  _globals['_OPERATION']._serialized_end=1103
-  _globals['_FACTS']._serialized_start=1105
-  _globals['_FACTS']._serialized_end=1161
-  _globals['_HISTOGRAM']._serialized_start=1163
-  _globals['_HISTOGRAM']._serialized_end=1174
-  _globals['_SIMORDEPTH']._serialized_start=1176
-  _globals['_SIMORDEPTH']._serialized_end=1188
+  _globals['_OPERATION']._serialized_start=271
+  _globals['_OPERATION']._serialized_end=1159
+  _globals['_FACTS']._serialized_start=1161
+  _globals['_FACTS']._serialized_end=1217
+  _globals['_HISTOGRAM']._serialized_start=1219
+  _globals['_HISTOGRAM']._serialized_end=1230
+  _globals['_SIMORDEPTH']._serialized_start=1232
+  _globals['_SIMORDEPTH']._serialized_end=1244
 # @@protoc_insertion_point(module_scope)

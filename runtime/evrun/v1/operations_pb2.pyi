@@ -8,6 +8,7 @@ import evrun.v1.argmax_pb2
 import evrun.v1.box_decode_pb2
 import evrun.v1.columns_pb2
 import evrun.v1.features_pb2
+import evrun.v1.infer_pb2
 import evrun.v1.preproc_pb2
 import evrun.v1.superpoint_pb2
 import evrun.v1.transforms_pb2
@@ -45,6 +46,7 @@ class Operation(google.protobuf.message.Message):
     SIMOR_DEPTH_FIELD_NUMBER: builtins.int
     BOX_DECODE_FIELD_NUMBER: builtins.int
     SUPER_POINT_FIELD_NUMBER: builtins.int
+    INFER_FIELD_NUMBER: builtins.int
     @property
     def histogram(self) -> global___Histogram: ...
     @property
@@ -87,6 +89,8 @@ class Operation(google.protobuf.message.Message):
     def box_decode(self) -> evrun.v1.box_decode_pb2.BoxDecode: ...
     @property
     def super_point(self) -> evrun.v1.superpoint_pb2.SuperPoint: ...
+    @property
+    def infer(self) -> evrun.v1.infer_pb2.Infer: ...
     def __init__(
         self,
         *,
@@ -111,10 +115,11 @@ class Operation(google.protobuf.message.Message):
         simor_depth: global___SimorDepth | None = ...,
         box_decode: evrun.v1.box_decode_pb2.BoxDecode | None = ...,
         super_point: evrun.v1.superpoint_pb2.SuperPoint | None = ...,
+        infer: evrun.v1.infer_pb2.Infer | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["argmax", b"argmax", "box_decode", b"box_decode", "cast", b"cast", "cast_tess", b"cast_tess", "dequant", b"dequant", "detess", b"detess", "detess_cast", b"detess_cast", "detess_dequant", b"detess_dequant", "fast", b"fast", "fast_brief", b"fast_brief", "histogram", b"histogram", "kind", b"kind", "preproc", b"preproc", "quant", b"quant", "quant_tess", b"quant_tess", "reduce", b"reduce", "scan", b"scan", "simor_depth", b"simor_depth", "super_point", b"super_point", "tess", b"tess", "tracker", b"tracker", "value_histogram", b"value_histogram"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["argmax", b"argmax", "box_decode", b"box_decode", "cast", b"cast", "cast_tess", b"cast_tess", "dequant", b"dequant", "detess", b"detess", "detess_cast", b"detess_cast", "detess_dequant", b"detess_dequant", "fast", b"fast", "fast_brief", b"fast_brief", "histogram", b"histogram", "kind", b"kind", "preproc", b"preproc", "quant", b"quant", "quant_tess", b"quant_tess", "reduce", b"reduce", "scan", b"scan", "simor_depth", b"simor_depth", "super_point", b"super_point", "tess", b"tess", "tracker", b"tracker", "value_histogram", b"value_histogram"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["histogram", "preproc", "cast", "quant", "dequant", "tess", "detess", "cast_tess", "quant_tess", "detess_cast", "detess_dequant", "argmax", "value_histogram", "scan", "reduce", "fast", "fast_brief", "tracker", "simor_depth", "box_decode", "super_point"] | None: ...
+    def HasField(self, field_name: typing.Literal["argmax", b"argmax", "box_decode", b"box_decode", "cast", b"cast", "cast_tess", b"cast_tess", "dequant", b"dequant", "detess", b"detess", "detess_cast", b"detess_cast", "detess_dequant", b"detess_dequant", "fast", b"fast", "fast_brief", b"fast_brief", "histogram", b"histogram", "infer", b"infer", "kind", b"kind", "preproc", b"preproc", "quant", b"quant", "quant_tess", b"quant_tess", "reduce", b"reduce", "scan", b"scan", "simor_depth", b"simor_depth", "super_point", b"super_point", "tess", b"tess", "tracker", b"tracker", "value_histogram", b"value_histogram"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["argmax", b"argmax", "box_decode", b"box_decode", "cast", b"cast", "cast_tess", b"cast_tess", "dequant", b"dequant", "detess", b"detess", "detess_cast", b"detess_cast", "detess_dequant", b"detess_dequant", "fast", b"fast", "fast_brief", b"fast_brief", "histogram", b"histogram", "infer", b"infer", "kind", b"kind", "preproc", b"preproc", "quant", b"quant", "quant_tess", b"quant_tess", "reduce", b"reduce", "scan", b"scan", "simor_depth", b"simor_depth", "super_point", b"super_point", "tess", b"tess", "tracker", b"tracker", "value_histogram", b"value_histogram"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["histogram", "preproc", "cast", "quant", "dequant", "tess", "detess", "cast_tess", "quant_tess", "detess_cast", "detess_dequant", "argmax", "value_histogram", "scan", "reduce", "fast", "fast_brief", "tracker", "simor_depth", "box_decode", "super_point", "infer"] | None: ...
 
 global___Operation = Operation
 

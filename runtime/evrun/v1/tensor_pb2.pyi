@@ -34,6 +34,9 @@ class _DTypeEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumType
     D_TYPE_BFLOAT16: _DType.ValueType  # 6
     D_TYPE_FLOAT16: _DType.ValueType  # 7
     D_TYPE_FLOAT32: _DType.ValueType  # 8
+    D_TYPE_INT64: _DType.ValueType  # 9
+    D_TYPE_BOOL: _DType.ValueType  # 10
+    """One byte, 0 or 1."""
 
 class DType(_DType, metaclass=_DTypeEnumTypeWrapper): ...
 
@@ -46,6 +49,9 @@ D_TYPE_INT32: DType.ValueType  # 5
 D_TYPE_BFLOAT16: DType.ValueType  # 6
 D_TYPE_FLOAT16: DType.ValueType  # 7
 D_TYPE_FLOAT32: DType.ValueType  # 8
+D_TYPE_INT64: DType.ValueType  # 9
+D_TYPE_BOOL: DType.ValueType  # 10
+"""One byte, 0 or 1."""
 global___DType = DType
 
 class _Channels:

@@ -12,7 +12,7 @@ from evrun.wire.convert import encode
 from tests.support.tensors import random_values, stored
 from tests.support.transforms import DTYPE_PAIRS, Transform
 
-TARGETS = tuple(Target)
+TARGETS = (Target.EV74, Target.A65)
 SHAPE, TILED = (5, 7, 19), MlaTiled((2, 4, 17), "pad_to_16")
 QUANT, DEQUANT = {"multiplier": 2.0, "zero_point": -3}, {"scale": 0.37, "zero_point": 5}
 

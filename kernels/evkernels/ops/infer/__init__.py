@@ -1,0 +1,1 @@
+"""Infer, which runs a model on the mla target."""
