@@ -10,6 +10,7 @@ from evkernels.ops import CONTRACTS
 from evrun.errors import FieldError, InvalidRequest
 from evrun.media.geometry import CropOrigin
 from evrun.media.preprocessing.model_input import ModelInput, Resize
+from evrun.models.messages import decode_model_input, encode_model_input
 from evrun.ops import Interpolation, OutputFormat
 from evrun.pipelines.pipeline import MOST_STAGES, Pipeline, Stage, stage_of
 from evrun.stages import Preview
@@ -17,16 +18,6 @@ from evrun.v1 import pipeline_pb2 as pb
 from evrun.wire.convert import decode_case, encode, enum_in, enum_number, require_known_fields
 from evrun.wire.names import checked_name
 
-_ENUMS: dict[str, Any] = {
-    "resize": Resize,
-    "crop_origin": CropOrigin,
-    "interpolation": Interpolation,
-    "output_format": OutputFormat,
-    "dtype": DType,
-}
-_AS_THEY_ARE = ("size", "crop_fraction", "mean", "std", "padding", "scale", "zero_point")
-_PER_CHANNEL = ("mean", "std", "padding")
-_LAYOUTS = (Contiguous, Strided, Planar, MlaTiled, MlaCBlocked)
 _OPERATIONS = tuple(contract.parameters for contract in CONTRACTS)
 
 
@@ -46,11 +37,7 @@ def encode_pipeline(pipeline: Pipeline) -> pb.Pipeline:
     for name, stage in pipeline.stages.items():
         entry = message.stages.add(name=name)
         if isinstance(stage, ModelInput):
-            fields = {field: getattr(stage, field) for field in _AS_THEY_ARE}
-            for field in _ENUMS:
-                fields[field] = enum_number(entry.model_input, field, getattr(stage, field))
-            entry.model_input.CopyFrom(pb.ModelInput(**fields))
-            encode(stage.layout, entry.model_input.layout)
+            entry.model_input.CopyFrom(encode_model_input(stage))
         elif isinstance(stage, Preview):
             encode(stage, entry.preview)
         else:
@@ -82,15 +69,11 @@ def _decode_stage(entry: pb.Stage) -> Stage:
     if kind == "operation":
         operation: Stage = decode_case(_OPERATIONS, entry.operation, "operation", strict=True)
         return operation
+    if kind == "model_input":
+        return decode_model_input(entry.model_input)
     require_known_fields(message := getattr(entry, kind))
-    fields: dict[str, Any] = {}
-    for field, value in message.ListFields():
-        if field.name in _ENUMS:
-            value = enum_in(_ENUMS[field.name], message, field.name)
-        elif field.name == "layout":
-            value = decode_case(_LAYOUTS, value, "layout", strict=True)
-        elif not isinstance(value, str | int | float):
-            value = value[0] if field.name in _PER_CHANNEL and len(value) == 1 else tuple(value)
-        if value is not None:
-            fields[field.name] = value
+    fields: dict[str, Any] = {
+        field.name: value if isinstance(value, str | int | float) else tuple(value)
+        for field, value in message.ListFields()
+    }
     return stage_of(kind, **fields)

@@ -4,10 +4,11 @@ import asyncio
 import functools
 import os
 from collections.abc import Awaitable, Sequence
-from dataclasses import KW_ONLY, dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from enum import StrEnum
 from fractions import Fraction
 from numbers import Real
+from pathlib import Path
 from typing import Any, Generic, Self, TypeVar, cast, overload
 
 import numpy as np
@@ -27,6 +28,7 @@ from evrun.client.tensor import Tensor, in_stored_order
 from evrun.errors import InvalidRequest
 from evrun.media.geometry import CropOrigin, Geometry, Size, center_crop, positive_size
 from evrun.media.images.files import Photo, read_photo
+from evrun.media.preprocessing.configs import read_input_fields
 from evrun.media.preprocessing.crops import cut_crops, regions_of
 from evrun.media.preprocessing.image_input import (
     ImageInput,
@@ -43,6 +45,7 @@ Rois = Sequence[Rect | Sequence[int]] | NDArray[np.integer[Any]]
 
 _LAYOUTS: dict[str, Layout] = {"hwc": Contiguous(), "chw": Planar()}
 _DESCRIPTION = ("input_format", "color_matrix", "pixel_aspect")
+_PRESETS = ("ultralytics", "imagenet")
 _LEAST_CROP_FRACTION = 0.05
 _MOST_ASPECT = 4096
 _LEAST_OVERSAMPLING = 3  # pixels that a reduced JPEG keeps for each of the model's, on each axis
@@ -150,6 +153,41 @@ class ModelInput:
         if coercer(DType)(changes.get("dtype", DType.FLOAT32), "dtype") is not DType.UINT8:
             preset |= {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
         return cls(size, **{**preset, **changes})
+
+    @classmethod
+    def from_config(
+        cls, path: str | os.PathLike[str], *, source_size: Size | None = None, **changes: Any
+    ) -> Self:
+        """Returns the input that a model's own configuration describes, as float32 in CHW.
+
+        It gives what transformers' Pillow processors give, or timm's transform for evaluation.
+
+        Args:
+            path: Hugging Face's `preprocessor_config.json`, timm's `config.json`, or their folder.
+            source_size: The image's (width, height). It is needed where the input's size follows
+                the image, as DETR's does, and is otherwise ignored.
+            **changes: Any fields of `ModelInput`, which replace the configuration's.
+
+        Raises:
+            InvalidRequest: The file cannot be read, asks for steps that `ModelInput` cannot
+                match, or needs `source_size`.
+        """
+        if not isinstance(path, str | os.PathLike):
+            raise InvalidRequest("path", f"must be a str or a Path, got {shown(path)}")
+        try:
+            found = read_input_fields(Path(path))
+        except InvalidRequest as error:
+            raise InvalidRequest("path", f"{os.fspath(path)!r}: {error}") from None
+        if (limits := found.pop("side_limits", None)) and "size" not in changes:
+            if source_size is None:
+                rule = "is needed, because the size of this model's input follows the image"
+                raise InvalidRequest("source_size", f"{rule}; give the image's (width, height)")
+            found["size"] = limits.size_for(positive_size(source_size, "source_size"), Fraction(1))
+        if changes.get("resize", Resize.CENTER_CROP) != Resize.CENTER_CROP:
+            found.pop("crop_fraction", None)
+        if coercer(DType)(changes.get("dtype", DType.FLOAT32), "dtype") is DType.UINT8:
+            del found["mean"], found["std"]
+        return cls(**found | changes)
 
     def __post_init__(self) -> None:
         def store(name: str, value: Any) -> Any:
@@ -365,11 +403,26 @@ class ModelInput:
         return blocking.block(cast(Awaitable[Ready[Any]], work))
 
 
+INPUT_KEYS = (*(each.name for each in fields(ModelInput) if each.init), "preset")
+
+
+def input_of(preset: object = None, **given: Any) -> ModelInput:
+    """From the keys of a file or a message, which are among `INPUT_KEYS`."""
+    if preset is None:
+        if "size" not in given:
+            raise InvalidRequest("size", "is required, unless there is a preset")
+        return ModelInput(**given)
+    if preset not in _PRESETS:
+        raise InvalidRequest("preset", f"must be {' or '.join(_PRESETS)}; got {shown(preset)}")
+    made: ModelInput = getattr(ModelInput, str(preset))(**given)
+    return made
+
+
 def _in_memory(image: Any, input_format: Any, color_matrix: Any, aspect: Any) -> ImageInput | None:
     """None for a file, which has yet to be read."""
     if input_format is None and color_matrix is None and aspect is None:
         return None if isinstance(image, str | os.PathLike) else image_input(image)
-    pixel_aspect = Fraction(1) if aspect is None else _as_fraction(aspect)
+    pixel_aspect = Fraction(1) if aspect is None else aspect_fraction(aspect)
     return planes_input(image, input_format, color_matrix, pixel_aspect)
 
 
@@ -410,11 +463,11 @@ def _request(
 
 def _true_proportions(size: Size, pixel_aspect: Fraction | float) -> Size:
     """Whole numbers in the proportions that the picture has when it is shown."""
-    aspect = _as_fraction(pixel_aspect)
+    aspect = aspect_fraction(pixel_aspect)
     return size[0] * aspect.numerator, size[1] * aspect.denominator
 
 
-def _as_fraction(pixel_aspect: Fraction | float) -> Fraction:
+def aspect_fraction(pixel_aspect: Fraction | float) -> Fraction:
     is_number = isinstance(pixel_aspect, Real) and not isinstance(pixel_aspect, bool)
     if not (is_number and 1 / _MOST_ASPECT <= pixel_aspect <= _MOST_ASPECT):
         raise InvalidRequest(
