@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from evkernels.ops.infer.parameters import ModelPort
+
 from evkernels.errors import shown
 from evkernels.ops.box_decode.parameters import BoxProfile, ScoreActivation
-from evkernels.ops.infer.parameters import ModelPort
 from evrun.config.small_files import read_json
 from evrun.errors import InvalidRequest
 from evrun.media.preprocessing.configs import MODEL_FILE, PROCESSOR_FILE, is_timm, read_input_fields
@@ -58,7 +59,9 @@ def _transformers(facts: Facts, config: Mapping[str, Any], outputs: set[str]) ->
             facts.values |= _DETECTORS[family]
         _name_heads(facts, _DETECTOR_HEADS, outputs)
     elif purpose.startswith("ImageClassification") and problem != "regression":
-        is_multi = problem == "multi_label_classification" or len(facts.values.get("labels", ())) == 1
+        is_multi = (
+            problem == "multi_label_classification" or len(facts.values.get("labels", ())) == 1
+        )
         activation = ScoreActivation.SIGMOID if is_multi else ScoreActivation.SOFTMAX
         facts.values |= {"task": Task.CLASSIFY, "activation": activation}
         _name_heads(facts, ("logits",), outputs)

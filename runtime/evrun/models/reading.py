@@ -7,10 +7,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from evkernels.ops.infer.parameters import ModelPort
+
 from evkernels.dtypes import DType
 from evkernels.errors import field_path
 from evkernels.ops.box_decode.parameters import BoxProfile
-from evkernels.ops.infer.parameters import ModelPort
 from evrun.errors import FieldError, InvalidRequest
 from evrun.media.geometry import Size
 from evrun.media.preprocessing.model_input import ModelInput, input_of

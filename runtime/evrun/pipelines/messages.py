@@ -3,19 +3,15 @@
 import functools
 from typing import Any
 
-from evkernels.dtypes import DType
 from evkernels.errors import field_path, shown
-from evkernels.layouts import Contiguous, MlaCBlocked, MlaTiled, Planar, Strided
 from evkernels.ops import CONTRACTS
 from evrun.errors import FieldError, InvalidRequest
-from evrun.media.geometry import CropOrigin
-from evrun.media.preprocessing.model_input import ModelInput, Resize
+from evrun.media.preprocessing.model_input import ModelInput
 from evrun.models.messages import decode_model_input, encode_model_input
-from evrun.ops import Interpolation, OutputFormat
 from evrun.pipelines.pipeline import MOST_STAGES, Pipeline, Stage, stage_of
 from evrun.stages import Preview
 from evrun.v1 import pipeline_pb2 as pb
-from evrun.wire.convert import decode_case, encode, enum_in, enum_number, require_known_fields
+from evrun.wire.convert import decode_case, encode, require_known_fields
 from evrun.wire.names import checked_name
 
 _OPERATIONS = tuple(contract.parameters for contract in CONTRACTS)
