@@ -48,9 +48,9 @@ def _transformers(facts: Facts, config: Mapping[str, Any], outputs: set[str]) ->
         case other:
             rule = f"must name one class, got {shown(other)}"
             raise InvalidRequest(f"{MODEL_FILE}: architectures", rule)
-    problem = config.get("problem_type")
     with facts.reading("labels"):
         facts.values["labels"] = labels_in(config.get("id2label"), f"{MODEL_FILE}: id2label")
+    problem, labels = config.get("problem_type"), facts.values.get("labels", ())
     if purpose == "ObjectDetection":
         facts.values["task"] = Task.DETECT
         if family not in _DETECTORS or config.get("use_focal_loss") is False:
@@ -59,9 +59,7 @@ def _transformers(facts: Facts, config: Mapping[str, Any], outputs: set[str]) ->
             facts.values |= _DETECTORS[family]
         _name_heads(facts, _DETECTOR_HEADS, outputs)
     elif purpose.startswith("ImageClassification") and problem != "regression":
-        is_multi = (
-            problem == "multi_label_classification" or len(facts.values.get("labels", ())) == 1
-        )
+        is_multi = problem == "multi_label_classification" or len(labels) == 1
         activation = ScoreActivation.SIGMOID if is_multi else ScoreActivation.SOFTMAX
         facts.values |= {"task": Task.CLASSIFY, "activation": activation}
         _name_heads(facts, ("logits",), outputs)
