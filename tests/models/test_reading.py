@@ -157,7 +157,8 @@ def test_metadata_that_cannot_be_used_is_refused(model, changes, words):
 
 def test_an_old_export_whose_shape_has_two_meanings_is_not_guessed(model):
     old = {key: YOLO[key] for key in ("author", "task", "imgsz", "names")}
-    assert "profile" in model.refusal(output := port("o", 1, 300, 6), metadata=old)
+    output = port("o", 1, 300, 6)
+    assert "profile" in model.refusal(output, metadata=old)
     recipe = model.write('profile = "rt_detr_export_v1"').read(output, metadata=old)
     assert recipe.input.resize == "stretch"
 

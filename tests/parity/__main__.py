@@ -3,11 +3,12 @@
 import asyncio
 import importlib
 import inspect
-import os
 import sys
-import tempfile
+
+from tests.parity.quiet import quiet_libraries
 
 CHECKS = {
+    "configs": "tests.parity.configs",
     "resnet": "tests.parity.resnet",
     "boxes": "tests.parity.boxes.check",
     "detr": "tests.parity.detr",
@@ -24,15 +25,7 @@ def passes(name: str) -> bool:
 def main(names: list[str]) -> str | None:
     if unknown := [name for name in names if name not in CHECKS]:
         return f"No check is called {unknown[0]}; there are {', '.join(CHECKS)}"
-    with tempfile.TemporaryDirectory() as settings:
-        # Before they are imported: no telemetry, no installing, and none of the user's settings.
-        os.environ.update(
-            HF_HUB_DISABLE_TELEMETRY="1",
-            YOLO_OFFLINE="true",
-            YOLO_AUTOINSTALL="false",
-            YOLO_VERBOSE="false",
-            YOLO_CONFIG_DIR=settings,
-        )
+    with quiet_libraries():
         failed = [name for name in names or CHECKS if not passes(name)]
     return f"evrun disagrees with the models' own code in: {', '.join(failed)}" if failed else None
 

@@ -1,33 +1,36 @@
 """Feeds ResNet-50 from evrun and from its own preprocessing, and compares."""
 
 from collections.abc import Iterable
-from importlib import resources
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import av
 import numpy as np
+import torch
 from av.video.reformatter import Interpolation
+from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
 from PIL import Image
+from transformers import AutoModelForImageClassification, ConvNextImageProcessorPil
 
 import evrun
 from evrun import media
-from examples.classify import Classifier
-from examples.sources import PHOTO
+from tests.parity.photographs import PHOTO, Case, photographs
 
+MODEL = "microsoft/resnet-50"
 CLIP = PHOTO.with_suffix(".mp4")
-# The photographs that come with scikit-image, in colour and in gray.
-PHOTOGRAPHS = (
-    *("astronaut.png", "chelsea.png", "coffee.png", "hubble_deep_field.jpg", "ihc.png"),
-    *("motorcycle_left.png", "motorcycle_right.png", "retina.jpg", "rocket.jpg"),
-    *("brick.png", "camera.png", "clock_motion.png", "coins.png", "grass.png", "moon.png"),
-)
 
 
-class Case(NamedTuple):
-    ours: Any  # what evrun is given
-    theirs: Image.Image
+class Classifier:
+    def __init__(self) -> None:
+        self.processor = ConvNextImageProcessorPil.from_pretrained(MODEL)
+        self.network = AutoModelForImageClassification.from_pretrained(MODEL).eval()
+        self.input = media.ModelInput.from_config(
+            hf_hub_download(MODEL, "preprocessor_config.json")
+        )
+
+    def logits(self, values: NDArray[Any]) -> Any:
+        with torch.inference_mode():
+            return self.network(torch.from_numpy(values)[None]).logits[0]
 
 
 class Agreement(NamedTuple):
@@ -59,12 +62,6 @@ async def compare(
         logit_errors.append(float((our_logits - their_logits).abs().max()))
     errors = np.stack(input_errors)
     return Agreement(len(same), sum(same), errors.max(), errors.mean(), max(logit_errors))
-
-
-def photographs() -> list[Case]:
-    folder = Path(str(resources.files("skimage") / "data"))
-    paths = [PHOTO, *(folder / name for name in PHOTOGRAPHS)]
-    return [Case(media.load_image(path), Image.open(path).convert("RGB")) for path in paths]
 
 
 async def video_frames() -> list[Case]:

@@ -4,7 +4,6 @@ import json
 from collections.abc import Sequence
 
 from evkernels.ops.infer.parameters import ModelPort
-
 from evrun.errors import InvalidRequest
 from evrun.models.facts import Facts
 

@@ -4,10 +4,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from evkernels.ops.infer.parameters import ModelPort
-
 from evkernels.errors import shown
 from evkernels.ops.box_decode.parameters import BoxProfile, ScoreActivation
+from evkernels.ops.infer.parameters import ModelPort
 from evrun.config.small_files import read_json
 from evrun.errors import InvalidRequest
 from evrun.media.preprocessing.configs import MODEL_FILE, PROCESSOR_FILE, is_timm, read_input_fields

@@ -1,6 +1,7 @@
 """Checks a model's labels, which go on to terminals, logs and pictures."""
 
 import re
+from typing import Any
 
 from evkernels.errors import shown
 from evrun.errors import InvalidRequest
@@ -13,14 +14,14 @@ MOST_LABEL_BYTES = 1 << 20
 _NOT_TEXT = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-def labels_in(given: object, field: str) -> tuple[str, ...]:
+def labels_in(given: Any, field: str) -> tuple[str, ...]:
     """From a list, or from a table whose keys count from 0."""
     if not isinstance(given, list | dict):
         raise InvalidRequest(field, f"must be a list of labels, got {shown(given)}")
     if not 1 <= len(given) <= MOST_LABELS:
         raise InvalidRequest(field, f"must have from 1 to {MOST_LABELS} labels, got {len(given)}")
     if isinstance(given, dict):
-        numbered = {n: given.get(n, given.get(str(n))) for n in range(len(given))}
+        numbered: dict[int, Any] = {n: given.get(n, given.get(str(n))) for n in range(len(given))}
         if gaps := [n for n, label in numbered.items() if label is None]:
             raise InvalidRequest(field, f"must number its labels from 0, but has no {gaps[0]}")
         given = list(numbered.values())

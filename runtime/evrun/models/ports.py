@@ -4,12 +4,11 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from evkernels.ops.infer.parameters import ModelPort
-
 from evkernels.admission import Request, admit
 from evkernels.dtypes import DType
 from evkernels.errors import FieldError, shown
 from evkernels.ops.box_decode.parameters import BoxDecode
+from evkernels.ops.infer.parameters import ModelPort
 from evkernels.spec import TensorSpec
 from evrun.errors import InvalidRequest
 from evrun.media.geometry import Size

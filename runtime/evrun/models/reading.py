@@ -7,11 +7,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from evkernels.ops.infer.parameters import ModelPort
-
 from evkernels.dtypes import DType
 from evkernels.errors import field_path
 from evkernels.ops.box_decode.parameters import BoxProfile
+from evkernels.ops.infer.parameters import ModelPort
 from evrun.errors import FieldError, InvalidRequest
 from evrun.media.geometry import Size
 from evrun.media.preprocessing.model_input import ModelInput, input_of
@@ -137,7 +136,7 @@ def _recipe(
     feed: Feed,
     outputs: Sequence[ModelPort],
 ) -> Recipe:
-    meaning = {key: values.get(key) for key in _FOR_CLASSES}
+    meaning: dict[str, Any] = {key: values.get(key) for key in _FOR_CLASSES}
     if (task := values["task"]) is Task.OTHER:
         meaning = {"heads": tuple(port.name for port in outputs)}
     elif task in BOX_TASKS:

@@ -5,10 +5,9 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from evkernels.ops.infer.parameters import ModelPort
-
 from evkernels.errors import shown
 from evkernels.ops.box_decode.parameters import BoxProfile, ScoreActivation
+from evkernels.ops.infer.parameters import ModelPort
 from evrun.errors import InvalidRequest
 from evrun.media.geometry import positive_size
 from evrun.models.facts import Facts
