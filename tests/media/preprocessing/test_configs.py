@@ -59,7 +59,7 @@ async def test_the_pixels_are_pillows(client, tmp_path, config, resized, resampl
         ((1334, 800), (1333, 799)),
         ((1334, 799), (1333, 798)),
         ((1334, 100), (1334, 100)),  # its short side is right already, so nothing changes
-        ((9000, 1), (4096, 1)),
+        ((9000, 1), (1333, 1)),
     ],
 )
 def test_detrs_size_follows_the_image(tmp_path, source, size):
