@@ -60,6 +60,7 @@ nav:
       - reference/image-files.md
       - reference/video.md
       - reference/pipelines.md
+      - reference/models.md
       - reference/commands.md
       - reference/settings.md
       - reference/monitoring.md
