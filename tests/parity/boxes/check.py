@@ -9,7 +9,7 @@ import torch
 
 import evrun
 from reference.box_decode import box_decode
-from tests.parity.boxes import anchored, checkouts, yolo
+from tests.parity.boxes import anchored, checkouts, exports, yolo
 from tests.parity.boxes.cases import Array, Case, compare
 
 # Ultralytics moves each class's boxes apart before its NMS. In float32 that rounds them, which
@@ -21,6 +21,8 @@ def shifted(op: evrun.ops.BoxDecode, head: Array) -> Array:
     """The first head, moved along by a cell. In an export, only the boxes move."""
     if op.profile == "yolo_export_v1":
         return np.hstack([np.roll(head[:, :4], 1, axis=2), head[:, 4:]])
+    if op.profile in ("yolov5_export_v1", "end_to_end_v1", "rt_detr_export_v1"):
+        return np.dstack([np.roll(head[..., :4], 1, axis=1), head[..., 4:]])
     return np.roll(head, 1, axis=1)
 
 
@@ -47,7 +49,12 @@ async def agrees(client: evrun.Client, case: Case) -> bool:
 
 async def main() -> bool:
     torch.manual_seed(0)
-    cases = chain(yolo.cases(), anchored.cases(), checkouts.cases(os.environ.get("CHECKOUTS")))
+    cases = chain(
+        yolo.cases(),
+        anchored.cases(),
+        checkouts.cases(os.environ.get("CHECKOUTS")),
+        exports.cases(),
+    )
     async with evrun.local() as client:
         with torch.no_grad():
             verdicts = [await agrees(client, case) for case in cases]

@@ -75,6 +75,8 @@ def _yolov5(folder: Path) -> Iterator[Case]:
     heads, output = _anchored_yolo(code.Detect, config, SIZE)
     found = _suppressed(folder, "utils/general.py", output[0], max_det=10_000)
     yield Case("yolov5's Detect", operation("yolov5_v1", SIZE), heads, _in_image(found), None, True)
+    op = operation("yolov5_export_v1", SIZE)  # an export gives only the first output
+    yield Case("yolov5's Detect", op, output[:1], _in_image(found), has_nms=True)
 
     size = (640, 640)
     heads, output = _anchored_yolo(code.Segment, config, size)
@@ -85,6 +87,8 @@ def _yolov5(folder: Path) -> Iterator[Case]:
     heads = [part.flatten(2) for level in parts for part in level] + [hwc(basis)]
     op = operation("yolov5_v1", size, task="segmentation", max_detections=2000)
     yield Case("yolov5's Segment", op, heads, _in_image(found), masks, has_nms=True)
+    op = operation("yolov5_export_v1", size, task="segmentation", max_detections=2000)
+    yield Case("yolov5's Segment", op, output[:2], _in_image(found), masks, has_nms=True)
 
 
 def _yolov7(folder: Path) -> Iterator[Case]:
