@@ -19,6 +19,7 @@ __all__ = [
     "Job",
     "MlaCBlocked",
     "MlaTiled",
+    "ModelInfo",
     "Observation",
     "Observations",
     "Pipeline",
@@ -66,6 +67,7 @@ _NAMES_IN = {
         "Unavailable",
         "Unsupported",
     ],
+    "evrun.models.info": ["ModelInfo"],
     "evrun.pipelines.observation": ["Observation"],
     "evrun.pipelines.pipeline": ["Pipeline"],
     "evrun.pipelines.watching": ["Observations"],
@@ -97,6 +99,7 @@ if TYPE_CHECKING:
         Unavailable,
         Unsupported,
     )
+    from evrun.models.info import ModelInfo
     from evrun.pipelines.observation import Observation
     from evrun.pipelines.pipeline import Pipeline
     from evrun.pipelines.watching import Observations

@@ -1,5 +1,6 @@
 """The SDK's blocking twin, for scripts and notebooks: the same methods, without `await`."""
 
+import os as _os
 import typing as _typing
 
 from evrun import importing as _importing
@@ -9,10 +10,10 @@ from evrun.client.connection import private_daemon as _private_daemon
 __all__ = ["Buffer", "Client", "DeviceTensor", "Job", "Observations", "Plan", "connect", "local"]
 
 
-def local() -> "Client":
+def local(*, models: str | _os.PathLike[str] | None = None) -> "Client":
     """Starts a private daemon, as [`evrun.local`][] does, and returns its client."""
     _opening.require_not_forked()
-    with _private_daemon.starting_daemon() as daemon:
+    with _private_daemon.starting_daemon(models) as daemon:
         with _importing.interrupts_held():  # the SDK loads while the daemon does
             from evrun.client.blocking import open_private
         return open_private(daemon)

@@ -68,11 +68,19 @@ class Daemon:
         for child in psutil.Process(self.process.pid).children():
             with contextlib.suppress(psutil.NoSuchProcess):
                 command = child.cmdline()
-                if "evrun.pipelines.process" in command:
+                if {"evrun.pipelines.process", "evrun.model_process"} & set(command):
                     continue
                 if command and (command[-1] == "a65") == (target == "a65") and not has_ended(child):
                     found.append(child)
         return sorted(found, key=lambda child: (child.create_time(), child.pid))
+
+    def model_processes(self, name=None):
+        found = []
+        for child in psutil.Process(self.process.pid).children():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                if "evrun.model_process" in (command := child.cmdline()) and not has_ended(child):
+                    found += [child] * (name in (None, command[-1]))
+        return found
 
     def pipeline_processes(self, role):
         """The role is "cameras", "publishers" or "pictures"."""

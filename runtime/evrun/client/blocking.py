@@ -26,6 +26,7 @@ from evrun.wire.status import CameraStatus, Status
 if TYPE_CHECKING:
     from evrun.media.video.source import SourceLike
     from evrun.media.video.stats import SourceStats
+    from evrun.models.info import ModelInfo
     from evrun.pipelines import watching
     from evrun.pipelines.observation import Observation
     from evrun.pipelines.pipeline import Pipeline
@@ -351,6 +352,14 @@ class Client:
     def cameras(self) -> list[CameraStatus]:
         """Returns the daemon's cameras, as [`Client.cameras`][evrun.Client.cameras] does."""
         return block(self._inner.cameras())
+
+    def models(self) -> "list[ModelInfo]":
+        """Describes the daemon's models, as [`Client.models`][evrun.Client.models] does."""
+        return block(self._inner.models())
+
+    def model(self, name: str) -> "ModelInfo":
+        """Has the daemon load a model, as [`Client.model`][evrun.Client.model] does."""
+        return block(self._inner.model(name))
 
     def status(self) -> Status:
         """Returns the daemon's [`Status`][evrun.Status] at this moment."""

@@ -21,17 +21,21 @@ from evrun.client.tensor import require_spec
 from evrun.errors import InvalidRequest, ResourceExhausted, Unsupported
 from evrun.v1 import session_pb2 as pb
 from evrun.wire.convert import decode
+from evrun.wire.names import checked_name
 from evrun.wire.status import CameraStatus, Status
 
 # Pipelines are built on this module, and are loaded when they are first used.
 if TYPE_CHECKING:
     from evrun.media.video.source import SourceLike
+    from evrun.models.info import ModelInfo
     from evrun.pipelines.observation import Observation
     from evrun.pipelines.pipeline import Pipeline
     from evrun.pipelines.watching import CameraLike, Observations
 
 _PICTURES_IN_FLIGHT = 16
 _LIST_CAMERAS = "/evrun.v1.PipelineService/ListCameras"
+_LIST_MODELS = "/evrun.v1.PipelineService/ListModels"
+_GET_MODEL = "/evrun.v1.PipelineService/GetModel"
 
 
 class Client:
@@ -82,7 +86,8 @@ class Client:
             outputs: For each output, a device tensor to write, or the spec of a host tensor to get
                 back. It is needed where the operation and its inputs do not determine the outputs.
                 A graph also takes a dict of some of them by name.
-            target: `"ev74"` or `"a65"`. By default, the operation's first. A graph takes none.
+            target: `"ev74"`, `"a65"` or `"mla"`. By default, the operation's first. A graph
+                takes none.
             timeout: The most seconds to wait, including any time to open a new session.
             **ports: Inputs by name. An optional port may be None.
 
@@ -132,7 +137,7 @@ class Client:
                 specs and targets, so it takes no other argument.
             inputs: For each input in port order, a spec, or an array or tensor that has that spec.
             outputs: The same for each output, where `op` and its inputs do not determine them.
-            target: `"ev74"` or `"a65"`. By default, the operation's first.
+            target: `"ev74"`, `"a65"` or `"mla"`. By default, the operation's first.
             **ports: Inputs by name.
 
         Returns:
@@ -327,6 +332,46 @@ class Client:
         calls = (await self._reconnector.session()).transport.calls
         response = ListCamerasResponse.FromString(await calls.ask(_LIST_CAMERAS, b""))
         return [decode(CameraStatus, camera, strict=False) for camera in response.cameras]
+
+    async def models(self) -> "list[ModelInfo]":
+        """Describes every model in the daemon's folder, even those that cannot run.
+
+        The daemon loads each one that it has not seen before, which can take seconds.
+
+        Returns:
+            A [`ModelInfo`][evrun.ModelInfo] for each, by name. It is empty if there is no folder.
+
+        Raises:
+            Unsupported: The daemon has a model folder, and lacks the `models` extra.
+        """
+        from evrun.models.info import model_info_in
+        from evrun.v1.pipeline_service_pb2 import ListModelsResponse
+
+        calls = (await self._reconnector.session()).transport.calls
+        response = ListModelsResponse.FromString(await calls.ask(_LIST_MODELS, b""))
+        return [model_info_in(model) for model in response.models]
+
+    async def model(self, name: str) -> "ModelInfo":
+        """Has the daemon load one of its models, unless it has already loaded the same files.
+
+        Args:
+            name: The `NAME` of `NAME.onnx` or `NAME/model.onnx` in the daemon's model folder.
+
+        Returns:
+            Its [`ModelInfo`][evrun.ModelInfo], which [`ops.Infer`][evrun.ops.Infer] takes.
+
+        Raises:
+            InvalidRequest: The name is a path, or there is no such model, or it cannot run.
+            Unsupported: The daemon lacks the `models` extra.
+        """
+        from evrun.models.info import model_info_in
+        from evrun.v1.pipeline_service_pb2 import GetModelRequest, GetModelResponse
+
+        request = GetModelRequest(name=checked_name(name, "model")).SerializeToString()
+        calls = (await self._reconnector.session()).transport.calls
+        return model_info_in(
+            GetModelResponse.FromString(await calls.ask(_GET_MODEL, request)).model
+        )
 
     async def status(self) -> Status:
         """Returns the daemon's devices, limits, sessions and use of memory at this moment."""

@@ -122,7 +122,7 @@ class Graph:
             op: The operation, from `evrun.ops`.
             *inputs: Values of this graph, in port order. A chunked column is a list of them.
             outputs: The outputs' specs, where the operation and its inputs do not determine them.
-            target: `"ev74"` or `"a65"`. By default, the operation's first.
+            target: `"ev74"`, `"a65"` or `"mla"`. By default, the operation's first.
             when: A value that holds one integer. If it is zero, this step is skipped, and so is
                 every step that reads its outputs.
             **ports: Inputs by name.

@@ -111,5 +111,6 @@ def _file(value: str) -> Path | None:
 SECONDS = Rule("SECONDS", f"seconds above 0, up to {_LONGEST_SECONDS}", _seconds, (int, float))
 SWITCH = Rule("", "true or false", lambda value: _SWITCHES.get(_text(value)), (bool,))
 FILE = Rule("FILE", "a file's path", _file)
+FOLDER = Rule("FOLDER", "a folder's path", _file)
 ADDRESS = Rule("ADDRESS", "HOST:PORT", lambda value: value if ":" in value else None)
 ADDRESSES = Rule("ADDRESS", "unix:PATH or HOST:PORT", _addresses, (list,))

@@ -11,6 +11,7 @@ from evrun.daemon.executor.binding import BoundPlan
 
 _PLAN_BYTES = 1280  # with its cached properties, and its entry in the cache
 _STEP_BYTES = 640
+_MODEL_KEY_BYTES, _NAME_BYTES, _BYTES_PER_LETTER = 256, 80, 4
 _PORT_BYTES = 208  # of a step
 _NAMED_PORT_BYTES = 224  # of a graph, without the letters of its name
 _SPEC_BYTES = 336
@@ -76,7 +77,17 @@ def finishing_bytes(admission: GraphAdmission, values: int) -> int:
 
 
 def _step_bytes(step: Step) -> int:
-    return _STEP_BYTES + len(step.descriptor) + _PORT_BYTES * (len(step.inputs) + len(step.outputs))
+    nbytes = (
+        _STEP_BYTES + len(step.descriptor) + _PORT_BYTES * (len(step.inputs) + len(step.outputs))
+    )
+    if step.model:  # whose names come from the request
+        names = [
+            step.model.name,
+            step.model.revision,
+            *(p.name for p in step.inputs + step.outputs),
+        ]
+        nbytes += _MODEL_KEY_BYTES + sum([_NAME_BYTES + _BYTES_PER_LETTER * len(n) for n in names])
+    return nbytes
 
 
 def _specs_bytes(specs: Iterable[TensorSpec]) -> int:

@@ -10,14 +10,15 @@ from evkernels.admission import Request, admit
 from evkernels.graph import GraphAdmission, GraphInput, GraphOutput, GraphStep
 from evkernels.plan import GRAPH, Plan, Step
 from evrun.daemon import plan_sizes
-from evrun.daemon.executor.binding import BoundPlan, bind
+from evrun.daemon.executor.binding import BoundPlan, bind, error_in
 from evrun.daemon.executor.executor import Executor
 from evrun.daemon.executor.tenant import Tenant
 from evrun.daemon.fair_cache import FairCache
 from evrun.daemon.memory.budget import Charge, Use
+from evrun.daemon.models.library import Models
 from evrun.daemon.slices import THREAD_BYTES, run_in_slices
 from evrun.daemon.turns import Share
-from evrun.errors import ResourceExhausted
+from evrun.errors import Error, ResourceExhausted
 from evrun.v1 import graph_pb2, job_pb2, session_pb2
 from evrun.v1.operations_pb2 import Facts
 from evrun.v1.runtime_pb2 import ExecuteRequest
@@ -65,8 +66,8 @@ class CachedPlan:
 class PlanCache:
     """Keyed on a hash of the serialised request, since as Python values 0.0 and -0.0 are equal."""
 
-    def __init__(self, executor: Executor, graph_steps: int) -> None:
-        self._executor = executor
+    def __init__(self, executor: Executor, graph_steps: int, models: Models | None = None) -> None:
+        self._executor, self._models = executor, models or Models()
         self._graph_steps = graph_steps
         self._recent = FairCache[CachedPlan](_CACHE_BYTES)
 
@@ -92,6 +93,12 @@ class PlanCache:
             compute = partial(_admit_operation, command.request, is_inline)
             cached = await _run(compute, entries, len(data), tenant)
         self._executor.require_support(cached.plan)
+        for step in cached.plan.steps:
+            try:
+                if step.model:
+                    await self._models.require(step.model)
+            except Error as error:
+                raise error_in(step, error) from None
         self._recent.add(key, cached, cached.nbytes, tenant)
         return cached
 

@@ -28,7 +28,7 @@ from evrun.daemon.session.serving import Sessions
 from evrun.daemon.session.side_socket import SideSocket
 from evrun.daemon.settings import Settings, load_private_settings
 from evrun.daemon.state import DaemonState, Health
-from evrun.daemon.targets import running_executor
+from evrun.daemon.targets import attach_mla, running_executor
 from evrun.daemon.telemetry.logs import JobLog, configure_logs
 from evrun.daemon.telemetry.status import monitoring
 from evrun.errors import Error
@@ -132,8 +132,9 @@ async def serving(settings: Settings, reload: Reload | None = None) -> AsyncIter
         executor = await stack.enter_async_context(
             running_executor(settings, health, job_log.finished)
         )
-        plans = PlanCache(executor, settings.limits.graph_steps)
-        state = DaemonState(settings.limits, health, executor, plans, job_log.refused)
+        models = attach_mla(executor, settings)
+        plans = PlanCache(executor, settings.limits.graph_steps, models)
+        state = DaemonState(settings.limits, health, executor, plans, job_log.refused, models)
         side_socket = SideSocket()
         sessions = Sessions(state, side_socket)
         execute_calls = ExecuteCalls(state, settings.keepalive_seconds)

@@ -68,6 +68,9 @@ class _OperationSettings:
         SWITCH, "Reset a hung EV74, which ends its other users' jobs too.", False
     )
     cvu_timeout_seconds: float = setting(SECONDS, "When the board's driver gives up on a job.", 5)
+    models: Path | None = setting(
+        rules.FOLDER, "Run the models in it: NAME.onnx or NAME/model.onnx."
+    )
     log_level: str = setting(
         choice("debug", "info", "warning", "error"), "The lowest level to log.", "info"
     )
@@ -219,6 +222,9 @@ def _assemble(given: Mapping[str, _Given], token: str | None) -> Settings:
     values = {name: value for name, (value, _) in given.items()}
     limits = {name: values.pop(name) for name in LIMITS if name in values}
     memory = limits.setdefault("memory_bytes", _default_memory())
+    limits.setdefault(
+        "model_memory_bytes", min(Limits().model_memory_bytes, memory_limit() >> 21 << 20)
+    )
     share = limits.setdefault("session_memory_bytes", min(memory // 2, MOST_SESSION_GIB << 30))
     if share > memory:
         rule = f"must not exceed memory_bytes, {memory}; got {share}"

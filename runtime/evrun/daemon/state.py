@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from evrun.daemon.executor.executor import Executor
 from evrun.daemon.executor.tenant import Tenant
 from evrun.daemon.memory.budget import Account
+from evrun.daemon.models.library import Models
 from evrun.daemon.plans import PlanCache
 from evrun.daemon.turns import Share, Turns
 from evrun.errors import Error, Unavailable
@@ -45,6 +46,7 @@ class DaemonState:
     executor: Executor
     plans: PlanCache
     on_refused: Callable[[Tenant, str, Error], None]  # is told a refused job's operation and error
+    models: Models = field(default_factory=Models)
     turns: Turns = field(default_factory=Turns)
     tenants: dict[Tenant, None] = field(default_factory=dict)  # in the order that they came
     on_departure: list[Callable[[Tenant], None]] = field(default_factory=list)

@@ -1,13 +1,20 @@
 """Chooses the device that serves each target, and starts it. Nothing ever falls back."""
 
 import contextlib
+import importlib.util
 import os
 import platform
+import sys
 from collections.abc import AsyncIterator, Callable
 
+import structlog
+
 from evkernels.descriptor import ISA_NAMES
+from evkernels.ops.infer.contract import InferContract
 from evkernels.plan import Target
+from evrun.daemon.devices.capabilities import Capabilities
 from evrun.daemon.devices.cvu.abi import CVU_PATH, RESERVED_GRAPH_IDS
+from evrun.daemon.devices.device import ModelSource
 from evrun.daemon.devices.soft.device import SoftDevice
 from evrun.daemon.executor.executor import Executor
 from evrun.daemon.executor.hangs import TimeLimit
@@ -15,9 +22,15 @@ from evrun.daemon.executor.job import Job
 from evrun.daemon.memory.allocator import Allocator
 from evrun.daemon.memory.budget import Budget
 from evrun.daemon.memory.dma_heap import DmaHeap
+from evrun.daemon.models.folder import require_folder
+from evrun.daemon.models.library import Models, Shelf
 from evrun.daemon.settings import Settings
 from evrun.daemon.state import Health
 from evrun.errors import InvalidRequest, Unavailable
+
+_NEWEST_PYTHON_FOR_MODELS = (3, 14)  # as in the extra
+
+_log = structlog.get_logger()
 
 
 @contextlib.asynccontextmanager
@@ -41,6 +54,41 @@ async def running_executor(
         allocator.pool.evict_all()
         if heap:
             heap.close()
+
+
+def attach_mla(executor: Executor, settings: Settings) -> Models:
+    """Only a daemon with a model folder has this target. A process starts with the first lookup."""
+    if not settings.models:
+        return Models()
+    folder, limits = require_folder(settings.models), settings.limits
+    if not importlib.util.find_spec("onnxruntime"):
+        _log.warning("models cannot run", reason=(lack := _lack_of_onnx_runtime()))
+        return Models(lack=lack)
+    from evrun.daemon.devices.onnx.device import OnnxDevice  # late, since few daemons need it
+
+    device = OnnxDevice(settings.workers, limits.model_memory_bytes, limits.model_load_seconds)
+    models = Models(Shelf(folder, device))
+    infer = frozenset([(InferContract.opcode, InferContract.abi_version)])
+    executor.add_queue(
+        Target.MLA,
+        device,
+        Capabilities("cpu", settings.workers, infer),
+        True,
+        TimeLimit(limits.watchdog_seconds),
+        ModelSource(device.holds, models.load_again),
+    )
+    return models
+
+
+def _lack_of_onnx_runtime() -> str:
+    if sys.version_info[:2] <= _NEWEST_PYTHON_FOR_MODELS:
+        return "the daemon needs ONNX Runtime to run models: pip install 'evrun[models]'"
+    ours, newest = ("{}.{}".format(*v) for v in (sys.version_info, _NEWEST_PYTHON_FOR_MODELS))
+    return (
+        f"the daemon needs ONNX Runtime to run models, and evrun[models] installs none on Python "
+        f"{ours}, because every release for it sends telemetry by default; use Python {newest}, or "
+        "pip install onnxruntime yourself, and evrun will turn its telemetry off"
+    )
 
 
 async def _attach_soft(executor: Executor, settings: Settings, target: Target) -> None:

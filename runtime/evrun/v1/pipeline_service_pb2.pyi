@@ -5,7 +5,9 @@ isort:skip_file
 
 import builtins
 import collections.abc
+import evrun.v1.infer_pb2
 import evrun.v1.pipeline_pb2
+import evrun.v1.recipe_pb2
 import evrun.v1.runtime_pb2
 import evrun.v1.stream_pb2
 import google.protobuf.descriptor
@@ -94,6 +96,105 @@ class ListCamerasResponse(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["cameras", b"cameras"]) -> None: ...
 
 global___ListCamerasResponse = ListCamerasResponse
+
+@typing.final
+class ListModelsRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___ListModelsRequest = ListModelsRequest
+
+@typing.final
+class ListModelsResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    MODELS_FIELD_NUMBER: builtins.int
+    @property
+    def models(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ModelInfo]: ...
+    def __init__(
+        self,
+        *,
+        models: collections.abc.Iterable[global___ModelInfo] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["models", b"models"]) -> None: ...
+
+global___ListModelsResponse = ListModelsResponse
+
+@typing.final
+class GetModelRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["name", b"name"]) -> None: ...
+
+global___GetModelRequest = GetModelRequest
+
+@typing.final
+class GetModelResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: builtins.int
+    @property
+    def model(self) -> global___ModelInfo: ...
+    def __init__(
+        self,
+        *,
+        model: global___ModelInfo | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["model", b"model"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["model", b"model"]) -> None: ...
+
+global___GetModelResponse = GetModelResponse
+
+@typing.final
+class ModelInfo(google.protobuf.message.Message):
+    """It never holds a path."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    STATE_FIELD_NUMBER: builtins.int
+    PROBLEM_FIELD_NUMBER: builtins.int
+    SIGNATURE_FIELD_NUMBER: builtins.int
+    RECIPE_FIELD_NUMBER: builtins.int
+    RECIPE_PROBLEM_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    state: builtins.str
+    """"ready", "refused", or in a list "loading"."""
+    problem: builtins.str
+    """Why it is not ready, and the way out."""
+    recipe_problem: builtins.str
+    @property
+    def signature(self) -> evrun.v1.infer_pb2.ModelSignature:
+        """If it is ready: what Infer takes."""
+
+    @property
+    def recipe(self) -> evrun.v1.recipe_pb2.Recipe:
+        """Left out if no stage understands the model. recipe_problem then says why."""
+
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+        state: builtins.str = ...,
+        problem: builtins.str = ...,
+        signature: evrun.v1.infer_pb2.ModelSignature | None = ...,
+        recipe: evrun.v1.recipe_pb2.Recipe | None = ...,
+        recipe_problem: builtins.str = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["recipe", b"recipe", "signature", b"signature"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["name", b"name", "problem", b"problem", "recipe", b"recipe", "recipe_problem", b"recipe_problem", "signature", b"signature", "state", b"state"]) -> None: ...
+
+global___ModelInfo = ModelInfo
 
 @typing.final
 class FollowRequest(google.protobuf.message.Message):

@@ -45,6 +45,16 @@ class PipelineServiceStub(object):
                 request_serializer=evrun_dot_v1_dot_pipeline__service__pb2.ListCamerasRequest.SerializeToString,
                 response_deserializer=evrun_dot_v1_dot_pipeline__service__pb2.ListCamerasResponse.FromString,
                 _registered_method=True)
+        self.ListModels = channel.unary_unary(
+                '/evrun.v1.PipelineService/ListModels',
+                request_serializer=evrun_dot_v1_dot_pipeline__service__pb2.ListModelsRequest.SerializeToString,
+                response_deserializer=evrun_dot_v1_dot_pipeline__service__pb2.ListModelsResponse.FromString,
+                _registered_method=True)
+        self.GetModel = channel.unary_unary(
+                '/evrun.v1.PipelineService/GetModel',
+                request_serializer=evrun_dot_v1_dot_pipeline__service__pb2.GetModelRequest.SerializeToString,
+                response_deserializer=evrun_dot_v1_dot_pipeline__service__pb2.GetModelResponse.FromString,
+                _registered_method=True)
         self.Watch = channel.stream_stream(
                 '/evrun.v1.PipelineService/Watch',
                 request_serializer=evrun_dot_v1_dot_pipeline__service__pb2.WatchRequest.SerializeToString,
@@ -75,6 +85,20 @@ class PipelineServiceServicer(object):
 
     def ListCameras(self, request, context):
         """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListModels(self, request, context):
+        """Every model in the daemon's folder, with those that cannot run.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetModel(self, request, context):
+        """Loads one model. It fails if there is none of that name, or if it cannot run.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
@@ -112,6 +136,16 @@ def add_PipelineServiceServicer_to_server(servicer, server):
                     servicer.ListCameras,
                     request_deserializer=evrun_dot_v1_dot_pipeline__service__pb2.ListCamerasRequest.FromString,
                     response_serializer=evrun_dot_v1_dot_pipeline__service__pb2.ListCamerasResponse.SerializeToString,
+            ),
+            'ListModels': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListModels,
+                    request_deserializer=evrun_dot_v1_dot_pipeline__service__pb2.ListModelsRequest.FromString,
+                    response_serializer=evrun_dot_v1_dot_pipeline__service__pb2.ListModelsResponse.SerializeToString,
+            ),
+            'GetModel': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetModel,
+                    request_deserializer=evrun_dot_v1_dot_pipeline__service__pb2.GetModelRequest.FromString,
+                    response_serializer=evrun_dot_v1_dot_pipeline__service__pb2.GetModelResponse.SerializeToString,
             ),
             'Watch': grpc.stream_stream_rpc_method_handler(
                     servicer.Watch,
@@ -184,6 +218,60 @@ class PipelineService(object):
             '/evrun.v1.PipelineService/ListCameras',
             evrun_dot_v1_dot_pipeline__service__pb2.ListCamerasRequest.SerializeToString,
             evrun_dot_v1_dot_pipeline__service__pb2.ListCamerasResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListModels(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/evrun.v1.PipelineService/ListModels',
+            evrun_dot_v1_dot_pipeline__service__pb2.ListModelsRequest.SerializeToString,
+            evrun_dot_v1_dot_pipeline__service__pb2.ListModelsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetModel(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/evrun.v1.PipelineService/GetModel',
+            evrun_dot_v1_dot_pipeline__service__pb2.GetModelRequest.SerializeToString,
+            evrun_dot_v1_dot_pipeline__service__pb2.GetModelResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -549,6 +549,8 @@ class Limits(google.protobuf.message.Message):
     WATCHERS_FIELD_NUMBER: builtins.int
     PICTURE_PIXELS_FIELD_NUMBER: builtins.int
     PACKET_BYTES_FIELD_NUMBER: builtins.int
+    MODEL_MEMORY_BYTES_FIELD_NUMBER: builtins.int
+    MODEL_LOAD_SECONDS_FIELD_NUMBER: builtins.int
     memory_bytes: builtins.int
     session_memory_bytes: builtins.int
     session_jobs: builtins.int
@@ -565,6 +567,8 @@ class Limits(google.protobuf.message.Message):
     watchers: builtins.int
     picture_pixels: builtins.int
     packet_bytes: builtins.int
+    model_memory_bytes: builtins.int
+    model_load_seconds: builtins.float
     def __init__(
         self,
         *,
@@ -584,7 +588,9 @@ class Limits(google.protobuf.message.Message):
         watchers: builtins.int = ...,
         picture_pixels: builtins.int = ...,
         packet_bytes: builtins.int = ...,
+        model_memory_bytes: builtins.int = ...,
+        model_load_seconds: builtins.float = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["buffers", b"buffers", "camera_count", b"camera_count", "execute_calls", b"execute_calls", "execute_message_bytes", b"execute_message_bytes", "graph_steps", b"graph_steps", "memory_bytes", b"memory_bytes", "packet_bytes", b"packet_bytes", "picture_pixels", b"picture_pixels", "publishers", b"publishers", "session_buffers", b"session_buffers", "session_jobs", b"session_jobs", "session_memory_bytes", b"session_memory_bytes", "session_plans", b"session_plans", "sessions", b"sessions", "watchdog_seconds", b"watchdog_seconds", "watchers", b"watchers"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["buffers", b"buffers", "camera_count", b"camera_count", "execute_calls", b"execute_calls", "execute_message_bytes", b"execute_message_bytes", "graph_steps", b"graph_steps", "memory_bytes", b"memory_bytes", "model_load_seconds", b"model_load_seconds", "model_memory_bytes", b"model_memory_bytes", "packet_bytes", b"packet_bytes", "picture_pixels", b"picture_pixels", "publishers", b"publishers", "session_buffers", b"session_buffers", "session_jobs", b"session_jobs", "session_memory_bytes", b"session_memory_bytes", "session_plans", b"session_plans", "sessions", b"sessions", "watchdog_seconds", b"watchdog_seconds", "watchers", b"watchers"]) -> None: ...
 
 global___Limits = Limits

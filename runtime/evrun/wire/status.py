@@ -44,6 +44,13 @@ class Limits:
         count(16384**2), "The pixels of a photograph or a frame that a client sends.", 8192**2
     )
     packet_bytes: int = setting(size(1), "A packet or a raw frame that a client sends.", "32MiB")
+    model_memory_bytes: int = setting(
+        size(1024),
+        "The loaded models together, beside memory_bytes; and any one while it runs.",
+        "4GiB",
+        described="4GiB, or half of the host's or the cgroup's memory",
+    )
+    model_load_seconds: float = setting(SECONDS, "The longest that a model may take to load.", 120)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -51,8 +58,8 @@ class DeviceStatus:
     """The device that serves one target.
 
     Attributes:
-        target: `"ev74"` or `"a65"`.
-        name: The kind of device, such as `"soft"` or `"cvu"`.
+        target: `"ev74"`, `"a65"` or `"mla"`.
+        name: The kind of device, such as `"soft"`, `"cvu"` or `"onnx"`.
         emulated: Whether it stands in for the target's own processor.
         isa: The instruction set that its kernels use.
         workers: The threads that share each job.
@@ -266,7 +273,7 @@ class Status:
 
     Attributes:
         version: The daemon's release of evrun.
-        devices: One for each target.
+        devices: One for each target. Only a daemon that can run models has `mla`.
         limits: The limits in force.
         leased_bytes: The part of allocated memory and staging that accepted work still needs.
         allocated_bytes: The memory in buffers that are owned or in use, apart from staging.

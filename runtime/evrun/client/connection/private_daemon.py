@@ -8,7 +8,7 @@ import sys
 import time
 from collections.abc import AsyncIterator, Iterator
 
-from evrun.errors import ClientClosed, Unavailable
+from evrun.errors import ClientClosed, InvalidRequest, Unavailable
 from evrun.importing import interrupts_held
 
 _START_SECONDS = 60
@@ -19,9 +19,10 @@ _POLL_SECONDS = 0.002  # Popen's own wait would notice the exit up to 50 ms late
 class PrivateDaemon:
     """It exits when our end of a socket pair closes, so it cannot outlive us, however we end."""
 
-    def __init__(self) -> None:
+    def __init__(self, models: str | os.PathLike[str] | None) -> None:
         if sys.platform != "linux":
             raise Unavailable("the daemon runs on Linux only; use evrun.connect() to reach one")
+        settings = {} if models is None else {"EVRUN_MODELS": _checked_folder(models)}
         self.address = ""  # until it serves
         self._socket, theirs = socket.socketpair()
         with theirs, contextlib.ExitStack() as on_failure:
@@ -30,6 +31,7 @@ class PrivateDaemon:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "evrun.daemon", str(theirs.fileno())],
                 stdin=subprocess.DEVNULL,
+                env=os.environ | settings,
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
             )
@@ -93,12 +95,20 @@ class PrivateDaemon:
             shutil.rmtree(os.path.dirname(self.address.removeprefix("unix:")), ignore_errors=True)
 
 
+def _checked_folder(models: object) -> str:
+    path = os.fsdecode(models) if isinstance(models, str | os.PathLike) else ""
+    if not os.path.isdir(folder := os.path.expanduser(path)):
+        rule = "must be a folder that holds NAME.onnx or NAME/model.onnx"
+        raise InvalidRequest("models", f"{rule}; got {path or models!r}")
+    return os.path.abspath(folder)
+
+
 @contextlib.contextmanager
-def starting_daemon() -> Iterator[PrivateDaemon]:
+def starting_daemon(models: str | os.PathLike[str] | None = None) -> Iterator[PrivateDaemon]:
     """Gives a daemon that has only just been started, and stops it if the block fails."""
     with contextlib.ExitStack() as on_failure:
         with interrupts_held():  # or there could be a child that we know nothing of
-            daemon = PrivateDaemon()
+            daemon = PrivateDaemon(models)
             on_failure.callback(daemon.stop)
         yield daemon
         on_failure.pop_all()

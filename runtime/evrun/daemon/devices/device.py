@@ -2,12 +2,13 @@
 
 import asyncio
 import ctypes
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from evkernels.descriptor import FirmwareStatus, Header
+from evkernels.plan import ModelKey
 from evrun.daemon.memory.block import Block
 from evrun.errors import Cancelled, DeviceFault, Error, InvalidRequest, Unsupported
 
@@ -27,10 +28,12 @@ class Relocation(NamedTuple):
 class Submission:
     """What all the jobs of one bound step have in common."""
 
-    __slots__ = ("blocks", "descriptor", "encoded", "needs_sync", "relocations")
+    __slots__ = ("blocks", "descriptor", "encoded", "model", "needs_sync", "relocations")
 
-    def __init__(self, descriptor: bytes, relocations: Sequence[Relocation]) -> None:
-        self.descriptor, self.relocations = descriptor, relocations
+    def __init__(
+        self, descriptor: bytes, relocations: Sequence[Relocation], model: ModelKey | None = None
+    ) -> None:
+        self.descriptor, self.relocations, self.model = descriptor, relocations, model
         self.blocks = tuple([relocation.block for relocation in relocations])
         self.needs_sync = any(block.needs_sync for block in self.blocks)
         self.encoded: bytes | None = None  # the relocations, as the step's device sends them
@@ -128,6 +131,13 @@ class Device(Protocol):
 
     async def stop(self) -> None:
         """Shuts the device down for good. The jobs that it holds fail."""
+
+
+class ModelSource(NamedTuple):
+    """For the queue of a device that runs models. It submits a step only if its model is held."""
+
+    holds: Callable[[ModelKey], bool]
+    load_again: Callable[[ModelKey], Awaitable[None]]
 
 
 async def run(device: Device, descriptor: bytes, relocations: Sequence[Relocation]) -> Completion:

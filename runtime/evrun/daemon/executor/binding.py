@@ -187,7 +187,8 @@ def _bind_step(step: Step, values: Sequence[Location]) -> BoundStep:
             relocations.append(Relocation(slot, place.buffer.block, place.offset))
         else:
             scratch_slots.append((slot, place.offset))
-    return BoundStep(step, Submission(descriptor, tuple(relocations)), tuple(scratch_slots))
+    submission = Submission(descriptor, tuple(relocations), step.model)
+    return BoundStep(step, submission, tuple(scratch_slots))
 
 
 def error_in(step: Step, error: Error) -> Error:

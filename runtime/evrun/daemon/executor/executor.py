@@ -6,8 +6,8 @@ from functools import partial
 from typing import TypeVar
 
 from evkernels.plan import Plan, Target
-from evrun.daemon.devices.capabilities import query_capabilities
-from evrun.daemon.devices.device import Device
+from evrun.daemon.devices.capabilities import Capabilities, query_capabilities
+from evrun.daemon.devices.device import Device, ModelSource
 from evrun.daemon.executor.binding import BoundPlan, ScratchLayout, ScratchSpan, error_in
 from evrun.daemon.executor.copier import start_copy
 from evrun.daemon.executor.hangs import Quarantine, TimeLimit, Watchdog
@@ -57,6 +57,17 @@ class Executor:
             if isinstance(error, TimeoutError):
                 raise Unavailable(f"the {target} firmware did not answer") from None
             raise
+        self.add_queue(target, device, capabilities, emulated, limit)
+
+    def add_queue(
+        self,
+        target: Target,
+        device: Device,
+        capabilities: Capabilities,
+        emulated: bool,
+        limit: TimeLimit,
+        models: ModelSource | None = None,
+    ) -> None:
         self.queues[target] = DeviceQueue(
             target,
             device,
@@ -66,11 +77,14 @@ class Executor:
             self.allocator,
             self.quarantine,
             self._continue,
+            models,
         )
 
     def require_support(self, plan: Plan) -> None:
         """Refuses a plan with a step that its firmware lacks, or that could trip the watchdog."""
         for step in plan.steps:
+            if step.model:
+                continue  # the model's own library decides
             queue = self.queues[step.target]
             if (step.opcode, step.abi_version) not in queue.capabilities.operations:
                 lack = f"firmware lacks {step.operation} at ABI {step.abi_version}"

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from evkernels.plan import Step
 from evrun.daemon.devices.device import Device
 from evrun.daemon.executor.job import Job
 from evrun.daemon.memory.allocator import Allocator
@@ -25,11 +26,18 @@ class Watchdog:
         self._loop = asyncio.get_running_loop()
         self._due: float | None = None
         self._timer: asyncio.TimerHandle | None = None
+        self._model_step: Step | None = None  # the last one. A device with models runs no others
 
     def start(self, held_seconds: float = 0) -> None:
         """`held_seconds` is how long the step had run before it was paused."""
         self._due = self._loop.time() + self.limit.seconds - held_seconds
         if not self._timer or (held_seconds and self._due < self._timer.when()):
+            self._arm(self._due)
+
+    def start_model(self, step: Step) -> None:
+        """A model has a limit of its own."""
+        self._due, self._model_step = self._loop.time() + step.worst_seconds, step
+        if not self._timer or self._due < self._timer.when():
             self._arm(self._due)
 
     def stop(self) -> None:
@@ -45,9 +53,17 @@ class Watchdog:
         if self._due is None:
             return
         if self._due <= now:
-            self._device.abort(f"the firmware hung: {self.limit.setting} is {self.limit.seconds:g}")
+            self._device.abort(self._reason())
             self._due = now + self.limit.seconds  # again later, in case the device was restarting
         self._arm(self._due)
+
+    def _reason(self) -> str:
+        if not ((step := self._model_step) and step.model):
+            return f"the firmware hung: {self.limit.setting} is {self.limit.seconds:g}"
+        return (
+            f"the model hung: its timeout_seconds is {step.worst_seconds:g}; if it is only slow, "
+            f"raise that in {step.model.name}.toml, or use a smaller batch"
+        )
 
 
 class Quarantine:

@@ -6,7 +6,7 @@ from a command to the device, and from a completion to its reply, takes none.
 
 import asyncio
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
 from functools import partial
 
@@ -16,6 +16,7 @@ from evrun.daemon.devices.device import (
     Completion,
     Device,
     FirmwareLost,
+    ModelSource,
     StopUnconfirmed,
     Withdrawn,
 )
@@ -48,6 +49,7 @@ class DeviceQueue:
     _allocator: Allocator
     _quarantine: Quarantine
     _on_step_end: Callable[[Job, Error | None], None]
+    _models: ModelSource | None = None
 
     def __post_init__(self) -> None:
         self._berths = max(0, self.device.most_paused - 1)
@@ -59,7 +61,7 @@ class DeviceQueue:
         )
         self._few_followers = self.device.most_followers // 2
         self._held: dict[Job, Run] = {}  # running or paused, in the order that they began
-        self._supplied: dict[Job, Run] = {}  # those that had to wait for their workspaces
+        self._supplied: dict[Job, Run] = {}  # those that had to wait for a workspace or a model
         self._is_deferring = False  # something under way will call `_advance`
         self._review_timer: asyncio.TimerHandle | None = None
         self._tasks: set[asyncio.Task[None]] = set()
@@ -157,8 +159,11 @@ class DeviceQueue:
                 charge, user = job.tenant.workspaces[self.target], job.tenant.memory_user
                 run.workspace = self._allocator.lend_now(need.size, charge, user)
                 if not run.workspace:
-                    self._spawn(self._wait_for_workspace(run, need))  # others run meanwhile
+                    self._spawn(self._wait_for(run, self._borrow_workspace(run, need)))
                     return
+            if step.model and self._models and not self._models.holds(step.model):
+                self._spawn(self._wait_for(run, self._models.load_again(step.model)))
+                return
             own = run.own_relocations()
             run.pausable = self.device.submit(submission, own, partial(self._on_done, run))
         except Error as error:
@@ -179,11 +184,16 @@ class DeviceQueue:
     def _new_run(self, job: Job) -> Run:
         return self._supplied.pop(job) if job in self._supplied else Run(job)
 
-    async def _wait_for_workspace(self, run: Run, need: PortNeed) -> None:
+    async def _borrow_workspace(self, run: Run, need: PortNeed) -> None:
+        tenant = run.job.tenant
+        charge = tenant.workspaces[self.target]
+        run.workspace = await self._allocator.lend(need.size, charge, tenant.memory_user)
+
+    async def _wait_for(self, run: Run, supply: Awaitable[None]) -> None:
+        """Other tenants' steps run meanwhile, and the watchdog does not count the time."""
         job = run.job
-        charge, user = job.tenant.workspaces[self.target], job.tenant.memory_user
         try:
-            run.workspace = await self._allocator.lend(need.size, charge, user)
+            await supply
             if job.fails_with:
                 raise job.fails_with
         except Error as error:
@@ -197,7 +207,10 @@ class DeviceQueue:
         job = run.job
         self._running, run.resumed_at = run, time.monotonic()
         job.queue_seconds += run.resumed_at - job.waiting_since
-        self.watchdog.start(run.held_seconds)
+        if self._models:
+            self.watchdog.start_model(job.current.step)
+        else:
+            self.watchdog.start(run.held_seconds)
         if (
             run.is_watched
             or job.current.step.worst_seconds > BRIEF_SECONDS

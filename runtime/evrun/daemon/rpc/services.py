@@ -7,6 +7,7 @@ from evrun.daemon.rpc.call import Call, MessageLimit
 from evrun.daemon.rpc.execute.calls import ExecuteCalls
 from evrun.daemon.rpc.grpc_server import Method
 from evrun.daemon.rpc.health import HEALTH_SERVICE, PIPELINE_SERVICE, RUNTIME_SERVICE, HealthService
+from evrun.daemon.rpc.models import ModelCalls
 from evrun.daemon.rpc.pipelines import PipelineCalls
 from evrun.daemon.rpc.quota import CallQuota
 from evrun.daemon.rpc.reflection import REFLECTION_SERVICE, reflect
@@ -43,6 +44,7 @@ def methods(
         f"/{RUNTIME_SERVICE}/GetStatus": Method(reports.get_status),
         f"/{REFLECTION_SERVICE}/ServerReflectionInfo": Method(reports.reflect),
         **PipelineCalls(pipelines, execute_calls, state.limits).methods(reports.send),
+        **ModelCalls(state.models, reports.send).methods(),
         **health.methods(),
     }
 

@@ -6,7 +6,7 @@ from evrun.daemon.devices.soft.job import SoftJob
 from evrun.daemon.devices.soft.pool import ProcessPool
 from evrun.daemon.devices.soft.process import firmware_path
 from evrun.daemon.devices.soft.protocol import MAX_FOLLOWERS
-from evrun.daemon.devices.soft.synced_job import SyncedJob
+from evrun.daemon.devices.soft.synced_job import start_job
 
 
 class SoftDevice:
@@ -40,12 +40,7 @@ class SoftDevice:
         self._pool.start_spare()
 
     def submit(self, submission: Submission, own: OwnRelocations, on_done: OnDone) -> SoftJob:
-        needs_sync = submission.needs_sync
-        for _, block, _ in own:
-            needs_sync |= block.needs_sync
-        job = (SyncedJob if needs_sync else SoftJob)(self._pool, submission, own, on_done)
-        job.start()
-        return job
+        return start_job(self._pool, submission, own, on_done)
 
     def abort(self, reason: str) -> None:
         for job in self._held():

@@ -2,8 +2,10 @@
 
 import asyncio
 import itertools
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
+from typing import Protocol
 
+from evrun.backoff import Backoff
 from evrun.daemon.devices.device import (
     Completion,
     FirmwareLost,
@@ -12,10 +14,8 @@ from evrun.daemon.devices.device import (
     StopUnconfirmed,
     Submission,
     Withdrawn,
-    refusal_in,
 )
 from evrun.daemon.devices.soft import protocol as wire
-from evrun.daemon.devices.soft.pool import ProcessPool
 from evrun.daemon.devices.soft.process import CONFIRM_SECONDS, FirmwareProcess
 from evrun.daemon.memory.block import Block
 from evrun.errors import DeviceFault, Error, ResourceExhausted
@@ -27,11 +27,30 @@ _requests = itertools.count(1)
 _tasks: set[asyncio.Task[None]] = set()  # the event loop holds tasks only weakly
 
 
+class Pool(Protocol):
+    """Where a job gets its process. `ProcessPool` says what each method does."""
+
+    title: str  # what a failure calls the process
+    processes: list[FirmwareProcess]
+    backoff: Backoff | None
+
+    @property
+    def unmap(self) -> Callable[[Block], None]: ...
+
+    def refusal_in(self, reply: bytes) -> Error | None: ...
+
+    def idle(self) -> FirmwareProcess | None: ...
+
+    async def wait_for_idle(self) -> FirmwareProcess: ...
+
+    def retire(self, process: FirmwareProcess) -> None: ...
+
+
 class SoftJob:
     """It implements `Pausable`, and has its process to itself."""
 
     def __init__(
-        self, pool: ProcessPool, submission: Submission, own: OwnRelocations, on_done: OnDone
+        self, pool: Pool, submission: Submission, own: OwnRelocations, on_done: OnDone
     ) -> None:
         self.firmware_seconds: float | None = None
         self.is_paused = self.is_taken_back = False
@@ -121,7 +140,7 @@ class SoftJob:
             process.unmap_all_but(())  # other jobs' buffers may have filled the window
             self._send()
         else:
-            error = refusal_in(reply) if result == wire.RAN else _failure_for(result)
+            error = self._pool.refusal_in(reply) if result == wire.RAN else _failure_for(result)
             if error:
                 process.take_back_followers()
             process.release()
@@ -201,9 +220,11 @@ class SoftJob:
         await asyncio.wait([process.death], timeout=CONFIRM_SECONDS)
         if process.death.done():
             cause = process.death.result()
-            self._end(self._ending or FirmwareLost(f"the firmware died during the job ({cause})"))
+            self._end(
+                self._ending or FirmwareLost(f"{self._pool.title} died during the job ({cause})")
+            )
         else:
-            message = f"{self._ending or 'the firmware failed'}, and it could not be stopped"
+            message = f"{self._ending or self._pool.title + ' failed'}, and it could not be stopped"
             self._end(StopUnconfirmed(message, process.death))
 
     def _end(self, outcome: Completion | Error) -> None:

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import structlog
 
 from evrun.backoff import Backoff
+from evrun.daemon.devices.device import refusal_in
 from evrun.daemon.devices.soft.process import CONFIRM_SECONDS, FirmwareProcess, spawn
 from evrun.daemon.memory.block import Block
 from evrun.errors import DeviceFault, Unavailable
@@ -22,6 +23,9 @@ _log = structlog.get_logger()
 
 class ProcessPool:
     """A process that is lost is replaced: at once, then ever more slowly until a job completes."""
+
+    title = "the firmware"
+    refusal_in = staticmethod(refusal_in)
 
     def __init__(self, command: Sequence[str]) -> None:
         self.processes: list[FirmwareProcess] = []  # the live ones, oldest first

@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Callable, Container, Sequence
 from importlib import metadata
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from evrun.backoff import Backoff
 from evrun.daemon.devices.soft import protocol as wire
@@ -41,14 +41,16 @@ def firmware_path() -> Path:
     )
 
 
-def spawn(command: Sequence[str]) -> tuple[subprocess.Popen[bytes], socket.socket, int]:
+def spawn(
+    command: Sequence[str], **options: Any
+) -> tuple[subprocess.Popen[bytes], socket.socket, int]:
     """Also gives its socket, and its followers' permits. It blocks until the program is loaded."""
     ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
     with theirs, contextlib.ExitStack() as on_failure:
         on_failure.enter_context(ours)
         permits = os.eventfd(0, os.EFD_SEMAPHORE | os.EFD_NONBLOCK | os.EFD_CLOEXEC)
         on_failure.callback(os.close, permits)
-        child = subprocess.Popen(command, stdin=theirs.fileno(), stdout=permits)
+        child = subprocess.Popen(command, stdin=theirs.fileno(), stdout=permits, **options)
         on_failure.pop_all()
     return child, ours, permits
 

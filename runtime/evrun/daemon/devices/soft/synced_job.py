@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from evrun.daemon.devices.device import Completion, OnDone, OwnRelocations, Submission
 from evrun.daemon.devices.soft import protocol as wire
-from evrun.daemon.devices.soft.job import SoftJob, run_soon
+from evrun.daemon.devices.soft.job import Pool, SoftJob, run_soon
 from evrun.daemon.memory.cpu_access import cpu_access
 from evrun.errors import Error
 
@@ -96,3 +96,12 @@ class SyncedJob(SoftJob):
             self._changed.clear()
             await self._changed.wait()
         return not self._outcome
+
+
+def start_job(pool: Pool, submission: Submission, own: OwnRelocations, on_done: OnDone) -> SoftJob:
+    needs_sync = submission.needs_sync
+    for _, block, _ in own:
+        needs_sync |= block.needs_sync
+    job = (SyncedJob if needs_sync else SoftJob)(pool, submission, own, on_done)
+    job.start()
+    return job

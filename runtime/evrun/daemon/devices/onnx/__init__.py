@@ -1,0 +1,1 @@
+"""Stands in for the MLA on a host: ONNX Runtime, in a child process for each model."""

@@ -1,0 +1,54 @@
+"""What a model's process adds to the soft device's protocol, whose jobs it takes unchanged.
+
+It first loads its model, writes a `LoadReport` to a file that it inherits, and sends `LOADED`.
+A job's reply is empty if it succeeded, and otherwise a byte for the kind of failure, and a text.
+"""
+
+import base64
+import json
+import os
+from typing import NamedTuple
+
+from evkernels.plan import ModelKey
+from evrun.errors import DeviceFault, Error, InvalidRequest, ResourceExhausted
+
+LOADED = b"loaded"
+BAD_INPUT, NO_MEMORY, FAILED = b"i", b"m", b"f"
+
+Stamp = tuple[int, ...]  # it changes whenever its file does, and is empty if there is none
+
+
+class LoadReport(NamedTuple):
+    problem: str = ""  # why the model cannot run
+    key: ModelKey | None = None
+    info: bytes = b""  # a serialised ModelInfo
+    data_files: tuple[tuple[str, Stamp], ...] = ()  # its external data, as it was when it was read
+    resident_bytes: int = 0
+    may_pass: bool = False  # the problem may be the host's, and not the file's
+
+    def serialized(self) -> bytes:
+        return json.dumps(self._replace(info=base64.b64encode(self.info).decode())).encode()  # type: ignore[arg-type]
+
+    @classmethod
+    def parse(cls, data: bytes) -> "LoadReport":
+        problem, key, info, files, *rest = json.loads(data)
+        stamps = tuple((path, tuple(stamp)) for path, stamp in files)
+        return cls(problem, key and ModelKey(*key), base64.b64decode(info), stamps, *rest)
+
+
+def stamp_of(path: str | os.PathLike[str]) -> Stamp:
+    """The size comes first."""
+    try:
+        about = os.stat(path)
+    except OSError:
+        return ()
+    return about.st_size, about.st_ino, about.st_mtime_ns, about.st_ctime_ns
+
+
+def failure_in(reply: bytes) -> Error | None:
+    if not reply:
+        return None
+    kind, text = reply[:1], reply[1:].decode(errors="replace")
+    if kind == BAD_INPUT:
+        return InvalidRequest("inputs", text)
+    return ResourceExhausted(text) if kind == NO_MEMORY else DeviceFault(text)

@@ -1,0 +1,1 @@
+"""The process in which ONNX Runtime loads and runs one model. Only a daemon starts it."""

@@ -1,0 +1,36 @@
+"""python -m evrun.model_process REPORT_FD THREADS MEMORY_BYTES FILE NAME
+
+Its standard input is the daemon's socket.
+"""
+
+import gc
+import os
+import socket
+import sys
+from pathlib import Path
+
+from evrun.importing import own_process_imports
+from evrun.model_process.confinement import confine, limit_memory
+
+confine()  # before ONNX Runtime is imported, which is when it would start its telemetry
+with own_process_imports():
+    from evrun.daemon.devices.onnx.protocol import LOADED
+    from evrun.daemon.process_tuning import keep_freed_memory
+    from evrun.model_process.jobs import Jobs
+    from evrun.model_process.loading import Loading
+
+gc.freeze()  # so that a collection need not visit the modules
+report_fd, threads, memory_bytes = map(int, sys.argv[1:4])
+daemon = socket.socket(fileno=0)
+limit_memory(memory_bytes)
+with open(report_fd, "wb") as report_file:
+    model, report = Loading(Path(sys.argv[4]), sys.argv[5], threads, memory_bytes).attempt()
+    report_file.write(report.serialized())
+keep_freed_memory()
+try:
+    daemon.send(LOADED)
+    if model:
+        Jobs(model, daemon).serve()
+except ConnectionError:
+    pass
+os._exit(0)

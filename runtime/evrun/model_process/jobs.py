@@ -1,0 +1,110 @@
+"""Takes the daemon's jobs, and runs the model on their buffers in place."""
+
+import array
+import ctypes
+import mmap
+import os
+import socket
+import time
+from typing import Any
+
+from evkernels.ops.infer.descriptor import infer_desc
+from evrun.daemon.devices.onnx.protocol import BAD_INPUT, FAILED, NO_MEMORY
+from evrun.daemon.devices.soft import protocol as wire
+from evrun.model_process.loading import Model
+from evrun.model_process.sessions import cause_of, is_out_of_memory
+
+_LARGEST_MESSAGE = 8192
+_ONE_DESCRIPTOR = socket.CMSG_SPACE(array.array("i").itemsize)
+_MOST_BOUND = 256  # submissions whose bindings are kept
+_MAP_FAILED = ctypes.c_void_p(-1).value
+
+# Python's own mmap would keep a descriptor open for each buffer.
+_libc = ctypes.CDLL(None)
+_libc.mmap.restype = ctypes.c_void_p
+_libc.mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long)
+_libc.munmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t)
+
+
+class _NotMapped(Exception):
+    pass
+
+
+class Jobs:
+    def __init__(self, model: Model, daemon: socket.socket) -> None:
+        self._model, self._daemon = model, daemon
+        self._mappings: dict[int, tuple[int, int]] = {}  # each buffer's address and size
+        self._bound: dict[bytes, list[Any]] = {}  # by submission, the oldest first
+
+    def serve(self) -> None:
+        """Until the daemon closes the socket."""
+        while True:
+            message, ancillary, _, _ = self._daemon.recvmsg(_LARGEST_MESSAGE, _ONE_DESCRIPTOR)
+            if not message:
+                return
+            kind, relocations, number = wire.SUBMISSION.unpack_from(message)
+            if kind == wire.SUBMIT:
+                began = time.perf_counter_ns()
+                result, reply = self._run(message[wire.SUBMISSION.size :], relocations)
+                elapsed = time.perf_counter_ns() - began
+                self._daemon.send(wire.COMPLETION.pack(number, elapsed, result, 0) + reply)
+            elif kind == wire.MAP and ancillary:
+                self._map(
+                    wire.SoftMap.from_buffer_copy(message), *array.array("i", ancillary[0][2])
+                )
+            elif kind == wire.UNMAP and (mapping := self._mappings.pop(number, None)):
+                self._bound.clear()
+                _libc.munmap(*mapping)
+
+    def _map(self, order: wire.SoftMap, fd: int) -> None:
+        """If it fails, the job that needs the buffer says so."""
+        access = mmap.PROT_READ | (mmap.PROT_WRITE if order.writable else 0)
+        address = _libc.mmap(None, order.size, access, mmap.MAP_SHARED, fd, 0)
+        os.close(fd)
+        if address != _MAP_FAILED:
+            self._mappings[order.buffer] = address, order.size
+
+    def _run(self, submission: bytes, relocations: int) -> tuple[int, bytes]:
+        try:
+            if not (bindings := self._bound.get(submission)):
+                if len(self._bound) >= _MOST_BOUND:
+                    del self._bound[next(iter(self._bound))]
+                bindings = self._bound[submission] = self._bind(submission, relocations)
+            for binding in bindings:
+                self._model.session.run_with_iobinding(binding)
+        except _NotMapped:
+            return wire.NOT_MAPPED, b""
+        except Exception as error:  # ONNX Runtime's have no common base
+            return wire.RAN, self._failure(error)
+        return wire.RAN, b""
+
+    def _bind(self, submission: bytes, relocations: int) -> list[Any]:
+        """One binding, or one for each entry of the batch if the file fixes that at 1."""
+        signature, start = self._model.signature, relocations * wire.RELOCATION.size
+        ports = (*signature.inputs, *signature.outputs)
+        descriptor = bytearray(submission[start:])
+        for slot, offset, buffer in wire.RELOCATION.iter_unpack(submission[:start]):
+            if buffer not in self._mappings:
+                raise _NotMapped
+            ctypes.c_uint64.from_buffer(descriptor, slot).value = self._mappings[buffer][0] + offset
+        tensors = infer_desc(len(ports)).from_buffer(descriptor).ports
+        runs = tensors[0].shape[0] if signature.has_batch and ports[0].shape[0] == 1 else 1
+        bindings = [self._model.session.io_binding() for _ in range(runs)]
+        for index, (port, tensor) in enumerate(zip(ports, tensors, strict=True)):
+            shape = tensor.shape[: len(port.shape)]
+            if runs > 1:
+                shape[0] = 1
+            for run, binding in enumerate(bindings):
+                bind = binding.bind_input if index < len(signature.inputs) else binding.bind_output
+                address = tensor.span.address + run * tensor.span.size // runs
+                bind(port.name, "cpu", 0, port.dtype.numpy.type, shape, address)
+        return bindings
+
+    def _failure(self, error: Exception) -> bytes:
+        name = self._model.signature.name
+        if is_out_of_memory(error):
+            text = f"model_memory_bytes: {name!r} needs more for this job; use a smaller batch"
+            return NO_MEMORY + text.encode()
+        kind = BAD_INPUT if "INVALID_ARGUMENT" in str(error) else FAILED
+        cause = cause_of(error, self._model.file)
+        return kind + f"the model {name!r} failed on these inputs: {cause}".encode()

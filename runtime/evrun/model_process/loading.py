@@ -1,0 +1,117 @@
+"""Loads a model, and reports what it is or why it cannot run."""
+
+import contextlib
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from evkernels.ops.infer.contract import require_usable
+from evkernels.ops.infer.parameters import ModelSignature, key_of
+from evrun.daemon.devices.onnx.protocol import LoadReport, Stamp, stamp_of
+from evrun.errors import FieldError, InvalidRequest
+from evrun.model_process.confinement import settled_bytes
+from evrun.model_process.onnx_file import OnnxFile
+from evrun.model_process.ports import Findings, find_ports
+from evrun.model_process.sessions import Session, cause_of, is_out_of_memory, open_session
+from evrun.models.messages import encode_recipe
+from evrun.models.reading import declared_size, read_limits, read_recipe
+from evrun.v1 import pipeline_service_pb2 as pb
+from evrun.wire.convert import encode
+
+_TIMEOUT_SECONDS = 60.0
+_MAX_BATCH = 32
+_LARGEST_FILE = 2**31 - 1  # that protobuf parses
+_BRIEF_CPU_SECONDS = 0.002  # for less work, waking other threads costs more than it saves
+
+
+class Model(NamedTuple):
+    session: Session
+    signature: ModelSignature
+    file: Path
+
+
+class Loading:
+    def __init__(self, file: Path, name: str, threads: int, memory_bytes: int) -> None:
+        self._file, self._name = file, name
+        self._threads, self._memory_bytes = threads, memory_bytes
+        self._folder = file.parent if file.name == f"{name}.onnx" else file.parent.parent
+        self._data_files: tuple[tuple[str, Stamp], ...] = ()
+        self._stage = "ONNX Runtime cannot load it ({}); export it again"
+
+    def attempt(self) -> tuple[Model | None, LoadReport]:
+        before, model = stamp_of(self._file), None
+        try:
+            model = self._load()
+            info = self._describe(model).SerializeToString()
+            report = LoadReport("", key_of(model.signature), info, resident_bytes=settled_bytes())
+        except FieldError as error:
+            report = LoadReport(error.reason if error.field == "model" else str(error))
+        except OSError as error:
+            report = LoadReport(f"the daemon cannot read its files: {error.strerror}")
+        except Exception as error:  # ONNX Runtime's have no common base
+            cause = self._stage.format(cause_of(error, self._file))
+            report = LoadReport(self._too_large() if is_out_of_memory(error) else cause)
+        if any(
+            stamp_of(path) != stamp for path, stamp in [(self._file, before), *self._data_files]
+        ):
+            report = LoadReport("its files changed while it was being loaded; try again")
+        return model if report.key else None, report._replace(data_files=self._data_files)
+
+    def _load(self) -> Model:
+        limits = read_limits(self._file)
+        self._require_room(nbytes := self._file.stat().st_size)
+        if nbytes > _LARGEST_FILE:
+            raise InvalidRequest("", "its file is over 2 GiB; save its weights as external data")
+        onnx_file = OnnxFile(self._file, self._folder)
+        self._data_files = tuple((str(p), stamp_of(p)) for p in onnx_file.data_files.values())
+        self._require_room(nbytes + sum(sum(stamp[:1]) for _, stamp in self._data_files))
+        data = onnx_file.read_data()
+        session = open_session(self._file, data, self._threads)
+        found = self._find_ports(session)
+        if self._threads > 1 and found.cpu_seconds < _BRIEF_CPU_SECONDS:
+            del session
+            session = open_session(self._file, data, 1)
+        signature = ModelSignature(
+            name=self._name,
+            revision=onnx_file.revision,
+            inputs=found.inputs,
+            outputs=found.outputs,
+            max_batch=limits.max_batch or _MAX_BATCH,
+            timeout_seconds=limits.timeout_seconds or _TIMEOUT_SECONDS,
+        )
+        require_usable(signature)
+        if not signature.has_batch:
+            signature = replace(signature, max_batch=1)
+        return Model(session, signature, self._file)
+
+    def _find_ports(self, session: Session) -> Findings:
+        own_file, size = f"{self._name}.toml", None
+        with contextlib.suppress(FieldError):  # the recipe will say what is wrong
+            size = declared_size(self._file, session.get_modelmeta().custom_metadata_map)
+        self._stage = (
+            "it failed a trial run ({}); export it with fixed shapes, or if it takes an image, "
+            f"put size = [WIDTH, HEIGHT] under [input] in {own_file}"
+        )
+        return find_ports(session, size, own_file)
+
+    def _describe(self, model: Model) -> pb.ModelInfo:
+        info, signature = pb.ModelInfo(name=self._name, state="ready"), model.signature
+        encode(signature, info.signature)
+        metadata = model.session.get_modelmeta().custom_metadata_map
+        try:
+            recipe = read_recipe(self._file, metadata, signature.inputs, signature.outputs)
+        except FieldError as error:
+            info.recipe_problem = str(error).encode(errors="replace").decode()
+        else:
+            info.recipe.CopyFrom(encode_recipe(recipe))
+        return info
+
+    def _require_room(self, nbytes: int) -> None:
+        if nbytes > self._memory_bytes:
+            raise InvalidRequest("", f"its files have {nbytes} bytes, so {self._too_large()}")
+
+    def _too_large(self) -> str:
+        return (
+            f"it needs more than model_memory_bytes, {self._memory_bytes}; raise that setting, or "
+            "use a smaller model"
+        )
