@@ -12,6 +12,8 @@ CHECKS = {
     "resnet": "tests.parity.resnet",
     "boxes": "tests.parity.boxes.check",
     "detr": "tests.parity.detr",
+    "hub": "tests.parity.hub_pipelines",
+    "ultralytics": "tests.parity.ultralytics_pipelines",
     "superpoint": "tests.parity.superpoint",
 }
 

@@ -1,0 +1,75 @@
+"""Compares a pipeline with Ultralytics' own predictions, on exports with random weights.
+
+OpenCV's resize and Preproc's can differ by a level, which an untrained network magnifies. So a
+detector's input is compared first, and Ultralytics then goes on from evrun's.
+"""
+
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from ultralytics import YOLO
+
+import evrun
+from evrun import stages
+from tests.parity.agreement import Boxes, Classes
+from tests.parity.photographs import photographs
+from tests.parity.random_exports import EXPORTS, LABELS, export
+
+THRESHOLD = 0.3
+MOST_POINT_ERROR = 0.01
+LEAST_MASK_OVERLAP = 0.9  # evrun's masks pass through 160x160 and two levels
+
+
+def main() -> bool:
+    with tempfile.TemporaryDirectory() as folder:
+        files = [export(name, Path(folder)) for name in EXPORTS]
+        with evrun.sync.local(models=folder) as client:
+            verdicts = [
+                (classifies if "classify" in file.name else detects)(client, file) for file in files
+            ]
+    return all(verdicts)
+
+
+def classifies(client: evrun.sync.Client, file: Path) -> bool:
+    model, classes = YOLO(file), Classes()
+    for pixels, picture in photographs():
+        seen = client.apply(evrun.Pipeline(kind=stages.Classify(file.stem, top=3)), pixels)
+        classes.add(seen["kind"], 0, model(picture)[0].probs.data.numpy(), LABELS)
+    print(f"{file.stem}: {classes}")
+    return bool(classes)
+
+
+def detects(client: evrun.sync.Client, file: Path) -> bool:
+    model, recipe = YOLO(file), client.model(file.stem).recipe
+    assert recipe
+    as_opencv = replace(recipe.input, dtype="uint8", layout="hwc", output_format="bgr")
+    pipeline = evrun.Pipeline(objects=stages.Detect(file.stem, THRESHOLD), input=as_opencv)
+    options = {"conf": THRESHOLD, "rect": False, "retina_masks": True}
+    model(photographs()[0].theirs, **options)  # which makes its predictor
+    own_resize = model.predictor.pre_transform
+    boxes, levels, point_error, shared, covered = Boxes(), 0, 0.0, 0, 0
+    for pixels, picture in photographs():
+        seen = client.apply(pipeline, pixels)
+        ours, canvas = seen["objects"], np.array(seen["input"].array)
+        (their_canvas,) = own_resize([np.asarray(picture)[..., ::-1].copy()])
+        levels = max(levels, abs(their_canvas.astype(int) - canvas).max())
+        model.predictor.pre_transform = lambda _, canvas=canvas: [canvas]
+        theirs: Any = model(picture, **options)[0]
+        for our, their in boxes.pair(ours, theirs.boxes.data.numpy(), theirs.names, picture.size):
+            if theirs.keypoints is not None:
+                points = theirs.keypoints.data[their].numpy()
+                point_error = max(point_error, abs(ours.keypoints[our] - points).max())
+            if theirs.masks is not None:
+                mask = theirs.masks.data[their].numpy() > 0
+                shared += int((ours.masks[our] & mask).sum())
+                covered += int((ours.masks[our] | mask).sum())
+    overlap = shared / max(covered, 1) if recipe.task == "segment" else 1
+    extra = {
+        "pose": f"; keypoints by {point_error:.1g}",
+        "segment": f"; masks overlap by {overlap:.3f}",
+    }
+    print(f"{file.stem}: inputs within {levels} level; {boxes}{extra.get(recipe.task, '')}")
+    return all((boxes, levels <= 1, point_error < MOST_POINT_ERROR, overlap > LEAST_MASK_OVERLAP))
