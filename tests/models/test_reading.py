@@ -71,7 +71,7 @@ class Model:
         return self.write(config=config, preprocessor_config=processor)
 
     def read(self, *outputs, metadata=None, inputs=(IMAGE,)):
-        recipe = read_recipe(self.file, metadata or {}, inputs, outputs)
+        recipe = read_recipe(self.file, self.root, metadata or {}, inputs, outputs)
         sent = recipe_pb2.Recipe.FromString(encode_recipe(recipe).SerializeToString())
         assert {recipe_in(sent)} == {recipe}
         return recipe
@@ -170,7 +170,7 @@ def test_detr_has_an_input_that_follows_the_image(model):
     assert (recipe.profile, recipe.activation, recipe.iou) == ("detr_v1", "softmax", 0)
     assert (recipe.heads, recipe.labels) == (("pred_boxes", "logits"), LABELS)
     assert (recipe.image_port, recipe.mask_port) == ("pixel_values", "pixel_mask")
-    assert recipe.crop_input is declared_size(model.file, {}) is None
+    assert recipe.crop_input is declared_size(model.file, model.root, {}) is None
     assert recipe.input_for((300, 400)).size == (40, 53)
     assert recipe.input_for((300, 400), Fraction(8, 3)).size == (64, 32)
 
@@ -205,7 +205,7 @@ def test_the_architecture_gives_the_task(model, architecture, problem, task, act
     recipe = model.hub(architecture, VIT, problem_type=problem).read(SCORES)
     assert (recipe.task, recipe.activation, recipe.heads) == (task, activation, ("logits",))
     assert recipe.labels == (LABELS if activation else ())
-    assert declared_size(model.file, {}) == (96, 64)
+    assert declared_size(model.file, model.root, {}) == (96, 64)
 
 
 def test_an_unknown_detector_is_not_taken_for_detr(model):
@@ -310,9 +310,9 @@ def test_a_file_that_is_huge_or_a_pipe_is_not_opened(model):
 
 @pytest.mark.parametrize("place", ["net.toml", "net/net.toml", "net/model.toml"])
 def test_limits_are_read_from_any_of_the_own_files_places(model, place):
-    assert read_limits(model.file) == (None, None)
+    assert read_limits(model.file, model.root) == (None, None)
     (model.root / place).write_text("timeout_seconds = 2.5\nmax_batch = 4")
-    assert read_limits(model.file) == (2.5, 4)
+    assert read_limits(model.file, model.root) == (2.5, 4)
 
 
 def test_two_own_files_are_refused(model):
@@ -320,6 +320,7 @@ def test_two_own_files_are_refused(model):
     assert "keep one of them" in model.write(CLASSIFIER).refusal(SCORES)
 
 
-def test_a_lone_file_does_not_take_its_neighbours_configuration(model):
-    model.hub("ViTForImageClassification", VIT).file = model.file.with_name("lone.onnx")
-    assert "Put these lines in lone.toml" in model.refusal(SCORES)
+def test_a_lone_file_takes_nothing_from_its_neighbours_or_from_outside(model):
+    (model.root / "net.toml").write_text(CLASSIFIER)
+    model.hub("ViTForImageClassification", VIT).root = model.file.parent
+    assert "Put these lines in model.toml" in model.refusal(SCORES)

@@ -20,6 +20,7 @@ SUMMARIES = {
     "histogram": "Chart an image's 256 gray levels. A colour image is converted to gray first.",
     "preproc": "Resize an image into a picture to look at, or into a model's input.",
     "stream": "Turn cameras, videos and photographs into a model's input, or run a pipeline.",
+    "models": "Show what is understood of each model, or what is missing and what to write.",
     "serve": "Run the daemon until SIGINT or SIGTERM.",
     "status": "Show a running daemon's clients, devices, memory and limits.",
     "top": "Watch a running daemon's clients, the busiest first. Press q to leave.",

@@ -1,6 +1,7 @@
 """Loads a model, and reports what it is or why it cannot run."""
 
 import contextlib
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from evrun.model_process.onnx_file import OnnxFile
 from evrun.model_process.ports import Findings, find_ports
 from evrun.model_process.sessions import Session, cause_of, is_out_of_memory, open_session
 from evrun.models.messages import encode_recipe
+from evrun.models.own_file import named_files
 from evrun.models.reading import declared_size, read_limits, read_recipe
 from evrun.v1 import pipeline_service_pb2 as pb
 from evrun.wire.convert import encode
@@ -58,12 +60,13 @@ class Loading:
         return model if report.key else None, report._replace(data_files=self._data_files)
 
     def _load(self) -> Model:
-        limits = read_limits(self._file)
+        self._data_files = _stamped(named_files(self._file, self._folder))
+        limits = read_limits(self._file, self._folder)
         self._require_room(nbytes := self._file.stat().st_size)
         if nbytes > _LARGEST_FILE:
             raise InvalidRequest("", "its file is over 2 GiB; save its weights as external data")
         onnx_file = OnnxFile(self._file, self._folder)
-        self._data_files = tuple((str(p), stamp_of(p)) for p in onnx_file.data_files.values())
+        self._data_files += _stamped(onnx_file.data_files.values())
         self._require_room(nbytes + sum(sum(stamp[:1]) for _, stamp in self._data_files))
         data = onnx_file.read_data()
         session = open_session(self._file, data, self._threads)
@@ -87,7 +90,9 @@ class Loading:
     def _find_ports(self, session: Session) -> Findings:
         own_file, size = f"{self._name}.toml", None
         with contextlib.suppress(FieldError):  # the recipe will say what is wrong
-            size = declared_size(self._file, session.get_modelmeta().custom_metadata_map)
+            size = declared_size(
+                self._file, self._folder, session.get_modelmeta().custom_metadata_map
+            )
         self._stage = (
             "it failed a trial run ({}); export it with fixed shapes, or if it takes an image, "
             f"put size = [WIDTH, HEIGHT] under [input] in {own_file}"
@@ -99,7 +104,9 @@ class Loading:
         encode(signature, info.signature)
         metadata = model.session.get_modelmeta().custom_metadata_map
         try:
-            recipe = read_recipe(self._file, metadata, signature.inputs, signature.outputs)
+            recipe = read_recipe(
+                self._file, self._folder, metadata, signature.inputs, signature.outputs
+            )
         except FieldError as error:
             info.recipe_problem = str(error).encode(errors="replace").decode()
         else:
@@ -115,3 +122,7 @@ class Loading:
             f"it needs more than model_memory_bytes, {self._memory_bytes}; raise that setting, or "
             "use a smaller model"
         )
+
+
+def _stamped(paths: Iterable[Path]) -> tuple[tuple[str, Stamp], ...]:
+    return tuple((str(path), stamp_of(path)) for path in paths)

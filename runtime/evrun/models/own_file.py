@@ -1,6 +1,8 @@
 """Reads NAME.toml, in which the operator says what a model's other files do not."""
 
+import contextlib
 import difflib
+import os
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
@@ -19,8 +21,6 @@ from evrun.models.facts import Facts
 from evrun.models.labels import labels_in
 from evrun.models.recipe import Task
 
-FILE_IN_A_FOLDER = "model.onnx"
-
 _TYPES: dict[str, Any] = {
     "task": Task,
     "profile": BoxProfile,
@@ -36,17 +36,10 @@ KEYS_OF_INPUT = (*(key for key in INPUT_KEYS if key != "dtype"), "side_limits")
 _INPUT_TYPES: dict[str, Any] = {"size": Size, "side_limits": SideLimits, "layout": str}
 
 
-def read_own_file(file: Path) -> Facts:
+def read_own_file(file: Path, folder: Path) -> Facts:
     """Its origin is the file's name within the model folder, even if there is no such file."""
-    path, name = _place(file)
-    facts = Facts(name)
-    if not (path.exists() or path.is_symlink()):
-        return facts
-    require_small_file(path, name)
-    try:
-        table = read_toml(path, name, 'text goes in quotes, as in task = "detect"')
-    except InvalidRequest as error:
-        raise InvalidRequest(name, error.reason.removeprefix(f"{str(path)!r} ")) from None
+    name = _place(file, folder)
+    facts, table = Facts(name), _table(path := folder / name, name)
     try:
         _require_known(table, KEYS, "")
         facts.input = _input(table.pop("input", {}))
@@ -56,16 +49,34 @@ def read_own_file(file: Path) -> Facts:
     return facts
 
 
-def _place(file: Path) -> tuple[Path, str]:
-    if file.name != FILE_IN_A_FOLDER:
-        return (path := file.with_suffix(".toml")), path.name
+def named_files(file: Path, folder: Path) -> list[Path]:
+    """What NAME.toml refers to, even if that is missing, so that a change to it can be noticed."""
+    with contextlib.suppress(InvalidRequest):
+        name = _place(file, folder)
+        if isinstance(labels := _table(folder / name, name).get("labels"), str):
+            return [_beside(folder / name, labels)]
+    return []
+
+
+def _table(path: Path, name: str) -> dict[str, Any]:
+    if not os.path.lexists(path):
+        return {}
+    require_small_file(path, name)
+    try:
+        return read_toml(path, name, 'text goes in quotes, as in task = "detect"')
+    except InvalidRequest as error:
+        raise InvalidRequest(name, error.reason.removeprefix(f"{str(path)!r} ")) from None
+
+
+def _place(file: Path, folder: Path) -> str:
+    if file.parent == folder:
+        return f"{file.stem}.toml"
     name = file.parent.name
     places = dict.fromkeys((f"{name}/{name}.toml", f"{name}/model.toml", f"{name}.toml"))
-    found = [place for place in places if (file.parent.parent / place).exists()]
+    found = [place for place in places if os.path.lexists(folder / place)]
     if len(found) > 1:
         raise InvalidRequest(found[0], f"and {found[1]} describe the same model; keep one of them")
-    place = next(iter(found or places))
-    return file.parent.parent / place, place
+    return next(iter(found or places))
 
 
 def _require_known(table: Mapping[str, Any], known: Collection[str], parent: str) -> None:
@@ -105,11 +116,15 @@ def _value(key: str, value: Any, path: Path) -> Any:
     return value
 
 
-def _lines(name: str, beside: Path) -> list[str]:
+def _beside(path: Path, name: str) -> Path:
     if not name or name.startswith(".") or "/" in name or not name.isprintable():
         rule = "must be a list, or the name of a text file beside this one, with no folder"
         raise InvalidRequest("labels", rule)
-    text = read_text(beside.with_name(name), f"labels: {shown(name)}")
+    return path.with_name(name)
+
+
+def _lines(name: str, own_file: Path) -> list[str]:
+    text = read_text(_beside(own_file, name), f"labels: {shown(name)}")
     lines = [line.strip() for line in text.rstrip().split("\n")]
     if "" in lines:  # skipping it, or not, might misnumber every later class
         raise InvalidRequest("labels", f"line {lines.index('') + 1} of {shown(name)} is empty")

@@ -1,4 +1,4 @@
-"""Puts together what a model's files say. `file` is FOLDER/NAME.onnx or FOLDER/NAME/model.onnx.
+"""Puts together what a model's files say. `file` is NAME.onnx or NAME/model.onnx in `folder`.
 
 A refusal gives the cause and the way out, and no path outside the folder, since clients see it.
 """
@@ -17,7 +17,7 @@ from evrun.media.preprocessing.model_input import ModelInput, input_of
 from evrun.models.advice import not_known
 from evrun.models.facts import Facts
 from evrun.models.hub import read_hub_files
-from evrun.models.own_file import FILE_IN_A_FOLDER, read_own_file
+from evrun.models.own_file import read_own_file
 from evrun.models.ports import Feed, check_heads, feed_of, listed
 from evrun.models.recipe import BOX_TASKS, Recipe, Task
 from evrun.models.ultralytics import read_ultralytics
@@ -41,25 +41,26 @@ class Limits(NamedTuple):
     max_batch: int | None
 
 
-def read_limits(file: Path) -> Limits:
-    return Limits(*map(read_own_file(file).values.get, Limits._fields))
+def read_limits(file: Path, folder: Path) -> Limits:
+    return Limits(*map(read_own_file(file, folder).values.get, Limits._fields))
 
 
-def declared_size(file: Path, metadata: Mapping[str, str]) -> Size | None:
+def declared_size(file: Path, folder: Path, metadata: Mapping[str, str]) -> Size | None:
     """The width and height to give free axes. None if it is unknown, or follows the image."""
-    own = read_own_file(file)
-    size: Size | None = _input_fields(_exporters(file, metadata, (), own), own).get("size")
+    own = read_own_file(file, folder)
+    size: Size | None = _input_fields(_exporters(file, folder, metadata, (), own), own).get("size")
     return size
 
 
 def read_recipe(
     file: Path,
+    folder: Path,
     metadata: Mapping[str, str],
     inputs: Sequence[ModelPort],
     outputs: Sequence[ModelPort],
 ) -> Recipe:
-    own = read_own_file(file)
-    found = _exporters(file, metadata, outputs, own)
+    own = read_own_file(file, folder)
+    found = _exporters(file, folder, metadata, outputs, own)
     values, fields = _values(found, own, outputs), _input_fields(found, own)
     try:
         feed = feed_of(inputs, values, fields.get("layout"))
@@ -80,10 +81,10 @@ def read_recipe(
 
 
 def _exporters(
-    file: Path, metadata: Mapping[str, str], outputs: Sequence[ModelPort], own: Facts
+    file: Path, folder: Path, metadata: Mapping[str, str], outputs: Sequence[ModelPort], own: Facts
 ) -> Facts:
     facts = read_ultralytics(metadata, outputs, own.values.get("profile"))
-    if not facts and file.name == FILE_IN_A_FOLDER:
+    if not facts and file.parent != folder:
         facts = read_hub_files(file.parent, outputs)
     return facts or Facts()
 

@@ -114,18 +114,39 @@ class ClientFlags(DaemonFlags):
         finally:
             await client.close()
 
+    async def _start_private_daemon(self) -> Client:
+        return await local()
+
     async def _open(self, command: str) -> Client:
         if self.connect is None:
-            if self != ClientFlags(name=self.name, priority=self.priority):
+            if self.token_file is not None or self._tls():
                 raise InvalidRequest("--connect", "is needed with a token file or TLS")
-            if self != ClientFlags():
+            if (self.name, self.priority) != (None, ClientFlags.priority):
                 raise InvalidRequest("--connect", "is needed with --name or --priority")
-            return await local()
+            return await self._start_private_daemon()
         address, name = self._address(), f"evrun {command}" if self.name is None else self.name
         with _errors_naming_flags():
             return await connect(
                 address, token=self._token(), tls=self._tls(), name=name, priority=self.priority
             )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelClientFlags(ClientFlags):
+    """For a command that uses models."""
+
+    models: str | None = flag("FOLDER", "The models of a private daemon.")
+
+    def __post_init__(self) -> None:
+        if self.models is not None and self.connect is not None:
+            rule = "cannot go with --connect; that daemon has the folder that it was started with"
+            raise InvalidRequest("--models", rule)
+
+    async def _start_private_daemon(self) -> Client:
+        try:
+            return await local(models=self.models)
+        except InvalidRequest as error:
+            raise InvalidRequest("--models", error.reason) from None
 
 
 @contextlib.contextmanager
