@@ -103,7 +103,21 @@ def write_onnx(network: Any, folder: Path, outputs: list[str]) -> None:
     for port, result in zip(model.graph.output, each, strict=True):
         for axis, length in zip(port.type.tensor_type.shape.dim[1:], result.shape[1:], strict=True):
             axis.dim_value = length
+    narrow_cosines(model.graph)
     onnx.save(model, file)
+
+
+def narrow_cosines(graph: Any) -> None:
+    """RT-DETR takes cosines in float64, and ONNX Runtime has them only in float32."""
+    from onnx import TensorProto
+    from onnx.helper import make_node
+
+    for place, node in reversed(list(enumerate(graph.node))):
+        if node.op_type == "Cos":
+            (angle,), (cosine,) = node.input, node.output
+            node.input[0], node.output[0] = f"{cosine}/angle", f"{cosine}/float32"
+            graph.node.insert(place + 1, make_node("CastLike", [node.output[0], angle], [cosine]))
+            graph.node.insert(place, make_node("Cast", [angle], node.input, to=TensorProto.FLOAT))
 
 
 def named(argument: str) -> tuple[str, str]:

@@ -17,6 +17,7 @@ from evrun import stages
 from tests.parity.agreement import Boxes, Classes
 from tests.parity.boxes.cases import rows
 from tests.parity.photographs import photographs
+from tests.parity.random_exports import LABELS, SIZE, liven
 
 EXPORT = Path(__file__).parents[2] / "examples" / "export_model.py"
 MODELS = {
@@ -37,13 +38,47 @@ class Transformers:
     def __call__(self, picture: Any) -> Any:
         return self.network(**self.processor(picture, return_tensors="pt"))
 
+    def detect(self, picture: Any) -> Any:
+        (found,) = self.processor.post_process_object_detection(
+            self(picture), THRESHOLD, [picture.size[::-1]]
+        )
+        return rows(found["boxes"], found["scores"], found["labels"]).numpy()
+
 
 def main() -> bool:
-    with tempfile.TemporaryDirectory() as folder:
-        pairs = [f"{name}={hub_id}" for name, hub_id in MODELS.items()]
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as untrained:
+        save_untrained_rt_detr(untrained)
+        pairs = [f"{name}={place}" for name, place in {**MODELS, "rt-detr": untrained}.items()]
         subprocess.run([sys.executable, EXPORT, folder, *pairs], check=True)
         with evrun.sync.local(models=folder) as client, torch.inference_mode():
-            return all([detects_and_classifies(client), classifies_and_embeds(client)])
+            verdicts = [detects_and_classifies(client), classifies_and_embeds(client)]
+            return all([*verdicts, detects_with_sigmoids(client, untrained)])
+
+
+def save_untrained_rt_detr(folder: str) -> None:
+    torch.manual_seed(0)
+    config = transformers.RTDetrConfig(
+        backbone_config=transformers.RTDetrResNetConfig(depths=[1] * 4, out_indices=[2, 3, 4]),
+        freeze_backbone_batch_norms=False,
+        decoder_layers=2,
+        num_queries=50,
+        id2label=dict(enumerate(LABELS)),
+    )
+    network = transformers.RTDetrForObjectDetection(config)
+    liven(network, SIZE, [(layer, -3, 1.5) for layer in network.model.decoder.class_embed])
+    network.save_pretrained(folder)
+    size = {"width": SIZE[0], "height": SIZE[1]}
+    transformers.RTDetrImageProcessorPil(size=size).save_pretrained(folder)
+
+
+def detects_with_sigmoids(client: evrun.sync.Client, folder: str) -> bool:
+    model, boxes = Transformers(transformers.AutoModelForObjectDetection, folder), Boxes()
+    pipeline = evrun.Pipeline(objects=stages.Detect("rt-detr", threshold=THRESHOLD))
+    for pixels, picture in photographs():
+        seen = client.apply(pipeline, pixels)
+        boxes.pair(seen["objects"], model.detect(picture), model.labels, picture.size)
+    print(f"rt-detr, with random weights: {boxes}")
+    return bool(boxes)
 
 
 def detects_and_classifies(client: evrun.sync.Client) -> bool:
@@ -63,11 +98,7 @@ def detects_and_classifies(client: evrun.sync.Client) -> bool:
     boxes, crops, scenes = Boxes(), Classes(), Classes()
     for pixels, picture in photographs():
         seen = client.apply(pipeline, pixels)
-        (found,) = detr.processor.post_process_object_detection(
-            detr(picture), THRESHOLD, [picture.size[::-1]]
-        )
-        theirs = rows(found["boxes"], found["scores"], found["labels"]).numpy()
-        boxes.pair(seen["objects"], theirs, detr.labels, picture.size)
+        boxes.pair(seen["objects"], detr.detect(picture), detr.labels, picture.size)
         scenes.add(seen["scene"], 0, chances(picture), names)
         for row, box in enumerate(seen["objects"].xyxy.tolist()):
             crops.add(seen["kinds"], row, chances(picture.crop(box)), names)

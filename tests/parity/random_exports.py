@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from tests.parity.photographs import photographs
+from tests.parity.photographs import photographs, resized
 from tests.parity.quiet import quiet_libraries
 
 LABELS = ("ant", "bee", "cow", "tea cup", "élan")
@@ -57,7 +57,7 @@ def export(name: str, folder: Path) -> Path:
         model.task,
         dict(enumerate(LABELS)),
     )
-    _liven(network, wanted.size)
+    liven(network, wanted.size, _last_layers(network))
     model.model = network
     with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings(action="ignore"):
         network.pt_path = f"{scratch}/{name}.pt"  # the export goes beside it
@@ -72,8 +72,8 @@ def export(name: str, folder: Path) -> Path:
 
 
 @torch.no_grad()  # type: ignore[untyped-decorator]
-def _liven(network: Any, size: tuple[int, int]) -> None:
-    pixels = np.stack([photo.theirs.resize(size) for photo in photographs()[:8]])
+def liven(network: Any, size: tuple[int, int], last: list[tuple[Any, float, float]]) -> None:
+    pixels = np.stack([resized(photo, size).ours for photo in photographs()[:8]])
     batch = torch.from_numpy(pixels).permute(0, 3, 1, 2) / 255
     network.eval()
     for layer in network.modules():
@@ -81,7 +81,7 @@ def _liven(network: Any, size: tuple[int, int]) -> None:
             layer.momentum = 1
             layer.weight.fill_(0.3)  # at 1, rounding errors grow from layer to layer
             layer.train()
-    hooks = [layer.register_forward_hook(_spread(*how)) for layer, *how in _last_layers(network)]
+    hooks = [layer.register_forward_hook(_spread(*how)) for layer, *how in last]
     network(batch)
     for hook in hooks:
         hook.remove()
