@@ -44,6 +44,7 @@ nav:
           - reference/operations/index.md
           - reference/operations/preproc.md
           - reference/operations/transforms.md
+          - reference/operations/infer.md
           - reference/operations/heads.md
           - reference/operations/box-decode.md
           - reference/operations/box-profiles.md

@@ -69,7 +69,7 @@ spec:
               memory: 1280Mi
             limits:
               # With its children, the daemon uses at most --memory-bytes and 256 MiB more.
-              # Raise both figures with it.
+              # Raise both figures with it, and with --models by twice --model-memory-bytes.
               memory: 1280Mi
           securityContext:
             allowPrivilegeEscalation: false

@@ -11,7 +11,8 @@ from evrun.daemon import process_tuning as host
 from tests.fake_board import syscalls
 from tests.support import forks
 from tests.support.daemon import Daemon
-from tests.support.devices import DEVICES, BoardDaemon, daemon_class
+from tests.support.devices import DEVICES, BoardDaemon, ModelDaemon, daemon_class
+from tests.support.histograms import HistogramJobs
 from tests.support.processes import new_children, open_descriptors, process_ids
 from tests.support.waiting import eventually
 
@@ -52,26 +53,39 @@ def shared_board_daemon(tmp_path_factory):
         yield running
 
 
+@pytest.fixture(scope="session")
+def shared_model_daemon(tmp_path_factory):
+    with ModelDaemon(tmp_path_factory.mktemp("models")) as running:
+        yield running
+
+
 def pytest_collection_finish():
     gc.freeze()  # so that the leak check's collections need not visit every module
 
 
 def pytest_generate_tests(metafunc):
-    if metafunc.definition.get_closest_marker("every_device"):
-        metafunc.parametrize("device_name", DEVICES)
+    if mark := metafunc.definition.get_closest_marker("every_device"):
+        metafunc.parametrize("device_name", [*DEVICES, *["onnx"] * mark.kwargs.get("onnx", False)])
 
 
 @pytest.fixture
 def device_name():
-    """What serves ev74 in the test's daemons. The mark `every_device` makes it each in turn."""
+    """What serves ev74 in the test's daemons. The mark `every_device` makes it each in turn.
+
+    With `every_device(onnx=True)` it is also "onnx", where `HistogramJobs` runs a model on mla.
+    """
     return "soft"
+
+
+@pytest.fixture(autouse=True)
+def _histograms_on_the_device(device_name, monkeypatch):
+    monkeypatch.setattr(HistogramJobs, "uses_a_model", device_name == "onnx")
 
 
 @pytest.fixture
 def _shared(request, device_name):
-    return request.getfixturevalue(
-        "shared_board_daemon" if device_name == "cvu" else "shared_daemon"
-    )
+    others = {"cvu": "shared_board_daemon", "onnx": "shared_model_daemon"}
+    return request.getfixturevalue(others.get(device_name, "shared_daemon"))
 
 
 @pytest.fixture

@@ -43,6 +43,8 @@ def run_python(arguments, folder):
 def test_example(page, code, shown, daemon, tmp_path):
     if "os.memfd_create" in code and not hasattr(os, "memfd_create"):
         pytest.skip("this Python was built without os.memfd_create")
+    if "models=" in code:
+        pytest.importorskip("onnxruntime")
     if page.parent.name == "guides" and page.name not in ("connecting.md", "pipelines.md"):
         # Starting a daemon takes most of an example's time, and the other pages show that it works.
         # Pipelines would leave their processes in a daemon that other tests share.

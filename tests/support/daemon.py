@@ -19,6 +19,9 @@ EVRUN = (sys.executable, "-m", "evrun")
 
 
 class Daemon:
+    workspace_pages = 1  # of a job of `HistogramJobs`
+    device_index = 0  # in a status, of the device that runs it
+
     def __init__(self, folder, *flags, env=None, command=EVRUN, listen=None, may_fork=True):
         self.folder = folder
         self._log_path = folder / "log"
@@ -114,7 +117,7 @@ class Daemon:
 
         def reached():
             status = self.status()
-            return status.devices[0].busy and status.jobs_in_flight == count
+            return status.devices[self.device_index].busy and status.jobs_in_flight == count
 
         await eventually(reached, f"{count} jobs in flight")
 

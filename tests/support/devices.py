@@ -1,9 +1,12 @@
-"""Daemons whose ev74 target is served by either device."""
+"""Daemons whose ev74 target is served by either device, and one whose jobs go to mla."""
 
+import importlib.util
 import shutil
 import signal
 import sys
 from pathlib import Path
+
+import pytest
 
 from tests.fake_board.board import GRAPH_ID, Board
 from tests.support.daemon import Daemon
@@ -42,5 +45,22 @@ class BoardDaemon(Daemon):
         shutil.rmtree(self.board.folder / "memory", ignore_errors=True)
 
 
+class ModelDaemon(Daemon):
+    """Its "firmware" is the process of the model that `HistogramJobs` runs."""
+
+    workspace_pages, device_index = 0, 2
+
+    def __init__(self, folder, *flags, **options):
+        if not importlib.util.find_spec("onnxruntime"):
+            pytest.skip("needs the models extra")
+        from tests.support.models import save_histogram  # few tests should wait for onnx to load
+
+        self.models = save_histogram(folder / "models/counts.onnx").parent
+        super().__init__(folder, f"--models={self.models}", "--log-level=debug", *flags, **options)
+
+    def firmwares(self, target="mla"):
+        return self.model_processes("counts")
+
+
 def daemon_class(device_name):
-    return {"soft": Daemon, "cvu": BoardDaemon}[device_name]
+    return {"soft": Daemon, "cvu": BoardDaemon, "onnx": ModelDaemon}[device_name]

@@ -19,12 +19,15 @@ def level_counted(counts):
 
 
 class HistogramJobs:
-    def __init__(self, client, plan):
-        self.client, self.plan = client, plan
+    uses_a_model = False
+
+    def __init__(self, client, plan, op=None):
+        self.client, self.op, self.plan = client, op, plan
 
     @classmethod
     async def prepare(cls, client):
-        jobs = cls(client, await client.prepare(ops.Histogram(), [IMAGE]))
+        op = ops.Infer(model=await client.model("counts")) if cls.uses_a_model else ops.Histogram()
+        jobs = cls(client, await client.prepare(op, [IMAGE]), op)
         await (await jobs.plan.submit([flat(0)]))  # from here on, the firmware can be found
         return jobs
 

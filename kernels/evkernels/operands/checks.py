@@ -12,10 +12,16 @@ from evkernels.dtypes import DType
 from evkernels.errors import InvalidRequest
 from evkernels.spec import TensorSpec, layout_name
 
+_NEAREST = (DType.INT32, DType.UINT32, DType.FLOAT32, DType.UINT16, DType.UINT8, DType.INT8)
+
 
 def require_dtype(spec: TensorSpec, field: str, what: str, dtypes: Collection[DType]) -> None:
     if spec.dtype not in dtypes:
-        raise InvalidRequest(f"{field}.dtype", f"{what} must be {either(dtypes)}, got {spec.dtype}")
+        rule = f"{what} must be {either(dtypes)}, got {spec.dtype}"
+        if spec.dtype in (DType.INT64, DType.BOOL):  # NumPy gives them unasked
+            nearest = next((each for each in _NEAREST if each in dtypes), None)
+            rule += f"; use .astype(np.{nearest}) if the values fit" if nearest else ""
+        raise InvalidRequest(f"{field}.dtype", rule)
 
 
 def require_layout(

@@ -108,7 +108,6 @@ _FOR_INTEGERS = (
     ".astype(np.int32) or np.uint32 if the values fit; np.uint8 for pixels, np.uint16 for disparity"
 )
 _ADVICE = {
-    "b": ".astype(np.uint32) for a mask",
     "i": _FOR_INTEGERS,
     "u": _FOR_INTEGERS,
     "f": ".astype(np.float32), or for pixels np.uint8 after scaling to 0..255",

@@ -6,10 +6,12 @@ import mmap
 import os
 import socket
 import time
-from typing import Any
+from collections.abc import Callable
+from functools import partial
 
+from evkernels.descriptor import Span
 from evkernels.ops.infer.descriptor import infer_desc
-from evrun.daemon.devices.onnx.protocol import BAD_INPUT, FAILED, NO_MEMORY
+from evrun.daemon.devices.onnx.protocol import FAILED, NO_MEMORY
 from evrun.daemon.devices.soft import protocol as wire
 from evrun.model_process.loading import Model
 from evrun.model_process.sessions import cause_of, is_out_of_memory
@@ -26,6 +28,9 @@ _libc.mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ct
 _libc.munmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t)
 
 
+Action = Callable[[], object]
+
+
 class _NotMapped(Exception):
     pass
 
@@ -34,7 +39,7 @@ class Jobs:
     def __init__(self, model: Model, daemon: socket.socket) -> None:
         self._model, self._daemon = model, daemon
         self._mappings: dict[int, tuple[int, int]] = {}  # each buffer's address and size
-        self._bound: dict[bytes, list[Any]] = {}  # by submission, the oldest first
+        self._bound: dict[bytes, list[Action]] = {}  # by submission, the oldest first
 
     def serve(self) -> None:
         """Until the daemon closes the socket."""
@@ -66,20 +71,20 @@ class Jobs:
 
     def _run(self, submission: bytes, relocations: int) -> tuple[int, bytes]:
         try:
-            if not (bindings := self._bound.get(submission)):
+            if not (actions := self._bound.get(submission)):
                 if len(self._bound) >= _MOST_BOUND:
                     del self._bound[next(iter(self._bound))]
-                bindings = self._bound[submission] = self._bind(submission, relocations)
-            for binding in bindings:
-                self._model.session.run_with_iobinding(binding)
+                actions = self._bound[submission] = self._bind(submission, relocations)
+            for action in actions:
+                action()
         except _NotMapped:
             return wire.NOT_MAPPED, b""
         except Exception as error:  # ONNX Runtime's have no common base
             return wire.RAN, self._failure(error)
         return wire.RAN, b""
 
-    def _bind(self, submission: bytes, relocations: int) -> list[Any]:
-        """One binding, or one for each entry of the batch if the file fixes that at 1."""
+    def _bind(self, submission: bytes, relocations: int) -> list[Action]:
+        """The model runs once, or for each entry of the batch if the file fixes that at 1."""
         signature, start = self._model.signature, relocations * wire.RELOCATION.size
         ports = (*signature.inputs, *signature.outputs)
         descriptor = bytearray(submission[start:])
@@ -90,21 +95,31 @@ class Jobs:
         tensors = infer_desc(len(ports)).from_buffer(descriptor).ports
         runs = tensors[0].shape[0] if signature.has_batch and ports[0].shape[0] == 1 else 1
         bindings = [self._model.session.io_binding() for _ in range(runs)]
+        actions: list[Action] = [
+            partial(self._model.session.run_with_iobinding, b) for b in bindings
+        ]
+        spans: dict[str, Span] = {}
         for index, (port, tensor) in enumerate(zip(ports, tensors, strict=True)):
+            span = tensor.span
+            if source := spans.get(
+                port.name
+            ):  # ONNX Runtime never writes an output that is an input
+                size = min(span.size, source.size)
+                actions.append(partial(ctypes.memmove, span.address, source.address, size))
+            spans[port.name] = span
             shape = tensor.shape[: len(port.shape)]
             if runs > 1:
                 shape[0] = 1
             for run, binding in enumerate(bindings):
                 bind = binding.bind_input if index < len(signature.inputs) else binding.bind_output
-                address = tensor.span.address + run * tensor.span.size // runs
+                address = span.address + run * span.size // runs
                 bind(port.name, "cpu", 0, port.dtype.numpy.type, shape, address)
-        return bindings
+        return actions
 
     def _failure(self, error: Exception) -> bytes:
         name = self._model.signature.name
         if is_out_of_memory(error):
             text = f"model_memory_bytes: {name!r} needs more for this job; use a smaller batch"
             return NO_MEMORY + text.encode()
-        kind = BAD_INPUT if "INVALID_ARGUMENT" in str(error) else FAILED
         cause = cause_of(error, self._model.file)
-        return kind + f"the model {name!r} failed on these inputs: {cause}".encode()
+        return FAILED + f"the model {name!r} failed on these inputs: {cause}".encode()

@@ -23,6 +23,7 @@ _DTYPES = {f"tensor({dtype})": dtype for dtype in DType if dtype is not DType.BF
 _DTYPES["tensor(float)"] = _DTYPES.pop("tensor(float32)")
 # For free axes. Strides divide them, and they leave a detector enough anchors to choose from.
 _TRIAL_EXTENTS = (256, 320)
+_WORTH_TIMING_SECONDS = 0.05
 _CHANNELS, _MOST_CHANNELS = 3, 4
 
 
@@ -39,8 +40,14 @@ def find_ports(session: Session, size: tuple[int, int] | None, own_file: str) ->
     trials = _Trials(session, inputs)
     shapes = trials.run()
     if any(FREE in port.shape or not port.shape for port in declared):
-        _require_same(declared, shapes, [trials.run(spread=1), trials.run(spread=255)], _ON_DATA)
-    _require_same(declared, shapes, [[tuple(n or 1 for n in shape) for shape in shapes]], _ON_DATA)
+        others = [trials.run(spread=1)]
+        with contextlib.suppress(Exception):  # such values may be out of the model's range
+            others.append(trials.run(spread=255))
+        _require_same(declared, shapes, others, _ON_DATA)
+    elif trials.least_cpu_seconds < _WORTH_TIMING_SECONDS:
+        trials.run()  # a first run is slow
+    never_empty = [tuple(n or 1 for n in shape) for shape in shapes]  # as one is that found nothing
+    _require_same(declared, shapes, [never_empty], _ON_DATA)
     if any(FREE in port.shape[1:] for port in inputs):
         other = trials.run(extent=_TRIAL_EXTENTS[1])
         _require_same(declared, shapes, [other], _ON_SIZE.format(own_file))
@@ -86,10 +93,10 @@ class _Trials:
         return [output.shape for output in outputs]
 
     def _values(self, port: ModelPort, shape: tuple[int, ...], spread: int) -> NDArray[Any]:
-        """A wide integer may be a mask, an index or a divisor, so it is always one."""
+        """A wide integer may be a mask, an index or a divisor, so it is small and never zero."""
         dtype = port.dtype.numpy
         if dtype.kind in "iu" and dtype.itemsize > 1:
-            return np.ones(shape, dtype)
+            return np.full(shape, 1 + (spread > 1), dtype)
         if not spread:
             return np.full(shape, dtype.kind == "b", dtype)
         noise = self._random.random(shape, np.float32) * spread

@@ -12,7 +12,7 @@ Session = Any
 _ONLY_FATAL = 4  # the daemon's log is JSON, and every error is raised as well
 _LONGEST_CAUSE = 600
 _NOISE = re.compile(
-    r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:"
+    r"\[ONNXRuntimeError\] : \d+ : \w+ : |Error in execution: |Load model from .*? failed:"
     r"|\S*/\S+\.(?:cc|cpp|h):\d+ (?:[^(\n]*\(.*?\)(?: const)?(?: \[with .*?\])? )?"
 )
 

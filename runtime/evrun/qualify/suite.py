@@ -59,6 +59,7 @@ def assign_targets(
     ]
     reasons = {
         **dict.fromkeys(offered - known, "this version of evrun has no cases for it"),
+        **dict.fromkeys(offered & {("infer", "mla")}, "a daemon's models are its own"),
         **dict.fromkeys(wanted - offered, "the device lacks it"),
     }
     return runs, tuple(Unchecked(*pair, reasons[pair]) for pair in sorted(reasons))

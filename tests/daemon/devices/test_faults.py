@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import ctypes
 import functools
+import itertools
 import os
 import signal
 
@@ -15,7 +16,7 @@ import evrun
 from bench.servers import reserved_address
 from evrun import DeviceFault, TensorSpec, ops
 from evrun.errors import SessionLost
-from tests.support.devices import daemon_class
+from tests.support.devices import DEVICES, daemon_class
 from tests.support.histograms import PAGE, HistogramJobs, flat, level_counted
 from tests.support.processes import has_ended, memfds_of, other_program
 from tests.support.raw_session import RawSession
@@ -26,16 +27,25 @@ import sys, numpy as np, evrun
 import tests.fake_board.syscalls
 tests.fake_board.syscalls.install()
 client = evrun.sync.connect(sys.argv[1], shared_memory=sys.argv[2] == "shared")
-spec = evrun.TensorSpec((256, 256, 1), "uint8")
+op, spec = evrun.ops.Histogram(), evrun.TensorSpec((256, 256, 1), "uint8")
+if "mla" in client.status().capabilities:
+    op, spec = evrun.ops.Infer(model=client.model("counts")), evrun.TensorSpec((32, 32, 1), "uint8")
 written, mapped = client.empty(spec), client.empty(spec)
 written.write(np.full(spec.shape, 0xEE, np.uint8))
-plan = client.prepare(evrun.ops.Histogram(), [spec])
+plan = client.prepare(op, [spec])
 jobs = [plan.submit([written]) for _ in range(5)]
 with mapped.map() as array:
     array[...] = 0xEE
     print("busy", flush=True)
     input()
 """
+
+
+# Each fault on onnx costs the start of a process, so it has only one transport.
+on_each_device_and_transport = pytest.mark.parametrize(
+    ("device_name", "transport"),
+    [*itertools.product(DEVICES, ["channel", "grpc"]), ("onnx", "channel")],
+)
 
 
 @pytest.fixture(scope="module")
@@ -52,11 +62,13 @@ def _shared(expendable, device_name):
     return expendable(device_name)
 
 
-@pytest.mark.every_device
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSEGV])
+@pytest.mark.parametrize(
+    ("device_name", "number"),
+    [*itertools.product(DEVICES, [signal.SIGKILL, signal.SIGSEGV]), ("onnx", signal.SIGSEGV)],
+)
 async def test_a_crash_fails_only_the_running_job(daemon, jobs, number, device_name):
     (image, lost), (_, kept) = await jobs.ports(5), await jobs.ports(0)
-    restarts = daemon.status().devices[0].restarts
+    restarts = daemon.status().devices[daemon.device_index].restarts
     async with evrun.connect(daemon.address) as other:
         others = await HistogramJobs.prepare(other)
         with daemon.device_paused() as firmware:
@@ -67,7 +79,8 @@ async def test_a_crash_fails_only_the_running_job(daemon, jobs, number, device_n
             # To the thread that takes jobs, which could otherwise finish one while another dies.
             assert ctypes.CDLL(None).tgkill(firmware.pid, firmware.pid, number) == 0
         daemon.notice_fault()
-        cause = {"soft": f"firmware died.*{signal.strsignal(number)}", "cvu": "firmware hung"}
+        died = f"died.*{signal.strsignal(number)}"
+        cause = {"soft": f"firmware {died}", "cvu": "firmware hung", "onnx": f"process {died}"}
         with pytest.raises(DeviceFault, match=cause[device_name]):
             await running
         assert level_counted((await bystander)[0]) == 6
@@ -76,7 +89,7 @@ async def test_a_crash_fails_only_the_running_job(daemon, jobs, number, device_n
     with pytest.raises(DeviceFault, match=cause[device_name]):
         await lost.read()
     status = daemon.status()
-    assert (status.leased_bytes, status.devices[0].restarts) == (0, restarts + 1)
+    assert (status.leased_bytes, status.devices[daemon.device_index].restarts) == (0, restarts + 1)
 
 
 async def test_firmware_that_keeps_dying_is_restarted_ever_more_slowly(daemon, near):
@@ -98,7 +111,7 @@ async def test_firmware_that_keeps_dying_is_restarted_ever_more_slowly(daemon, n
     assert level_counted(await counts.read()) == 5
 
 
-@pytest.mark.every_device
+@on_each_device_and_transport
 async def test_three_faults_close_their_session_and_no_other(daemon, near, connect):
     bystander = await HistogramJobs.prepare(near)
     async with connect(daemon.address) as client:
@@ -109,7 +122,7 @@ async def test_three_faults_close_their_session_and_no_other(daemon, near, conne
                 await daemon.holds_jobs(2)
                 firmware.kill()
             daemon.notice_fault()
-            with pytest.raises(DeviceFault, match=r"firmware (died|hung)"):
+            with pytest.raises(DeviceFault, match=r"(firmware|process) (died|hung)"):
                 await running
             if fault < 3:
                 await queued
@@ -119,11 +132,11 @@ async def test_three_faults_close_their_session_and_no_other(daemon, near, conne
         await eventually(lambda: client._reconnector.latest.is_lost)
         with pytest.raises(evrun.Unavailable, match=r"lost session.*3 of this session's jobs"):
             await jobs.plan.submit([flat(1)])
-        assert level_counted((await client.run(ops.Histogram(), flat(3)))[0]) == 3
+        assert level_counted((await client.run(jobs.op, flat(3)))[0]) == 3
     assert level_counted((await (await bystander.plan.submit([flat(2)])))[0]) == 2
 
 
-@pytest.mark.every_device
+@pytest.mark.every_device(onnx=True)
 @pytest.mark.parametrize("transport", ["shared", "inline"])
 async def test_a_killed_client_leaves_nothing(daemon, near, transport, device_name):
     jobs = await HistogramJobs.prepare(near)
@@ -141,7 +154,7 @@ async def test_a_killed_client_leaves_nothing(daemon, near, transport, device_na
     await near.close()
     daemon.wait_until_empty()
 
-    if device_name == "soft":  # a cvu's lane keeps freed buffers until the heap runs short
+    if device_name != "cvu":  # a cvu's lane keeps freed buffers until the heap runs short
         idle = sum(pool.idle_blocks for pool in daemon.status().pools)
         assert len(memfds_of(process.pid)) == idle
 
@@ -179,6 +192,7 @@ def unreapable(process):
             pass
 
 
+@pytest.mark.parametrize("device_name", ["soft", "onnx"])
 async def test_an_unconfirmed_stop_quarantines_the_jobs_buffers(daemon, near):
     jobs = await HistogramJobs.prepare(near)
     image, counts = await jobs.ports(5)
@@ -195,7 +209,8 @@ async def test_an_unconfirmed_stop_quarantines_the_jobs_buffers(daemon, near):
         await image.free()
         await counts.free()
         status = daemon.status()
-        assert status.quarantined_bytes == status.allocated_bytes == 3 * PAGE
+        assert status.quarantined_bytes == status.allocated_bytes
+        assert status.allocated_bytes == (2 + daemon.workspace_pages) * PAGE
     await eventually(daemon.is_healthy)
     assert daemon.status().quarantined_bytes == daemon.status().allocated_bytes == 0
 
@@ -206,19 +221,19 @@ def addresses(tmp_path_factory):
         yield [f"unix:{tmp_path_factory.mktemp('socket')}/s", tcp_address]
 
 
-@pytest.mark.every_device
+@on_each_device_and_transport
 async def test_a_killed_daemon_ends_every_wait_and_is_no_obstacle_to_the_next(
     start_daemon, addresses, connect
 ):
     daemon = start_daemon(listen=addresses)
-    children = psutil.Process(daemon.process.pid).children()
     async with connect(daemon.address) as client:
         jobs = await HistogramJobs.prepare(client)
+        children = psutil.Process(daemon.process.pid).children()
         image, counts = await jobs.ports(5)
         with daemon.device_paused():
             waits = [await jobs.submit(image, counts) for _ in range(2)]
             waits += [asyncio.create_task(counts.read())]
-            waits += [asyncio.create_task(client.run(ops.Histogram(), image)) for _ in range(300)]
+            waits += [asyncio.create_task(client.run(jobs.op, image)) for _ in range(300)]
             await daemon.holds_jobs(255)  # and the rest wait for credits
             daemon.process.kill()
             daemon.process.wait()  # until then, it may still hold its addresses

@@ -10,7 +10,7 @@ from evrun import DeviceFault, InvalidRequest, Strided, TensorSpec
 from tests.support.histograms import COUNTS, IMAGE, PAGE, HistogramJobs, flat, level_counted
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.every_device
+pytestmark = pytest.mark.every_device(onnx=True)
 
 
 async def cancel_waiting_task(job):
@@ -38,7 +38,9 @@ async def test_only_completion_ends_a_lease(daemon, client, jobs, ending, device
             await image.free()
             await counts.free()
             status = daemon.status()
-            assert status.leased_bytes == status.allocated_bytes == 3 * PAGE  # and the workspace
+            assert (
+                status.leased_bytes == status.allocated_bytes == (2 + daemon.workspace_pages) * PAGE
+            )
             bystanders = [await other.empty(COUNTS) for _ in range(3)]
 
         await eventually(lambda: daemon.status().jobs_in_flight == 0)
@@ -181,5 +183,5 @@ async def test_a_closed_session_runs_none_of_its_queued_jobs(daemon, client, job
         await client.close()
         await daemon.holds_jobs(1)
         status = daemon.status()  # the running job's workspace, and its staged ports
-        assert status.leased_bytes == PAGE + (status.staging_bytes or PAGE)
+        assert status.leased_bytes == daemon.workspace_pages * PAGE + (status.staging_bytes or PAGE)
         assert status.leased_bytes == status.allocated_bytes + status.staging_bytes

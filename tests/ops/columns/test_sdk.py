@@ -124,9 +124,9 @@ def test_execute_with_many_large_chunks(daemon):
     [
         (
             {"mask": np.ones(3, bool)},
-            r"^inputs\[1\].*\(port mask\) .*astype\(np.uint32\) for a mask",
+            r"^inputs\[1\].*mask must be uint32, got bool; use .astype\(np.uint32\)",
         ),
-        ({"mask": np.ones(3, np.int64)}, r"takes int64, .* use .astype\(np.int32\)"),
+        ({"mask": np.ones(3, np.int16)}, r"takes int16, .* use .astype\(np.int32\)"),
         ({"mask": [1, 0, 1]}, r"^inputs\[1\]: \(port mask\) must be an array or a tensor, got int"),
     ],
 )

@@ -32,7 +32,7 @@ class ModelPort(Value):
 
 @dataclass(frozen=True, kw_only=True)
 class ModelSignature(Value):
-    """What a request says of its model. An [`evrun.ModelInfo`][] is one."""
+    """What a request says of its model. An `evrun.ModelInfo` is one."""
 
     name: str
     revision: str

@@ -206,11 +206,10 @@ class OnnxDevice:
     def _on_lost(self, worker: Worker) -> None:
         """The next job for its model loads it again."""
         _cancel_expiry(worker)
-        is_fault = False
-        if worker.key and not worker.is_retired:
+        if worker.key and self._loaded.get(worker.key) is worker:
             del self._loaded[worker.key]
-            self.restarts += 1
-            is_fault = True
+        is_fault = bool(worker.key) and not worker.is_retired
+        self.restarts += is_fault
         worker.is_retired = True
 
         def on_death(death: asyncio.Future[str]) -> None:

@@ -10,10 +10,10 @@ import os
 from typing import NamedTuple
 
 from evkernels.plan import ModelKey
-from evrun.errors import DeviceFault, Error, InvalidRequest, ResourceExhausted
+from evrun.errors import DeviceFault, Error, ResourceExhausted
 
 LOADED = b"loaded"
-BAD_INPUT, NO_MEMORY, FAILED = b"i", b"m", b"f"
+NO_MEMORY, FAILED = b"m", b"f"
 
 Stamp = tuple[int, ...]  # it changes whenever its file does, and is empty if there is none
 
@@ -27,7 +27,8 @@ class LoadReport(NamedTuple):
     may_pass: bool = False  # the problem may be the host's, and not the file's
 
     def serialized(self) -> bytes:
-        return json.dumps(self._replace(info=base64.b64encode(self.info).decode())).encode()  # type: ignore[arg-type]
+        fields = self._asdict() | {"info": base64.b64encode(self.info).decode()}
+        return json.dumps([*fields.values()]).encode()
 
     @classmethod
     def parse(cls, data: bytes) -> "LoadReport":
@@ -49,6 +50,4 @@ def failure_in(reply: bytes) -> Error | None:
     if not reply:
         return None
     kind, text = reply[:1], reply[1:].decode(errors="replace")
-    if kind == BAD_INPUT:
-        return InvalidRequest("inputs", text)
     return ResourceExhausted(text) if kind == NO_MEMORY else DeviceFault(text)
