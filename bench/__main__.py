@@ -17,6 +17,7 @@ from bench.pipelines.rows import measure_pipelines
 from bench.report import Report, Suite
 from bench.service.rows import measure_service
 from bench.tiers import Settings, in_new_process, on_each_tier
+from bench.tracking.rows import measure_tracking
 
 
 def _table(rows: list[Row], title: str) -> Table:
@@ -52,7 +53,7 @@ def _measure(suite: Suite, settings: Settings) -> Iterator[tuple[str, list[Row]]
             rows = asyncio.run(video_file.measure_video_file(settings.seconds))
             yield "Time a frame, on all cores", rows
         case Suite.PIPELINES:
-            if rows := measure_pipelines(settings):
+            if rows := measure_pipelines(settings) + measure_tracking(settings):
                 yield "Pipelines, on all cores", rows
 
 

@@ -23,17 +23,20 @@ _LEAST_ROUNDS = 5
 
 
 class Unit(StrEnum):
-    """What a row is shown in. It holds seconds or bytes."""
+    """What a row is shown in. It holds seconds, bytes, or a score from 0 to 1."""
 
     MICROSECONDS = "µs"
     CPU_MILLISECONDS = "ms of CPU"
     KIB = "KiB"
+    IDF1 = "% IDF1"
 
     def show(self, amount: float) -> str:
-        return f"{amount * _SCALES[self]:.{1 if self is Unit.CPU_MILLISECONDS else 0}f}"
+        return (
+            f"{amount * _SCALES[self]:.{1 if self in (Unit.CPU_MILLISECONDS, Unit.IDF1) else 0}f}"
+        )
 
 
-_SCALES = {Unit.MICROSECONDS: 1e6, Unit.CPU_MILLISECONDS: 1e3, Unit.KIB: 1 / 1024}
+_SCALES = {Unit.MICROSECONDS: 1e6, Unit.CPU_MILLISECONDS: 1e3, Unit.KIB: 1 / 1024, Unit.IDF1: 100}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,7 +73,7 @@ class Row:
     @property
     def ratio(self) -> float:
         speed = self.theirs / self.ours
-        return 1 / speed if self.at_most else speed
+        return 1 / speed if self.at_most or self.unit is Unit.IDF1 else speed
 
     @property
     def passes(self) -> bool:
