@@ -6,13 +6,16 @@ FIRMWARE := $(shell find firmware -type f -not -name '*.pyc')
 KERNEL_TESTS := $(shell find tests/ops -name 'test_kernel*.py' | sort)
 C_SOURCES := $(filter %.c %.h,$(FIRMWARE)) $(wildcard bench/arm/*.c bench/arm/*.cpp)
 
-.PHONY: demo test docs bench loads soak parity digests promises lint format stubs firmware sanitize seeds fuzz races clean
+.PHONY: demo test test-all docs bench loads soak parity digests promises lint format stubs firmware sanitize seeds fuzz races clean
 .PHONY: arm arm-neon arm-neonfp16 arm32 instructions archive
 
 demo: .venv/.evrun
 	$(BIN)/python examples/demo.py
 
 test: .venv/.evrun .venv/.test
+	$(BIN)/python -m pytest -n 3 -m 'not slow' $(ARGS)
+
+test-all: .venv/.evrun .venv/.test
 	$(BIN)/python -m pytest -n 3 $(ARGS)
 
 docs: .venv/.lint
@@ -200,6 +203,12 @@ build/parity/.ready: pyproject.toml $(wildcard tests/parity/*.txt) $(filter-out 
 	$(PYTHON) -m venv build/parity
 	build/parity/bin/python -m pip install --quiet --editable '.[camera]' $(foreach name,$(TORCH),'$(name)') --requirement tests/parity/requirements.txt
 	build/parity/bin/python -m pip install --quiet --no-deps --no-build-isolation --requirement tests/parity/families.txt
+	@touch $@
+
+# `make bench` asks for this when it scores the tracker.
+build/trackers/.ready: bench/tracking/requirements.txt
+	$(PYTHON) -m venv build/trackers
+	build/trackers/bin/python -m pip install --quiet --requirement $<
 	@touch $@
 
 build/generator/.ready:

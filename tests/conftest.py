@@ -9,6 +9,7 @@ import evrun
 from bench.cameras.rtsp import MEDIAMTX, MISSING, RtspServer
 from evrun.daemon import process_tuning as host
 from tests.fake_board import syscalls
+from tests.slow import slow_among
 from tests.support import forks
 from tests.support.daemon import Daemon
 from tests.support.devices import DEVICES, BoardDaemon, ModelDaemon, daemon_class
@@ -57,6 +58,13 @@ def shared_board_daemon(tmp_path_factory):
 def shared_model_daemon(tmp_path_factory):
     with ModelDaemon(tmp_path_factory.mktemp("models")) as running:
         yield running
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m looks at the marks
+def pytest_collection_modifyitems(items):
+    for item in slow_among(items):
+        item.add_marker("slow")
+
 
 
 def pytest_collection_finish():

@@ -33,23 +33,34 @@ def examples(language, pages):
     ]
 
 
-def run_python(arguments, folder):
+@pytest.fixture(scope="module")
+def with_sdk():
+    """A fork server that has loaded what most examples spend their time loading."""
+    modules = ("client.blocking", "client.connection.grpc_transport", "media", "ops")
+    with forks.server_with(*(f"evrun.{name}" for name in modules), "av", "PIL.Image") as server:
+        yield server
+
+
+def run_python(arguments, folder, server=None):
     (folder / "examples").symlink_to(ROOT / "examples")
     (folder / "reference").symlink_to(ROOT / "kernels/reference")  # the models are not installed
-    return forks.run([sys.executable, *arguments], cwd=folder)
+    return forks.run([sys.executable, *arguments], cwd=folder, server=server)
 
 
 @pytest.mark.parametrize(("page", "code", "shown"), examples("python", PAGES))
-def test_example(page, code, shown, daemon, tmp_path):
+def test_example(page, code, shown, daemon, with_sdk, tmp_path):
     if "os.memfd_create" in code and not hasattr(os, "memfd_create"):
         pytest.skip("this Python was built without os.memfd_create")
     if "models=" in code:
         pytest.importorskip("onnxruntime")
-    if page.parent.name == "guides" and page.name not in ("connecting.md", "pipelines.md"):
+    has_own_daemon = page.name in ("connecting.md", "pipelines.md")
+    if page.parent.name in ("guides", "operations") and not has_own_daemon:
         # Starting a daemon takes most of an example's time, and the other pages show that it works.
         # Pipelines would leave their processes in a daemon that other tests share.
         code = code.replace(".local()", f".connect({daemon.address!r})")
-    ended = run_python(["-c", code], tmp_path)
+    # The first pages that a user reads load the SDK for themselves.
+    is_first = page.name in ("README.md", "tutorial.md", "connecting.md")
+    ended = run_python(["-c", code], tmp_path, None if is_first else with_sdk)
     assert (ended.returncode, ended.stderr) == (0, "")
     if shown:
         assert ended.stdout == shown

@@ -1,6 +1,6 @@
 """Imports what `evrun serve` imports, once, and forks a process for each request.
 
-Usage: fork_server.py SOCKET_FD. `forks.py` is the other end.
+Usage: fork_server.py SOCKET_FD [MODULE...]. `forks.py` is the other end.
 """
 
 import gc
@@ -84,9 +84,11 @@ def preload():
     typer.main.get_command(app).make_context("nothing", ["--word", "any"])
 
 
-def main(owner_fd):
+def main(owner_fd, *modules):
     gc.disable()
     preload()
+    for name in modules:
+        importlib.import_module(name)
     gc.freeze()  # or a child's first full collection would copy every page
     gc.enable()
     assert len(os.listdir("/proc/self/task")) == 1, "an import started a thread, which no fork has"

@@ -28,12 +28,19 @@ _unreaped = set()
 def serving():
     """Processes can be forked until the block ends, which kills any that are left."""
     global _server
-    _server, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-    command = [sys.executable, "-P", fork_server.__file__, str(theirs.fileno())]
+    with server_with() as _server:
+        yield
+
+
+@contextlib.contextmanager
+def server_with(*modules):
+    """A `server` for `Process`, which has imported these as well as the daemon."""
+    ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    command = [sys.executable, "-P", fork_server.__file__, str(theirs.fileno()), *modules]
     with theirs:
         process = subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()])
-    with process, _server:
-        yield
+    with process, ours:
+        yield ours
 
 
 def unreaped():
@@ -45,10 +52,10 @@ def can_fork(command):
     return command[0] == sys.executable and command[1] in ("-m", "-c")
 
 
-def _ask(request, fds=()):
+def _ask(server, request, fds=()):
     with _lock:
-        socket.send_fds(_server, [json.dumps(request).encode()], fds)
-        answer = _server.recv(fork_server.LARGEST_MESSAGE)
+        socket.send_fds(server, [json.dumps(request).encode()], fds)
+        answer = server.recv(fork_server.LARGEST_MESSAGE)
     assert answer, "the fork server has died"
     return json.loads(answer)
 
@@ -56,9 +63,12 @@ def _ask(request, fds=()):
 class Process:
     """The part of `subprocess.Popen` that tests use. A stream is an open file, or None for ours."""
 
-    def __init__(self, command, *, stdin=None, stdout=None, stderr=None, env=None, cwd=None):
+    def __init__(
+        self, command, *, stdin=None, stdout=None, stderr=None, env=None, cwd=None, server=None
+    ):
         assert can_fork(command), command
         self.args, self.returncode = command, None
+        self._server = server or _server
         self._reaping = threading.Lock()  # until it is reaped, its id is nobody else's
         request = {
             "arguments": [os.fspath(word) for word in command[1:]],
@@ -66,13 +76,14 @@ class Process:
             "cwd": os.path.abspath(cwd or "."),
         }
         files = zip((stdin, stdout, stderr), fork_server.STREAMS, strict=True)
-        self.pid = _ask(request, [file.fileno() if file else ours for file, ours in files])
+        fds = [file.fileno() if file else ours for file, ours in files]
+        self.pid = _ask(self._server, request, fds)
         _unreaped.add(self.pid)
 
     def poll(self):
         with self._reaping:
             if self.returncode is None:
-                self.returncode = _ask({"poll": self.pid})
+                self.returncode = _ask(self._server, {"poll": self.pid})
                 if self.returncode is not None:
                     _unreaped.remove(self.pid)
         return self.returncode
