@@ -21,6 +21,7 @@ nav:
           - guides/model-inputs.md
           - guides/cameras.md
           - guides/pipelines.md
+          - guides/models.md
           - guides/network-cameras.md
           - guides/recordings.md
       - Daemons and boards:

@@ -15,7 +15,7 @@ from typing import Any
 from evrun.cli.common.connection import ClientFlags
 from evrun.cli.common.model_flags import ModelFlags
 from evrun.cli.qualify import QualifyFlags
-from evrun.cli.stream.flags import OutputFlags, SourceFlags
+from evrun.cli.stream.flags import OutputFlags, SourceFlags, StageFlags
 from evrun.cli.top import TopFlags
 from evrun.config.rules import Setting, flag_of
 from evrun.daemon.settings import GROUPS
@@ -61,7 +61,7 @@ def _setting_rows(settings: Mapping[str, Setting]) -> Iterator[tuple[str, ...]]:
 
 
 def with_current_tables(page: str) -> str:
-    groups = ClientFlags, ModelFlags, OutputFlags, SourceFlags, QualifyFlags, TopFlags
+    groups = ClientFlags, ModelFlags, OutputFlags, SourceFlags, StageFlags, QualifyFlags, TopFlags
     tables = {group.__name__: _flag_rows(group) for group in groups}
     tables |= {heading: _setting_rows(settings) for heading, settings in GROUPS.items()}
 

@@ -66,7 +66,6 @@ def pytest_collection_modifyitems(items):
         item.add_marker("slow")
 
 
-
 def pytest_collection_finish():
     gc.freeze()  # so that the leak check's collections need not visit every module
 

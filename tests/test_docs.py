@@ -47,7 +47,11 @@ def run_python(arguments, folder, server=None):
     return forks.run([sys.executable, *arguments], cwd=folder, server=server)
 
 
-@pytest.mark.parametrize(("page", "code", "shown"), examples("python", PAGES))
+# That one needs cameras and models, so tests/pipelines/test_models.py runs it.
+PLAIN_PAGES = [page for page in PAGES if page != ROOT / "docs/guides/models.md"]
+
+
+@pytest.mark.parametrize(("page", "code", "shown"), examples("python", PLAIN_PAGES))
 def test_example(page, code, shown, daemon, with_sdk, tmp_path):
     if "os.memfd_create" in code and not hasattr(os, "memfd_create"):
         pytest.skip("this Python was built without os.memfd_create")

@@ -7,10 +7,12 @@ TYPE_CHECKING = False  # type checkers know the name, and `typing` takes a while
 __all__ = [
     "Buffer",
     "CameraStatus",
+    "Classifications",
     "Client",
     "Contiguous",
     "DType",
     "DeadlineExceeded",
+    "Detections",
     "DeviceFault",
     "DeviceTensor",
     "Error",
@@ -68,6 +70,8 @@ _NAMES_IN = {
         "Unsupported",
     ],
     "evrun.models.info": ["ModelInfo"],
+    "evrun.pipelines.classifications": ["Classifications"],
+    "evrun.pipelines.detections": ["Detections"],
     "evrun.pipelines.observation": ["Observation"],
     "evrun.pipelines.pipeline": ["Pipeline"],
     "evrun.pipelines.watching": ["Observations"],
@@ -100,6 +104,8 @@ if TYPE_CHECKING:
         Unsupported,
     )
     from evrun.models.info import ModelInfo
+    from evrun.pipelines.classifications import Classifications
+    from evrun.pipelines.detections import Detections
     from evrun.pipelines.observation import Observation
     from evrun.pipelines.pipeline import Pipeline
     from evrun.pipelines.watching import Observations

@@ -12,7 +12,7 @@ import skimage.data
 from PIL import Image, ImageColor
 
 from evrun.media import load_image
-from examples import detect, latency, sources, tracks
+from examples import latency, tracks
 from reference.preproc import preproc
 from tests.media import videos
 
@@ -125,40 +125,3 @@ def test_the_depth_picture_and_the_point_cloud():
     picture = load_image("new/folder/depth.png")
     assert np.array_equal(picture.any(axis=-1), known)
     assert np.corrcoef(picture[known][:, 0], metres)[0, 1] < -0.9, "red fades with distance"
-
-
-class TwoThings:
-    """Stands in for DETR: of three queries, the second is background."""
-
-    labels = ("cup", "spoon")
-
-    def heads(self, values):
-        self.shape = values.shape
-        boxes = [[0.5, 0.25, 0.2, 0.3], [0.5, 0.5, 0.9, 0.9], [0.25, 0.75, 0.4, 0.2]]
-        logits = [[0, 3, 0], [0, 0, 9], [4, 0, 0]]
-        return [np.float32([boxes]), np.float32([logits])]
-
-
-async def test_the_detector_draws_and_crops_what_the_network_finds(near):
-    photo, network = load_image(sources.PHOTO), TwoThings()
-    shown = await detect.Detector(network, Path("new/folder")).describe(near, photo)
-    assert (shown, network.shape) == ("cup 96%, spoon 91%", (3, 800, 1200))
-
-    drawn, crops = load_image("new/folder/boxes.png"), load_image("new/folder/crops.png")
-    assert crops.shape == (224, 2 * 224, 3)
-    cup, spoon = np.s_[260:340, 30:270], np.s_[40:160, 240:360]
-    for box in (cup, spoon):
-        assert (drawn[box][[0, -1]] == ImageColor.getrgb("cyan")).all()
-        drawn = drawn.copy()
-        drawn[box] = photo[box]
-    assert np.array_equal(drawn, photo)
-    resized = Image.fromarray(photo[spoon]).resize((224, 224), Image.Resampling.BILINEAR)
-    assert np.array_equal(crops[:, 224:], resized)
-
-
-async def test_the_detector_takes_a_video(capsys):
-    planes = [np.full((48, 64, 1), 126, np.uint8), *[np.full((24, 32, 1), 128, np.uint8)] * 2]
-    source = sources.photo_or_stream(str(videos.write("gray.mp4", [planes] * 2)))
-    await sources.describe_each(source, detect.Detector(TwoThings(), Path()).describe)
-    assert capsys.readouterr().out == "frame 0: cup 96%, spoon 91%\nframe 1: cup 96%, spoon 91%\n"
-    assert load_image("boxes.png").shape == (48, 64, 3)

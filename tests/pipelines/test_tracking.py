@@ -108,7 +108,7 @@ def test_a_class_may_flicker_but_not_replace_an_object_that_has_gone():
 
 @pytest.mark.parametrize(
     ("gap", "misses", "expected"),
-    [(FRAME, 40, 1), (FRAME, 50, 2), (0.25, 4, 1), (0.25, 7, 2), (2, 1, 1), (60, 0, 2)],
+    [(FRAME, 40, 1), (FRAME, 50, 2), (0.25, 4, 1), (0.25, 7, 2), (2, 1, 1), (9, 0, 1), (60, 0, 2)],
 )
 def test_a_lost_track_ends_by_the_clock(gap, misses, expected):
     _, show = follower()

@@ -101,9 +101,8 @@ class Jobs:
         spans: dict[str, Span] = {}
         for index, (port, tensor) in enumerate(zip(ports, tensors, strict=True)):
             span = tensor.span
-            if source := spans.get(
-                port.name
-            ):  # ONNX Runtime never writes an output that is an input
+            # ONNX Runtime never writes an output that is an input.
+            if source := spans.get(port.name):
                 size = min(span.size, source.size)
                 actions.append(partial(ctypes.memmove, span.address, source.address, size))
             spans[port.name] = span

@@ -53,9 +53,8 @@ class Loading:
         except Exception as error:  # ONNX Runtime's have no common base
             cause = self._stage.format(cause_of(error, self._file))
             report = LoadReport(self._too_large() if is_out_of_memory(error) else cause)
-        if any(
-            stamp_of(path) != stamp for path, stamp in [(self._file, before), *self._data_files]
-        ):
+        stamps = [(str(self._file), before), *self._data_files]
+        if any(stamp_of(path) != stamp for path, stamp in stamps):
             report = LoadReport("its files changed while it was being loaded; try again")
         return model if report.key else None, report._replace(data_files=self._data_files)
 

@@ -63,7 +63,7 @@ class OnnxFile:
 def _locations(message: memoryview, kind: str) -> Iterator[str]:
     if kind == "entry":
         fields = dict(_records(message))
-        if fields.get(_KEY) == b"location":
+        if bytes(fields.get(_KEY, b"")) == b"location":
             yield os.fsdecode(bytes(fields.get(_VALUE, b"")))
         return
     for number, body in _records(message):

@@ -1,6 +1,7 @@
 """What a daemon says of one of its models."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from evkernels.ops.infer.parameters import ModelSignature
 from evrun.models.messages import recipe_in
@@ -42,7 +43,7 @@ class ModelInfo(ModelSignature):
 def model_info_in(message: pb.ModelInfo) -> ModelInfo:
     signature = decode(ModelSignature, message.signature, strict=False)
     return ModelInfo(
-        **vars(signature) | {"name": message.name},
+        **dict[str, Any](vars(signature), name=message.name),
         state=message.state,
         problem=message.problem,
         recipe=recipe_in(message.recipe) if message.HasField("recipe") else None,

@@ -24,6 +24,7 @@ from evrun.media.video.forwarder import SourceForwarder
 from evrun.media.video.merging import Lane
 from evrun.media.video.source import Source
 from evrun.media.video.stats import SourceCounters, State, log
+from evrun.pipelines.detections import Detections
 from evrun.pipelines.observation import Observation, observation_in
 from evrun.pipelines.publishing import LONGEST_BACKOFF_SECONDS, Uplink, is_passing
 from evrun.v1 import pipeline_service_pb2 as pb
@@ -53,6 +54,7 @@ class CameraLane(Lane[Observation, None]):
         self._taken = 0  # responses of this call that the daemon has yet to be told of
         self._has_taken = asyncio.Event()
         self._next_id = self._id_offset = 0
+        self._last_track_id = start.track_ids_after
         self._is_open = False
         self._task = asyncio.create_task(self._keep_watching())
         self._task.add_done_callback(self._on_done)
@@ -128,6 +130,7 @@ class CameraLane(Lane[Observation, None]):
         request = pb.WatchRequest(start=self._start)
         request.start.camera = camera
         request.start.first_id = 0 if self.policy.is_live else self._next_id
+        request.start.track_ids_after = self._last_track_id
         with (await self._client._reconnector.session()).transport.calls.open(_WATCH) as call:
             await call.write(request.SerializeToString())
             first = await call.first()
@@ -170,7 +173,11 @@ class CameraLane(Lane[Observation, None]):
             seen = dataclasses.replace(seen, id=seen.id + self._id_offset)
         self._next_id = seen.id + 1
         counters.count("sent")
-        self.results.put(seen, None, self.policy.result_deadline(seen.age))
+        for result in seen.results.values():
+            if isinstance(result, Detections) and result.track_ids is not None:
+                self._last_track_id = int(result.track_ids.max(initial=self._last_track_id))
+        age_at_start = seen.age - response.observation.work_seconds
+        self.results.put(seen, None, self.policy.result_deadline(age_at_start))
         self._drop_expired()
 
     def _note_state(self, response: pb.WatchResponse) -> None:

@@ -9,12 +9,13 @@ from evrun.errors import FieldError, InvalidRequest
 from evrun.media.preprocessing.model_input import ModelInput
 from evrun.models.messages import decode_model_input, encode_model_input
 from evrun.pipelines.pipeline import MOST_STAGES, Pipeline, Stage, stage_of
-from evrun.stages import Preview
+from evrun.stages import Classify, Detect, Model, Preview
 from evrun.v1 import pipeline_pb2 as pb
 from evrun.wire.convert import decode_case, encode, require_known_fields
 from evrun.wire.names import checked_name
 
 _OPERATIONS = tuple(contract.parameters for contract in CONTRACTS)
+_KINDS = [field.name for field in pb.Stage.DESCRIPTOR.oneofs_by_name["kind"].fields]
 
 
 def pipeline_field(pipeline: Pipeline | str) -> dict[str, Any]:
@@ -34,8 +35,10 @@ def encode_pipeline(pipeline: Pipeline) -> pb.Pipeline:
         entry = message.stages.add(name=name)
         if isinstance(stage, ModelInput):
             entry.model_input.CopyFrom(encode_model_input(stage))
-        elif isinstance(stage, Preview):
-            encode(stage, entry.preview)
+        elif isinstance(stage, Detect):
+            entry.detect.CopyFrom(_encode_detect(stage))
+        elif isinstance(stage, Classify | Model | Preview):
+            encode(stage, getattr(entry, type(stage).__name__.lower()))
         else:
             encode(stage, entry.operation)
     return message
@@ -61,7 +64,7 @@ def decode_pipeline(data: bytes) -> Pipeline:
 def _decode_stage(entry: pb.Stage) -> Stage:
     require_known_fields(entry)
     if not (kind := entry.WhichOneof("kind")):
-        raise InvalidRequest("", "needs one of model_input, operation, preview")
+        raise InvalidRequest("", f"needs one of {', '.join(_KINDS)}")
     if kind == "operation":
         operation: Stage = decode_case(_OPERATIONS, entry.operation, "operation", strict=True)
         return operation
@@ -72,4 +75,15 @@ def _decode_stage(entry: pb.Stage) -> Stage:
         field.name: value if isinstance(value, str | int | float) else tuple(value)
         for field, value in message.ListFields()
     }
+    if classes := fields.pop("labels", ()) + fields.pop("class_ids", ()):
+        fields["classes"] = classes
     return stage_of(kind, **fields)
+
+
+def _encode_detect(stage: Detect) -> pb.Detect:
+    classes: Any = stage.classes or ()
+    return pb.Detect(
+        **{name: getattr(stage, name) for name in ("model", "threshold", "iou", "track", "tiles")},
+        labels=[each for each in classes if isinstance(each, str)],
+        class_ids=[each for each in classes if isinstance(each, int)],
+    )

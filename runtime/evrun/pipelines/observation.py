@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from evkernels.geometry import Rect
 from evkernels.spec import TensorSpec
@@ -19,6 +20,8 @@ from evrun.client.tensor import Tensor
 from evrun.media.geometry import Geometry
 from evrun.media.preprocessing.model_input import Ready
 from evrun.ops import ColorMatrix, InputFormat
+from evrun.pipelines.classifications import Classifications, classifications_in
+from evrun.pipelines.detections import Detections, detections_in
 from evrun.v1 import pipeline_pb2 as pb
 from evrun.v1 import session_pb2, tensor_pb2
 from evrun.wire.convert import decode, enum_in
@@ -28,8 +31,10 @@ from evrun.wire.convert import decode, enum_in
 class Observation:
     """What a pipeline made of one frame. `observation["name"]` is that stage's result.
 
-    A `ModelInput` gives a `Ready`, an operation gives a [`Result`][evrun.Result], and a `Preview`
-    gives bytes. The result is `None` where the stage's `fps` skipped this frame.
+    `Detect` gives [`Detections`][evrun.Detections], `Classify` gives
+    [`Classifications`][evrun.Classifications], an operation or a `Model` gives a
+    [`Result`][evrun.Result], a `ModelInput` gives a `Ready`, and a `Preview` gives bytes. The
+    result is `None` where the stage's `fps` skipped this frame.
 
     Attributes:
         camera: The camera's name. From `apply` it is the file's path, a `Frame`'s source, or empty.
@@ -72,8 +77,9 @@ class Observation:
     def to_dict(self) -> dict[str, Any]:
         """Returns its fields in a form that `json.dumps` takes.
 
-        Under `results`, an operation has a list for each output, and a preview is in base64. A
-        model's input has its shape, dtype and place on the canvas, but not its values.
+        Under `results`, detections and classifications are lists with an entry for each, an
+        operation or a model has a list for each output, and a preview is in base64. A model's input
+        has its shape, dtype and place on the canvas, but not its values.
         """
         return {
             "camera": self.camera,
@@ -122,6 +128,10 @@ def _result_in(message: pb.StageResult, size: tuple[int, int]) -> Any:
             return Result(ports, facts, [*map(_tensor_in, outputs)], completed)
         case "jpeg":
             return message.jpeg
+        case "detections":
+            return detections_in(message.detections, size)
+        case "classifications":
+            return classifications_in(message.classifications)
     return None
 
 
@@ -143,5 +153,13 @@ def _plain(result: Any) -> Any:
             "destination": dataclasses.asdict(result.geometry.destination),
         }
     if isinstance(result, Result):
-        return {port: np.asarray(result[port]).tolist() for port in result._ports}
+        return {port: _numbers(np.asarray(result[port])) for port in result._ports}
+    if isinstance(result, Detections | Classifications):
+        return result.to_list()
     return None if result is None else base64.b64encode(result).decode()
+
+
+def _numbers(values: NDArray[Any]) -> Any:
+    """JSON has no NaN and no infinity."""
+    is_finite = np.isfinite(values)
+    return (values if is_finite.all() else np.where(is_finite, values, np.array(None))).tolist()

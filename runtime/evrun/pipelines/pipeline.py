@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Self
@@ -11,16 +11,18 @@ from evkernels.admission import Request, admit
 from evkernels.dtypes import DType
 from evkernels.errors import field_path, shown
 from evkernels.layouts import MlaTiled
+from evkernels.operands.checks import either
 from evkernels.spec import TensorSpec
 from evrun import ops
 from evrun.config.toml_file import read_toml
 from evrun.errors import InvalidRequest
 from evrun.media.preprocessing.model_input import ModelInput
-from evrun.stages import Preview
+from evrun.stages import Classify, Detect, Model, Preview
 from evrun.wire.names import checked_name
 
 GrayOperation = ops.Histogram | ops.Fast | ops.FastBrief
-Stage = ModelInput | GrayOperation | Preview
+ModelStage = Detect | Classify | Model
+Stage = ModelInput | GrayOperation | ModelStage | Preview
 
 MOST_STAGES = 16
 
@@ -29,9 +31,14 @@ _KINDS: dict[str, Any] = {
     "histogram": ops.Histogram,
     "fast": ops.Fast,
     "fast_brief": ops.FastBrief,
+    "detect": Detect,
+    "classify": Classify,
+    "model": Model,
     "preview": Preview,
 }
+_DRAWN = (Detect, Classify, ops.Fast, ops.FastBrief)
 _PRESETS = ("ultralytics", "imagenet")
+_USUAL_MODEL_BYTES = 64 << 10
 _ANY_FRAME = TensorSpec((1024, 1024, 1), DType.UINT8)
 
 
@@ -41,11 +48,11 @@ class Pipeline:
     It holds no frame size, so one pipeline serves every camera and photograph.
 
     Args:
-        **stages: From 1 to 16. Each is a `media.ModelInput`, a `stages.Preview`, or an
+        **stages: From 1 to 16. Each is one of `evrun.stages`, a `media.ModelInput`, or an
             `ops.Histogram`, `ops.Fast` or `ops.FastBrief`, which runs on the frame's luma.
 
     Raises:
-        InvalidRequest: A stage is of another kind, is invalid, or draws one that is not before it.
+        InvalidRequest: A stage is of another kind, is invalid, or names one that is not before it.
     """
 
     __slots__ = ("_stages",)
@@ -92,13 +99,15 @@ class Pipeline:
 
     def _check(self, name: str, stage: object) -> None:
         if not isinstance(stage, Stage):
-            kinds = "a ModelInput, a Preview, or the operation Histogram, Fast or FastBrief"
+            kinds = (
+                "one of evrun.stages, a ModelInput, or the operation Histogram, Fast or FastBrief"
+            )
             raise InvalidRequest(name, f"must be {kinds}; got {shown(stage)}")
         if isinstance(stage, Preview):
             for drawn in stage.draw or ():
-                if not isinstance(self._stages.get(drawn), ops.Fast | ops.FastBrief):
-                    rule = "must name a Fast or FastBrief stage that comes before it"
-                    raise InvalidRequest(f"{name}.draw", f"{rule}, got {shown(drawn)}")
+                self._require_earlier(f"{name}.draw", drawn, _DRAWN)
+        elif isinstance(stage, Classify | Model) and stage.of is not None:
+            self._require_earlier(f"{name}.of", stage.of, (Detect,))
         elif isinstance(stage, ops.Fast | ops.FastBrief) and stage.capacity is None:
             raise InvalidRequest(f"{name}.capacity", "is required: the most corners for a frame")
         try:
@@ -106,9 +115,25 @@ class Pipeline:
         except InvalidRequest as error:
             raise InvalidRequest(field_path(name, error.field), error.reason) from None
 
+    def _require_earlier(self, field: str, name: str, kinds: tuple[type, ...]) -> None:
+        fitting = [earlier for earlier, each in self._stages.items() if isinstance(each, kinds)]
+        if name not in fitting:
+            rule = f"must name a {either(k.__name__ for k in kinds)} stage that comes before it"
+            advice = f"those are {shown(fitting)}" if fitting else "put one first"
+            raise InvalidRequest(field, f"{rule}, got {shown(name)}; {advice}")
+
+
+def needed_by(stage: Stage) -> Sequence[str]:
+    """The earlier stages whose results it uses."""
+    if isinstance(stage, Preview):
+        return stage.draw or ()
+    return [stage.of] if isinstance(stage, Classify | Model) and stage.of else ()
+
 
 def result_bytes(stage: Stage) -> int:
-    """For a preview it is a guess, which is ample for a 1080p picture."""
+    """For a model or a preview it is a guess, which is ample for a 1080p picture."""
+    if isinstance(stage, ModelStage):
+        return _USUAL_MODEL_BYTES
     if isinstance(stage, ModelInput):
         return stage.spec.nbytes
     if isinstance(stage, Preview):
@@ -146,6 +171,8 @@ def stage_of(stage: object, **fields: Any) -> Stage:
     if unknown := fields.keys() - known:
         keys = f"its keys are {', '.join(known)}" if known else "it has no other"
         raise InvalidRequest(min(unknown), f"is not a key of the stage {stage}; {keys}")
+    if "model" in known and "model" not in fields:
+        raise InvalidRequest("model", "is required: the name of one of the daemon's models")
     made: Stage = make(**fields)
     return made
 

@@ -1,15 +1,14 @@
 """Watches cameras, whose results take turns."""
 
 import contextlib
+import functools
 import os
 import secrets
 from collections.abc import AsyncIterator, Iterable
 from typing import Any, Self
 
 from evrun.client.client import Client
-from evrun.errors import (
-    InvalidRequest,
-)
+from evrun.errors import InvalidRequest
 from evrun.media.video.dropping import DropPolicy, checked_fps
 from evrun.media.video.merging import Merged, checked_in_flight
 from evrun.media.video.pipeline import close_all, distinctly_named, require_files
@@ -55,19 +54,22 @@ async def watch(
 ) -> AsyncIterator[Observations]:
     max_age = None if max_age is None else positive_seconds(max_age, "max_age")
     timeout, named = positive_seconds(timeout, "timeout"), _named(cameras)
-    start = pb.FollowRequest(
+    request = functools.partial(
+        pb.FollowRequest,
         **pipeline_field(pipeline),
         fps=checked_fps(fps),
         max_age_seconds=max_age,
         in_flight=checked_in_flight(in_flight),
         group=secrets.randbits(64),
+        track_id_step=len(named),
     )
+    starts = [request(track_ids_after=after) for after in range(1 - len(named), 1)]
     recordings = Recordings()
     lanes = [
         SourceLane(client, start, camera, timeout, recordings)
         if isinstance(camera, Source)
         else CameraLane(client, start, camera, DropPolicy(True, max_age), SourceCounters(True))
-        for camera in named
+        for camera, start in zip(named, starts, strict=True)
     ]
     own = [lane for lane in lanes if isinstance(lane, SourceLane)]
     results = Observations(lanes, wait)

@@ -89,6 +89,9 @@ class Stage(google.protobuf.message.Message):
     MODEL_INPUT_FIELD_NUMBER: builtins.int
     OPERATION_FIELD_NUMBER: builtins.int
     PREVIEW_FIELD_NUMBER: builtins.int
+    DETECT_FIELD_NUMBER: builtins.int
+    CLASSIFY_FIELD_NUMBER: builtins.int
+    MODEL_FIELD_NUMBER: builtins.int
     name: builtins.str
     @property
     def model_input(self) -> global___ModelInput: ...
@@ -98,6 +101,12 @@ class Stage(google.protobuf.message.Message):
 
     @property
     def preview(self) -> global___Preview: ...
+    @property
+    def detect(self) -> global___Detect: ...
+    @property
+    def classify(self) -> global___Classify: ...
+    @property
+    def model(self) -> global___Model: ...
     def __init__(
         self,
         *,
@@ -105,10 +114,13 @@ class Stage(google.protobuf.message.Message):
         model_input: global___ModelInput | None = ...,
         operation: evrun.v1.operations_pb2.Operation | None = ...,
         preview: global___Preview | None = ...,
+        detect: global___Detect | None = ...,
+        classify: global___Classify | None = ...,
+        model: global___Model | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["kind", b"kind", "model_input", b"model_input", "operation", b"operation", "preview", b"preview"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["kind", b"kind", "model_input", b"model_input", "name", b"name", "operation", b"operation", "preview", b"preview"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["model_input", "operation", "preview"] | None: ...
+    def HasField(self, field_name: typing.Literal["classify", b"classify", "detect", b"detect", "kind", b"kind", "model", b"model", "model_input", b"model_input", "operation", b"operation", "preview", b"preview"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["classify", b"classify", "detect", b"detect", "kind", b"kind", "model", b"model", "model_input", b"model_input", "name", b"name", "operation", b"operation", "preview", b"preview"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["model_input", "operation", "preview", "detect", "classify", "model"] | None: ...
 
 global___Stage = Stage
 
@@ -239,6 +251,105 @@ class Preview(google.protobuf.message.Message):
 global___Preview = Preview
 
 @typing.final
+class Detect(google.protobuf.message.Message):
+    """Finds objects. The fields and the defaults are those of the SDK's stages.Detect."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: builtins.int
+    THRESHOLD_FIELD_NUMBER: builtins.int
+    IOU_FIELD_NUMBER: builtins.int
+    LABELS_FIELD_NUMBER: builtins.int
+    CLASS_IDS_FIELD_NUMBER: builtins.int
+    TRACK_FIELD_NUMBER: builtins.int
+    TILES_FIELD_NUMBER: builtins.int
+    model: builtins.str
+    threshold: builtins.float
+    """Default: 0.25."""
+    iou: builtins.float
+    """Default: the model family's own."""
+    track: builtins.bool
+    @property
+    def labels(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The only classes to keep, by label and by number. Default: all."""
+
+    @property
+    def class_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
+    @property
+    def tiles(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """Columns and rows."""
+
+    def __init__(
+        self,
+        *,
+        model: builtins.str = ...,
+        threshold: builtins.float | None = ...,
+        iou: builtins.float | None = ...,
+        labels: collections.abc.Iterable[builtins.str] | None = ...,
+        class_ids: collections.abc.Iterable[builtins.int] | None = ...,
+        track: builtins.bool = ...,
+        tiles: collections.abc.Iterable[builtins.int] | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_iou", b"_iou", "_threshold", b"_threshold", "iou", b"iou", "threshold", b"threshold"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_iou", b"_iou", "_threshold", b"_threshold", "class_ids", b"class_ids", "iou", b"iou", "labels", b"labels", "model", b"model", "threshold", b"threshold", "tiles", b"tiles", "track", b"track"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_iou", b"_iou"]) -> typing.Literal["iou"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_threshold", b"_threshold"]) -> typing.Literal["threshold"] | None: ...
+
+global___Detect = Detect
+
+@typing.final
+class Classify(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: builtins.int
+    OF_FIELD_NUMBER: builtins.int
+    TOP_FIELD_NUMBER: builtins.int
+    model: builtins.str
+    of: builtins.str
+    """An earlier Detect stage, whose boxes are cropped. Default: the whole frame."""
+    top: builtins.int
+    """Default: 1."""
+    def __init__(
+        self,
+        *,
+        model: builtins.str = ...,
+        of: builtins.str | None = ...,
+        top: builtins.int | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_of", b"_of", "_top", b"_top", "of", b"of", "top", b"top"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_of", b"_of", "_top", b"_top", "model", b"model", "of", b"of", "top", b"top"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_of", b"_of"]) -> typing.Literal["of"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_top", b"_top"]) -> typing.Literal["top"] | None: ...
+
+global___Classify = Classify
+
+@typing.final
+class Model(google.protobuf.message.Message):
+    """Gives a model's own outputs."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: builtins.int
+    OF_FIELD_NUMBER: builtins.int
+    model: builtins.str
+    of: builtins.str
+    def __init__(
+        self,
+        *,
+        model: builtins.str = ...,
+        of: builtins.str | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_of", b"_of", "of", b"of"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_of", b"_of", "model", b"model", "of", b"of"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_of", b"_of"]) -> typing.Literal["of"] | None: ...
+
+global___Model = Model
+
+@typing.final
 class Observation(google.protobuf.message.Message):
     """What a pipeline made of one frame."""
 
@@ -255,6 +366,7 @@ class Observation(google.protobuf.message.Message):
     DISCONTINUITY_FIELD_NUMBER: builtins.int
     IS_DAMAGED_FIELD_NUMBER: builtins.int
     RESULTS_FIELD_NUMBER: builtins.int
+    WORK_SECONDS_FIELD_NUMBER: builtins.int
     id: builtins.int
     """Counts the camera's frames. It may start again at a discontinuity."""
     age_seconds: builtins.float
@@ -268,6 +380,8 @@ class Observation(google.protobuf.message.Message):
     discontinuity: builtins.bool
     """Frames were lost since the last observation, other than to keep up."""
     is_damaged: builtins.bool
+    work_seconds: builtins.float
+    """How much of age_seconds the stages took."""
     @property
     def time(self) -> google.protobuf.timestamp_pb2.Timestamp:
         """When the frame reached the daemon's host, and how long before this message left."""
@@ -290,9 +404,10 @@ class Observation(google.protobuf.message.Message):
         discontinuity: builtins.bool = ...,
         is_damaged: builtins.bool = ...,
         results: collections.abc.Iterable[global___StageResult] | None = ...,
+        work_seconds: builtins.float = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_pts", b"_pts", "pts", b"pts", "time", b"time"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_pts", b"_pts", "age_seconds", b"age_seconds", "color_matrix", b"color_matrix", "discontinuity", b"discontinuity", "format", b"format", "height", b"height", "id", b"id", "is_damaged", b"is_damaged", "pts", b"pts", "results", b"results", "time", b"time", "width", b"width"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_pts", b"_pts", "age_seconds", b"age_seconds", "color_matrix", b"color_matrix", "discontinuity", b"discontinuity", "format", b"format", "height", b"height", "id", b"id", "is_damaged", b"is_damaged", "pts", b"pts", "results", b"results", "time", b"time", "width", b"width", "work_seconds", b"work_seconds"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_pts", b"_pts"]) -> typing.Literal["pts"] | None: ...
 
 global___Observation = Observation
@@ -305,12 +420,18 @@ class StageResult(google.protobuf.message.Message):
     READY_FIELD_NUMBER: builtins.int
     OUTPUTS_FIELD_NUMBER: builtins.int
     JPEG_FIELD_NUMBER: builtins.int
+    DETECTIONS_FIELD_NUMBER: builtins.int
+    CLASSIFICATIONS_FIELD_NUMBER: builtins.int
     name: builtins.str
     jpeg: builtins.bytes
     @property
     def ready(self) -> global___Ready: ...
     @property
     def outputs(self) -> global___Outputs: ...
+    @property
+    def detections(self) -> global___Detections: ...
+    @property
+    def classifications(self) -> global___Classifications: ...
     def __init__(
         self,
         *,
@@ -318,10 +439,12 @@ class StageResult(google.protobuf.message.Message):
         ready: global___Ready | None = ...,
         outputs: global___Outputs | None = ...,
         jpeg: builtins.bytes = ...,
+        detections: global___Detections | None = ...,
+        classifications: global___Classifications | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["jpeg", b"jpeg", "kind", b"kind", "outputs", b"outputs", "ready", b"ready"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["jpeg", b"jpeg", "kind", b"kind", "name", b"name", "outputs", b"outputs", "ready", b"ready"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["ready", "outputs", "jpeg"] | None: ...
+    def HasField(self, field_name: typing.Literal["classifications", b"classifications", "detections", b"detections", "jpeg", b"jpeg", "kind", b"kind", "outputs", b"outputs", "ready", b"ready"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["classifications", b"classifications", "detections", b"detections", "jpeg", b"jpeg", "kind", b"kind", "name", b"name", "outputs", b"outputs", "ready", b"ready"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["ready", "outputs", "jpeg", "detections", "classifications"] | None: ...
 
 global___StageResult = StageResult
 
@@ -373,3 +496,169 @@ class Outputs(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["outputs", b"outputs", "report", b"report"]) -> None: ...
 
 global___Outputs = Outputs
+
+@typing.final
+class Detections(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    OBJECTS_FIELD_NUMBER: builtins.int
+    IS_TRACKED_FIELD_NUMBER: builtins.int
+    KEYPOINT_COUNT_FIELD_NUMBER: builtins.int
+    HAS_MASKS_FIELD_NUMBER: builtins.int
+    is_tracked: builtins.bool
+    keypoint_count: builtins.int
+    """For each object. It is 0 if the model has none."""
+    has_masks: builtins.bool
+    @property
+    def objects(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Detection]:
+        """The highest score first."""
+
+    def __init__(
+        self,
+        *,
+        objects: collections.abc.Iterable[global___Detection] | None = ...,
+        is_tracked: builtins.bool = ...,
+        keypoint_count: builtins.int = ...,
+        has_masks: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["has_masks", b"has_masks", "is_tracked", b"is_tracked", "keypoint_count", b"keypoint_count", "objects", b"objects"]) -> None: ...
+
+global___Detections = Detections
+
+@typing.final
+class Detection(google.protobuf.message.Message):
+    """Its coordinates are the frame's pixels."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    LABEL_FIELD_NUMBER: builtins.int
+    CLASS_ID_FIELD_NUMBER: builtins.int
+    SCORE_FIELD_NUMBER: builtins.int
+    X1_FIELD_NUMBER: builtins.int
+    Y1_FIELD_NUMBER: builtins.int
+    X2_FIELD_NUMBER: builtins.int
+    Y2_FIELD_NUMBER: builtins.int
+    TRACK_ID_FIELD_NUMBER: builtins.int
+    KEYPOINTS_FIELD_NUMBER: builtins.int
+    MASK_RUNS_FIELD_NUMBER: builtins.int
+    label: builtins.str
+    class_id: builtins.int
+    score: builtins.float
+    x1: builtins.int
+    y1: builtins.int
+    x2: builtins.int
+    y2: builtins.int
+    track_id: builtins.int
+    @property
+    def keypoints(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Keypoint]: ...
+    @property
+    def mask_runs(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """The box's pixels row by row, as the lengths of runs. The first run is outside the object, the
+        next is inside, and so on.
+        """
+
+    def __init__(
+        self,
+        *,
+        label: builtins.str = ...,
+        class_id: builtins.int | None = ...,
+        score: builtins.float = ...,
+        x1: builtins.int | None = ...,
+        y1: builtins.int | None = ...,
+        x2: builtins.int | None = ...,
+        y2: builtins.int | None = ...,
+        track_id: builtins.int | None = ...,
+        keypoints: collections.abc.Iterable[global___Keypoint] | None = ...,
+        mask_runs: collections.abc.Iterable[builtins.int] | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_class_id", b"_class_id", "_track_id", b"_track_id", "_x1", b"_x1", "_x2", b"_x2", "_y1", b"_y1", "_y2", b"_y2", "class_id", b"class_id", "track_id", b"track_id", "x1", b"x1", "x2", b"x2", "y1", b"y1", "y2", b"y2"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_class_id", b"_class_id", "_track_id", b"_track_id", "_x1", b"_x1", "_x2", b"_x2", "_y1", b"_y1", "_y2", b"_y2", "class_id", b"class_id", "keypoints", b"keypoints", "label", b"label", "mask_runs", b"mask_runs", "score", b"score", "track_id", b"track_id", "x1", b"x1", "x2", b"x2", "y1", b"y1", "y2", b"y2"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_class_id", b"_class_id"]) -> typing.Literal["class_id"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_track_id", b"_track_id"]) -> typing.Literal["track_id"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_x1", b"_x1"]) -> typing.Literal["x1"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_x2", b"_x2"]) -> typing.Literal["x2"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_y1", b"_y1"]) -> typing.Literal["y1"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_y2", b"_y2"]) -> typing.Literal["y2"] | None: ...
+
+global___Detection = Detection
+
+@typing.final
+class Keypoint(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    X_FIELD_NUMBER: builtins.int
+    Y_FIELD_NUMBER: builtins.int
+    VISIBILITY_FIELD_NUMBER: builtins.int
+    x: builtins.float
+    y: builtins.float
+    visibility: builtins.float
+    def __init__(
+        self,
+        *,
+        x: builtins.float | None = ...,
+        y: builtins.float | None = ...,
+        visibility: builtins.float | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_visibility", b"_visibility", "_x", b"_x", "_y", b"_y", "visibility", b"visibility", "x", b"x", "y", b"y"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_visibility", b"_visibility", "_x", b"_x", "_y", b"_y", "visibility", b"visibility", "x", b"x", "y", b"y"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_visibility", b"_visibility"]) -> typing.Literal["visibility"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_x", b"_x"]) -> typing.Literal["x"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_y", b"_y"]) -> typing.Literal["y"] | None: ...
+
+global___Keypoint = Keypoint
+
+@typing.final
+class Classifications(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ROWS_FIELD_NUMBER: builtins.int
+    TOP_FIELD_NUMBER: builtins.int
+    top: builtins.int
+    @property
+    def rows(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Classification]:
+        """One for the frame, or one for each detection."""
+
+    def __init__(
+        self,
+        *,
+        rows: collections.abc.Iterable[global___Classification] | None = ...,
+        top: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["rows", b"rows", "top", b"top"]) -> None: ...
+
+global___Classifications = Classifications
+
+@typing.final
+class Classification(google.protobuf.message.Message):
+    """The likeliest class first."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    LABELS_FIELD_NUMBER: builtins.int
+    CLASS_IDS_FIELD_NUMBER: builtins.int
+    SCORES_FIELD_NUMBER: builtins.int
+    @property
+    def labels(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
+    @property
+    def class_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
+    @property
+    def scores(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]: ...
+    def __init__(
+        self,
+        *,
+        labels: collections.abc.Iterable[builtins.str] | None = ...,
+        class_ids: collections.abc.Iterable[builtins.int] | None = ...,
+        scores: collections.abc.Iterable[builtins.float] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["class_ids", b"class_ids", "labels", b"labels", "scores", b"scores"]) -> None: ...
+
+global___Classification = Classification

@@ -208,6 +208,8 @@ class FollowRequest(google.protobuf.message.Message):
     IN_FLIGHT_FIELD_NUMBER: builtins.int
     GROUP_FIELD_NUMBER: builtins.int
     FIRST_ID_FIELD_NUMBER: builtins.int
+    TRACK_IDS_AFTER_FIELD_NUMBER: builtins.int
+    TRACK_ID_STEP_FIELD_NUMBER: builtins.int
     pipeline_name: builtins.str
     camera: builtins.str
     fps: builtins.float
@@ -220,6 +222,11 @@ class FollowRequest(google.protobuf.message.Message):
     """A client's calls with the same group are scheduled and charged together."""
     first_id: builtins.int
     """For a recording that is sent again: its earlier frames are decoded and passed over."""
+    track_ids_after: builtins.int
+    """Track ids are after + step, after + 2 * step and so on, so that the calls of one watch can keep
+    theirs apart. Defaults: 0 and 1.
+    """
+    track_id_step: builtins.int
     @property
     def pipeline(self) -> evrun.v1.pipeline_pb2.Pipeline: ...
     def __init__(
@@ -233,15 +240,19 @@ class FollowRequest(google.protobuf.message.Message):
         in_flight: builtins.int | None = ...,
         group: builtins.int = ...,
         first_id: builtins.int = ...,
+        track_ids_after: builtins.int = ...,
+        track_id_step: builtins.int | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_fps", b"_fps", "_in_flight", b"_in_flight", "_max_age_seconds", b"_max_age_seconds", "fps", b"fps", "in_flight", b"in_flight", "max_age_seconds", b"max_age_seconds", "pipeline", b"pipeline", "pipeline_name", b"pipeline_name", "which", b"which"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_fps", b"_fps", "_in_flight", b"_in_flight", "_max_age_seconds", b"_max_age_seconds", "camera", b"camera", "first_id", b"first_id", "fps", b"fps", "group", b"group", "in_flight", b"in_flight", "max_age_seconds", b"max_age_seconds", "pipeline", b"pipeline", "pipeline_name", b"pipeline_name", "which", b"which"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_fps", b"_fps", "_in_flight", b"_in_flight", "_max_age_seconds", b"_max_age_seconds", "_track_id_step", b"_track_id_step", "fps", b"fps", "in_flight", b"in_flight", "max_age_seconds", b"max_age_seconds", "pipeline", b"pipeline", "pipeline_name", b"pipeline_name", "track_id_step", b"track_id_step", "which", b"which"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_fps", b"_fps", "_in_flight", b"_in_flight", "_max_age_seconds", b"_max_age_seconds", "_track_id_step", b"_track_id_step", "camera", b"camera", "first_id", b"first_id", "fps", b"fps", "group", b"group", "in_flight", b"in_flight", "max_age_seconds", b"max_age_seconds", "pipeline", b"pipeline", "pipeline_name", b"pipeline_name", "track_id_step", b"track_id_step", "track_ids_after", b"track_ids_after", "which", b"which"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_fps", b"_fps"]) -> typing.Literal["fps"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_in_flight", b"_in_flight"]) -> typing.Literal["in_flight"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_max_age_seconds", b"_max_age_seconds"]) -> typing.Literal["max_age_seconds"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_track_id_step", b"_track_id_step"]) -> typing.Literal["track_id_step"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["which", b"which"]) -> typing.Literal["pipeline", "pipeline_name"] | None: ...
 

@@ -10,8 +10,8 @@ on without parsing. The daemon gives the process *orders*, and each message name
     credit   a tap may send more responses            end       an order has ended, and why
     finish   a tap starts no more frames              report    figures; it also shows life
     picture  run a pipeline on one picture            log       a line for the daemon's log
-    close    forget an order
-    held     answers hold
+    close    forget an order                          model     describe this model
+    answer   to hold or model                         decoded   a picture now waits for its models
     welcome  opens the process's session
 """
 

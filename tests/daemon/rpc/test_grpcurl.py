@@ -20,7 +20,7 @@ pytestmark = pytest.mark.skipif(
 ROOT = Path(__file__).parents[3]
 PAGE = (ROOT / "docs/reference/grpc.md").read_text()
 COMMANDS = re.findall(r"```sh\n(.*?)```", PAGE, re.S)
-WITH_PROTO, WITH_REFLECTION, WITH_TOKEN, APPLY, WITH_NODE, FOLLOW = COMMANDS
+WITH_PROTO, WITH_REFLECTION, WITH_TOKEN, APPLY, WITH_NODE, DETECT, FOLLOW = COMMANDS
 
 
 def run(command, folder, **variables):

@@ -3,7 +3,9 @@
 import contextlib
 import dataclasses
 import functools
+import importlib.util
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -19,12 +21,17 @@ from evrun.media.video.source import LARGEST_SIDE, Source, is_device, is_raw, is
 from evrun.media.video.source_thread import positive_seconds
 from evrun.ops import ColorMatrix
 from evrun.pipelines.catalog import source_in
+from evrun.pipelines.pipeline import Stage
+from evrun.stages import Classify, Detect
+from evrun.wire.names import checked_name
 
 STDOUT = Path("-")
+OBJECTS, KINDS = "objects", "kinds"  # the stages of --detect and --classify
 
 _STDOUT_FILENO = 1
 _SOURCE_FIELDS = ("size", "format", "fps", "ca", "pin", "proxy")  # each has a --source-* flag
 _source = functools.partial(flag, rich_help_panel="Sources")
+_models = functools.partial(flag, rich_help_panel="Models")
 _output = functools.partial(flag, rich_help_panel="Output")
 
 
@@ -106,9 +113,49 @@ def _read_cameras(path: Path) -> list[Source]:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class StageFlags:
+    detect: str | None = _models("NAME", "Find objects with this model.")
+    threshold: float | None = _models("SCORE", "The lowest score to keep.", show_default="0.25")
+    classes: str | None = _models("LABEL,...", "Keep only these classes, by label or number.")
+    track: bool = _models("", "Give each object an id that follows it.", False)
+    tiles: str | None = _models("CxR", "Also look in columns x rows tiles, for small objects.")
+    classify: str | None = _models("NAME", "Classify each object, or else the frame, with this.")
+
+    def stages(self) -> dict[str, Stage]:
+        stages: dict[str, Stage] = {}
+        given = {name: getattr(self, name) for name in ("threshold", "classes", "track", "tiles")}
+        given = {name: v for name, v in given.items() if v is not None and v is not False}
+        if given and self.detect is None:
+            raise InvalidRequest(flag_of(min(given)), "is for --detect NAME; add that")
+        if self.classes is not None:
+            classes = [each.strip() for each in self.classes.split(",")]
+            given["classes"] = [int(c) if re.fullmatch("[0-9]{1,9}", c) else c for c in classes]
+        if self.tiles is not None:
+            if not (counts := re.fullmatch("([0-9]{1,9})[xX]([0-9]{1,9})", self.tiles.strip())):
+                raise refusal("--tiles", self.tiles, "must be COLUMNSxROWS, such as 3x2")
+            given["tiles"] = [*map(int, counts.groups())]
+        if self.detect is not None:
+            stages[OBJECTS] = Detect(checked_name(self.detect, "--detect"), **given)
+        if self.classify is not None:
+            of = OBJECTS if stages else None
+            stages[KINDS] = Classify(checked_name(self.classify, "--classify"), of)
+        return stages
+
+    def naming_flags(self, error: InvalidRequest) -> InvalidRequest:
+        """The same refusal, with the flag in place of the stage's field."""
+        name = error.field.removeprefix(f"{OBJECTS}.").partition("[")[0]
+        name = "classify" if name.startswith(f"{KINDS}.") else {"model": "detect"}.get(name, name)
+        is_given = getattr(self, name, None) is not None
+        return InvalidRequest(flag_of(name), error.reason) if is_given else error
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class OutputFlags:
     tensors: Path | None = _output("FOLDER", "Write each frame's tensor under this folder.")
-    previews: Path | None = _output("FOLDER", "Write what the model sees, as JPEGs.")
+    previews: Path | None = _output(
+        "FOLDER", "Write JPEGs of what was found, or else of the input."
+    )
+    video: Path | None = _output("FILE", "Write the same pictures as an MP4 video.")
     every: int = _output("N", "Write tensors and previews of every Nth frame only.", 1)
     histograms: Path | None = _output(
         "FILE", "Write a JSON line with each frame's histogram; - is stdout."
@@ -126,6 +173,9 @@ class OutputFlags:
     def line_files(self) -> dict[str, Path]:
         named = {"--histograms": self.histograms, "--events": self.events}
         return {name: path for name, path in named.items() if path}
+
+    def files(self) -> dict[str, Path]:
+        return self.line_files() | ({"--video": self.video} if self.video else {})
 
     def keeps(self, frame_id: int) -> bool:
         """Whether this frame's tensors and previews are written."""
@@ -147,7 +197,11 @@ class OutputFlags:
                 existing = next(p for p in (folder, *folder.parents) if p.exists())
             if not (existing.is_dir() and os.access(existing, os.W_OK)):
                 raise OutputPath(existing, name).refusal("is not a folder that can be written to")
-        for name, path in self.line_files().items():
+        if self.video and self.video.suffix.lower() != ".mp4":
+            raise refusal("--video", self.video, "must be a file whose name ends in .mp4")
+        if self.video and not importlib.util.find_spec("av"):
+            raise InvalidRequest("--video", "needs PyAV: install evrun's 'camera' extra")
+        for name, path in self.files().items():
             if path == STDOUT:
                 continue
             with (output := OutputPath(path, name)).refusing_os_errors():
@@ -155,11 +209,12 @@ class OutputFlags:
                     raise output.refusal("must be a file in a folder that exists")
                 if path.exists() and any(os.path.exists(p) and path.samefile(p) for p in inputs):
                     raise output.refusal("is a source; choose another name")
-        if self.histograms and self.events:
-            places = {os.path.realpath(p) for p in self.with_stdout_named().line_files().values()}
-            if len(places) == 1 and places != {os.devnull}:
-                problem = "is also the file of --histograms; choose another name"
-                raise OutputPath(self.events, "--events").refusal(problem)
+        places: dict[str, str] = {}
+        for name, path in self.with_stdout_named().files().items():
+            other = places.setdefault(place := os.path.realpath(path), name)
+            if other != name and place != os.devnull:
+                problem = f"is also the file of {other}; choose another name"
+                raise OutputPath(self.files()[name], name).refusal(problem)
 
 
 def _stdout_named(path: Path | None) -> Path | None:

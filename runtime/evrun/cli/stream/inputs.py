@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from evrun.client.client import Client
 from evrun.errors import InvalidRequest
-from evrun.media.video.source import Source, kind_of, refusal
+from evrun.media.video.source import Source, is_live, kind_of, refusal
 from evrun.wire.names import is_name, unknown_name
 
 # Not Pillow's list, which has PDF, HDF5 and MPEG.
@@ -39,6 +39,10 @@ class Inputs:
     @property
     def cameras(self) -> list[str]:
         return [video for video in self.videos if isinstance(video, str)]
+
+    @property
+    def is_live(self) -> bool:
+        return any(isinstance(video, str) or is_live(video) for video in self.videos)
 
     async def require_cameras(self, client: Client) -> None:
         known = [camera.name for camera in await client.cameras()] if self.cameras else []

@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import itertools
+import re
 from collections import Counter, deque
 from collections.abc import AsyncGenerator, Sequence
 
@@ -15,8 +16,10 @@ from evrun.errors import ClientClosed, Error, FieldError, Unauthenticated, Unava
 from evrun.media.video.stats import SourceCounters, State, log
 from evrun.pipelines.observation import Observation
 
-PIPELINE_NAME = "pipeline"  # the field of a refusal that no photograph is to blame for
+PIPELINE_NAME = "pipeline"
 
+# The fields of refusals that no photograph is to blame for.
+_OF_PIPELINE = re.compile(rf"{PIPELINE_NAME}|.+\.(model|classes|of|top)")
 _LONGEST_BACKOFF_SECONDS = 2
 _MOST_RETRIES = 3  # the photograph may be what ends the daemon's work
 
@@ -56,7 +59,7 @@ class Photographs:
         except (ClientClosed, Unauthenticated):
             raise
         except Error as error:
-            if isinstance(error, FieldError) and error.field == PIPELINE_NAME:
+            if isinstance(error, FieldError) and _OF_PIPELINE.fullmatch(error.field):
                 raise
             counters.count("failed")
             if isinstance(error, FieldError) and error.field == "path":

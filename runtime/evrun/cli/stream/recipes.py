@@ -8,7 +8,7 @@ from typing import NamedTuple
 from evrun import ops
 from evrun.cli.common.flags import refusal
 from evrun.cli.common.model_flags import ModelFlags
-from evrun.cli.stream.flags import OutputFlags
+from evrun.cli.stream.flags import OBJECTS, OutputFlags
 from evrun.client.jobs import Result
 from evrun.client.tensor import Tensor
 from evrun.config.rules import flag_of
@@ -47,7 +47,7 @@ class FlagRecipe:
         # Plain pixels land in the same place, and are up to four times fewer bytes to fetch.
         needs_values = not self._is_connected or output.events or (output.tensors and is_kept)
         stages: dict[str, Stage] = {_INPUT: self._model if needs_values else self._picture}
-        if output.previews and is_kept and stages[_INPUT] != self._picture:
+        if ((output.previews and is_kept) or output.video) and stages[_INPUT] != self._picture:
             stages[_PREVIEW] = self._picture
         if output.histograms:
             stages[_HISTOGRAM] = ops.Histogram()
@@ -68,16 +68,37 @@ class FlagRecipe:
         return note
 
 
+class StageRecipe:
+    """The pipeline of --detect and --classify."""
+
+    def __init__(self, stages: Mapping[str, Stage], model: ModelFlags, output: OutputFlags) -> None:
+        flag = "--detect" if OBJECTS in stages else "--classify"
+        _refuse_model_flags(model, f"{flag}, whose model says what input it takes")
+        for name, given in (("--tensors", output.tensors), ("--histograms", output.histograms)):
+            if given:
+                raise InvalidRequest(name, f"cannot go with {flag}; use --pipeline to combine them")
+        drawing = {_PREVIEW: Preview(draw=[*stages], quality=90)}
+        self._names = [*stages]
+        self._pipeline = Pipeline(**stages, **drawing if output.previews or output.video else {})
+
+    def pipeline(self, frame_id: int | None = None) -> Pipeline:
+        return self._pipeline
+
+    def products(self, seen: Observation) -> Products:
+        event = dataclasses.replace(seen, results={name: seen[name] for name in self._names})
+        return Products(event, {}, {"": seen[_PREVIEW]} if _PREVIEW in seen.results else {})
+
+    def reworded(self, note: str) -> str:
+        return note
+
+
 class GivenRecipe:
     """The pipeline of --pipeline."""
 
     def __init__(
         self, typed: str, model: ModelFlags, output: OutputFlags, is_connected: bool
     ) -> None:
-        for name, value in vars(model).items():
-            if value != getattr(ModelFlags, name):
-                advice = "a model_input stage holds such settings"
-                raise refusal(flag_of(name), value, f"cannot go with --pipeline, where {advice}")
+        _refuse_model_flags(model, "--pipeline, where a model_input stage holds such settings")
         if output.histograms:
             advice = 'give it a table with stage = "histogram", and use --events'
             raise InvalidRequest("--histograms", f"cannot go with --pipeline; {advice}")
@@ -109,13 +130,20 @@ class GivenRecipe:
         for flag, kind, has_stage in (
             ("--tensors", "model_input", has_input),
             ("--previews", "preview", has_preview),
+            ("--video", "preview", has_preview),
         ):
-            if flag in self._output.folders() and not has_stage:
+            if flag in self._output.folders() | self._output.files() and not has_stage:
                 rule = f"needs a {kind} stage, and the pipeline {self._typed!r} has none"
                 raise InvalidRequest(flag, rule)
 
 
-Recipe = FlagRecipe | GivenRecipe
+Recipe = FlagRecipe | StageRecipe | GivenRecipe
+
+
+def _refuse_model_flags(model: ModelFlags, rival: str) -> None:
+    for name, value in vars(model).items():
+        if value != getattr(ModelFlags, name):
+            raise refusal(flag_of(name), value, f"cannot go with {rival}")
 
 
 def _load(path: str) -> Pipeline:

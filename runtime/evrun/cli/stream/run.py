@@ -112,7 +112,7 @@ class StreamRun:
     async def _consume(self, frames: _Frames) -> None:
         flags, count = self._flags, 0
         async for photograph, seen in frames:
-            if flags.folders() or flags.line_files():
+            if flags.folders() or flags.files():
                 await self._write(self._recipe.products(seen), photograph)
             if (count := count + 1) == flags.frames:
                 return

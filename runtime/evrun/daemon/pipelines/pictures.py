@@ -18,10 +18,13 @@ _USUAL_BYTES = 20 << 20
 
 
 class _Line:
-    """A free place goes to whoever has the fewest, and to a background caller last."""
+    """A free place goes to whoever has the fewest, and to a background caller last.
+
+    A picture that waits for a model has *stepped aside*. Its place is then free for other callers.
+    """
 
     def __init__(self, places: int) -> None:
-        self._free = places
+        self._free = self._places = places
         self._held = Counter[Tenant]()
         self._waiting: dict[asyncio.Future[None], Tenant] = {}
 
@@ -35,18 +38,25 @@ class _Line:
                 self.leave(tenant)
             raise
 
-    def leave(self, tenant: Tenant) -> None:
+    def step_aside(self) -> None:
         self._free += 1
+        self._give_places()
+
+    def leave(self, tenant: Tenant, is_aside: bool = False) -> None:
+        self._free += not is_aside
         self._held -= Counter([tenant])
         self._give_places()
 
     def _give_places(self) -> None:
-        while self._free and (waiting := [w for w in self._waiting.items() if not w[0].done()]):
+        while self._free and (waiting := [*filter(self._may_enter, self._waiting.items())]):
             turn, tenant = min(waiting, key=self._rank)
             del self._waiting[turn]
             self._free -= 1
             self._held[tenant] += 1
             turn.set_result(None)
+
+    def _may_enter(self, waiter: tuple[asyncio.Future[None], Tenant]) -> bool:
+        return not waiter[0].done() and self._held[waiter[1]] < self._places
 
     def _rank(self, waiter: tuple[object, Tenant]) -> tuple[bool, int]:
         """A background caller with no place is not kept out for ever."""
@@ -84,13 +94,18 @@ class Pictures:
         except BaseException:
             line.leave(tenant)
             raise
-        answer = asyncio.Future[Message]()
+        answer, is_aside, has_left = asyncio.Future[Message](), False, False
 
         def on_answer(message: Message) -> None:
             """A decoder cannot be stopped, so a picture keeps its place even if its caller left."""
-            if not watchdog.cancelled():
-                watchdog.cancel()
-                line.leave(tenant)
+            nonlocal is_aside, has_left
+            watchdog.cancel()  # a model has a time limit of its own
+            if message.kind == "decoded":
+                is_aside = True
+                line.step_aside()
+            elif not has_left:
+                has_left = True
+                line.leave(tenant, is_aside)
                 order.close() if answer.done() else answer.set_result(message)
 
         fields: dict[str, Any] = {"tenant": tenant.id, "is_background": tenant.is_background}

@@ -100,7 +100,7 @@ class PipelineProcess:
         self.threads = core_limit()
         self._child, self._state = child, state
         self._numbers = itertools.count(1)
-        self._holds: set[asyncio.Task[None]] = set()
+        self._answers: set[asyncio.Task[None]] = set()
         self._silent_ticks = self._idle_ticks = 0
         # To its session, it is the transport.
         self.identity, self.is_local = Identity(f"pipelines: {role}"), True
@@ -133,7 +133,7 @@ class PipelineProcess:
         finally:
             self.kill()
             self.link.close()
-            for task in (*tasks, *self._holds):
+            for task in (*tasks, *self._answers):
                 task.cancel()
             for order in list(self.orders.values()):
                 if order.on_message:
@@ -162,21 +162,24 @@ class PipelineProcess:
                 for number, figures in message.fields["figures"]:
                     if reported := self.orders.get(number):
                         reported.figures = figures
-            elif message.kind == "hold":
-                self._holds.add(task := asyncio.create_task(self._hold(order, message)))
-                task.add_done_callback(self._holds.discard)
+            elif message.kind in ("hold", "model"):
+                self._answers.add(task := asyncio.create_task(self._answer(order, message)))
+                task.add_done_callback(self._answers.discard)
             elif order and order.on_message:
                 order.on_message(message)
 
-    async def _hold(self, order: Order | None, message: Message) -> None:
-        refusal = None
+    async def _answer(self, order: Order | None, question: Message) -> None:
+        fields, body, refusal = question.fields, [], None
         try:
             if not order:
                 raise Unavailable("the work was withdrawn")
-            await order.hold(message.fields["nbytes"], may_wait=self.role == "pictures")
+            if question.kind == "model":
+                body = [(await self._state.models.info(fields["name"])).SerializeToString()]
+            else:
+                await order.hold(fields["nbytes"], may_wait=self.role == "pictures")
         except Error as error:
             refusal = error_fields(error)
-        self.link.send("held", message.order, number=message.fields["number"], error=refusal)
+        self.link.send("answer", question.order, body, number=fields["number"], error=refusal)
 
     async def _watch(self) -> None:
         """It counts ticks, so that a pause of the daemon's own is not held against the process."""

@@ -24,6 +24,11 @@ class Watcher:
         if not 1 <= self._in_flight <= _MOST_IN_FLIGHT:
             rule = f"must be from 1 to {_MOST_IN_FLIGHT}"
             raise InvalidRequest("in_flight", f"{rule}, got {self._in_flight}")
+        self._last_track_id = start.track_ids_after  # which a new tap goes on from
+        self._track_id_step = start.track_id_step if start.HasField("track_id_step") else 1
+        if not 0 < self._last_track_id + self._track_id_step < 2**62 or not self._track_id_step:
+            rule = "plus a positive track_id_step must be from 1 to 2**62"
+            raise InvalidRequest("track_ids_after", f"{rule}, got {self._last_track_id}")
         self.pipeline_name = start.pipeline_name
         self._camera, self._tenant, self._pipeline = camera, tenant, pipeline
         self._start = start.SerializeToString()
@@ -95,11 +100,14 @@ class Watcher:
             in_flight=self._in_flight,
             credit=self._in_flight - self._untaken,
             is_resumed=self._has_responded,
+            last_track_id=self._last_track_id,
+            track_id_step=self._track_id_step,
         ) as self._tap:
             try:
                 while (message := await self._inbox.get()).kind == "response":
                     self._has_responded = True
                     self._untaken += 1
+                    self._last_track_id = message.fields["last_track_id"]
                     await send(message.body)
                 return message
             finally:

@@ -28,7 +28,7 @@ from evrun.media.preprocessing.image_input import ImageInput
 from evrun.media.preprocessing.oversize import crop_call
 from evrun.ops import Preproc, Roi
 
-_MOST_JOB_BYTES = 16 << 20  # so that a long list stays within the session's quota
+MOST_JOB_BYTES = 16 << 20  # so that a long list stays within the session's quota
 
 
 def regions_of(image: ImageInput, rois: Any, corners: ArrayLike | None) -> Sequence[Rect]:
@@ -66,7 +66,7 @@ async def cut_crops(
     sides = (max(g.source_roi.width, g.source_roi.height) for g in geometries)
     is_oversize = image.is_oversize or max(sides, default=0) > MAX_SIDE
     # A crop of an oversize image needs its own pixels, and so its own job.
-    per_job = 1 if is_oversize else max(1, min(MAX_CROPS, _MOST_JOB_BYTES // each.nbytes))
+    per_job = 1 if is_oversize else max(1, min(MAX_CROPS, MOST_JOB_BYTES // each.nbytes))
 
     # A frame goes whole, and stays on the device for its other calls.
     is_frame = all(plane_of(plane) is not None for plane in image.planes)
@@ -84,7 +84,7 @@ async def cut_crops(
                 placed = zip(regions[first : first + per_job], part, strict=True)
                 rois = [Roi(0, *area, destination=g.destination) for area, g in placed]  # type: ignore[misc]
                 job_op = replace(op, source_rois=rois)
-            spec = each if is_oversize else _stacked(each, len(part))
+            spec = each if is_oversize else stacked(each, len(part))
             crops: Tensor = (await client.run(job_op, *planes, outputs=[spec], timeout=timeout))[0]
         except FieldError as error:
             if listed := re.match(r"source_rois\[(\d+)]", error.field):  # name the caller's index
@@ -101,10 +101,10 @@ async def cut_crops(
             crops = await run_job(uploaded or pixels, first)
             packed = storage_of(crops, crops.spec)
             storage[first : first + per_job] = packed.reshape(-1, each.nbytes)
-    return Tensor(_stacked(each, len(geometries)), storage)
+    return Tensor(stacked(each, len(geometries)), storage)
 
 
-def _stacked(each: TensorSpec, count: int) -> TensorSpec:
+def stacked(each: TensorSpec, count: int) -> TensorSpec:
     return replace(each, shape=(count, *each.shape))
 
 

@@ -6,7 +6,7 @@ import copy
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NoReturn
+from typing import Any, NoReturn
 from weakref import WeakValueDictionary
 
 from evrun.client.client import Client
@@ -37,7 +37,7 @@ class Daemon:
         self.link, self.most_pixels = link, most_pixels
         self._client = client
         self._loop = asyncio.get_running_loop()
-        self._holds: dict[int, asyncio.Future[Error | None]] = {}
+        self._questions: dict[int, asyncio.Future[Message]] = {}
         self._guests = WeakValueDictionary[str, Guest]()
         self._numbers = itertools.count()
 
@@ -51,21 +51,29 @@ class Daemon:
 
     async def hold(self, order: int, nbytes: int) -> None:
         """Has the daemon count this much for the order from now on, or raises its refusal."""
-        number = next(self._numbers)
-        self._holds[number] = answer = self._loop.create_future()
-        self.link.send("hold", order, number=number, nbytes=nbytes)
-        if refusal := await answer:
-            raise refusal
+        await self._ask("hold", order, nbytes=nbytes)
+
+    async def model(self, order: int, name: str) -> bytes:
+        """Its ModelInfo message."""
+        return b"".join((await self._ask("model", order, name=name)).body)
 
     def hold_from_thread(self, order: int, nbytes: int) -> None:
         asyncio.run_coroutine_threadsafe(self.hold(order, nbytes), self._loop).result()
 
-    def on_held(self, message: Message) -> None:
-        if not (answer := self._holds.pop(message.fields["number"])).done():
-            answer.set_result(message.error)
+    def on_answer(self, message: Message) -> None:
+        if not (answer := self._questions.pop(message.fields["number"])).done():
+            answer.set_result(message)
 
     def end(self, order: int, error: Error | None) -> None:
         self.link.send("end", order, error=error_fields(error))
+
+    async def _ask(self, kind: str, order: int, **fields: Any) -> Message:
+        number = next(self._numbers)
+        self._questions[number] = answer = asyncio.Future[Message]()
+        self.link.send(kind, order, number=number, **fields)
+        if refusal := (message := await answer).error:
+            raise refusal
+        return message
 
 
 def pipeline_and_request(message: Message) -> tuple[Pipeline, bytes]:

@@ -1,39 +1,31 @@
-"""Runs a pipeline's stages on a frame or a photograph, and serialises their results.
-
-A message is built as a list of parts, so that a tensor is not copied on its way to the link.
-"""
+"""Runs a pipeline's stages on a frame or a photograph."""
 
 import asyncio
 import functools
 import time
 import traceback
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Awaitable, Callable, Hashable, Mapping
 from typing import Any, NamedTuple, TypeVar, cast
 
 from google.protobuf.message import DecodeError
 
-from evkernels.spec import TensorSpec
-from evrun.client.jobs import Result
-from evrun.client.tensor import Tensor
+from evkernels.errors import field_path
 from evrun.errors import Error, FieldError, InvalidRequest, ResourceExhausted
 from evrun.media.frame import Frame
-from evrun.media.geometry import Size
 from evrun.media.images.files import Photo
 from evrun.media.preprocessing.image_input import image_input, luma_of
 from evrun.media.preprocessing.model_input import ModelInput
 from evrun.media.video.dropping import RateLimit
-from evrun.pipelines.pipeline import GrayOperation, Pipeline, Stage, result_bytes
-from evrun.pipelines.process.daemon import Guest
+from evrun.pipelines.detections import Detections
+from evrun.pipelines.pipeline import ModelStage, Pipeline, Stage, needed_by, result_bytes
+from evrun.pipelines.process.daemon import Daemon, Guest
+from evrun.pipelines.process.detecting import Detector
+from evrun.pipelines.process.drawing import Drawn
+from evrun.pipelines.process.model_stages import Moment, TrackIds, Tracks, Worker, worker_for
 from evrun.pipelines.process.preview import preview_of
-from evrun.stages import Preview
-from evrun.v1 import pipeline_pb2 as pb
-from evrun.v1 import tensor_pb2
-from evrun.v1.pipeline_service_pb2 import WatchResponse
-from evrun.v1.runtime_pb2 import Output
-from evrun.wire.convert import encode, enum_number
-from evrun.wire.records import length_head
+from evrun.pipelines.process.results import Parts, named_result
+from evrun.stages import Detect, Preview
 
-Parts = list[bytes | memoryview]
 Picture = Frame | Photo
 PictureFor = Callable[[Stage], Picture]
 T = TypeVar("T")
@@ -42,8 +34,12 @@ _DESCRIPTION_BYTES = 512  # of a stage's result, beside its values
 
 
 class _Outcome(NamedTuple):
-    parts: Parts  # of a StageResult, but for its name
-    result: Result | None = None
+    value: Any
+    key: Hashable = None  # equal for one frame only if the values are
+    of: Detections | None = None  # whose objects its rows are
+
+
+_Outcomes = Mapping[str, asyncio.Task[_Outcome]]
 
 
 class Computed:
@@ -85,12 +81,31 @@ class RecentMean:
 class Observer:
     """One watcher's or caller's use of a pipeline."""
 
-    def __init__(self, guest: Guest, pipeline: Pipeline) -> None:
+    def __init__(self, guest: Guest, pipeline: Pipeline, track_ids: TrackIds) -> None:
         self.result_bytes = _result_bytes(pipeline)
         self._guest, self._client, self._stages = guest, guest.client, pipeline.stages
         self._seconds = {name: RecentMean() for name in self._stages}
-        previews = {n: s for n, s in self._stages.items() if isinstance(s, Preview)}
-        self._rates = {name: RateLimit(preview.fps) for name, preview in previews.items()}
+        stages = self._stages.items()
+        self._rates = {n: RateLimit(s.fps) for n, s in stages if isinstance(s, Preview)}
+        self._tracks = {
+            n: Tracks(s.threshold, track_ids)
+            for n, s in stages
+            if isinstance(s, Detect) and s.track
+        }
+        self._model_stages = {n: s for n, s in stages if isinstance(s, ModelStage)}
+        self._workers: dict[str, Worker] = {}
+        self.has_models = bool(self._model_stages)
+
+    async def find_models(self, daemon: Daemon, order: int) -> None:
+        """Refuses a stage that its model does not suit."""
+        workers = {}
+        for name, stage in self._model_stages.items():
+            try:
+                workers[name] = worker_for(await daemon.model(order, stage.model), stage)
+            except FieldError as error:
+                field = "model" if error.field == "name" else error.field
+                raise type(error)(field_path(name, field), error.reason) from None
+        self._workers = workers
 
     def figures(self) -> list[dict[str, Any]]:
         return [{"name": name, "seconds": mean.take()} for name, mean in self._seconds.items()]
@@ -100,80 +115,78 @@ class Observer:
         for rate in self._rates.values():
             rate.admits(seconds)
 
-    async def observe(self, picture_for: PictureFor, computed: Computed, seconds: float) -> Parts:
-        """The `results` of an Observation. `seconds` is the frame's time."""
-        skipped = {name for name, rate in self._rates.items() if not rate.admits(seconds)}
-        works = [self._named(name, name in skipped, picture_for, computed) for name in self._stages]
-        results = [await works[0]] if len(works) == 1 else await asyncio.gather(*works)
-        return [part for parts in results for part in parts]
+    async def observe(self, picture_for: PictureFor, computed: Computed, moment: Moment) -> Parts:
+        """The `results` of an Observation. Call it in the frames' order."""
+        skipped = {name for name, rate in self._rates.items() if not rate.admits(moment.seconds)}
+        names = [name for name in self._stages if name not in skipped]
+        tasks: dict[str, asyncio.Task[_Outcome]] = {}
+        works = [self._timed(name, tasks, picture_for, computed, moment) for name in names]
+        if len(works) == 1:
+            outcomes = [await works[0]]
+        else:
+            tasks.update(zip(names, map(asyncio.create_task, works), strict=True))
+            outcomes = await asyncio.gather(*tasks.values())
+        values = {name: outcome.value for name, outcome in zip(names, outcomes, strict=True)}
+        return [part for name in self._stages for part in named_result(name, values.get(name))]
 
-    async def _named(
-        self, name: str, is_skipped: bool, picture_for: PictureFor, computed: Computed
-    ) -> Parts:
-        parts: Parts = [pb.StageResult(name=name).SerializeToString()]
-        if not is_skipped:
-            started, stage = time.monotonic(), self._stages[name]
-            try:
-                parts += (await self._outcome(stage, picture_for(stage), computed)).parts
-            except FieldError as error:
-                raise type(error)(name, str(error)) from None
-            self._seconds[name].add(time.monotonic() - started)
-        return _field(pb.Observation.RESULTS_FIELD_NUMBER, parts)
-
-    async def _outcome(self, stage: Stage, picture: Picture, computed: Computed) -> _Outcome:
+    async def _timed(
+        self, name: str, tasks: _Outcomes, picture_for: PictureFor, computed: Computed, at: Moment
+    ) -> _Outcome:
         """What a stage needs is awaited first, or it would keep a place from that work."""
-        key: Hashable = stage
+        stage = self._stages[name]
+        needs = [await tasks[earlier] for earlier in needed_by(stage)]
+        started, picture = time.monotonic(), picture_for(stage)
+        try:
+            if worker := self._workers.get(name):
+                outcome = await self._model_outcome(name, worker, picture, needs, computed, at)
+            else:
+                outcome = await self._outcome(stage, picture, needs, computed)
+        except FieldError as error:
+            raise type(error)(name, str(error)) from None
+        self._seconds[name].add(time.monotonic() - started)
+        return outcome
+
+    async def _outcome(
+        self, stage: Any, picture: Picture, needs: list[_Outcome], computed: Computed
+    ) -> _Outcome:
+        key, client = stage, self._client
+        start: Callable[[], Awaitable[Any]]
         if isinstance(stage, ModelInput):
-            start = functools.partial(self._prepare, stage, picture)
+            start = functools.partial(stage.preprocess, client, picture)
         elif isinstance(stage, Preview):
-            drawn = tuple(self._stages[name] for name in stage.draw or ())
-            results = [(await self._outcome(each, picture, computed)).result for each in drawn]
-            key = stage.width, stage.quality, drawn
-            start = functools.partial(self._preview, stage, picture, [*filter(None, results)])
+            key = stage.width, stage.quality, *(need.key for need in needs)
+            drawn = [Drawn(need.value, need.of) for need in needs]
+            start = functools.partial(preview_of, client, picture, stage, drawn)
         else:
             gray: Any = (source := image_input(picture)).planes[0]
             if gray.shape[-1] == 3:
                 convert = functools.partial(asyncio.to_thread, luma_of, source)
                 gray = await computed.once("luma", self._guest, convert)
-            start = functools.partial(self._operate, stage, gray)
-        return await computed.once(key, self._guest, start)
+            start = functools.partial(client.run, stage, gray)
+        return _Outcome(await computed.once(key, self._guest, start), key)
 
-    async def _prepare(self, model: ModelInput, picture: Picture) -> _Outcome:
-        ready = await model.preprocess(self._client, picture)
-        x, y, width, height = ready.geometry.destination
-        rest = pb.Ready(destination=tensor_pb2.Rect(x=x, y=y, width=width, height=height))
-        parts = [rest.SerializeToString(), *_tensor(pb.Ready, ready.tensor)]
-        return _Outcome(_field(pb.StageResult.READY_FIELD_NUMBER, parts))
-
-    async def _operate(self, op: GrayOperation, gray: Any) -> _Outcome:
-        result = await self._client.run(op, gray)
-        parts: Parts = [pb.Outputs(report=result._reply.report).SerializeToString()]
-        for port in result._ports:
-            output = [Output(port=port).SerializeToString(), *_tensor(Output, result[port])]
-            parts += _field(pb.Outputs.OUTPUTS_FIELD_NUMBER, output)
-        return _Outcome(_field(pb.StageResult.OUTPUTS_FIELD_NUMBER, parts), result)
-
-    async def _preview(self, preview: Preview, picture: Picture, drawn: list[Result]) -> _Outcome:
-        jpeg = await preview_of(self._client, picture, preview, drawn)
-        return _Outcome(_field(pb.StageResult.JPEG_FIELD_NUMBER, [jpeg]))
-
-
-def observation_of(frame: Frame, size: Size, discontinuity: bool, results: Parts) -> Parts:
-    """The field `observation` of a response. Every kind of response gives it the same number."""
-    age = frame.age
-    message = pb.Observation(
-        id=frame.id,
-        age_seconds=age,
-        pts=frame.pts,
-        width=size[0],
-        height=size[1],
-        discontinuity=discontinuity,
-        is_damaged=frame.is_damaged,
-    )
-    message.format = enum_number(message, "format", frame.format)
-    message.color_matrix = enum_number(message, "color_matrix", frame.color_matrix)
-    message.time.FromMicroseconds(round((time.time() - age) * 1e6))
-    return _field(WatchResponse.OBSERVATION_FIELD_NUMBER, [message.SerializeToString(), *results])
+    async def _model_outcome(
+        self,
+        name: str,
+        worker: Worker,
+        picture: Picture,
+        needs: list[_Outcome],
+        computed: Computed,
+        moment: Moment,
+    ) -> _Outcome:
+        """Tracks are the watcher's own. Its crops are shared with all who kept the same boxes."""
+        image = image_input(picture)
+        if isinstance(worker, Detector):
+            start = functools.partial(worker.detect, self._client, image)
+            finding = computed.once(worker, self._guest, start)
+            if not (tracks := self._tracks.get(name)):
+                return _Outcome(await finding, worker)
+            return _Outcome(await tracks.follow(finding, image.size, moment), tracks)
+        objects: Detections | None = needs[0].value if needs else None
+        key = worker, None if objects is None else objects.xyxy.tobytes()
+        run = functools.partial(worker.run, self._client, image, objects)
+        value = await computed.once(key, self._guest, run)
+        return _Outcome(value, (worker, *(need.key for need in needs)), objects)
 
 
 def as_error(failure: BaseException) -> Error:
@@ -191,20 +204,6 @@ def as_error(failure: BaseException) -> Error:
 @functools.lru_cache(maxsize=64)
 def _result_bytes(pipeline: Pipeline) -> int:
     return sum(result_bytes(stage) + _DESCRIPTION_BYTES for stage in pipeline.stages.values())
-
-
-def _field(number: int, parts: Parts) -> Parts:
-    return [length_head(number, sum(map(len, parts))), *parts]
-
-
-def _tensor(kind: Any, tensor: Tensor) -> Parts:
-    spec = _field(kind.SPEC_FIELD_NUMBER, [_serialised(tensor.spec)])
-    return spec + _field(kind.DATA_FIELD_NUMBER, [tensor._storage.data])
-
-
-@functools.lru_cache(maxsize=256)
-def _serialised(spec: TensorSpec) -> bytes:
-    return encode(spec, tensor_pb2.TensorSpec()).SerializeToString()
 
 
 def _on_done(guest: Guest, task: asyncio.Task[Any]) -> None:

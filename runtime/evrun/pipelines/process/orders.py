@@ -56,8 +56,8 @@ class _Orders(logging.Handler):
                 tap.add_credit(fields["count"])
             case "part" if feed := self._feeds.get(order):
                 feed.put(b"".join(message.body))
-            case "held":
-                daemon.on_held(message)
+            case "answer":
+                daemon.on_answer(message)
             case "picture":
                 task = asyncio.create_task(apply_to_picture(daemon, message, self._decoders))
                 self._pictures.add(task)

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Mapping
 from concurrent.futures import Executor
 from dataclasses import replace
 
@@ -17,7 +18,9 @@ from evrun.media.video.raw_frames import fields_in
 from evrun.ops import ColorMatrix, InputFormat
 from evrun.pipelines.pipeline import Stage
 from evrun.pipelines.process.daemon import Daemon, pipeline_and_request
-from evrun.pipelines.process.observing import Computed, Observer, Parts, as_error, observation_of
+from evrun.pipelines.process.model_stages import Moment, TrackIds
+from evrun.pipelines.process.observing import Computed, Observer, as_error
+from evrun.pipelines.process.results import Parts, observation_of
 from evrun.v1.pipeline_service_pb2 import ApplyRequest
 from evrun.wire.pipeline_link import Message
 
@@ -44,27 +47,29 @@ async def apply_to_picture(daemon: Daemon, message: Message, decoders: Executor)
 async def _response(daemon: Daemon, message: Message, decoders: Executor) -> Parts:
     fields, order, arrived = message.fields, message.order, time.monotonic()
     pipeline, body = pipeline_and_request(message)
-    observer = Observer(daemon.guest(fields["tenant"], fields["is_background"]), pipeline)
-    request = ApplyRequest.FromString(body)
+    guest = daemon.guest(fields["tenant"], fields["is_background"])
+    observer, request = Observer(guest, pipeline, TrackIds()), ApplyRequest.FromString(body)
     need = _COPIES_OF_REQUEST * len(body) + 2 * observer.result_bytes
+    stages, loop = [*pipeline.stages.values()], asyncio.get_running_loop()
+    pictures: Mapping[Stage, Frame | Photo]
     if request.HasField("frame"):
         await daemon.hold(order, need)
         frame = replace(_NO_PLANES, arrived=arrived, **fields_in(request.frame, daemon.most_pixels))
-        size, results = frame.size, await observer.observe(lambda _: frame, Computed(), arrived)
+        size, pictures = frame.size, dict.fromkeys(stages, frame)
     else:
-        stages, loop = [*pipeline.stages.values()], asyncio.get_running_loop()
-        photos = await loop.run_in_executor(
+        pictures = await loop.run_in_executor(
             decoders, _decode, daemon, message, need, request, stages
         )
-        decoded = image_input(next(iter(photos.values())))
-        frame = replace(_NO_PLANES, arrived=arrived, format=decoded.format)
-        size, results = (
-            decoded.size,
-            await observer.observe(photos.__getitem__, Computed(), arrived),
-        )
-    if (nbytes := sum(map(len, results))) > observer.result_bytes:  # a preview's size was a guess
+        decoded = image_input(pictures[stages[0]])
+        size, frame = decoded.size, replace(_NO_PLANES, arrived=arrived, format=decoded.format)
+    if observer.has_models:
+        daemon.link.send("decoded", order)
+        await observer.find_models(daemon, order)
+    started = time.monotonic()
+    results = await observer.observe(pictures.__getitem__, Computed(), Moment(arrived))
+    if (nbytes := sum(map(len, results))) > observer.result_bytes:  # that was a guess
         await daemon.hold(order, need + 2 * nbytes)
-    return observation_of(frame, size, False, results)
+    return observation_of(frame, size, False, results, time.monotonic() - started)
 
 
 def _decode(

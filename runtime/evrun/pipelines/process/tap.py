@@ -10,20 +10,23 @@ import time
 from collections import deque
 from typing import Any
 
-from evrun.errors import DeviceFault, Error, Unavailable
+from evrun.errors import DeviceFault, Error, FieldError, Unavailable
 from evrun.media.frame import Frame
 from evrun.media.video.dropping import DropPolicy, FrameQueue, RateLimit, checked_fps
 from evrun.media.video.source_thread import positive_seconds
 from evrun.media.video.stats import SourceCounters
 from evrun.pipelines.process.daemon import Daemon, pipeline_and_request
 from evrun.pipelines.process.feed import Feed
-from evrun.pipelines.process.observing import Computed, Observer, Parts, as_error, observation_of
+from evrun.pipelines.process.model_stages import Moment, TrackIds
+from evrun.pipelines.process.observing import Computed, Observer, as_error
+from evrun.pipelines.process.results import Parts, observation_of
 from evrun.v1.pipeline_service_pb2 import FollowRequest, WatchResponse
 from evrun.wire.errors import wire_text
 from evrun.wire.pipeline_link import Message
 
 _SECONDS_BETWEEN_WARNINGS = 10
 _MOST_RUNNING = 3  # frames; any further credit is for results on their way
+_SLOW_SECONDS = 0.2
 _FRAMES_THAT_THE_FEED_COUNTS = 4  # the newest; a tap that has older ones pays for its own
 _MOST_FAULTS = 3  # as for a session
 _MOST_WARNINGS = 8  # in one response
@@ -36,7 +39,11 @@ class Tap:
         has_age, has_fps = start.HasField("max_age_seconds"), start.HasField("fps")
         max_age = positive_seconds(start.max_age_seconds, "max_age_seconds") if has_age else None
         self._daemon, self._order, self._feed = daemon, message.order, feed
-        self._observer = Observer(daemon.guest(fields["tenant"], fields["is_background"]), pipeline)
+        self._track_ids = TrackIds(fields["last_track_id"], fields["track_id_step"])
+        guest = daemon.guest(fields["tenant"], fields["is_background"])
+        self._observer = Observer(guest, pipeline, self._track_ids)
+        self._is_slow = self._observer.has_models  # until a frame has shown otherwise
+        self._doubts_models = False
         self._result_bytes, self._frame_bytes, self._held = self._observer.result_bytes, 0, 0
         self._rate = RateLimit(checked_fps(start.fps) if has_fps else None)
         self._policy = DropPolicy(not feed.is_recording, max_age)
@@ -45,7 +52,7 @@ class Tap:
         self._frames = FrameQueue[Frame, Computed](self._counters, self._has_room.set)
         self._frames.is_after_gap = fields["is_resumed"]
         self._first_id = start.first_id if feed.is_recording else 0
-        self._running = deque[tuple[Frame, asyncio.Task[Parts]]]()
+        self._running = deque[tuple[Frame, asyncio.Task[Parts], float]]()  # and when it started
         self._in_flight, self._credit = fields["in_flight"], fields["credit"]
         self._has_news = True  # the first response says that the pipeline was accepted
         self._warnings = deque[str](maxlen=_MOST_WARNINGS)
@@ -124,6 +131,7 @@ class Tap:
 
     async def _run(self) -> None:
         try:
+            await self._observer.find_models(self._daemon, self._order)
             await self._hold()
             self._feed.add(self)
             while await self._step():
@@ -158,7 +166,14 @@ class Tap:
         if self._has_news and self._credit and not running:
             self._credit -= 1
             self._send([])
-        while self._credit and len(running) < _MOST_RUNNING and (taken := self._frames.take()):
+        if self._doubts_models and not running:
+            self._doubts_models = False
+            await self._observer.find_models(self._daemon, self._order)
+        # A live frame would only grow old while it waited for a slow model.
+        most = (
+            1 if (self._is_slow and self._policy.is_live) or self._doubts_models else _MOST_RUNNING
+        )
+        while self._credit and len(running) < most and (taken := self._frames.take()):
             self._credit -= 1
             self._start(*taken)
         if not self._is_finishing or running or self._frames:
@@ -167,23 +182,27 @@ class Tap:
         return False
 
     def _start(self, frame: Frame, computed: Computed) -> None:
-        observing = self._observer.observe(lambda _: frame, computed, self._time_of(frame))
-        self._running.append((frame, task := asyncio.create_task(observing)))
+        moment = Moment(self._time_of(frame), frame.discontinuity)
+        task = asyncio.create_task(self._observer.observe(lambda _: frame, computed, moment))
+        self._running.append((frame, task, time.monotonic()))
         task.add_done_callback(lambda _: self._changed.set())
 
     def _time_of(self, frame: Frame) -> float:
         """A camera's own clock may be wrong, as an MJPEG stream's always is."""
         return frame.arrived if self._policy.is_live or frame.pts is None else frame.pts
 
-    def _send_outcome(self, frame: Frame, task: asyncio.Task[Parts]) -> None:
+    def _send_outcome(self, frame: Frame, task: asyncio.Task[Parts], started: float) -> None:
         is_after_gap = frame.discontinuity or self._lost_discontinuity
         self._lost_discontinuity = False
+        seconds = time.monotonic() - started
+        self._is_slow = self._observer.has_models and seconds > _SLOW_SECONDS
         if not (failure := task.exception()):
             self._counters.count_done(frame)
-            self._send(observation_of(frame, frame.size, is_after_gap, task.result()))
+            self._send(observation_of(frame, frame.size, is_after_gap, task.result(), seconds))
             return
         self._lost_discontinuity = is_after_gap
         self._counters.count("failed")
+        self._doubts_models |= isinstance(failure, FieldError)  # a file may have been replaced
         if time.monotonic() - self._last_warned > _SECONDS_BETWEEN_WARNINGS:
             self._last_warned = time.monotonic()
             self._warnings.append(
@@ -206,4 +225,5 @@ class Tap:
         )
         self._told, self._has_news = totals, False
         self._warnings.clear()
-        self._daemon.link.send("response", self._order, [news.SerializeToString(), *observation])
+        body = [news.SerializeToString(), *observation]
+        self._daemon.link.send("response", self._order, body, last_track_id=self._track_ids.last)

@@ -28,7 +28,7 @@ _NEW_TRACK_WEIGHT = 0.7  # a track of one box may be a false one
 # A track ends when it has been missed both for so long and in so many frames.
 _LOST_SECONDS = 1.5
 _LOST_FRAMES = 3
-_LONGEST_GAP = 5.0  # seconds, after which a box in the same place may be anything
+_LONGEST_GAP = 30.0  # seconds, which is longer than a slow model takes between frames
 _USUAL_GAP = 1 / 30
 
 _MOST_LOST_TRACKS = 256
