@@ -27,12 +27,12 @@ def running_daemon(workers: int, *flags: str) -> contextlib.AbstractContextManag
 
 
 def daemon_with_cameras(
-    home: Path, cameras: Mapping[str, object]
+    home: Path, cameras: Mapping[str, object], *flags: str
 ) -> contextlib.AbstractContextManager[Server]:
     """`cameras` has each one's location by its name."""
     tables = (f"[cameras.{name}]\nlocation = '{where}'\n" for name, where in cameras.items())
     (settings := home / "settings.toml").write_text("".join(tables))
-    return running("evrun", "serve", "--config", str(settings), "--insecure", home=home)
+    return running("evrun", "serve", "--config", str(settings), "--insecure", *flags, home=home)
 
 
 @contextlib.contextmanager

@@ -40,8 +40,11 @@ async def _compare(daemon: Server, own: Any, image: Any, seconds: float) -> Row:
     async with evrun.connect(daemon.unix) as client:
         ours = partial(client.run, evrun.ops.Infer(model=await client.model("network")), image)
         np.testing.assert_allclose(np.asarray((await ours())[0]), own()[0], rtol=1e-4, atol=1e-6)
-        timers = {"ours": partial(time_each, ours), "ONNX Runtime in the caller": wall_clock(own)}
-        times = await medians(timers, seconds, _BURST)
+        times = await medians(
+            {"ours": partial(time_each, ours), "ONNX Runtime in the caller": wall_clock(own)},
+            seconds,
+            _BURST,
+        )
     return Row.against_fastest(times, required=0.95, goal=0.99)
 
 

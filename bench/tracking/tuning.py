@@ -1,13 +1,14 @@
 """Searches for the peer's best settings at each rate, on seeds that are never reported."""
 
 import functools
+from typing import Any
 
 from bench.tracking.scenes import RATES, scenes
 from bench.tracking.scoring import Peer, idf1
 
 _SEEDS_AT_FULL_RATE = 3
 _FIRST_SEED = 1000
-_CHOICES = {
+_CHOICES: dict[str, tuple[Any, ...]] = {
     "minimum_consecutive_frames": (1, 2, 3),
     "track_activation_threshold": (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8),
     "high_conf_det_threshold": (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7),
@@ -28,7 +29,7 @@ def best_settings(rate: str) -> Peer:
     while best != before:
         before = best
         for name, values in _CHOICES.items():
-            changed = (Peer(**best._asdict() | {name: value}) for value in values)
+            changed = (best._replace(**{name: value}) for value in values)
             best = max(best, *changed, key=score)
     return best
 
