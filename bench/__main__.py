@@ -13,6 +13,7 @@ from bench.caller import measure_caller
 from bench.cameras import live_cameras, rtsp, video_file
 from bench.kernels import measure_kernels
 from bench.measure import Row
+from bench.models.rows import measure_models
 from bench.pipelines.rows import measure_pipelines
 from bench.report import Report, Suite
 from bench.service.rows import measure_service
@@ -53,8 +54,11 @@ def _measure(suite: Suite, settings: Settings) -> Iterator[tuple[str, list[Row]]
             rows = asyncio.run(video_file.measure_video_file(settings.seconds))
             yield "Time a frame, on all cores", rows
         case Suite.PIPELINES:
-            if rows := measure_pipelines(settings) + measure_tracking(settings):
+            if rows := measure_pipelines(settings):
                 yield "Pipelines, on all cores", rows
+        case Suite.MODELS:
+            if rows := measure_models(settings) + measure_tracking(settings):
+                yield "Models, on all cores", rows
 
 
 def _crowds(console: Console, settings: Settings) -> list[live_cameras.Crowd]:

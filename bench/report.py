@@ -36,6 +36,7 @@ class Suite(StrEnum):
     KERNELS = "kernels"
     VIDEO = "video"
     PIPELINES = "pipelines"
+    MODELS = "models"
     CAMERAS = "cameras"
 
 

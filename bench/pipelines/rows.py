@@ -6,7 +6,7 @@ from pathlib import Path
 
 from bench.cameras import rtsp
 from bench.measure import Row
-from bench.pipelines import objects, photographs, uplink, watchers
+from bench.pipelines import photographs, uplink, watchers
 from bench.tiers import Settings
 
 _CASES = {
@@ -14,8 +14,6 @@ _CASES = {
     watchers.SECOND_WATCHER: watchers.measure_second_watcher,
     watchers.TENFOLD_CAMERAS: watchers.measure_tenfold_cameras,
     watchers.TENFOLD_WATCHERS: watchers.measure_tenfold_watchers,
-    objects.ONE_PROGRAM: objects.measure_one_program,
-    objects.FOUR_PROGRAMS: objects.measure_four_programs,
     photographs.TITLE: photographs.measure_photographs,
 }
 
@@ -23,10 +21,7 @@ _CASES = {
 def measure_pipelines(settings: Settings) -> list[Row]:
     rows = []
     for title in filter(settings.wants, _CASES):
-        if (
-            title in (uplink.TITLE, objects.ONE_PROGRAM, objects.FOUR_PROGRAMS)
-            and not rtsp.MEDIAMTX
-        ):
+        if title == uplink.TITLE and not rtsp.MEDIAMTX:
             print(f"Skipped {title!r}: {rtsp.MISSING}")
             continue
         with tempfile.TemporaryDirectory() as folder:

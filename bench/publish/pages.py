@@ -11,7 +11,7 @@ from bench.publish.results import gather
 from bench.publish.standings import Standing, standings
 from bench.report import Report, Suite
 
-_TABLES = (Suite.CALLER, Suite.SERVICE, Suite.KERNELS, Suite.VIDEO, Suite.PIPELINES)
+_TABLES = [suite for suite in Suite if suite is not Suite.CAMERAS]
 _HEADLINES = {Suite.CALLER: blocks.caller_headlines, Suite.KERNELS: blocks.kernel_headlines}
 
 

@@ -8,7 +8,7 @@ import evrun
 from bench import worst_case
 from bench.measure import Row
 from bench.servers import Server, running, running_daemon
-from bench.service import blocking, flood, frames, growth, infer, start_up, tiny_jobs
+from bench.service import blocking, flood, frames, growth, start_up, tiny_jobs
 from bench.service.rig import Rig
 from bench.tiers import Settings
 from evkernels.catalogue import TIMED, cases_of
@@ -38,9 +38,6 @@ _ROWS: dict[str, _Measure] = {
     "1080p frame, against a gRPC server with OpenCV": _with_client(frames.against_a_plain_server),
     "1080p frame over TCP, bytes inline": _with_client(frames.over_tcp),
     "1080p frames in a queue": _with_client(frames.queued),
-    "A model through ops.Infer": lambda daemon, _, seconds: infer.against_the_caller(
-        daemon, seconds
-    ),
     "A light client's p99 beside a flood": _with_client(flood.light_client),
     "Start-up: import, a private daemon and one job": _with_client(start_up.first_result),
     "Ten times the batch": _with_client(

@@ -15,16 +15,15 @@ import evrun
 from bench.measure import Row, medians, time_calls, time_each, wall_clock
 from bench.servers import Server, running_daemon
 
+TITLE = "A model through ops.Infer"
+
 _MODEL_SECONDS = 0.010
 _IMAGE, _CHANNELS, _CLASSES = (1, 3, 224, 224), 64, 1000
 _TRIAL_LAYERS = 8
 _BURST = 8
 
 
-def against_the_caller(daemon: Server, seconds: float) -> Row:
-    """`daemon` only says how many threads to use, since the model needs a folder."""
-    with evrun.sync.connect(daemon.unix) as client:
-        threads = client.status().devices[0].workers
+def against_the_caller(threads: int, seconds: float) -> Row:
     image = np.random.default_rng(0).random(_IMAGE, np.float32)
     with tempfile.TemporaryDirectory() as folder:
         file, layers = Path(folder, "network.onnx"), _TRIAL_LAYERS
@@ -45,7 +44,7 @@ async def _compare(daemon: Server, own: Any, image: Any, seconds: float) -> Row:
             seconds,
             _BURST,
         )
-    return Row.against_fastest(times, required=0.95, goal=0.99)
+    return Row.against_fastest(times, required=0.95, goal=0.99).named(TITLE, "")
 
 
 def _new_session(file: Path, layers: int, threads: int) -> Any:

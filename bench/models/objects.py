@@ -13,9 +13,9 @@ import evrun
 from bench.cameras.rtsp import Publisher, RtspServer
 from bench.loads.processes import Answer, Main, in_a_process
 from bench.measure import Row, Unit
+from bench.models.free_models import OBJECTS, write_models
+from bench.models.scripts import THRESHOLD, Plain, Progress, Tuned, run_script
 from bench.pipelines.clip import Clip
-from bench.pipelines.free_models import OBJECTS, write_models
-from bench.pipelines.scripts import THRESHOLD, Plain, Progress, Tuned, run_script
 from bench.pipelines.usage import cpu_seconds, family
 from bench.scenes import FULL_HD
 from bench.servers import Server, daemon_with_cameras
@@ -33,7 +33,7 @@ _PIPELINE = evrun.Pipeline(
 )
 
 
-async def measure_one_program(folder: Path) -> list[Row]:
+def measure_one_program(folder: Path) -> list[Row]:
     """The program reads the cameras itself, and sends their packets."""
     with _site(folder, fps := 15) as (daemon, urls, models):
         program = partial(_watch, daemon.tcp, [media.Source(url) for url in urls.values()])
@@ -41,7 +41,7 @@ async def measure_one_program(folder: Path) -> list[Row]:
     return _rows(ONE_PROGRAM, times, "the {} script", required=1, goal=0.6)
 
 
-async def measure_four_programs(folder: Path) -> list[Row]:
+def measure_four_programs(folder: Path) -> list[Row]:
     """The cameras are the daemon's. They are slow, so that two cores can serve four scripts."""
     with _site(folder, fps := 5) as (daemon, urls, models):
         program = partial(_watch, daemon.tcp, [*urls])

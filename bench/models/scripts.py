@@ -13,7 +13,7 @@ import numpy as np
 import onnxruntime
 
 from bench.loads.processes import Answer
-from bench.pipelines.free_models import CLASSIFIER_SIDE, DETECTOR_SIDE, OBJECTS
+from bench.models.free_models import CLASSIFIER_SIDE, DETECTOR_SIDE, OBJECTS
 from reference import Array
 
 THRESHOLD = 0.25
