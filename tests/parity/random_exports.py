@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from PIL import ImageOps
 
 from tests.parity.photographs import photographs, resized
 from tests.parity.quiet import quiet_libraries
@@ -73,7 +74,9 @@ def export(name: str, folder: Path) -> Path:
 
 @torch.no_grad()  # type: ignore[untyped-decorator]
 def liven(network: Any, size: tuple[int, int], last: list[tuple[Any, float, float]]) -> None:
-    pixels = np.stack([resized(photo, size).ours for photo in photographs()[:8]])
+    stretched = [resized(photo, size).theirs for photo in photographs()]
+    padded = [ImageOps.pad(photo.theirs, size, color=(114,) * 3) for photo in photographs()]
+    pixels = np.stack([np.asarray(picture) for picture in stretched + padded])
     batch = torch.from_numpy(pixels).permute(0, 3, 1, 2) / 255
     network.eval()
     for layer in network.modules():
@@ -95,7 +98,7 @@ def _last_layers(network: Any) -> list[tuple[Any, float, float]]:
         return [(head.linear, 0, 2)]
     if hasattr(head, "dec_score_head"):
         return [(layer, -4, 1.2) for layer in head.dec_score_head]
-    sides = (0, 2) if head.reg_max > 1 else (3, 1)
+    sides = (0, 2) if head.reg_max > 1 else (3, 0.3)  # a distance must stay positive
     branches = {"cv2": sides, "cv3": (-5, 1), "cv4": (0, 1)}
     return [
         (level[-1], *how)

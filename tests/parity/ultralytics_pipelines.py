@@ -5,11 +5,11 @@ detector's input is compared first, and Ultralytics then goes on from evrun's.
 """
 
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from ultralytics import YOLO
 
 import evrun
@@ -45,18 +45,18 @@ def classifies(client: evrun.sync.Client, file: Path) -> bool:
 def detects(client: evrun.sync.Client, file: Path) -> bool:
     model, recipe = YOLO(file), client.model(file.stem).recipe
     assert recipe
-    as_opencv = replace(recipe.input, dtype="uint8", layout="hwc", output_format="bgr")
-    pipeline = evrun.Pipeline(objects=stages.Detect(file.stem, THRESHOLD), input=as_opencv)
-    options = {"conf": THRESHOLD, "rect": False, "retina_masks": True}
+    pipeline = evrun.Pipeline(objects=stages.Detect(file.stem, THRESHOLD), input=recipe.input)
+    size = EXPORTS[file.stem].size[::-1]  # without it, a dynamic export is run at 640
+    options = {"conf": THRESHOLD, "imgsz": size, "rect": False, "retina_masks": True}
     model(photographs()[0].theirs, **options)  # which makes its predictor
-    own_resize = model.predictor.pre_transform
-    boxes, levels, point_error, shared, covered = Boxes(), 0, 0.0, 0, 0
+    own_input = model.predictor.preprocess
+    boxes, levels, point_error, shared, covered = Boxes(), 0.0, 0.0, 0, 0
     for pixels, picture in photographs():
         seen = client.apply(pipeline, pixels)
-        ours, canvas = seen["objects"], np.array(seen["input"].array)
-        (their_canvas,) = own_resize([np.asarray(picture)[..., ::-1].copy()])
-        levels = max(levels, abs(their_canvas.astype(int) - canvas).max())
-        model.predictor.pre_transform = lambda _, canvas=canvas: [canvas]
+        ours, given = seen["objects"], torch.tensor(seen["input"].array[None])
+        their_input = own_input([np.asarray(picture)[..., ::-1].copy()])
+        levels = max(levels, float(abs(their_input - given).max()) * 255)
+        model.predictor.preprocess = lambda _, given=given: given
         theirs: Any = model(picture, **options)[0]
         for our, their in boxes.pair(ours, theirs.boxes.data.numpy(), theirs.names, picture.size):
             if theirs.keypoints is not None:
@@ -71,5 +71,5 @@ def detects(client: evrun.sync.Client, file: Path) -> bool:
         "pose": f"; keypoints by {point_error:.1g}",
         "segment": f"; masks overlap by {overlap:.3f}",
     }
-    print(f"{file.stem}: inputs within {levels} level; {boxes}{extra.get(recipe.task, '')}")
+    print(f"{file.stem}: inputs within {levels:.2f} levels; {boxes}{extra.get(recipe.task, '')}")
     return all((boxes, levels <= 1, point_error < MOST_POINT_ERROR, overlap > LEAST_MASK_OVERLAP))

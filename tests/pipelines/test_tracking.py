@@ -68,7 +68,22 @@ def test_a_track_starts_at_the_threshold_and_weaker_boxes_continue_it(threshold)
 def test_a_confident_box_is_served_before_a_weak_one_that_fits_better(threshold):
     _, show = follower(threshold)
     show(0, box(0))
-    assert show(FRAME, box(0, score=0.2), box(20)) == [2 if threshold < 0.2 else 0, 1]
+    assert show(FRAME, box(0, score=0.2), box(20)) == [0, 1]
+
+
+def test_a_box_that_is_not_confident_is_given_from_its_second_frame_if_that_is_soon():
+    _, show = follower(0.25)
+    assert show(0, box(0, score=0.3)) == [1]
+    assert show(FRAME, box(100, score=0.3), box(200, score=0.3), box(300)) == [0, 0, 2]
+    assert show(2 * FRAME, box(200, score=0.3)) == [3]
+    assert show(1, box(900, score=0.3)) == [4]
+
+
+def test_a_newcomer_beside_an_object_that_has_stood_still_does_not_take_its_track():
+    _, show = follower()
+    for frame in range(10):
+        show(frame * FRAME, box(0))
+    assert show(10 * FRAME, box(22)) == [2]
 
 
 def test_a_newcomer_does_not_take_the_track_of_a_box_just_under_a_high_threshold():

@@ -18,8 +18,12 @@ from numpy.typing import NDArray
 
 _CONFIDENT_SCORE = 0.5
 _LEAST_SCORE = 0.1
+# A box that is not confident is often false, so its track is given only from its second box.
+# Where frames are further apart than this, that would be too late.
+_LONGEST_WAIT = 0.3
 
 _LEAST_OVERLAP = 0.2
+_LEAST_SETTLED_OVERLAP = 0.4  # with a track whose speed is known
 _LEAST_WEAK_OVERLAP = 0.5  # many weak boxes are only background
 _LEAST_RELABELLED_OVERLAP = 0.7  # a detector may call one vehicle a car, and then a truck
 _MOST_SLACK = 3.0
@@ -57,7 +61,7 @@ class _Box(NamedTuple):
 class _Track:
     """An object at a steady speed. Both axes have the same covariance, so it is kept once."""
 
-    id: int
+    id: int  # 0 until it is first given
     x: float
     y: float
     width: float
@@ -140,10 +144,11 @@ class ByteTrack:
     def update(
         self, xyxy: NDArray[Any], scores: NDArray[Any], classes: NDArray[Any], seconds: float
     ) -> NDArray[np.int64]:
-        """Each box's track id, or 0 for a box below the threshold that continues no track.
+        """Each box's track id, or 0 for a box that has no track or must wait for its second frame.
 
         `seconds` is the frame's own time, from any origin.
         """
+        can_wait = 0 < seconds - self._seconds < _LONGEST_WAIT
         self._advance(seconds)
         table = _table(xyxy, scores, classes)
         # In the scores' own precision, in which a float32 of 0.9 is not below 0.9.
@@ -158,9 +163,10 @@ class ByteTrack:
             if index in matches:
                 track = self._tracks[matches[index]]
                 track.correct(box)
-                ids[index] = track.id
+                ids[index] = track.id = track.id or next(self._ids)
             elif starts[index]:
-                ids[index] = next(self._ids)
+                if box.score >= _CONFIDENT_SCORE or not can_wait:
+                    ids[index] = next(self._ids)
                 self._tracks.append(_Track(ids[index], *box[:5]))
         self._limit_lost_tracks()
         return np.array(ids, np.int64)
@@ -190,6 +196,8 @@ class ByteTrack:
             box, track = boxes[index], self._tracks[choice]
             is_confident = box.score >= _CONFIDENT_SCORE
             weight = overlap * box.score / slack * (_NEW_TRACK_WEIGHT if track.is_new else 1)
+            if not track.is_new and overlap < _LEAST_SETTLED_OVERLAP:
+                continue
             if box.kind != track.kind:
                 if track.misses or overlap / slack < _LEAST_RELABELLED_OVERLAP:
                     continue
