@@ -19,6 +19,8 @@ from evrun.daemon.devices.soft.device import SoftDevice
 from evrun.daemon.executor.executor import Executor
 from evrun.daemon.executor.hangs import TimeLimit
 from evrun.daemon.executor.job import Job
+from evrun.daemon.executor.model_queues import ModelQueues
+from evrun.daemon.executor.queue import DeviceQueue
 from evrun.daemon.memory.allocator import Allocator
 from evrun.daemon.memory.budget import Budget
 from evrun.daemon.memory.dma_heap import DmaHeap
@@ -64,19 +66,18 @@ def attach_mla(executor: Executor, settings: Settings) -> Models:
     if not importlib.util.find_spec("onnxruntime"):
         _log.warning("models cannot run", reason=(lack := _lack_of_onnx_runtime()))
         return Models(lack=lack)
-    from evrun.daemon.devices.onnx.device import OnnxDevice  # late, since few daemons need it
+    from evrun.daemon.devices.onnx.device import ModelShare, OnnxDevice  # late, since few need it
 
     device = OnnxDevice(settings.workers, limits.model_memory_bytes, limits.model_load_seconds)
     models = Models(Shelf(folder, device))
     infer = frozenset([(InferContract.opcode, InferContract.abi_version)])
-    executor.add_queue(
-        Target.MLA,
-        device,
-        Capabilities("cpu", settings.workers, infer),
-        True,
-        TimeLimit(limits.watchdog_seconds),
-        ModelSource(device.holds, models.load_again),
-    )
+    capabilities = Capabilities("cpu", settings.workers, infer)
+    limit, source = TimeLimit(limits.watchdog_seconds), ModelSource(device.holds, models.load_again)
+
+    def new_queue() -> DeviceQueue:
+        return executor.new_queue(Target.MLA, ModelShare(device), capabilities, True, limit, source)
+
+    executor.queues[Target.MLA] = ModelQueues(Target.MLA, device, capabilities, True, new_queue)
     return models
 
 

@@ -124,6 +124,21 @@ async def test_a_job_that_hangs_is_ended_at_its_models_own_limit(daemon, near):
     file.unlink()
 
 
+async def test_a_model_that_hangs_holds_up_no_other_even_for_the_same_client(daemon, near):
+    file = save_counter(daemon.models / "endless.onnx")
+    op, jobs = ops.Infer(model=await near.model("endless")), await HistogramJobs.prepare(near)
+    plan = await near.prepare(op, [TensorSpec((1,), "int64")])
+    hung, behind = await plan.submit([np.array([FOR_EVER])]), await plan.submit([np.array([1])])
+    assert level_counted((await near.run(jobs.op, flat(5)))[0]) == 5
+    mla = daemon.status().devices[2]
+    assert (mla.busy, mla.queued_jobs) == (True, 1)
+    daemon.model_processes("endless")[0].kill()
+    with pytest.raises(DeviceFault, match="died"):
+        await hung
+    await behind
+    file.unlink()
+
+
 async def test_models_that_do_not_fit_together_take_turns(start_daemon):
     daemon = start_daemon("--model-memory-bytes=200MiB", "--workers=1")
     ports = [("size", "int64", (1,))], [("total", "float32", (1,))]

@@ -100,13 +100,21 @@ class Pausable(Protocol):
         """Makes it end in `Withdrawn`. It no longer counts as running, or as paused."""
 
 
-class Device(Protocol):
+class Processor(Protocol):
+    """What serves a target. A `Device` is one that runs a single step at a time."""
+
     name: str
-    most_paused: int  # the jobs that it can keep paused while it runs another
-    most_followers: int  # see `Pausable.add_follower`
 
     @property
     def restarts(self) -> int: ...
+
+    async def stop(self) -> None:
+        """Shuts it down for good. The jobs that it holds fail."""
+
+
+class Device(Processor, Protocol):
+    most_paused: int  # the jobs that it can keep paused while it runs another
+    most_followers: int  # see `Pausable.add_follower`
 
     @property
     def is_ready(self) -> bool:
@@ -128,9 +136,6 @@ class Device(Protocol):
 
     def abort(self, reason: str) -> None:
         """Makes the job that runs, if there still is one, end in `FirmwareLost`."""
-
-    async def stop(self) -> None:
-        """Shuts the device down for good. The jobs that it holds fail."""
 
 
 class ModelSource(NamedTuple):

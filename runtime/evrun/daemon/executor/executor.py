@@ -12,6 +12,7 @@ from evrun.daemon.executor.binding import BoundPlan, ScratchLayout, ScratchSpan,
 from evrun.daemon.executor.copier import start_copy
 from evrun.daemon.executor.hangs import Quarantine, TimeLimit, Watchdog
 from evrun.daemon.executor.job import Job, covering, too_late
+from evrun.daemon.executor.model_queues import ModelQueues
 from evrun.daemon.executor.needs import JobCharges, JobNeeds
 from evrun.daemon.executor.queue import DeviceQueue
 from evrun.daemon.executor.tenant import Tenant
@@ -38,7 +39,7 @@ class Executor:
         on_finished: Callable[[Job], None],
         on_health_change: Callable[[], None],
     ) -> None:
-        self.queues: dict[Target, DeviceQueue] = {}
+        self.queues: dict[Target, DeviceQueue | ModelQueues] = {}
         self.quarantine = Quarantine(allocator, on_health_change)
         self.allocator = allocator
         self._on_finished = on_finished
@@ -57,9 +58,9 @@ class Executor:
             if isinstance(error, TimeoutError):
                 raise Unavailable(f"the {target} firmware did not answer") from None
             raise
-        self.add_queue(target, device, capabilities, emulated, limit)
+        self.queues[target] = self.new_queue(target, device, capabilities, emulated, limit)
 
-    def add_queue(
+    def new_queue(
         self,
         target: Target,
         device: Device,
@@ -67,8 +68,8 @@ class Executor:
         emulated: bool,
         limit: TimeLimit,
         models: ModelSource | None = None,
-    ) -> None:
-        self.queues[target] = DeviceQueue(
+    ) -> DeviceQueue:
+        return DeviceQueue(
             target,
             device,
             capabilities,
@@ -85,7 +86,7 @@ class Executor:
         for step in plan.steps:
             if step.model:
                 continue  # the model's own library decides
-            queue = self.queues[step.target]
+            queue = self.queues[step.target].queue_for(step)
             if (step.opcode, step.abi_version) not in queue.capabilities.operations:
                 lack = f"firmware lacks {step.operation} at ABI {step.abi_version}"
                 raise error_in(step, Unsupported("operation", f"the {step.target} {lack}"))
@@ -171,14 +172,14 @@ class Executor:
 
     def cancel(self, job: Job, cause: Error | None = None) -> None:
         """Stops a job that has not reached a device. For any other it is too late."""
-        self.queues[job.current.step.target].take_back_followers()
+        self._queue_of(job).take_back_followers()
         if not (job.devices or job.is_ahead):
             self.abandon(job, cause)
 
     def abandon(self, job: Job, cause: Error | None = None) -> None:
         """Stops a job as soon as its device can, because nobody can use its result."""
         self._fail_if_waiting(job, cause or Cancelled("the job was cancelled before it ran"))
-        self.queues[job.current.step.target].drop_if_paused(job)
+        self._queue_of(job).drop_if_paused(job)
 
     def invalidate(self, views: Sequence[View], cause: Error) -> Work[None]:
         """Marks what a refused command would have written, after the work before it."""
@@ -207,9 +208,13 @@ class Executor:
             await queue.device.stop()
         await self.timeline.drained()
 
+    def _queue_of(self, job: Job) -> DeviceQueue:
+        step = job.current.step
+        return self.queues[step.target].queue_for(step)
+
     def _fail_if_waiting(self, job: Job, cause: Error) -> None:
         job.fails_with = job.fails_with or cause
-        queue = self.queues[job.current.step.target]
+        queue = self._queue_of(job)
         queue.take_back_followers()
         if not job.is_ahead and queue.waiting.withdraw(job):
             self.timeline.retire(job, job.fails_with)
@@ -221,7 +226,7 @@ class Executor:
         self.jobs[job] = None
         self.timeline.accept(job, self._continue)
         if job.blockers:
-            self.queues[job.current.step.target].send_ahead()
+            self._queue_of(job).send_ahead()
         return job
 
     def _continue(self, job: Job, error: Error | None = None) -> None:
@@ -236,7 +241,7 @@ class Executor:
                 job.skip_step()
                 continue
             if step.when is None and not job.fails_with:
-                self.queues[step.target].push(job)
+                self._queue_of(job).push(job)
             elif step.when is None:
                 self._start_step(job, runs=True)
             else:
@@ -256,7 +261,7 @@ class Executor:
         elif job.fails_with:
             self.timeline.retire(job, job.fails_with)
         else:
-            self.queues[job.current.step.target].push(job)
+            self._queue_of(job).push(job)
 
     def _finished(self, job: Job) -> None:
         del self.jobs[job]

@@ -9,8 +9,9 @@ import time
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
 from functools import partial
+from typing import Self
 
-from evkernels.plan import PortNeed, Target
+from evkernels.plan import PortNeed, Step, Target
 from evrun.daemon.devices.capabilities import Capabilities
 from evrun.daemon.devices.device import (
     Completion,
@@ -70,6 +71,13 @@ class DeviceQueue:
     def busy(self) -> bool:
         """Whether the device holds a step."""
         return bool(self._held)
+
+    @property
+    def queued_jobs(self) -> int:
+        return len(self.waiting)
+
+    def queue_for(self, step: Step) -> Self:
+        return self
 
     def push(self, job: Job) -> None:
         run = self._running

@@ -17,7 +17,7 @@ from evrun.daemon.models.folder import Files, files_of, names_in
 from evrun.errors import Error, InvalidRequest, Unsupported
 from evrun.v1 import pipeline_service_pb2 as pb
 from evrun.wire.errors import wire_text
-from evrun.wire.names import checked_name, unknown_name
+from evrun.wire.names import checked_model_name, checked_name, unknown_name
 
 _LISTED_AT_ONCE = 2
 _LISTING_SECONDS = 30  # any that take longer are listed as loading
@@ -109,7 +109,7 @@ class Models:
         return pb.ModelInfo.FromString(report.info)
 
     async def _usable(self, name: str, needed: ModelKey | None = None) -> LoadReport:
-        entry = await self._look_up(checked_name(name, "model"), needed)
+        entry = await self._look_up(checked_model_name(name, "model"), needed)
         entry.is_wanted = True
         if not (report := await _outcome(entry)).key:
             raise InvalidRequest("model", f"{name!r} cannot run: {report.problem}")
@@ -153,7 +153,7 @@ class Models:
         if report.may_pass:
             entry.stale_at = time.monotonic() + _RETRY_SECONDS
         if not report.key:
-            _log.warning("model refused", model=name, reason=report.problem)
+            _log.info("model refused", model=name, reason=report.problem)
             return report
         seconds, nbytes = round(time.monotonic() - began, 3), report.resident_bytes
         _log.info("model loaded", model=name, seconds=seconds, resident_bytes=nbytes)

@@ -10,6 +10,7 @@ from time import monotonic
 from typing import Any
 
 from evkernels.ops import CONTRACTS
+from evrun.daemon.executor.model_queues import ModelQueues
 from evrun.daemon.executor.queue import DeviceQueue
 from evrun.daemon.pipelines.registry import Registry
 from evrun.daemon.session.serving import Sessions
@@ -126,7 +127,7 @@ class Monitor:
                 client.recent_refusals = tenant.refusals - before.refusals
                 client.last_refusal = wire_text(tenant.last_refusal[:MAX_REFUSAL])
 
-    def _describe(self, queue: DeviceQueue, window_seconds: float) -> DeviceStatus:
+    def _describe(self, queue: DeviceQueue | ModelQueues, window_seconds: float) -> DeviceStatus:
         capabilities = queue.capabilities
         recent_seconds = queue.device_seconds - self.window.device_seconds_before(queue.target)
         return DeviceStatus(
@@ -142,7 +143,7 @@ class Monitor:
                 and (contract.opcode, contract.abi_version) in capabilities.operations
             ),
             busy=queue.busy,
-            queued_jobs=len(queue.waiting),
+            queued_jobs=queue.queued_jobs,
             restarts=queue.device.restarts,
             load=min(1, recent_seconds / window_seconds),
             device_seconds=queue.device_seconds,

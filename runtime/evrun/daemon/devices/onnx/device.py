@@ -1,4 +1,4 @@
-"""Loads models, keeps them within their memory, and runs one job at a time.
+"""Loads models, keeps them within their memory, and runs their jobs.
 
 Each model has a process of its own. So loading one holds up no other, and a crash loses only one.
 """
@@ -40,11 +40,9 @@ _log = structlog.get_logger()
 
 
 class OnnxDevice:
-    """It implements `Device`, and the model library's `Loader`."""
+    """It implements `Processor`, and the model library's `Loader`."""
 
     name = "onnx"
-    most_paused = most_followers = 0
-    is_ready = True
 
     def __init__(self, threads: int, memory_bytes: int, load_seconds: float) -> None:
         self.restarts = 0
@@ -56,32 +54,25 @@ class OnnxDevice:
         self._room_turn = asyncio.Lock()  # so that small models cannot starve a large one
         # Starting a process blocks. It also dies with the thread that started it.
         self._parent = ThreadPoolExecutor(1, "model-parent")
-        self._job: SoftJob | None = None
+        self._jobs: dict[Worker, SoftJob] = {}
         self._is_stopped = False
-
-    async def ready(self) -> None:
-        pass
-
-    def prepare_spare(self) -> None:
-        pass
 
     def holds(self, key: ModelKey) -> bool:
         return key in self._loaded
 
-    def submit(self, submission: Submission, own: OwnRelocations, on_done: OnDone) -> None:
+    def start(self, submission: Submission, own: OwnRelocations, on_done: OnDone) -> SoftJob:
+        """The submission's model must be held, and have no other job."""
         assert submission.model
         worker = self._loaded[submission.model]
-        self._job = start_job(worker, submission, own, partial(self._on_done, worker, on_done))
-
-    def abort(self, reason: str) -> None:
-        if self._job:
-            self._job.abort(reason)
+        on_done = partial(self._on_done, worker, on_done)
+        job = self._jobs[worker] = start_job(worker, submission, own, on_done)
+        return job
 
     async def stop(self) -> None:
         self._is_stopped = True
         self._claims_changed.set()
-        if self._job:
-            self._job.end_with(FirmwareLost("the daemon shut down during the job"))
+        for job in tuple(self._jobs.values()):
+            job.end_with(FirmwareLost("the daemon shut down during the job"))
         for worker in tuple(self._workers):
             worker.retire(worker.process)
         if deaths := [worker.process.death for worker in self._workers]:
@@ -196,7 +187,8 @@ class OnnxDevice:
             self._unload(worker, "unused")
 
     def _on_done(self, worker: Worker, on_done: OnDone, outcome: Completion | Error) -> None:
-        self._job, worker.used_at = None, time.monotonic()
+        del self._jobs[worker]
+        worker.used_at = time.monotonic()
         if worker.is_retired:
             worker.process.kill()
         elif worker.is_fresh:
@@ -233,6 +225,41 @@ class OnnxDevice:
     def _require_running(self) -> None:
         if self._is_stopped:
             raise Unavailable("the daemon shut down before the model was loaded")
+
+
+class ModelShare:
+    """One model's share of the device, as a `Device`."""
+
+    most_paused = most_followers = 0
+    is_ready = True
+
+    def __init__(self, device: OnnxDevice) -> None:
+        self.name, self._device = device.name, device
+        self._job: SoftJob | None = None
+
+    @property
+    def restarts(self) -> int:
+        return self._device.restarts
+
+    async def ready(self) -> None:
+        pass
+
+    def prepare_spare(self) -> None:
+        pass
+
+    def submit(self, submission: Submission, own: OwnRelocations, on_done: OnDone) -> None:
+        self._job = self._device.start(submission, own, partial(self._on_done, on_done))
+
+    def abort(self, reason: str) -> None:
+        if self._job:
+            self._job.abort(reason)
+
+    async def stop(self) -> None:
+        await self._device.stop()
+
+    def _on_done(self, on_done: OnDone, outcome: Completion | Error) -> None:
+        self._job = None
+        on_done(outcome)
 
 
 def _cancel_expiry(worker: Worker) -> None:
