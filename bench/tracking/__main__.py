@@ -19,7 +19,7 @@ _TUNED = {
 def _scores(rate: str) -> tuple[float, float]:
     """The peer has its defaults or its best settings for this rate, whichever score more."""
     trials = scenes(rate, _SEEDS)
-    return idf1(ours, trials), max(idf1(peer, trials) for peer in (Peer(), _TUNED[rate]))
+    return idf1(ours, trials), max(idf1(peer.__call__, trials) for peer in (Peer(), _TUNED[rate]))
 
 
 if __name__ == "__main__":

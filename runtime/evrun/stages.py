@@ -9,7 +9,7 @@ from evkernels.ops.preproc.descriptor import MAX_SIDE
 from evkernels.values import coercer
 from evrun.errors import InvalidRequest
 from evrun.media.video.dropping import checked_fps
-from evrun.wire.names import checked_name
+from evrun.wire.names import checked_model_name
 
 __all__ = ["Classify", "Detect", "Model", "Preview"]
 
@@ -45,7 +45,7 @@ class Detect:
     tiles: tuple[int, int] | None = None
 
     def __post_init__(self) -> None:
-        checked_name(self.model, "model")
+        checked_model_name(self.model, "model")
         if not 0 < (threshold := _coerce(self, "threshold", float)) <= 1:
             raise InvalidRequest("threshold", f"must be above 0 and at most 1, got {threshold}")
         _require_range(_coerce(self, "iou", float | None), "iou", 0, 1)
@@ -73,7 +73,7 @@ class Classify:
     top: int = 1
 
     def __post_init__(self) -> None:
-        checked_name(self.model, "model")
+        checked_model_name(self.model, "model")
         _coerce(self, "of", str | None)
         _require_range(_coerce(self, "top", int), "top", 1, _MOST_TOP)
 
@@ -96,7 +96,7 @@ class Model:
     of: str | None = None
 
     def __post_init__(self) -> None:
-        checked_name(self.model, "model")
+        checked_model_name(self.model, "model")
         _coerce(self, "of", str | None)
 
 

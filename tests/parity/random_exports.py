@@ -98,7 +98,7 @@ def _last_layers(network: Any) -> list[tuple[Any, float, float]]:
         return [(head.linear, 0, 2)]
     if hasattr(head, "dec_score_head"):
         return [(layer, -4, 1.2) for layer in head.dec_score_head]
-    sides = (0, 2) if head.reg_max > 1 else (3, 0.3)  # a distance must stay positive
+    sides = (0, 2) if head.reg_max > 1 else (3, 0.05)  # a distance must stay positive
     branches = {"cv2": sides, "cv3": (-5, 1), "cv4": (0, 1)}
     return [
         (level[-1], *how)

@@ -48,6 +48,7 @@ def detects(client: evrun.sync.Client, file: Path) -> bool:
     pipeline = evrun.Pipeline(objects=stages.Detect(file.stem, THRESHOLD), input=recipe.input)
     size = EXPORTS[file.stem].size[::-1]  # without it, a dynamic export is run at 640
     options = {"conf": THRESHOLD, "imgsz": size, "rect": False, "retina_masks": True}
+    options["max_det"] = 100 if recipe.task == "segment" else 300
     model(photographs()[0].theirs, **options)  # which makes its predictor
     own_input = model.predictor.preprocess
     boxes, levels, point_error, shared, covered = Boxes(), 0.0, 0.0, 0, 0

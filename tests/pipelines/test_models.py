@@ -136,6 +136,10 @@ async def test_tiles_find_what_is_small_and_count_nothing_twice(client):
         np.testing.assert_allclose(boxes["green"], (898, 50, 903, 55), atol=4)
 
 
+async def test_nothing_is_found_in_a_tiles_padding(client):
+    assert not await result(client, Detect("cells", tiles=(2, 1)), picture((512, 512)))
+
+
 async def test_the_preview_draws_where_things_are(client):
     async def drawn(model, **options):
         stages = {"it": Detect(model, **options), "look": Preview(512, "it", quality=100)}

@@ -135,7 +135,7 @@ def test_a_mistake_in_a_file(tmp_path, text, said):
             lambda: Pipeline(a=stages.Classify("m", of="b"), b=stages.Detect("m")),
             "a.of: must name a Detect stage that comes before it, got 'b'; put one first",
         ),
-        (lambda: stages.Detect("../yolo.onnx"), "model: must be a name of 1 to 64"),
+        (lambda: stages.Detect("../yolo.onnx"), "model: must be a name, and got a URL or a path"),
         (lambda: stages.Detect("m", 0), "threshold: must be above 0 and at most 1, got 0"),
         (lambda: stages.Detect("m", iou=float("nan")), "iou: must be from 0 to 1, got nan"),
         (lambda: stages.Detect("m", classes=[]), "classes: must have from 1 to 1000 classes"),

@@ -21,7 +21,7 @@ from evrun.client.tensor import require_spec
 from evrun.errors import InvalidRequest, ResourceExhausted, Unsupported
 from evrun.v1 import session_pb2 as pb
 from evrun.wire.convert import decode
-from evrun.wire.names import checked_name
+from evrun.wire.names import checked_model_name
 from evrun.wire.status import CameraStatus, Status
 
 # Pipelines are built on this module, and are loaded when they are first used.
@@ -367,7 +367,7 @@ class Client:
         from evrun.models.info import model_info_in
         from evrun.v1.pipeline_service_pb2 import GetModelRequest, GetModelResponse
 
-        request = GetModelRequest(name=checked_name(name, "model")).SerializeToString()
+        request = GetModelRequest(name=checked_model_name(name, "model")).SerializeToString()
         calls = (await self._reconnector.session()).transport.calls
         return model_info_in(
             GetModelResponse.FromString(await calls.ask(_GET_MODEL, request)).model

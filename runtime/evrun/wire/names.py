@@ -21,6 +21,13 @@ def checked_name(value: object, field: str) -> str:
     return value
 
 
+def checked_model_name(value: object, field: str) -> str:
+    if "/" in str(value):
+        advice = "put the model in the daemon's model folder, and give its name without .onnx"
+        raise InvalidRequest(field, f"must be a name, and got a URL or a path; {advice}")
+    return checked_name(value, field)
+
+
 def unknown_name(field: str, name: str, what: str, known: list[str]) -> InvalidRequest:
     listed = ", ".join(map(repr, known[:20])) + ", ..." * (len(known) > 20)
     return InvalidRequest(field, f"the daemon has no {what} {name!r}; it has {listed or 'none'}")

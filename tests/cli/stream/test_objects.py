@@ -7,6 +7,7 @@ from pathlib import Path
 
 import av
 import numpy as np
+import onnx
 import pytest
 from PIL import Image
 
@@ -45,6 +46,15 @@ def test_the_whole_job_in_one_line(evrun, models):
     assert "already holds frames" in evrun(line).stderr
 
 
+def test_a_video_shows_only_the_first_preview(connected):
+    film(Path("in.mp4"), [TWO] * 12)
+    tables = '[some]\nstage = "preview"\nfps = 1\n[all]\nstage = "preview"\nwidth = 16'
+    Path("look.toml").write_text(tables)
+    assert connected("stream in.mp4 --pipeline look.toml --video out.mp4").status == 0
+    with av.open("out.mp4") as video:
+        assert [frame.width for frame in video.decode(video=0)] == [256]
+
+
 def test_a_video_of_photographs_of_any_size(connected):
     Path("in").mkdir()
     for name, size in (("a", (33, 21)), ("b", (50, 80))):
@@ -60,7 +70,8 @@ def test_a_video_of_photographs_of_any_size(connected):
     ("flags", "said"),
     [
         ("--track", "--track: is for --detect"),
-        ("--detect ../a.onnx", "--detect: must be a name"),
+        ("--detect ../a.onnx", "a path; put the model in the daemon's model folder"),
+        ("photo.png --detect a --track", "--track: follows nothing between photographs"),
         ("--detect a --threshold 50", "--threshold: must be above 0 and at most 1, got 50"),
         ("--detect a --tiles 3", "--tiles: must be COLUMNSxROWS"),
         ("--detect a --tiles 9x1", "--tiles: must be from 1 to 8, got 9"),
@@ -76,10 +87,21 @@ def test_flags_that_are_refused(refused, photo, flags, said):
     assert said in refused(f"stream photo.png {flags}")
 
 
-def test_an_unknown_model_ends_the_run_at_once(evrun, photo, models):
-    outcome = evrun(f"stream photo.png --models {models} --detect yolo --video a.mp4")
+@pytest.mark.parametrize(
+    ("name", "said"),
+    [
+        ("yolo", "the daemon has no model 'yolo'"),
+        ("resnet18", "is classify, so it needs --classify"),
+        ("bare", "own values: see `evrun models bare`"),
+    ],
+)
+def test_an_unsuitable_model_ends_the_run_at_once(evrun, photo, models, name, said):
+    del (bare := onnx.load(models / "resnet18.onnx")).metadata_props[:]
+    onnx.save(bare, models / "bare.onnx")
+    outcome = evrun(f"stream photo.png --models {models} --detect {name} --video a.mp4")
     assert (outcome.status, outcome.stdout, Path("a.mp4").exists()) == (1, "", False)
-    assert outcome.stderr.startswith("evrun: --detect: the daemon has no model 'yolo'")
+    assert outcome.stderr.startswith("evrun: --detect: ")
+    assert said in outcome.stderr
 
 
 @pytest.mark.parametrize(

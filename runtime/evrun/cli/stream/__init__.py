@@ -52,6 +52,9 @@ def command(
         if output.video and len(sources) > 1:
             advice = "run the command once for each"
             raise InvalidRequest("--video", f"takes one source, got {len(sources)}; {advice}")
+        if finding.track and len(inputs.photographs) > 1:
+            advice = "if they are a video's frames, join them into one"
+            raise InvalidRequest("--track", f"follows nothing between photographs; {advice}")
         recipe: Recipe
         if stages := finding.stages():
             if pipeline is not None:

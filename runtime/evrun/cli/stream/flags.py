@@ -6,6 +6,7 @@ import functools
 import importlib.util
 import os
 import re
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -23,7 +24,7 @@ from evrun.ops import ColorMatrix
 from evrun.pipelines.catalog import source_in
 from evrun.pipelines.pipeline import Stage
 from evrun.stages import Classify, Detect
-from evrun.wire.names import checked_name
+from evrun.wire.names import checked_model_name
 
 STDOUT = Path("-")
 OBJECTS, KINDS = "objects", "kinds"  # the stages of --detect and --classify
@@ -117,7 +118,7 @@ class StageFlags:
     detect: str | None = _models("NAME", "Find objects with this model.")
     threshold: float | None = _models("SCORE", "The lowest score to keep.", show_default="0.25")
     classes: str | None = _models("LABEL,...", "Keep only these classes, by label or number.")
-    track: bool = _models("", "Give each object an id that follows it.", False)
+    track: bool = _models("", "Give each object an id that follows it through a video.", False)
     tiles: str | None = _models("CxR", "Also look in columns x rows tiles, for small objects.")
     classify: str | None = _models("NAME", "Classify each object, or else the frame, with this.")
 
@@ -135,18 +136,23 @@ class StageFlags:
                 raise refusal("--tiles", self.tiles, "must be COLUMNSxROWS, such as 3x2")
             given["tiles"] = [*map(int, counts.groups())]
         if self.detect is not None:
-            stages[OBJECTS] = Detect(checked_name(self.detect, "--detect"), **given)
+            stages[OBJECTS] = Detect(checked_model_name(self.detect, "--detect"), **given)
         if self.classify is not None:
             of = OBJECTS if stages else None
-            stages[KINDS] = Classify(checked_name(self.classify, "--classify"), of)
+            stages[KINDS] = Classify(checked_model_name(self.classify, "--classify"), of)
         return stages
 
     def naming_flags(self, error: InvalidRequest) -> InvalidRequest:
         """The same refusal, with the flag in place of the stage's field."""
         name = error.field.removeprefix(f"{OBJECTS}.").partition("[")[0]
         name = "classify" if name.startswith(f"{KINDS}.") else {"model": "detect"}.get(name, name)
-        is_given = getattr(self, name, None) is not None
-        return InvalidRequest(flag_of(name), error.reason) if is_given else error
+        if (value := getattr(self, name, None)) is None:
+            return error
+        reason, *lines = error.reason.split("\n")
+        if lines:  # an error has one line, and these must be pasted
+            reason += f" see `evrun models {shlex.quote(str(value))}`"
+        reason = re.sub("a (Detect|Classify) stage$", lambda m: flag_of(m[1].lower()), reason)
+        return InvalidRequest(flag_of(name), reason)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

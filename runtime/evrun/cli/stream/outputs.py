@@ -74,12 +74,10 @@ class StreamOutputs:
                 file_of("--tensors", stage, extension).write_tensor(tensor)
         if flags.previews and flags.keeps(seen.id):
             for stage, preview in products.previews.items():
-                _write_preview(file_of("--previews", stage, "jpg"), preview)
-        if self._video and products.previews:
-            self._video.write(
-                next(iter(products.previews.values())),
-                _seconds(seen, photograph, self._inputs.is_live),
-            )
+                if preview is not None:
+                    _write_preview(file_of("--previews", stage, "jpg"), preview)
+        if self._video and (first := next(iter(products.previews.values()))) is not None:
+            self._video.write(first, _seconds(seen, photograph, self._inputs.is_live))
         if products.histogram:
             line = _histogram_line(seen, photograph, *products.histogram)
             self._lines["--histograms"].write(line)

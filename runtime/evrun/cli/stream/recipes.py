@@ -27,7 +27,7 @@ class Products(NamedTuple):
 
     event: Observation
     tensors: Mapping[str, Tensor]
-    previews: Mapping[str, Tensor | bytes]
+    previews: Mapping[str, Tensor | bytes | None]  # None where its fps skipped the frame
     histogram: tuple[Geometry, Result] | None = None
 
 
@@ -118,9 +118,9 @@ class GivenRecipe:
     def products(self, seen: Observation) -> Products:
         results = seen.results.items()
         tensors = {name: each.tensor for name, each in results if isinstance(each, Ready)}
-        previews = {name: each for name, each in results if isinstance(each, bytes)}
-        # Only its results show what a daemon's pipeline holds. None is a preview that was skipped.
-        self._require_stages(bool(tensors), bool(previews) or any(r is None for _, r in results))
+        previews = {name: each for name, each in results if isinstance(each, bytes | None)}
+        # Only its results show what a daemon's pipeline holds.
+        self._require_stages(bool(tensors), bool(previews))
         return Products(seen, tensors, previews)
 
     def reworded(self, note: str) -> str:

@@ -2,6 +2,7 @@
 
 import asyncio
 import difflib
+import shlex
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -75,26 +76,28 @@ class Detector:
     async def _boxes(self, client: Client, image: ImageInput, tile: Rect | None) -> _Boxes:
         result, geometry = await self._jobs.run(client, image, tile)
         boxes, scores, classes, (count,), *extra = map(np.asarray, result)
-        kept = np.arange(count)
-        if self._wanted is not None:
-            kept = kept[np.isin(classes[:count], self._wanted)][: self._most]
-        xyxy = boxes[kept].astype(np.float32)
+        xyxy = boxes[:count].astype(np.float32)
         xyxy[:, 2:] += xyxy[:, :2]
+        kept = np.arange(count)
         if tile:  # beyond it there was only padding
             corner = tile.x + tile.width, tile.y + tile.height
             xyxy = xyxy.clip((tile.x, tile.y) * 2, corner * 2).astype(np.float32)
+            kept = np.flatnonzero((xyxy[:, 2:] > xyxy[:, :2]).all(axis=1))
+        if self._wanted is not None:
+            kept = kept[np.isin(classes[kept], self._wanted)][: self._most]
+        xyxy = xyxy[kept]
         extras = list(extra[0][kept]) if extra else []
         return _Boxes(xyxy, scores[kept], classes[kept].astype(np.int64), extras, geometry)
 
     def _merged(self, views: Sequence[_Boxes], size: Size) -> Detections:
         """It takes time."""
         origins = [(view, row) for view, each in enumerate(views) for row in range(len(each.xyxy))]
-        cuts = [tiles.are_cut(each.xyxy, each.geometry.source_roi, size) for each in views]
+        sights = [tiles.sights_of(each.xyxy, each.geometry.source_roi, size) for each in views]
         columns = [np.concatenate([each[column] for each in views]) for column in range(3)]
         best = np.argsort(-columns[1], kind="stable")[:_MOST_TO_MERGE]
         xyxy, scores, classes = (column[best] for column in columns)
         origin = np.array(origins, int).reshape(-1, 2)[best]
-        objects = tiles.objects_in(xyxy, classes, origin[:, 0], np.concatenate(cuts)[best])
+        objects = tiles.objects_in(xyxy, classes, origin[:, 0], np.concatenate(sights)[best])
         objects = sorted(objects, key=lambda found: found[0].min())[: self._most]
         boxes = np.array([tiles.outline_of(xyxy[pieces]) for _, pieces in objects], np.float32)
         extras: list[Any] = []
@@ -132,12 +135,13 @@ class Detector:
 def _class_numbers(classes: Sequence[str | int], info: ModelInfo) -> list[int]:
     assert info.recipe
     labels, model = info.recipe.labels, f"the model {info.name!r}"
+    listing = f"`evrun models {shlex.quote(info.name)}` lists them"
     for each in classes:
         if isinstance(each, int) and not 0 <= each < len(labels):
             raise InvalidRequest("classes", f"{model} has 0 to {len(labels) - 1}, got {each}")
         if isinstance(each, str) and each not in labels:
             likely = difflib.get_close_matches(each[:100].lower(), labels)
-            advice = f"the nearest are {shown(likely)}" if likely else "`evrun models` lists them"
+            advice = f"the nearest are {shown(likely)}" if likely else listing
             raise InvalidRequest("classes", f"{model} has no label {shown(each)}; {advice}")
     wanted = set(classes)
     return [number for number, label in enumerate(labels) if wanted & {number, label}]

@@ -1,5 +1,6 @@
 """Draws the results of other stages on a preview."""
 
+import contextlib
 import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -87,9 +88,10 @@ class _Canvas:
 
     def text(self, lines: Sequence[str], x: float, y: float, colour: Colour) -> None:
         """Above the point if there is room, and always on the picture."""
-        font, height = _font(self._text_size), self._text_size * 5 // 4
+        height = self._text_size * 5 // 4
         top = y - height * len(lines) if y >= height * len(lines) else y
         for place, line in enumerate(lines):
+            font = _font(self._text_size, line.isascii())
             width, row = font.getlength(line) + 2 * self._width, top + place * height
             left = max(min(x, self.image.width - width), 0)
             self._pen.rectangle((left, row, left + width, row + height - 1), colour)
@@ -122,7 +124,11 @@ def _caption(label: str, score: float) -> str:
 
 
 @functools.lru_cache(maxsize=16)
-def _font(size: int) -> Any:
+def _font(size: int, is_ascii: bool) -> Any:
+    """Pillow's own has no other letters."""
+    if not is_ascii:
+        with contextlib.suppress(OSError):
+            return ImageFont.truetype("DejaVuSans.ttf", size)
     return ImageFont.load_default(size)
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 from google.protobuf.message import DecodeError
 
 from evkernels.errors import field_path
-from evrun.errors import Error, FieldError, InvalidRequest, ResourceExhausted
+from evrun.errors import DeviceFault, Error, FieldError, InvalidRequest, ResourceExhausted
 from evrun.media.frame import Frame
 from evrun.media.images.files import Photo
 from evrun.media.preprocessing.image_input import image_input, luma_of
@@ -143,6 +143,9 @@ class Observer:
                 outcome = await self._outcome(stage, picture, needs, computed)
         except FieldError as error:
             raise type(error)(name, str(error)) from None
+        except DeviceFault as error:
+            model = f", with the model {stage.model!r}" if isinstance(stage, ModelStage) else ""
+            raise DeviceFault(f"{name}{model}: {error}") from None
         self._seconds[name].add(time.monotonic() - started)
         return outcome
 

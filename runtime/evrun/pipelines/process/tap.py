@@ -28,7 +28,7 @@ _SECONDS_BETWEEN_WARNINGS = 10
 _MOST_RUNNING = 3  # frames; any further credit is for results on their way
 _SLOW_SECONDS = 0.2
 _FRAMES_THAT_THE_FEED_COUNTS = 4  # the newest; a tap that has older ones pays for its own
-_MOST_FAULTS = 3  # as for a session
+_MOST_FAULTS, _FAULT_SECONDS = 3, 600  # more often, its frames are likely to be the cause
 _MOST_WARNINGS = 8  # in one response
 
 
@@ -57,7 +57,8 @@ class Tap:
         self._has_news = True  # the first response says that the pipeline was accepted
         self._warnings = deque[str](maxlen=_MOST_WARNINGS)
         self._told = {"dropped": 0, "failed": 0, "reconnects": feed.reader.counters.reconnects}
-        self._last_warned, self._faults, self._lost_discontinuity = -math.inf, 0, False
+        self._last_warned, self._lost_discontinuity = -math.inf, False
+        self._faults: list[float] = []  # the times of the recent ones
         self._next_id = 0
         self._is_finishing = False
         self._error: Error | None = None
@@ -209,9 +210,12 @@ class Tap:
                 f"frame {frame.id} of {frame.source!r} failed: {as_error(failure)}"
             )
         self._send([])
-        self._faults += isinstance(failure, DeviceFault)
-        if self._faults == _MOST_FAULTS:
-            raise DeviceFault(f"the firmware failed on {_MOST_FAULTS} of this watch's jobs")
+        if isinstance(failure, DeviceFault):
+            now = time.monotonic()
+            self._faults = [*(at for at in self._faults if now - at < _FAULT_SECONDS), now]
+            if len(self._faults) == _MOST_FAULTS:
+                count = f"{_MOST_FAULTS} frames of {frame.source!r}"
+                raise DeviceFault(f"a device failed on {count}, and on the last: {failure}")
 
     def _send(self, observation: Parts) -> None:
         camera, count = self._feed.reader.counters, self._counters.count
