@@ -15,6 +15,7 @@ from evkernels.values import Value
 
 MAX_RANK = 6
 _MAX_BYTES = 2**63 - 1
+_MLA_DTYPES = (DType.UINT8, DType.INT8, DType.BFLOAT16)
 
 
 @dataclass(frozen=True, init=False)
@@ -124,7 +125,7 @@ def _check_layout(spec: TensorSpec) -> None:
                 )
         case Planar() if rank < 3:
             raise InvalidRequest("layout", f"Planar needs [..., H, W, C], got {list(spec.shape)}")
-        case MlaTiled() | MlaCBlocked() if itemsize > 1 and spec.dtype is not DType.BFLOAT16:
+        case MlaTiled() | MlaCBlocked() if spec.dtype not in _MLA_DTYPES:
             raise InvalidRequest(
                 "layout", f"{layout_name(spec)} holds uint8, int8 or bfloat16, got {spec.dtype}"
             )

@@ -159,7 +159,7 @@ def test_a_bad_stream_ends_its_publisher_and_its_watchers(stub, mistake, said):
         ({"pipeline": {"stages": [{"name": "a"}]}, "frame": GRAY}, "a: needs one of model_input"),
         (
             {"pipeline": {"stages": [{"name": "a", "operation": {"cast": {}}}]}, "frame": GRAY},
-            "a: must be a ModelInput, a Preview, or the operation",
+            "a: must be one of evrun.stages, a ModelInput, or the operation",
         ),
         (
             {"pipeline": {"stages": [{"name": "a", "model_input": {"size": [1]}}]}, "frame": GRAY},
