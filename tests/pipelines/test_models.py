@@ -100,6 +100,15 @@ async def test_a_row_for_each_detection(client, count, classifier):
     assert len(json.loads(json.dumps(seen.to_dict()))["results"]["kinds"]) == count
 
 
+async def test_crops_follow_their_objects_from_picture_to_picture(client):
+    pipeline = Pipeline(objects=Detect("things"), kinds=Classify("colour", "objects"))
+    tall, wide = (16, 8, 80, 120), (160, 40, 240, 72)
+    for boxes in ({"red": tall, "blue": wide}, {"red": wide, "blue": tall}, {"green": wide}):
+        seen = await client.apply(pipeline, picture(SIZE, **boxes))
+        assert sorted(seen["objects"].labels) == sorted(boxes)
+        assert [row[0] for row in seen["kinds"].labels] == seen["objects"].labels
+
+
 async def test_the_whole_frame_is_classified_from_its_centre(client):
     image = picture(SIZE, green=(48, 0, 208, 128), red=(0, 0, 40, 128), blue=(96, 0, 160, 128))
     kinds = await result(client, Classify("colour", top=3), image)

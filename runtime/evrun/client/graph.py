@@ -1,9 +1,9 @@
 """Building a graph of operations."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from evkernels.contract import Operation
 from evkernels.errors import FieldError, shown
@@ -208,6 +208,21 @@ class Graph:
                 reads=PlanReads(plan.input_specs, partial(graph_reads, request, specs)),
             )
         return self._admitted
+
+    def _edited(self, edit: Callable[[graph_pb2.Graph], None]) -> "Graph":
+        """A graph only to run, whose message `edit` changes. Only the daemon admits the change.
+
+        It must keep every spec. Its jobs copy all of each array, and take their facts from replies.
+        """
+        admitted, edited, message = self._admit(None), Graph(), graph_pb2.Graph()
+        message.CopyFrom(cast(graph_pb2.Graph, admitted.message))
+        edit(message)
+        specs = admitted.input_specs
+        reads = PlanReads(specs, lambda: [None] * len(specs))
+        edited._admitted = replace(
+            admitted, message=message, reads=reads, facts=PlanFacts(None, ())
+        )
+        return edited
 
     def _name(self, value: Any, where: str) -> str:
         if not isinstance(value, GraphValue):

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import re
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import replace
@@ -141,13 +142,12 @@ def _around(corners: ArrayLike) -> Sequence[Rect]:
             "corners", f"must be [N, 4] as x1, y1, x2, y2, got {list(boxes.shape)}"
         )
     regions = []
-    for index, box in enumerate(boxes):
-        if not (np.all(np.abs(box) < 2**31) and np.all(box[:2] <= box[2:])):
+    for index, box in enumerate(boxes.tolist()):  # NumPy is slower, for so few numbers
+        x1, y1, x2, y2 = box
+        if not (-(2**31) < x1 <= x2 < 2**31 and -(2**31) < y1 <= y2 < 2**31):
             raise InvalidRequest(
-                f"corners[{index}]",
-                f"must be finite, with x1 <= x2 and y1 <= y2, got {box.tolist()}",
+                f"corners[{index}]", f"must be finite, with x1 <= x2 and y1 <= y2, got {box}"
             )
-        origin = np.floor(box[:2])
-        sides = np.maximum(np.ceil(box[2:]) - origin, 1)
-        regions.append(Rect(*map(int, (*origin, *sides))))
+        x, y = math.floor(x1), math.floor(y1)
+        regions.append(Rect(x, y, max(math.ceil(x2) - x, 1), max(math.ceil(y2) - y, 1)))
     return regions

@@ -48,6 +48,7 @@ _DESCRIPTION = ("input_format", "color_matrix", "pixel_aspect")
 _PRESETS = ("ultralytics", "imagenet")
 _LEAST_CROP_FRACTION = 0.05
 _MOST_ASPECT = 4096
+_SQUARE = Fraction(1)
 _LEAST_OVERSAMPLING = 3  # pixels that a reduced JPEG keeps for each of the model's, on each axis
 
 
@@ -468,6 +469,8 @@ def _true_proportions(size: Size, pixel_aspect: Fraction | float) -> Size:
 
 
 def aspect_fraction(pixel_aspect: Fraction | float) -> Fraction:
+    if type(pixel_aspect) in (int, Fraction) and pixel_aspect == 1:
+        return _SQUARE  # the rest takes longer than placing a crop
     is_number = isinstance(pixel_aspect, Real) and not isinstance(pixel_aspect, bool)
     if not (is_number and 1 / _MOST_ASPECT <= pixel_aspect <= _MOST_ASPECT):
         raise InvalidRequest(

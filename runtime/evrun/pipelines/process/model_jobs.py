@@ -23,9 +23,10 @@ from evrun.media.geometry import Geometry
 from evrun.media.preprocessing.crops import MOST_JOB_BYTES, regions_of, stacked
 from evrun.media.preprocessing.image_input import ImageInput
 from evrun.media.preprocessing.model_input import ModelInput, call_for
-from evrun.media.preprocessing.oversize import PreprocCall, crop_call
+from evrun.media.preprocessing.oversize import crop_call
 from evrun.models.info import ModelInfo
 from evrun.ops import BoxDecode, Infer, Preproc, Roi
+from evrun.v1 import graph_pb2
 from evrun.v1.session_pb2 import Completed
 
 _KEPT_GRAPHS = 128  # the most tiles, of two sizes of frame
@@ -57,6 +58,7 @@ class ModelJobs:
         self._kept: Callable[..., tuple[_Job, Geometry]] = functools.lru_cache(_KEPT_GRAPHS)(
             self._plan
         )
+        self._kept_crops: Callable[..., _Job] = functools.lru_cache(_KEPT_GRAPHS)(self._plan_crops)
 
     async def run(
         self, client: Client, image: ImageInput, tile: Rect | None = None
@@ -83,12 +85,13 @@ class ModelJobs:
         for first in range(0, len(regions), step):
             places = [_place(model, image, region) for region in regions[first : first + step]]
             if image.is_oversize:
-                call = await asyncio.to_thread(crop_call, _op(model, image), image, places[0])
+                op, planes = await asyncio.to_thread(crop_call, _op(model, image), image, places[0])
+                graph, masks = self._job(op, specs_of(planes, "image"), model.spec, places[0])
             else:
-                call = PreprocCall(_op(model, image, places), image.planes)
-            spec = model.spec if image.is_oversize else stacked(model.spec, len(places))
-            job = self._job(call.op, specs_of(call.planes, "image"), spec, places[0])
-            results.append(await client.run(job.graph, *call.planes, *job.masks))
+                planes, bare = image.planes, image._replace(planes=())
+                graph, masks = self._kept_crops(bare, specs_of(planes, "image"), len(places))
+                graph = graph._edited(functools.partial(_move_crops, places))
+            results.append(await client.run(graph, *planes, *masks))
         return self.joined(results)
 
     def joined(self, results: Sequence[Result]) -> Result:
@@ -110,6 +113,14 @@ class ModelJobs:
         else:
             (op, _), spec, geometry = call_for(model, image)
         return self._job(op, planes, spec, geometry), geometry
+
+    def _plan_crops(self, image: ImageInput, planes: Sequence[TensorSpec], count: int) -> _Job:
+        """Its crops are all the first pixel, until `_move_crops` puts them in their places."""
+        model = self._recipe.crop_input
+        assert model
+        place = _place(model, image, Rect(0, 0, 1, 1))
+        op = _op(model, image, [place] * count)
+        return self._job(op, planes, stacked(model.spec, count), place)
 
     def _plan_oversize(
         self, image: ImageInput, tile: Rect | None
@@ -155,6 +166,13 @@ def _op(model: ModelInput, image: ImageInput, places: Sequence[Geometry] = ()) -
     return replace(
         model._op, input_format=image.format, color_matrix=matrix, source_rois=rois or None
     )
+
+
+def _move_crops(places: Sequence[Geometry], graph: graph_pb2.Graph) -> None:
+    for roi, place in zip(graph.steps[0].operation.preproc.source_rois.values, places, strict=True):
+        roi.x, roi.y, roi.width, roi.height = place.source_roi
+        to = roi.destination
+        to.x, to.y, to.width, to.height = place.destination
 
 
 def _mask_shape(declared: Sequence[int], spec: TensorSpec) -> tuple[int, ...]:
