@@ -10,12 +10,12 @@ import sys
 from pathlib import Path
 
 from evrun.importing import own_process_imports
-from evrun.model_process.confinement import confine, limit_memory
+from evrun.model_process.confinement import confine
+from evrun.model_process.memory import keep_freed_memory, limit_memory
 
 confine()  # before ONNX Runtime is imported, which is when it would start its telemetry
 with own_process_imports():
     from evrun.daemon.devices.onnx.protocol import LOADED
-    from evrun.daemon.process_tuning import keep_freed_memory
     from evrun.model_process.jobs import Jobs
     from evrun.model_process.loading import Loading
 

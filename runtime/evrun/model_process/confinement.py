@@ -1,4 +1,4 @@
-"""Ties the process to its daemon, keeps it off the network, and bounds its memory."""
+"""Ties the process to its daemon, and keeps it off the network."""
 
 import contextlib
 import ctypes
@@ -28,22 +28,6 @@ def confine() -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a core would hold clients' bytes
     with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
         score.write("1000")  # a host that runs out of memory loses a model, and not its daemon
-
-
-def limit_memory(nbytes: int) -> None:
-    """Jobs' buffers are shared mappings, which this limit leaves out."""
-    _, hard = resource.getrlimit(resource.RLIMIT_DATA)
-    limit = nbytes if hard == resource.RLIM_INFINITY else min(nbytes, hard)
-    resource.setrlimit(resource.RLIMIT_DATA, (limit, hard))
-
-
-def settled_bytes() -> int:
-    """The memory that is the process's alone, once what loading has freed is returned."""
-    if trim := getattr(_libc, "malloc_trim", None):
-        trim(0)
-    with open("/proc/self/statm") as pages:
-        _, resident, shared, *_ = map(int, pages.read().split())
-    return (resident - shared) * resource.getpagesize()
 
 
 def _refuse_sockets() -> None:

@@ -4,6 +4,7 @@ import array
 import ctypes
 import mmap
 import os
+import select
 import socket
 import time
 from collections.abc import Callable
@@ -14,11 +15,13 @@ from evkernels.ops.infer.descriptor import infer_desc
 from evrun.daemon.devices.onnx.protocol import FAILED, NO_MEMORY
 from evrun.daemon.devices.soft import protocol as wire
 from evrun.model_process.loading import Model
+from evrun.model_process.memory import return_freed_memory
 from evrun.model_process.sessions import cause_of, is_out_of_memory
 
 _LARGEST_MESSAGE = 8192
 _ONE_DESCRIPTOR = socket.CMSG_SPACE(array.array("i").itemsize)
 _MOST_BOUND = 256  # submissions whose bindings are kept
+_IDLE_SECONDS = 2
 _MAP_FAILED = ctypes.c_void_p(-1).value
 
 # Python's own mmap would keep a descriptor open for each buffer.
@@ -44,6 +47,8 @@ class Jobs:
     def serve(self) -> None:
         """Until the daemon closes the socket."""
         while True:
+            if not select.select([self._daemon], [], [], _IDLE_SECONDS)[0]:
+                return_freed_memory()
             message, ancillary, _, _ = self._daemon.recvmsg(_LARGEST_MESSAGE, _ONE_DESCRIPTOR)
             if not message:
                 return

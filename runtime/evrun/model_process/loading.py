@@ -10,7 +10,7 @@ from evkernels.ops.infer.contract import require_usable
 from evkernels.ops.infer.parameters import ModelSignature, key_of
 from evrun.daemon.devices.onnx.protocol import LoadReport, Stamp, stamp_of
 from evrun.errors import FieldError, InvalidRequest
-from evrun.model_process.confinement import settled_bytes
+from evrun.model_process.memory import settled_bytes
 from evrun.model_process.onnx_file import OnnxFile
 from evrun.model_process.ports import Findings, find_ports
 from evrun.model_process.sessions import Session, cause_of, is_out_of_memory, open_session

@@ -26,7 +26,7 @@ def open_session(file: Path, data: Mapping[str, bytes], threads: int) -> Session
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.add_session_config_entry("session.inter_op.allow_spinning", "0")
     options.enable_cpu_mem_arena = False  # it never gives back what the largest job needed
-    options.enable_mem_pattern = False  # its one large block would be new pages for every job
+    options.enable_mem_pattern = False  # its one block for each shape would fragment the heap
     if data:
         sizes = [len(contents) for contents in data.values()]
         options.add_external_initializers_from_files_in_memory([*data], [*data.values()], sizes)

@@ -139,11 +139,25 @@ async def test_a_model_that_hangs_holds_up_no_other_even_for_the_same_client(dae
     file.unlink()
 
 
-async def test_models_that_do_not_fit_together_take_turns(start_daemon):
-    daemon = start_daemon("--model-memory-bytes=200MiB", "--workers=1")
+def save_greedy(daemon):
+    """It fills as many floats as its input says."""
     ports = [("size", "int64", (1,))], [("total", "float32", (1,))]
     nodes = [node("ConstantOfShape", ["size"], ["all"]), node("ReduceSum", ["all"], ["total"])]
     save_model(daemon.models / "greedy.onnx", nodes, *ports)
+
+
+async def test_an_idle_model_returns_what_its_jobs_needed(start_daemon):
+    save_greedy(daemon := start_daemon())
+    async with evrun.connect(daemon.address) as client:
+        greedy = ops.Infer(model=await client.model("greedy"))
+        (process,) = daemon.model_processes("greedy")
+        most = process.memory_info().rss + (32 << 20)
+        await client.run(greedy, np.array([32 << 20]))
+        await eventually(lambda: process.memory_info().rss < most, "the model's memory to return")
+
+
+async def test_models_that_do_not_fit_together_take_turns(start_daemon):
+    save_greedy(daemon := start_daemon("--model-memory-bytes=200MiB", "--workers=1"))
     async with evrun.connect(daemon.address) as client:
         jobs = await HistogramJobs.prepare(client)
         greedy = ops.Infer(model=await client.model("greedy"))
