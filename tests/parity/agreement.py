@@ -36,7 +36,8 @@ class Boxes:
             elif min(box[2:] - box[:2]) >= 1:  # evrun drops a box that rounds to nothing
                 self.only_theirs += 1
         self.agreeing += len(pairs)
-        self.only_ours += len(free)
+        # Ultralytics drops a box whose mask is empty.
+        self.only_ours += sum(ours.masks is None or bool(ours.masks[n].any()) for n in free)
         return pairs
 
     def __bool__(self) -> bool:

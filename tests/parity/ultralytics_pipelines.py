@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 import torch
 from ultralytics import YOLO
@@ -20,7 +21,8 @@ from tests.parity.random_exports import EXPORTS, LABELS, export
 
 THRESHOLD = 0.3
 MOST_POINT_ERROR = 0.01
-LEAST_MASK_OVERLAP = 0.9  # evrun's masks pass through 160x160 and two levels
+LEAST_INNER_OVERLAP = 0.999
+PROTOTYPE_CELL = 4  # pixels of the model's input
 
 
 def main() -> bool:
@@ -51,7 +53,7 @@ def detects(client: evrun.sync.Client, file: Path) -> bool:
     options["max_det"] = 100 if recipe.task == "segment" else 300
     model(photographs()[0].theirs, **options)  # which makes its predictor
     own_input = model.predictor.preprocess
-    boxes, levels, point_error, shared, covered = Boxes(), 0.0, 0.0, 0, 0
+    boxes, levels, point_error, areas = Boxes(), 0.0, 0.0, np.zeros((2, 2))
     for pixels, picture in photographs():
         seen = client.apply(pipeline, pixels)
         ours, given = seen["objects"], torch.tensor(seen["input"].array[None])
@@ -64,13 +66,23 @@ def detects(client: evrun.sync.Client, file: Path) -> bool:
                 points = theirs.keypoints.data[their].numpy()
                 point_error = max(point_error, abs(ours.keypoints[our] - points).max())
             if theirs.masks is not None:
-                mask = theirs.masks.data[their].numpy() > 0
-                shared += int((ours.masks[our] & mask).sum())
-                covered += int((ours.masks[our] | mask).sum())
-    overlap = shared / max(covered, 1) if recipe.task == "segment" else 1
+                cell = PROTOTYPE_CELL * max(np.divide(picture.size[::-1], size))
+                areas += mask_areas(ours.masks[our], theirs.masks.data[their].numpy(), cell)
+    overlap, inner = areas[:, 0] / areas[:, 1] if recipe.task == "segment" else (1, 1)
     extra = {
         "pose": f"; keypoints by {point_error:.1g}",
-        "segment": f"; masks overlap by {overlap:.3f}",
+        "segment": f"; masks overlap by {overlap:.3f}, and by {inner:.4f} away from their edges",
     }
     print(f"{file.stem}: inputs within {levels:.2f} levels; {boxes}{extra.get(recipe.task, '')}")
-    return all((boxes, levels <= 1, point_error < MOST_POINT_ERROR, overlap > LEAST_MASK_OVERLAP))
+    return all((boxes, levels <= 1, point_error < MOST_POINT_ERROR, inner > LEAST_INNER_OVERLAP))
+
+
+def mask_areas(ours: Any, theirs: Any, cell: float) -> list[list[int]]:
+    """The intersection and the union; and the same without a cell on each side of their edges.
+
+    evrun's edges are coarser, and an untrained network's masks are mostly edges.
+    """
+    square = np.ones((2 * round(cell) + 1,) * 2, np.uint8)
+    is_inner = cv2.morphologyEx(theirs, cv2.MORPH_GRADIENT, square) == 0
+    both = ours & (theirs > 0), ours | (theirs > 0)
+    return [[int((area & where).sum()) for area in both] for where in (True, is_inner)]
