@@ -18,6 +18,7 @@ from evrun.client.connection.grpc_transport import (
     NotOnTcp,
     TlsMismatch,
     require_address,
+    routes_to,
 )
 from evrun.client.local import local
 from evrun.errors import InvalidRequest, Unauthenticated, Unavailable
@@ -87,7 +88,8 @@ class StatusFlags(DaemonFlags):
         with _errors_naming_flags():
             require_address(address)
             credentials = Credentials(Identity(), self._token(), self._tls())
-            async with contextlib.aclosing(GrpcTransport(address, credentials)) as transport:
+            route, *_ = await routes_to(address)
+            async with contextlib.aclosing(GrpcTransport(address, credentials, route)) as transport:
                 while True:
                     yield address, await transport.status()
 

@@ -1,13 +1,14 @@
 """Carries a session over gRPC."""
 
 import asyncio
+import concurrent.futures
 import contextlib
 import re
 import socket
+import threading
 import traceback
 from collections.abc import Callable
 from typing import Any, NamedTuple
-from urllib.parse import urlsplit
 
 import grpc
 
@@ -19,7 +20,7 @@ from evrun.errors import Error, InvalidRequest, Unauthenticated, Unavailable
 from evrun.v1 import runtime_pb2
 from evrun.v1 import session_pb2 as pb
 from evrun.v1.runtime_pb2_grpc import RuntimeServiceStub
-from evrun.wire.addresses import is_loopback, socket_path
+from evrun.wire.addresses import is_loopback
 from evrun.wire.convert import decode
 from evrun.wire.errors import ERROR_CLASSES
 from evrun.wire.grpc_options import CLIENT_OPTIONS
@@ -31,6 +32,8 @@ _SESSION = "/evrun.v1.RuntimeService/Session"  # called without the stub, which 
 _ANSWER_SECONDS = 10
 _CLOSE_SECONDS = 2
 _RESOLVER = re.compile("^(dns:/*|ipv[46]:)")
+# Not an IP address. Nor dns://SERVER/NAME, which asks for gRPC's resolver.
+_NAMED = re.compile(r"(dns:(///)?)?(?![0-9.]+:)(?P<host>[\w.-]+):(?P<port>[0-9]+)", re.ASCII)
 # gRPC calls an alert corruption if it comes after its own half of the handshake.
 _HUNG_UP = re.compile(
     "Socket closed|reset by peer|Broken pipe|CERTIFICATE_REQUIRED|_ALERT_|TSI_DATA_CORRUPTED"
@@ -52,7 +55,7 @@ def require_address(address: object) -> None:
         raise InvalidRequest("address", f"must be unix:PATH or HOST:PORT, got {shown(address)}")
 
 
-class _Route(NamedTuple):
+class Route(NamedTuple):
     target: str
     authority: str | None = None  # the name that the target's addresses were resolved from
 
@@ -66,14 +69,14 @@ class GrpcTransport:
 
     welcome: pb.Welcome
 
-    def __init__(self, address: str, credentials: Credentials, route: _Route | None = None) -> None:
+    def __init__(self, address: str, credentials: Credentials, route: Route) -> None:
         self.address = address
         self.outbox = RequestOutbox()
         self._credentials = credentials
         self._call: Any = None
         self._tasks: list[asyncio.Task[None]] = []
         self._is_closed = False
-        target, authority = route or _Route(address)
+        target, authority = route
         options = CLIENT_OPTIONS
         if credentials.server_name:
             options += (("grpc.ssl_target_name_override", credentials.server_name),)
@@ -230,11 +233,12 @@ def _from_rpc_error(error: grpc.aio.AioRpcError, what_happened: str) -> Error:
 
 async def open_grpc_transport(address: str, credentials: Credentials) -> GrpcTransport:
     """Opens a session call with the first board at `address` that accepts one."""
+    first, *others = await routes_to(address)
     # Each attempt has a new channel, because one that has found no daemon waits out a backoff.
-    transport = GrpcTransport(address, credentials)
+    transport = GrpcTransport(address, credentials, first)
     if not (refusal := await transport.open()):
         return transport
-    for route in await _other_routes(address):
+    for route in others:
         with contextlib.suppress(Error):  # the first refusal says more than a board that is down
             transport = GrpcTransport(address, credentials, route)
             if not await transport.open():
@@ -242,38 +246,54 @@ async def open_grpc_transport(address: str, credentials: Credentials) -> GrpcTra
     raise refusal
 
 
-async def _other_routes(address: str) -> list[_Route]:
-    """One for each other board at `address`, which lists that board first and then the rest.
+async def routes_to(address: str) -> list[Route]:
+    """One for each board at `address`, which lists that board first and then the rest.
 
     gRPC passes over a board that is down. One that is draining or full still accepts the
     connection, so gRPC would choose it every time.
     """
     scheme, _, listed = address.partition(":")
     if scheme in ("ipv4", "ipv6"):
-        return [_Route(target) for target in _rotations(scheme, listed.split(","))[1:]]
-    if socket_path(address) is not None:
-        return []
-    name = address.removeprefix("dns:///").removeprefix("dns:")
-    ipv4, ipv6 = await _resolve(name)
-    # gRPC sorts a name's addresses its own way, so any of them may be the one that refused.
-    targets = _rotations("ipv4", ipv4) + _rotations("ipv6", ipv6)
-    return [_Route(target, name) for target in targets] if len(targets) > 1 else []
+        return [Route(target) for target in _rotations(scheme, listed.split(","))]
+    if not (named := _NAMED.fullmatch(address)) or named["host"] in ("unix", "unix-abstract"):
+        return [Route(address)]
+    host, port = named["host"], named["port"]
+    hosts = await _resolve(host, f"no daemon could be found at {address}")
+    if any(":" in each for each in hosts):
+        # A list has one family. gRPC reaches a mapped address even on a host without IPv6.
+        scheme, hosts = "ipv6", [f"[{h}]" if ":" in h else f"[::ffff:{h}]" for h in hosts]
+    else:
+        scheme = "ipv4"
+    targets = _rotations(scheme, [f"{each}:{port}" for each in hosts])
+    return [Route(target, f"{host}:{port}") for target in targets]
 
 
 def _rotations(scheme: str, boards: list[str]) -> list[str]:
     return [f"{scheme}:{','.join(boards[first:] + boards[:first])}" for first in range(len(boards))]
 
 
-async def _resolve(name: str) -> tuple[list[str], list[str]]:
+async def _resolve(host: str, failure: str) -> list[str]:
+    """Asks the system. gRPC's own resolver knows only DNS and /etc/hosts, so it misses mDNS."""
+    found: concurrent.futures.Future[list[str]] = concurrent.futures.Future()
+    found.set_running_or_notify_cancel()  # so that it can be answered after a timeout
+    # Not one of the loop's threads, which a program would wait for as it exits.
+    threading.Thread(target=lambda: found.set_result(_addresses_of(host)), daemon=True).start()
     try:
-        parts = urlsplit(f"//{name}")
-        found = await asyncio.get_running_loop().getaddrinfo(
-            parts.hostname, parts.port, type=socket.SOCK_STREAM
-        )
+        async with asyncio.timeout(_ANSWER_SECONDS):
+            hosts = await asyncio.wrap_future(found)
+    except TimeoutError:
+        late = f"its host's name was not resolved within {_ANSWER_SECONDS} s"
+        raise Unavailable(f"{failure}: {late}") from None
+    if not hosts:
+        raise Unavailable(f"{failure}: its host's name is unknown")
+    return hosts
+
+
+def _addresses_of(host: str) -> list[str]:
+    try:
+        found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
     except (OSError, ValueError):
-        return [], []
-    hosts = dict.fromkeys(str(address[0]) for *_, address in found)
-    return (
-        [f"{host}:{parts.port}" for host in hosts if ":" not in host],
-        [f"[{host}]:{parts.port}" for host in hosts if ":" in host],
-    )
+        return []
+    # A link-local address needs its interface, after a percent sign that a URI must escape.
+    hosts = [f"{at[0]}%25{at[-1]}" if len(at) > 2 and at[-1] else str(at[0]) for *_, at in found]
+    return list(dict.fromkeys(hosts))
