@@ -12,14 +12,14 @@ from typing import NamedTuple, cast
 from evkernels.chunks import Cover, place_chunks
 from evkernels.descriptor import CACHE_LINE
 from evkernels.pacing import checkpoint
-from evkernels.plan import Plan, PortNeed, Step
+from evkernels.plan import Plan, PortNeed, Step, Target
 from evkernels.ports import labelled, list_ports
 from evkernels.spec import TensorSpec, has_holes
 from evkernels.tiles import round_up
 from evrun.daemon.devices.device import Relocation, Submission
 from evrun.daemon.memory.buffer import Buffer, View
 from evrun.daemon.memory.validity import JoinedFootprint
-from evrun.errors import Error, InvalidRequest
+from evrun.errors import Error, InvalidRequest, Unsupported
 
 PortViews = Sequence[View | None]  # None stands for an inline port
 
@@ -82,6 +82,7 @@ def bind(plan: Plan, inputs: PortViews, outputs: PortViews) -> BoundPlan:
     inputs = _fit("inputs", plan.inputs, plan.input_specs, inputs)
     outputs = _fit("outputs", plan.outputs, plan.output_specs, outputs)
     _require_separate_outputs(inputs, outputs)
+    _require_in_reach(plan, (*inputs, *outputs))
     values, scratch = _locate_values(plan, inputs, outputs)
     steps = tuple([_bind_step(step, values) for step in plan.steps])
     reads, writes = _joined_reads(plan.inputs, inputs), tuple(filter(None, outputs))
@@ -140,6 +141,20 @@ def _overlap(
         f"{other.offset}..{other.end}; an output needs bytes of its own"
         + (", and a span includes its holes" if output.footprint or other.footprint else ""),
     )
+
+
+def _require_in_reach(plan: Plan, ports: PortViews) -> None:
+    """The CPU can use any buffer, but the cvu device only those from its own heap."""
+    heaps = {at: heap for at, v in enumerate(ports) if v and (heap := v.buffer.block.foreign_heap)}
+    for step in plan.steps if heaps else ():
+        checkpoint()
+        if step.target is Target.EV74 and (used := heaps.keys() & (step.reads + step.writes)):
+            at, count = min(used), len(plan.inputs)
+            raise Unsupported(
+                f"inputs[{at}]" if at < count else f"outputs[{at - count}]",
+                f"the cvu device cannot use the MLA's memory, got a dma-buf from {heaps[at]!r}; "
+                f"run {step.operation} on a65 if it has that target, or use a copy of the tensor",
+            )
 
 
 def _locate_values(

@@ -12,7 +12,7 @@ from evrun.daemon.memory.block import LARGE, Block
 from evrun.daemon.memory.budget import Account, Budget, Charge, Use
 from evrun.daemon.memory.buffer import Buffer, Leases, Usage
 from evrun.daemon.memory.bulk import InPieces, run_in_bulk
-from evrun.daemon.memory.dma_heap import CMA_HEAPS, DmaHeap
+from evrun.daemon.memory.dma_heap import CMA_HEAPS, MLA_EXPORTERS, DmaHeap
 from evrun.daemon.memory.imported import ImportedBlock, ImportedMemory
 from evrun.daemon.memory.pool import Pool
 from evrun.daemon.memory.validity import PREPAID_BYTES
@@ -126,7 +126,8 @@ class Allocator:
     async def adopt(self, imported: ImportedMemory, account: Account) -> Buffer:
         size = imported.size
         # The driver gives the EV74 the first page's address, and never checks where the rest are.
-        if self._heap and imported.exporter not in CMA_HEAPS:
+        is_foreign = self._heap is not None and imported.exporter not in CMA_HEAPS
+        if is_foreign and imported.exporter not in MLA_EXPORTERS:
             given = "a memfd" if imported.is_memfd else f"one from {shown(imported.exporter)}"
             raise Unsupported(
                 "fd",
@@ -135,6 +136,8 @@ class Allocator:
             )
         with _charge_for(size, size, account) as charge, _record_for(account) as record:
             block = self._new_block(size, lambda: ImportedBlock(imported))
+            if is_foreign:
+                block.foreign_heap = imported.exporter
             buffer = self._own(block, size, charge, record)
         if imported.is_memfd and imported.writable:
             await _prepare_in_a_thread(buffer, InPieces(block.committing(), size))

@@ -30,6 +30,7 @@ class Block:
     is_imported = False
     writable = True
     needs_sync = False  # a dma-buf does: see `cpu_access`
+    foreign_heap: str | None = None  # where it is from, if the ev74 target's device cannot use it
 
     def __init__(self, size: int) -> None:
         self.id = next(_ids)

@@ -12,6 +12,7 @@ from evrun.dma_buf import accessing
 from evrun.errors import DeviceFault, Unavailable
 
 CMA_HEAPS = ("linux,cma", "default_cma_region")  # one heap, by its older and its newer name
+MLA_EXPORTERS = ("simaai,dms", "simaai,mla", "mla")  # the MLA's two heaps, and its driver
 DMA_HEAP_IOCTL_ALLOC = 0xC0184800
 ALLOCATION = struct.Struct("<QIIQ")  # length, the new descriptor, its flags, the heap's flags
 

@@ -111,6 +111,30 @@ async def test_memory_that_may_not_be_contiguous_is_refused(start_daemon):
             await client.import_fd(frame.fileno())
 
 
+@pytest.mark.parametrize("heap", ["simaai,dms", "simaai,mla", "mla"])
+async def test_the_mlas_memory_serves_a65_and_never_the_ev74(start_daemon, heap):
+    daemon = start_daemon(setup={"exporter": heap})
+    scores, refusal = TensorSpec((2, 4), "float32"), f"cannot use the MLA's memory.*'{heap}'"
+    with io.FileIO(dma_bufs.allocate(daemon.board, PAGE), "r+") as output:
+        with accessing(output.fileno(), writes=True):
+            os.pwrite(output.fileno(), np.float32([[0, 1, 7, 2], [5, 1, 0, 2]]).tobytes(), 0)
+        async with evrun.connect(daemon.address) as client:
+            buffer = await client.import_fd(output.fileno())
+            head = buffer.tensor(scores)
+            assert np.asarray((await client.run(ops.Argmax(), head))[0]).tolist() == [2, 0]
+
+            with pytest.raises(evrun.Unsupported, match=rf"inputs\[0\]: .*{refusal}"):
+                await client.run(ops.Cast(), head, target="ev74")
+            with pytest.raises(evrun.Unsupported, match=rf"outputs\[0\]: .*{refusal}"):
+                await client.run(ops.Histogram(), flat(1), outputs=[buffer.tensor(COUNTS, 2048)])
+            assert {job["opcode"] for job in daemon.board.events("job")} == {0}, "only the query"
+
+            graph = evrun.Graph()
+            (halves,) = graph.add(ops.Cast(), graph.input("head", scores), target="a65")
+            graph.output(floats=graph.add(ops.Cast(), halves, target="ev74")[0])
+            assert np.asarray((await client.run(graph, head))[0])[0].tolist() == [0, 1, 7, 2]
+
+
 async def test_an_allocation_waits_for_what_a_running_jobs_lane_pins(start_daemon):
     daemon = start_daemon(setup={"cma_bytes": 8 * MIB})
     async with evrun.connect(daemon.address, shared_memory=False) as client:
