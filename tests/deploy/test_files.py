@@ -1,6 +1,7 @@
 """The files in deploy/ agree with the daemon, and with each other."""
 
 import json
+import os
 import re
 import shlex
 import stat
@@ -109,6 +110,29 @@ def test_the_units_umask_lets_its_group_connect_and_share_memory(start_daemon):
     side = Path(side_socket_path(str(socket)))
     modes = [stat.S_IMODE(path.stat().st_mode) for path in (socket, side.parent, side)]
     assert modes == [0o770, 0o710, 0o770]
+
+
+def test_no_udev_rule_takes_a_device_from_its_users():
+    for path in DEPLOY.rglob("*.rules"):
+        assert not re.search(r"\b(OWNER|GROUP|MODE):?=", path.read_text()), path
+
+
+@pytest.mark.parametrize(
+    ("mode", "kept"), [(0o660, "rw- ---"), (0o666, "rw- rw-"), (0o600, "--- ---")]
+)
+def test_the_udev_rule_only_adds_the_daemons_group(tmp_path, mode, kept):
+    (command,) = set(re.findall(r'RUN\+="(.*)"', (DEPLOY / "70-evrun.rules").read_text()))
+    assert "evrun-device" in UNIT["SupplementaryGroups"].split()
+    if not os.path.exists(command.split()[0]):
+        pytest.skip("setfacl is not installed")
+    (node := tmp_path / "cvu").touch()
+    node.chmod(mode)
+    command = command.replace("evrun-device", str(os.getgid())).replace("$devnode", node.name)
+    subprocess.run(command.split(), cwd=tmp_path, check=True)
+    listed = subprocess.check_output(["getfacl", "-cn", node], text=True).split()
+    group, others = kept.split()
+    added = f"group:{os.getgid()}:rw-"
+    assert listed == ["user::rw-", f"group::{group}", added, "mask::rw-", f"other::{others}"]
 
 
 def test_the_manifests_daemon_answers_its_probes_and_nobody_else(
