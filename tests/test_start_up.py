@@ -118,6 +118,14 @@ def test_the_list_of_commands_loads_none_of_them(python):
     assert not among(loaded.split(), "numpy", "grpc", "asyncio", "evrun.client", "evrun.daemon")
 
 
+def test_the_doctor_loads_no_sdk_and_no_extra(python):
+    code = f"import sys; {COMMAND}; print(*sys.modules, file=sys.stderr)"
+    with python(code, "doctor", "--neat-python=/dev/null") as program:
+        text, loaded = program.communicate()
+    assert "instruction set" in text
+    assert not among(loaded.split(), "grpc", "evrun.client", "av", "onnxruntime", "pillow_heif")
+
+
 @pytest.mark.parametrize("kind", OPENS)
 def test_a_private_daemon_starts_before_the_sdk_loads(python, kind):
     hook = at("spawn", "[print(*sys.modules, flush=True), os._exit(0)]")

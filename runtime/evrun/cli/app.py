@@ -25,6 +25,7 @@ SUMMARIES = {
     "status": "Show a running daemon's clients, devices, memory and limits.",
     "top": "Watch a running daemon's clients, the busiest first. Press q to leave.",
     "qualify": "Check a daemon's devices byte for byte, and time them.",
+    "doctor": "Show what this machine has, which devices would work, and what to run next.",
 }
 
 _DO_NOT_RESTART = 69  # deploy/evrun.service knows it
