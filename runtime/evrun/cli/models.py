@@ -19,7 +19,10 @@ from evrun.wire.addresses import AUTO
 _NAMES = typer.Argument(metavar="[NAME]...", help="Show only these, with all their labels.")
 _LABELS_SHOWN = 3
 _INDENT = 11
-_NONE = "There are no models. A model is NAME.onnx or NAME/model.onnx in the daemon's --models."
+_NONE = (
+    "There are no models. A model is NAME.onnx or NAME/model.onnx in the daemon's --models. "
+    "With --mla neat, it ends in .tar.gz."
+)
 
 
 def command(

@@ -1,14 +1,15 @@
 """Turns the requests in messages into plans, in their tenants' turns, and remembers recent ones."""
 
+import copy
 import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TypeVar
+from typing import Self, TypeVar
 
 from evkernels.admission import Request, admit
 from evkernels.graph import GraphAdmission, GraphInput, GraphOutput, GraphStep
-from evkernels.plan import GRAPH, Plan, Step
+from evkernels.plan import GRAPH, Plan, Step, Target
 from evrun.daemon import plan_sizes
 from evrun.daemon.executor.binding import BoundPlan, bind, error_in
 from evrun.daemon.executor.executor import Executor
@@ -70,6 +71,13 @@ class PlanCache:
         self._executor, self._models = executor, models or Models()
         self._graph_steps = graph_steps
         self._recent = FairCache[CachedPlan](_CACHE_BYTES)
+        self._is_for_soft = False
+
+    def for_soft_device(self) -> Self:
+        """Its plans have a65 in place of ev74. It shares this cache's room."""
+        other = copy.copy(self)
+        other._is_for_soft = True
+        return other
 
     async def admit(self, command: WithRequest, tenant: Tenant) -> CachedPlan:
         """The tenant pays for admission. The caller charges for as long as it keeps the plan."""
@@ -84,7 +92,7 @@ class PlanCache:
             entries += await _count_entries_of_steps(command.graph, share)
         await share.turn(entries * _SERIALISING_SECONDS_PER_ENTRY)
         data = message.SerializeToString()
-        key = bytes([is_graph, is_inline]) + await _digest(data, share)
+        key = bytes([is_graph, is_inline, self._is_for_soft]) + await _digest(data, share)
         if cached := self._recent.get(key):
             return cached
         if is_graph:
@@ -92,6 +100,10 @@ class PlanCache:
         else:
             compute = partial(_admit_operation, command.request, is_inline)
             cached = await _run(compute, entries, len(data), tenant)
+        if self._is_for_soft:
+            assert not is_inline
+            steps_on_soft = tuple(map(_on_soft, cached.plan.steps))
+            cached = replace(cached, plan=replace(cached.plan, steps=steps_on_soft))
         self._executor.require_support(cached.plan)
         for step in cached.plan.steps:
             try:
@@ -108,6 +120,10 @@ def operation_in(command: WithRequest) -> str:
     if command.HasField("graph"):
         return GRAPH
     return command.request.operation.WhichOneof("kind") or "unknown"
+
+
+def _on_soft(step: Step) -> Step:
+    return replace(step, target=Target.A65) if step.target is Target.EV74 else step
 
 
 async def _count_entries_of_steps(graph: graph_pb2.Graph, share: Share) -> int:

@@ -132,13 +132,13 @@ async def serving(settings: Settings, reload: Reload | None = None) -> AsyncIter
         executor = await stack.enter_async_context(
             running_executor(settings, health, job_log.finished)
         )
-        models = attach_mla(executor, settings)
+        models = await attach_mla(executor, settings)
         plans = PlanCache(executor, settings.limits.graph_steps, models)
         state = DaemonState(settings.limits, health, executor, plans, job_log.refused, models)
         side_socket = SideSocket()
         sessions = Sessions(state, side_socket)
         execute_calls = ExecuteCalls(state, settings.keepalive_seconds)
-        pipelines = Registry(state, side_socket)
+        pipelines = Registry(state, side_socket, on_soft=settings.pipeline_ev74 == "soft")
         pipelines.load(settings.catalog)
         status = await stack.enter_async_context(monitoring(state, sessions, pipelines, job_log))
 

@@ -57,9 +57,20 @@ class _OperationSettings:
         choice(*ISA_NAMES), "The kernels' instruction set.", described="the CPU's best"
     )
     ev74: str | None = setting(
-        choice("soft", "cvu"),
-        "soft emulates the EV74 on the host's CPU; cvu uses a board's.",
+        choice("soft", "neat", "cvu"),
+        "soft emulates the EV74 on the host's CPU; neat and cvu use a board's.",
         described="soft, unless /dev/cvu exists",
+    )
+    pipeline_ev74: str | None = setting(
+        choice("soft"), "Run pipelines' ev74 steps on this device.", described="that of ev74"
+    )
+    mla: str = setting(
+        choice("onnx", "neat"),
+        "onnx runs models on the host's CPU; neat uses a board's MLA.",
+        "onnx",
+    )
+    neat_python: Path | None = setting(
+        rules.FILE, "The board's interpreter that has pyneat.", described="~/pyneat/bin/python"
     )
     cvu_graph_id: int | None = setting(
         count(255, least=0), "The id under which the platform's firmware links evrun's entry."
@@ -69,7 +80,7 @@ class _OperationSettings:
     )
     cvu_timeout_seconds: float = setting(SECONDS, "When the board's driver gives up on a job.", 5)
     models: Path | None = setting(
-        rules.FOLDER, "Run the models in it: NAME.onnx or NAME/model.onnx."
+        rules.FOLDER, "Run the models in it: NAME.onnx or NAME/model.onnx, or .tar.gz for neat."
     )
     log_level: str = setting(
         choice("debug", "info", "warning", "error"), "The lowest level to log.", "info"

@@ -1,6 +1,8 @@
 """Chooses the device that serves each target, and starts it. Nothing ever falls back."""
 
+import asyncio
 import contextlib
+import functools
 import importlib.util
 import os
 import platform
@@ -12,6 +14,7 @@ import structlog
 from evkernels.descriptor import ISA_NAMES
 from evkernels.ops.infer.contract import InferContract
 from evkernels.plan import Target
+from evrun import memfd
 from evrun.daemon.devices.capabilities import Capabilities
 from evrun.daemon.devices.cvu.abi import CVU_PATH, RESERVED_GRAPH_IDS
 from evrun.daemon.devices.device import ModelSource
@@ -28,7 +31,7 @@ from evrun.daemon.models.folder import require_folder
 from evrun.daemon.models.library import Models, Shelf
 from evrun.daemon.settings import Settings
 from evrun.daemon.state import Health
-from evrun.errors import InvalidRequest, Unavailable
+from evrun.errors import DeviceFault, InvalidRequest, Unavailable
 
 _NEWEST_PYTHON_FOR_MODELS = (3, 14)  # as in the extra
 
@@ -47,6 +50,8 @@ async def running_executor(
     try:
         if heap:
             await _attach_cvu(executor, settings, heap, health)
+        elif settings.ev74 == "neat":
+            await _attach_neat(executor, settings, health)
         else:
             await _attach_soft(executor, settings, Target.EV74)
         await _attach_soft(executor, settings, Target.A65)
@@ -58,26 +63,43 @@ async def running_executor(
             heap.close()
 
 
-def attach_mla(executor: Executor, settings: Settings) -> Models:
+async def attach_mla(executor: Executor, settings: Settings) -> Models:
     """Only a daemon with a model folder has this target. A process starts with the first lookup."""
+    is_neat, limits = settings.mla == "neat", settings.limits
     if not settings.models:
+        if is_neat:
+            raise InvalidRequest("--models", "is needed with --mla neat: a folder of NAME.tar.gz")
         return Models()
-    folder, limits = require_folder(settings.models), settings.limits
-    if not importlib.util.find_spec("onnxruntime"):
+    folder = require_folder(settings.models, suffix := ".tar.gz" if is_neat else ".onnx")
+    if not (is_neat or importlib.util.find_spec("onnxruntime")):
         _log.warning("models cannot run", reason=(lack := _lack_of_onnx_runtime()))
         return Models(lack=lack)
-    from evrun.daemon.devices.onnx.device import ModelShare, OnnxDevice  # late, since few need it
+    from evrun.daemon.devices.models.device import ModelDevice, ModelShare  # few need them
+    from evrun.daemon.devices.models.worker import Program
 
-    device = OnnxDevice(settings.workers, limits.model_memory_bytes, limits.model_load_seconds)
-    models = Models(Shelf(folder, device))
+    if is_neat:
+        from evrun.daemon.devices.neat.board import INHERITED, probe
+
+        python, locks = str(settings.neat_python or ""), _neat_locks()
+        isa, workers = f"pyneat {await asyncio.to_thread(probe, python)}", 1
+        program = Program(
+            "neat", "pyneat", ["evrun.neat_process", python, locks], [locks], INHERITED
+        )
+    else:
+        isa, workers = "cpu", settings.workers
+        arguments = ["evrun.model_process", workers, limits.model_memory_bytes]
+        program = Program("onnx", "ONNX Runtime", arguments)
+    device = ModelDevice(program, limits.model_memory_bytes, limits.model_load_seconds)
+    models, emulated = Models(Shelf(folder, suffix, device)), not is_neat
     infer = frozenset([(InferContract.opcode, InferContract.abi_version)])
-    capabilities = Capabilities("cpu", settings.workers, infer)
+    capabilities = Capabilities(isa, workers, infer)
     limit, source = TimeLimit(limits.watchdog_seconds), ModelSource(device.holds, models.load_again)
 
     def new_queue() -> DeviceQueue:
-        return executor.new_queue(Target.MLA, ModelShare(device), capabilities, True, limit, source)
+        share = ModelShare(device)
+        return executor.new_queue(Target.MLA, share, capabilities, emulated, limit, source)
 
-    executor.queues[Target.MLA] = ModelQueues(Target.MLA, device, capabilities, True, new_queue)
+    executor.queues[Target.MLA] = ModelQueues(Target.MLA, device, capabilities, emulated, new_queue)
     return models
 
 
@@ -100,6 +122,40 @@ async def _attach_soft(executor: Executor, settings: Settings, target: Target) -
     best = executor.queues[target].capabilities.isa
     if isa and isa != best:
         raise Unavailable(f"EVRUN_ISA: this CPU cannot run {isa}; its best is {best}")
+
+
+async def _attach_neat(executor: Executor, settings: Settings, health: Health) -> None:
+    # Late, because only a board needs them.
+    from evrun.daemon.devices.neat.board import Board
+    from evrun.daemon.devices.neat.device import NeatDevice
+    from evrun.neat_process.operations import OPERATIONS, call_for, trial
+
+    python, locks = str(settings.neat_python or ""), _neat_locks()
+    limit = TimeLimit(settings.limits.watchdog_seconds)
+
+    def try_the_board() -> str:
+        with Board(python, locks) as board:
+            version = board.start()
+            try:
+                board.call(*trial(), seconds=limit.seconds)
+            except DeviceFault as error:
+                way_out = "restart the board, or use --ev74 soft"
+                raise Unavailable(f"neat: a trial job failed, since {error}; {way_out}") from None
+            return version
+
+    version = await asyncio.to_thread(try_the_board)
+    device = NeatDevice(python, locks, health.changed.set)
+    health.alarms.append(lambda: device.is_stuck)
+    capabilities = Capabilities(f"pyneat {version}", 1, frozenset(OPERATIONS), call_for)
+    executor.queues[Target.EV74] = executor.new_queue(
+        Target.EV74, device, capabilities, False, limit
+    )
+    await device.ready()
+
+
+@functools.cache
+def _neat_locks() -> int:
+    return memfd.create("evrun-neat-locks")
 
 
 async def _attach_cvu(
@@ -131,8 +187,8 @@ def _uses_cvu(settings: Settings) -> bool:
     if settings.ev74 is None and has_cvu:
         raise InvalidRequest(
             "--ev74",
-            f"is needed, because {CVU_PATH} exists: cvu runs jobs on the EV74, and soft emulates "
-            "it on the CPU (or set EVRUN_EV74)",
+            f"is needed, because {CVU_PATH} exists: neat and cvu run jobs on the EV74, and soft "
+            "emulates it on the CPU (or set EVRUN_EV74)",
         )
     if settings.ev74 != "cvu":
         # The --cvu-* settings never imply --ev74 cvu, and an explicit --ev74 soft ignores them.

@@ -1,4 +1,4 @@
-"""python -m evrun.model_process REPORT_FD THREADS MEMORY_BYTES FILE NAME
+"""python -m evrun.model_process THREADS MEMORY_BYTES REPORT_FD FILE NAME
 
 Its standard input is the daemon's socket.
 """
@@ -7,6 +7,7 @@ import gc
 import os
 import socket
 import sys
+from functools import partial
 from pathlib import Path
 
 from evrun.importing import own_process_imports
@@ -15,12 +16,13 @@ from evrun.model_process.memory import keep_freed_memory, limit_memory
 
 confine()  # before ONNX Runtime is imported, which is when it would start its telemetry
 with own_process_imports():
-    from evrun.daemon.devices.onnx.protocol import LOADED
+    from evrun.daemon.devices.models.protocol import LOADED
     from evrun.model_process.jobs import Jobs
     from evrun.model_process.loading import Loading
+    from evrun.model_process.running import actions_for, failure_of
 
 gc.freeze()  # so that a collection need not visit the modules
-report_fd, threads, memory_bytes = map(int, sys.argv[1:4])
+threads, memory_bytes, report_fd = map(int, sys.argv[1:4])
 daemon = socket.socket(fileno=0)
 limit_memory(memory_bytes)
 with open(report_fd, "wb") as report_file:
@@ -30,7 +32,7 @@ keep_freed_memory()
 try:
     daemon.send(LOADED)
     if model:
-        Jobs(model, daemon).serve()
+        Jobs(daemon, partial(actions_for, model), partial(failure_of, model)).serve()
 except ConnectionError:
     pass
 os._exit(0)

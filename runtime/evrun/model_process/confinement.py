@@ -20,14 +20,18 @@ _libc = ctypes.CDLL(None)
 
 
 def confine() -> None:
+    tie_to_daemon()
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    _refuse_sockets()
+    with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
+        score.write("1000")  # a host that runs out of memory loses a model, and not its daemon
+
+
+def tie_to_daemon() -> None:
     _prctl(_SET_PDEATHSIG, signal.SIGKILL)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # the daemon drains first, and then ends us
     os.dup2(2, 1)  # a firmware has its permits there, which a stray print must not reach
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    _refuse_sockets()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a core would hold clients' bytes
-    with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
-        score.write("1000")  # a host that runs out of memory loses a model, and not its daemon
 
 
 def _refuse_sockets() -> None:

@@ -1,4 +1,4 @@
-"""Takes the daemon's jobs, and runs the model on their buffers in place."""
+"""Takes the daemon's jobs, maps their buffers, and has them run."""
 
 import array
 import ctypes
@@ -8,15 +8,9 @@ import select
 import socket
 import time
 from collections.abc import Callable
-from functools import partial
 
-from evkernels.descriptor import Span
-from evkernels.ops.infer.descriptor import infer_desc
-from evrun.daemon.devices.onnx.protocol import FAILED, NO_MEMORY
 from evrun.daemon.devices.soft import protocol as wire
-from evrun.model_process.loading import Model
 from evrun.model_process.memory import return_freed_memory
-from evrun.model_process.sessions import cause_of, is_out_of_memory
 
 _LARGEST_MESSAGE = 8192
 _ONE_DESCRIPTOR = socket.CMSG_SPACE(array.array("i").itemsize)
@@ -39,8 +33,14 @@ class _NotMapped(Exception):
 
 
 class Jobs:
-    def __init__(self, model: Model, daemon: socket.socket) -> None:
-        self._model, self._daemon = model, daemon
+    def __init__(
+        self,
+        daemon: socket.socket,
+        actions_for: Callable[[bytearray], list[Action]],
+        failure: Callable[[Exception], bytes],
+    ) -> None:
+        """`actions_for` gets a descriptor with its addresses, and `failure` makes a job's reply."""
+        self._daemon, self._actions_for, self._failure = daemon, actions_for, failure
         self._mappings: dict[int, tuple[int, int]] = {}  # each buffer's address and size
         self._bound: dict[bytes, list[Action]] = {}  # by submission, the oldest first
 
@@ -89,41 +89,10 @@ class Jobs:
         return wire.RAN, b""
 
     def _bind(self, submission: bytes, relocations: int) -> list[Action]:
-        """The model runs once, or for each entry of the batch if the file fixes that at 1."""
-        signature, start = self._model.signature, relocations * wire.RELOCATION.size
-        ports = (*signature.inputs, *signature.outputs)
+        start = relocations * wire.RELOCATION.size
         descriptor = bytearray(submission[start:])
         for slot, offset, buffer in wire.RELOCATION.iter_unpack(submission[:start]):
             if buffer not in self._mappings:
                 raise _NotMapped
             ctypes.c_uint64.from_buffer(descriptor, slot).value = self._mappings[buffer][0] + offset
-        tensors = infer_desc(len(ports)).from_buffer(descriptor).ports
-        runs = tensors[0].shape[0] if signature.has_batch and ports[0].shape[0] == 1 else 1
-        bindings = [self._model.session.io_binding() for _ in range(runs)]
-        actions: list[Action] = [
-            partial(self._model.session.run_with_iobinding, b) for b in bindings
-        ]
-        spans: dict[str, Span] = {}
-        for index, (port, tensor) in enumerate(zip(ports, tensors, strict=True)):
-            span = tensor.span
-            # ONNX Runtime never writes an output that is an input.
-            if source := spans.get(port.name):
-                size = min(span.size, source.size)
-                actions.append(partial(ctypes.memmove, span.address, source.address, size))
-            spans[port.name] = span
-            shape = tensor.shape[: len(port.shape)]
-            if runs > 1:
-                shape[0] = 1
-            for run, binding in enumerate(bindings):
-                bind = binding.bind_input if index < len(signature.inputs) else binding.bind_output
-                address = span.address + run * span.size // runs
-                bind(port.name, "cpu", 0, port.dtype.numpy.type, shape, address)
-        return actions
-
-    def _failure(self, error: Exception) -> bytes:
-        name = self._model.signature.name
-        if is_out_of_memory(error):
-            text = f"model_memory_bytes: {name!r} needs more for this job; use a smaller batch"
-            return NO_MEMORY + text.encode()
-        cause = cause_of(error, self._model.file)
-        return FAILED + f"the model {name!r} failed on these inputs: {cause}".encode()
+        return self._actions_for(descriptor)

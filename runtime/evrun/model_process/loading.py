@@ -2,26 +2,20 @@
 
 import contextlib
 from collections.abc import Iterable
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from evkernels.ops.infer.contract import require_usable
 from evkernels.ops.infer.parameters import ModelSignature, key_of
-from evrun.daemon.devices.onnx.protocol import LoadReport, Stamp, stamp_of
+from evrun.daemon.devices.models.protocol import LoadReport, Stamp, stamp_of
 from evrun.errors import FieldError, InvalidRequest
+from evrun.model_process.describing import describe, signature_of
 from evrun.model_process.memory import settled_bytes
 from evrun.model_process.onnx_file import OnnxFile
 from evrun.model_process.ports import Findings, find_ports
 from evrun.model_process.sessions import Session, cause_of, is_out_of_memory, open_session
-from evrun.models.messages import encode_recipe
 from evrun.models.own_file import named_files
-from evrun.models.reading import declared_size, read_limits, read_recipe
-from evrun.v1 import pipeline_service_pb2 as pb
-from evrun.wire.convert import encode
+from evrun.models.reading import declared_size, read_limits
 
-_TIMEOUT_SECONDS = 60.0
-_MAX_BATCH = 32
 _LARGEST_FILE = 2**31 - 1  # that protobuf parses
 _BRIEF_CPU_SECONDS = 0.002  # for less work, waking other threads costs more than it saves
 
@@ -44,7 +38,8 @@ class Loading:
         before, model = stamp_of(self._file), None
         try:
             model = self._load()
-            info = self._describe(model).SerializeToString()
+            metadata = model.session.get_modelmeta().custom_metadata_map
+            info = describe(model.signature, self._file, self._folder, metadata).SerializeToString()
             report = LoadReport("", key_of(model.signature), info, resident_bytes=settled_bytes())
         except FieldError as error:
             report = LoadReport(error.reason if error.field == "model" else str(error))
@@ -73,17 +68,8 @@ class Loading:
         if self._threads > 1 and found.cpu_seconds < _BRIEF_CPU_SECONDS:
             del session
             session = open_session(self._file, data, 1)
-        signature = ModelSignature(
-            name=self._name,
-            revision=onnx_file.revision,
-            inputs=found.inputs,
-            outputs=found.outputs,
-            max_batch=limits.max_batch or _MAX_BATCH,
-            timeout_seconds=limits.timeout_seconds or _TIMEOUT_SECONDS,
-        )
-        require_usable(signature)
-        if not signature.has_batch:
-            signature = replace(signature, max_batch=1)
+        ports = found.inputs, found.outputs
+        signature = signature_of(self._name, onnx_file.revision, *ports, limits)
         return Model(session, signature, self._file)
 
     def _find_ports(self, session: Session) -> Findings:
@@ -97,20 +83,6 @@ class Loading:
             f"put size = [WIDTH, HEIGHT] under [input] in {own_file}"
         )
         return find_ports(session, size, own_file)
-
-    def _describe(self, model: Model) -> pb.ModelInfo:
-        info, signature = pb.ModelInfo(name=self._name, state="ready"), model.signature
-        encode(signature, info.signature)
-        metadata = model.session.get_modelmeta().custom_metadata_map
-        try:
-            recipe = read_recipe(
-                self._file, self._folder, metadata, signature.inputs, signature.outputs
-            )
-        except FieldError as error:
-            info.recipe_problem = str(error).encode(errors="replace").decode()
-        else:
-            info.recipe.CopyFrom(encode_recipe(recipe))
-        return info
 
     def _require_room(self, nbytes: int) -> None:
         if nbytes > self._memory_bytes:

@@ -1,6 +1,7 @@
 """Bounds the process's memory, and keeps what jobs free only for as long as more keep coming."""
 
 import ctypes
+import os
 import resource
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
@@ -32,6 +33,10 @@ def return_freed_memory() -> None:
 def settled_bytes() -> int:
     """The memory that is the process's alone, once what loading has freed is returned."""
     return_freed_memory()
-    with open("/proc/self/statm") as pages:
+    return resident_bytes(os.getpid())
+
+
+def resident_bytes(pid: int) -> int:
+    with open(f"/proc/{pid}/statm") as pages:
         _, resident, shared, *_ = map(int, pages.read().split())
     return (resident - shared) * resource.getpagesize()

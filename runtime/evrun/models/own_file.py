@@ -70,7 +70,7 @@ def _table(path: Path, name: str) -> dict[str, Any]:
 
 def _place(file: Path, folder: Path) -> str:
     if file.parent == folder:
-        return f"{file.stem}.toml"
+        return f"{file.with_suffix('').stem if file.suffix == '.gz' else file.stem}.toml"
     name = file.parent.name
     places = dict.fromkeys((f"{name}/{name}.toml", f"{name}/model.toml", f"{name}.toml"))
     found = [place for place in places if os.path.lexists(folder / place)]

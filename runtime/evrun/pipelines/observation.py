@@ -48,6 +48,8 @@ class Observation:
             Reset any tracker when it is set.
         is_damaged: Whether some of the frame's pixels may be wrong, as for a `Frame`.
         results: Each stage's result by its name, in order.
+        devices: The devices that ran each stage, by its name, such as `"soft+neat"`. The text is
+            empty for a stage that had no job.
         arrived: The moment of `time`, by this process's `time.monotonic()`. It is late by the
             result's time on the network.
     """
@@ -62,6 +64,7 @@ class Observation:
     discontinuity: bool
     is_damaged: bool
     results: Mapping[str, Any] = field(repr=False)
+    devices: Mapping[str, str] = field(repr=False)
     arrived: float = field(repr=False)
 
     def __getitem__(self, stage: str) -> Any:
@@ -90,6 +93,7 @@ class Observation:
             "discontinuity": self.discontinuity,
             "is_damaged": self.is_damaged,
             "results": {name: _plain(result) for name, result in self.results.items()},
+            "devices": dict(self.devices),
         }
 
 
@@ -106,6 +110,7 @@ def observation_in(message: pb.Observation, camera: str) -> Observation:
         discontinuity=message.discontinuity,
         is_damaged=message.is_damaged,
         results={result.name: _result_in(result, size) for result in message.results},
+        devices={result.name: result.device for result in message.results},
         arrived=time.monotonic() - message.age_seconds,
     )
 

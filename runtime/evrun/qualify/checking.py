@@ -5,6 +5,7 @@ import contextlib
 import itertools
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -61,17 +62,19 @@ class GuardedBuffer:
     async def require_unchanged(self) -> None:
         self._require_known((await self._whole.read()).tobytes(), "a job must not write to it")
 
-    async def require_result(self, spec: TensorSpec, expected: str) -> None:
+    async def require_result(self, spec: TensorSpec, expected: str, may_differ: bool) -> bool:
+        """Returns whether it is exact."""
         found = (await self._whole.read()).tobytes()
         span = slice(self._start, self._start + spec.nbytes)
         # A digest is of the span with zero in its holes, which must keep whatever they had.
         result = _with_elements(bytes(spec.nbytes), spec, found[span])
-        if digest(result) != expected:
+        if not ((is_exact := digest(result) == expected) or may_differ):
             raise WrongBytes(f"{self._name}: SHA-256 must be {expected}, got {digest(result)}")
         self._remember(_with_elements(self._known[span], spec, result))
         own = "the elements in bytes" if has_holes(spec) else "bytes"
         rule = f"write only {own} 0 to {spec.nbytes - 1}" if spec.nbytes else "not write to it"
         self._require_known(found, f"a job must {rule}")
+        return is_exact
 
     def _remember(self, span: bytes) -> None:
         self._known = self._known[: self._start] + span + self._known[self._start + len(span) :]
@@ -98,7 +101,7 @@ def _with_elements(holes: bytes, spec: TensorSpec, elements: bytes) -> bytes:
     return merged.tobytes()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class LoadedCase:
     """A plan for each of a case's jobs, and the buffers that they share."""
 
@@ -107,6 +110,8 @@ class LoadedCase:
     inputs: Sequence[GuardedBuffer]
     outputs: Sequence[GuardedBuffer]
     timeout: float
+    may_differ: bool = False  # an output with other values then only clears `is_exact`
+    is_exact: bool = True
 
     def storage(self) -> CaseStorage:
         jobs = self.case.jobs
@@ -126,7 +131,7 @@ class LoadedCase:
         """Stores the job's inputs, lends a way to run it, and then checks every buffer."""
         job, plan = self.case.jobs[index], self.plans[index]
         await _together(map(GuardedBuffer.write, self.inputs, job.input_bytes()))
-        inputs, named = _by_port(job, list(map(GuardedBuffer.tensor, self.inputs, job.inputs)))
+        inputs, named = by_port(job, list(map(GuardedBuffer.tensor, self.inputs, job.inputs)))
         outputs = list(map(GuardedBuffer.tensor, self.outputs, job.output_specs))
 
         async def run_job() -> Result:
@@ -134,9 +139,11 @@ class LoadedCase:
 
         yield run_job
         digests = expected_digests()[self.case.name][index]
-        results = map(GuardedBuffer.require_result, self.outputs, job.output_specs, digests)
+        check = partial(GuardedBuffer.require_result, may_differ=self.may_differ)
+        results = map(check, self.outputs, job.output_specs, digests)
         try:
-            await _together([*results, *map(GuardedBuffer.require_unchanged, self.inputs)])
+            found = await _together([*results, *map(GuardedBuffer.require_unchanged, self.inputs)])
+            self.is_exact &= False not in found
         except WrongBytes as wrong:
             if len(self.plans) == 1:
                 raise
@@ -150,7 +157,7 @@ async def load_case(
     owned: list[Resource] = []
 
     async def prepare(job: CaseJob) -> Plan:
-        inputs, named = _by_port(job, job.inputs)
+        inputs, named = by_port(job, job.inputs)
         owned.append(
             plan := await client.prepare(job.op, inputs, job.output_specs, target, **named)
         )
@@ -184,7 +191,7 @@ async def load_case(
             await _together(thing.free() for thing in owned)
 
 
-def _by_port(job: CaseJob, inputs: Sequence[T]) -> tuple[Sequence[T], dict[str, T]]:
+def by_port(job: CaseJob, inputs: Sequence[T]) -> tuple[Sequence[T], dict[str, T]]:
     """One thing for each input, as the SDK takes them: by position, and then by name."""
     names = [port for port in job.ports if port in contract_of(job.op).optional_ports]
     required = len(inputs) - len(names)

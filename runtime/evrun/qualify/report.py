@@ -14,6 +14,8 @@ class Mode(StrEnum):
 
 class Outcome(StrEnum):
     PASSED = "passed"
+    DIFFERENT = "different"
+    REFUSED = "refused"
     WRONG = "wrong"
     FAULT = "fault"
     ERROR = "error"
@@ -52,6 +54,15 @@ class Latency:
     kernel_seconds: tuple[float, ...]
 
 
+@dataclass(frozen=True, slots=True)
+class Difference:
+    job: int
+    output: str
+    elements: int  # that differ
+    of: int
+    largest: float | None  # None if one of them is not finite
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class CaseResult:
     name: str
@@ -60,6 +71,8 @@ class CaseResult:
     problem: str | None = None
     storage: CaseStorage | None = None
     latency: Latency | None = None
+    differences: tuple[Difference, ...] = ()
+    soft_latency: Latency | None = None
 
 
 @dataclass(frozen=True, slots=True)

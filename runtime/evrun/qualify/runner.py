@@ -4,14 +4,16 @@ import contextlib
 import platform
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from importlib.metadata import version
 from statistics import median
 
 from evkernels.catalogue import TIMED, Case
 from evrun.client.client import Client
-from evrun.errors import DeviceFault, Error
+from evrun.errors import DeviceFault, Error, Unsupported
 from evrun.qualify.checking import LoadedCase, WrongBytes, load_case
+from evrun.qualify.comparing import differences, soft_client
 from evrun.qualify.report import (
     CaseResult,
     ClientIdentity,
@@ -46,20 +48,25 @@ async def run_cases(
     )
     runs, unchecked = assign_targets(cases, status)
     timeout = status.limits.watchdog_seconds + _QUEUE_SECONDS
+    foreign = {device.target for device in status.devices if device.name == "neat"}
 
     results: list[CaseResult] = []
     lost = None
-    for case, target in runs:
-        if lost:
-            result = CaseResult(
-                name=case.name, target=target, outcome=Outcome.NOT_RUN, problem=lost
-            )
-        else:
-            progress(len(results), len(runs), case.name)
-            result = await _run_case(client, case, target, options, timeout)
-            if result.outcome in (Outcome.FAULT, Outcome.ERROR):
-                lost = await _why_unreachable(client)
-        results.append(result)
+    needs_soft = any(target in foreign for _, target in runs)
+    async with soft_client() if needs_soft else contextlib.nullcontext() as soft:
+        for case, target in runs:
+            if lost:
+                result = CaseResult(
+                    name=case.name, target=target, outcome=Outcome.NOT_RUN, problem=lost
+                )
+            else:
+                progress(len(results), len(runs), case.name)
+                result = await _run_case(client, case, target, options, timeout, target in foreign)
+                if soft and target in foreign:
+                    result = await _beside_soft(result, client, soft, case, options, timeout)
+                if result.outcome in (Outcome.FAULT, Outcome.ERROR):
+                    lost = await _why_unreachable(client)
+            results.append(result)
 
     used = {result.target for result in results}
     return Qualification(
@@ -83,22 +90,27 @@ async def run_cases(
 
 
 async def _run_case(
-    client: Client, case: Case, target: str, options: Options, timeout: float
+    client: Client, case: Case, target: str, options: Options, timeout: float, is_foreign: bool
 ) -> CaseResult:
+    """A foreign device has another maker's kernels, so it may refuse a case, or differ."""
     outcome, problem, storage, latency = Outcome.PASSED, None, None, None
     try:
         async with load_case(client, case, target, timeout) as loaded:
-            storage = loaded.storage()
+            storage, loaded.may_differ = loaded.storage(), is_foreign
             if options.mode is not Mode.LATENCY:
                 await _check(loaded)
             if options.mode is not Mode.CORRECTNESS and TIMED in case.kinds:
                 latency = await _time(loaded, options)
+            if not loaded.is_exact:
+                outcome = Outcome.DIFFERENT
     except WrongBytes as wrong:
         outcome, problem = Outcome.WRONG, str(wrong)
     except DeviceFault as fault:
         outcome, problem = Outcome.FAULT, str(fault)
     except Error as error:
         outcome, problem = Outcome.ERROR, f"{type(error).__name__}: {error}"
+        if is_foreign and isinstance(error, Unsupported):
+            outcome, problem = Outcome.REFUSED, str(error)
     return CaseResult(
         name=case.name,
         target=target,
@@ -107,6 +119,21 @@ async def _run_case(
         storage=storage,
         latency=latency,
     )
+
+
+async def _beside_soft(
+    result: CaseResult, client: Client, soft: Client, case: Case, options: Options, timeout: float
+) -> CaseResult:
+    if options.mode is not Mode.CORRECTNESS and TIMED in case.kinds:
+        timing = replace(options, mode=Mode.LATENCY)
+        on_soft = await _run_case(soft, case, result.target, timing, timeout, False)
+        result = replace(result, soft_latency=on_soft.latency)
+    if result.outcome is not Outcome.DIFFERENT:
+        return result
+    try:
+        return replace(result, differences=await differences(client, soft, case, timeout))
+    except Error as error:
+        return replace(result, outcome=Outcome.ERROR, problem=f"{type(error).__name__}: {error}")
 
 
 async def _check(loaded: LoadedCase) -> None:
@@ -156,6 +183,7 @@ async def _why_unreachable(client: Client) -> str | None:
 
 
 def _verdict(results: Sequence[CaseResult]) -> Verdict:
+    results = [result for result in results if result.outcome is not Outcome.REFUSED]
     if not results:
         return Verdict.NOTHING_CHECKED
     all_passed = all(result.outcome is Outcome.PASSED for result in results)

@@ -422,8 +422,11 @@ class StageResult(google.protobuf.message.Message):
     JPEG_FIELD_NUMBER: builtins.int
     DETECTIONS_FIELD_NUMBER: builtins.int
     CLASSIFICATIONS_FIELD_NUMBER: builtins.int
+    DEVICE_FIELD_NUMBER: builtins.int
     name: builtins.str
     jpeg: builtins.bytes
+    device: builtins.str
+    """The devices that ran the stage's jobs, as in a JobReport. Empty if it had none."""
     @property
     def ready(self) -> global___Ready: ...
     @property
@@ -441,9 +444,10 @@ class StageResult(google.protobuf.message.Message):
         jpeg: builtins.bytes = ...,
         detections: global___Detections | None = ...,
         classifications: global___Classifications | None = ...,
+        device: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["classifications", b"classifications", "detections", b"detections", "jpeg", b"jpeg", "kind", b"kind", "outputs", b"outputs", "ready", b"ready"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["classifications", b"classifications", "detections", b"detections", "jpeg", b"jpeg", "kind", b"kind", "name", b"name", "outputs", b"outputs", "ready", b"ready"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["classifications", b"classifications", "detections", b"detections", "device", b"device", "jpeg", b"jpeg", "kind", b"kind", "name", b"name", "outputs", b"outputs", "ready", b"ready"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["ready", "outputs", "jpeg", "detections", "classifications"] | None: ...
 
 global___StageResult = StageResult

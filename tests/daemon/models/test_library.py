@@ -197,7 +197,7 @@ async def test_a_daemon_without_onnx_runtime_says_what_to_install(tmp_path, pyth
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(sys.modules, "onnxruntime", None)
         patch.setattr(sys, "version_info", python)
-        models = targets.attach_mla(None, Settings(models=tmp_path))
+        models = await targets.attach_mla(None, Settings(models=tmp_path))
     for call in (models.info("any"), models.listed()):
         with pytest.raises(evrun.Unsupported, match=said):
             await call

@@ -1,18 +1,20 @@
 """What `evrun qualify` prints: its cases, its progress and its report."""
 
 import contextlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from rich.live import Live
 
 from evkernels.catalogue import TIMED, Case
 from evrun.cli.common.terminal import plain_console, print_json, print_line, print_table
-from evrun.qualify.report import CaseResult, Outcome, Qualification, Verdict
+from evrun.qualify.report import CaseResult, Difference, Outcome, Qualification, Verdict
 from evrun.qualify.runner import Progress
 from evrun.wire.status import DeviceStatus
 
 _Row = Sequence[object]
+
+_OF_FOREIGN_DEVICES = (Outcome.DIFFERENT, Outcome.REFUSED)
 
 
 def print_cases(cases: Sequence[Case], as_json: bool) -> None:
@@ -45,8 +47,12 @@ def print_report(report: Qualification) -> None:
     for device in report.devices:
         print_line(_describe(device))
     if report.cases:
-        print_table(("Checked", "Target"), _group_rows(report.cases), ("Passed",))
+        has_others = any(result.outcome in _OF_FOREIGN_DEVICES for result in report.cases)
+        others = _OF_FOREIGN_DEVICES if has_others else ()
+        figures = ("Passed", *(outcome.title() for outcome in others))
+        print_table(("Checked", "Target"), _group_rows(report.cases, others), figures)
     _print_timings(report)
+    _print_beside_soft(report.cases)
 
     print()
     for line in _problems(report.cases):
@@ -61,14 +67,18 @@ def print_report(report: Qualification) -> None:
 
 
 def conclusion(report: Qualification) -> str:
-    total = len(report.cases)
+    refused = sum(result.outcome is Outcome.REFUSED for result in report.cases)
+    total = len(report.cases) - refused
     if report.verdict is Verdict.NOTHING_CHECKED:
+        if refused:
+            return "nothing was checked: the device refuses every chosen case; --json says why"
         return "nothing was checked: no device has the operations of the chosen cases"
     if report.verdict is Verdict.FAILED:
         counts = Counter(result.outcome for result in report.cases)
         parts = [f"{counts[kind]} {kind.replace('_', ' ')}" for kind in Outcome if counts[kind]]
         return f"qualification failed: {', '.join(parts)}"
-    return f"Passed {total} of {total} in {report.seconds:.1f} s"
+    others = f"; {refused} more were refused, and --json says why" if refused else ""
+    return f"Passed {total} of {total} in {report.seconds:.1f} s{others}"
 
 
 def _describe(device: DeviceStatus) -> str:
@@ -78,13 +88,12 @@ def _describe(device: DeviceStatus) -> str:
     return f"{device.target}: {device.name}{emulated}, {cores}; {operations}"
 
 
-def _group_rows(results: Sequence[CaseResult]) -> Iterator[_Row]:
-    groups: dict[tuple[str, str], list[bool]] = {}
+def _group_rows(results: Sequence[CaseResult], others: Sequence[Outcome]) -> Iterator[_Row]:
+    groups = defaultdict[tuple[str, str], Counter[Outcome]](Counter)
     for result in results:
-        key = result.name.rpartition("/")[0], result.target
-        groups.setdefault(key, []).append(result.outcome is Outcome.PASSED)
-    for key, passed in groups.items():
-        yield *key, f"{sum(passed)} of {len(passed)}"
+        groups[result.name.rpartition("/")[0], result.target][result.outcome] += 1
+    for key, counts in groups.items():
+        yield *key, f"{counts[Outcome.PASSED]} of {counts.total()}", *(counts[o] for o in others)
 
 
 def _print_timings(report: Qualification) -> None:
@@ -110,10 +119,31 @@ def _print_timings(report: Qualification) -> None:
         print_table(("Storage, bytes", "Target"), sizes, ("Inputs", "Outputs", "Workspace"))
 
 
+def _print_beside_soft(results: Sequence[CaseResult]) -> None:
+    rows: list[_Row] = []
+    for result in results:
+        if soft := result.soft_latency:
+            own = f"{result.latency.median_seconds * 1e3:.3f}" if result.latency else result.outcome
+            name = result.name.replace("/workloads/", " ")
+            rows.append((name, own, f"{soft.median_seconds * 1e3:.3f}"))
+    if rows:
+        print_table(("Median beside this host's soft device, ms",), rows, ("neat", "soft"))
+
+
+def _sizes_of(differences: Sequence[Difference]) -> str:
+    sizes = [
+        f"{each.elements:,} of {each.of:,} in {each.output}, "
+        + ("some not finite" if each.largest is None else f"by at most {each.largest:g}")
+        for each in differences
+    ]
+    return "; ".join(sizes) or "no soft device here could show by how much"
+
+
 def _problems(results: Sequence[CaseResult]) -> Iterator[str]:
     not_run = Counter(result.problem for result in results if result.outcome is Outcome.NOT_RUN)
     for result in results:
-        if result.outcome not in (Outcome.PASSED, Outcome.NOT_RUN):
-            yield f"{result.outcome.upper()} {result.name} on {result.target}: {result.problem}"
+        if result.outcome not in (Outcome.PASSED, Outcome.REFUSED, Outcome.NOT_RUN):
+            problem = result.problem or _sizes_of(result.differences)
+            yield f"{result.outcome.upper()} {result.name} on {result.target}: {problem}"
     for problem, count in not_run.items():
         yield f"{count} NOT RUN: {problem}"

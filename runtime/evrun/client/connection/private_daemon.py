@@ -19,10 +19,11 @@ _POLL_SECONDS = 0.002  # Popen's own wait would notice the exit up to 50 ms late
 class PrivateDaemon:
     """It exits when our end of a socket pair closes, so it cannot outlive us, however we end."""
 
-    def __init__(self, models: str | os.PathLike[str] | None) -> None:
+    def __init__(self, models: str | os.PathLike[str] | None, settings: dict[str, str]) -> None:
         if sys.platform != "linux":
             raise Unavailable("the daemon runs on Linux only; use evrun.connect() to reach one")
-        settings = {} if models is None else {"EVRUN_MODELS": _checked_folder(models)}
+        if models is not None:
+            settings = settings | {"EVRUN_MODELS": _checked_folder(models)}
         self.address = ""  # until it serves
         self._socket, theirs = socket.socketpair()
         with theirs, contextlib.ExitStack() as on_failure:
@@ -104,11 +105,13 @@ def _checked_folder(models: object) -> str:
 
 
 @contextlib.contextmanager
-def starting_daemon(models: str | os.PathLike[str] | None = None) -> Iterator[PrivateDaemon]:
+def starting_daemon(
+    models: str | os.PathLike[str] | None = None, settings: dict[str, str] | None = None
+) -> Iterator[PrivateDaemon]:
     """Gives a daemon that has only just been started, and stops it if the block fails."""
     with contextlib.ExitStack() as on_failure:
         with interrupts_held():  # or there could be a child that we know nothing of
-            daemon = PrivateDaemon(models)
+            daemon = PrivateDaemon(models, settings or {})
             on_failure.callback(daemon.stop)
         yield daemon
         on_failure.pop_all()

@@ -1,5 +1,6 @@
 """Asks a device's firmware what it can run."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from evkernels import descriptor
@@ -17,6 +18,7 @@ class Capabilities:
     isa: str
     workers: int
     operations: frozenset[tuple[int, int]]  # opcode and ABI version
+    check: Callable[[bytes], object] | None = None  # refuses a descriptor that it cannot run
 
 
 async def query_capabilities(device: Device) -> Capabilities:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import TypeVar
 
-from evkernels.plan import Plan, Target
+from evkernels.plan import Plan, Step, Target
 from evrun.daemon.devices.capabilities import Capabilities, query_capabilities
 from evrun.daemon.devices.device import Device, ModelSource
 from evrun.daemon.executor.binding import BoundPlan, ScratchLayout, ScratchSpan, error_in
@@ -87,9 +87,10 @@ class Executor:
             if step.model:
                 continue  # the model's own library decides
             queue = self.queues[step.target].queue_for(step)
-            if (step.opcode, step.abi_version) not in queue.capabilities.operations:
-                lack = f"firmware lacks {step.operation} at ABI {step.abi_version}"
-                raise error_in(step, Unsupported("operation", f"the {step.target} {lack}"))
+            try:
+                _require_operation(queue, step)
+            except Unsupported as error:
+                raise error_in(step, error) from None
             if step.worst_seconds > (limit := queue.watchdog.limit).seconds:
                 too_slow = ResourceExhausted(
                     f"{limit.setting}: this job could take {step.worst_seconds:.3g} s on a slow "
@@ -266,6 +267,15 @@ class Executor:
     def _finished(self, job: Job) -> None:
         del self.jobs[job]
         self._on_finished(job)
+
+
+def _require_operation(queue: DeviceQueue, step: Step) -> None:
+    capabilities = queue.capabilities
+    if (step.opcode, step.abi_version) not in capabilities.operations:
+        lack = f"firmware lacks {step.operation} at ABI {step.abi_version}"
+        raise Unsupported("operation", f"the {step.target} {lack}")
+    if capabilities.check:
+        capabilities.check(step.descriptor)
 
 
 def _user_of(layout: ScratchLayout, tenant: Tenant) -> object:

@@ -12,7 +12,7 @@ from typing import NamedTuple, Protocol
 import structlog
 
 from evkernels.plan import ModelKey
-from evrun.daemon.devices.onnx.protocol import LoadReport
+from evrun.daemon.devices.models.protocol import LoadReport
 from evrun.daemon.models.folder import Files, files_of, names_in
 from evrun.errors import Error, InvalidRequest, Unsupported
 from evrun.v1 import pipeline_service_pb2 as pb
@@ -44,6 +44,7 @@ class Loader(Protocol):
 
 class Shelf(NamedTuple):
     folder: Path
+    suffix: str  # of the files that the loader takes
     loader: Loader
 
 
@@ -72,7 +73,8 @@ class Models:
     async def listed(self) -> list[pb.ModelInfo]:
         if not (self._shelf or self._lack):
             return []
-        names = await asyncio.to_thread(names_in, self._require_shelf().folder)
+        folder, suffix, _ = self._require_shelf()
+        names = await asyncio.to_thread(names_in, folder, suffix)
         for name in self._entries.keys() - set(names):
             self._forget(name)
         deadline = asyncio.get_running_loop().time() + _LISTING_SECONDS
@@ -119,17 +121,17 @@ class Models:
 
     async def _look_up(self, name: str, needed: ModelKey | None = None) -> _Entry:
         """Starts a load if the files have changed, or if they are those of `needed`."""
-        folder, loader = self._require_shelf()
+        folder, suffix, loader = self._require_shelf()
         while True:
             entry = self._entries.get(name)
             report = entry.report if entry else None
             data_files = [path for path, _ in report.data_files] if report else []
-            files = await asyncio.to_thread(files_of, folder, name, data_files)
+            files = await asyncio.to_thread(files_of, folder, suffix, name, data_files)
             if self._entries.get(name) is entry and (not entry or entry.report is report):
                 break  # or another lookup has got further meanwhile
         if not files:
             self._forget(name)
-            known = await asyncio.to_thread(names_in, folder)
+            known = await asyncio.to_thread(names_in, folder, suffix)
             raise unknown_name("model", name, "model", known)
         is_lost = bool(needed and report and report.key == needed and not loader.holds(needed))
         if entry and entry.files == files and time.monotonic() < entry.stale_at and not is_lost:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import copy
+import dataclasses
 import importlib.util
 import itertools
 import secrets
@@ -35,8 +36,10 @@ _log = structlog.get_logger()
 
 
 class Registry:
-    def __init__(self, state: DaemonState, side_socket: SideSocket) -> None:
-        self.processes = Processes(state, side_socket)
+    def __init__(self, state: DaemonState, side_socket: SideSocket, on_soft: bool) -> None:
+        """With `on_soft`, the stages' ev74 steps run on the soft device that serves a65."""
+        plans = state.plans.for_soft_device() if on_soft else state.plans
+        self.processes = Processes(dataclasses.replace(state, plans=plans), side_socket)
         self.pictures = Pictures(self.processes, patience_seconds(state.limits))
         self.cameras: dict[str, Camera] = {}  # a private one's key is a secret
         self.watchers: dict[Watcher, None] = {}

@@ -5,6 +5,7 @@ import contextlib
 import copy
 import itertools
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, NoReturn
 from weakref import WeakValueDictionary
@@ -12,6 +13,7 @@ from weakref import WeakValueDictionary
 from evrun.client.client import Client
 from evrun.client.connection.channel import ChannelTransport
 from evrun.client.connection.session import ClientSession, Reconnector
+from evrun.client.jobs import Result
 from evrun.client.transfer.shared_memory import attach
 from evrun.errors import Error, Unavailable
 from evrun.pipelines.messages import decode_pipeline
@@ -21,6 +23,16 @@ from evrun.wire.pipeline_link import Message, PipelineLink, error_fields
 from evrun.wire.session_stream import OnReply, Outbox
 
 _STAGES_AT_ONCE = 4
+
+# The devices that have run the jobs of the stage that this task works on, in order.
+devices_used = ContextVar[dict[str, None]]("devices_used")
+
+
+class _NotingClient(Client):
+    async def run(self, *arguments: Any, **keywords: Any) -> Result:
+        result = await super().run(*arguments, **keywords)
+        devices_used.get({}).update(dict.fromkeys(result.device.split("+")))
+        return result
 
 
 @dataclass(frozen=True)
@@ -113,4 +125,4 @@ async def open_client(welcome: pb.Welcome) -> Client:
     if not channel:
         raise Unavailable(f"the pipeline process cannot reach the side socket, {offer.path}")
     session = ClientSession(ChannelTransport(_NoStream(welcome), channel), shared)
-    return Client(Reconnector(session, no_other), contextlib.AsyncExitStack())
+    return _NotingClient(Reconnector(session, no_other), contextlib.AsyncExitStack())

@@ -18,7 +18,7 @@ from evrun.media.preprocessing.model_input import ModelInput
 from evrun.media.video.dropping import RateLimit
 from evrun.pipelines.detections import Detections
 from evrun.pipelines.pipeline import ModelStage, Pipeline, Stage, needed_by, result_bytes
-from evrun.pipelines.process.daemon import Daemon, Guest
+from evrun.pipelines.process.daemon import Daemon, Guest, devices_used
 from evrun.pipelines.process.detecting import Detector
 from evrun.pipelines.process.drawing import Drawn
 from evrun.pipelines.process.model_stages import Moment, TrackIds, Tracks, Worker, worker_for
@@ -31,12 +31,14 @@ PictureFor = Callable[[Stage], Picture]
 T = TypeVar("T")
 
 _DESCRIPTION_BYTES = 512  # of a stage's result, beside its values
+_ON_SOFT = "the daemon runs every stage if it is started with --pipeline-ev74 soft"
 
 
 class _Outcome(NamedTuple):
     value: Any
     key: Hashable = None  # equal for one frame only if the values are
     of: Detections | None = None  # whose objects its rows are
+    device: str = ""
 
 
 _Outcomes = Mapping[str, asyncio.Task[_Outcome]]
@@ -55,13 +57,20 @@ class Computed:
             if self._find(key, guest):
                 guest.places.release()
             else:
-                task = self._tasks[key, guest.is_background] = asyncio.ensure_future(start())
+                task = self._tasks[key, guest.is_background] = asyncio.ensure_future(_noted(start))
                 task.add_done_callback(functools.partial(_on_done, guest))
-        return await asyncio.shield(cast(asyncio.Task[T], self._find(key, guest)))
+        value, devices = await asyncio.shield(cast(asyncio.Task[Any], self._find(key, guest)))
+        devices_used.get().update(devices)
+        return cast(T, value)
 
     def _find(self, key: Hashable, guest: Guest) -> asyncio.Task[Any] | None:
         """Only a background guest waits for a background guest's job."""
         return self._tasks.get((key, False)) or self._tasks.get((key, guest.is_background))
+
+
+async def _noted(start: Callable[[], Awaitable[T]]) -> tuple[T, dict[str, None]]:
+    devices_used.set(devices := dict[str, None]())
+    return await start(), devices
 
 
 class RecentMean:
@@ -126,8 +135,8 @@ class Observer:
         else:
             tasks.update(zip(names, map(asyncio.create_task, works), strict=True))
             outcomes = await asyncio.gather(*tasks.values())
-        values = {name: outcome.value for name, outcome in zip(names, outcomes, strict=True)}
-        return [part for name in self._stages for part in named_result(name, values.get(name))]
+        made = dict.fromkeys(self._stages, _Outcome(None)) | dict(zip(names, outcomes, strict=True))
+        return [part for name, o in made.items() for part in named_result(name, o.value, o.device)]
 
     async def _timed(
         self, name: str, tasks: _Outcomes, picture_for: PictureFor, computed: Computed, at: Moment
@@ -136,18 +145,20 @@ class Observer:
         stage = self._stages[name]
         needs = [await tasks[earlier] for earlier in needed_by(stage)]
         started, picture = time.monotonic(), picture_for(stage)
+        devices_used.set(devices := dict[str, None]())
         try:
             if worker := self._workers.get(name):
                 outcome = await self._model_outcome(name, worker, picture, needs, computed, at)
             else:
                 outcome = await self._outcome(stage, picture, needs, computed)
         except FieldError as error:
-            raise type(error)(name, str(error)) from None
+            advice = f"; {_ON_SOFT}" if "on the neat device" in error.reason else ""
+            raise type(error)(name, f"{error}{advice}") from None
         except DeviceFault as error:
             model = f", with the model {stage.model!r}" if isinstance(stage, ModelStage) else ""
             raise DeviceFault(f"{name}{model}: {error}") from None
         self._seconds[name].add(time.monotonic() - started)
-        return outcome
+        return outcome._replace(device="+".join(devices))
 
     async def _outcome(
         self, stage: Any, picture: Picture, needs: list[_Outcome], computed: Computed

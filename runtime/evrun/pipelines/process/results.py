@@ -25,9 +25,9 @@ from evrun.wire.records import length_head
 Parts = list[bytes | memoryview]
 
 
-def named_result(name: str, value: Any) -> Parts:
+def named_result(name: str, value: Any, device: str) -> Parts:
     """One of the `results` of an Observation."""
-    message, rest = pb.StageResult(name=name), Parts()
+    message, rest = pb.StageResult(name=name, device=device), Parts()
     if isinstance(value, Ready):
         x, y, width, height = value.geometry.destination
         place = pb.Ready(destination=tensor_pb2.Rect(x=x, y=y, width=width, height=height))

@@ -6,6 +6,8 @@ import time
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
 
 import structlog
 
@@ -27,11 +29,12 @@ class ProcessPool:
     title = "the firmware"
     refusal_in = staticmethod(refusal_in)
 
-    def __init__(self, command: Sequence[str]) -> None:
+    def __init__(self, command: Sequence[str], **options: Any) -> None:
+        """The options are Popen's."""
         self.processes: list[FirmwareProcess] = []  # the live ones, oldest first
         self.restarts = 0
         self.backoff: Backoff | None = None  # from a restart until a job completes
-        self._command = command
+        self._spawn = partial(spawn, command, **options)
         # Starting a process blocks. It also dies with the thread that started it.
         self._parent = ThreadPoolExecutor(1, "firmware-parent")
         self._starting: asyncio.Task[OSError | None] | None = None
@@ -124,7 +127,7 @@ class ProcessPool:
 
     async def _start(self) -> None:
         loop = asyncio.get_running_loop()
-        started = await loop.run_in_executor(self._parent, spawn, self._command)
+        started = await loop.run_in_executor(self._parent, self._spawn)
         self.processes.append(FirmwareProcess(*started, self._on_lost))
         if not self._trimming:
             self._trim()

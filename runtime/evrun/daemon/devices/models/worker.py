@@ -2,16 +2,19 @@
 
 import asyncio
 import os
+import re
 import socket
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
 
 from evkernels.plan import ModelKey
 from evrun.backoff import Backoff
 from evrun.daemon.devices.device import Withdrawn
-from evrun.daemon.devices.onnx.protocol import failure_in
+from evrun.daemon.devices.models.protocol import failure_in
 from evrun.daemon.devices.soft.process import FirmwareProcess, spawn
 from evrun.daemon.memory.block import Block
 
@@ -24,15 +27,25 @@ _INHERITED = (
 )
 
 
-def spawn_worker(arguments: Sequence[object], report_fd: int) -> Spawned:
-    # -P keeps the working folder off sys.path; a session of its own keeps Ctrl-C for the daemon.
-    command = [sys.executable, "-P", "-m", "evrun.model_process", str(report_fd)]
-    return spawn(
-        [*command, *map(str, arguments)],
-        env={name: os.environ[name] for name in _INHERITED if name in os.environ},
-        pass_fds=[report_fd],
-        start_new_session=True,
-    )
+class Program(NamedTuple):
+    """What loads and runs one model."""
+
+    device: str
+    library: str  # what it uses, for messages
+    arguments: Sequence[object]  # its module, and all that comes before the model's own
+    descriptors: Sequence[int] = ()
+    passed_on: re.Pattern[str] | None = None  # more variables that it needs
+
+    def spawn(self, report_fd: int, file: Path, name: str) -> Spawned:
+        arguments = map(str, (*self.arguments, report_fd, file, name))
+        more = filter(self.passed_on.fullmatch, os.environ) if self.passed_on else ()
+        # -P keeps the working folder off sys.path. A session of its own keeps Ctrl-C from it.
+        return spawn(
+            [sys.executable, "-P", "-m", *arguments],
+            env={key: os.environ[key] for key in (*_INHERITED, *more) if key in os.environ},
+            pass_fds=[report_fd, *self.descriptors],
+            start_new_session=True,
+        )
 
 
 class Worker:

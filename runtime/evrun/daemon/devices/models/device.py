@@ -23,8 +23,8 @@ from evrun.daemon.devices.device import (
     OwnRelocations,
     Submission,
 )
-from evrun.daemon.devices.onnx.protocol import LoadReport
-from evrun.daemon.devices.onnx.worker import Worker, spawn_worker
+from evrun.daemon.devices.models.protocol import LoadReport
+from evrun.daemon.devices.models.worker import Program, Worker
 from evrun.daemon.devices.soft.job import SoftJob
 from evrun.daemon.devices.soft.process import CONFIRM_SECONDS
 from evrun.daemon.devices.soft.synced_job import start_job
@@ -39,14 +39,12 @@ _FRESH_SECONDS = 1  # or two models that do not fit together could unload each o
 _log = structlog.get_logger()
 
 
-class OnnxDevice:
+class ModelDevice:
     """It implements `Processor`, and the model library's `Loader`."""
 
-    name = "onnx"
-
-    def __init__(self, threads: int, memory_bytes: int, load_seconds: float) -> None:
-        self.restarts = 0
-        self._threads, self._memory_bytes, self._load_seconds = threads, memory_bytes, load_seconds
+    def __init__(self, program: Program, memory_bytes: int, load_seconds: float) -> None:
+        self.name, self.restarts = program.device, 0
+        self._program, self._memory_bytes, self._load_seconds = program, memory_bytes, load_seconds
         self._workers: set[Worker] = set()  # until they are dead
         self._loaded: dict[ModelKey, Worker] = {}
         self._claims: dict[object, int] = {}  # of the memory, by each load and then by its worker
@@ -112,7 +110,6 @@ class OnnxDevice:
         self, name: str, file: Path, nbytes: int
     ) -> AsyncIterator[tuple[Worker, int]]:
         """Also gives the file for its report. It is ended unless the block gives it a key."""
-        arguments = self._threads, self._memory_bytes, file, name
         with contextlib.ExitStack() as stack:
             # While it loads, a model is in memory both as its file has it and as it will run.
             await self._make_room(need := min(_PROCESS_BYTES + 2 * nbytes, self._memory_bytes))
@@ -120,7 +117,8 @@ class OnnxDevice:
             stack.callback(self._claim, load, 0)
             stack.callback(os.close, report_fd := memfd.create("evrun-model-report"))
             loop = asyncio.get_running_loop()
-            spawned = await loop.run_in_executor(self._parent, spawn_worker, arguments, report_fd)
+            spawn = partial(self._program.spawn, report_fd, file, name)
+            spawned = await loop.run_in_executor(self._parent, spawn)
             self._workers.add(worker := Worker(spawned, self._unmap, self._on_lost))
             self._claims[worker] = self._claims.pop(load)
             try:
@@ -143,8 +141,8 @@ class OnnxDevice:
             )
         else:
             problem = (
-                f"ONNX Runtime died while loading it ({cause}); check that the host has enough "
-                "memory, or export the model again"
+                f"{self._program.library} died while loading it ({cause}); check that the host has "
+                "enough memory, or export the model again"
             )
         return LoadReport(problem, may_pass=True)
 
@@ -233,7 +231,7 @@ class ModelShare:
     most_paused = most_followers = 0
     is_ready = True
 
-    def __init__(self, device: OnnxDevice) -> None:
+    def __init__(self, device: ModelDevice) -> None:
         self.name, self._device = device.name, device
         self._job: SoftJob | None = None
 

@@ -10,10 +10,11 @@ import os
 from typing import NamedTuple
 
 from evkernels.plan import ModelKey
-from evrun.errors import DeviceFault, Error, ResourceExhausted
+from evrun.daemon.devices.device import FirmwareLost
+from evrun.errors import DeviceFault, Error, ResourceExhausted, Unavailable
 
 LOADED = b"loaded"
-NO_MEMORY, FAILED = b"m", b"f"
+_FAILURES = (DeviceFault, FirmwareLost, ResourceExhausted, Unavailable)
 
 Stamp = tuple[int, ...]  # it changes whenever its file does, and is empty if there is none
 
@@ -46,8 +47,9 @@ def stamp_of(path: str | os.PathLike[str]) -> Stamp:
     return about.st_size, about.st_ino, about.st_mtime_ns, about.st_ctime_ns
 
 
+def reply_for(failure: Error) -> bytes:
+    return bytes([_FAILURES.index(type(failure))]) + str(failure).encode(errors="replace")
+
+
 def failure_in(reply: bytes) -> Error | None:
-    if not reply:
-        return None
-    kind, text = reply[:1], reply[1:].decode(errors="replace")
-    return ResourceExhausted(text) if kind == NO_MEMORY else DeviceFault(text)
+    return _FAILURES[reply[0]](reply[1:].decode(errors="replace")) if reply else None

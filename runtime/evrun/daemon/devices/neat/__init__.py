@@ -1,0 +1,1 @@
+"""The device that reaches a stock board through its own Python package, pyneat."""

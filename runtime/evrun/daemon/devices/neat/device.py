@@ -1,0 +1,96 @@
+"""Serves ev74 with a `neat_process`, which takes the soft device's jobs unchanged."""
+
+import asyncio
+import contextlib
+import fcntl
+import sys
+from collections.abc import Callable
+from functools import partial
+
+from evrun.daemon.devices.device import (
+    Completion,
+    FirmwareLost,
+    OnDone,
+    OwnRelocations,
+    Submission,
+)
+from evrun.daemon.devices.models.protocol import failure_in
+from evrun.daemon.devices.neat.board import MOST_UNANSWERED, first_lock
+from evrun.daemon.devices.soft.job import SoftJob
+from evrun.daemon.devices.soft.pool import ProcessPool
+from evrun.daemon.devices.soft.synced_job import start_job
+from evrun.errors import Error
+
+_REVIEW_SECONDS = 1
+
+
+class _Pool(ProcessPool):
+    title = "the neat device's process"
+    refusal_in = staticmethod(failure_in)
+
+
+class NeatDevice:
+    """The EV74 works on pyneat's copies, so a job's own buffers are safe once its process ends."""
+
+    name = "neat"
+    most_paused = most_followers = 0
+
+    def __init__(self, python: str, locks: int, on_change: Callable[[], None]) -> None:
+        self.is_stuck = False  # it takes no jobs until the EV74 has answered earlier ones
+        self._locks, self._on_change = locks, on_change
+        command = [sys.executable, "-P", "-m", "evrun.neat_process", python, str(locks)]
+        self._pool = _Pool(command, pass_fds=[locks], start_new_session=True)
+        self._job: SoftJob | None = None
+        self._review_timer: asyncio.TimerHandle | None = None
+
+    @property
+    def restarts(self) -> int:
+        return self._pool.restarts
+
+    @property
+    def is_ready(self) -> bool:
+        return self._pool.idle() is not None
+
+    async def ready(self) -> None:
+        await self._pool.wait_for_idle()
+
+    def prepare_spare(self) -> None:
+        pass
+
+    def submit(self, submission: Submission, own: OwnRelocations, on_done: OnDone) -> None:
+        self._job = start_job(self._pool, submission, own, partial(self._on_done, on_done))
+
+    def abort(self, reason: str) -> None:
+        if self._job:
+            self._job.abort(reason)
+
+    async def stop(self) -> None:
+        if self._job:
+            self._job.end_with(FirmwareLost("the daemon shut down during the job"))
+        await self._pool.stop()
+        if self._review_timer:
+            self._review_timer.cancel()
+
+    def _on_done(self, on_done: OnDone, outcome: Completion | Error) -> None:
+        self._job = None
+        if isinstance(outcome, Error) and not self._review_timer:
+            self._review()
+        on_done(outcome)
+
+    def _review(self) -> None:
+        self._review_timer = None
+        if (is_stuck := not self._has_free_lock()) != self.is_stuck:
+            self.is_stuck = is_stuck
+            self._on_change()
+        if is_stuck:
+            loop = asyncio.get_running_loop()
+            self._review_timer = loop.call_later(_REVIEW_SECONDS, self._review)
+
+    def _has_free_lock(self) -> bool:
+        first = first_lock("")
+        for place in range(first, first + MOST_UNANSWERED):
+            with contextlib.suppress(OSError):
+                fcntl.lockf(self._locks, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, place)
+                fcntl.lockf(self._locks, fcntl.LOCK_UN, 1, place)
+                return True
+        return False

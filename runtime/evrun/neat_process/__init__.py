@@ -1,0 +1,1 @@
+"""The program that runs jobs on a stock board, through pyneat."""

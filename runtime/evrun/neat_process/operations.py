@@ -1,0 +1,37 @@
+"""The operations that the neat device runs, and its refusal of what their nodes cannot express."""
+
+from collections.abc import Callable
+from typing import Any
+
+from evkernels.descriptor import Header
+from evkernels.ops import CONTRACTS
+from evkernels.ops.features.descriptor import FeaturesDesc
+from evkernels.ops.histogram.contract import HistogramDesc
+from evkernels.ops.preproc.descriptor import PreprocDesc
+from evkernels.ops.tracker.contract import TrackerDesc
+from evkernels.ops.transforms.descriptor import TransformDesc
+from evrun.neat_process import features, preproc, transforms
+from evrun.neat_process.call import Call
+
+_BY_NAME: dict[str, tuple[Any, Callable[[Any], Call]]] = {
+    "histogram": (HistogramDesc, features.histogram),
+    "fast": (FeaturesDesc, features.corners),
+    "fast_brief": (FeaturesDesc, features.corners),
+    "tracker": (TrackerDesc, features.tracker),
+    "preproc": (PreprocDesc, preproc.preproc),
+    "cast": (TransformDesc, transforms.cast),
+    "dequant": (TransformDesc, transforms.dequant),
+}
+OPERATIONS = {(c.opcode, c.abi_version): _BY_NAME[c.name] for c in CONTRACTS if c.name in _BY_NAME}
+
+
+def call_for(descriptor: bytes | bytearray) -> Call:
+    header = Header.from_buffer_copy(descriptor)
+    structure, translate = OPERATIONS[header.opcode, header.abi_version]
+    return translate(structure.from_buffer_copy(descriptor))
+
+
+def trial() -> tuple[dict[str, Any], list[bytes]]:
+    """A small request with its data, which shows that the EV74 can be reached."""
+    pixels = 64 * 64
+    return features.histogram(HistogramDesc(images=1, pixels=pixels)).request, [bytes(pixels)]
