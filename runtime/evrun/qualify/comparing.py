@@ -52,4 +52,6 @@ async def differences(
 
 async def _run(client: Client, job: CaseJob, timeout: float) -> Result:
     inputs, named = by_port(job, list(map(Tensor, job.inputs, job.input_bytes())))
-    return await client.run(job.op, *inputs, outputs=job.output_specs, timeout=timeout, **named)
+    return await client.run(
+        job.op, *inputs, outputs=job.output_specs, target=None, timeout=timeout, **named
+    )

@@ -51,7 +51,7 @@ _COEFFICIENTS: dict[str, dict[str, Any]] = {
 def cases() -> Iterator[Case]:
     for group in (_formats, _ratios, _outputs, _values, _rois, _storage, _reuse, _workloads):
         yield from group()
-    for group in (_benchmarks, _seeds, _worst):
+    for group in (_stock, _benchmarks, _seeds, _worst):
         yield from group()
 
 
@@ -168,12 +168,32 @@ def _reuse() -> Iterator[Case]:
     yield Case("reuse/fewer-rois", *fewer)
 
 
+def _stock() -> Iterator[Case]:
+    """Those that the vendor's own node can express, so that each of its options is checked."""
+    plain = partial(_resize, (128, 72), (64, 64), padding=(114,) * 3)
+    for input_format, dtype in product(("gray", "rgb", "bgr", "nv12", "i420"), _TILED_DTYPES):
+        yield Case(f"stock/{input_format}-{dtype}", plain(dtype, input_format=input_format))
+    for interpolation in ("nearest", "bicubic", "box_average"):
+        yield Case(f"stock/{interpolation}", plain(interpolation=interpolation))
+    yield Case("stock/identity", _resize((64, 64), (64, 64), interpolation="identity"))
+    yield Case("stock/to-gray", plain(input_format="gray", output_format="gray"))
+    yield Case("stock/to-bgr", plain(output_format="bgr"))
+    yield Case("stock/pitched", plain(input_format="i420", gaps=(13, 0)))
+    yield Case("stock/letterbox", plain("int8", destination=Rect(0, 14, 64, 36)))
+    yield Case("stock/corner", plain(destination=Rect(0, 0, 64, 36)))
+    tall = _resize((72, 128), (64, 64), padding=(114,) * 3, destination=Rect(14, 0, 36, 64))
+    yield Case("stock/pillarbox", tall)
+
+
 def _workloads() -> Iterator[Case]:
     letterbox: dict[str, Any] = {"destination": Rect(0, 140, 640, 360), "input_format": "nv12"}
     crops = [Roi(0, 131 * index, 37 * index, 150 + 11 * index, 300) for index in range(8)]
     jobs = {
         "1080p-nv12-to-640-int8": _resize(
             (1920, 1080), (640, 640), "int8", MlaTiled((32, 32, 3)), **letterbox
+        ),
+        "1080p-nv12-to-640-bf16": _resize(
+            (1920, 1080), (640, 640), "bfloat16", padding=(114,) * 3, **letterbox
         ),
         "720p-nv12-to-640-fp32": _resize((1280, 720), (640, 640), "float32", Planar(), **letterbox),
         "vga-to-224-antialias": _resize(

@@ -56,6 +56,11 @@ def _exact() -> Iterator[Case]:
     yield Case("images/identical", _with(job, 1, _view(_SMALL, (0, 0))))
     yield Case("images/unrelated-to-flat", _with(job, 1, noise), _with(job, 0, constant(90)))
     yield Case("prior-status/some-lost", _with_prior_status(job))
+    # The vendor's own node takes only whole seeds.
+    yield Case("counts/int32", _track(usual, (2, 2, 33, 47), 5, "int32", (3, -1, 2**31 - 1, 0)))
+    others = Tracker(window_half=4, max_iterations=3, pyramid_levels=1)
+    yield Case("windows/int32", _track(others, _SMALL, 20, "int32"))
+    yield Case("workloads/vga-100", _track(usual, (480, 640), 100, "int32"), kinds=EXACT | TIMED)
     yield Case("workloads/720p-200", _track(usual, (720, 1280), 200), kinds=EXACT | TIMED)
 
 

@@ -143,7 +143,7 @@ def _problems(results: Sequence[CaseResult]) -> Iterator[str]:
     not_run = Counter(result.problem for result in results if result.outcome is Outcome.NOT_RUN)
     for result in results:
         if result.outcome not in (Outcome.PASSED, Outcome.REFUSED, Outcome.NOT_RUN):
-            problem = result.problem or _sizes_of(result.differences)
-            yield f"{result.outcome.upper()} {result.name} on {result.target}: {problem}"
+            what = result.problem or _sizes_of(result.differences)
+            yield f"{result.outcome.upper()} {result.name} on {result.target}: {what}"
     for problem, count in not_run.items():
         yield f"{count} NOT RUN: {problem}"
