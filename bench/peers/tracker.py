@@ -32,7 +32,7 @@ def opencv_tracks(
         no_guesses,
         winSize=(2 * op.window_half + 1,) * 2,
         maxLevel=op.pyramid_levels,
-        criteria=(cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, op.max_iterations, 0.01),
+        criteria=(cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, op.max_iterations, 0.03),
         flags=cv2.OPTFLOW_LK_GET_MIN_EIGENVALS,  # spares it a last pass, which we do not make
     )
     return points, status[:, 0]

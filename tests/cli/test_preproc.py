@@ -44,7 +44,7 @@ def modelled(pixels, dtype="uint8", layout="contiguous", **params):
         ),
         (
             f"{IMAGENET_FLAGS} --scale 0.02 --zero-point -14",
-            {"dtype": "int8", "quantization": (50, -14), **IMAGENET},
+            {"dtype": "int8", "quantization": (1, -14), **IMAGENET, "multiplier": 50 / (255 * STD)},
         ),
         ("--tile 32x16", {"layout": ((16, 32, 3), "compact")}),
         (

@@ -64,7 +64,7 @@ def python_view():
         expected[f"VALUE_HISTOGRAM_{limit}"] = getattr(value_histogram, limit)
     for limit in ("MAX_SIDE", "MAX_CROPS", "MAX_BOX_TAPS"):
         expected[f"PREPROC_{limit}"] = getattr(preproc, limit)
-    for limit in ("SIDE", "CAPACITY", "WINDOW_HALF", "ITERATIONS", "PYRAMID_LEVELS"):
+    for limit in ("SIDE", "CAPACITY", "WINDOW_HALF", "ITERATIONS", "PYRAMID_LEVELS", "ERROR"):
         expected[f"TRACKER_MAX_{limit}"] = getattr(tracker, f"MAX_{limit}")
     expected["TRACKER_MIN_SIDE"] = tracker.MIN_SIDE
     for limit in ("MIN_SIDE", "MAX_WIDTH", "MAX_HEIGHT"):

@@ -237,8 +237,7 @@ static inline i16v weigh_byte_pairs(u8v pairs, int first, int second) {
 }
 
 static inline i16v load_binomials_i16(const uint8_t *source) {
-    return weigh_byte_pairs(load_u8(source), 1, 4) + weigh_byte_pairs(load_u8(source + 2), 6, 4) +
-           (i16v)((u16v)load_u8(source + 3) >> 8);
+    return weigh_byte_pairs(load_u8(source), 1, 2) + (i16v)((u16v)load_u8(source + 1) >> 8);
 }
 
 enum { BLEND_SIGN = -1 }; /* a signed byte can hold a weight of -128, but not of 128 */

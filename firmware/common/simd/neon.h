@@ -288,10 +288,7 @@ static inline int64_t sum_i32(i32v vector) {
 }
 
 static inline i16v load_binomials_i16(const uint8_t *source) {
-    const uint8x8x2_t left = vld2_u8(source), middle = vld2_u8(source + 2);
-    const uint16x8_t outer = vaddl_u8(left.val[0], vld2_u8(source + 3).val[1]);
-    const uint16x8_t inner = vaddl_u8(left.val[1], middle.val[1]);
-    return (i16v)vmlaq_n_u16(vmlal_u8(outer, middle.val[0], vdup_n_u8(6)), inner, 4);
+    return (i16v)vpadalq_u8(vpaddlq_u8(vld1q_u8(source)), vld1q_u8(source + 1));
 }
 
 enum { BLEND_SIGN = 1 };

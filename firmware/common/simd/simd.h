@@ -305,7 +305,7 @@ static inline f32v positive_nans_f32(f32v vector); /* for the NaNs that arithmet
 static inline i16v multiply_q15_i16(i16v vector, int16_t factor); /* over 2^15, rounding half up */
 static inline i32v add_products_i16(i32v sums, i16v a, i16v b);   /* each lane gains two of them */
 static inline int64_t sum_i32(i32v vector);
-/* Lane i is bytes 2i..2i+4, weighted 1 4 6 4 1. It reads bytes 0..2*I16_LANES+2. */
+/* Lane i is bytes 2i..2i+2, weighted 1 2 1. It reads bytes 0..2*I16_LANES. */
 static inline i16v load_binomials_i16(const uint8_t *source);
 /* Lane i is BLEND_SIGN * (source[i] * (128 - weight) + source[i + 1] * weight). */
 static inline i16v load_blends_i16(const uint8_t *source, int32_t weight);

@@ -1,7 +1,8 @@
 /* Follows one point down a pyramid, by Lucas-Kanade iterations on each level. */
 #include "tracker.h"
 
-#define LEAST_STEP_SQUARED 1.6384f /* a hundredth of a pixel, in subpixels */
+#define LEAST_STEP_SQUARED 14.7456f /* 0.03 pixels, in subpixels */
+#define GREATEST_STEP ((float)(TRACKER_MAX_SIDE * SUBPIXELS))
 
 /* In subpixels. */
 struct position {
@@ -60,9 +61,17 @@ static bool is_same_view(struct view a, struct view b) {
 }
 
 /* Whether both eigenvalues exceed `least`. */
-static bool is_solvable(const struct texture *texture, int64_t least) {
-    const int64_t xx = texture->xx - least, yy = texture->yy - least;
-    return xx > 0 && xx * yy > texture->xy * texture->xy;
+static bool is_solvable(float xx, float xy, float yy, float least) {
+    return xx > least && (xx - least) * (yy - least) > xy * xy;
+}
+
+/* A window with almost no texture can call for a step that no integer holds. */
+static float limited(float step) {
+    return step < -GREATEST_STEP ? -GREATEST_STEP : step > GREATEST_STEP ? GREATEST_STEP : step;
+}
+
+static bool has_converged(struct point step) {
+    return step.x * step.x + step.y * step.y < LEAST_STEP_SQUARED;
 }
 
 /* Rounds once, as a cast would, with no library call on a 32-bit core. |sum| is below 2^40. */
@@ -80,22 +89,22 @@ static struct position confine(const struct level *level, int32_t margin, int32_
                              clamp_index(y, least, (level->height - 1) * SUBPIXELS - least)};
 }
 
-/* Improves `motion` on one level, unless the window at `origin` has too little texture. */
+/* Improves `motion` on one level. False if the point is lost, for want of texture at `origin`. */
 static bool refine(const struct search *search, const struct level *level, size_t image,
                    struct position origin, struct motion *motion, struct search_scratch *scratch) {
     const int32_t half = search->window_half, side = 2 * half + 1;
     struct pixel_patch patch =
         patch_around(level, level_image(level, PREVIOUS, image), origin, half + 1, scratch);
     search->kernels->sample(&scratch->window, side, &patch);
-    const struct view in_previous =
-        cut_to_image((struct view){0, 0, side, side}, level, origin, half);
+    const struct view whole = {0, 0, side, side};
+    const struct view in_previous = cut_to_image(whole, level, origin, half);
     const struct texture texture = search->kernels->describe(&scratch->window, side, in_previous);
-    if (!is_solvable(&texture, side * side))
-        return false;
-
-    /* The eigenvalues are within a factor of 2^19, so rounding leaves the determinant positive.
-     * The smaller one keeps each step below 2^18 subpixels, whatever the pixels are. */
     const float xx = (int32_t)texture.xx, xy = (int32_t)texture.xy, yy = (int32_t)texture.yy;
+    const bool is_full_size = level == search->pyramid.levels;
+    /* A reduced image may hold too few of the window's samples to say anything of its texture. */
+    if (!is_solvable(xx, xy, yy, is_full_size ? search->least_texture : 0))
+        return !is_full_size && !is_same_view(in_previous, whole);
+
     const float gain = 4.0f / (xx * yy - xy * xy);
     const uint8_t *current = level_image(level, CURRENT, image);
     struct position at =
@@ -110,10 +119,10 @@ static bool refine(const struct search *search, const struct level *level, size_
         const struct projection seen = search->kernels->project(&scratch->window, side, &patch);
         const float error_x = sum_to_float(own.x - seen.x);
         const float error_y = sum_to_float(own.y - seen.y);
-        const struct point step = {(yy * error_x - xy * error_y) * gain,
-                                   (xx * error_y - xy * error_x) * gain};
+        const struct point step = {limited((yy * error_x - xy * error_y) * gain),
+                                   limited((xx * error_y - xy * error_x) * gain)};
         *motion = (struct motion){{at.x - origin.x, at.y - origin.y}, step};
-        if (step.x * step.x + step.y * step.y < LEAST_STEP_SQUARED)
+        if (has_converged(step))
             break;
         const struct position next =
             confine(level, half, at.x + nearest(step.x), at.y + nearest(step.y));
@@ -136,16 +145,40 @@ static float moved(float seed, int32_t offset, float step) {
     return pixels == 0 ? seed : seed + pixels;
 }
 
-bool follow_point(const struct search *search, size_t image, struct point *point,
+static struct position in_subpixels(struct point point) {
+    return (struct position){nearest(point.x * SUBPIXELS), nearest(point.y * SUBPIXELS)};
+}
+
+/* The mean absolute difference between the last window that was refined and that around `result`.
+ */
+static float error_at(const struct search *search, size_t image, struct point result,
+                      struct search_scratch *scratch) {
+    const struct level *level = search->pyramid.levels;
+    const int32_t half = search->window_half, side = 2 * half + 1;
+    const struct pixel_patch patch = patch_around(level, level_image(level, CURRENT, image),
+                                                  in_subpixels(result), half + 1, scratch);
+    search->kernels->sample(&scratch->found, side, &patch);
+    int32_t sum = 0;
+    for (int32_t y = 1; y <= side; y++) {
+        for (int32_t x = 1; x <= side; x++) {
+            const int32_t difference = scratch->window.samples[y][x] - scratch->found.samples[y][x];
+            sum += difference < 0 ? -difference : difference;
+        }
+    }
+    return (float)sum / (float)(SUBPIXELS * side * side);
+}
+
+bool follow_point(const struct search *search, size_t image, struct point *point, float *error,
                   struct search_scratch *scratch) {
     const struct level *levels = search->pyramid.levels;
     if (!is_inside(levels, *point))
         return false;
-    const struct position seed = {nearest(point->x * SUBPIXELS), nearest(point->y * SUBPIXELS)};
+    const struct position seed = in_subpixels(*point);
     struct motion motion = {0};
     for (uint32_t level = search->pyramid.top; level > 0; level--) {
         const struct position origin = {seed.x >> level, seed.y >> level};
-        refine(search, &levels[level], image, origin, &motion, scratch);
+        if (!refine(search, &levels[level], image, origin, &motion, scratch))
+            return false;
         motion = (struct motion){.offset = {2 * (motion.offset.x + nearest(motion.step.x)),
                                             2 * (motion.offset.y + nearest(motion.step.y))}};
     }
@@ -154,6 +187,13 @@ bool follow_point(const struct search *search, size_t image, struct point *point
     const struct point result = {moved(point->x, motion.offset.x, motion.step.x),
                                  moved(point->y, motion.offset.y, motion.step.y)};
     if (!is_inside(levels, result))
+        return false;
+    if (search->measures_error) {
+        *error = error_at(search, image, result, scratch);
+        if (*error > search->error_threshold)
+            return false;
+    }
+    if (search->requires_convergence && !has_converged(motion.step))
         return false;
     *point = result;
     return true;

@@ -1,7 +1,7 @@
 /* Halves the images again and again, in bands of rows. */
 #include "tracker.h"
 
-enum { TAPS = 5, BAND_ROWS = 64 };
+enum { TAPS = 3, BAND_ROWS = 64 };
 
 struct halving {
     const struct tracker_kernels *kernels;

@@ -1,5 +1,6 @@
 /* Tracker: validation, and the division of work. */
 #include "tracker.h"
+#include "common/floats.h"
 
 /* A task's worst case is about this many samples, or one point. Short tasks even out the workers,
  * and bound the fuzzer's time, since it runs only a few tasks of each job. */
@@ -11,6 +12,7 @@ struct job {
     const volatile int32_t *counts, *prior_status;
     struct point *points;
     int32_t *status;
+    float *errors;            /* or NULL */
     uint32_t capacity, parts; /* for each image */
     bool has_float_seeds;
 };
@@ -32,14 +34,18 @@ static void track_part(const void *argument, uint32_t index, void *scratch) {
     for (int32_t number = evfw_split(job->capacity, part, job->parts); number < end; number++) {
         const size_t slot = (size_t)image * job->capacity + number;
         struct point point = {0};
+        float error = 0;
         bool is_tracked = false;
         if (number < count) {
+            error = INFINITY;
             point = read_seed(job, slot);
             if (!job->prior_status || job->prior_status[slot])
-                is_tracked = follow_point(&job->search, image, &point, own);
+                is_tracked = follow_point(&job->search, image, &point, &error, own);
         }
         job->points[slot] = point;
         job->status[slot] = is_tracked;
+        if (job->errors)
+            job->errors[slot] = error;
     }
     arena_close(&arena);
 }
@@ -73,7 +79,30 @@ static evfw_refusal check(const struct evfw_tracker_desc *desc) {
         return "has_float_seeds: must be 0 or 1";
     if (desc->has_prior_status > 1)
         return "has_prior_status: must be 0 or 1";
+    if (!(desc->error_threshold >= 0 && desc->error_threshold <= TRACKER_MAX_ERROR))
+        return "error_threshold: must be 0..255";
+    if (!(desc->min_eig_threshold >= 0 && desc->min_eig_threshold <= 1))
+        return "min_eig_threshold: must be 0..1";
+    if (desc->has_errors > 1)
+        return "has_errors: must be 0 or 1";
+    if (desc->requires_convergence > 1)
+        return "requires_convergence: must be 0 or 1";
     return NULL;
+}
+
+static struct search search_of(const struct evfw_tracker_desc *desc,
+                               const struct tracker_kernels *kernels, struct pyramid pyramid) {
+    const int32_t side = 2 * desc->window_half + 1, full_slope = 4 * 255; /* as a gradient */
+    return (struct search){
+        .kernels = kernels,
+        .pyramid = pyramid,
+        .window_half = desc->window_half,
+        .max_iterations = desc->max_iterations,
+        .least_texture = desc->min_eig_threshold * (float)(side * side * full_slope * full_slope),
+        .error_threshold = desc->error_threshold,
+        .measures_error = desc->has_errors || desc->error_threshold < TRACKER_MAX_ERROR,
+        .requires_convergence = desc->requires_convergence,
+    };
 }
 
 static evfw_refusal run(const struct evfw_port *port, void *descriptor) {
@@ -88,7 +117,7 @@ static evfw_refusal run(const struct evfw_port *port, void *descriptor) {
                               .images = desc.images};
     const uint64_t images = desc.images, word = sizeof(int32_t);
     const uint64_t pixels = images * level_pixels(pyramid.levels), slots = images * desc.capacity;
-    enum { SEEDS = FRAMES, COUNT, PRIOR_STATUS, POINTS, STATUS, WORKSPACE, PORTS };
+    enum { SEEDS = FRAMES, COUNT, PRIOR_STATUS, POINTS, STATUS, ERRORS, WORKSPACE, PORTS };
     struct evfw_binding ports[PORTS] = {
         [PREVIOUS] = {desc.previous, pixels, 1, false, NULL},
         [CURRENT] = {desc.current, pixels, 1, false, NULL},
@@ -98,6 +127,7 @@ static evfw_refusal run(const struct evfw_port *port, void *descriptor) {
                           NULL},
         [POINTS] = {desc.points, slots * 2 * word, word, true, NULL},
         [STATUS] = {desc.status, slots * word, word, true, NULL},
+        [ERRORS] = {desc.errors, desc.has_errors * slots * word, word, true, NULL},
         [WORKSPACE] = {desc.workspace, pyramid_plan(&pyramid), 1, true, NULL},
     };
     refusal = evfw_bind(port, ports, PORTS);
@@ -108,12 +138,13 @@ static evfw_refusal run(const struct evfw_port *port, void *descriptor) {
         pyramid.levels[0].frames[frame] = ports[frame].memory;
     pyramid_build(&pyramid, ports[WORKSPACE].memory, port, tracker_kernels[port->isa]);
     struct job job = {
-        .search = {tracker_kernels[port->isa], pyramid, desc.window_half, desc.max_iterations},
+        .search = search_of(&desc, tracker_kernels[port->isa], pyramid),
         .seeds = (const uint32_t *)ports[SEEDS].memory,
         .counts = (const int32_t *)ports[COUNT].memory,
         .prior_status = (const int32_t *)ports[PRIOR_STATUS].memory,
         .points = (struct point *)ports[POINTS].memory,
         .status = (int32_t *)ports[STATUS].memory,
+        .errors = (float *)ports[ERRORS].memory,
         .capacity = desc.capacity,
         .has_float_seeds = desc.has_float_seeds,
     };
@@ -122,4 +153,4 @@ static evfw_refusal run(const struct evfw_port *port, void *descriptor) {
 }
 
 const struct evfw_operation evfw_tracker = {
-    .abi_version = 1, .descriptor_size = sizeof(struct evfw_tracker_desc), .run = run};
+    .abi_version = 2, .descriptor_size = sizeof(struct evfw_tracker_desc), .run = run};

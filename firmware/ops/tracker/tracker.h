@@ -52,7 +52,7 @@ struct texture {
 struct tracker_kernels {
     /* Filters a row of `width` pixels, and keeps every other sum. */
     void (*halve_across)(const uint8_t *row, size_t width, uint16_t *sums);
-    void (*halve_down)(const uint16_t *const sums[5], size_t width, uint8_t *row);
+    void (*halve_down)(const uint16_t *const sums[3], size_t width, uint8_t *row);
 
     /* Fills a window's samples from a patch of `side` + 2 each way. */
     void (*sample)(struct window *window, size_t side, const struct pixel_patch *patch);
@@ -103,13 +103,17 @@ struct search {
     struct pyramid pyramid;
     int32_t window_half;
     uint32_t max_iterations;
+    float least_texture; /* what both eigenvalues of level 0's window must exceed */
+    float error_threshold;
+    bool measures_error, requires_convergence;
 };
 
 struct search_scratch {
     struct window window;
+    struct window found; /* only its samples, which are of the current image */
     uint8_t padded[PADDED_ROWS][PADDED_PITCH]; /* a patch that crosses its image's edge */
 };
 
-/* Moves `point`, which may hold any bits, unless it is lost. */
-bool follow_point(const struct search *search, size_t image, struct point *point,
+/* Moves `point`, which may hold any bits, unless it is lost. Sets `error` if it is measured. */
+bool follow_point(const struct search *search, size_t image, struct point *point, float *error,
                   struct search_scratch *scratch);

@@ -136,32 +136,58 @@ global___FastBrief = FastBrief
 
 @typing.final
 class Tracker(google.protobuf.message.Message):
-    """previous, current, points, count, status? -> points, status. docs/reference/operations/tracker.md has the rules."""
+    """previous, current, points, count, status? -> points, status, error?
+    docs/reference/operations/tracker.md has the rules.
+    """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     WINDOW_HALF_FIELD_NUMBER: builtins.int
     MAX_ITERATIONS_FIELD_NUMBER: builtins.int
     PYRAMID_LEVELS_FIELD_NUMBER: builtins.int
+    ERROR_THRESHOLD_FIELD_NUMBER: builtins.int
+    MIN_EIG_THRESHOLD_FIELD_NUMBER: builtins.int
+    REQUIRE_CONVERGENCE_FIELD_NUMBER: builtins.int
+    PUBLISH_ERROR_FIELD_NUMBER: builtins.int
     window_half: builtins.int
     """default 10"""
     max_iterations: builtins.int
     """default 30"""
     pyramid_levels: builtins.int
     """default 3; the index of the top level"""
+    error_threshold: builtins.float
+    """default: no point is lost for its error"""
+    min_eig_threshold: builtins.float
+    """default 0"""
+    require_convergence: builtins.bool
+    """default false"""
+    publish_error: builtins.bool
+    """default false"""
     def __init__(
         self,
         *,
         window_half: builtins.int | None = ...,
         max_iterations: builtins.int | None = ...,
         pyramid_levels: builtins.int | None = ...,
+        error_threshold: builtins.float | None = ...,
+        min_eig_threshold: builtins.float | None = ...,
+        require_convergence: builtins.bool | None = ...,
+        publish_error: builtins.bool | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_max_iterations", b"_max_iterations", "_pyramid_levels", b"_pyramid_levels", "_window_half", b"_window_half", "max_iterations", b"max_iterations", "pyramid_levels", b"pyramid_levels", "window_half", b"window_half"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_max_iterations", b"_max_iterations", "_pyramid_levels", b"_pyramid_levels", "_window_half", b"_window_half", "max_iterations", b"max_iterations", "pyramid_levels", b"pyramid_levels", "window_half", b"window_half"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_error_threshold", b"_error_threshold", "_max_iterations", b"_max_iterations", "_min_eig_threshold", b"_min_eig_threshold", "_publish_error", b"_publish_error", "_pyramid_levels", b"_pyramid_levels", "_require_convergence", b"_require_convergence", "_window_half", b"_window_half", "error_threshold", b"error_threshold", "max_iterations", b"max_iterations", "min_eig_threshold", b"min_eig_threshold", "publish_error", b"publish_error", "pyramid_levels", b"pyramid_levels", "require_convergence", b"require_convergence", "window_half", b"window_half"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_error_threshold", b"_error_threshold", "_max_iterations", b"_max_iterations", "_min_eig_threshold", b"_min_eig_threshold", "_publish_error", b"_publish_error", "_pyramid_levels", b"_pyramid_levels", "_require_convergence", b"_require_convergence", "_window_half", b"_window_half", "error_threshold", b"error_threshold", "max_iterations", b"max_iterations", "min_eig_threshold", b"min_eig_threshold", "publish_error", b"publish_error", "pyramid_levels", b"pyramid_levels", "require_convergence", b"require_convergence", "window_half", b"window_half"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_error_threshold", b"_error_threshold"]) -> typing.Literal["error_threshold"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_max_iterations", b"_max_iterations"]) -> typing.Literal["max_iterations"] | None: ...
     @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_min_eig_threshold", b"_min_eig_threshold"]) -> typing.Literal["min_eig_threshold"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_publish_error", b"_publish_error"]) -> typing.Literal["publish_error"] | None: ...
+    @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_pyramid_levels", b"_pyramid_levels"]) -> typing.Literal["pyramid_levels"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_require_convergence", b"_require_convergence"]) -> typing.Literal["require_convergence"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_window_half", b"_window_half"]) -> typing.Literal["window_half"] | None: ...
 

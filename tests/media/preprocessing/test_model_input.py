@@ -88,6 +88,14 @@ async def test_quantization_is_onnxs(near):
     assert errors.mean() < 0.1
 
 
+def test_the_scale_is_folded_into_the_multipliers_where_binary16_holds_the_product():
+    op = ModelInput((8, 8), std=(0.5, 0.25, 1), dtype="int8", scale=1 / 255).operation((8, 8))
+    assert np.allclose(op.multiplier, (2, 4, 1))
+    assert op.quantization.multiplier == 1
+    op = ModelInput((8, 8), dtype="int8", scale=2.0**20).operation((8, 8))
+    assert op.quantization.multiplier == 2.0**-20
+
+
 async def test_a_frame_goes_in_as_its_planes(client, tmp_path):
     model = ModelInput((40, 40), padding=(1, 2, 3), output_format="bgr", dtype="uint8")
     (frame,) = await frames_of(clip(tmp_path / "a.mp4", 1))

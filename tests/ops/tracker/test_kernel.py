@@ -4,7 +4,7 @@ import pytest
 from evkernels.admission import Request, admit
 from evkernels.ops.tracker.contract import TrackerDesc
 from evrun import DeviceFault, ops
-from reference.tracker import tracker
+from reference.tracker import _pyramid, tracker
 from tests.ops.rig import Bound
 from tests.support.images import noise, packed
 
@@ -76,8 +76,7 @@ def test_windows_that_end_at_the_last_pixel_read_no_further(rig, half):
 
 
 def test_the_largest_sums_do_not_overflow(rig):
-    y, x = np.mgrid[:40, :40]
-    squares = np.uint8((x // 2 + y // 2) % 2 * 255)[..., None]
+    squares = checkered(40, 0, 255)
     pair = [squares] * 4, [np.roll(squares, n, axis) for n in (1, -1) for axis in (0, 1)]
     seeds = np.full((4, 1, 2), 20, np.int32)
     for iterations in (1, 3):
@@ -119,6 +118,73 @@ def test_too_little_texture_is_lost(rig, slope):
     assert not status.any()
 
 
+def checkered(side, dark, light):
+    y, x = np.mgrid[:side, :side]
+    return np.uint8(np.where((x // 2 + y // 2) % 2, light, dark))[..., None]
+
+
+def test_the_models_pyramid_has_the_vendors_three_taps():
+    image = np.zeros((40, 40), np.uint8)
+    image[20, 20], image[25, 25] = 255, 24
+    halved = _pyramid(image, 1)[1]
+    assert (halved[10, 10], halved[12:14, 12:14].tolist()) == (64, [[2, 2], [2, 2]])
+    assert np.count_nonzero(halved) == 5
+
+
+def test_a_level_without_texture_loses_a_point_unless_its_window_crosses_the_edge(rig):
+    """Level 1 keeps a pattern of single pixels, which has no central differences."""
+    image, seeds = checkered(60, 0, 255), np.int32([[30, 30], [2, 30]])
+    assert check(rig, image, image, seeds, window_half=3, pyramid_levels=0)[1].tolist() == [1, 1]
+    assert check(rig, image, image, seeds, window_half=3, pyramid_levels=1)[1].tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(("threshold", "kept"), [(0, 1), (3.7e-6, 1), (3.9e-6, 0), (1, 0)])
+def test_faint_texture_is_lost_only_below_the_threshold(rig, threshold, kept):
+    """Each slope is half a level per pixel, and (0.5 / 255)² is 3.84e-6."""
+    image, seeds = checkered(40, 64, 65), np.int32([[20, 20]])
+    _, status = check(rig, image, image, seeds, pyramid_levels=0, min_eig_threshold=threshold)
+    assert status.tolist() == [kept]
+
+
+@pytest.mark.parametrize(("threshold", "kept"), [(None, 1), (0, 0), (8.99, 0), (9, 1), (255, 1)])
+def test_an_error_above_the_threshold_loses_a_point(rig, threshold, kept):
+    """A bowl's slopes cancel, so making it brighter calls for no step."""
+    y, x = np.mgrid[-10:11, -10:11]
+    bowl, seeds = np.uint8(x * x + y * y)[..., None], np.int32([[10, 10]])
+    parameters = {"window_half": 4, "pyramid_levels": 0, "error_threshold": threshold}
+    assert check(rig, bowl, bowl + 9, seeds, **parameters)[1].tolist() == [kept]
+    _, status, error = check(rig, bowl, bowl + 9, seeds, publish_error=True, **parameters)
+    assert (status.tolist(), error.tolist()) == ([kept], [9])
+
+
+@pytest.mark.parametrize("half", [1, 7, 8, 15])
+def test_the_error_is_infinite_where_there_is_no_result_and_zero_past_the_count(rig, half):
+    shape = (2, 45, 50)
+    pair, seeds = (waves(shape), waves(shape, (1.3, -0.6))), scattered(shape, 20)
+    seeds[:, 5] = -1
+    _, status, error = check(rig, *pair, seeds, 18, window_half=half, publish_error=True)
+    assert (np.isinf(error) == (status == 0))[:, :18].all()
+    assert np.isinf(error[:, 5]).all()
+    assert not error[:, 18:].any()
+
+
+@pytest.mark.parametrize(("iterations", "kept"), [(1, 0), (30, 1)])
+def test_a_point_that_still_moves_is_lost_if_convergence_is_required(rig, iterations, kept):
+    pair, seeds = (waves((40, 40)), waves((40, 40), (1, 0))), np.int32([[20, 20]])
+    parameters = {"max_iterations": iterations, "pyramid_levels": 0, "require_convergence": True}
+    assert check(rig, *pair, seeds, **parameters)[1].tolist() == [kept]
+
+
+def test_a_window_that_is_almost_singular_takes_wild_steps_safely(rig):
+    """Diagonal stripes, with one pixel changed, leave a determinant that is mostly rounding."""
+    y, x = np.mgrid[:40, :40]
+    stripes = np.uint8([(x + y) // 2 % 2 * 254] * 20)[..., None]
+    stripes[:, 20, 20] += 1
+    seeds, harsh = scattered((20, 5, 5), 30) + 18, noise(stripes.shape) // 128 * 255
+    for half in (1, 7, 15):
+        check(rig, stripes, harsh, seeds, window_half=half, max_iterations=3, pyramid_levels=0)
+
+
 def test_a_point_that_leaves_is_lost(rig):
     seeds = np.float32([[1, 20], [20, 20]])
     points, status = check(rig, waves((40, 40)), waves((40, 40), (-3, 0)), seeds, pyramid_levels=0)
@@ -132,10 +198,10 @@ def test_faint_texture_takes_wild_steps_safely(rig):
 
 def test_reaching_the_iteration_limit_is_no_failure(rig):
     """Against a flat image every step is the same, so each limit gives another result."""
-    previous, flat = noise((400, 400, 1)), np.full((400, 400, 1), 128, np.uint8)
+    previous, flat = noise((400, 400, 1)), np.zeros((400, 400, 1), np.uint8)
     seeds = np.int32([[200, 200]])
     (near, _), (far, status) = (
-        check(rig, previous, flat, seeds, max_iterations=limit, pyramid_levels=0)
+        check(rig, previous, flat, seeds, window_half=5, max_iterations=limit, pyramid_levels=0)
         for limit in (999, 1000)
     )
     assert status.all()
@@ -176,6 +242,11 @@ def test_the_greatest_capacity(rig):
         ("pyramid_levels", [5], None),
         ("has_float_seeds", [2], None),
         ("has_prior_status", [2], None),
+        ("error_threshold", [-1, 256, np.nan], None),
+        ("min_eig_threshold", [-1, 2, np.nan], None),
+        ("has_errors", [2], None),
+        ("requires_convergence", [2], None),
+        ("has_errors", [1], "span.size"),
         ("has_prior_status", [1], "span.size"),
         ("pyramid_levels", [4], "span.size"),
         ("images", [2, 2**32 - 1], "span.size"),

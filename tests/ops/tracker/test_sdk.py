@@ -74,6 +74,17 @@ async def test_points_and_status_stay_on_the_device_from_frame_to_frame(client):
     assert [(await out.read()).tobytes() for out in second] == [points.tobytes(), status.tobytes()]
 
 
+async def test_the_error_tells_a_hidden_point_from_one_in_view(client):
+    previous = skimage.data.camera()[100:200, 200:320]
+    current = previous.copy()
+    current[:, 60:] = previous[::-1, :60]
+    inputs = tracker_inputs(previous, current, np.float32([[25, 50], [90, 50]]))
+    op = ops.Tracker(pyramid_levels=0, error_threshold=5, publish_error=True)
+    _, status, error = map(np.asarray, await client.run(op, *inputs))
+    assert status.tolist() == [1, 0]
+    assert error[0] == 0 < 5 < error[1] < 255
+
+
 def full_hd(capacity):
     image = TensorSpec((1080, 1920, 1), "uint8")
     return [image, image, TensorSpec((capacity, 2), "float32"), TensorSpec((1,), "int32")]

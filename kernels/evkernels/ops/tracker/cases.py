@@ -56,6 +56,13 @@ def _exact() -> Iterator[Case]:
     yield Case("images/identical", _with(job, 1, _view(_SMALL, (0, 0))))
     yield Case("images/unrelated-to-flat", _with(job, 1, noise), _with(job, 0, constant(90)))
     yield Case("prior-status/some-lost", _with_prior_status(job))
+    checks = (
+        Tracker(publish_error=True),
+        Tracker(error_threshold=0.1),
+        Tracker(min_eig_threshold=1e-4),
+        Tracker(max_iterations=2, pyramid_levels=1, require_convergence=True),
+    )
+    yield Case("quality/each-check", *(_track(op, _SMALL, 20) for op in checks))
     yield Case("workloads/720p-200", _track(usual, (720, 1280), 200), kinds=EXACT | TIMED)
 
 
@@ -69,6 +76,7 @@ def _seeds() -> Iterator[Case]:
         ("wide", _with_prior_status(_track(Tracker(window_half=4), (1, 9, 4096), 9, "int32"))),
         ("slowest", _track(slowest, (8, 7, 7), 4)),
         ("many-points", _with_prior_status(_track(smallest, (5, 30, 20), 300))),
+        ("error", _track(Tracker(error_threshold=9, publish_error=True), (4, 45, 71), 20)),
         ("int32", _track(smallest, (5, 8, 33), 30, "int32")),
     ):
         yield Case(f"batches/{name}", job, kinds=SEED)
@@ -88,8 +96,8 @@ def _worst() -> Iterator[Case]:
         ((5000, 7, 7), 1, 1, 1, 4),
     ):
         op = Tracker(window_half=half, max_iterations=iterations, pyramid_levels=levels)
-        # Against a flat image, each point takes the same step for ever.
-        jobs.append(_with(_with(_track(op, shape, capacity, "int32"), 0, noise), 1, constant(128)))
+        # Against a black image, each point takes the same step for ever.
+        jobs.append(_with(_with(_track(op, shape, capacity, "int32"), 0, noise), 1, constant(0)))
     yield Case("unsettled", *jobs, kinds=WORST)
 
 

@@ -31,12 +31,28 @@ def with_normalization(
                 rule = "int8 output is computed in binary16, so this must be from 1/65504 to 2**24"
                 raise invalid("scale", scale, rule) from None
         raise
-    return op
+    return _folded(op, dtype)
 
 
 def invalid(field: str, value: object, rule: str) -> InvalidRequest:
     """The commands split this message at "; got", to show the value as it was typed."""
     return InvalidRequest(field, f"{rule}; got {value}")
+
+
+def _folded(op: Preproc, dtype: DType) -> Preproc:
+    """Merges the two multipliers as SiMa.ai's framework does, which also saves a rounding."""
+    if op.quantization is None:
+        return op
+    folded = replace(
+        op,
+        multiplier=[each * op.quantization.multiplier for each in op.multiplier],
+        quantization=replace(op.quantization, multiplier=1),
+    )
+    try:
+        admit_coefficients(folded, dtype)
+    except InvalidRequest:  # binary16 holds each factor, but not their product
+        return op
+    return folded
 
 
 def _coefficients(dtype: DType, mean: Rgb, std: Rgb) -> dict[str, Any]:
