@@ -43,11 +43,9 @@ def _folded(op: Preproc, dtype: DType) -> Preproc:
     """Merges the two multipliers as SiMa.ai's framework does, which also saves a rounding."""
     if op.quantization is None:
         return op
-    folded = replace(
-        op,
-        multiplier=[each * op.quantization.multiplier for each in op.multiplier],
-        quantization=replace(op.quantization, multiplier=1),
-    )
+    red, green, blue = (each * op.quantization.multiplier for each in op.multiplier)
+    unscaled = replace(op.quantization, multiplier=1)
+    folded = replace(op, multiplier=(red, green, blue), quantization=unscaled)
     try:
         admit_coefficients(folded, dtype)
     except InvalidRequest:  # binary16 holds each factor, but not their product
