@@ -8,7 +8,7 @@ import numpy as np
 
 from evkernels.ops.features.descriptor import FeaturesDesc
 from evkernels.ops.histogram.contract import HistogramDesc
-from evkernels.ops.tracker.contract import TrackerDesc
+from evkernels.ops.tracker.contract import MAX_ERROR, TrackerDesc
 from evrun.errors import DeviceFault
 from evrun.neat_process.call import Array, Call, output, refusal, source, tensor, view
 
@@ -97,6 +97,14 @@ def tracker(desc: TrackerDesc) -> Call:
         raise refusal("inputs[2].dtype", "Tracker's points must be int32", "float32")
     if desc.has_prior_status:
         raise refusal("status", "Tracker takes no prior status", "one")
+    for field, value, default in (  # Neat 0.4 has none of them
+        ("error_threshold", desc.error_threshold, MAX_ERROR),
+        ("min_eig_threshold", desc.min_eig_threshold, 0),
+        ("require_convergence", bool(desc.requires_convergence), False),
+        ("publish_error", bool(desc.has_errors), False),
+    ):
+        if value != default:
+            raise refusal(field, "it must have its default", value)
     shape, slots = (desc.images, desc.height, desc.width), (desc.images, desc.capacity)
 
     def is_used() -> Array:

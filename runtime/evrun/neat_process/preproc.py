@@ -129,7 +129,10 @@ def _conversion(desc: PreprocDesc, dtype: DType, result: OutputFormat) -> dict[s
         "channel_stddev": [1 / (255 * each) for each in coefficients["multiplier"]],
     }
     if dtype is DType.INT8:
-        options |= {"q_scale": desc.quantization_multiplier, "q_zp": desc.zero_point}
+        if (scale := desc.quantization_multiplier) != 1:  # which the node would round otherwise
+            rule = "it must be 1, so fold it into multiplier"
+            raise refusal("quantization.multiplier", rule, scale)
+        options |= {"q_scale": 1.0, "q_zp": desc.zero_point}
     return options
 
 

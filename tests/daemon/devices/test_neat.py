@@ -106,8 +106,8 @@ def test_each_case_is_exact_or_refused(board, filters):
 def test_qualify_sizes_a_difference_and_times_soft_beside_it(board):
     (board.site_packages / "sitecustomize.py").write_text(
         "import reference.histogram as model\n"
-        "exact = model.histogram\n"
-        "model.histogram = lambda image: exact(image) + 3 * (__import__('numpy').arange(256) < 2)\n"
+        "exact = model.counts_of\n"
+        "model.counts_of = lambda image: exact(image) + 3 * (__import__('numpy').arange(256) < 2)\n"
     )
     chosen = "--filter=histogram/workloads/640x480", "--filter=720p-to-8-crops"
     ended = qualify(board, "--json", *chosen)
@@ -116,7 +116,7 @@ def test_qualify_sizes_a_difference_and_times_soft_beside_it(board):
     assert different["differences"] == [
         {"job": 0, "output": "counts", "elements": 2, "of": 256, "largest": 3}
     ]
-    assert different["latency"] and different["soft_latency"] and refused["soft_latency"]
+    assert all([different["latency"], different["soft_latency"], refused["soft_latency"]])
     assert refused["problem"].startswith("source_rois: on the neat device")
     assert (ended.returncode, "1 different, 1 refused" in ended.stderr) == (1, True)
     shown = qualify(board, *chosen).stdout
@@ -135,6 +135,18 @@ def test_qualify_sizes_a_difference_and_times_soft_beside_it(board):
             [*[((32, 32, 1), "uint8")] * 2, ((4, 2), "float32"), ((1,), "int32")],
             None,
             "inputs[2].dtype",
+        ),
+        (
+            ops.Tracker(publish_error=True),
+            [*[((32, 32, 1), "uint8")] * 2, ((4, 2), "int32"), ((1,), "int32")],
+            None,
+            "publish_error",
+        ),
+        (
+            replace(WHOLE, quantization=ops.Quantization(multiplier=2)),
+            None,
+            replace(CANVAS, dtype="int8"),
+            "quantization.multiplier",
         ),
         (ops.Dequant(scale=0.37), [((4,), "int8")], None, "scale"),
         (ops.Quant(multiplier=2), [((4,), "float32")], None, "operation"),

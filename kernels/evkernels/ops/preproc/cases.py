@@ -171,15 +171,18 @@ def _reuse() -> Iterator[Case]:
 def _stock() -> Iterator[Case]:
     """Those that the vendor's own node can express, so that each of its options is checked."""
     plain = partial(_resize, (128, 72), (64, 64), padding=(114,) * 3)
-    for input_format, dtype in product(("gray", "rgb", "bgr", "nv12", "i420"), _TILED_DTYPES):
-        yield Case(f"stock/{input_format}-{dtype}", plain(dtype, input_format=input_format))
+    folded = Quantization(multiplier=1, zero_point=-3)
+    int8 = partial(plain, "int8", multiplier=(0.81, 0.83, 0.82), quantization=folded)
+    for input_format in ("gray", "rgb", "bgr", "nv12", "i420"):
+        for name, job in (("uint8", plain), ("int8", int8), ("bf16", partial(plain, "bfloat16"))):
+            yield Case(f"stock/{input_format}-{name}", job(input_format=input_format))
     for interpolation in ("nearest", "bicubic", "box_average"):
         yield Case(f"stock/{interpolation}", plain(interpolation=interpolation))
     yield Case("stock/identity", _resize((64, 64), (64, 64), interpolation="identity"))
     yield Case("stock/to-gray", plain(input_format="gray", output_format="gray"))
     yield Case("stock/to-bgr", plain(output_format="bgr"))
     yield Case("stock/pitched", plain(input_format="i420", gaps=(13, 0)))
-    yield Case("stock/letterbox", plain("int8", destination=Rect(0, 14, 64, 36)))
+    yield Case("stock/letterbox", int8(destination=Rect(0, 14, 64, 36)))
     yield Case("stock/corner", plain(destination=Rect(0, 0, 64, 36)))
     tall = _resize((72, 128), (64, 64), padding=(114,) * 3, destination=Rect(14, 0, 36, 64))
     yield Case("stock/pillarbox", tall)
