@@ -110,13 +110,18 @@ static enum evfw_status run_with_fitted_sizes(const struct evfw_port *port, void
     return reached_bind ? evfw_run(port, descriptor, size) : status;
 }
 
+/* SuperPoint's heads come in either order, so it names one by its role. */
+static bool names_an_input(const char *error) {
+    return (!strncmp(error, "inputs[", 7) && strstr(error, "]: ")) ||
+           !strncmp(error, "logits: ", 8);
+}
+
 static void check_answer(const struct evfw_header *header, enum evfw_status status) {
     require(header->status == status, "the header's status is not the one returned");
     require(!header->error[sizeof header->error - 1], "the error text has no end");
     require(!header->error[0] == (status == EVFW_OK), "only a refusal has an error text");
     if (status == EVFW_REJECTED)
-        require(!strncmp(header->error, "inputs[", 7) && strstr(header->error, "]: "),
-                "a rejection does not name an input");
+        require(names_an_input(header->error), "a rejection does not name an input");
     else
         require(header->rejected == 0, "only a rejection has a value");
 }

@@ -121,6 +121,8 @@ def _conversion(desc: PreprocDesc, dtype: DType, result: OutputFormat) -> dict[s
         # The vendor's source does not show whether they go by colour or by position.
         if result is OutputFormat.BGR and values[0] != values[2]:
             raise refusal(field, "for bgr output, those of R and B must be equal", tuple(values))
+    if dtype is DType.BFLOAT16 and coefficients == {"offset": [0] * 3, "multiplier": [1] * 3}:
+        return {"normalize": False}
     if not all(coefficients["multiplier"]):
         raise refusal("multiplier", "none may be zero", tuple(coefficients["multiplier"]))
     options: dict[str, Any] = {
