@@ -136,7 +136,9 @@ def _observation(number, shown_camera=1, pixels=None, **changes):
     fields = dict.fromkeys(("time", "format", "color_matrix", "discontinuity", "is_damaged"), False)
     fields |= {"camera": "door", "id": number, "pts": number / FPS, "size": (320, 240)}
     results = {"cells": SimpleNamespace(array=pixels)}
-    return evrun.Observation(**fields | changes, results=results, arrived=time.monotonic())
+    return evrun.Observation(
+        **fields | changes, results=results, devices={}, arrived=time.monotonic()
+    )
 
 
 @pytest.mark.parametrize(

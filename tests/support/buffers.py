@@ -8,7 +8,7 @@ from evrun.daemon.memory.buffer import Buffer, Usage
 
 
 def bare_buffer(account=None, needs_sync=False):
-    block = SimpleNamespace(size=1 << 30, needs_sync=needs_sync, writable=True)
+    block = SimpleNamespace(size=1 << 30, needs_sync=needs_sync, writable=True, foreign_heap=None)
     return Buffer(block, block.size, account, Usage(), lambda: None)
 
 

@@ -2,11 +2,11 @@
 
 import asyncio
 import contextlib
-import functools
 import importlib.util
 import os
 import platform
 import sys
+import time
 from collections.abc import AsyncIterator, Callable
 
 import structlog
@@ -14,7 +14,6 @@ import structlog
 from evkernels.descriptor import ISA_NAMES
 from evkernels.ops.infer.contract import InferContract
 from evkernels.plan import Target
-from evrun import memfd
 from evrun.daemon.devices.capabilities import Capabilities
 from evrun.daemon.devices.cvu.abi import CVU_PATH, RESERVED_GRAPH_IDS
 from evrun.daemon.devices.device import ModelSource
@@ -78,12 +77,12 @@ async def attach_mla(executor: Executor, settings: Settings) -> Models:
     from evrun.daemon.devices.models.worker import Program
 
     if is_neat:
-        from evrun.daemon.devices.neat.board import INHERITED, probe
+        from evrun.daemon.devices.neat.board import INHERITED, daemons_ledger, probe
 
-        python, locks = str(settings.neat_python or ""), _neat_locks()
+        python, ledger = str(settings.neat_python or ""), daemons_ledger()
         isa, workers = f"pyneat {await asyncio.to_thread(probe, python)}", 1
         program = Program(
-            "neat", "pyneat", ["evrun.neat_process", python, locks], [locks], INHERITED
+            "neat", "pyneat", ["evrun.neat_process", python, ledger], [ledger], INHERITED
         )
     else:
         isa, workers = "cpu", settings.workers
@@ -126,36 +125,37 @@ async def _attach_soft(executor: Executor, settings: Settings, target: Target) -
 
 async def _attach_neat(executor: Executor, settings: Settings, health: Health) -> None:
     # Late, because only a board needs them.
-    from evrun.daemon.devices.neat.board import Board
+    from evrun.daemon.devices.neat.board import Board, daemons_ledger
     from evrun.daemon.devices.neat.device import NeatDevice
-    from evrun.neat_process.operations import OPERATIONS, call_for, trial
+    from evrun.neat_process.operations import call_for, operations_in, trial
 
-    python, locks = str(settings.neat_python or ""), _neat_locks()
+    python, ledger = str(settings.neat_python or ""), daemons_ledger()
     limit = TimeLimit(settings.limits.watchdog_seconds)
 
     def try_the_board() -> str:
-        with Board(python, locks) as board:
-            version = board.start()
+        with Board(python, ledger) as board:
+            began, version = time.monotonic(), board.start()
             try:
                 board.call(*trial(), seconds=limit.seconds)
             except DeviceFault as error:
                 way_out = "restart the board, or use --ev74 soft"
                 raise Unavailable(f"neat: a trial job failed, since {error}; {way_out}") from None
+            # After a fault, a job waits for all of this.
+            if (seconds := time.monotonic() - began) > limit.seconds:
+                raise Unavailable(
+                    f"neat: pyneat took {seconds:.1f} s to start and run a job; raise "
+                    f"watchdog_seconds well above that, from {limit.seconds:g}"
+                )
             return version
 
     version = await asyncio.to_thread(try_the_board)
-    device = NeatDevice(python, locks, health.changed.set)
+    device = NeatDevice(python, ledger, health.changed.set)
     health.alarms.append(lambda: device.is_stuck)
-    capabilities = Capabilities(f"pyneat {version}", 1, frozenset(OPERATIONS), call_for)
+    capabilities = Capabilities(f"pyneat {version}", 1, operations_in(version), call_for)
     executor.queues[Target.EV74] = executor.new_queue(
         Target.EV74, device, capabilities, False, limit
     )
     await device.ready()
-
-
-@functools.cache
-def _neat_locks() -> int:
-    return memfd.create("evrun-neat-locks")
 
 
 async def _attach_cvu(

@@ -1,4 +1,4 @@
-"""python -m evrun.neat_process PYTHON LOCKS_FD [REPORT_FD FILE NAME]
+"""python -m evrun.neat_process PYTHON LEDGER_FD [REPORT_FD FILE NAME]
 
 It serves the EV74, or with the last three, that model. Its standard input is the daemon's socket.
 """
@@ -35,7 +35,7 @@ def _failure(error: Exception) -> bytes:
     return reply_for(error)
 
 
-def main(python: str, locks: str, *of_model: str) -> None:
+def main(python: str, ledger: str, *of_model: str) -> None:
     tie_to_daemon()
     daemon = socket.socket(fileno=0)
     run: Callable[[bytearray], None]
@@ -43,13 +43,13 @@ def main(python: str, locks: str, *of_model: str) -> None:
         from evrun.neat_process.model import CompiledModel  # late, since it loads much more
 
         report_fd, file, name = of_model
-        model = CompiledModel(Board(python, int(locks), name), Path(file), name)
+        model = CompiledModel(Board(python, int(ledger), name), Path(file), name)
         with open(int(report_fd), "wb") as report_file:
             report_file.write(model.load().serialized())
         daemon.send(LOADED)
         run = model.run
     else:
-        run = partial(_run_node, board := Board(python, int(locks)))
+        run = partial(_run_node, board := Board(python, int(ledger)))
         with contextlib.suppress(Error):  # the first job will say why
             board.start()
     Jobs(daemon, lambda descriptor: [partial(run, descriptor)], _failure).serve()

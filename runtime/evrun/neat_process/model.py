@@ -57,13 +57,13 @@ class CompiledModel:
 
     def run(self, descriptor: bytes | bytearray) -> None:
         """Once for each entry of the batch."""
-        if not self._board.is_started:
-            self._open()
         inputs = len(self.signature.inputs)
         ports = infer_desc(inputs + len(self.signature.outputs)).from_buffer_copy(descriptor).ports
         batch = ports[0].shape[0]
         rows = [view(port.span, np.uint8, (batch, port.span.size // batch)) for port in ports]
         for entry in zip(*rows, strict=True):
+            if not self._board.is_started:
+                self._open()
             _, data = self._board.call(self._request, entry[:inputs])
             for place, room in enumerate(entry[inputs:]):
                 room[...] = output(data, place, np.uint8, room.shape)
@@ -101,8 +101,7 @@ def _port(name: str, dtype: str, shape: list[int]) -> ModelPort:
     if dtype not in _DTYPES or not shape or min(shape) < 1:
         rule = f"must have a fixed shape, and be one of {', '.join(_DTYPES)}"
         raise InvalidRequest("", f"its {name} {rule}; got {dtype or 'no dtype'} {shape}")
-    is_image = name.startswith("input") and len(shape) == _IMAGE_RANK
-    has_batch = shape[0] == 1 and len(shape) > 1 and not is_image
+    has_batch = shape[0] == 1 and len(shape) > 1
     return ModelPort(name, _DTYPES[dtype], (1, *shape[has_batch:]))
 
 

@@ -22,12 +22,18 @@ _BY_NAME: dict[str, tuple[Any, Callable[[Any], Call]]] = {
     "cast": (TransformDesc, transforms.cast),
     "dequant": (TransformDesc, transforms.dequant),
 }
-OPERATIONS = {(c.opcode, c.abi_version): _BY_NAME[c.name] for c in CONTRACTS if c.name in _BY_NAME}
+_BY_CODE = {(c.opcode, c.abi_version): _BY_NAME[c.name] for c in CONTRACTS if c.name in _BY_NAME}
+
+
+def operations_in(version: str) -> frozenset[tuple[int, int]]:
+    """Before Neat 0.6, Dequant's node can be built only as part of a compiled model."""
+    lacking = _BY_NAME["dequant"] if version.startswith(("0.4", "0.5")) else None
+    return frozenset(code for code, entry in _BY_CODE.items() if entry != lacking)
 
 
 def call_for(descriptor: bytes | bytearray) -> Call:
     header = Header.from_buffer_copy(descriptor)
-    structure, translate = OPERATIONS[header.opcode, header.abi_version]
+    structure, translate = _BY_CODE[header.opcode, header.abi_version]
     return translate(structure.from_buffer_copy(descriptor))
 
 

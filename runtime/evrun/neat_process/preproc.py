@@ -88,26 +88,21 @@ def _require_one_image(desc: PreprocDesc, kind: InputFormat) -> None:
 
 
 def _placing(desc: PreprocDesc, channels: int) -> dict[str, Any]:
-    """The node fills the canvas, or fits the image to it with its short side rounded up."""
+    """The node fills the canvas, or centres the image on it with its short side rounded up."""
     wanted, (width, height) = (
         _rect(desc.crops[0].destination),
         (desc.canvas_width, desc.canvas_height),
     )
-    sides = {"scaled_width": wanted.width, "scaled_height": wanted.height}
+    sides = {"scaled_width": width, "scaled_height": height}
     if wanted == (whole := Rect(0, 0, width, height)):
         return sides | {"aspect_ratio": False}
     across = min(width, -(-desc.source_width * height // desc.source_height))
     down = min(height, -(-desc.source_height * width // desc.source_width))
-    places = {
-        Rect(0, 0, across, down): "TOPLEFT",
-        (centred := Rect((width - across) // 2, (height - down) // 2, across, down)): "CENTER",
-    }
-    if wanted not in places:
-        rule = f"it must be {whole}, or {centred}, or that at (0, 0)"
-        raise refusal("destination", rule, wanted)
+    if wanted != (fitted := Rect((width - across) // 2, (height - down) // 2, across, down)):
+        raise refusal("destination", f"it must be {whole}, or {fitted}", wanted)
     if len(set(padding := desc.padding[:channels])) > 1:
         raise refusal("padding", "its three values must be equal", tuple(padding))
-    return sides | {"aspect_ratio": True, "padding_type": places[wanted], "pad_value": padding[0]}
+    return sides | {"aspect_ratio": True, "padding_type": "CENTER", "pad_value": padding[0]}
 
 
 def _conversion(desc: PreprocDesc, dtype: DType, result: OutputFormat) -> dict[str, Any]:
@@ -123,8 +118,12 @@ def _conversion(desc: PreprocDesc, dtype: DType, result: OutputFormat) -> dict[s
             raise refusal(field, "for bgr output, those of R and B must be equal", tuple(values))
     if dtype is DType.BFLOAT16 and coefficients == {"offset": [0] * 3, "multiplier": [1] * 3}:
         return {"normalize": False}
-    if not all(coefficients["multiplier"]):
-        raise refusal("multiplier", "none may be zero", tuple(coefficients["multiplier"]))
+    if not all(1e-30 <= abs(each) <= 1e30 for each in coefficients["multiplier"]):
+        raise refusal(
+            "multiplier",
+            "each magnitude must be from 1e-30 to 1e30",
+            tuple(coefficients["multiplier"]),
+        )
     options: dict[str, Any] = {
         "normalize": True,
         "channel_mean": [offset / 255 for offset in coefficients["offset"]],

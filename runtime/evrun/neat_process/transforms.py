@@ -4,8 +4,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from evkernels.dtypes import DType
 from evkernels.operands.tensors import TYPES, Tensor
 from evkernels.ops.transforms.descriptor import TransformDesc
@@ -25,11 +23,7 @@ def dequant(desc: TransformDesc) -> Call:
         raise refusal("outputs[0].dtype", f"Dequant gives float32, {_ON_A65}", dtype)
     if not -128 <= desc.zero_point <= 127:
         raise refusal("zero_point", f"it must be in -128..127, {_ON_A65}", desc.zero_point)
-    reciprocal = float(f"{1 / desc.factor:.6g}")  # Neat 0.4 passes it on as such a text
-    if np.float32(1 / reciprocal) != np.float32(desc.factor):
-        rule = f"1 / scale must have at most six digits, {_ON_A65}"
-        raise refusal("scale", rule, np.float32(desc.factor))
-    options = {"q_scale": reciprocal, "q_zp": desc.zero_point}
+    options = {"q_scale": 1 / desc.factor, "q_zp": desc.zero_point}
     return _call(desc, "dequant", "DequantOptions", options)
 
 

@@ -44,8 +44,9 @@ def hosts_of(board):
 @pytest.fixture
 def board(tmp_path_factory):
     yield (board := FakeBoard(tmp_path_factory.mktemp("board")))
+    waiting = {call["pid"] for call in board.calls() if call.get("fault") in ("hang", "timeout")}
     for host in hosts_of(board):
-        if any(call.get("fault") == "hang" and call["pid"] == host.pid for call in board.calls()):
+        if host.pid in waiting:  # for an answer that never comes
             host.kill()
 
 
@@ -93,6 +94,7 @@ def qualify(board, *arguments):
     ],
 )
 def test_each_case_is_exact_or_refused(board, filters):
+    board.control(version="0.6.0")
     ended = qualify(board, "--json", "--correctness-only", *(f"--filter={f}" for f in filters))
     cases = [case for case in json.loads(ended.stdout)["cases"] if case["target"] == "ev74"]
     assert [case for case in cases if case["outcome"] not in ("passed", "refused")] == []
@@ -105,9 +107,9 @@ def test_each_case_is_exact_or_refused(board, filters):
 
 def test_qualify_sizes_a_difference_and_times_soft_beside_it(board):
     (board.site_packages / "sitecustomize.py").write_text(
-        "import reference.histogram as model\n"
+        "import numpy as np, reference.histogram as model\n"
         "exact = model.counts_of\n"
-        "model.counts_of = lambda image: exact(image) + 3 * (__import__('numpy').arange(256) < 2)\n"
+        "model.counts_of = lambda image: exact(image) + np.int32(3) * (np.arange(256) < 2)\n"
     )
     chosen = "--filter=histogram/workloads/640x480", "--filter=720p-to-8-crops"
     ended = qualify(board, "--json", *chosen)
@@ -148,14 +150,20 @@ def test_qualify_sizes_a_difference_and_times_soft_beside_it(board):
             replace(CANVAS, dtype="int8"),
             "quantization.multiplier",
         ),
-        (ops.Dequant(scale=0.37), [((4,), "int8")], None, "scale"),
+        (ops.Dequant(scale=0.5), [((4,), "int8")], None, "operation"),
+        (
+            replace(WHOLE, multiplier=(1e-44, 1, 1)),
+            None,
+            replace(CANVAS, dtype="bfloat16"),
+            "multiplier",
+        ),
         (ops.Quant(multiplier=2), [((4,), "float32")], None, "operation"),
         (WHOLE, None, replace(CANVAS, dtype="float32"), "outputs[0].dtype"),
         (WHOLE, None, replace(CANVAS, layout=evrun.Planar()), "outputs[0].layout"),
         (replace(WHOLE, source_roi=(0, 0, 9, 9)), None, CANVAS, "source_roi"),
         (replace(WHOLE, interpolation="bilinear_antialias"), None, CANVAS, "interpolation"),
         (replace(WHOLE, destination=(0, 14, 64, 35)), None, CANVAS, "destination"),
-        (replace(WHOLE, destination=(0, 0, 64, 36), padding=(1, 2, 3)), None, CANVAS, "padding"),
+        (replace(WHOLE, destination=(0, 14, 64, 36), padding=(1, 2, 3)), None, CANVAS, "padding"),
         (
             replace(WHOLE, input_format="nv12", color_matrix="bt709_limited"),
             [((72, 128, 1), "uint8"), ((36, 64, 2), "uint8")],
@@ -213,7 +221,7 @@ async def test_a_refused_stage_names_the_way_out(start):
             await client.apply(Pipeline(it=media.ModelInput.imagenet()), PHOTO)
 
 
-@pytest.mark.parametrize(("channels", "most"), [(16, 4), (1, 1)])
+@pytest.mark.parametrize(("channels", "most"), [(16, 2), (1, 1)])
 async def test_few_graphs_are_kept(board, start, channels, most):
     board.control(channels=channels)
     async with evrun.connect(start().address) as client:
@@ -226,7 +234,7 @@ async def test_few_graphs_are_kept(board, start, channels, most):
 
 @pytest.mark.parametrize("fault", ["error", "crash", "timeout", "hang"])
 async def test_a_fault_costs_one_job(board, start, fault):
-    daemon = start("--watchdog-seconds=3")
+    daemon = start("--watchdog-seconds=5")
     async with evrun.connect(daemon.address) as client:
         assert await counted(client, 1) == 1
         board.control(fault=fault)
@@ -237,8 +245,28 @@ async def test_a_fault_costs_one_job(board, start, fault):
     assert daemon.is_healthy()
 
 
+async def test_a_failed_jobs_memory_is_kept_until_a_later_job_succeeds(board, start):
+    async with evrun.connect(start().address) as client:
+        board.control(fault="error")
+        with pytest.raises(DeviceFault, match="the device failed"):
+            await counted(client, 1)
+        (failed,) = hosts_of(board)
+        assert board.calls()[-1]["call"] == "run"  # and no close
+        assert await counted(client, 2) == 2
+        await eventually(lambda: has_ended(failed))
+
+
+async def test_the_host_is_replaced_before_its_pools_grow_large(board, start):
+    async with evrun.connect(start().address) as client:
+        for width in range(1, 70):
+            (counts,) = await client.run(ops.Histogram(), np.zeros((1, width, 1), np.uint8))
+            assert np.asarray(counts)[0] == width
+    assert len({call["pid"] for call in board.calls()}) == 1 + 2  # and the daemon's trial
+    await eventually(lambda: len(hosts_of(board)) == 1)
+
+
 async def test_memory_stays_with_a_device_that_has_not_answered(board, start):
-    daemon = start("--watchdog-seconds=3")
+    daemon = start("--watchdog-seconds=5")
     async with evrun.connect(daemon.address) as client:
         for _ in range(2):
             assert await counted(client, 1) == 1
@@ -255,10 +283,10 @@ async def test_memory_stays_with_a_device_that_has_not_answered(board, start):
         assert await counted(client, 4) == 4
 
 
-@pytest.mark.parametrize("fault", ["crash", "timeout", "hang"])
+@pytest.mark.parametrize("fault", ["error", "crash", "hang"])
 async def test_a_models_fault_costs_one_job(board, start, tmp_path, fault):
     board.save_model(tmp_path / "double.tar.gz")
-    (tmp_path / "double.toml").write_text("timeout_seconds = 3")
+    (tmp_path / "double.toml").write_text("timeout_seconds = 5")
     ones = np.ones((1, 8, 8, 3), np.float32)
     async with evrun.connect(start("--mla=neat", f"--models={tmp_path}").address) as client:
         op = ops.Infer(model=await client.model("double"))

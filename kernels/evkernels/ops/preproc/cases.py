@@ -183,7 +183,6 @@ def _stock() -> Iterator[Case]:
     yield Case("stock/to-bgr", plain(output_format="bgr"))
     yield Case("stock/pitched", plain(input_format="i420", gaps=(13, 0)))
     yield Case("stock/letterbox", int8(destination=Rect(0, 14, 64, 36)))
-    yield Case("stock/corner", plain(destination=Rect(0, 0, 64, 36)))
     tall = _resize((72, 128), (64, 64), padding=(114,) * 3, destination=Rect(14, 0, 36, 64))
     yield Case("stock/pillarbox", tall)
 

@@ -96,8 +96,8 @@ _TITLE_ENDINGS = {
 
 
 def cases() -> Iterator[Case]:
-    # The vendor's own node takes only a scale whose reciprocal has few digits.
-    stock = CaseJob(ops.Dequant(scale=1 / 40, zero_point=5), [TensorSpec((80, 80, 64), "int8")])
+    # The vendor's own node divides by the reciprocal, which is exact for a power of two.
+    stock = CaseJob(ops.Dequant(scale=1 / 32, zero_point=5), [TensorSpec((80, 80, 64), "int8")])
     yield Case("workloads/to-float32", stock, kinds=EXACT | TIMED)
     for transform in _TRANSFORMS:
         for group in (_exact, _benchmarks, _seeds, _worst):

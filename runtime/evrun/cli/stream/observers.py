@@ -52,7 +52,10 @@ class OwnObserver:
     It saves starting a pipeline process, and tensors come through shared memory instead of gRPC.
     """
 
-    def __init__(self, client: Client, recipe: FlagRecipe, reading: SourceFlags) -> None:
+    def __init__(
+        self, client: Client, recipe: FlagRecipe, reading: SourceFlags, device: str
+    ) -> None:
+        self._device = device  # that serves ev74
         # Fewer on a small host, because each is held decoded.
         self.photographs_ahead = min(2 * len(os.sched_getaffinity(0)), _MOST_AHEAD)
         self._client, self._recipe, self._reading = client, recipe, reading
@@ -60,7 +63,9 @@ class OwnObserver:
     @contextlib.asynccontextmanager
     async def watch(self, videos: Sequence[Source | str]) -> AsyncIterator[Watch]:
         async with media.process(videos, self._observe, **self._reading.watch_options()) as results:
-            observations = (_observation(frame, made) async for frame, made in results)
+            observations = (
+                _observation(frame, made, self._device) async for frame, made in results
+            )
             async with contextlib.aclosing(observations):
                 yield Watch(observations, lambda: results.stats)
 
@@ -75,7 +80,7 @@ class OwnObserver:
         )
         # From its path, a huge JPEG is reduced as it is decoded, as a daemon would do.
         path = photograph.path if image_input(frame).is_oversize else None
-        return _observation(frame, await self._observe(frame, path))
+        return _observation(frame, await self._observe(frame, path), self._device)
 
     async def _observe(self, frame: Frame, path: str | None = None) -> dict[str, Any]:
         results: dict[str, Any] = {}
@@ -92,11 +97,12 @@ class OwnObserver:
 Observer = DaemonObserver | OwnObserver
 
 
-def _observation(frame: Frame, results: dict[str, Any]) -> Observation:
+def _observation(frame: Frame, results: dict[str, Any], device: str) -> Observation:
     same = ("id", "pts", "size", "format", "color_matrix", "discontinuity", "is_damaged", "arrived")
     return Observation(
         camera=frame.source,
         time=datetime.fromtimestamp(time.time() - frame.age, UTC),
         results=results,
+        devices=dict.fromkeys(results, device),
         **{name: getattr(frame, name) for name in same},
     )

@@ -90,7 +90,7 @@ class StreamRun:
             if inputs.cameras and self._reading.color_matrix:
                 rule = f"cannot change {inputs.cameras[0]!r}, which the daemon decodes for everyone"
                 raise InvalidRequest("--color-matrix", rule)
-            observer = self._observer(client, daemon)
+            observer = await self._observer(client, daemon)
             if inputs.videos:
                 self._watch = await stack.enter_async_context(observer.watch(inputs.videos))
             self._photographs = Photographs(inputs.photographs, client, observer)
@@ -103,10 +103,12 @@ class StreamRun:
             finally:
                 self._ended = time.monotonic()
 
-    def _observer(self, client: Client, daemon: ClientFlags) -> Observer:
+    async def _observer(self, client: Client, daemon: ClientFlags) -> Observer:
         recipe, reading = self._recipe, self._reading
         if daemon.connect is None and isinstance(recipe, FlagRecipe) and reading.fps is None:
-            return OwnObserver(client, recipe, reading)
+            device = next(d.name for d in (await client.status()).devices if d.target == "ev74")
+            if device != "neat":  # where only a pipeline can have its steps moved to soft
+                return OwnObserver(client, recipe, reading, device)
         return DaemonObserver(client, recipe, reading)
 
     async def _consume(self, frames: _Frames) -> None:

@@ -273,6 +273,9 @@ def _require_operation(queue: DeviceQueue, step: Step) -> None:
     capabilities = queue.capabilities
     if (step.opcode, step.abi_version) not in capabilities.operations:
         lack = f"firmware lacks {step.operation} at ABI {step.abi_version}"
+        if capabilities.check:  # its kernels are not ours, so no rebuild would help
+            lack = f'has no {step.operation} on the {queue.device.name} device; use target="a65"'
+            lack += " if the operation has it, or --ev74 soft"
         raise Unsupported("operation", f"the {step.target} {lack}")
     if capabilities.check:
         capabilities.check(step.descriptor)

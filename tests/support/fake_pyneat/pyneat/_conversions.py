@@ -23,10 +23,9 @@ def cast(options, source, seeds):
 def dequant(options, source, seeds):
     modelled([seed.dtype for seed in seeds] == [TensorDType.Int8], "a dequant of other than Int8")
     modelled(options.q_scale > 0, "a q_scale that is not positive")
-    q_scale = options.q_scale
-    if _board.setting("version").lstrip("v").startswith(("0.4", "0.5")):
-        q_scale = float(f"{q_scale:.6g}")  # it reaches the element as text, from a C++ stream
-    return _converter(TensorDType.Float32, scale=1 / q_scale, zero_point=options.q_zp)
+    is_old = _board.setting("version").lstrip("v").startswith(("0.4", "0.5"))
+    require(not is_old, "a dequant stage needs its model's contract", RuntimeError)
+    return _converter(TensorDType.Float32, scale=1 / options.q_scale, zero_point=options.q_zp)
 
 
 def _converter(dtype, **parameters):

@@ -1,6 +1,8 @@
 """Starts `pyneat_host` under the board's interpreter, and calls it. Everything here blocks."""
 
 import contextlib
+import fcntl
+import functools
 import json
 import os
 import re
@@ -12,6 +14,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from evkernels.errors import shown
+from evrun import memfd
 from evrun.daemon.devices.device import FirmwareLost
 from evrun.errors import DeviceFault, Error, Unavailable
 
@@ -22,29 +25,39 @@ MOST_UNANSWERED = 2  # so one hang costs one job, and a device that is stuck get
 _START_SECONDS = 60
 _EXIT_SECONDS = 2
 _LONGEST_CAUSE = 300
+_LEDGER_BYTES = 8
+# pyneat keeps two buffers of each size for as long as its process lasts.
+_MOST_SIZES, _MOST_POOLED_BYTES = 64, 64 << 20
 _NO_CHANNEL = re.compile(r"dispatcher.?unavailable", re.IGNORECASE)
 # What the vendor's libraries may need. Any other variable may hold a secret.
 INHERITED = re.compile(r"HOME|USER|PATH|LANG|TMPDIR|LD_LIBRARY_PATH|(LC|XDG|GST|SIMA|NEAT)_.*")
+_NO_RESETS = {"SIMA_DISPATCHER_AUTO_RECOVER": "0"}  # a reset would end other programs' jobs
 _WAY_OUT = f"set --neat-python to the interpreter that came with the board, {DEFAULT_PYTHON}"
 
 
 def probe(python: str | None) -> str:
     """Returns pyneat's version. It does not touch the device."""
-    with Board(python, locks=0) as board:
+    with Board(python, ledger=0) as board:
         return board.start()
 
 
-def first_lock(user: str) -> int:
-    """Where the locks of the EV74, or of the model with that name, begin."""
-    return zlib.crc32(user.encode()) * MOST_UNANSWERED
+@functools.cache
+def daemons_ledger() -> int:
+    """The file that `pyneat_host.Ledger` describes. It lasts as long as this process."""
+    fcntl.lockf(fd := memfd.create("evrun-neat-ledger"), fcntl.LOCK_EX, 1, 0)
+    return fd
+
+
+def first_lock(model: str = "") -> int:
+    """Where the EV74's place in the ledger begins, or that model's."""
+    return (2 + zlib.crc32(model.encode()) % 2**20 if model else 1) * _LEDGER_BYTES
 
 
 class Board:
-    """`locks` is a file that outlives this process, in which the hosts count unanswered calls."""
-
-    def __init__(self, python: str | None, locks: int, user: str = "") -> None:
+    def __init__(self, python: str | None, ledger: int, model: str = "") -> None:
         self._python = os.path.expanduser(python or DEFAULT_PYTHON)
-        self._locks, self._first_lock = locks, first_lock(user)
+        self._ledger, self._first_lock = ledger, first_lock(model)
+        self._sizes: set[int] = set()  # of the tensors that this host has made
         self._child: subprocess.Popen[bytes] | None = None
         self._connection: Connection[Any, Any] | None = None
 
@@ -69,6 +82,7 @@ class Board:
     def start(self) -> str:
         """Returns pyneat's version."""
         self.close()
+        self._sizes.clear()
         try:
             return self._version(self._spawn())
         except Unavailable:
@@ -90,7 +104,9 @@ class Board:
         except (EOFError, OSError):
             self.close()
             raise FirmwareLost("pyneat's process died during the job") from None
-        if "unanswered" in reply:
+        self._sizes.update(map(len, data))
+        is_full = len(self._sizes) > _MOST_SIZES or sum(self._sizes) > _MOST_POOLED_BYTES
+        if is_full or "unanswered" in reply:
             self.close()
         if failure := _failure_in(reply):
             raise failure
@@ -104,7 +120,8 @@ class Board:
 
     def _spawn(self) -> dict[str, Any]:
         self._connection, theirs = Pipe()
-        numbers = theirs.fileno(), self._locks, self._first_lock, MOST_UNANSWERED
+        numbers = theirs.fileno(), self._ledger, self._first_lock, MOST_UNANSWERED
+        inherited = {key: value for key, value in os.environ.items() if INHERITED.fullmatch(key)}
         script = str(Path(__file__).with_name("pyneat_host.py"))
         try:
             with theirs:
@@ -113,7 +130,7 @@ class Board:
                     stdin=subprocess.DEVNULL,
                     stdout=subprocess.DEVNULL,
                     stderr=subprocess.DEVNULL,  # the daemon's log is JSON
-                    env={k: v for k, v in os.environ.items() if INHERITED.fullmatch(k)},
+                    env=inherited | _NO_RESETS,
                     pass_fds=[*filter(None, numbers[:2])],
                     start_new_session=True,
                 )
@@ -150,11 +167,13 @@ class Board:
 
 def _failure_in(reply: Mapping[str, Any]) -> Error | None:
     if "unanswered" in reply:
-        return FirmwareLost(f"the device did not answer pyneat ({_cause(reply['unanswered'])})")
+        return FirmwareLost(
+            f"the device failed, or did not answer pyneat ({_cause(reply['unanswered'])})"
+        )
     if reply.get("is_stuck"):
         return Unavailable(
             f"neat: the device has yet to answer {MOST_UNANSWERED} earlier jobs, so it gets no "
-            "more; if it stays so, restart the board"
+            "more; if it stays so, restart the daemon, and then the board"
         )
     if "error" not in reply:
         return None
@@ -167,6 +186,7 @@ def _failure_in(reply: Mapping[str, Any]) -> Error | None:
 
 
 def _cause(text: str) -> str:
-    """One line, without the folders of the host's paths."""
+    """One line, without the folders of the host's paths, or the vendor's advice."""
+    text = text.partition("How to fix")[0]
     words = " ".join(re.sub(r"(?<![\w.])/(?:[^\s/]+/)+", "", text).split())[:_LONGEST_CAUSE]
     return "".join(letter if letter.isprintable() else "?" for letter in words)

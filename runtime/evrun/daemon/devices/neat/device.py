@@ -35,11 +35,11 @@ class NeatDevice:
     name = "neat"
     most_paused = most_followers = 0
 
-    def __init__(self, python: str, locks: int, on_change: Callable[[], None]) -> None:
+    def __init__(self, python: str, ledger: int, on_change: Callable[[], None]) -> None:
         self.is_stuck = False  # it takes no jobs until the EV74 has answered earlier ones
-        self._locks, self._on_change = locks, on_change
-        command = [sys.executable, "-P", "-m", "evrun.neat_process", python, str(locks)]
-        self._pool = _Pool(command, pass_fds=[locks], start_new_session=True)
+        self._ledger, self._on_change = ledger, on_change
+        command = [sys.executable, "-P", "-m", "evrun.neat_process", python, str(ledger)]
+        self._pool = _Pool(command, pass_fds=[ledger], start_new_session=True)
         self._job: SoftJob | None = None
         self._review_timer: asyncio.TimerHandle | None = None
 
@@ -87,10 +87,10 @@ class NeatDevice:
             self._review_timer = loop.call_later(_REVIEW_SECONDS, self._review)
 
     def _has_free_lock(self) -> bool:
-        first = first_lock("")
+        first = first_lock()
         for place in range(first, first + MOST_UNANSWERED):
             with contextlib.suppress(OSError):
-                fcntl.lockf(self._locks, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, place)
-                fcntl.lockf(self._locks, fcntl.LOCK_UN, 1, place)
+                fcntl.lockf(self._ledger, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, place)
+                fcntl.lockf(self._ledger, fcntl.LOCK_UN, 1, place)
                 return True
         return False
