@@ -2,6 +2,7 @@
 
 import ctypes
 import dataclasses
+import importlib.util
 import json
 import os
 import subprocess
@@ -15,6 +16,7 @@ from evrun.cli.doctor.verdicts import next_command, verdicts_on
 from evrun.daemon.devices.neat import board
 from tests.support.neat import FakeBoard
 
+ONNX = "yes" if importlib.util.find_spec("onnxruntime") else "no"
 PLATFORM_2 = "2.1.0", [*(f"rpmsg{n}" for n in range(12)), "rpmsg_ctrl0", "simaai-mem"]
 PLATFORM_3 = "3.0.0", ["cvu", "mla", "dma_heap/linux,cma", "dma_heap/simaai,dms"]
 
@@ -63,7 +65,7 @@ def test_a_plain_host(evrun, daemon):
     assert lines["CPU"].endswith(f"instruction set {daemon.status().devices[0].isa}")
     assert (lines["Drivers"], lines["Heaps"], lines["Next"]) == ("none", "none", "evrun qualify")
     assert "pyneat/bin/python" in lines["pyneat"]
-    assert works(evrun("doctor --json").json) == "soft:yes cvu:no neat:no onnx:yes"
+    assert works(evrun("doctor --json").json) == f"soft:yes cvu:no neat:no onnx:{ONNX}"
 
 
 def test_a_stock_board_with_platform_2(evrun, root, pyneat):
@@ -82,16 +84,16 @@ def test_a_board_with_platform_3(evrun, root, pyneat):
     report = evrun("doctor --json").json
     assert (report["board"], report["platform"]) == ("modalix", "3.0.0")
     assert [heap["path"] for heap in report["heaps"]] == [f"/dev/{n}" for n in PLATFORM_3[1][2:]]
-    assert works(report) == "soft:yes cvu:maybe neat:yes onnx:yes"
+    assert works(report) == f"soft:yes cvu:maybe neat:yes onnx:{ONNX}"
     (root / "dev/cvu").unlink()  # as when the EV74 is stopped
-    assert works(evrun("doctor --json").json) == "soft:yes cvu:no neat:no onnx:yes"
+    assert works(evrun("doctor --json").json) == f"soft:yes cvu:no neat:no onnx:{ONNX}"
 
 
 def test_a_board_without_pyneat(evrun, root):
     make_board(root, *PLATFORM_3)
     report = evrun("doctor --json --neat-python missing").json
     assert "missing" in report["pyneat"]["problem"]
-    assert works(report) == "soft:yes cvu:maybe neat:no onnx:yes"
+    assert works(report) == f"soft:yes cvu:maybe neat:no onnx:{ONNX}"
     assert report["next"] == "EVRUN_EV74=soft evrun qualify"
 
 
@@ -139,7 +141,7 @@ def test_a_board_without_permissions(root, layout, denied, first):
     lines = lines_in("\n".join(text))
     assert "mode 000" in lines["Access"]
     assert lines["neat"].startswith(f"no: this user may not open {first}; use the account")
-    assert works(json.loads(last)) == "soft:yes cvu:no neat:no onnx:yes"
+    assert works(json.loads(last)) == f"soft:yes cvu:no neat:no onnx:{ONNX}"
 
 
 @pytest.mark.parametrize(
