@@ -152,10 +152,8 @@ class Board:
             raise self._refusal(f"cannot import pyneat ({_cause(hello['error'])})", way_out)
         if not hello["is_vendors"]:
             raise self._refusal("has PyPI's pyneat, which is unrelated to SiMa.ai's")
-        if (
-            ".".join((version := str(hello["version"]).removeprefix("v")).split(".")[:2])
-            not in VERSIONS
-        ):
+        version = str(hello["version"]).removeprefix("v")
+        if ".".join(version.split(".")[:2]) not in VERSIONS:
             known = f"evrun knows {VERSIONS[0]} to {VERSIONS[-1]}"
             way_out = "install one of those, upgrade evrun, or use --ev74 soft"
             raise self._refusal(f"has pyneat {shown(version)}, and {known}", way_out)

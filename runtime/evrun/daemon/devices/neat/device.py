@@ -1,8 +1,6 @@
 """Serves ev74 with a `neat_process`, which takes the soft device's jobs unchanged."""
 
 import asyncio
-import contextlib
-import fcntl
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -16,6 +14,7 @@ from evrun.daemon.devices.device import (
 )
 from evrun.daemon.devices.models.protocol import failure_in
 from evrun.daemon.devices.neat.board import MOST_UNANSWERED, first_lock
+from evrun.daemon.devices.neat.pyneat_host import Ledger
 from evrun.daemon.devices.soft.job import SoftJob
 from evrun.daemon.devices.soft.pool import ProcessPool
 from evrun.daemon.devices.soft.synced_job import start_job
@@ -37,7 +36,8 @@ class NeatDevice:
 
     def __init__(self, python: str, ledger: int, on_change: Callable[[], None]) -> None:
         self.is_stuck = False  # it takes no jobs until the EV74 has answered earlier ones
-        self._ledger, self._on_change = ledger, on_change
+        self._ledger = Ledger(ledger, range(first_lock(), first_lock() + MOST_UNANSWERED))
+        self._on_change = on_change
         command = [sys.executable, "-P", "-m", "evrun.neat_process", python, str(ledger)]
         self._pool = _Pool(command, pass_fds=[ledger], start_new_session=True)
         self._job: SoftJob | None = None
@@ -79,18 +79,11 @@ class NeatDevice:
 
     def _review(self) -> None:
         self._review_timer = None
-        if (is_stuck := not self._has_free_lock()) != self.is_stuck:
+        with self._ledger.call() as is_free:
+            is_stuck = not is_free
+        if is_stuck != self.is_stuck:
             self.is_stuck = is_stuck
             self._on_change()
         if is_stuck:
             loop = asyncio.get_running_loop()
             self._review_timer = loop.call_later(_REVIEW_SECONDS, self._review)
-
-    def _has_free_lock(self) -> bool:
-        first = first_lock()
-        for place in range(first, first + MOST_UNANSWERED):
-            with contextlib.suppress(OSError):
-                fcntl.lockf(self._ledger, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, place)
-                fcntl.lockf(self._ledger, fcntl.LOCK_UN, 1, place)
-                return True
-        return False
