@@ -86,3 +86,12 @@ async def test_a_spare_process_ends_when_it_is_idle_and_is_no_restart(device, mo
     job.resume()
     assert isinstance(await done, Completion)
     assert device.restarts == 0
+
+
+async def test_stopping_waits_for_a_process_that_was_just_lost(device):
+    (process,), done = processes(), asyncio.get_running_loop().create_future()
+    process.suspend()
+    device.submit(Submission(QUERY, ()), (), done.set_result)
+    device.abort("it hung")
+    await device.stop()
+    assert not psutil.pid_exists(process.pid)

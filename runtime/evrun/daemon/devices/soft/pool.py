@@ -39,7 +39,7 @@ class ProcessPool:
         self._parent = ThreadPoolExecutor(1, "firmware-parent")
         self._starting: asyncio.Task[OSError | None] | None = None
         self._unreplaced: deque[asyncio.Future[str]] = deque()  # the deaths of lost processes
-        self._retiring: set[asyncio.Future[str]] = set()  # the deaths that `stop` waits for
+        self._unreaped: set[asyncio.Future[str]] = set()  # the deaths that `stop` waits for
         self._next_spare_at = 0.0
         self._trimming: asyncio.TimerHandle | None = None
         self._stopped = asyncio.Event()
@@ -68,8 +68,6 @@ class ProcessPool:
         """Ends a process that has done nothing wrong."""
         if process in self.processes:
             self.processes.remove(process)
-            self._retiring.add(process.death)
-            process.death.add_done_callback(self._retiring.discard)
             process.kill()
 
     def unmap(self, block: Block) -> None:
@@ -84,8 +82,8 @@ class ProcessPool:
             self._trimming.cancel()
         for process in tuple(self.processes):
             self.retire(process)
-        if self._retiring:
-            await asyncio.wait(self._retiring, timeout=CONFIRM_SECONDS)
+        if self._unreaped:
+            await asyncio.wait(self._unreaped, timeout=CONFIRM_SECONDS)
         self._parent.shutdown()
 
     def _on_lost(self, process: FirmwareProcess) -> None:
@@ -128,7 +126,9 @@ class ProcessPool:
     async def _start(self) -> None:
         loop = asyncio.get_running_loop()
         started = await loop.run_in_executor(self._parent, self._spawn)
-        self.processes.append(FirmwareProcess(*started, self._on_lost))
+        self.processes.append(process := FirmwareProcess(*started, self._on_lost))
+        self._unreaped.add(process.death)
+        process.death.add_done_callback(self._unreaped.discard)
         if not self._trimming:
             self._trim()
 
