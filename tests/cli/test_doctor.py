@@ -173,7 +173,7 @@ def test_a_firmware_that_does_not_run(evrun, tmp_path, monkeypatch, firmware):
 def test_missing_extras(evrun, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     lines = lines_in(evrun("doctor").stdout)
-    assert lines["Extras"] == "camera yes, heic yes, models no"
+    assert lines["Extras"] == "camera yes, heic yes, models no, web yes"
     assert "pip install 'evrun[models]'" in lines["onnx"]
 
 

@@ -8,7 +8,7 @@ from evrun.cli.common.connection import StatusFlags
 from evrun.cli.common.flags import AsJson
 from evrun.cli.common.overview import busiest_first, main_use, name_of, print_overview
 from evrun.cli.common.terminal import print_status_json, print_table, size_text
-from evrun.wire.status import CameraStatus, DeviceStatus, Status, WatcherStatus
+from evrun.wire.status import CameraStatus, DeviceStatus, ModelStatus, Status, WatcherStatus
 
 # By the letter of its id: a watch or a publisher, and a pipeline process. Neither is in `sessions`.
 _TRANSPORTS = {"w": "stream", "p": "shared"}
@@ -56,6 +56,8 @@ def _print_details(report: Status) -> None:
     if report.watchers:
         watchers = ("Watcher", "Camera", "Pipeline", "Done", "Stage ms")
         print_table(watchers, map(_watcher_row, report.watchers))
+    if report.models:
+        print_table(("Model", "Memory", "Queued", "Device time"), map(_model_row, report.models))
     print_table(devices, map(_device_row, report.devices))
     print_table(("Target", "Operations"), operations)
     print_table(("Memory and jobs", "Now"), in_use.items())
@@ -87,6 +89,11 @@ def _camera_row(camera: CameraStatus) -> Sequence[object]:
 def _watcher_row(watcher: WatcherStatus) -> Sequence[object]:
     pipeline = watcher.pipeline or "-"
     return watcher.client, watcher.camera, pipeline, watcher.done, stage_times(watcher)
+
+
+def _model_row(model: ModelStatus) -> Sequence[object]:
+    seconds = f"{model.device_seconds:.3f} s"
+    return model.name, size_text(model.memory_bytes), model.queued_jobs, seconds
 
 
 def _pools(report: Status) -> str:

@@ -31,6 +31,7 @@ from evrun.daemon.state import DaemonState, Health
 from evrun.daemon.targets import attach_mla, running_executor
 from evrun.daemon.telemetry.logs import JobLog, configure_logs
 from evrun.daemon.telemetry.status import monitoring
+from evrun.daemon.web_page import web_page
 from evrun.errors import Error
 from evrun.wire.addresses import AUTO, claim_default_address
 from evrun.wire.side_socket import socket_address
@@ -159,12 +160,15 @@ async def serving(settings: Settings, reload: Reload | None = None) -> AsyncIter
 
             job_log.metrics = metrics = Metrics(status)
             metrics_address = await stack.enter_async_context(metrics.serving(settings.metrics))
+        page = stack.enter_context(web_page(settings, access, server)) if settings.web else None
         stack.enter_context(managed_heap(executor.allocator))
         server.start(each for listener in listeners for each in listener.sockets)
         stack.push_async_callback(server.stop, _LAST_REPLY_SECONDS)
         stack.callback(health_service.close)
         stack.push_async_callback(pipelines.processes.stop)
         stack.callback(pipelines.close)
+        if page:
+            await stack.enter_async_context(page.serving())
         if reload:
             reloading = _reload_when(hung_up, reload, settings, access, pipelines)
             stack.callback(asyncio.create_task(reloading).cancel)
@@ -173,12 +177,15 @@ async def serving(settings: Settings, reload: Reload | None = None) -> AsyncIter
             "serving",
             listen=bound,
             metrics=metrics_address,
+            web=page.url if page else None,
             tls=access.tls is not None,
             restricted=access.is_restricted,
             device=device.name,
             isa=device.isa,
             workers=device.workers,
         )
+        if page:
+            page.print_link()
         yield bound
 
         health.start_draining()

@@ -15,6 +15,7 @@ from evrun.wire.grpc_options import KEEPALIVE_SECONDS
 from evrun.wire.status import MOST_SESSION_GIB, Limits
 
 OVERHEAD_BYTES = 256 << 20  # the most that the daemon and its children use beyond `memory_bytes`
+WEB_BYTES = 256 << 20  # the same for the live page's process
 _LEAST_DEFAULT_MEMORY = 32 << 20
 _POLL_MICROSECONDS = 1000
 
@@ -30,6 +31,7 @@ class _AccessSettings:
         described="auto, a socket for this user alone",
     )
     metrics: str | None = setting(rules.ADDRESS, "Serve Prometheus metrics at HOST:PORT.")
+    web: str | None = setting(rules.ADDRESS, "Serve the live page at HOST:PORT.")
     token_file: Path | None = setting(FILE, "Require this file's bearer token. Or set EVRUN_TOKEN.")
     tls_cert: Path | None = setting(FILE, "Serve TLS on TCP, with this PEM certificate chain.")
     tls_key: Path | None = setting(FILE, "The certificate's PEM key, unencrypted.")
@@ -219,8 +221,8 @@ def _unknown(name: str, known: Collection[str], prefix: str = "") -> str:
     return "is not a setting; 'evrun serve --help' lists them"
 
 
-def _default_memory() -> int:
-    room = max(memory_limit() - OVERHEAD_BYTES, _LEAST_DEFAULT_MEMORY)
+def _default_memory(has_web: bool) -> int:
+    room = max(memory_limit() - OVERHEAD_BYTES - has_web * WEB_BYTES, _LEAST_DEFAULT_MEMORY)
     return min(Limits().memory_bytes, room >> 20 << 20)
 
 
@@ -232,7 +234,7 @@ def _assemble(given: Mapping[str, _Given], token: str | None) -> Settings:
         token = read_token(*given["token_file"])
     values = {name: value for name, (value, _) in given.items()}
     limits = {name: values.pop(name) for name in LIMITS if name in values}
-    memory = limits.setdefault("memory_bytes", _default_memory())
+    memory = limits.setdefault("memory_bytes", _default_memory("web" in values))
     limits.setdefault(
         "model_memory_bytes", min(Limits().model_memory_bytes, memory_limit() >> 21 << 20)
     )

@@ -29,7 +29,7 @@ from evrun.v1 import runtime_pb2 as evrun_dot_v1_dot_runtime__pb2
 from evrun.v1 import stream_pb2 as evrun_dot_v1_dot_stream__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1f\x65vrun/v1/pipeline_service.proto\x12\x08\x65vrun.v1\x1a\x14\x65vrun/v1/infer.proto\x1a\x17\x65vrun/v1/pipeline.proto\x1a\x15\x65vrun/v1/recipe.proto\x1a\x16\x65vrun/v1/runtime.proto\x1a\x15\x65vrun/v1/stream.proto\"\xa8\x01\n\x0c\x41pplyRequest\x12&\n\x08pipeline\x18\x01 \x01(\x0b\x32\x12.evrun.v1.PipelineH\x00\x12\x17\n\rpipeline_name\x18\x02 \x01(\tH\x00\x12\x0f\n\x05image\x18\x03 \x01(\x0cH\x01\x12#\n\x05\x66rame\x18\x04 \x01(\x0b\x32\x12.evrun.v1.RawFrameH\x01\x12\r\n\x05\x64raft\x18\x05 \x01(\x08\x42\x07\n\x05whichB\t\n\x07picture\";\n\rApplyResponse\x12*\n\x0bobservation\x18\x01 \x01(\x0b\x32\x15.evrun.v1.Observation\"\x14\n\x12ListCamerasRequest\">\n\x13ListCamerasResponse\x12\'\n\x07\x63\x61meras\x18\x01 \x03(\x0b\x32\x16.evrun.v1.CameraStatus\"\x13\n\x11ListModelsRequest\"9\n\x12ListModelsResponse\x12#\n\x06models\x18\x01 \x03(\x0b\x32\x13.evrun.v1.ModelInfo\"\x1f\n\x0fGetModelRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"6\n\x10GetModelResponse\x12\"\n\x05model\x18\x01 \x01(\x0b\x32\x13.evrun.v1.ModelInfo\"\xa0\x01\n\tModelInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05state\x18\x02 \x01(\t\x12\x0f\n\x07problem\x18\x03 \x01(\t\x12+\n\tsignature\x18\x04 \x01(\x0b\x32\x18.evrun.v1.ModelSignature\x12 \n\x06recipe\x18\x05 \x01(\x0b\x32\x10.evrun.v1.Recipe\x12\x16\n\x0erecipe_problem\x18\x06 \x01(\t\"\xc3\x02\n\rFollowRequest\x12&\n\x08pipeline\x18\x01 \x01(\x0b\x32\x12.evrun.v1.PipelineH\x00\x12\x17\n\rpipeline_name\x18\x02 \x01(\tH\x00\x12\x0e\n\x06\x63\x61mera\x18\x03 \x01(\t\x12\x10\n\x03\x66ps\x18\x04 \x01(\x01H\x01\x88\x01\x01\x12\x1c\n\x0fmax_age_seconds\x18\x05 \x01(\x01H\x02\x88\x01\x01\x12\x16\n\tin_flight\x18\x06 \x01(\rH\x03\x88\x01\x01\x12\r\n\x05group\x18\x07 \x01(\x04\x12\x10\n\x08\x66irst_id\x18\x08 \x01(\x04\x12\x17\n\x0ftrack_ids_after\x18\t \x01(\x12\x12\x1a\n\rtrack_id_step\x18\n \x01(\rH\x04\x88\x01\x01\x42\x07\n\x05whichB\x06\n\x04_fpsB\x12\n\x10_max_age_secondsB\x0c\n\n_in_flightB\x10\n\x0e_track_id_step\"\xb6\x01\n\x0e\x46ollowResponse\x12/\n\x0bobservation\x18\x01 \x01(\x0b\x32\x15.evrun.v1.ObservationH\x00\x88\x01\x01\x12\r\n\x05state\x18\x02 \x01(\t\x12\r\n\x05\x65rror\x18\x03 \x01(\t\x12\x0f\n\x07\x64ropped\x18\x04 \x01(\x04\x12\x0e\n\x06\x66\x61iled\x18\x05 \x01(\x04\x12\x12\n\nreconnects\x18\x06 \x01(\r\x12\x10\n\x08warnings\x18\x07 \x03(\tB\x0e\n\x0c_observation\"Q\n\x0cWatchRequest\x12(\n\x05start\x18\x01 \x01(\x0b\x32\x17.evrun.v1.FollowRequestH\x00\x12\x0f\n\x05taken\x18\x02 \x01(\rH\x00\x42\x06\n\x04kind\"\xb5\x01\n\rWatchResponse\x12/\n\x0bobservation\x18\x01 \x01(\x0b\x32\x15.evrun.v1.ObservationH\x00\x88\x01\x01\x12\r\n\x05state\x18\x02 \x01(\t\x12\r\n\x05\x65rror\x18\x03 \x01(\t\x12\x0f\n\x07\x64ropped\x18\x04 \x01(\x04\x12\x0e\n\x06\x66\x61iled\x18\x05 \x01(\x04\x12\x12\n\nreconnects\x18\x06 \x01(\r\x12\x10\n\x08warnings\x18\x07 \x03(\tB\x0e\n\x0c_observation\"\xed\x01\n\x0ePublishRequest\x12\'\n\x05start\x18\x01 \x01(\x0b\x32\x16.evrun.v1.PublishStartH\x00\x12(\n\x06header\x18\x02 \x01(\x0b\x32\x16.evrun.v1.StreamHeaderH\x00\x12\"\n\x06packet\x18\x03 \x01(\x0b\x32\x10.evrun.v1.PacketH\x00\x12#\n\x05\x66rame\x18\x04 \x01(\x0b\x32\x12.evrun.v1.RawFrameH\x00\x12\x10\n\x06outage\x18\x05 \x01(\tH\x00\x12%\n\x03\x65nd\x18\x06 \x01(\x0b\x32\x16.evrun.v1.RecordingEndH\x00\x42\x06\n\x04kind\"U\n\x0cPublishStart\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\nis_private\x18\x02 \x01(\x08\x12\x14\n\x0cis_recording\x18\x03 \x01(\x08\x12\r\n\x05group\x18\x04 \x01(\x04\"!\n\x0fPublishResponse\x12\x0e\n\x06\x63\x61mera\x18\x01 \x01(\t2\xe4\x03\n\x0fPipelineService\x12\x38\n\x05\x41pply\x12\x16.evrun.v1.ApplyRequest\x1a\x17.evrun.v1.ApplyResponse\x12J\n\x0bListCameras\x12\x1c.evrun.v1.ListCamerasRequest\x1a\x1d.evrun.v1.ListCamerasResponse\x12G\n\nListModels\x12\x1b.evrun.v1.ListModelsRequest\x1a\x1c.evrun.v1.ListModelsResponse\x12\x41\n\x08GetModel\x12\x19.evrun.v1.GetModelRequest\x1a\x1a.evrun.v1.GetModelResponse\x12<\n\x05Watch\x12\x16.evrun.v1.WatchRequest\x1a\x17.evrun.v1.WatchResponse(\x01\x30\x01\x12=\n\x06\x46ollow\x12\x17.evrun.v1.FollowRequest\x1a\x18.evrun.v1.FollowResponse0\x01\x12\x42\n\x07Publish\x12\x18.evrun.v1.PublishRequest\x1a\x19.evrun.v1.PublishResponse(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1f\x65vrun/v1/pipeline_service.proto\x12\x08\x65vrun.v1\x1a\x14\x65vrun/v1/infer.proto\x1a\x17\x65vrun/v1/pipeline.proto\x1a\x15\x65vrun/v1/recipe.proto\x1a\x16\x65vrun/v1/runtime.proto\x1a\x15\x65vrun/v1/stream.proto\"\xa8\x01\n\x0c\x41pplyRequest\x12&\n\x08pipeline\x18\x01 \x01(\x0b\x32\x12.evrun.v1.PipelineH\x00\x12\x17\n\rpipeline_name\x18\x02 \x01(\tH\x00\x12\x0f\n\x05image\x18\x03 \x01(\x0cH\x01\x12#\n\x05\x66rame\x18\x04 \x01(\x0b\x32\x12.evrun.v1.RawFrameH\x01\x12\r\n\x05\x64raft\x18\x05 \x01(\x08\x42\x07\n\x05whichB\t\n\x07picture\";\n\rApplyResponse\x12*\n\x0bobservation\x18\x01 \x01(\x0b\x32\x15.evrun.v1.Observation\"\x14\n\x12ListCamerasRequest\">\n\x13ListCamerasResponse\x12\'\n\x07\x63\x61meras\x18\x01 \x03(\x0b\x32\x16.evrun.v1.CameraStatus\"\x16\n\x14ListPipelinesRequest\"C\n\x15ListPipelinesResponse\x12*\n\tpipelines\x18\x01 \x03(\x0b\x32\x17.evrun.v1.NamedPipeline\"C\n\rNamedPipeline\x12\x0c\n\x04name\x18\x01 \x01(\t\x12$\n\x08pipeline\x18\x02 \x01(\x0b\x32\x12.evrun.v1.Pipeline\"\x13\n\x11ListModelsRequest\"9\n\x12ListModelsResponse\x12#\n\x06models\x18\x01 \x03(\x0b\x32\x13.evrun.v1.ModelInfo\"\x1f\n\x0fGetModelRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"6\n\x10GetModelResponse\x12\"\n\x05model\x18\x01 \x01(\x0b\x32\x13.evrun.v1.ModelInfo\"\xa0\x01\n\tModelInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05state\x18\x02 \x01(\t\x12\x0f\n\x07problem\x18\x03 \x01(\t\x12+\n\tsignature\x18\x04 \x01(\x0b\x32\x18.evrun.v1.ModelSignature\x12 \n\x06recipe\x18\x05 \x01(\x0b\x32\x10.evrun.v1.Recipe\x12\x16\n\x0erecipe_problem\x18\x06 \x01(\t\"\xc3\x02\n\rFollowRequest\x12&\n\x08pipeline\x18\x01 \x01(\x0b\x32\x12.evrun.v1.PipelineH\x00\x12\x17\n\rpipeline_name\x18\x02 \x01(\tH\x00\x12\x0e\n\x06\x63\x61mera\x18\x03 \x01(\t\x12\x10\n\x03\x66ps\x18\x04 \x01(\x01H\x01\x88\x01\x01\x12\x1c\n\x0fmax_age_seconds\x18\x05 \x01(\x01H\x02\x88\x01\x01\x12\x16\n\tin_flight\x18\x06 \x01(\rH\x03\x88\x01\x01\x12\r\n\x05group\x18\x07 \x01(\x04\x12\x10\n\x08\x66irst_id\x18\x08 \x01(\x04\x12\x17\n\x0ftrack_ids_after\x18\t \x01(\x12\x12\x1a\n\rtrack_id_step\x18\n \x01(\rH\x04\x88\x01\x01\x42\x07\n\x05whichB\x06\n\x04_fpsB\x12\n\x10_max_age_secondsB\x0c\n\n_in_flightB\x10\n\x0e_track_id_step\"\xb6\x01\n\x0e\x46ollowResponse\x12/\n\x0bobservation\x18\x01 \x01(\x0b\x32\x15.evrun.v1.ObservationH\x00\x88\x01\x01\x12\r\n\x05state\x18\x02 \x01(\t\x12\r\n\x05\x65rror\x18\x03 \x01(\t\x12\x0f\n\x07\x64ropped\x18\x04 \x01(\x04\x12\x0e\n\x06\x66\x61iled\x18\x05 \x01(\x04\x12\x12\n\nreconnects\x18\x06 \x01(\r\x12\x10\n\x08warnings\x18\x07 \x03(\tB\x0e\n\x0c_observation\"Q\n\x0cWatchRequest\x12(\n\x05start\x18\x01 \x01(\x0b\x32\x17.evrun.v1.FollowRequestH\x00\x12\x0f\n\x05taken\x18\x02 \x01(\rH\x00\x42\x06\n\x04kind\"\xb5\x01\n\rWatchResponse\x12/\n\x0bobservation\x18\x01 \x01(\x0b\x32\x15.evrun.v1.ObservationH\x00\x88\x01\x01\x12\r\n\x05state\x18\x02 \x01(\t\x12\r\n\x05\x65rror\x18\x03 \x01(\t\x12\x0f\n\x07\x64ropped\x18\x04 \x01(\x04\x12\x0e\n\x06\x66\x61iled\x18\x05 \x01(\x04\x12\x12\n\nreconnects\x18\x06 \x01(\r\x12\x10\n\x08warnings\x18\x07 \x03(\tB\x0e\n\x0c_observation\"\xed\x01\n\x0ePublishRequest\x12\'\n\x05start\x18\x01 \x01(\x0b\x32\x16.evrun.v1.PublishStartH\x00\x12(\n\x06header\x18\x02 \x01(\x0b\x32\x16.evrun.v1.StreamHeaderH\x00\x12\"\n\x06packet\x18\x03 \x01(\x0b\x32\x10.evrun.v1.PacketH\x00\x12#\n\x05\x66rame\x18\x04 \x01(\x0b\x32\x12.evrun.v1.RawFrameH\x00\x12\x10\n\x06outage\x18\x05 \x01(\tH\x00\x12%\n\x03\x65nd\x18\x06 \x01(\x0b\x32\x16.evrun.v1.RecordingEndH\x00\x42\x06\n\x04kind\"U\n\x0cPublishStart\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\nis_private\x18\x02 \x01(\x08\x12\x14\n\x0cis_recording\x18\x03 \x01(\x08\x12\r\n\x05group\x18\x04 \x01(\x04\"!\n\x0fPublishResponse\x12\x0e\n\x06\x63\x61mera\x18\x01 \x01(\t2\xb6\x04\n\x0fPipelineService\x12\x38\n\x05\x41pply\x12\x16.evrun.v1.ApplyRequest\x1a\x17.evrun.v1.ApplyResponse\x12J\n\x0bListCameras\x12\x1c.evrun.v1.ListCamerasRequest\x1a\x1d.evrun.v1.ListCamerasResponse\x12P\n\rListPipelines\x12\x1e.evrun.v1.ListPipelinesRequest\x1a\x1f.evrun.v1.ListPipelinesResponse\x12G\n\nListModels\x12\x1b.evrun.v1.ListModelsRequest\x1a\x1c.evrun.v1.ListModelsResponse\x12\x41\n\x08GetModel\x12\x19.evrun.v1.GetModelRequest\x1a\x1a.evrun.v1.GetModelResponse\x12<\n\x05Watch\x12\x16.evrun.v1.WatchRequest\x1a\x17.evrun.v1.WatchResponse(\x01\x30\x01\x12=\n\x06\x46ollow\x12\x17.evrun.v1.FollowRequest\x1a\x18.evrun.v1.FollowResponse0\x01\x12\x42\n\x07Publish\x12\x18.evrun.v1.PublishRequest\x1a\x19.evrun.v1.PublishResponse(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -44,30 +44,36 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_LISTCAMERASREQUEST']._serialized_end=414
   _globals['_LISTCAMERASRESPONSE']._serialized_start=416
   _globals['_LISTCAMERASRESPONSE']._serialized_end=478
-  _globals['_LISTMODELSREQUEST']._serialized_start=480
-  _globals['_LISTMODELSREQUEST']._serialized_end=499
-  _globals['_LISTMODELSRESPONSE']._serialized_start=501
-  _globals['_LISTMODELSRESPONSE']._serialized_end=558
-  _globals['_GETMODELREQUEST']._serialized_start=560
-  _globals['_GETMODELREQUEST']._serialized_end=591
-  _globals['_GETMODELRESPONSE']._serialized_start=593
-  _globals['_GETMODELRESPONSE']._serialized_end=647
-  _globals['_MODELINFO']._serialized_start=650
-  _globals['_MODELINFO']._serialized_end=810
-  _globals['_FOLLOWREQUEST']._serialized_start=813
-  _globals['_FOLLOWREQUEST']._serialized_end=1136
-  _globals['_FOLLOWRESPONSE']._serialized_start=1139
-  _globals['_FOLLOWRESPONSE']._serialized_end=1321
-  _globals['_WATCHREQUEST']._serialized_start=1323
-  _globals['_WATCHREQUEST']._serialized_end=1404
-  _globals['_WATCHRESPONSE']._serialized_start=1407
-  _globals['_WATCHRESPONSE']._serialized_end=1588
-  _globals['_PUBLISHREQUEST']._serialized_start=1591
-  _globals['_PUBLISHREQUEST']._serialized_end=1828
-  _globals['_PUBLISHSTART']._serialized_start=1830
-  _globals['_PUBLISHSTART']._serialized_end=1915
-  _globals['_PUBLISHRESPONSE']._serialized_start=1917
-  _globals['_PUBLISHRESPONSE']._serialized_end=1950
-  _globals['_PIPELINESERVICE']._serialized_start=1953
-  _globals['_PIPELINESERVICE']._serialized_end=2437
+  _globals['_LISTPIPELINESREQUEST']._serialized_start=480
+  _globals['_LISTPIPELINESREQUEST']._serialized_end=502
+  _globals['_LISTPIPELINESRESPONSE']._serialized_start=504
+  _globals['_LISTPIPELINESRESPONSE']._serialized_end=571
+  _globals['_NAMEDPIPELINE']._serialized_start=573
+  _globals['_NAMEDPIPELINE']._serialized_end=640
+  _globals['_LISTMODELSREQUEST']._serialized_start=642
+  _globals['_LISTMODELSREQUEST']._serialized_end=661
+  _globals['_LISTMODELSRESPONSE']._serialized_start=663
+  _globals['_LISTMODELSRESPONSE']._serialized_end=720
+  _globals['_GETMODELREQUEST']._serialized_start=722
+  _globals['_GETMODELREQUEST']._serialized_end=753
+  _globals['_GETMODELRESPONSE']._serialized_start=755
+  _globals['_GETMODELRESPONSE']._serialized_end=809
+  _globals['_MODELINFO']._serialized_start=812
+  _globals['_MODELINFO']._serialized_end=972
+  _globals['_FOLLOWREQUEST']._serialized_start=975
+  _globals['_FOLLOWREQUEST']._serialized_end=1298
+  _globals['_FOLLOWRESPONSE']._serialized_start=1301
+  _globals['_FOLLOWRESPONSE']._serialized_end=1483
+  _globals['_WATCHREQUEST']._serialized_start=1485
+  _globals['_WATCHREQUEST']._serialized_end=1566
+  _globals['_WATCHRESPONSE']._serialized_start=1569
+  _globals['_WATCHRESPONSE']._serialized_end=1750
+  _globals['_PUBLISHREQUEST']._serialized_start=1753
+  _globals['_PUBLISHREQUEST']._serialized_end=1990
+  _globals['_PUBLISHSTART']._serialized_start=1992
+  _globals['_PUBLISHSTART']._serialized_end=2077
+  _globals['_PUBLISHRESPONSE']._serialized_start=2079
+  _globals['_PUBLISHRESPONSE']._serialized_end=2112
+  _globals['_PIPELINESERVICE']._serialized_start=2115
+  _globals['_PIPELINESERVICE']._serialized_end=2681
 # @@protoc_insertion_point(module_scope)

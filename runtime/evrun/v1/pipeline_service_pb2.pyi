@@ -98,6 +98,52 @@ class ListCamerasResponse(google.protobuf.message.Message):
 global___ListCamerasResponse = ListCamerasResponse
 
 @typing.final
+class ListPipelinesRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___ListPipelinesRequest = ListPipelinesRequest
+
+@typing.final
+class ListPipelinesResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    PIPELINES_FIELD_NUMBER: builtins.int
+    @property
+    def pipelines(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___NamedPipeline]: ...
+    def __init__(
+        self,
+        *,
+        pipelines: collections.abc.Iterable[global___NamedPipeline] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["pipelines", b"pipelines"]) -> None: ...
+
+global___ListPipelinesResponse = ListPipelinesResponse
+
+@typing.final
+class NamedPipeline(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    PIPELINE_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    @property
+    def pipeline(self) -> evrun.v1.pipeline_pb2.Pipeline: ...
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+        pipeline: evrun.v1.pipeline_pb2.Pipeline | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["pipeline", b"pipeline"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["name", b"name", "pipeline", b"pipeline"]) -> None: ...
+
+global___NamedPipeline = NamedPipeline
+
+@typing.final
 class ListModelsRequest(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 

@@ -45,6 +45,11 @@ class PipelineServiceStub(object):
                 request_serializer=evrun_dot_v1_dot_pipeline__service__pb2.ListCamerasRequest.SerializeToString,
                 response_deserializer=evrun_dot_v1_dot_pipeline__service__pb2.ListCamerasResponse.FromString,
                 _registered_method=True)
+        self.ListPipelines = channel.unary_unary(
+                '/evrun.v1.PipelineService/ListPipelines',
+                request_serializer=evrun_dot_v1_dot_pipeline__service__pb2.ListPipelinesRequest.SerializeToString,
+                response_deserializer=evrun_dot_v1_dot_pipeline__service__pb2.ListPipelinesResponse.FromString,
+                _registered_method=True)
         self.ListModels = channel.unary_unary(
                 '/evrun.v1.PipelineService/ListModels',
                 request_serializer=evrun_dot_v1_dot_pipeline__service__pb2.ListModelsRequest.SerializeToString,
@@ -85,6 +90,13 @@ class PipelineServiceServicer(object):
 
     def ListCameras(self, request, context):
         """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListPipelines(self, request, context):
+        """The pipelines in the daemon's settings.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
@@ -136,6 +148,11 @@ def add_PipelineServiceServicer_to_server(servicer, server):
                     servicer.ListCameras,
                     request_deserializer=evrun_dot_v1_dot_pipeline__service__pb2.ListCamerasRequest.FromString,
                     response_serializer=evrun_dot_v1_dot_pipeline__service__pb2.ListCamerasResponse.SerializeToString,
+            ),
+            'ListPipelines': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListPipelines,
+                    request_deserializer=evrun_dot_v1_dot_pipeline__service__pb2.ListPipelinesRequest.FromString,
+                    response_serializer=evrun_dot_v1_dot_pipeline__service__pb2.ListPipelinesResponse.SerializeToString,
             ),
             'ListModels': grpc.unary_unary_rpc_method_handler(
                     servicer.ListModels,
@@ -218,6 +235,33 @@ class PipelineService(object):
             '/evrun.v1.PipelineService/ListCameras',
             evrun_dot_v1_dot_pipeline__service__pb2.ListCamerasRequest.SerializeToString,
             evrun_dot_v1_dot_pipeline__service__pb2.ListCamerasResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListPipelines(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/evrun.v1.PipelineService/ListPipelines',
+            evrun_dot_v1_dot_pipeline__service__pb2.ListPipelinesRequest.SerializeToString,
+            evrun_dot_v1_dot_pipeline__service__pb2.ListPipelinesResponse.FromString,
             options,
             channel_credentials,
             insecure,

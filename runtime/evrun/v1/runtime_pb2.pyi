@@ -131,6 +131,7 @@ class GetStatusResponse(google.protobuf.message.Message):
     LOOP_LOAD_FIELD_NUMBER: builtins.int
     CAMERAS_FIELD_NUMBER: builtins.int
     WATCHERS_FIELD_NUMBER: builtins.int
+    MODELS_FIELD_NUMBER: builtins.int
     version: builtins.str
     leased_bytes: builtins.int
     """In buffers that accepted work still needs."""
@@ -167,6 +168,10 @@ class GetStatusResponse(google.protobuf.message.Message):
     def cameras(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___CameraStatus]: ...
     @property
     def watchers(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___WatcherStatus]: ...
+    @property
+    def models(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ModelStatus]:
+        """Only those that are loaded."""
+
     def __init__(
         self,
         *,
@@ -188,11 +193,40 @@ class GetStatusResponse(google.protobuf.message.Message):
         loop_load: builtins.float = ...,
         cameras: collections.abc.Iterable[global___CameraStatus] | None = ...,
         watchers: collections.abc.Iterable[global___WatcherStatus] | None = ...,
+        models: collections.abc.Iterable[global___ModelStatus] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["limits", b"limits"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["allocated_bytes", b"allocated_bytes", "cameras", b"cameras", "claimed_bytes", b"claimed_bytes", "clients", b"clients", "devices", b"devices", "jobs_in_flight", b"jobs_in_flight", "leased_bytes", b"leased_bytes", "limits", b"limits", "loop_lag_seconds", b"loop_lag_seconds", "loop_load", b"loop_load", "pooled_bytes", b"pooled_bytes", "pools", b"pools", "quarantined_bytes", b"quarantined_bytes", "sessions", b"sessions", "staging_bytes", b"staging_bytes", "version", b"version", "watchers", b"watchers", "window_seconds", b"window_seconds"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["allocated_bytes", b"allocated_bytes", "cameras", b"cameras", "claimed_bytes", b"claimed_bytes", "clients", b"clients", "devices", b"devices", "jobs_in_flight", b"jobs_in_flight", "leased_bytes", b"leased_bytes", "limits", b"limits", "loop_lag_seconds", b"loop_lag_seconds", "loop_load", b"loop_load", "models", b"models", "pooled_bytes", b"pooled_bytes", "pools", b"pools", "quarantined_bytes", b"quarantined_bytes", "sessions", b"sessions", "staging_bytes", b"staging_bytes", "version", b"version", "watchers", b"watchers", "window_seconds", b"window_seconds"]) -> None: ...
 
 global___GetStatusResponse = GetStatusResponse
+
+@typing.final
+class ModelStatus(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    MEMORY_BYTES_FIELD_NUMBER: builtins.int
+    BUSY_FIELD_NUMBER: builtins.int
+    QUEUED_JOBS_FIELD_NUMBER: builtins.int
+    DEVICE_SECONDS_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    memory_bytes: builtins.int
+    """What counts against model_memory_bytes."""
+    busy: builtins.bool
+    queued_jobs: builtins.int
+    device_seconds: builtins.float
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+        memory_bytes: builtins.int = ...,
+        busy: builtins.bool = ...,
+        queued_jobs: builtins.int = ...,
+        device_seconds: builtins.float = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["busy", b"busy", "device_seconds", b"device_seconds", "memory_bytes", b"memory_bytes", "name", b"name", "queued_jobs", b"queued_jobs"]) -> None: ...
+
+global___ModelStatus = ModelStatus
 
 @typing.final
 class CameraStatus(google.protobuf.message.Message):

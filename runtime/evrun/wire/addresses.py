@@ -48,20 +48,23 @@ def is_this_host(address: str) -> bool:
 
 
 def claim_default_address() -> str:
-    """The folder keeps other users out, whatever the umask gives the socket."""
+    try:
+        return f"unix:{claim_private_folder() / _NAME}"
+    except Unavailable as error:
+        raise Unavailable(f"{error}; choose an address with --listen") from None
+
+
+def claim_private_folder() -> Path:
+    """It keeps other users out, whatever the umask gives its files."""
     folder = _runtime_folder() or _temporary_folder()
     try:
         folder.mkdir(mode=0o700, exist_ok=True)
         if not _is_ours(folder) or folder.is_symlink():
-            raise Unavailable(
-                f"{folder} is a link or another user's folder; choose an address with --listen"
-            )
+            raise Unavailable(f"{folder} is a link or another user's folder")
         folder.chmod(0o700)
     except OSError as error:
-        raise Unavailable(
-            f"cannot listen in {folder}: {error.strerror}; choose an address with --listen"
-        ) from None
-    return f"unix:{folder / _NAME}"
+        raise Unavailable(f"cannot use {folder}: {error.strerror}") from None
+    return folder
 
 
 def find_default_address() -> str:

@@ -1,6 +1,7 @@
 """Reads and checks the tokens and certificates of either end. No error repeats a secret."""
 
 import codecs
+import hashlib
 import os
 import ssl
 from pathlib import Path
@@ -32,6 +33,25 @@ def read_token(path: PathLike, field: str) -> str:
     data = read_file(path, field)
     is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # PowerShell's `>`
     return checked_token(data.decode("utf-16" if is_utf16 else "utf-8-sig", "replace"), field)
+
+
+def token_digest(token: str) -> bytes:
+    """Digests are all of one length, so comparing them does not tell the token's."""
+    return hashlib.sha256(token.strip().encode(errors="replace")).digest()
+
+
+def server_tls(
+    protocol: str, cert: PathLike, key: PathLike, client_ca: PathLike | None = None
+) -> ssl.SSLContext:
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.options |= ssl.OP_NO_RENEGOTIATION
+    tls.set_alpn_protocols([protocol])
+    tls.load_cert_chain(cert, key)
+    if client_ca:
+        tls.load_verify_locations(client_ca)
+        tls.verify_mode = ssl.CERT_REQUIRED
+        tls.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # it need not be a root
+    return tls
 
 
 def read_authorities(path: PathLike, field: str) -> bytes:

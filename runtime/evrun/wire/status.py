@@ -266,6 +266,25 @@ class WatcherStatus:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class ModelStatus:
+    """A model that is loaded.
+
+    Attributes:
+        name: What the stages call it.
+        memory_bytes: What counts against the limit `model_memory_bytes`.
+        busy: Whether it is running a job.
+        queued_jobs: The jobs that wait for it.
+        device_seconds: How long it has run, since the daemon started.
+    """
+
+    name: str
+    memory_bytes: int
+    busy: bool
+    queued_jobs: int
+    device_seconds: float
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Status:
     """A daemon's devices, limits, clients and use of memory at one moment.
 
@@ -290,6 +309,7 @@ class Status:
         loop_load: The part of that window for which the event loop used a CPU, from 0 to 1.
         cameras: One for each camera, whether configured, published or private.
         watchers: One for each camera of each watch.
+        models: One for each model that is loaded.
     """
 
     version: str
@@ -310,6 +330,7 @@ class Status:
     loop_load: float
     cameras: tuple[CameraStatus, ...]
     watchers: tuple[WatcherStatus, ...]
+    models: tuple[ModelStatus, ...]
 
     @property
     def capabilities(self) -> dict[str, tuple[str, ...]]:

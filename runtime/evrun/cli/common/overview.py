@@ -67,7 +67,8 @@ def print_overview(address: str, status: Status) -> None:
 def overview(address: str, status: Status, width: int, height: int | None = None) -> list[Text]:
     """Its lines. Without a `height`, it has every row, and leaves its notes unwrapped."""
     lines = [Text(printable(f"evrun {status.version} at {address}"), "bold")]
-    lines += [*map(_device_line, status.devices), _memory_line(status), _loop_line(status), Text()]
+    lines += [*map(_device_line, status.devices), _memory_line(status)]
+    lines += [*([_models_line(status)] if status.models else ()), _loop_line(status), Text()]
     clients = busiest_first(status)
     notes = camera_notes(status) + (_notes(status, clients) if clients else [])
     if height is None:
@@ -130,6 +131,14 @@ def _memory_line(status: Status) -> Text:
     facts = f"{size_text(used)} of {size_text(limits.memory_bytes)}"
     sessions = f"{len(status.sessions)} of {limits.sessions} sessions"
     return _gauge("Memory", used / limits.memory_bytes, f"{facts}, {sessions}")
+
+
+def _models_line(status: Status) -> Text:
+    largest_first = sorted(status.models, key=lambda model: model.memory_bytes, reverse=True)
+    used = sum(model.memory_bytes for model in largest_first)
+    limit = status.limits.model_memory_bytes
+    names = printable(", ".join(model.name for model in largest_first))
+    return _gauge("Models", used / limit, f"{size_text(used)} of {size_text(limit)}: {names}")
 
 
 def _loop_line(status: Status) -> Text:

@@ -17,7 +17,7 @@ from evrun.errors import Error, Unavailable
 ROOT = Path("/")  # tests put a folder in its place
 
 _DRIVERS = ("cvu", "rpmsg*", "mla", "simaai-mem")
-_EXTRAS = {"camera": "av", "heic": "pillow_heif", "models": "onnxruntime"}
+_EXTRAS = {"camera": "av", "heic": "pillow_heif", "models": "onnxruntime", "web": "aiohttp"}
 _FIRMWARE_SECONDS = 10
 _MOST_TEXT_BYTES = 1 << 16
 

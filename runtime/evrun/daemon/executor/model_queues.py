@@ -18,22 +18,22 @@ class ModelQueues:
     capabilities: Capabilities
     emulated: bool
     _new_queue: Callable[[], DeviceQueue]
-    _by_name: dict[str, DeviceQueue] = field(default_factory=dict)
+    by_name: dict[str, DeviceQueue] = field(default_factory=dict)
 
     def queue_for(self, step: Step) -> DeviceQueue:
         assert step.model
-        if step.model.name not in self._by_name:
-            self._by_name[step.model.name] = self._new_queue()
-        return self._by_name[step.model.name]
+        if step.model.name not in self.by_name:
+            self.by_name[step.model.name] = self._new_queue()
+        return self.by_name[step.model.name]
 
     @property
     def busy(self) -> bool:
-        return any(queue.busy for queue in self._by_name.values())
+        return any(queue.busy for queue in self.by_name.values())
 
     @property
     def queued_jobs(self) -> int:
-        return sum(queue.queued_jobs for queue in self._by_name.values())
+        return sum(queue.queued_jobs for queue in self.by_name.values())
 
     @property
     def device_seconds(self) -> float:
-        return sum(queue.device_seconds for queue in self._by_name.values())
+        return sum(queue.device_seconds for queue in self.by_name.values())

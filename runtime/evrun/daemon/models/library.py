@@ -5,6 +5,7 @@ Every lookup compares a model's files with those that were loaded, so a change n
 
 import asyncio
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -36,6 +37,8 @@ class Loader(Protocol):
     async def load(self, name: str, file: Path, nbytes: int) -> LoadReport: ...
 
     def holds(self, key: ModelKey) -> bool: ...
+
+    def memory_by_name(self) -> Mapping[str, int]: ...
 
     def keep(self, key: ModelKey) -> None: ...
 
@@ -79,6 +82,10 @@ class Models:
             self._forget(name)
         deadline = asyncio.get_running_loop().time() + _LISTING_SECONDS
         return await asyncio.gather(*[self._row(name, deadline) for name in names])
+
+    def memory_by_name(self) -> Mapping[str, int]:
+        """Of those that are loaded."""
+        return self._shelf.loader.memory_by_name() if self._shelf else {}
 
     async def require(self, key: ModelKey) -> None:
         """Refuses a request whose model is not what it says."""

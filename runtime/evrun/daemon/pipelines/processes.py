@@ -9,7 +9,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 from weakref import WeakValueDictionary
 
@@ -238,7 +238,7 @@ class Processes:
         try:
             await asyncio.sleep(self._not_before.get(role, 0) - time.monotonic())
             with Charge(self.account, Use.JOBS, PROCESS_BYTES) as charge:
-                child, connection = await asyncio.to_thread(_spawn, role)
+                child, connection = await asyncio.to_thread(spawn, "evrun.pipelines.process", role)
                 link, is_ready = await PipelineLink.over(connection), asyncio.Event()
                 process = PipelineProcess(role, child, link, self._state)
                 task = asyncio.create_task(self._supervise(key, process, charge.retain(), is_ready))
@@ -276,7 +276,9 @@ def patience_seconds(limits: Limits) -> float:
     return max(limits.watchdog_seconds, _LEAST_SILENCE_SECONDS)
 
 
-def _spawn(role: str) -> tuple[subprocess.Popen[bytes], socket.socket]:
+def spawn(
+    *module_and_arguments: str, pass_fds: Sequence[int] = ()
+) -> tuple[subprocess.Popen[bytes], socket.socket]:
     """It gets none of the daemon's settings. A camera's password comes only with its order."""
     environment = {name: v for name, v in os.environ.items() if not name.startswith("EVRUN_")}
     environment["MALLOC_ARENA_MAX"] = "2"  # or each decoder's thread would keep what it has freed
@@ -287,10 +289,11 @@ def _spawn(role: str) -> tuple[subprocess.Popen[bytes], socket.socket]:
         on_failure.enter_context(ours)
         # -P keeps the working folder off sys.path; a session of its own keeps Ctrl-C for us.
         child = subprocess.Popen(
-            [sys.executable, "-P", "-m", "evrun.pipelines.process", role],
+            [sys.executable, "-P", "-m", *module_and_arguments],
             stdin=theirs.fileno(),
             stdout=subprocess.DEVNULL,
             env=environment,
+            pass_fds=pass_fds,
             start_new_session=True,
         )
         on_failure.pop_all()

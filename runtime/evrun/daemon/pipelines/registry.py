@@ -43,8 +43,8 @@ class Registry:
         self.pictures = Pictures(self.processes, patience_seconds(state.limits))
         self.cameras: dict[str, Camera] = {}  # a private one's key is a secret
         self.watchers: dict[Watcher, None] = {}
+        self.pipelines: dict[str, bytes] = {}  # those of the settings, serialised
         self._state = state
-        self._pipelines: dict[str, bytes] = {}
         self._crashes = Crashes()
         self._places = Counter[str]()
         self._tenants: dict[tuple[str, Identity, int], Tenant] = {}
@@ -67,15 +67,15 @@ class Registry:
         for name, source in catalog.cameras.items():
             if name not in self.cameras:
                 self.cameras[name] = Camera(name, self.processes, self.processes.account, source)
-        before, self._pipelines = self._pipelines, dict(catalog.pipelines)
+        before, self.pipelines = self.pipelines, dict(catalog.pipelines)
         for watcher in self.watchers:
-            if before.get(watcher.pipeline_name) != self._pipelines.get(watcher.pipeline_name):
+            if before.get(watcher.pipeline_name) != self.pipelines.get(watcher.pipeline_name):
                 watcher.change_pipeline()
 
     def pipeline(self, name: str) -> bytes:
-        if checked_name(name, "pipeline_name") not in self._pipelines:
-            raise unknown_name("pipeline", name, "pipeline", list(self._pipelines))
-        return self._pipelines[name]
+        if checked_name(name, "pipeline_name") not in self.pipelines:
+            raise unknown_name("pipeline", name, "pipeline", list(self.pipelines))
+        return self.pipelines[name]
 
     @contextlib.contextmanager
     def place(self, setting: str) -> Iterator[None]:

@@ -1,6 +1,5 @@
 """Who may call the daemon."""
 
-import hashlib
 import hmac
 import ssl
 import time
@@ -10,7 +9,7 @@ import structlog
 from evrun.daemon.rpc.call import Call
 from evrun.daemon.settings import Settings
 from evrun.errors import Unauthenticated
-from evrun.wire.credentials import read_authorities, read_identity
+from evrun.wire.credentials import read_authorities, read_identity, server_tls, token_digest
 
 _SECONDS_BETWEEN_WARNINGS = 10
 
@@ -22,21 +21,15 @@ class Access:
 
     def __init__(self, settings: Settings) -> None:
         self.tls: ssl.SSLContext | None = None
-        self._token_digest = _digest(settings.token) if settings.token else None
+        self._token_digest = token_digest(settings.token) if settings.token else None
         self._takes_certificates = settings.tls_client_ca is not None
         self._next_warning = 0.0
         if settings.tls_cert and settings.tls_key:
             # Reading the files first gives errors that name them.
             read_identity(settings.tls_cert, settings.tls_key, ("--tls-cert", "--tls-key"))
-            self.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-            self.tls.options |= ssl.OP_NO_RENEGOTIATION
-            self.tls.set_alpn_protocols(["h2"])
-            self.tls.load_cert_chain(settings.tls_cert, settings.tls_key)
             if settings.tls_client_ca:
                 read_authorities(settings.tls_client_ca, "--tls-client-ca")
-                self.tls.load_verify_locations(settings.tls_client_ca)
-                self.tls.verify_mode = ssl.CERT_REQUIRED
-                self.tls.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # it need not be a root
+            self.tls = server_tls("h2", settings.tls_cert, settings.tls_key, settings.tls_client_ca)
 
     @property
     def is_restricted(self) -> bool:
@@ -47,12 +40,15 @@ class Access:
         return self.is_restricted and self.tls is not None
 
     def check(self, call: Call) -> None:
-        if self.is_restricted and (reason := self._why_refused(call)):
-            log = _log.debug  # a stranger must not be able to fill the log
-            if (now := time.monotonic()) >= self._next_warning:
-                log, self._next_warning = _log.warning, now + _SECONDS_BETWEEN_WARNINGS
-            log("access refused", peer=call.peer.label, reason=reason)
+        if self.is_restricted and not call.is_own and (reason := self._why_refused(call)):
+            self.log_refusal(call.peer.label, reason)
             raise Unauthenticated(reason)
+
+    def log_refusal(self, peer: str, reason: str) -> None:
+        log = _log.debug  # a stranger must not be able to fill the log
+        if (now := time.monotonic()) >= self._next_warning:
+            log, self._next_warning = _log.warning, now + _SECONDS_BETWEEN_WARNINGS
+        log("access refused", peer=peer, reason=reason)
 
     def _why_refused(self, call: Call) -> str | None:
         if self._takes_certificates and call.has_certificate:
@@ -64,10 +60,5 @@ class Access:
         scheme, _, token = authorization.partition(" ")
         if scheme.lower() != "bearer":
             return "authorization must be the word Bearer, a space and the token"
-        matches = hmac.compare_digest(_digest(token.strip()), self._token_digest)
+        matches = hmac.compare_digest(token_digest(token), self._token_digest)
         return None if matches else "the bearer token is not this daemon's"
-
-
-def _digest(token: str) -> bytes:
-    """Digests are all of one length, so comparing them does not tell the token's."""
-    return hashlib.sha256(token.encode(errors="replace")).digest()

@@ -59,7 +59,7 @@ class Call:
 
     def __init__(self, stream: Stream, headers: Headers, link: Link, share: Share) -> None:
         self.stream, self.share = stream, share
-        self.peer, self.has_certificate = link.peer, link.has_certificate
+        self.peer, self.has_certificate, self.is_own = link.peer, link.has_certificate, link.is_own
         self.metadata = {
             _USED_KEYS[key]: value.decode(errors="replace")
             for key, value in reversed(headers)

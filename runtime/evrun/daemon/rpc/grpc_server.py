@@ -76,6 +76,13 @@ class GrpcServer:
             listener.setblocking(False)
             self._watch(listener)
 
+    def take(self, link: Link) -> None:
+        if len(self._connections) >= self._most_connections:
+            self._drop_a_connection()
+        connection = Connection(link, Share(self._turns, origin=link.peer.origin), self._owner)
+        self._connections[connection] = 0
+        connection.flush()
+
     async def stop(self, grace_seconds: float) -> None:
         """Takes no more calls, and gives those that are left that long to be answered."""
         while self._listeners:
@@ -113,11 +120,7 @@ class GrpcServer:
         except OSError:  # it has gone already
             accepted.close()
             return
-        if len(self._connections) >= self._most_connections:
-            self._drop_a_connection()
-        connection = Connection(link, Share(self._turns, origin=link.peer.origin), self._owner)
-        self._connections[connection] = 0
-        connection.flush()
+        self.take(link)
         self._accepting.charge(monotonic() - started)
 
     def _drop_a_connection(self) -> None:

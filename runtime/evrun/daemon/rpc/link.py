@@ -34,6 +34,7 @@ class Link:
         self.fd = accepted.fileno()
         self.unsent = bytearray()
         self.has_certificate = False  # one that the handshake has verified
+        self.is_own = False  # it is the daemon's own child, which needs no credentials
         self.handshake_must_write = False
         accepted.setblocking(False)
         self._socket, self._tls = accepted, None

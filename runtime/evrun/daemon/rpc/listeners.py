@@ -35,6 +35,14 @@ def require_safe_addresses(settings: Settings, access: Access) -> None:
                 f"every user of this host can reach {address} and watch the cameras, so it needs "
                 "--token-file or --tls-client-ca; or pass --insecure to allow that",
             )
+    if settings.web:  # which always asks for a token
+        is_local = is_loopback(host_and_port(settings.web, "--web")[0])
+        if not (is_local or access.tls or settings.insecure):
+            raise InvalidRequest(
+                "--web",
+                f"{settings.web} is not a loopback address, so it needs TLS (--tls-cert, "
+                "--tls-key); or pass --insecure to send the token and the pictures unencrypted",
+            )
     if settings.metrics:
         metrics_host, _ = host_and_port(settings.metrics, "--metrics")
         if not is_loopback(metrics_host) and not settings.insecure:

@@ -28,6 +28,8 @@ from evrun.wire.pipeline_link import Body
 from evrun.wire.records import read_head
 from evrun.wire.status import Limits
 
+_Report = Callable[[Call, bytes], Awaitable[None]]
+
 _DESCRIPTION = MessageLimit("message size", 16 << 10)  # of a pipeline, a start or a header
 _NOT_RAW = "; send H.264, H.265 or MJPEG, and give a photograph to apply"
 _PIECE_BYTES = 256 << 10
@@ -48,7 +50,7 @@ class PipelineCalls:
     def __init__(self, registry: Registry, execute_calls: ExecuteCalls, limits: Limits) -> None:
         self._registry, self._execute_calls, self._limits = registry, execute_calls, limits
 
-    def methods(self, report: Callable[[Call, bytes], Awaitable[None]]) -> dict[str, Method]:
+    def methods(self, report: _Report) -> dict[str, Method]:
         """`report` sends a reply that no tenant pays for."""
         picture = MessageLimit("execute_message_bytes", self._limits.execute_message_bytes)
         packet = MessageLimit("packet_bytes", self._limits.packet_bytes, _NOT_RAW)
@@ -56,18 +58,24 @@ class PipelineCalls:
         methods = {
             "Apply": Method(apply, picture, is_work=True),
             "ListCameras": Method(partial(self._list_cameras, report)),
+            "ListPipelines": Method(partial(self._list_pipelines, report)),
             "Watch": Method(partial(self._watch, has_credits=True), _DESCRIPTION, is_work=True),
             "Follow": Method(partial(self._watch, has_credits=False), _DESCRIPTION, is_work=True),
             "Publish": Method(self._publish, packet, is_work=True),
         }
         return {f"/{PIPELINE_SERVICE}/{name}": method for name, method in methods.items()}
 
-    async def _list_cameras(
-        self, report: Callable[[Call, bytes], Awaitable[None]], call: Call
-    ) -> None:
+    async def _list_cameras(self, report: _Report, call: Call) -> None:
         await call.only_request()
         cameras: Any = [camera.figures() for camera in self._registry.listed()]
         await report(call, pb.ListCamerasResponse(cameras=cameras).SerializeToString())
+
+    async def _list_pipelines(self, report: _Report, call: Call) -> None:
+        await call.only_request()
+        response = pb.ListPipelinesResponse()
+        for name, serialized in self._registry.pipelines.items():
+            response.pipelines.add(name=name).pipeline.ParseFromString(serialized)
+        await report(call, response.SerializeToString())
 
     async def _apply(self, call: Call, tenant: Tenant) -> None:
         if not await call.next_message():

@@ -10,6 +10,7 @@ from time import monotonic
 from typing import Any
 
 from evkernels.ops import CONTRACTS
+from evkernels.plan import Target
 from evrun.daemon.executor.model_queues import ModelQueues
 from evrun.daemon.executor.queue import DeviceQueue
 from evrun.daemon.pipelines.registry import Registry
@@ -71,6 +72,7 @@ class Monitor:
             idle, hits = len(pool.by_size.get(size, ())), pool.hits[size]
             status.pools.add(block_bytes=size, idle_blocks=idle, hits=hits, misses=misses)
         self._add_clients(status, now)
+        self._add_models(status)
         return status
 
     def _pieces(self) -> Iterator[bytes]:
@@ -126,6 +128,14 @@ class Monitor:
                 client.refusals = tenant.refusals
                 client.recent_refusals = tenant.refusals - before.refusals
                 client.last_refusal = wire_text(tenant.last_refusal[:MAX_REFUSAL])
+
+    def _add_models(self, status: GetStatusResponse) -> None:
+        queues = self.state.executor.queues.get(Target.MLA)
+        for name, nbytes in sorted(self.state.models.memory_by_name().items()):
+            model = status.models.add(name=name, memory_bytes=nbytes)
+            if isinstance(queues, ModelQueues) and (queue := queues.by_name.get(name)):
+                model.busy, model.queued_jobs = queue.busy, queue.queued_jobs
+                model.device_seconds = queue.device_seconds
 
     def _describe(self, queue: DeviceQueue | ModelQueues, window_seconds: float) -> DeviceStatus:
         capabilities = queue.capabilities

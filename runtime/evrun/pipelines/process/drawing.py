@@ -41,7 +41,7 @@ def draw(pixels: NDArray[np.uint8], geometry: Geometry, drawn: Sequence[Drawn]) 
     """Captions come last, so that no box covers one."""
     corners = [each.result for each in drawn if isinstance(each.result, Result)]
     for place, outputs in enumerate(corners):
-        centres = geometry.to_canvas(_corners(outputs) + 0.5).astype(int)
+        centres = geometry.to_canvas(corners_in(outputs) + 0.5).astype(int)
         points = (centres.reshape(-1, 1, 2) + _CROSS).reshape(-1, 2)
         x, y = points.clip(0, np.subtract(geometry.canvas_size, 1)).T
         pixels[y, x] = _COLOURS[place % len(_COLOURS)]
@@ -132,7 +132,7 @@ def _font(size: int, is_ascii: bool) -> Any:
     return ImageFont.load_default(size)
 
 
-def _corners(result: Result) -> NDArray[np.int32]:
+def corners_in(result: Result) -> NDArray[np.int32]:
     if "features" in result._ports:
         packed = np.asarray(result["features"])
         return packed[1:].reshape(-1, 3)[: packed[0], :2]

@@ -7,6 +7,7 @@ import asyncio
 import contextlib
 import os
 import time
+from collections import Counter
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -57,6 +58,13 @@ class ModelDevice:
 
     def holds(self, key: ModelKey) -> bool:
         return key in self._loaded
+
+    def memory_by_name(self) -> Counter[str]:
+        """A replaced model's old and new processes count together."""
+        memory = Counter[str]()
+        for key, worker in self._loaded.items():
+            memory[key.name] += self._claims[worker]
+        return memory
 
     def start(self, submission: Submission, own: OwnRelocations, on_done: OnDone) -> SoftJob:
         """The submission's model must be held, and have no other job."""
