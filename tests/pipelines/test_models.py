@@ -1,6 +1,7 @@
 """The stages that run a model, on tiny models that really look at the pixels."""
 
 import asyncio
+import contextlib
 import io
 import json
 import os
@@ -211,6 +212,28 @@ async def test_a_slow_models_time_does_not_count_against_max_age(site, client):
             paused = asyncio.get_running_loop().time()
             await eventually(lambda: asyncio.get_running_loop().time() > paused + 0.4)
         assert (await until(lambda seen: seen.age > 0.4, results))[-1]["objects"].labels
+
+
+async def test_watchers_of_a_slow_model_fall_into_step(site, client):
+    async def frames_pass():
+        start = site.status().cameras[0].done
+        await eventually(lambda: site.status().cameras[0].done > start + 45)
+
+    pipeline = Pipeline(it=Detect("things"))
+    await result(client, Detect("things"))  # which loads it
+    async with contextlib.AsyncExitStack() as watches:
+        with site.device_paused():
+            first = await watches.enter_async_context(client.watch(pipeline, "door", in_flight=1))
+            await site.holds_jobs(1)
+            await frames_pass()
+        await eventually(lambda: site.status().watchers[0].done)
+        with site.device_paused():
+            second = await watches.enter_async_context(client.watch(pipeline, "door"))
+            await site.holds_jobs(1)
+            await frames_pass()
+            await anext(first)  # which gives it room for another frame
+            await frames_pass()
+        assert (await anext(first)).id == (await anext(second)).id
 
 
 async def test_a_watch_keeps_a_replaced_model_until_that_is_unloaded(site, client):

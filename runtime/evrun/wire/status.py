@@ -198,7 +198,7 @@ class CameraStatus:
         watchers: How many watch it.
         width: Of its last frame, or 0 before the first.
         height: The same.
-        fps: Frames decoded a second, over the last two seconds.
+        fps: Frames decoded a second, as in `SourceStats`.
         age_seconds: The age of its last frame, once that was decoded.
         done: Frames that were decoded.
         dropped: Frames that its publisher or its decoder left out to keep up.
@@ -245,7 +245,7 @@ class WatcherStatus:
         name: What that client calls itself. Escape it before you show it.
         camera: The camera's name.
         pipeline: The pipeline's name in the daemon's settings, or empty for the client's own.
-        fps: Results a second, over the last two seconds.
+        fps: Results a second, as in `SourceStats`.
         age_seconds: The age of its last frame, when the result left.
         done: Frames whose results have left.
         dropped: Frames that made way for newer ones.

@@ -1,8 +1,10 @@
 """The queue that drops frames, for the cases that a real camera's timing cannot be made to give."""
 
 import math
+from types import SimpleNamespace
 
 from evrun.media import Frame
+from evrun.media.video import stats
 from evrun.media.video.dropping import FrameQueue
 from evrun.media.video.stats import SourceCounters
 
@@ -36,3 +38,15 @@ def test_a_discontinuity_waits_for_a_frame_that_has_yet_to_come():
     put(queue, 1, NEVER)
     put(queue, 2, NEVER)
     assert marks_in(queue) == [(1, True), (2, False)]
+
+
+def test_the_rate_of_frames_that_are_seconds_apart(monkeypatch):
+    counters, frame = SourceCounters(is_live=True), SimpleNamespace(arrived=0)
+
+    def at(seconds):
+        monkeypatch.setattr(stats, "time", SimpleNamespace(monotonic=lambda: seconds))
+        return counters
+
+    for seconds in (10, 14):
+        at(seconds).count_done(frame)
+    assert [at(seconds).snapshot().fps for seconds in (14, 17, 21, 23)] == [0.25, 0.25, 0.25, 0]

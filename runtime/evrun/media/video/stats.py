@@ -61,7 +61,7 @@ class SourceStats:
         dropped: Frames that made way for newer ones, or were still waiting at the close.
         failed: Frames that could not be decoded, or for which the function raised.
         reconnects: How often frames came again after a stall or a lost connection.
-        fps: Frames done a second, over the last two seconds.
+        fps: Frames done a second, over the last two seconds or the last gap if that is longer.
         age: The last frame's age in seconds when it reached you, or `None` before the first.
         total_frames: How many frames a file says that it holds, or `None`. It may be an estimate.
         error: Why the state is `retrying` or `failed`.
@@ -96,6 +96,7 @@ class SourceCounters:
         self._age: float | None = None
         self._first_done: float | None = None
         self._recent: deque[float] = deque()
+        self._last_two: deque[float] = deque(maxlen=2)
 
     def count(self, what: Loss | Literal["sent"], frames: int = 1) -> int:
         """Returns the count before these frames."""
@@ -108,6 +109,7 @@ class SourceCounters:
         with self._lock:
             self._counts["done"] += 1
             self._age = now - frame.arrived
+            self._last_two.append(now)
             if self._first_done is None:
                 self._first_done = now
             else:
@@ -117,19 +119,27 @@ class SourceCounters:
     def snapshot(self) -> SourceStats:
         now = time.monotonic()
         with self._lock:
-            self._forget_before(now - _RATE_SECONDS)
-            seconds = min(_RATE_SECONDS, now - (self._first_done or now))
             awaits_daemon = self.daemon_error and self.state is State.RUNNING
             return SourceStats(
                 state=State.RETRYING if awaits_daemon else self.state,
                 is_live=self._is_live,
                 **self._counts,
                 reconnects=self.reconnects,
-                fps=len(self._recent) / seconds if seconds else 0.0,
+                fps=self._rate(now),
                 age=self._age,
                 total_frames=self.total_frames,
                 error=self.error or self.daemon_error,
             )
+
+    def _rate(self, now: float) -> float:
+        if len(self._last_two) == 2:
+            before, last = self._last_two
+            # A slow model's rate would otherwise swing between zero and too much.
+            if (gap := last - before) > _RATE_SECONDS and now - last < 2 * gap:
+                return 1 / gap
+        self._forget_before(now - _RATE_SECONDS)
+        seconds = min(_RATE_SECONDS, now - (self._first_done or now))
+        return len(self._recent) / seconds if seconds else 0.0
 
     def _forget_before(self, moment: float) -> None:
         while self._recent and self._recent[0] < moment:

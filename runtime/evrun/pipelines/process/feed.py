@@ -48,6 +48,8 @@ class Feed:
     ) -> None:
         """With a `source`, it is the operator's camera. Otherwise a publisher sends it."""
         self.is_recording = is_recording
+        # The frames that slow models have, by their tasks, and when each was started.
+        self.slow_work: dict[object, tuple[Frame, Computed, float]] = {}
         self._early_warnings = deque[str](maxlen=_WARNINGS_KEPT)  # before its first listener
         self._daemon, self._order = daemon, order
         self._listeners: list[Listener] = []

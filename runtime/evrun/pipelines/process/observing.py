@@ -63,6 +63,9 @@ class Computed:
         devices_used.get().update(devices)
         return cast(T, value)
 
+    def is_running(self, key: Hashable, guest: Guest) -> bool:
+        return bool((task := self._find(key, guest)) and not task.done())
+
     def _find(self, key: Hashable, guest: Guest) -> asyncio.Task[Any] | None:
         """Only a background guest waits for a background guest's job."""
         return self._tasks.get((key, False)) or self._tasks.get((key, guest.is_background))
@@ -118,6 +121,11 @@ class Observer:
 
     def figures(self) -> list[dict[str, Any]]:
         return [{"name": name, "seconds": mean.take()} for name, mean in self._seconds.items()]
+
+    def can_share(self, computed: Computed) -> bool:
+        """Whether one of its models is now running on that whole frame."""
+        keys = (w if isinstance(w, Detector) else (w, None) for w in self._workers.values())
+        return any(computed.is_running(key, self._guest) for key in keys)
 
     def pass_over(self, seconds: float) -> None:
         """Keeps the stages' rates in step, for a frame that is not observed again."""

@@ -5,6 +5,7 @@ not read costs nothing, and the frame that it gets next is a new one.
 """
 
 import asyncio
+import dataclasses
 import math
 import time
 from collections import deque
@@ -60,6 +61,7 @@ class Tap:
         self._last_warned, self._lost_discontinuity = -math.inf, False
         self._faults: list[float] = []  # the times of the recent ones
         self._next_id = 0
+        self._started_id = math.inf  # of its last frame; its first is always its own
         self._is_finishing = False
         self._error: Error | None = None
         self._task = asyncio.create_task(self._run())
@@ -183,10 +185,26 @@ class Tap:
         return False
 
     def _start(self, frame: Frame, computed: Computed) -> None:
+        started, slow_work = time.monotonic(), self._feed.slow_work
+        if is_slow := self._is_slow and self._policy.is_live:
+            frame, computed, started = self._shared_before(frame) or (frame, computed, started)
+        self._started_id = frame.id
         moment = Moment(self._time_of(frame), frame.discontinuity)
         task = asyncio.create_task(self._observer.observe(lambda _: frame, computed, moment))
-        self._running.append((frame, task, time.monotonic()))
+        self._running.append((frame, task, started))
         task.add_done_callback(lambda _: self._changed.set())
+        if is_slow:
+            slow_work[task] = frame, computed, started
+            task.add_done_callback(slow_work.pop)
+
+    def _shared_before(self, own: Frame) -> tuple[Frame, Computed, float] | None:
+        """Another watcher's frame, which our model already has. Taking turns would halve both."""
+        for frame, computed, started in self._feed.slow_work.values():
+            is_next = self._started_id < frame.id < own.id and not own.discontinuity
+            is_in_time = started <= self._policy.frame_deadline(frame)
+            if is_next and is_in_time and self._observer.can_share(computed):
+                return dataclasses.replace(frame, discontinuity=False), computed, started
+        return None
 
     def _time_of(self, frame: Frame) -> float:
         """A camera's own clock may be wrong, as an MJPEG stream's always is."""
