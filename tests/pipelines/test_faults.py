@@ -270,6 +270,15 @@ async def test_a_full_budget_refuses_a_new_watcher_and_spares_the_publisher(star
         assert_own_frames([await first_of(client, "yard")], 100)
 
 
+async def test_a_camera_that_does_not_fit_names_the_budget(start_daemon, tmp_path):
+    large = write(tmp_path / "large.mp4", flat_frames(0, (1920, 1080), 2))
+    config = write_settings(tmp_path, {"door": {"location": large.name}})
+    daemon = start_daemon(f"--config={config}", "--insecure", "--memory-bytes=128MiB")
+    async with evrun.connect(daemon.address) as client:
+        with pytest.raises(ResourceExhausted, match=r"^memory_bytes"):
+            await first_of(client, "door")
+
+
 @pytest.mark.parametrize("limit", ["--publishers=2", "--session-memory-bytes=20MiB"])
 async def test_recordings_that_do_not_all_fit_take_turns(start_daemon, tmp_path, limit):
     paths = [recording(tmp_path, first, count=6) for first in range(0, 50, 10)]

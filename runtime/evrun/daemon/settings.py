@@ -82,7 +82,8 @@ class _OperationSettings:
     )
     cvu_timeout_seconds: float = setting(SECONDS, "When the board's driver gives up on a job.", 5)
     models: Path | None = setting(
-        rules.FOLDER, "Run the models in it: NAME.onnx or NAME/model.onnx, or .tar.gz for neat."
+        rules.FOLDER,
+        "The folder of models to run: NAME.onnx or NAME/model.onnx, or .tar.gz for neat.",
     )
     log_level: str = setting(
         choice("debug", "info", "warning", "error"), "The lowest level to log.", "info"

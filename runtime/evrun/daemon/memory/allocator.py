@@ -37,7 +37,7 @@ def size_class(size: int) -> int:
 
 class Allocator:
     def __init__(self, budget: Budget, max_buffers: int, heap: DmaHeap | None = None) -> None:
-        """With a `heap`, all memory comes from it, for both targets."""
+        """With a `heap`, all memory comes from it, for every target."""
         self._heap = heap
         # Makes a device let go of freed blocks, and says whether it had any.
         self.unpin: Callable[[], Awaitable[bool]] | None = None

@@ -199,7 +199,7 @@ class Processes:
 
     def __init__(self, state: DaemonState, side_socket: SideSocket) -> None:
         limits, self.budget = state.limits, state.executor.allocator.budget
-        self.account = Account(self.budget, limits.memory_bytes, 0)  # for what no client pays for
+        self.account = Account(self.budget, sys.maxsize, 0)  # for what no client pays for
         self.guests = WeakValueDictionary[str, Tenant]()
         # Their sessions work for many clients, take none of the clients' places, and drain last.
         own_limits = dataclasses.replace(
