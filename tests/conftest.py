@@ -11,6 +11,7 @@ from evrun.daemon import process_tuning as host
 from tests.fake_board import syscalls
 from tests.slow import slow_among
 from tests.support import forks
+from tests.support.credentials import Credentials
 from tests.support.daemon import Daemon
 from tests.support.devices import DEVICES, BoardDaemon, ModelDaemon, daemon_class
 from tests.support.histograms import HistogramJobs
@@ -134,6 +135,11 @@ def start_daemon(tmp_path_factory, device_name):
     yield start
     for running in started:
         running.close()
+
+
+@pytest.fixture(scope="session")
+def credentials(tmp_path_factory):
+    return Credentials(tmp_path_factory.mktemp("credentials"))
 
 
 @pytest.fixture

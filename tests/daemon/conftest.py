@@ -3,7 +3,6 @@ import os
 import pytest
 
 import evrun
-from tests.support.credentials import Credentials
 from tests.support.daemon import Daemon
 from tests.support.histograms import HistogramJobs
 from tests.support.transports import connect_without_channel
@@ -26,11 +25,6 @@ def transport(request):
 def connect(transport):
     """Makes a client that shares memory."""
     return evrun.connect if transport == "channel" else connect_without_channel
-
-
-@pytest.fixture(scope="session")
-def credentials(tmp_path_factory):
-    return Credentials(tmp_path_factory.mktemp("credentials"))
 
 
 @pytest.fixture(scope="session")

@@ -28,10 +28,10 @@ class Daemon:
         addresses = [f"unix:{folder}/s", "127.0.0.1:0"] if listen is None else listen
         listen = [f"--listen={address}" for address in addresses]
         start = forks.Process if may_fork and forks.can_fork(command) else subprocess.Popen
-        with self._log_path.open("a") as log:
-            self.process = start(
-                [*command, "serve", *listen, *flags], stderr=log, env={**os.environ, **(env or {})}
-            )
+        env = {**os.environ, **(env or {})}
+        with self._log_path.open("a") as log, (folder / "output").open("w") as output:
+            command = [*command, "serve", *listen, *flags]
+            self.process = start(command, stdout=output, stderr=log, env=env)
         eventually_sync(lambda: self.events("serving") or self.process.poll() is not None)
         assert self.process.poll() is None, self.log()
         bound = self.events("serving")[0]["listen"]
@@ -44,6 +44,9 @@ class Daemon:
 
     def log(self):
         return self._log_path.read_text()
+
+    def output(self):
+        return eventually_sync((self.folder / "output").read_text, "the daemon to print")
 
     def forget_log(self):
         self._log_path.write_text("")
@@ -71,7 +74,7 @@ class Daemon:
         for child in psutil.Process(self.process.pid).children():
             with contextlib.suppress(psutil.NoSuchProcess):
                 command = child.cmdline()
-                if {"evrun.pipelines.process", "evrun.model_process"} & set(command):
+                if {"evrun.pipelines.process", "evrun.model_process", "evrun.web"} & set(command):
                     continue
                 if command and (command[-1] == "a65") == (target == "a65") and not has_ended(child):
                     found.append(child)
@@ -87,10 +90,16 @@ class Daemon:
 
     def pipeline_processes(self, role):
         """The role is "cameras", "publishers" or "pictures"."""
+        return self._children_ending("evrun.pipelines.process", role)
+
+    def web_processes(self):
+        return self._children_ending("evrun.web")
+
+    def _children_ending(self, *words):
         found = []
         for child in psutil.Process(self.process.pid).children():
             with contextlib.suppress(psutil.NoSuchProcess):
-                if child.cmdline()[-2:] == ["evrun.pipelines.process", role]:
+                if tuple(child.cmdline()[-len(words) :]) == words:
                     found.append(child)
         return [child for child in found if not has_ended(child)]
 

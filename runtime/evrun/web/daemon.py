@@ -8,6 +8,7 @@ from typing import Any
 
 from evrun.client.connection.grpc_credentials import Credentials
 from evrun.client.connection.grpc_transport import GrpcTransport, Route
+from evrun.errors import Unavailable
 from evrun.pipelines.messages import decode_pipeline, encode_pipeline
 from evrun.pipelines.observation import observation_in
 from evrun.pipelines.pipeline import Pipeline
@@ -54,6 +55,9 @@ class Daemon:
 
     async def watch(self, view: View) -> AsyncGenerator[bytes, None]:
         """The daemon starts on a frame only when the next message is asked for."""
+        listed = await self._calls.ask(_SERVICE + "ListCameras", b"")
+        if view.camera not in (c.name for c in pb.ListCamerasResponse.FromString(listed).cameras):
+            raise Unavailable(f"the daemon has no camera {view.camera!r} now")
         pipeline = view.pipeline_with(await self._named(view.pipeline))
         start = pb.FollowRequest(
             pipeline=encode_pipeline(pipeline), camera=view.camera, fps=view.fps, in_flight=1

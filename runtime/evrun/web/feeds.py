@@ -8,7 +8,7 @@ import asyncio
 import contextlib
 from collections.abc import AsyncGenerator
 
-from evrun.errors import Error, FieldError, ResourceExhausted, Unavailable
+from evrun.errors import Error, ResourceExhausted, Unavailable
 from evrun.web.daemon import Daemon
 from evrun.web.pictures import View, message_of
 
@@ -39,7 +39,8 @@ class _Feed:
                         self._publish(message)
                         await self._is_wanted.wait()
             except Error as error:
-                is_final = view is not None and not _may_pass(error)
+                # The user retries the rest, as a camera may lock an account that keeps failing.
+                is_final = bool(view) and not isinstance(error, Unavailable | ResourceExhausted)
                 self._publish(message_of({"problem": str(error), "is_final": is_final}))
                 if is_final:
                     return
@@ -87,9 +88,3 @@ class Feeds:
 
 def _is_running(task: asyncio.Task[None]) -> bool:
     return not (task.done() or task.cancelling())
-
-
-def _may_pass(error: Error) -> bool:
-    """Any other is left to the user, as a camera may lock an account that keeps failing."""
-    is_unknown_camera = isinstance(error, FieldError) and error.field == "cameras"
-    return is_unknown_camera or isinstance(error, Unavailable | ResourceExhausted)

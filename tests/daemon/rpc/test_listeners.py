@@ -40,7 +40,18 @@ def test_tls_with_credentials_protects_all_but_metrics(credentials, proof):
             check(metrics=address, **flags)
 
 
+def test_the_live_page_needs_tls_to_reach_other_hosts(credentials):
+    check(web="localhost:0")
+    for address in REACHABLE:
+        check(web=address, insecure=True)
+        check(web=address, **credentials.settings("tls"))
+        with pytest.raises(InvalidRequest, match=r"^--web: .* not a loopback .* --insecure"):
+            check(web=address, **credentials.settings("token"))
+
+
 def test_malformed_addresses():
+    with pytest.raises(InvalidRequest, match=r"^--web: must be HOST:PORT, got 'http://"):
+        check(web="http://localhost:8074")
     for address in (":80", "::1:80", "http://127.0.0.1:80", "localhost:65536", "localhost:http"):
         with pytest.raises(InvalidRequest, match=f"HOST:PORT, got '{address}'"):
             check(listen=[address], insecure=True)

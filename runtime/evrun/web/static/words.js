@@ -14,7 +14,5 @@ export function bytes(count) {
 }
 
 // Why a camera's picture is not moving, or nothing if it is.
-export function troubleOf(camera) {
-  if (camera.error) return camera.state === "retrying" ? `${camera.error}; retrying` : camera.error;
-  return "";
-}
+export const troubleOf = ({ error, state }) =>
+  error && state === "retrying" ? `${error}; retrying` : error;
