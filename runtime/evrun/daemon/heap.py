@@ -2,16 +2,14 @@
 
 import asyncio
 import contextlib
-import ctypes
 import gc
-import mmap
 import sys
 import time
 from collections.abc import Iterator
-from pathlib import Path
 
 from evrun.daemon.memory.allocator import Allocator
 from evrun.daemon.process_tuning import keep_freed_memory
+from evrun.process_memory import private_bytes, return_freed_memory
 
 _TRIM_SECONDS = 1
 _LEAST_TRIMMED_BYTES = 1 << 20
@@ -24,8 +22,6 @@ _LONG_COLLECTION_SECONDS = 0.004
 _FULL = 2  # the generation
 _SMALL_HEAP_BYTES = 8 << 20
 _MOST_HIDDEN_OBJECTS = 200_000  # that may be garbage
-
-_libc = ctypes.CDLL(None)
 
 
 @contextlib.contextmanager
@@ -130,17 +126,15 @@ class _Trimmer:
             self._running = asyncio.get_running_loop().run_in_executor(None, _trim_and_measure)
             self._running.add_done_callback(self._trimmed)
 
-    def _trimmed(self, private_bytes: asyncio.Future[int]) -> None:
+    def _trimmed(self, measured: asyncio.Future[int]) -> None:
         self._running = None
-        stranded = private_bytes.result() - _UNCOUNTED_BYTES - self._peak
+        stranded = measured.result() - _UNCOUNTED_BYTES - self._peak
         self._budget.count_stranded(max(0, stranded))
         self.check()
 
 
 def _trim_and_measure() -> int:
-    if trim := getattr(_libc, "malloc_trim", None):
-        trim(0)
+    return_freed_memory()
     with contextlib.suppress(OSError):  # no descriptor is free
-        _, resident, shared, *_ = Path("/proc/self/statm").read_text().split()
-        return (int(resident) - int(shared)) * mmap.PAGESIZE
+        return private_bytes()
     return 0

@@ -1,16 +1,15 @@
 """Fits the daemon's process to its host."""
 
-import ctypes
 import dataclasses
 import resource
 
 from evrun.daemon.memory.block import DESCRIPTORS_PER_BLOCK
+from evrun.process_memory import M_ARENA_MAX, M_MMAP_THRESHOLD, M_TRIM_THRESHOLD, set_malloc_option
 from evrun.wire.status import Limits
 
 _OWN_DESCRIPTORS = 256  # with those of spare connections, scrapers and firmware processes
 # Its three sockets, and a scratch and two workspaces, which `buffers` never refuses.
 _DESCRIPTORS_PER_SESSION = 3 + 3 * DESCRIPTORS_PER_BLOCK
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
 def fit_descriptor_limit(limits: Limits) -> Limits:
@@ -24,11 +23,7 @@ def fit_descriptor_limit(limits: Limits) -> Limits:
 
 
 def keep_freed_memory() -> None:
-    """Stops glibc from giving each large message new pages, which cost more than the copy.
-
-    Only the daemon does this, because the SDK must not change its program's allocator.
-    """
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-        mallopt(_M_TRIM_THRESHOLD, 64 << 20)
-        mallopt(_M_ARENA_MAX, 1)  # or each thread would keep that much, out of a trim's reach
+    """Stops glibc from giving each large message new pages, which cost more than the copy."""
+    set_malloc_option(M_MMAP_THRESHOLD, 32 << 20)
+    set_malloc_option(M_TRIM_THRESHOLD, 64 << 20)
+    set_malloc_option(M_ARENA_MAX, 1)  # or each thread would keep that much, out of a trim's reach

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 
 from evrun.daemon.devices.soft import protocol as wire
-from evrun.model_process.memory import return_freed_memory
+from evrun.process_memory import return_freed_memory
 
 _LARGEST_MESSAGE = 8192
 _ONE_DESCRIPTOR = socket.CMSG_SPACE(array.array("i").itemsize)

@@ -14,10 +14,11 @@ from evrun.daemon.devices.models.protocol import LoadReport, stamp_of
 from evrun.daemon.devices.neat.board import Board
 from evrun.errors import Error, FieldError, InvalidRequest, Unavailable
 from evrun.model_process.describing import describe, signature_of
-from evrun.model_process.memory import resident_bytes, settled_bytes
+from evrun.model_process.memory import settled_bytes
 from evrun.models.own_file import named_files
 from evrun.models.reading import read_limits
 from evrun.neat_process.call import output, tensor, view
+from evrun.process_memory import private_bytes
 
 _DTYPES = {
     "UInt8": DType.UINT8,
@@ -45,7 +46,7 @@ class CompiledModel:
         try:
             self.signature = self._find_signature()
             info = describe(self.signature, self._file, self._folder, {}).SerializeToString()
-            nbytes = settled_bytes() + resident_bytes(self._board.pid)
+            nbytes = settled_bytes() + private_bytes(self._board.pid)
             report = LoadReport("", key_of(self.signature), info, resident_bytes=nbytes)
         except FieldError as error:
             report = LoadReport(error.reason if error.field == "model" else str(error))

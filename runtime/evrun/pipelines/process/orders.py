@@ -1,7 +1,6 @@
 """Carries out the daemon's orders, and reports on them."""
 
 import asyncio
-import ctypes
 import gc
 import logging
 import socket
@@ -16,6 +15,7 @@ from evrun.pipelines.process.feed import Feed
 from evrun.pipelines.process.observing import as_error
 from evrun.pipelines.process.picture import apply_to_picture
 from evrun.pipelines.process.tap import Tap
+from evrun.process_memory import return_freed_memory
 from evrun.v1.session_pb2 import SessionResponse
 from evrun.wire.pipeline_link import REPORT_SECONDS, Message, PipelineLink
 
@@ -85,8 +85,7 @@ class _Orders(logging.Handler):
         if self._has_garbage and not self._pictures:
             self._has_garbage = False
             gc.collect()
-            if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-                trim(0)
+            return_freed_memory()
 
     def emit(self, record: logging.LogRecord) -> None:
         self._loop.call_soon_threadsafe(self._pass_on, threading.current_thread(), record)
