@@ -83,7 +83,7 @@ class Rig:
 
     @property
     def processes(self):
-        return self.device._pool.processes
+        return self.device.processes
 
     @property
     def is_asleep(self):

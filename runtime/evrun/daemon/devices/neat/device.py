@@ -23,42 +23,28 @@ from evrun.errors import Error
 _REVIEW_SECONDS = 1
 
 
-class _Pool(ProcessPool):
-    title = "the neat device's process"
-    refusal_in = staticmethod(failure_in)
-
-
-class NeatDevice:
+class NeatDevice(ProcessPool):
     """The EV74 works on pyneat's copies, so a job's own buffers are safe once its process ends."""
 
     name = "neat"
     most_paused = most_followers = 0
+    title = "the neat device's process"
+    refusal_in = staticmethod(failure_in)
 
     def __init__(self, python: str, ledger: int, on_change: Callable[[], None]) -> None:
         self.is_stuck = False  # it takes no jobs until the EV74 has answered earlier ones
         self._ledger = Ledger(ledger, range(first_lock(), first_lock() + MOST_UNANSWERED))
         self._on_change = on_change
         command = [sys.executable, "-P", "-m", "evrun.neat_process", python, str(ledger)]
-        self._pool = _Pool(command, pass_fds=[ledger], start_new_session=True)
+        super().__init__(command, pass_fds=[ledger], start_new_session=True)
         self._job: SoftJob | None = None
         self._review_timer: asyncio.TimerHandle | None = None
-
-    @property
-    def restarts(self) -> int:
-        return self._pool.restarts
-
-    @property
-    def is_ready(self) -> bool:
-        return self._pool.idle() is not None
-
-    async def ready(self) -> None:
-        await self._pool.wait_for_idle()
 
     def prepare_spare(self) -> None:
         pass
 
     def submit(self, submission: Submission, own: OwnRelocations, on_done: OnDone) -> None:
-        self._job = start_job(self._pool, submission, own, partial(self._on_done, on_done))
+        self._job = start_job(self, submission, own, partial(self._on_done, on_done))
 
     def abort(self, reason: str) -> None:
         if self._job:
@@ -67,7 +53,7 @@ class NeatDevice:
     async def stop(self) -> None:
         if self._job:
             self._job.end_with(FirmwareLost("the daemon shut down during the job"))
-        await self._pool.stop()
+        await super().stop()
         if self._review_timer:
             self._review_timer.cancel()
 

@@ -9,7 +9,7 @@ from evrun.daemon.devices.soft.protocol import MAX_FOLLOWERS
 from evrun.daemon.devices.soft.synced_job import start_job
 
 
-class SoftDevice:
+class SoftDevice(ProcessPool):
     name = "soft"
     most_paused = 3  # each process can take 5 MiB, and the memory bound allows for eight in all
     most_followers = MAX_FOLLOWERS
@@ -23,24 +23,10 @@ class SoftDevice:
     ) -> None:
         """`label` ends the command line of its processes."""
         arguments = str(workers), str(ISA_NAMES.index(highest_isa)), str(poll_microseconds), label
-        self._pool = ProcessPool([str(firmware_path()), *arguments])
-
-    @property
-    def restarts(self) -> int:
-        return self._pool.restarts
-
-    @property
-    def is_ready(self) -> bool:
-        return self._pool.idle() is not None
-
-    async def ready(self) -> None:
-        await self._pool.wait_for_idle()
-
-    def prepare_spare(self) -> None:
-        self._pool.start_spare()
+        super().__init__([str(firmware_path()), *arguments])
 
     def submit(self, submission: Submission, own: OwnRelocations, on_done: OnDone) -> SoftJob:
-        return start_job(self._pool, submission, own, on_done)
+        return start_job(self, submission, own, on_done)
 
     def abort(self, reason: str) -> None:
         for job in self._held():
@@ -50,8 +36,8 @@ class SoftDevice:
     async def stop(self) -> None:
         for job in self._held():
             job.end_with(FirmwareLost("the daemon shut down during the job"))
-        await self._pool.stop()
+        await super().stop()
 
     def _held(self) -> list[SoftJob]:
-        jobs = [process.job for process in self._pool.processes]
+        jobs = [process.job for process in self.processes]
         return [job for job in jobs if isinstance(job, SoftJob)]

@@ -1,4 +1,4 @@
-"""Keeps a soft device's processes: one always, and others while steps are paused."""
+"""Keeps a device's processes: one always, and others while steps are paused."""
 
 import asyncio
 import contextlib
@@ -24,7 +24,10 @@ _log = structlog.get_logger()
 
 
 class ProcessPool:
-    """A process that is lost is replaced: at once, then ever more slowly until a job completes."""
+    """The part of a `Device` that keeps it ready. A subclass adds the jobs.
+
+    A process that is lost is replaced: at once, then ever more slowly until a job completes.
+    """
 
     title = "the firmware"
     refusal_in = staticmethod(refusal_in)
@@ -44,6 +47,13 @@ class ProcessPool:
         self._trimming: asyncio.TimerHandle | None = None
         self._stopped = asyncio.Event()
 
+    @property
+    def is_ready(self) -> bool:
+        return self.idle() is not None
+
+    async def ready(self) -> None:
+        await self.wait_for_idle()
+
     def idle(self) -> FirmwareProcess | None:
         """The oldest, so that the others can end."""
         for process in self.processes:
@@ -60,7 +70,7 @@ class ProcessPool:
                 raise DeviceFault(f"the firmware could not start: {error.strerror}")
         raise Unavailable("the daemon shut down before the job ran")
 
-    def start_spare(self) -> None:
+    def prepare_spare(self) -> None:
         if time.monotonic() >= self._next_spare_at:
             self._start_soon()
 
