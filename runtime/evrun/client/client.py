@@ -329,7 +329,7 @@ class Client:
         """Returns a [`CameraStatus`][evrun.CameraStatus] for each camera that can be watched."""
         from evrun.v1.pipeline_service_pb2 import ListCamerasResponse
 
-        calls = (await self._reconnector.session()).transport.calls
+        calls = (await self._reconnector.stream()).calls
         response = ListCamerasResponse.FromString(await calls.ask(_LIST_CAMERAS, b""))
         return [decode(CameraStatus, camera, strict=False) for camera in response.cameras]
 
@@ -347,7 +347,7 @@ class Client:
         from evrun.models.info import model_info_in
         from evrun.v1.pipeline_service_pb2 import ListModelsResponse
 
-        calls = (await self._reconnector.session()).transport.calls
+        calls = (await self._reconnector.stream()).calls
         response = ListModelsResponse.FromString(await calls.ask(_LIST_MODELS, b""))
         return [model_info_in(model) for model in response.models]
 
@@ -368,14 +368,14 @@ class Client:
         from evrun.v1.pipeline_service_pb2 import GetModelRequest, GetModelResponse
 
         request = GetModelRequest(name=checked_model_name(name, "model")).SerializeToString()
-        calls = (await self._reconnector.session()).transport.calls
+        calls = (await self._reconnector.stream()).calls
         return model_info_in(
             GetModelResponse.FromString(await calls.ask(_GET_MODEL, request)).model
         )
 
     async def status(self) -> Status:
         """Returns the daemon's devices, limits, sessions and use of memory at this moment."""
-        return await (await self._reconnector.session()).transport.status()
+        return await (await self._reconnector.stream()).status()
 
     async def close(self) -> None:
         """Ends the session, and a private daemon with it. It may be repeated.

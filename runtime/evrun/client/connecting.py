@@ -7,23 +7,23 @@ from evrun.client.connection.channel import ChannelTransport
 from evrun.client.connection.grpc_credentials import Credentials, TlsChoice
 from evrun.client.connection.grpc_transport import open_grpc_transport, require_address
 from evrun.client.connection.private_daemon import PrivateDaemon
-from evrun.client.connection.session import ClientSession, Reconnector, Transport
+from evrun.client.connection.session import ClientSession, Reconnector, Stream
 from evrun.client.opening import Connecting, require_not_forked
 from evrun.client.transfer.shared_memory import attach
 from evrun.wire.addresses import find_default_address
 from evrun.wire.identity import Identity, Priority, checked_identity, program_name
 
 
-async def _open_session(stream: Transport, shared_memory: bool, use_channel: bool) -> ClientSession:
+async def _open_session(stream: Stream, shared_memory: bool, use_channel: bool) -> ClientSession:
     """It takes the stream, and closes it if it fails."""
     if not shared_memory:
-        return ClientSession(stream, None)
+        return ClientSession(stream, None, stream)
     try:
         shared, channel = await attach(stream.welcome.side_socket, stream.address, use_channel)
     except BaseException:
         await stream.aclose()
         raise
-    return ClientSession(ChannelTransport(stream, channel) if channel else stream, shared)
+    return ClientSession(ChannelTransport(stream, channel) if channel else stream, shared, stream)
 
 
 async def _open(

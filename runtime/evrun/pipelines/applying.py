@@ -42,7 +42,7 @@ async def apply(client: Client, pipeline: Pipeline | str, image: Any, draft: boo
             camera, picture = getattr(image, "source", ""), {"frame": _raw(image)}
         request = pb.ApplyRequest(**which, **picture).SerializeToString()
         del picture
-        calls = (await client._reconnector.session()).transport.calls
+        calls = (await client._reconnector.stream()).calls
         try:
             response = pb.ApplyResponse.FromString(await calls.ask(_APPLY, request))
         except InvalidRequest as error:

@@ -131,7 +131,7 @@ class CameraLane(Lane[Observation, None]):
         request.start.camera = camera
         request.start.first_id = 0 if self.policy.is_live else self._next_id
         request.start.track_ids_after = self._last_track_id
-        with (await self._client._reconnector.session()).transport.calls.open(_WATCH) as call:
+        with (await self._client._reconnector.stream()).calls.open(_WATCH) as call:
             await call.write(request.SerializeToString())
             first = await call.first()
             self._is_open, self._taken = True, 0

@@ -41,7 +41,7 @@ class Uplink:
     @contextlib.asynccontextmanager
     async def opened(self, client: Client) -> AsyncIterator[tuple[Duplex, str]]:
         """Gives the call, and the name under which the camera can be watched."""
-        with (await client._reconnector.session()).transport.calls.open(_PUBLISH) as call:
+        with (await client._reconnector.stream()).calls.open(_PUBLISH) as call:
             await call.write(self._start)
             yield call, pb.PublishResponse.FromString(await call.first()).camera
 

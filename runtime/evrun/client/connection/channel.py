@@ -7,13 +7,12 @@ from collections import deque
 from collections.abc import Callable, Sequence
 
 from evrun.client.connection.commands import detached
-from evrun.client.connection.session import Calls, Transport
+from evrun.client.connection.session import Transport
 from evrun.errors import Error, Unavailable
 from evrun.v1 import session_pb2 as pb
 from evrun.wire.channel import FRAME_LENGTH
 from evrun.wire.session_messages import next_frames
 from evrun.wire.session_stream import PIECE_BYTES, OnReply, Outbox, Payload
-from evrun.wire.status import Status
 
 _READ_BYTES = 64 << 10  # each read allocates this much, and more would cost a mapping
 _LENGTH_BYTES = FRAME_LENGTH.size
@@ -101,10 +100,6 @@ class ChannelTransport:
         self._incomplete: tuple[pb.Reply, Payload, int] | None = None  # with the bytes it lacks
         self._status_timer: asyncio.TimerHandle | None = None
 
-    @property
-    def calls(self) -> Calls:
-        return self._stream.calls
-
     def start(self, on_reply: OnReply, on_end: Callable[[Error], None]) -> None:
         self._on_reply, self._on_end = on_reply, on_end
         self._stream.outbox.close()
@@ -117,9 +112,6 @@ class ChannelTransport:
             self._loop.add_reader(self.fd, self.read)
         elif self.is_open:
             self._loop.remove_reader(self.fd)
-
-    async def status(self) -> Status:
-        return await self._stream.status()
 
     async def aclose(self) -> None:
         try:

@@ -35,7 +35,7 @@ class Calls(Protocol):
 
 
 class Transport(Protocol):
-    """A stream to a daemon that has accepted a session. It serves that one session."""
+    """Carries the commands and replies of one session, which a daemon has accepted."""
 
     address: str
     welcome: pb.Welcome
@@ -43,24 +43,31 @@ class Transport(Protocol):
     @property
     def outbox(self) -> CommandOutbox: ...
 
-    @property
-    def calls(self) -> Calls: ...
-
     def start(self, on_reply: OnReply, on_end: Callable[[Error], None]) -> None:
         """Begins to send from the outbox, and to report each whole reply and then the end."""
-
-    async def status(self) -> Status:
-        """Asks the same daemon, outside the order of the commands."""
 
     async def aclose(self) -> None:
         """Waits briefly for the daemon to end the stream, then closes. It may be repeated."""
 
 
+class Stream(Transport, Protocol):
+    """The transport that opened a session. Its connection also carries calls outside that."""
+
+    @property
+    def calls(self) -> Calls: ...
+
+    async def status(self) -> Status:
+        """Asks the same daemon, outside the order of the commands."""
+
+
 class ClientSession:
     """A transport, the queue of commands that go over it, and the memory that they share."""
 
-    def __init__(self, transport: Transport, shared: SharedMemory | None) -> None:
+    def __init__(
+        self, transport: Transport, shared: SharedMemory | None, stream: Stream | None
+    ) -> None:
         self.transport = transport
+        self.stream = stream  # None in a pipeline process, which is handed its session
         self.shared = shared
         self.queue = CommandQueue(transport.outbox, transport.welcome, shared)
         self.is_lost = False  # it ended, and not by `close`
@@ -113,6 +120,12 @@ class Reconnector:
                 return await self._reconnect()
         except TimeoutError:
             raise deadline.error(is_sent=False) from None
+
+    async def stream(self) -> Stream:
+        """That of an open session."""
+        if not (stream := (await self.session()).stream):
+            raise Unavailable("this client has only a session, and cannot make calls outside it")
+        return stream
 
     async def close(self) -> None:
         self._is_closed = True

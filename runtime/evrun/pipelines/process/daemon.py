@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any
 from weakref import WeakValueDictionary
 
 from evrun.client.client import Client
@@ -102,14 +102,7 @@ class _NoStream:
     def __init__(self, welcome: pb.Welcome) -> None:
         self.welcome, self.outbox = welcome, Outbox[pb.Command]()
 
-    @property
-    def calls(self) -> NoReturn:
-        raise NotImplementedError
-
     def start(self, on_reply: OnReply, on_end: Callable[[Error], None]) -> None: ...
-
-    async def status(self) -> NoReturn:
-        raise NotImplementedError
 
     async def aclose(self) -> None: ...
 
@@ -124,5 +117,5 @@ async def open_client(welcome: pb.Welcome) -> Client:
     shared, channel = await attach(offer, f"unix:{offer.path}", use_channel=True)
     if not channel:
         raise Unavailable(f"the pipeline process cannot reach the side socket, {offer.path}")
-    session = ClientSession(ChannelTransport(_NoStream(welcome), channel), shared)
+    session = ClientSession(ChannelTransport(_NoStream(welcome), channel), shared, stream=None)
     return _NotingClient(Reconnector(session, no_other), contextlib.AsyncExitStack())
