@@ -6,6 +6,10 @@ from evkernels.errors import InvalidRequest as InvalidRequest
 from evkernels.errors import Unsupported as Unsupported
 
 
+class BeyondDevice(Unsupported):
+    """The neat device has the operation, but not with these parameters or tensors. soft has."""
+
+
 class ResourceExhausted(Error):
     """One of the daemon's limits was reached, or the host ran short. The message says which."""
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from evkernels.descriptor import Span
-from evrun.errors import DeviceFault, Unsupported
+from evrun.errors import BeyondDevice, DeviceFault
 
 Array = NDArray[Any]
 
@@ -29,8 +29,8 @@ class Call(NamedTuple):
         return dict(zip(self._fields[:-2], self, strict=False))
 
 
-def refusal(field: str, rule: str, got: object) -> Unsupported:
-    return Unsupported(field, f"on the neat device, {rule}; got {got}")
+def refusal(field: str, rule: str, got: object) -> BeyondDevice:
+    return BeyondDevice(field, f"on the neat device, {rule}; got {got}")
 
 
 def tensor(

@@ -219,6 +219,9 @@ async def test_a_refused_stage_names_the_way_out(start):
         assert (await client.apply(Pipeline(it=ops.Histogram()), PHOTO)).devices == {"it": "neat"}
         with pytest.raises(Unsupported, match=r"on the neat device.*--pipeline-ev74 soft"):
             await client.apply(Pipeline(it=media.ModelInput.imagenet()), PHOTO)
+        with pytest.raises(Unsupported, match="on the neat device") as refused:
+            await media.ModelInput.imagenet().preprocess(client, PHOTO)
+        assert "--pipeline-ev74" not in str(refused.value)
 
 
 @pytest.mark.parametrize(("channels", "most"), [(16, 2), (1, 1)])

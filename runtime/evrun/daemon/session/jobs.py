@@ -24,7 +24,7 @@ from evrun.daemon.session.commands import (
 from evrun.daemon.session.receiver import Incoming
 from evrun.daemon.slices import THREAD_BYTES, run_in_slices
 from evrun.daemon.state import DaemonState
-from evrun.errors import DeadlineExceeded, InvalidRequest, ResourceExhausted
+from evrun.errors import BeyondDevice, DeadlineExceeded, InvalidRequest, ResourceExhausted
 from evrun.v1 import session_pb2 as pb
 from evrun.wire.convert import encode
 from evrun.wire.session_stream import Payload
@@ -36,6 +36,7 @@ _BINDING_BYTES_PER_PORT = 200  # while it is being made
 _SUBMIT_BYTES_PER_PORT = 32
 _REPLY_BYTES_PER_BYTE = 16  # how much larger facts are in memory than in a message
 _MOST_QUICK_PORTS = 256  # in all of a plan's steps; binding more takes over a millisecond
+_ON_SOFT = "the daemon runs every stage if it is started with --pipeline-ev74 soft"
 
 
 class _Prepared(NamedTuple):
@@ -76,7 +77,7 @@ class SessionJobs:
 
     async def prepare(self, message: pb.Prepare, command: CommandCharge) -> pb.Reply:
         self.plans.require_room()
-        cached = await self._plan_cache.admit(message, self._tenant)
+        cached = await self._admit(message)
         plan, reply = cached.plan, pb.Reply()
         with self._account.making_room(
             partial(Charge, self._account, Use.PLANS, cached.nbytes)
@@ -139,6 +140,14 @@ class SessionJobs:
         job = self._executor.submit_now(entry.bound, entry.all_needs, tenant, charge)
         return _reply_to(job, entry) if job else None
 
+    async def _admit(self, message: pb.Prepare | pb.Submit) -> CachedPlan:
+        try:
+            return await self._plan_cache.admit(message, self._tenant)
+        except BeyondDevice as error:
+            if self._guests is None:  # the setting helps only a pipeline process
+                raise
+            raise BeyondDevice(error.field, f"{error.reason}; {_ON_SOFT}") from None
+
     def _guest_of(self, message: pb.Submit) -> Tenant | None:
         """One that has left may have begun a stage that others share."""
         return None if self._guests is None else self._guests.get(message.tenant)
@@ -148,7 +157,7 @@ class SessionJobs:
             raise InvalidRequest("tenant", "is only for the daemon's own pipeline processes")
         source: _Prepared | CachedPlan
         if message.WhichOneof("source") in ("request", "graph"):
-            source = await self._plan_cache.admit(message, self._tenant)
+            source = await self._admit(message)
             plan, plan_bytes = source.plan, source.nbytes + source.reply_bytes
         else:
             source = self.plans.lookup(message.plan, "plan")

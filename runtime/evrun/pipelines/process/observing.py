@@ -31,7 +31,6 @@ PictureFor = Callable[[Stage], Picture]
 T = TypeVar("T")
 
 _DESCRIPTION_BYTES = 512  # of a stage's result, beside its values
-_ON_SOFT = "the daemon runs every stage if it is started with --pipeline-ev74 soft"
 
 
 class _Outcome(NamedTuple):
@@ -152,8 +151,7 @@ class Observer:
             else:
                 outcome = await self._outcome(stage, picture, needs, computed)
         except FieldError as error:
-            advice = f"; {_ON_SOFT}" if "on the neat device" in error.reason else ""
-            raise type(error)(name, f"{error}{advice}") from None
+            raise type(error)(name, str(error)) from None
         except DeviceFault as error:
             model = f", with the model {stage.model!r}" if isinstance(stage, ModelStage) else ""
             raise DeviceFault(f"{name}{model}: {error}") from None
