@@ -47,3 +47,10 @@ def describe(
     else:
         info.recipe.CopyFrom(encode_recipe(recipe))
     return info
+
+
+def problem_in(error: FieldError | OSError) -> str:
+    """Why the model could not be loaded."""
+    if isinstance(error, FieldError):
+        return error.reason if error.field == "model" else str(error)
+    return f"the daemon cannot read its files: {error.strerror}"

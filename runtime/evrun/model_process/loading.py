@@ -1,14 +1,13 @@
 """Loads a model, and reports what it is or why it cannot run."""
 
 import contextlib
-from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 from evkernels.ops.infer.parameters import ModelSignature, key_of
-from evrun.daemon.devices.models.protocol import LoadReport, Stamp, stamp_of
+from evrun.daemon.devices.models.protocol import LoadReport, Stamp, stamp_of, stamps_of
 from evrun.errors import FieldError, InvalidRequest
-from evrun.model_process.describing import describe, signature_of
+from evrun.model_process.describing import describe, problem_in, signature_of
 from evrun.model_process.memory import settled_bytes
 from evrun.model_process.onnx_file import OnnxFile
 from evrun.model_process.ports import Findings, find_ports
@@ -41,10 +40,8 @@ class Loading:
             metadata = model.session.get_modelmeta().custom_metadata_map
             info = describe(model.signature, self._file, self._folder, metadata).SerializeToString()
             report = LoadReport("", key_of(model.signature), info, resident_bytes=settled_bytes())
-        except FieldError as error:
-            report = LoadReport(error.reason if error.field == "model" else str(error))
-        except OSError as error:
-            report = LoadReport(f"the daemon cannot read its files: {error.strerror}")
+        except (FieldError, OSError) as error:
+            report = LoadReport(problem_in(error))
         except Exception as error:  # ONNX Runtime's have no common base
             cause = self._stage.format(cause_of(error, self._file))
             report = LoadReport(self._too_large() if is_out_of_memory(error) else cause)
@@ -54,13 +51,13 @@ class Loading:
         return model if report.key else None, report._replace(data_files=self._data_files)
 
     def _load(self) -> Model:
-        self._data_files = _stamped(named_files(self._file, self._folder))
+        self._data_files = stamps_of(named_files(self._file, self._folder))
         limits = read_limits(self._file, self._folder)
         self._require_room(nbytes := self._file.stat().st_size)
         if nbytes > _LARGEST_FILE:
             raise InvalidRequest("", "its file is over 2 GiB; save its weights as external data")
         onnx_file = OnnxFile(self._file, self._folder)
-        self._data_files += _stamped(onnx_file.data_files.values())
+        self._data_files += stamps_of(onnx_file.data_files.values())
         self._require_room(nbytes + sum(sum(stamp[:1]) for _, stamp in self._data_files))
         data = onnx_file.read_data()
         session = open_session(self._file, data, self._threads)
@@ -93,7 +90,3 @@ class Loading:
             f"it needs more than model_memory_bytes, {self._memory_bytes}; raise that setting, or "
             "use a smaller model"
         )
-
-
-def _stamped(paths: Iterable[Path]) -> tuple[tuple[str, Stamp], ...]:
-    return tuple((str(path), stamp_of(path)) for path in paths)

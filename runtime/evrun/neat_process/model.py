@@ -10,10 +10,10 @@ import numpy as np
 from evkernels.dtypes import DType
 from evkernels.ops.infer.descriptor import infer_desc
 from evkernels.ops.infer.parameters import ModelPort, ModelSignature, key_of
-from evrun.daemon.devices.models.protocol import LoadReport, stamp_of
+from evrun.daemon.devices.models.protocol import LoadReport, stamp_of, stamps_of
 from evrun.daemon.devices.neat.board import Board
 from evrun.errors import Error, FieldError, InvalidRequest, Unavailable
-from evrun.model_process.describing import describe, signature_of
+from evrun.model_process.describing import describe, problem_in, signature_of
 from evrun.model_process.memory import settled_bytes
 from evrun.models.own_file import named_files
 from evrun.models.reading import read_limits
@@ -42,18 +42,18 @@ class CompiledModel:
         self._request: dict[str, Any] = {}
 
     def load(self) -> LoadReport:
-        named = tuple((str(p), stamp_of(p)) for p in named_files(self._file, self._folder))
+        named = stamps_of(named_files(self._file, self._folder))
         try:
             self.signature = self._find_signature()
             info = describe(self.signature, self._file, self._folder, {}).SerializeToString()
             nbytes = settled_bytes() + private_bytes(self._board.pid)
             report = LoadReport("", key_of(self.signature), info, resident_bytes=nbytes)
         except FieldError as error:
-            report = LoadReport(error.reason if error.field == "model" else str(error))
+            report = LoadReport(problem_in(error))
         except Error as error:  # which may be the board's state, and not the file's fault
             report = LoadReport(str(error), may_pass=True)
         except OSError as error:
-            report = LoadReport(f"the daemon cannot read its files: {error.strerror}")
+            report = LoadReport(problem_in(error))
         return report._replace(data_files=named)
 
     def run(self, descriptor: bytes | bytearray) -> None:

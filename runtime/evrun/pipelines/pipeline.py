@@ -16,7 +16,7 @@ from evkernels.spec import TensorSpec
 from evrun import ops
 from evrun.config.toml_file import read_toml
 from evrun.errors import InvalidRequest
-from evrun.media.preprocessing.model_input import ModelInput
+from evrun.media.preprocessing.model_input import ModelInput, constructor_for
 from evrun.stages import Classify, Detect, Model, Preview
 from evrun.wire.names import checked_name
 
@@ -37,7 +37,6 @@ _KINDS: dict[str, Any] = {
     "preview": Preview,
 }
 _DRAWN = (Detect, Classify, ops.Fast, ops.FastBrief)
-_PRESETS = ("ultralytics", "imagenet")
 _USUAL_MODEL_BYTES = 64 << 10
 _ANY_FRAME = TensorSpec((1024, 1024, 1), DType.UINT8)
 
@@ -160,12 +159,7 @@ def stage_of(stage: object, **fields: Any) -> Stage:
     known = [field.name for field in dataclasses.fields(make) if field.init]
     if make is ModelInput:
         known.append("preset")
-        if (preset := fields.pop("preset", None)) in _PRESETS:
-            make = getattr(ModelInput, preset)
-        elif preset is not None:
-            raise InvalidRequest("preset", f"must be {' or '.join(_PRESETS)}; got {shown(preset)}")
-        elif "size" not in fields:
-            raise InvalidRequest("size", "is required, unless there is a preset")
+        make = constructor_for(fields.pop("preset", None), fields)
         if isinstance(layout := fields.get("layout"), dict):
             fields["layout"] = _tiled(layout)
     if unknown := fields.keys() - known:

@@ -68,10 +68,7 @@ async def publish(
     uplink, has_opened = Uplink(forwarder, pb.PublishStart(name=name)), asyncio.Event()
     task = None
     try:
-        if failure := await forwarder.first_failure():
-            if not (wait and isinstance(failure, Unavailable)):
-                raise failure
-            log.warning("%s; retrying", describe(failure))
+        await forwarder.require_start(wait)
         task = asyncio.create_task(_keep_publishing(client, uplink, has_opened))
         task.add_done_callback(lambda _: has_opened.set())
         await has_opened.wait()

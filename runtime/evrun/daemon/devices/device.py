@@ -13,7 +13,7 @@ from evrun.daemon.memory.block import Block
 from evrun.errors import Cancelled, DeviceFault, Error, InvalidRequest, Unsupported
 
 _HEADER_BYTES = ctypes.sizeof(Header)
-_STATUS = slice(Header.status.offset, Header.status.offset + Header.status.size)
+STATUS_BYTES = slice(Header.status.offset, Header.status.offset + Header.status.size)
 _SUCCESS = bytes(Header.status.size)
 
 
@@ -158,7 +158,7 @@ async def run(device: Device, descriptor: bytes, relocations: Sequence[Relocatio
 def refusal_in(reply: bytes) -> Error | None:
     if len(reply) < _HEADER_BYTES:
         return DeviceFault("the firmware's reply was cut short")
-    if reply[_STATUS] == _SUCCESS:
+    if reply[STATUS_BYTES] == _SUCCESS:
         return None
     header = Header.from_buffer_copy(reply)
     said = header.error.decode(errors="replace")

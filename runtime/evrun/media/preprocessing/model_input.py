@@ -3,7 +3,7 @@
 import asyncio
 import functools
 import os
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Callable, Container, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from enum import StrEnum
 from fractions import Fraction
@@ -409,14 +409,17 @@ INPUT_KEYS = (*(each.name for each in fields(ModelInput) if each.init), "preset"
 
 def input_of(preset: object = None, **given: Any) -> ModelInput:
     """From the keys of a file or a message, which are among `INPUT_KEYS`."""
+    return constructor_for(preset, given)(**given)
+
+
+def constructor_for(preset: object, keys: Container[str]) -> Callable[..., ModelInput]:
     if preset is None:
-        if "size" not in given:
+        if "size" not in keys:
             raise InvalidRequest("size", "is required, unless there is a preset")
-        return ModelInput(**given)
+        return ModelInput
     if preset not in _PRESETS:
         raise InvalidRequest("preset", f"must be {' or '.join(_PRESETS)}; got {shown(preset)}")
-    made: ModelInput = getattr(ModelInput, str(preset))(**given)
-    return made
+    return cast(Callable[..., ModelInput], getattr(ModelInput, str(preset)))
 
 
 def _in_memory(image: Any, input_format: Any, color_matrix: Any, aspect: Any) -> ImageInput | None:

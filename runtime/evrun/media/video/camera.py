@@ -5,12 +5,11 @@ import contextlib
 from collections.abc import AsyncIterator
 from typing import Self
 
-from evrun.errors import Unavailable
 from evrun.media.frame import Frame
 from evrun.media.video.reader import SourceReader
 from evrun.media.video.source import SourceLike, as_source
-from evrun.media.video.source_thread import describe, positive_seconds
-from evrun.media.video.stats import SourceStats, State, log
+from evrun.media.video.source_thread import positive_seconds
+from evrun.media.video.stats import SourceStats, State
 from evrun.ops import ColorMatrix
 
 
@@ -74,10 +73,7 @@ async def open_camera(
     """
     reader = SourceReader(as_source(source, color_matrix), positive_seconds(timeout, "timeout"))
     try:
-        if failure := await reader.first_failure():
-            if not (wait and isinstance(failure, Unavailable)):
-                raise failure
-            log.warning("%s; retrying", describe(failure))
+        await reader.require_start(wait)
         yield Camera(reader)
     finally:
         await reader.close()

@@ -65,6 +65,13 @@ class SourceThread(abc.ABC):
         await self._has_tried.wait()
         return self._first_failure
 
+    async def require_start(self, wait: bool) -> None:
+        """Raises the first failure. With `wait`, one that may pass is only logged."""
+        if failure := await self.first_failure():
+            if not (wait and isinstance(failure, Unavailable)):
+                raise failure
+            log.warning("%s; retrying", describe(failure))
+
     def stop(self) -> None:
         self._stopping.set()
         if stream := self._stream:

@@ -10,9 +10,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from evkernels.descriptor import MAX_DESCRIPTOR_BYTES, Header
+from evkernels.descriptor import MAX_DESCRIPTOR_BYTES
 from evrun.daemon.devices.cvu import abi
-from evrun.daemon.devices.device import Completion, OnDone, Relocation, refusal_in
+from evrun.daemon.devices.device import STATUS_BYTES, Completion, OnDone, Relocation, refusal_in
 from evrun.daemon.memory.block import Block
 from evrun.daemon.memory.dma_heap import DmaHeap
 from evrun.dma_buf import accessing
@@ -20,7 +20,6 @@ from evrun.errors import DeviceFault, Error
 
 _SMALL_DESCRIPTOR_BYTES = 4096
 _REPLY_BYTES = 512
-_STATUS = slice(Header.status.offset, Header.status.offset + Header.status.size)
 _UNANSWERED = b"\xff" * 4  # our entry always overwrites it
 
 _requests = itertools.count(1)
@@ -55,7 +54,7 @@ class Lane:
         with accessing(self._descriptor.fd, writes=True):
             memory = self._descriptor.cpu_bytes(0, len(descriptor))
             memory[:] = np.frombuffer(descriptor, np.uint8)
-            memory[_STATUS] = np.frombuffer(_UNANSWERED, np.uint8)
+            memory[STATUS_BYTES] = np.frombuffer(_UNANSWERED, np.uint8)
         entries = (abi.Reloc * len(relocations))(
             *(abi.Reloc(slot, block.fd, offset) for slot, block, offset in relocations)
         )
@@ -123,7 +122,7 @@ class Lane:
         with accessing(self._descriptor.fd, writes=False):
             written = self._descriptor.cpu_bytes(0, _REPLY_BYTES).tobytes()
         status = f"firmware status {reply.firmware_status:#x}"
-        if written[_STATUS] == _UNANSWERED:
+        if written[STATUS_BYTES] == _UNANSWERED:
             return NotOurFirmware(f"graph {self._graph_id} did not run evrun's entry ({status})")
         if refusal := refusal_in(written):
             return refusal

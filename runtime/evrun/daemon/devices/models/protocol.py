@@ -7,6 +7,7 @@ A job's reply is empty if it succeeded, and otherwise a byte for the kind of fai
 import base64
 import json
 import os
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from evkernels.plan import ModelKey
@@ -45,6 +46,10 @@ def stamp_of(path: str | os.PathLike[str]) -> Stamp:
     except OSError:
         return ()
     return about.st_size, about.st_ino, about.st_mtime_ns, about.st_ctime_ns
+
+
+def stamps_of(paths: Iterable[os.PathLike[str]]) -> tuple[tuple[str, Stamp], ...]:
+    return tuple((os.fspath(path), stamp_of(path)) for path in paths)
 
 
 def reply_for(failure: Error) -> bytes:
