@@ -12,6 +12,7 @@ from evrun import InvalidRequest
 from evrun.media import ModelInput
 from evrun.models.messages import encode_recipe, recipe_in
 from evrun.models.reading import declared_size, read_limits, read_recipe
+from evrun.models.recipe import crop_input, input_for
 from evrun.v1 import recipe_pb2
 
 LABELS = ("cat", "dog", "tea cup")
@@ -115,7 +116,7 @@ def test_a_yolo_export_describes_itself(model, metadata, outputs, task, profile,
     assert (recipe.task, recipe.profile, recipe.iou) == (task, profile, iou)
     assert (recipe.labels, recipe.activation) == (LABELS, "identity")
     assert recipe.heads == tuple(each.name for each in outputs)
-    assert recipe.crop_input == recipe.input_for((1920, 1080)) == LETTERBOX
+    assert crop_input(recipe) == input_for(recipe, (1920, 1080)) == LETTERBOX
 
 
 def test_ultralytics_rt_detr_is_stretched(model):
@@ -170,15 +171,15 @@ def test_detr_has_an_input_that_follows_the_image(model):
     assert (recipe.profile, recipe.activation, recipe.iou) == ("detr_v1", "softmax", 0)
     assert (recipe.heads, recipe.labels) == (("pred_boxes", "logits"), LABELS)
     assert (recipe.image_port, recipe.mask_port) == ("pixel_values", "pixel_mask")
-    assert recipe.crop_input is declared_size(model.file, model.root, {}) is None
-    assert recipe.input_for((300, 400)).size == (40, 53)
-    assert recipe.input_for((300, 400), Fraction(8, 3)).size == (64, 32)
+    assert crop_input(recipe) is declared_size(model.file, model.root, {}) is None
+    assert input_for(recipe, (300, 400)).size == (40, 53)
+    assert input_for(recipe, (300, 400), Fraction(8, 3)).size == (64, 32)
 
 
 def test_detr_of_a_fixed_size_must_be_told_to_stretch(model):
     outputs = port("logits", -1, 10, 4), QUERIES
     assert "size = [96, 64]" in model.hub("DetrForObjectDetection", DETR).refusal(*outputs)
-    assert model.write("input.size = [96, 64]").read(*outputs).crop_input.size == (96, 64)
+    assert crop_input(model.write("input.size = [96, 64]").read(*outputs)).size == (96, 64)
 
 
 def test_rt_detr_has_no_background(model):

@@ -22,7 +22,7 @@ from evrun.media.preprocessing.configs import (
     PROCESSOR_OF_MODEL,
     PROCESSORS,
 )
-from evrun.media.preprocessing.side_limits import SideLimits
+from evrun.media.preprocessing.side_limits import SideLimits, size_within
 from tests.parity.photographs import Case, photographs, resized
 
 MODELS = (
@@ -89,7 +89,7 @@ def wrong_sizes() -> tuple[int, int]:
     sizes = list(itertools.product(range(20, 4100, 13), range(20, 4100, 7)))
     limits = SideLimits(800, 1333)
     return len(sizes), sum(
-        limits.size_for(size, Fraction(1))
+        size_within(limits, size, Fraction(1))
         != get_size_with_aspect_ratio(size[::-1], 800, 1333)[::-1]
         for size in sizes
     )

@@ -18,7 +18,8 @@ RECORD = Path(__file__).with_name("surface.txt")
 _HANDED_OUT = {
     *("Buffer", "Client", "DeviceTensor", "Job", "Plan", "Result", "Status", "RoiFacts"),
     *("Camera", "Ready", "Results", "SourceStats"),
-    *("CameraStatus", "Observation", "Observations"),
+    *("CameraStatus", "Observation", "Observations", "Detections", "Classifications"),
+    *("ModelInfo", "ModelPort"),
 }
 _LOADED_LATE = {"SourceStats": media.SourceStats}  # the SDK names it without importing it
 _PROTOCOLS = {

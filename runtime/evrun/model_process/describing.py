@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from evkernels.ops.infer.contract import require_usable
-from evkernels.ops.infer.parameters import ModelPort, ModelSignature
+from evkernels.ops.infer.parameters import ModelPort, ModelSignature, has_batch
 from evrun.errors import FieldError
 from evrun.models.messages import encode_recipe
 from evrun.models.reading import Limits, read_recipe
@@ -32,7 +32,7 @@ def signature_of(
         timeout_seconds=limits.timeout_seconds or _TIMEOUT_SECONDS,
     )
     require_usable(signature)
-    return signature if signature.has_batch else replace(signature, max_batch=1)
+    return signature if has_batch(signature) else replace(signature, max_batch=1)
 
 
 def describe(

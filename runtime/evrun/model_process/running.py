@@ -5,6 +5,7 @@ from functools import partial
 
 from evkernels.descriptor import Span
 from evkernels.ops.infer.descriptor import infer_desc
+from evkernels.ops.infer.parameters import has_batch
 from evrun.daemon.devices.models.protocol import reply_for
 from evrun.errors import DeviceFault, ResourceExhausted
 from evrun.model_process.jobs import Action
@@ -17,7 +18,7 @@ def actions_for(model: Model, descriptor: bytearray) -> list[Action]:
     signature = model.signature
     ports = (*signature.inputs, *signature.outputs)
     tensors = infer_desc(len(ports)).from_buffer(descriptor).ports
-    runs = tensors[0].shape[0] if signature.has_batch and ports[0].shape[0] == 1 else 1
+    runs = tensors[0].shape[0] if has_batch(signature) and ports[0].shape[0] == 1 else 1
     bindings = [model.session.io_binding() for _ in range(runs)]
     actions: list[Action] = [partial(model.session.run_with_iobinding, b) for b in bindings]
     spans: dict[str, Span] = {}

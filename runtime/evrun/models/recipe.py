@@ -8,7 +8,7 @@ from fractions import Fraction
 from evkernels.ops.box_decode.parameters import BoxProfile, BoxTask, ScoreActivation
 from evrun.media.geometry import Size, positive_size
 from evrun.media.preprocessing.model_input import ModelInput, aspect_fraction
-from evrun.media.preprocessing.side_limits import SideLimits
+from evrun.media.preprocessing.side_limits import SideLimits, size_within
 
 
 class Task(StrEnum):
@@ -59,25 +59,17 @@ class Recipe:
     iou: float = 0.0
     activation: ScoreActivation | None = None
 
-    @property
-    def crop_input(self) -> ModelInput | None:
-        """The input if it is the same for every image, as a batch of crops needs."""
-        return None if self.side_limits else self.input
 
-    def input_for(self, source_size: Size, pixel_aspect: Fraction | float = 1) -> ModelInput:
-        """Returns the model's input for an image.
+def crop_input(recipe: Recipe) -> ModelInput | None:
+    """The model's input if it is the same for every image, as a batch of crops needs."""
+    return None if recipe.side_limits else recipe.input
 
-        Args:
-            source_size: The image's (width, height).
-            pixel_aspect: A pixel's width over its height.
 
-        Raises:
-            InvalidRequest: The size follows the image, and an argument is invalid.
-        """
-        if not self.side_limits:
-            return self.input
-        sides = positive_size(source_size, "source_size")
-        return _resized(self.input, self.side_limits.size_for(sides, aspect_fraction(pixel_aspect)))
+def input_for(recipe: Recipe, source_size: Size, pixel_aspect: Fraction | float = 1) -> ModelInput:
+    if not (limits := recipe.side_limits):
+        return recipe.input
+    sides = positive_size(source_size, "source_size")
+    return _resized(recipe.input, size_within(limits, sides, aspect_fraction(pixel_aspect)))
 
 
 @functools.lru_cache(maxsize=64)

@@ -6,7 +6,7 @@ from evkernels.errors import InvalidRequest, shown
 from evkernels.layouts import Contiguous, Planar
 from evkernels.operands.checks import require_dtype, require_layout, require_outputs
 from evkernels.ops.infer.descriptor import infer_desc
-from evkernels.ops.infer.parameters import FREE, Infer, ModelPort, ModelSignature, key_of
+from evkernels.ops.infer.parameters import FREE, Infer, ModelPort, ModelSignature, has_batch, key_of
 from evkernels.plan import Target
 from evkernels.spec import MAX_RANK, TensorSpec
 
@@ -70,7 +70,7 @@ def require_usable(model: ModelSignature) -> None:
         if len({port.name for port in ports}) < len(ports):
             raise InvalidRequest(f"model.{side}", "must have different names")
         for port in ports:
-            fixed = port.shape[model.has_batch :] if side == "outputs" else ()
+            fixed = port.shape[has_batch(model) :] if side == "outputs" else ()
             if len(port.shape) > MAX_RANK or not all(n > 0 or n == FREE for n in port.shape):
                 rule = f"a port may have {MAX_RANK} axes, none of them empty"
                 raise InvalidRequest(f"model.{side}", f"{rule}; got {port}")
@@ -80,17 +80,17 @@ def require_usable(model: ModelSignature) -> None:
 
 def _input_shapes(model: ModelSignature, inputs: Specs) -> list[Shape]:
     """As the model sees them."""
-    shapes, has_batch = list[Shape](), model.has_batch
+    shapes, is_batched = list[Shape](), has_batch(model)
     for index, (port, spec) in enumerate(zip(model.inputs, inputs, strict=True)):
         field = f"inputs[{index}]"
-        shapes.append(shape := _fitted(port, spec, has_batch, field))
-        if has_batch and shape[0] != shapes[0][0]:
+        shapes.append(shape := _fitted(port, spec, is_batched, field))
+        if is_batched and shape[0] != shapes[0][0]:
             raise InvalidRequest(
                 f"{field}.shape",
                 f"{port.name} must have the batch of {model.inputs[0].name}, {shapes[0][0]}; "
                 f"got {shape[0]}",
             )
-        if has_batch and not 1 <= shape[0] <= model.max_batch:
+        if is_batched and not 1 <= shape[0] <= model.max_batch:
             raise InvalidRequest(
                 f"{field}.shape",
                 f"the batch must be in 1..{model.max_batch}, got {shape[0]}; split it, or raise "
@@ -99,28 +99,28 @@ def _input_shapes(model: ModelSignature, inputs: Specs) -> list[Shape]:
     return shapes
 
 
-def _fitted(port: ModelPort, spec: TensorSpec, has_batch: bool, field: str) -> Shape:
+def _fitted(port: ModelPort, spec: TensorSpec, is_batched: bool, field: str) -> Shape:
     require_dtype(spec, field, port.name, [port.dtype])
     require_layout(spec, field, port.name, (Contiguous, Planar))
     is_planar = isinstance(spec.layout, Planar)
     stored = _channels_first(spec.shape) if is_planar else spec.shape
-    if (shape := _matched(port, stored, has_batch)) is not None:
+    if (shape := _matched(port, stored, is_batched)) is not None:
         return shape
     got = f"{spec}, which is stored as {list(stored)}" if is_planar else f"{list(stored)}"
     other = spec.shape if is_planar else _channels_first(stored)
-    if _matched(port, other, has_batch) is not None:
+    if _matched(port, other, is_batched) is not None:
         got += "; use Contiguous" if is_planar else "; put the channels first, or use Planar"
     wanted = ["any" if extent == FREE else str(extent) for extent in port.shape]
-    wanted[:has_batch] = ["N"] * has_batch
+    wanted[:is_batched] = ["N"] * is_batched
     raise InvalidRequest(f"{field}.shape", f"{port.name} must be [{', '.join(wanted)}], got {got}")
 
 
-def _matched(port: ModelPort, stored: Shape, has_batch: bool) -> Shape | None:
+def _matched(port: ModelPort, stored: Shape, is_batched: bool) -> Shape | None:
     if len(stored) == len(port.shape) - 1 and port.shape[0] in (1, FREE):
         stored = (1, *stored)
     if len(stored) != len(port.shape):
         return None
-    pairs = list(zip(stored, port.shape, strict=True))[has_batch:]
+    pairs = list(zip(stored, port.shape, strict=True))[is_batched:]
     return stored if all(got > 0 and wanted in (got, FREE) for got, wanted in pairs) else None
 
 
@@ -129,5 +129,5 @@ def _channels_first(shape: Shape) -> Shape:
 
 
 def _outputs(model: ModelSignature, input_shapes: list[Shape]) -> list[TensorSpec]:
-    batch = input_shapes[0][: model.has_batch]
+    batch = input_shapes[0][: has_batch(model)]
     return [TensorSpec((*batch, *port.shape[len(batch) :]), port.dtype) for port in model.outputs]

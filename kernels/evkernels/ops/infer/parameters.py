@@ -41,11 +41,6 @@ class ModelSignature(Value):
     max_batch: int
     timeout_seconds: float
 
-    @property
-    def has_batch(self) -> bool:
-        """Whether axis 0 of every port is the batch, which the file leaves free or fixes at 1."""
-        return {port.shape[:1] for port in (*self.inputs, *self.outputs)} in ({(FREE,)}, {(1,)})
-
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Infer(Operation):
@@ -65,6 +60,11 @@ class Infer(Operation):
         if type(model) is not ModelSignature:  # labels and the like need not travel
             fields = {name: getattr(model, name) for name in field_types(ModelSignature)}
             object.__setattr__(self, "model", ModelSignature(**fields))
+
+
+def has_batch(model: ModelSignature) -> bool:
+    """Whether axis 0 of every port is the batch, which the file leaves free or fixes at 1."""
+    return {port.shape[:1] for port in (*model.inputs, *model.outputs)} in ({(FREE,)}, {(1,)})
 
 
 def key_of(model: ModelSignature) -> ModelKey:

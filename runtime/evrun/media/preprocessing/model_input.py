@@ -38,6 +38,7 @@ from evrun.media.preprocessing.image_input import (
 )
 from evrun.media.preprocessing.normalization import Rgb, invalid, with_normalization
 from evrun.media.preprocessing.oversize import PreprocCall, resized_call
+from evrun.media.preprocessing.side_limits import size_within
 from evrun.ops import ColorMatrix, InputFormat, Interpolation, OutputFormat, Preproc
 
 G = TypeVar("G", Geometry, tuple[Geometry, ...])
@@ -183,7 +184,7 @@ class ModelInput:
             if source_size is None:
                 rule = "is needed, because the size of this model's input follows the image"
                 raise InvalidRequest("source_size", f"{rule}; give the image's (width, height)")
-            found["size"] = limits.size_for(positive_size(source_size, "source_size"), Fraction(1))
+            found["size"] = size_within(limits, positive_size(source_size, "source_size"), _SQUARE)
         if changes.get("resize", Resize.CENTER_CROP) != Resize.CENTER_CROP:
             found.pop("crop_fraction", None)
         if coercer(DType)(changes.get("dtype", DType.FLOAT32), "dtype") is DType.UINT8:

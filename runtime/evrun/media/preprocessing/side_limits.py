@@ -22,11 +22,13 @@ class SideLimits(Value):
             rule = f"must be a short side and a long one, from 1 to {MAX_SIDE}"
             raise InvalidRequest("", f"{rule}; got {self.short} and {self.long}")
 
-    def size_for(self, source_size: Size, pixel_aspect: Fraction) -> Size:
-        """It rounds in floating point, where transformers does, to get the very same size."""
-        width, height = float(source_size[0] * pixel_aspect), float(source_size[1])
-        less, more = sorted((width, height))
-        exact = self.long * less / more if more / less * self.short > self.long else self.short
-        short = round(exact)
-        long = min(int(more if short == less else exact * more / less), MAX_SIDE)
-        return (max(short, 1), long) if width < height else (long, max(short, 1))
+
+def size_within(limits: SideLimits, source_size: Size, pixel_aspect: Fraction) -> Size:
+    """It rounds in floating point, where transformers does, to get the very same size."""
+    width, height = float(source_size[0] * pixel_aspect), float(source_size[1])
+    less, more = sorted((width, height))
+    is_too_long = more / less * limits.short > limits.long
+    exact = limits.long * less / more if is_too_long else limits.short
+    short = round(exact)
+    long = min(int(more if short == less else exact * more / less), MAX_SIDE)
+    return (max(short, 1), long) if width < height else (long, max(short, 1))

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evkernels.geometry import Rect
+from evkernels.ops.infer.parameters import has_batch
 from evkernels.ops.preproc.descriptor import MAX_CROPS
 from evkernels.spec import TensorSpec
 from evrun.client.client import Client
@@ -25,6 +26,7 @@ from evrun.media.preprocessing.image_input import ImageInput
 from evrun.media.preprocessing.model_input import ModelInput, call_for
 from evrun.media.preprocessing.oversize import crop_call
 from evrun.models.info import ModelInfo
+from evrun.models.recipe import crop_input, input_for
 from evrun.ops import BoxDecode, Infer, Preproc, Roi
 from evrun.v1 import graph_pb2
 from evrun.v1.session_pb2 import Completed
@@ -50,7 +52,7 @@ class ModelJobs:
         self._info, self._recipe, self._infer = info, info.recipe, Infer(model=info)
         self._places = [[port.name for port in info.outputs].index(name) for name in ports]
         self.rows = {  # what each port holds for one picture
-            port.name: TensorSpec(port.shape[info.has_batch :] or (1,), port.dtype)
+            port.name: TensorSpec(port.shape[has_batch(info) :] or (1,), port.dtype)
             for port in map(info.outputs.__getitem__, self._places)
         }
         self._decode = decode
@@ -71,17 +73,17 @@ class ModelJobs:
         return await client.run(job.graph, *planes, *job.masks), geometry
 
     def require_crops(self) -> None:
-        if not self._recipe.crop_input:
+        if not crop_input(self._recipe):
             reason = "takes each picture at a size of its own, so it cannot run on crops"
             raise InvalidRequest("of", f"the model {self._info.name!r} {reason}")
 
     async def run_on_boxes(self, client: Client, image: ImageInput, xyxy: NDArray[Any]) -> Result:
         """Each output has a row for each box. Other clients get their turns between the batches."""
-        model, results = self._recipe.crop_input, []
+        model, results = crop_input(self._recipe), []
         assert model
         regions = regions_of(image, None, xyxy)
         most = min(self._info.max_batch, MAX_CROPS, MOST_JOB_BYTES // model.spec.nbytes)
-        step = 1 if image.is_oversize or not self._info.has_batch else max(most, 1)
+        step = 1 if image.is_oversize or not has_batch(self._info) else max(most, 1)
         for first in range(0, len(regions), step):
             places = [_place(model, image, region) for region in regions[first : first + step]]
             if image.is_oversize:
@@ -116,7 +118,7 @@ class ModelJobs:
 
     def _plan_crops(self, image: ImageInput, planes: Sequence[TensorSpec], count: int) -> _Job:
         """Its crops are all the first pixel, until `_move_crops` puts them in their places."""
-        model = self._recipe.crop_input
+        model = crop_input(self._recipe)
         assert model
         place = _place(model, image, Rect(0, 0, 1, 1))
         op = _op(model, image, [place] * count)
@@ -136,7 +138,7 @@ class ModelJobs:
 
     def _input_for(self, image: ImageInput, tile: Rect | None) -> ModelInput:
         size = (tile.width, tile.height) if tile else image.size
-        return self._recipe.input_for(size, image.pixel_aspect)
+        return input_for(self._recipe, size, image.pixel_aspect)
 
     def _job(
         self, op: Preproc, planes: Sequence[TensorSpec], spec: TensorSpec, geometry: Geometry
