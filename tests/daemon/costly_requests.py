@@ -68,8 +68,8 @@ def chunk_graph(chunks, name_length=0):
     return message
 
 
-def edges(count=257, first=0):
-    operation = {"value_histogram": {"edges": {"values": [first + at / 2 for at in range(count)]}}}
+def edges(count=257):
+    operation = {"value_histogram": {"edges": {"values": [at / 2 for at in range(count)]}}}
     return job_pb2.Request(operation=operation, inputs=[spec(100, dtype="FLOAT32")])
 
 

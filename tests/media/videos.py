@@ -66,14 +66,14 @@ def clip(path, count=10, **options):
     return write(path, [i420(number) for number in range(count)], **options)
 
 
-def h264_packets(frames, group=5):
+def h264_packets(frames):
     """(bytes, is a key frame) for each of the frames, which may differ in size."""
     packets, encoder = [], None
     for number, frame in enumerate(map(as_av_frame, frames)):
         if not encoder or (encoder.width, encoder.height) != (frame.width, frame.height):
             encoder = av.CodecContext.create("libx264", "w")
             encoder.width, encoder.height, encoder.pix_fmt = frame.width, frame.height, "yuv420p"
-            encoder.time_base, encoder.gop_size = Fraction(1, 30), group
+            encoder.time_base, encoder.gop_size = Fraction(1, 30), 5
             encoder.colorspace, encoder.color_range = BT709_LIMITED.values()
             encoder.options = {"qp": "0", "preset": "ultrafast", "tune": "zerolatency"}
         frame.pts = number

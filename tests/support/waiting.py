@@ -24,12 +24,12 @@ def eventually_sync(condition, what="a condition"):
     return value
 
 
-async def eventually(condition, what="a condition", limit=_LIMIT_SECONDS):
+async def eventually(condition, what="a condition"):
     started = time.monotonic()
     while True:
         value = condition()
         if value := await value if inspect.isawaitable(value) else value:
             return value
         waited = time.monotonic() - started
-        assert waited < limit, f"gave up waiting for {what}"
+        assert waited < _LIMIT_SECONDS, f"gave up waiting for {what}"
         await asyncio.sleep(pause_after(waited))

@@ -63,9 +63,9 @@ def check(rig, op, arrays, layouts=(dense,)):
     return dict(zip(("boxes", "scores", "classes", "count", "extra"), expected, strict=False))
 
 
-def noisy(op, dtypes=("float32",), seed=0, **shaping):
+def noisy(op, dtypes=("float32",), **shaping):
     shapes = head_shapes(op, **shaping)
-    return converted(op, shapes, noise_heads(op, shapes, seed), dtypes)
+    return converted(op, shapes, noise_heads(op, shapes), dtypes)
 
 
 def count_of(outputs):

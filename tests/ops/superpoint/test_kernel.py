@@ -35,8 +35,9 @@ def check(rig, profile, heads, /, dtype="float32", layouts=(None, None), **param
     return [output[:count] for output in found]
 
 
-def with_peaks(peaks, rows=3, columns=6):
+def with_peaks(peaks):
     """Each (x, y) gets about its score, and every other pixel none."""
+    rows, columns = 3, 6
     logits, coarse = random_heads(rows, columns, 8)
     logits[..., :64], left = -np.inf, np.ones((rows, columns))
     for (x, y), score in peaks.items():

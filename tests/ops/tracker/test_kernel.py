@@ -11,11 +11,11 @@ from tests.support.images import noise, packed
 PORTS = ("previous", "current", "points", "count", "status")
 
 
-def waves(shape, shift=(0, 0), seed=0):
+def waves(shape, shift=(0, 0)):
     """A smooth scene for each image of [..., H, W], moved by (x, y)."""
     *outer, height, width = shape
     y, x = np.mgrid[:height, :width]
-    across, down, phase = np.random.default_rng(seed).uniform(-0.5, 0.5, (3, 8, *outer, 1, 1))
+    across, down, phase = np.random.default_rng(0).uniform(-0.5, 0.5, (3, 8, *outer, 1, 1))
     angles = across * (x - shift[0]) + down * (y - shift[1]) + 6 * phase
     return np.clip(128 + 25 * np.sin(angles).sum(axis=0), 0, 255).astype(np.uint8)[..., None]
 

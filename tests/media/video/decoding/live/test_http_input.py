@@ -25,8 +25,8 @@ STREAMS = {
 }
 
 
-def stream_bytes(folder, name, count=60):
-    return clip(folder / name, count, options=SHORT_GROUPS, **STREAMS[name]).read_bytes()
+def stream_bytes(folder, name):
+    return clip(folder / name, 60, options=SHORT_GROUPS, **STREAMS[name]).read_bytes()
 
 
 def are_right(frames):
