@@ -3,7 +3,7 @@
 import asyncio
 import functools
 import os
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Callable, Container, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from enum import StrEnum
 from fractions import Fraction
@@ -38,6 +38,7 @@ from evrun.media.preprocessing.image_input import (
 )
 from evrun.media.preprocessing.normalization import Rgb, invalid, with_normalization
 from evrun.media.preprocessing.oversize import PreprocCall, resized_call
+from evrun.media.preprocessing.side_limits import size_within
 from evrun.ops import ColorMatrix, InputFormat, Interpolation, OutputFormat, Preproc
 
 G = TypeVar("G", Geometry, tuple[Geometry, ...])
@@ -183,7 +184,7 @@ class ModelInput:
             if source_size is None:
                 rule = "is needed, because the size of this model's input follows the image"
                 raise InvalidRequest("source_size", f"{rule}; give the image's (width, height)")
-            found["size"] = limits.size_for(positive_size(source_size, "source_size"), Fraction(1))
+            found["size"] = size_within(limits, positive_size(source_size, "source_size"), _SQUARE)
         if changes.get("resize", Resize.CENTER_CROP) != Resize.CENTER_CROP:
             found.pop("crop_fraction", None)
         if coercer(DType)(changes.get("dtype", DType.FLOAT32), "dtype") is DType.UINT8:
@@ -409,14 +410,17 @@ INPUT_KEYS = (*(each.name for each in fields(ModelInput) if each.init), "preset"
 
 def input_of(preset: object = None, **given: Any) -> ModelInput:
     """From the keys of a file or a message, which are among `INPUT_KEYS`."""
+    return constructor_for(preset, given)(**given)
+
+
+def constructor_for(preset: object, keys: Container[str]) -> Callable[..., ModelInput]:
     if preset is None:
-        if "size" not in given:
+        if "size" not in keys:
             raise InvalidRequest("size", "is required, unless there is a preset")
-        return ModelInput(**given)
+        return ModelInput
     if preset not in _PRESETS:
         raise InvalidRequest("preset", f"must be {' or '.join(_PRESETS)}; got {shown(preset)}")
-    made: ModelInput = getattr(ModelInput, str(preset))(**given)
-    return made
+    return cast(Callable[..., ModelInput], getattr(ModelInput, str(preset)))
 
 
 def _in_memory(image: Any, input_format: Any, color_matrix: Any, aspect: Any) -> ImageInput | None:
