@@ -181,8 +181,9 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv || { rm -rf .venv; false; }
 
 # An editable install keeps the firmware that it built, so a change to the C installs again.
+# The extras are those of the demo, and of the command that it prints.
 .venv/.evrun: pyproject.toml $(filter-out firmware/fuzz/%,$(FIRMWARE)) | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable .
+	$(BIN)/python -m pip install --quiet --editable '.[camera,web]'
 	@touch $@
 
 .venv/.test .venv/.bench .venv/.lint: .venv/.%: pyproject.toml | .venv/.evrun

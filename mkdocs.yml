@@ -27,6 +27,7 @@ nav:
       - Daemons and boards:
           - guides/running-a-daemon.md
           - guides/daemon-cameras.md
+          - guides/live-page.md
           - guides/sharing.md
           - guides/access.md
           - guides/deployment.md

@@ -3,7 +3,10 @@
 import inspect
 import os
 import re
+import shutil
+import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -13,10 +16,12 @@ from docs import generate_tables
 from docs.images.draw_layouts import FIGURES, draw
 from evrun.config.rules import flag_of
 from evrun.daemon.settings import load_settings
+from tests.pipelines.colour_models import write_detector
 from tests.promises import surface
 from tests.support import forks
 
 ROOT = Path(__file__).parents[1]
+NO_NODE = shutil.ignore_patterns("node")
 PAGES = [
     *(ROOT / name for name in ("README.md", "CHANGELOG.md", "examples/README.md")),
     *sorted(ROOT.glob("docs/**/*.md")),
@@ -41,14 +46,21 @@ def with_sdk():
         yield server
 
 
+def write_detr(folder):
+    """A tiny detector stands in for the real one."""
+    (folder / "build/models").mkdir(parents=True)
+    write_detector(folder / "build/models/detr.onnx")
+
+
 def run_python(arguments, folder, server=None):
     (folder / "examples").symlink_to(ROOT / "examples")
     (folder / "reference").symlink_to(ROOT / "kernels/reference")  # the models are not installed
     return forks.run([sys.executable, *arguments], cwd=folder, server=server)
 
 
-# That one needs cameras and models, so tests/pipelines/test_models.py runs it.
-PLAIN_PAGES = [page for page in PAGES if page != ROOT / "docs/guides/models.md"]
+TUTORIAL = ROOT / "docs/tutorial.md"
+# These need cameras and models. tests/pipelines/test_models.py runs the guide's.
+PLAIN_PAGES = [page for page in PAGES if page not in (TUTORIAL, ROOT / "docs/guides/models.md")]
 
 
 @pytest.mark.parametrize(("page", "code", "shown"), examples("python", PLAIN_PAGES))
@@ -57,24 +69,42 @@ def test_example(page, code, shown, daemon, with_sdk, tmp_path):
         pytest.skip("this Python was built without os.memfd_create")
     if "models=" in code:
         pytest.importorskip("onnxruntime")
+        write_detr(tmp_path)
     has_own_daemon = page.name in ("connecting.md", "pipelines.md")
     if page.parent.name in ("guides", "operations") and not has_own_daemon:
         # Starting a daemon takes most of an example's time, and the other pages show that it works.
         # Pipelines would leave their processes in a daemon that other tests share.
         code = code.replace(".local()", f".connect({daemon.address!r})")
     # The first pages that a user reads load the SDK for themselves.
-    is_first = page.name in ("README.md", "tutorial.md", "connecting.md")
+    is_first = page.name in ("README.md", "connecting.md")
     ended = run_python(["-c", code], tmp_path, None if is_first else with_sdk)
     assert (ended.returncode, ended.stderr) == (0, "")
     if shown:
         assert ended.stdout == shown
 
 
-@pytest.mark.parametrize(("page", "command", "shown"), examples("sh", [ROOT / "docs/tutorial.md"]))
+@pytest.mark.parametrize(("step", "line"), [(0, r"is (dim|bright)"), (1, r"#\d+ is a red at \[.*")])
+def test_program_of_the_tutorial(step, line, start_daemon, tmp_path):
+    """Each goes with one settings file, and runs until it is stopped."""
+    if step:
+        pytest.importorskip("onnxruntime")
+    settings, code = (examples(kind, [TUTORIAL])[step].values[1] for kind in ("toml", "python"))
+    name = ("demo.toml", "detect.toml")[step]
+    write_detr(tmp_path)
+    config = shutil.copytree(ROOT / "examples", tmp_path / "examples", ignore=NO_NODE) / name
+    assert tomllib.loads(config.read_text()) == tomllib.loads(settings)
+    environment = {**os.environ, "XDG_RUNTIME_DIR": str(tmp_path)}
+    start_daemon(f"--config={config}", listen=[], env=environment)
+    command = [sys.executable, "-u", "-c", code]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as program:
+        first = program.stdout.readline()
+        program.kill()
+    assert re.fullmatch(rf"frame \d+:? {line}\n", first)
+
+
+@pytest.mark.parametrize(("page", "command", "shown"), examples("sh", [TUTORIAL]))
 def test_command_of_the_tutorial(page, command, shown, daemon, tmp_path):
-    """If its pictures change too, run `python docs/images/draw_tutorial.py`."""
-    connect = [] if "--version" in command else ["--connect", daemon.address]
-    ended = run_python(["-m", *command.split(), *connect], tmp_path)
+    ended = run_python(["-m", *command.split(), "--connect", daemon.address], tmp_path)
     assert ended.returncode == 0, ended.stderr
     for line in shown.splitlines():
         assert line.partition(" the kernel took")[0] in ended.stdout

@@ -1,6 +1,8 @@
 """The demo and the manual's examples work as written."""
 
 import re
+import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -13,7 +15,6 @@ from PIL import Image, ImageColor
 
 from evrun.media import load_image
 from examples import latency, tracks
-from reference.preproc import preproc
 from tests.media import videos
 
 ROOT = Path(__file__).parents[2]
@@ -42,15 +43,21 @@ def test_the_manual(evrun, connected, start_daemon, line):
         assert Path(output).stat().st_size
 
 
-def test_the_demo():
+def test_the_demo(start_daemon):
     command = [sys.executable, ROOT / "examples/demo.py", "new/folder"]
     shown = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    assert "Levels 0 to 255" in shown
-    assert shown.count("Ran on soft (emulated on the host CPU); the kernel took") == 2
-    photo = load_image(ROOT / "examples/coffee.jpg")
-    placed = {"destination": (0, 106, 640, 427), "padding": (114, 114, 114)}
-    with Image.open("new/folder/letterbox.png") as picture:
-        assert picture.tobytes() == preproc([photo], (640, 640, 3), "uint8", **placed)
+    means = [int(level) for level in re.findall(r"brightness: .* (\d+)", shown)]
+    assert len(means) == shown.count("corners:  ") == 6
+    assert 30 < min(means) < max(means) < 130
+    assert "2 watchers at once" in shown
+    pixels = load_image("new/folder/corners.jpg").astype(int)
+    assert pixels.shape == (540, 960, 3)
+    assert (pixels[..., 1] > pixels[..., 0] + 60).sum() > 1000, "only the marks are green"
+
+    program, serve, *flags = shlex.split(shown.splitlines()[-1])
+    assert (bool(shutil.which(program)), serve) == (True, "serve")
+    daemon = start_daemon(*flags, "--web=127.0.0.1:0", "--insecure")
+    assert "The live page is at http://127.0.0.1:" in daemon.output()
 
 
 def test_the_exposure_meter():

@@ -35,6 +35,12 @@ def host(tmp_path, monkeypatch):
 V2 = [("/", "fs", "cgroup2", "nsdelegate")]
 
 
+def test_the_default_memory_leaves_room_for_the_live_page(defaults):
+    files = {"fs/memory.max": str(1024 * MIB)}
+    assert defaults("0::/", V2, files)[0] == 768
+    assert defaults("0::/", V2, files, web="127.0.0.1:0")[0] == 512
+
+
 @pytest.mark.parametrize(
     ("files", "expected"),
     [

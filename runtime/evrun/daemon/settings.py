@@ -16,6 +16,7 @@ from evrun.wire.status import MOST_SESSION_GIB, Limits
 
 OVERHEAD_BYTES = 256 << 20  # the most that the daemon and its children use beyond `memory_bytes`
 WEB_BYTES = 256 << 20  # the same for the live page's process
+NEWEST_PYTHON_FOR_MODELS = (3, 14)  # as in the extra
 _LEAST_DEFAULT_MEMORY = 32 << 20
 _POLL_MICROSECONDS = 1000
 

@@ -28,11 +28,9 @@ from evrun.daemon.memory.budget import Budget
 from evrun.daemon.memory.dma_heap import DmaHeap
 from evrun.daemon.models.folder import require_folder
 from evrun.daemon.models.library import Models, Shelf
-from evrun.daemon.settings import Settings
+from evrun.daemon.settings import NEWEST_PYTHON_FOR_MODELS, Settings
 from evrun.daemon.state import Health
 from evrun.errors import DeviceFault, InvalidRequest, Unavailable
-
-_NEWEST_PYTHON_FOR_MODELS = (3, 14)  # as in the extra
 
 _log = structlog.get_logger()
 
@@ -103,9 +101,9 @@ async def attach_mla(executor: Executor, settings: Settings) -> Models:
 
 
 def _lack_of_onnx_runtime() -> str:
-    if sys.version_info[:2] <= _NEWEST_PYTHON_FOR_MODELS:
+    if sys.version_info[:2] <= NEWEST_PYTHON_FOR_MODELS:
         return "the daemon needs ONNX Runtime to run models: pip install 'evrun[models]'"
-    ours, newest = ("{}.{}".format(*v) for v in (sys.version_info, _NEWEST_PYTHON_FOR_MODELS))
+    ours, newest = ("{}.{}".format(*v) for v in (sys.version_info, NEWEST_PYTHON_FOR_MODELS))
     return (
         f"the daemon needs ONNX Runtime to run models, and evrun[models] installs none on Python "
         f"{ours}, because every release for it sends telemetry by default; use Python {newest}, or "

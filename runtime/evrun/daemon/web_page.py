@@ -166,5 +166,5 @@ def _lasting_token(address: str) -> str:
         path.touch(0o600)
         path.write_text(token)
     except (Error, OSError) as error:
-        _log.warning("the live page's link will change at each start", reason=str(error))
+        _log.warning("web token not kept", reason=str(error))
     return token

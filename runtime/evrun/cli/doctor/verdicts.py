@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from typing import Literal
 
 from evrun.cli.doctor.machine import Machine, Node
+from evrun.daemon.settings import NEWEST_PYTHON_FOR_MODELS
 
 _CVU, _RPMSG = "/dev/cvu", "/dev/rpmsg[0-9]*"
 _CMA = "/dev/dma_heap/linux,cma", "/dev/dma_heap/default_cma_region"  # in the daemon's order
@@ -15,7 +16,6 @@ _NEAT_OPENS = {
     _CVU: (_CVU, _CMA[0], "/dev/mla", "/dev/dma_heap/simaai,dms"),
     _RPMSG: (_RPMSG, "/dev/rpmsg_ctrl*", "/dev/simaai-mem"),
 }
-_NEWEST_PYTHON_FOR_MODELS = (3, 14)  # as in the extra
 
 
 @dataclass(frozen=True)
@@ -70,8 +70,8 @@ def _onnx(machine: Machine) -> Verdict:
     if machine.extras["models"]:
         return Verdict("yes", "it runs ONNX models on the CPU")
     advice = "pip install 'evrun[models]'"
-    if sys.version_info[:2] > _NEWEST_PYTHON_FOR_MODELS:
-        advice += " under Python {}.{} or earlier".format(*_NEWEST_PYTHON_FOR_MODELS)
+    if sys.version_info[:2] > NEWEST_PYTHON_FOR_MODELS:
+        advice += " under Python {}.{} or earlier".format(*NEWEST_PYTHON_FOR_MODELS)
     return Verdict("no", f"it needs ONNX Runtime: {advice}")
 
 
