@@ -35,10 +35,10 @@ def host(tmp_path, monkeypatch):
 V2 = [("/", "fs", "cgroup2", "nsdelegate")]
 
 
-def test_the_default_memory_leaves_room_for_the_live_page(defaults):
+def test_the_default_memory_leaves_room_for_the_live_page(host):
     files = {"fs/memory.max": str(1024 * MIB)}
-    assert defaults("0::/", V2, files)[0] == 768
-    assert defaults("0::/", V2, files, web="127.0.0.1:0")[0] == 512
+    assert host("0::/", V2, files)[0] == 768
+    assert host("0::/", V2, files, web="127.0.0.1:0")[0] == 512
 
 
 @pytest.mark.parametrize(

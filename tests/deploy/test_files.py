@@ -170,6 +170,6 @@ def test_the_image_serves_nobody_until_it_is_told_how(settings_of):
     settings = settings_of(json.loads(re.search(r"^CMD (.*)", text, re.M)[1]))
     with pytest.raises(InvalidRequest, match="needs TLS"):
         accepted(settings)
-    assert "'.[camera,models]'" in text
+    assert "'.[camera,models,web]'" in text
     for copied in re.findall(r"^COPY (?!--)(.*) \S+$", text, re.M):
         assert all((ROOT / source).exists() for source in copied.split())

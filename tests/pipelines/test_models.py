@@ -214,7 +214,8 @@ async def test_a_slow_models_time_does_not_count_against_max_age(site, client):
         assert (await until(lambda seen: seen.age > 0.4, results))[-1]["objects"].labels
 
 
-async def test_watchers_of_a_slow_model_fall_into_step(site, client):
+@pytest.mark.parametrize("fps", [None, pytest.param(1, marks=pytest.mark.slow)])
+async def test_watchers_of_a_slow_model_fall_into_step(site, client, fps):
     async def frames_pass():
         start = site.status().cameras[0].done
         await eventually(lambda: site.status().cameras[0].done > start + 45)
@@ -223,17 +224,20 @@ async def test_watchers_of_a_slow_model_fall_into_step(site, client):
     await result(client, Detect("things"))  # which loads it
     async with contextlib.AsyncExitStack() as watches:
         with site.device_paused():
-            first = await watches.enter_async_context(client.watch(pipeline, "door", in_flight=1))
+            watch = client.watch(pipeline, "door", fps=fps, in_flight=1)
+            first = await watches.enter_async_context(watch)
             await site.holds_jobs(1)
             await frames_pass()
         await eventually(lambda: site.status().watchers[0].done)
         with site.device_paused():
             second = await watches.enter_async_context(client.watch(pipeline, "door"))
             await site.holds_jobs(1)
-            await frames_pass()
+            if not fps:  # with one, the frame that it has waiting is older than the other's
+                await frames_pass()
             await anext(first)  # which gives it room for another frame
             await frames_pass()
-        assert (await anext(first)).id == (await anext(second)).id
+        shared, later = await take(first, 2)
+        assert (await anext(second)).id == shared.id < later.id
 
 
 async def test_a_watch_keeps_a_replaced_model_until_that_is_unloaded(site, client):

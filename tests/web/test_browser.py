@@ -268,3 +268,20 @@ async def test_a_pipeline_that_the_settings_gain(start_daemon, page, tmp_path):
     daemon.process.send_signal(signal.SIGHUP)
     await expect(page.get_by_label("Pipeline")).to_have_value("new")
     await expect(page.locator("#found")).to_have_text("Nothing")
+
+
+async def test_a_camera_that_is_mended_removed_and_restored(start_daemon, page, tmp_path):
+    config = write_settings(tmp_path, {"door": {"location": "mistyped.mp4"}})
+    daemon = start_daemon("--web=127.0.0.1:0", f"--config={config}", "--insecure")
+    await page.goto(link_of(daemon))
+    await expect(page.locator(".tile .state")).to_have_text("failed")
+    await expect(page.get_by_role("button", name="Try again")).to_be_visible()
+    for cameras in ({"door": {}}, {}, {"door": {}}):
+        write_settings(tmp_path, cameras)
+        daemon.process.send_signal(signal.SIGHUP)
+        if cameras:
+            await expect(page.locator("#problem")).to_be_empty()
+            await until_it_moves(page)
+            await until_it_moves(page, ".tile canvas")
+        else:
+            await expect(page.locator("#problem")).to_contain_text("when it returns")

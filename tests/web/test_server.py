@@ -13,13 +13,16 @@ import psutil
 import pytest
 
 import evrun
+from bench.cameras.rtsp import Publisher
 from bench.servers import reserved_address
+from evrun import media
 from tests.media.samples import encoded
-from tests.pipelines.cameras import COUNT, recording, take, write_settings
+from tests.pipelines.cameras import COUNT, packets, recording, take, write_settings
 from tests.pipelines.colour_models import TWO
 from tests.support.credentials import TOKEN
 from tests.support.processes import has_ended
 from tests.support.waiting import eventually
+from tests.support.web_cameras import Server
 from tests.web.site import ask, link_of, script, token_of, unpack, url_of
 
 WEB = "--web=127.0.0.1:0"
@@ -122,6 +125,36 @@ async def test_no_location_reaches_it(start_daemon, tmp_path):
     assert said["is_final"]
     for secret in ("hunter2", "admin", "secret", nowhere, str(tmp_path)):
         assert secret not in json.dumps([said, status])
+
+
+async def test_nor_does_that_of_a_programs_own_camera(site, rtsp):
+    async with evrun.connect(site.address) as client, script(site) as page:
+        with Publisher(url := rtsp.new_url(), packets(0)):
+            async with client.watch(COUNT, media.Source(url)) as results:
+                await anext(results)
+                rtsp.kill()
+                await eventually(lambda: site.status().cameras[-1].error)
+                assert rtsp.address not in str(site.status()) + json.dumps(await page.open(1))
+
+
+async def test_only_the_user_tries_a_wrong_password_again(start_daemon, tmp_path):
+    requests = []
+
+    def refuse(request):
+        requests.append(request)
+        request.reply(401, **{"WWW-Authenticate": 'Basic realm="camera"'})
+
+    with Server(refuse) as camera:
+        location = f"http://admin:wrong@127.0.0.1:{camera.server_address[1]}/"
+        config = write_settings(tmp_path, {"yard": {"location": location}})
+        async with script(start_daemon(WEB, f"--config={config}", "--insecure")) as page:
+            view = {"camera": "yard", "size": "tile"}
+            assert (await page.open(1, **view))["is_final"]
+            once = len(requests)
+            assert (await page.open(2, **view))["is_final"]
+            assert len(requests) == once > 0
+            await page.websocket.send_json({"open": 3, "view": view, "is_retry": True})
+            await eventually(lambda: len(requests) == 2 * once)
 
 
 async def test_pages_share_a_view_and_a_slow_one_delays_nobody(site):

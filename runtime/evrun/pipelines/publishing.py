@@ -35,7 +35,7 @@ class Uplink:
     def __init__(self, forwarder: SourceForwarder, start: pb.PublishStart) -> None:
         self.forwarder = forwarder
         self._start = pb.PublishRequest(start=start).SerializeToString()
-        self._has_sent = False
+        self._is_private, self._has_sent = start.is_private, False
         self._header: bytes | None = None  # of the packets that come next
 
     @contextlib.asynccontextmanager
@@ -52,6 +52,8 @@ class Uplink:
         if self._header:
             await call.write(self._header)
         while request := await self.forwarder.take(since):
+            if self._is_private and request.HasField("outage"):
+                request.outage = "its client has lost it"  # the reason has its location for a name
             data = request.SerializeToString()
             if not request.HasField("packet"):
                 self._header = data if request.HasField("header") else None

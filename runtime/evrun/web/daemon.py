@@ -3,12 +3,12 @@
 import asyncio
 import dataclasses
 import zlib
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from typing import Any
 
 from evrun.client.connection.grpc_credentials import Credentials
 from evrun.client.connection.grpc_transport import GrpcTransport, Route
-from evrun.errors import Unavailable
+from evrun.errors import Error, Unavailable
 from evrun.pipelines.messages import decode_pipeline, encode_pipeline
 from evrun.pipelines.observation import observation_in
 from evrun.pipelines.pipeline import Pipeline
@@ -36,6 +36,11 @@ class Daemon:
             shown = dataclasses.replace(
                 status,
                 clients=tuple(sorted(clients, key=lambda client: (client.name, client.id))),
+                # A private camera's error is its client's text, and may say where that camera is.
+                cameras=tuple(
+                    dataclasses.replace(camera, error="") if camera.kind == "private" else camera
+                    for camera in status.cameras
+                ),
                 watchers=status.watchers[:_MOST_ROWS],
                 sessions=(),
                 pools=(),
@@ -53,11 +58,9 @@ class Daemon:
             )
             await asyncio.sleep(_STATUS_SECONDS)
 
-    async def watch(self, view: View) -> AsyncGenerator[bytes, None]:
+    async def watch(self, view: View, is_retry: bool) -> AsyncGenerator[bytes, None]:
         """The daemon starts on a frame only when the next message is asked for."""
-        listed = await self._calls.ask(_SERVICE + "ListCameras", b"")
-        if view.camera not in (c.name for c in pb.ListCamerasResponse.FromString(listed).cameras):
-            raise Unavailable(f"the daemon has no camera {view.camera!r} now")
+        await self._require_camera(view.camera, is_retry)
         pipeline = view.pipeline_with(await self._named(view.pipeline))
         start = pb.FollowRequest(
             pipeline=encode_pipeline(pipeline), camera=view.camera, fps=view.fps, in_flight=1
@@ -72,13 +75,23 @@ class Daemon:
                     yield message_of({"problem": response.warnings[-1]})
                 await call.write(pb.WatchRequest(taken=1).SerializeToString())
 
-    async def apply(self, pipeline_name: str, image: bytes) -> bytes:
+    async def apply(self, pipeline_name: str, read: Callable[[], Awaitable[bytes]]) -> bytes:
+        """It reads the photograph itself, so that only the request keeps a copy."""
         pipeline = PHOTOGRAPH.pipeline_with(await self._named(pipeline_name))
-        request = pb.ApplyRequest(
-            pipeline=encode_pipeline(pipeline), image=image
-        ).SerializeToString()
+        encoded = encode_pipeline(pipeline)
+        request = pb.ApplyRequest(pipeline=encoded, image=await read()).SerializeToString()
         response = pb.ApplyResponse.FromString(await self._calls.ask(_SERVICE + "Apply", request))
         return picture_message(pipeline, observation_in(response.observation, ""))
+
+    async def _require_camera(self, name: str, is_retry: bool) -> None:
+        """Only the user tries a failed camera again, as wrong passwords can lock its account."""
+        listed = await self._calls.ask(_SERVICE + "ListCameras", b"")
+        cameras = {each.name: each for each in pb.ListCamerasResponse.FromString(listed).cameras}
+        if not (camera := cameras.get(name)):
+            raise Unavailable(f"the daemon has no camera {name!r} now")
+        had_no_room = camera.error.startswith("memory_bytes")
+        if camera.state == "failed" and not (is_retry or had_no_room):
+            raise Error(camera.error)
 
     async def _named(self, name: str) -> Pipeline | None:
         if not name:

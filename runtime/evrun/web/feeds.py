@@ -17,12 +17,12 @@ _RETRY_SECONDS = 1
 
 
 class _Feed:
-    def __init__(self, daemon: Daemon, view: View | None) -> None:
+    def __init__(self, daemon: Daemon, view: View | None, is_retry: bool) -> None:
         self.followers = 0
         self.closing: asyncio.TimerHandle | None = None
         self._newest: bytes | None = None
         self._is_wanted, self._has_changed = asyncio.Event(), asyncio.Event()
-        self.task = asyncio.create_task(self._run(daemon, view))
+        self.task = asyncio.create_task(self._run(daemon, view, is_retry))
 
     async def message_after(self, last: bytes | None) -> bytes:
         while self._newest is None or self._newest is last:
@@ -30,16 +30,15 @@ class _Feed:
             await self._has_changed.wait()
         return self._newest
 
-    async def _run(self, daemon: Daemon, view: View | None) -> None:
+    async def _run(self, daemon: Daemon, view: View | None, is_retry: bool) -> None:
         while True:
-            messages = daemon.watch(view) if view else daemon.statuses()
+            messages = daemon.watch(view, is_retry) if view else daemon.statuses()
             try:
                 async with contextlib.aclosing(messages):
                     async for message in messages:
                         self._publish(message)
                         await self._is_wanted.wait()
             except Error as error:
-                # The user retries the rest, as a camera may lock an account that keeps failing.
                 is_final = bool(view) and not isinstance(error, Unavailable | ResourceExhausted)
                 self._publish(message_of({"problem": str(error), "is_final": is_final}))
                 if is_final:
@@ -58,9 +57,9 @@ class Feeds:
         self._daemon, self._most_views = daemon, most_views
         self._feeds: dict[View | None, _Feed] = {}
 
-    async def follow(self, view: View | None) -> AsyncGenerator[bytes, None]:
+    async def follow(self, view: View | None, is_retry: bool) -> AsyncGenerator[bytes, None]:
         """No view stands for the daemon's status."""
-        while not (feed := self._feed_for(view)):
+        while not (feed := self._feed_for(view, is_retry)):
             limit = (
                 f"at most {self._most_views} pictures at once, a quarter of the setting watchers"
             )
@@ -79,10 +78,10 @@ class Feeds:
                 loop = asyncio.get_running_loop()
                 feed.closing = loop.call_later(_LINGER_SECONDS, feed.task.cancel)
 
-    def _feed_for(self, view: View | None) -> _Feed | None:
+    def _feed_for(self, view: View | None, is_retry: bool) -> _Feed | None:
         self._feeds = {key: feed for key, feed in self._feeds.items() if _is_running(feed.task)}
         if view not in self._feeds and (not view or sum(map(bool, self._feeds)) < self._most_views):
-            self._feeds[view] = _Feed(self._daemon, view)
+            self._feeds[view] = _Feed(self._daemon, view, is_retry)
         return self._feeds.get(view)
 
 

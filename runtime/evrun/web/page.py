@@ -1,12 +1,14 @@
 """One open page's WebSocket.
 
 The page sends `{"open": ID, "view": {...}}`, `{"next": ID}` and `{"close": ID}`. It gets one
-message of a view when it opens it, and one for each `next`. That message begins with the ID.
+message of a view when it opens it, and one for each `next`. That message begins with the ID. An
+`open` has `"is_retry": true` if the user has just asked for that view.
 """
 
 import asyncio
 import contextlib
 import struct
+from collections.abc import AsyncGenerator
 
 from aiohttp import WSCloseCode, web
 
@@ -33,8 +35,9 @@ class Page:
 
     def _obey(self, request: object) -> None:
         match request:
-            case {"open": int(number), "view": view} if self._may_open(number):
-                sending = self._send(number, View.parse(view), wanted := asyncio.Event())
+            case {"open": int(number), "view": view, **rest} if self._may_open(number):
+                messages = self._feeds.follow(View.parse(view), bool(rest.get("is_retry")))
+                sending = self._send(number, messages, wanted := asyncio.Event())
                 self._views[number] = asyncio.create_task(sending), wanted
             case {"next": int(number)} if number in self._views:
                 self._views[number][1].set()
@@ -46,9 +49,11 @@ class Page:
     def _may_open(self, number: int) -> bool:
         return 0 <= number < 2**32 and number not in self._views and len(self._views) < _MOST_VIEWS
 
-    async def _send(self, number: int, view: View | None, wanted: asyncio.Event) -> None:
+    async def _send(
+        self, number: int, messages: AsyncGenerator[bytes, None], wanted: asyncio.Event
+    ) -> None:
         with contextlib.suppress(ConnectionError):
-            async with contextlib.aclosing(self._feeds.follow(view)) as messages:
+            async with contextlib.aclosing(messages):
                 async for message in messages:
                     wanted.clear()
                     await self._websocket.send_bytes(struct.pack(">I", number) + message)

@@ -83,13 +83,12 @@ class _Endpoints:
         self._daemon = Daemon(orders.daemon, orders.most_photograph_bytes)
         self._feeds = Feeds(self._daemon, orders.most_views)
         self._pages = 0
-        self._uploading = asyncio.Semaphore(2)
+        self._uploading = asyncio.Lock()  # each takes a few times its size
         static = resources.files("evrun.web") / "static"
         self._files = {file.name: file.read_bytes() for file in static.iterdir()}
 
     def application(self) -> web.Application:
-        limit = self._orders.most_photograph_bytes + 1
-        application = web.Application(middlewares=[_guard], client_max_size=limit)
+        application = web.Application(middlewares=[_guard])
         application.on_response_prepare.append(_add_headers)
         application.router.add_get("/live", self._live)
         application.router.add_post("/photograph", self._photograph)
@@ -139,7 +138,7 @@ class _Endpoints:
             try:
                 async with asyncio.timeout(_UPLOAD_SECONDS), self._uploading:
                     pipeline = request.query.get("pipeline", "")
-                    found = await self._daemon.apply(pipeline, await request.read())
+                    found = await self._daemon.apply(pipeline, request.content.read)
             except FieldError as error:
                 raise web.HTTPBadRequest(text=str(error)) from None
             except Error as error:

@@ -84,7 +84,7 @@ class Camera:
             self._stop_decoding()
 
     def change(self, source: dict[str, Any]) -> None:
-        self.source = source
+        self.source, self.last_failure = source, ""
         self._tell(Message("restart", 0, {}))
         self._stop_decoding()
 

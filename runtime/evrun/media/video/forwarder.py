@@ -13,6 +13,7 @@ from evrun.media.video.raw_frames import raw_frame_of
 from evrun.media.video.source import Source, refusal
 from evrun.media.video.source_thread import SourceThread
 from evrun.media.video.stats import Loss, frames_in
+from evrun.media.video.url import without_hosts
 from evrun.v1 import stream_pb2
 from evrun.v1.pipeline_service_pb2 import PublishRequest
 
@@ -127,7 +128,7 @@ class SourceForwarder(SourceThread):
                 self._put(PublishRequest(end=stream_pb2.RecordingEnd(frames_left=lost["failed"])))
 
     def _note_gap(self, reason: str) -> None:
-        self._put(PublishRequest(outage=reason))
+        self._put(PublishRequest(outage=without_hosts(reason, self.source.location)))
 
     def _note_end(self) -> None:
         self._hand_over(None, math.inf)

@@ -61,7 +61,7 @@ class SourceStats:
         dropped: Frames that made way for newer ones, or were still waiting at the close.
         failed: Frames that could not be decoded, or for which the function raised.
         reconnects: How often frames came again after a stall or a lost connection.
-        fps: Frames done a second, over the last two seconds or the last gap if that is longer.
+        fps: Frames done a second, over two seconds, or over the last gap if that exceeds one.
         age: The last frame's age in seconds when it reached you, or `None` before the first.
         total_frames: How many frames a file says that it holds, or `None`. It may be an estimate.
         error: Why the state is `retrying` or `failed`.
@@ -135,7 +135,7 @@ class SourceCounters:
         if len(self._last_two) == 2:
             before, last = self._last_two
             # A slow model's rate would otherwise swing between zero and too much.
-            if (gap := last - before) > _RATE_SECONDS and now - last < 2 * gap:
+            if (gap := last - before) > _RATE_SECONDS / 2 and now - last < 2 * gap:
                 return 1 / gap
         self._forget_before(now - _RATE_SECONDS)
         seconds = min(_RATE_SECONDS, now - (self._first_done or now))

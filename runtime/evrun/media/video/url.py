@@ -8,6 +8,7 @@ from urllib.parse import quote, unquote_to_bytes, urljoin, urlsplit
 
 PORTS = {"rtsp": 554, "rtsps": 322, "http": 80, "https": 443}
 _PARTS = re.compile(r"(\w+)://(?:([^/?#]*)@)?([^/?#]*)(.*)", re.DOTALL)
+_OTHER_SERVERS = re.compile(r"(?<=leads to )\S+(?=,)|(?<=reached at )\S+")
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -66,3 +67,10 @@ class Url:
 def header_text(value: str) -> str:
     """A header is read as Latin-1, and a URL in it must be sent back as the same bytes."""
     return value.encode("latin-1").decode(errors="surrogateescape")
+
+
+def without_hosts(error: str, location: object) -> str:
+    """Errors call a camera by its name, but a redirect's or a certificate's may name a host."""
+    if url := Url.parse(str(location)):
+        return _OTHER_SERVERS.sub("another server", error).replace(f"'{url.host}'", "its host")
+    return error

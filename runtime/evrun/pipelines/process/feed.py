@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import re
 from collections import deque
 from typing import Any, Protocol
 
@@ -13,7 +12,7 @@ from evrun.media.video.reader import SourceReader
 from evrun.media.video.receiver import MOST_QUEUED_BYTES, LiveReader, RecordingReader
 from evrun.media.video.source import Source, is_live
 from evrun.media.video.source_thread import describe
-from evrun.media.video.url import Url
+from evrun.media.video.url import without_hosts
 from evrun.pipelines.process.daemon import Daemon
 from evrun.pipelines.process.observing import Computed, RecentMean, as_error
 from evrun.wire.pipeline_link import PART_WEIGHT, RECORDING_WINDOW
@@ -21,7 +20,6 @@ from evrun.wire.pipeline_link import PART_WEIGHT, RECORDING_WINDOW
 _STALL_SECONDS = 5
 # The frames that a decoder refers to or holds back, and those that wait or are in a pipeline.
 _LIVE_FRAMES, _RECORDING_FRAMES = 12, 32
-_OTHER_SERVERS = re.compile(r"(?<=leads to )\S+(?=,)|(?<=reached at )\S+")
 _WARNINGS_KEPT = 8
 
 
@@ -202,7 +200,4 @@ class Feed:
         self._daemon.link.send("room", self._order, nbytes=nbytes)
 
     def _without_places(self, text: str) -> str:
-        """Errors call a camera by its name, but a redirect's or a certificate's may name a host."""
-        if self._is_configured and (url := Url.parse(str(self.reader.source.location))):
-            return _OTHER_SERVERS.sub("another server", text).replace(f"'{url.host}'", "its host")
-        return text
+        return without_hosts(text, self.reader.source.location) if self._is_configured else text

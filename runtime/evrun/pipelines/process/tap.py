@@ -61,13 +61,15 @@ class Tap:
         self._last_warned, self._lost_discontinuity = -math.inf, False
         self._faults: list[float] = []  # the times of the recent ones
         self._next_id = 0
-        self._started_id = math.inf  # of its last frame; its first is always its own
+        self._started_id = self._gap_id = -1  # of its last frame, and of the camera's last gap
         self._is_finishing = False
         self._error: Error | None = None
         self._task = asyncio.create_task(self._run())
 
     async def offer(self, frame: Frame, computed: Computed) -> None:
         frames, self._next_id = self._frames, frame.id + 1
+        if frame.discontinuity:
+            self._gap_id = frame.id
         if not self._rate.admits(seconds := self._time_of(frame)):
             frames.is_after_gap |= frame.discontinuity and frame.id >= self._first_id
             return
@@ -177,8 +179,11 @@ class Tap:
             1 if (self._is_slow and self._policy.is_live) or self._doubts_models else _MOST_RUNNING
         )
         while self._credit and len(running) < most and (taken := self._frames.take()):
-            self._credit -= 1
-            self._start(*taken)
+            if taken[0].id > self._started_id:
+                self._credit -= 1
+                self._start(*taken)
+            else:  # a shared frame has overtaken it
+                self._counters.count("dropped")
         if not self._is_finishing or running or self._frames:
             return True
         self._send([])  # the last counts need no credit
@@ -187,7 +192,7 @@ class Tap:
     def _start(self, frame: Frame, computed: Computed) -> None:
         started, slow_work = time.monotonic(), self._feed.slow_work
         if is_slow := self._is_slow and self._policy.is_live:
-            frame, computed, started = self._shared_before(frame) or (frame, computed, started)
+            frame, computed, started = self._shared(frame) or (frame, computed, started)
         self._started_id = frame.id
         moment = Moment(self._time_of(frame), frame.discontinuity)
         task = asyncio.create_task(self._observer.observe(lambda _: frame, computed, moment))
@@ -197,10 +202,12 @@ class Tap:
             slow_work[task] = frame, computed, started
             task.add_done_callback(slow_work.pop)
 
-    def _shared_before(self, own: Frame) -> tuple[Frame, Computed, float] | None:
+    def _shared(self, own: Frame) -> tuple[Frame, Computed, float] | None:
         """Another watcher's frame, which our model already has. Taking turns would halve both."""
+        if own.discontinuity or self._started_id < max(self._gap_id, 0):
+            return None  # only its own frames say where the gaps are
         for frame, computed, started in self._feed.slow_work.values():
-            is_next = self._started_id < frame.id < own.id and not own.discontinuity
+            is_next = self._started_id < frame.id < self._next_id
             is_in_time = started <= self._policy.frame_deadline(frame)
             if is_next and is_in_time and self._observer.can_share(computed):
                 return dataclasses.replace(frame, discontinuity=False), computed, started

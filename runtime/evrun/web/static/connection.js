@@ -36,19 +36,20 @@ export class Connection {
 
   // `show` gets each message, and the next is sent only once it has finished. A `view` of null
   // gives the daemon's status. It returns a function that stops the messages.
-  follow(view, show) {
+  follow(view, show, isRetry = false) {
     const id = ++this.#lastId;
     this.#views.set(id, { view, show });
-    this.#send({ open: id, view });
+    this.#send({ open: id, view, is_retry: isRetry });
     return () => this.#views.delete(id) && this.#send({ close: id });
   }
 
-  async findIn(photograph, pipeline) {
+  async findIn(photograph, pipeline, signal) {
     try {
       const response = await fetch(`photograph?${new URLSearchParams({ pipeline })}`, {
         method: "POST",
         headers: { Authorization: `Bearer ${this.#token}` },
         body: photograph,
+        signal,
       });
       return response.ok ? unpack(await response.arrayBuffer()) : { problem: await response.text() };
     } catch {

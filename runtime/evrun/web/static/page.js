@@ -15,6 +15,7 @@ let wall = [];
 
 function showCamera(name) {
   viewer.select(name);
+  viewer.retry();
   byId("viewer").scrollIntoView({ block: "nearest" });
 }
 

@@ -4,6 +4,7 @@ import { element } from "./dom.js";
 import { percent } from "./words.js";
 
 const COLOURS = ["#4cd38a", "#ff7be5", "#45c8ff", "#ffd83d", "#ff9557", "#b7a6ff", "#b9f25c"];
+const CAPTION_PIXELS = 20;
 const LEAST_VISIBILITY = 0.5;
 
 const colourOf = (found) => COLOURS[(found.track_id ?? found.class) % COLOURS.length];
@@ -35,9 +36,10 @@ export class Picture {
       pen.drawImage(bitmap, 0, 0);
       pen.scale(width / size[0], height / size[1]);
       drawMarks(pen, objects, corners, Math.max(...size) / 400);
-      this.#boxes.replaceChildren(...objects.map((found) => boxOf(found, size)).reverse());
       this.element.style.setProperty("--ratio", width / height);
       this.element.classList.remove("empty");
+      const scale = objects.length && this.element.clientHeight / size[1];
+      this.#boxes.replaceChildren(...objects.map((found) => boxOf(found, size, scale)).reverse());
     }
     bitmap.close();
     return turn === this.#turn;
@@ -51,7 +53,8 @@ export class Picture {
   }
 }
 
-function boxOf(found, [width, height]) {
+// `scale` is the screen's pixels for each of the frame's.
+function boxOf(found, [width, height], scale) {
   const [x1, y1, x2, y2] = found.xyxy;
   const box = element("span", "box", element("span", "caption", captionOf(found)));
   Object.assign(box.style, {
@@ -62,7 +65,7 @@ function boxOf(found, [width, height]) {
     color: colourOf(found),
   });
   // So that the caption stays on the picture.
-  box.classList.toggle("at-top", y1 < height * 0.08);
+  box.classList.toggle("at-top", y1 * scale < CAPTION_PIXELS);
   box.classList.toggle("at-right", x1 > width * 0.6);
   return box;
 }

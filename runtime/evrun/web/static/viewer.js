@@ -2,7 +2,7 @@
 
 import { byId, setText, setTexts } from "./dom.js";
 import { Picture, captionOf, scored } from "./picture.js";
-import { bytes, counted, troubleOf } from "./words.js";
+import { counted, hasRecovered, troubleOf } from "./words.js";
 
 const MOST_LISTED = 10;
 const MEDIUM_PIXELS = 900;
@@ -10,7 +10,7 @@ const MEDIUM_PIXELS = 900;
 export class Viewer {
   onChange = () => {};
   camera = null;
-  pipeline = null; // "" once the user has chosen none
+  pipeline = null; // the user's choice, which is "" for none
   #connection;
   #picture = new Picture();
   #status = null;
@@ -25,7 +25,7 @@ export class Viewer {
     byId("large").append(this.#picture.element);
     byId("pipeline").onchange = ({ target }) => this.select(undefined, target.value);
     byId("back").onclick = () => this.select(this.camera);
-    byId("retry").onclick = () => this.#refresh(true);
+    byId("retry").onclick = () => this.retry();
     byId("choose").onclick = () => byId("file").click();
     byId("file").onchange = ({ target }) => {
       this.open(target.files[0]);
@@ -45,6 +45,10 @@ export class Viewer {
     this.onChange();
   }
 
+  retry() {
+    if (this.#isFailed()) this.#refresh(true, true);
+  }
+
   open(photograph) {
     if (!photograph || !this.#status) return;
     this.#photograph = photograph;
@@ -54,18 +58,16 @@ export class Viewer {
   }
 
   update(status) {
+    const before = this.#cameraStatus();
     this.#status = status;
     const names = status.pipelines.map(({ name }) => name);
-    if (this.pipeline !== "" && !names.includes(this.pipeline)) {
-      this.pipeline = status.pipelines.find(({ is_drawn }) => is_drawn)?.name ?? null;
-    }
     this.camera ??= status.wall[0]?.name ?? null;
     setTexts(byId("pipeline"), "option", ["(none)", ...names]);
     ["", ...names].forEach((name, place) => (byId("pipeline").options[place].value = name));
-    this.#refresh();
+    this.#refresh(Boolean(this.#message?.is_final) && hasRecovered(before, this.#cameraStatus()));
   }
 
-  #refresh(isForced = false) {
+  #refresh(isForced = false, isRetry = false) {
     if (!this.#status) return;
     const { name: pipeline = "", revision = 0 } = this.#named() ?? {};
     const subject = this.#photograph ?? this.camera;
@@ -78,29 +80,39 @@ export class Viewer {
       [this.#subject, this.#shown, this.#message] = [subject, shown, null];
       this.#stop = () => {};
       if (this.#photograph) this.#upload(pipeline);
-      else if (this.camera) this.#follow({ camera: this.camera, size, pipeline, revision });
+      else if (this.camera) this.#follow({ camera: this.camera, size, pipeline, revision }, isRetry);
     }
     if (byId("pipeline").value !== pipeline) byId("pipeline").value = pipeline;
     this.#explain();
   }
 
+  // Until the user chooses, it is the first that has something to draw.
   #named() {
-    return this.#status.pipelines.find(({ name }) => name === this.pipeline);
+    const isIt = ({ name, is_drawn }) => (this.pipeline === null ? is_drawn : name === this.pipeline);
+    return this.#status.pipelines.find(isIt);
   }
 
-  #follow(view) {
-    this.#stop = this.#connection.follow(view, (message) => this.#show(message));
+  #cameraStatus() {
+    return this.#status?.wall.find(({ name }) => name === this.liveCamera);
+  }
+
+  #isFailed() {
+    return Boolean(this.#message?.is_final) || this.#cameraStatus()?.state === "failed";
+  }
+
+  #follow(view, isRetry) {
+    this.#stop = this.#connection.follow(view, (message) => this.#show(message), isRetry);
   }
 
   async #upload(pipeline) {
-    let isWanted = true;
-    this.#stop = () => (isWanted = false);
+    const upload = new AbortController();
+    this.#stop = () => upload.abort();
     const [{ size }, most] = [this.#photograph, this.#status.most_photograph_bytes];
     const message =
       size > most
-        ? { problem: `A photograph may have at most ${bytes(most)}, and this has ${bytes(size)}.` }
-        : await this.#connection.findIn(this.#photograph, pipeline);
-    if (isWanted) await this.#show(message);
+        ? { problem: `photograph: must have at most ${most} bytes, got ${size}` }
+        : await this.#connection.findIn(this.#photograph, pipeline, upload.signal);
+    if (!upload.signal.aborted) await this.#show(message);
   }
 
   async #show(message) {
@@ -127,6 +139,7 @@ export class Viewer {
     if (this.#named()) {
       return [this.#named().is_drawn ? "Nothing" : "This pipeline has no results to draw."];
     }
+    if (this.pipeline) return [`The daemon has no pipeline '${this.pipeline}' now.`];
     if (this.#status.pipelines.length) return ["Choose a pipeline to see what it finds."];
     return ["Add a pipeline to the daemon's settings file to see what it finds here."];
   }
@@ -135,7 +148,7 @@ export class Viewer {
     const isEmpty = !this.#subject;
     let problem = this.#message?.problem ?? "";
     if (this.liveCamera) {
-      const camera = this.#status.wall.find(({ name }) => name === this.camera);
+      const camera = this.#cameraStatus();
       problem = camera
         ? troubleOf(camera) || problem
         : "The daemon has no such camera now. It will be shown when it returns.";
@@ -145,7 +158,7 @@ export class Viewer {
     byId("no-cameras").hidden = !isEmpty;
     byId("large").hidden = isEmpty || Boolean(this.#photograph && problem);
     byId("large").className = problem ? "stale" : this.#message ? "" : "waiting";
-    byId("retry").hidden = !this.#message?.is_final;
+    byId("retry").hidden = !this.#isFailed();
     byId("back").hidden = !(this.#photograph && this.camera);
   }
 }

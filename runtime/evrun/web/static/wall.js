@@ -2,7 +2,7 @@
 
 import { element, setText } from "./dom.js";
 import { Picture } from "./picture.js";
-import { troubleOf } from "./words.js";
+import { hasRecovered, troubleOf } from "./words.js";
 
 export class Tile {
   #connection;
@@ -23,9 +23,9 @@ export class Tile {
   }
 
   update(camera) {
+    const isBack = this.#message?.is_final && hasRecovered(this.#camera, camera);
     this.#camera = camera;
-    // Somebody else has got it working.
-    if (this.#stop && this.#message?.is_final && camera.state === "running") this.#watch(true);
+    if (isBack) this.#watch(true);
     this.element.ariaPressed = String(camera.isSelected);
     this.#state.className = `state ${camera.state}`;
     setText(this.#state, camera.state);

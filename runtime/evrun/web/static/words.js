@@ -1,4 +1,4 @@
-// Figures and states as the page writes them.
+// Figures and cameras' states, as the page writes and reads them.
 
 const plain = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
 
@@ -16,3 +16,7 @@ export function bytes(count) {
 // Why a camera's picture is not moving, or nothing if it is.
 export const troubleOf = ({ error, state }) =>
   error && state === "retrying" ? `${error}; retrying` : error;
+
+// Whether a view of it that has failed is worth opening again. A camera that is gone is undefined.
+export const hasRecovered = (before, now) =>
+  Boolean(now) && now.state !== "failed" && (!before || before.state === "failed");
