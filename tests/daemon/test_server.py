@@ -68,7 +68,7 @@ async def test_a_signal_lets_accepted_jobs_finish(start_daemon, number, connect)
             await client.alloc(1)
     assert daemon.process.returncode == 0
     assert all(map(has_ended, children))
-    assert [file.name for file in daemon.folder.iterdir()] == ["log"]
+    assert {file.name for file in daemon.folder.iterdir()} == {"log", "output"}
 
 
 async def test_results_in_staging_outlive_a_daemon_that_drained(start_daemon, connect):
@@ -107,7 +107,7 @@ async def test_sigterm_under_load_answers_every_job(start_daemon):
     daemon.process.terminate()
     assert [isinstance(end, evrun.Unavailable) for end in await loads] == [True] * 3
     assert daemon.process.wait() == 0
-    assert [file.name for file in daemon.folder.iterdir()] == ["log"]
+    assert {file.name for file in daemon.folder.iterdir()} == {"log", "output"}
 
 
 @pytest.mark.every_device

@@ -302,7 +302,7 @@ async def test_without_the_camera_extra_only_video_is_refused(start_daemon, tmp_
     daemon = start_daemon(*flags, env={"PYTHONPATH": str(tmp_path)}, may_fork=False)
     assert daemon.events("cameras cannot be watched")
     async with evrun.connect(daemon.address) as client:
-        with pytest.raises(Unsupported, match="install evrun's 'camera' extra on its host"):
+        with pytest.raises(Unsupported, match=r"pip install 'evrun\[camera\]' on its host"):
             async with client.watch(COUNT, recording(tmp_path, 0)):
                 pass
         assert (await client.apply(COUNT, PHOTO)).size == (600, 400)

@@ -140,6 +140,7 @@ async def test_boxes_are_in_the_right_place_and_labels_are_text(site, page, view
     assert await page.evaluate("document.documentElement.scrollWidth") == viewport["width"]
 
 
+@pytest.mark.slow
 async def test_masks_and_a_pipeline_that_cannot_run(site, page):
     pytest.importorskip("onnxruntime")
     await page.goto(link_of(site) + "&camera=still&pipeline=masks")
@@ -189,6 +190,7 @@ async def test_a_keyboard_is_enough(site, page):
     await expect(page.get_by_role("button", name="moving")).to_be_focused()
 
 
+@pytest.mark.slow
 async def test_the_figures_of_a_program(site, page):
     await page.goto(link_of(site) + "&pipeline=")
     async with evrun.connect(site.address, name=MARKUP) as client, client.watch(COUNT, "still"):
@@ -198,11 +200,12 @@ async def test_the_figures_of_a_program(site, page):
         )
         await expect(row.locator(".chart b").nth(2)).to_have_text(re.compile(r"^[1-9]\d"))
         await expect(row.locator("polyline").first).to_have_attribute("points", re.compile(" "))
-        await expect(page.locator("#clients")).to_contain_text(MARKUP)
+        await expect(page.locator("#clients tr", has_text=MARKUP)).to_have_count(1)
         await expect(page.locator("#gauges")).to_contain_text("Device ev74")
     await expect(row).to_have_count(0)
 
 
+@pytest.mark.slow
 async def test_a_hidden_tab_costs_nothing(site, page):
     hide = """(hidden) => {
         Object.defineProperty(document, "hidden", { value: hidden, configurable: true });
@@ -230,6 +233,7 @@ async def test_a_camera_that_drops_and_returns(start_daemon, rtsp, page, tmp_pat
     assert rtsp.address not in await page.content()
 
 
+@pytest.mark.slow
 async def test_a_publisher_that_leaves_and_returns(site, page, tmp_path):
     await page.goto(link_of(site) + "&camera=guest&pipeline=")
     for _ in range(2):
@@ -259,6 +263,7 @@ async def test_it_recovers_when_the_daemon_restarts(start_daemon, page, tmp_path
         await until_it_moves(page)
 
 
+@pytest.mark.slow
 async def test_a_pipeline_that_the_settings_gain(start_daemon, page, tmp_path):
     config = write_settings(tmp_path, {"door": {}}, "")
     daemon = start_daemon("--web=127.0.0.1:0", f"--config={config}", "--insecure")
@@ -270,6 +275,7 @@ async def test_a_pipeline_that_the_settings_gain(start_daemon, page, tmp_path):
     await expect(page.locator("#found")).to_have_text("Nothing")
 
 
+@pytest.mark.slow
 async def test_a_camera_that_is_mended_removed_and_restored(start_daemon, page, tmp_path):
     config = write_settings(tmp_path, {"door": {"location": "mistyped.mp4"}})
     daemon = start_daemon("--web=127.0.0.1:0", f"--config={config}", "--insecure")

@@ -276,5 +276,5 @@ async def test_its_process_ends_once_only_a_silent_stranger_is_left(start_daemon
 
 def test_without_the_extra_it_says_what_to_install(start_daemon, tmp_path):
     (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['aiohttp'] = None")
-    with pytest.raises(AssertionError, match=r"--web: .* install evrun's 'web' extra"):
+    with pytest.raises(AssertionError, match=r"--web: .* pip install 'evrun\[web\]'"):
         start_daemon(WEB, env={"PYTHONPATH": str(tmp_path)}, may_fork=False)

@@ -78,7 +78,8 @@ async def serve_owner(owner_fd: int) -> None:
         try:
             settings = load_private_settings(os.environ)
             configure_logs(settings.log_level)
-            settings = dataclasses.replace(settings, listen=(f"unix:{folder}/evrun.sock",))
+            listen = (f"unix:{folder}/evrun.sock",)
+            settings = dataclasses.replace(settings, listen=listen, is_private=True)
             async with contextlib.AsyncExitStack() as stack:
                 if addresses := await _start(settings, stack, stop):
                     tell(addresses[0])

@@ -114,6 +114,7 @@ class Settings(_OperationSettings, _AccessSettings):
     limits: Limits = field(default_factory=Limits)
     token: str | None = field(default=None, repr=False)  # from `token_file` or EVRUN_TOKEN
     catalog: Catalog = field(default_factory=Catalog)
+    is_private: bool = False
 
 
 ACCESS, OPERATION, LIMITS = map(settings_of, (_AccessSettings, _OperationSettings, Limits))

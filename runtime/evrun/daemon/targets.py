@@ -69,7 +69,9 @@ async def attach_mla(executor: Executor, settings: Settings) -> Models:
         return Models()
     folder = require_folder(settings.models, suffix := ".tar.gz" if is_neat else ".onnx")
     if not (is_neat or importlib.util.find_spec("onnxruntime")):
-        _log.warning("models cannot run", reason=(lack := _lack_of_onnx_runtime()))
+        lack = _lack_of_onnx_runtime()
+        if not settings.is_private:  # whose owner gets the same words as an error
+            _log.warning("models cannot run", reason=lack)
         return Models(lack=lack)
     from evrun.daemon.devices.models.device import ModelDevice, ModelShare  # few need them
     from evrun.daemon.devices.models.worker import Program
@@ -106,8 +108,8 @@ def _lack_of_onnx_runtime() -> str:
     ours, newest = ("{}.{}".format(*v) for v in (sys.version_info, NEWEST_PYTHON_FOR_MODELS))
     return (
         f"the daemon needs ONNX Runtime to run models, and evrun[models] installs none on Python "
-        f"{ours}, because every release for it sends telemetry by default; use Python {newest}, or "
-        "pip install onnxruntime yourself, and evrun will turn its telemetry off"
+        f"{ours}, because newer releases send telemetry by default; use Python {newest}, or "
+        f"install an onnxruntime for {ours} yourself, and evrun will turn its telemetry off"
     )
 
 

@@ -36,8 +36,7 @@ _log = structlog.get_logger()
 def web_page(settings: Settings, access: Access, server: GrpcServer) -> Iterator["WebPage"]:
     assert settings.web
     if not importlib.util.find_spec("aiohttp"):
-        advice = "install evrun's 'web' extra, or run 'pip install aiohttp'"
-        raise Unsupported("--web", f"the live page needs aiohttp: {advice}")
+        raise Unsupported("--web", "the live page needs aiohttp: pip install 'evrun[web]'")
     with listening(settings.web) as listener, contextlib.ExitStack() as copies:
         paths = filter(None, (settings.tls_cert, settings.tls_key, settings.tls_client_ca))
         tls_fds = [copies.enter_context(_copy_of(path)) for path in paths]

@@ -160,6 +160,7 @@ def test_reflection_of_the_pipeline_service(daemon):
     assert {m.name: (m.client_streaming, m.server_streaming) for m in service.methods} == {
         "Apply": (False, False),
         "ListCameras": (False, False),
+        "ListPipelines": (False, False),
         "ListModels": (False, False),
         "GetModel": (False, False),
         "Watch": (True, True),

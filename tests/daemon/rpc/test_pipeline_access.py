@@ -14,6 +14,7 @@ SERVICE = DESCRIPTOR.services_by_name["PipelineService"]
 # What an empty request gets once it is let in. None of these starts a pipeline process.
 ADMITTED = dict.fromkeys(SERVICE.methods_by_name, StatusCode.INVALID_ARGUMENT) | {
     "ListCameras": StatusCode.OK,
+    "ListPipelines": StatusCode.OK,
     "ListModels": StatusCode.OK,
 }
 

@@ -219,7 +219,7 @@ def test_a_heic_names_the_extra_that_it_needs(monkeypatch):
     Image.init()
     # imageio, which other tests use, registers it with Pillow.
     monkeypatch.setattr(Image, "ID", [name for name in Image.ID if name != "HEIF"])
-    with pytest.raises(InvalidRequest, match=r"is a HEIC image.* evrun\[heic\]"):
+    with pytest.raises(InvalidRequest, match=r"is a HEIC image.*evrun\[heic\]"):
         loaded(data)
 
 

@@ -206,7 +206,7 @@ class OutputFlags:
         if self.video and self.video.suffix.lower() != ".mp4":
             raise refusal("--video", self.video, "must be a file whose name ends in .mp4")
         if self.video and not importlib.util.find_spec("av"):
-            raise InvalidRequest("--video", "needs PyAV: install evrun's 'camera' extra")
+            raise InvalidRequest("--video", "needs PyAV: pip install 'evrun[camera]'")
         for name, path in self.files().items():
             if path == STDOUT:
                 continue

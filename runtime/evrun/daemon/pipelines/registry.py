@@ -27,10 +27,7 @@ from evrun.v1.pipeline_service_pb2 import FollowRequest, PublishStart
 from evrun.wire.identity import Identity
 from evrun.wire.names import checked_name, unknown_name
 
-_NO_PYAV = (
-    "the daemon needs PyAV to decode cameras and videos: install evrun's 'camera' extra on its "
-    "host, or run 'pip install av' there"
-)
+_NO_PYAV = "the daemon needs PyAV for cameras and videos: pip install 'evrun[camera]' on its host"
 
 _log = structlog.get_logger()
 

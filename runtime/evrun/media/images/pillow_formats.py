@@ -101,7 +101,7 @@ def _open_heif(file: IO[bytes]) -> Image.Image:
     except ImportError:
         raise Unreadable(
             "is a HEIC image, which needs the heic extra; "
-            "install evrun[heic], or convert it to JPEG"
+            "pip install 'evrun[heic]', or convert it to JPEG"
         ) from None
     file.seek(0)
     return HeifImageFile(file)  # type: ignore[no-untyped-call]

@@ -30,7 +30,7 @@ _LONGEST_BACKOFF_SECONDS = 5
 _STEADY_SECONDS = 10  # after a connection that lasts this long, the retries start quickly again
 _CLOSE_SECONDS = 0.25
 _LONGEST_SECONDS = 86_400
-_NO_PYAV = "cameras and videos need PyAV: install evrun's 'camera' extra, or run 'pip install av'"
+_NO_PYAV = "cameras and videos need PyAV: pip install 'evrun[camera]'"
 
 
 class SourceThread(abc.ABC):

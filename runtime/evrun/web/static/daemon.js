@@ -22,6 +22,23 @@ const MODEL_COLUMNS = {
   "Device time": (model) => duration(model.device_seconds),
 };
 
+const SUMMED = ["jobs_per_second", "bytes_per_second", "device_share", "claimed_bytes", "refusals"];
+const WORST = ["queue_p99_seconds", "kernel_p99_seconds"];
+
+// To the daemon, a program's session and each of its watches are clients of their own.
+function byProgram(clients) {
+  const programs = new Map();
+  for (const client of clients) {
+    const id = JSON.stringify([client.name, client.peer, client.priority]);
+    const program = programs.get(id);
+    if (program) {
+      for (const figure of SUMMED) program[figure] += client[figure];
+      for (const figure of WORST) program[figure] = Math.max(program[figure], client[figure]);
+    } else programs.set(id, { ...client, id });
+  }
+  return [...programs.values()];
+}
+
 function tableOf(id, columns) {
   const table = byId(id);
   setTexts(table.tHead.insertRow(), "th", Object.keys(columns));
@@ -77,7 +94,7 @@ export function showDaemon(status) {
     ({ name }) => name,
   );
   setText(byId("version"), `evrun ${status.version}, ${counts.sessions} of ${limits.sessions} sessions`);
-  showClients(clients);
+  showClients(byProgram(clients));
   showModels(models);
   const more = counts.clients - clients.length;
   setText(byId("more-clients"), more ? `evrun status lists ${more} more.` : "");

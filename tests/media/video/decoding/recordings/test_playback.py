@@ -185,7 +185,7 @@ def test_without_pyav():
         text=True,
     )
     (line,) = ended.stderr.splitlines()
-    assert "'camera' extra" in line
+    assert "pip install 'evrun[camera]'" in line
     assert ended.returncode == 1
 
 
