@@ -6,6 +6,7 @@ import multiprocessing
 import statistics
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -94,17 +95,24 @@ async def _consume(urls: list[str], case: str) -> Crowd:
     )
 
 
+def _run_consumer(urls: list[str], case: str) -> Crowd:
+    """In a new process, so that the memory of earlier suites is not counted."""
+    return asyncio.run(_consume(urls, case))
+
+
 def measure_crowd(size: Size) -> Crowd:
     with tempfile.TemporaryDirectory() as folder, RtspServer(Path(folder)) as server:
         urls = [server.new_url() for _ in range(_CAMERAS)]
-        cameras = multiprocessing.get_context("spawn").Process(target=_publish, args=(urls, size))
+        spawn = multiprocessing.get_context("spawn")
+        cameras = spawn.Process(target=_publish, args=(urls, size))
         cameras.start()
         try:
             while server.log().count("is publishing") < _CAMERAS:
                 if not cameras.is_alive():
                     raise AssertionError("the cameras did not start")
                 time.sleep(0.1)
-            return asyncio.run(_consume(urls, f"{TITLE}, {size[1]}p"))
+            with ProcessPoolExecutor(1, spawn) as consumer:
+                return consumer.submit(_run_consumer, urls, f"{TITLE}, {size[1]}p").result()
         finally:
             cameras.kill()
             cameras.join()
