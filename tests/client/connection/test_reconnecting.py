@@ -11,6 +11,7 @@ import evrun
 from bench.servers import reserved_address
 from evrun import Unavailable, ops
 from evrun.errors import SessionLost
+from evrun.v1 import session_pb2
 from tests.support.histograms import COUNTS, IMAGE, HistogramJobs, flat, level_counted
 from tests.support.memfds import memfd
 from tests.support.processes import has_ended, memfds_of, open_descriptors
@@ -291,3 +292,15 @@ async def test_a_lost_session_is_an_ordinary_unavailable(daemon, relay, relayed)
         await in_flight
     copy = pickle.loads(pickle.dumps(loss.value))  # as a process pool would pass it on
     assert (type(copy), str(copy)) == (SessionLost, str(loss.value))
+
+
+async def test_a_session_that_ends_during_a_write_keeps_its_cause(daemon):
+    for _ in range(20):
+        async with evrun.connect(daemon.address, shared_memory=False) as client:
+            session = client._reconnector.latest
+            outbox = session.transport.outbox
+            outbox.next_request = lambda take=outbox.next_request: take() and b"\xff\xff"
+            while not session.queue.ended:
+                outbox.put(session_pb2.Command())
+                await asyncio.sleep(0)
+            assert "the message is not valid" in str(session.queue.ended)

@@ -14,7 +14,7 @@ import grpc
 
 from evkernels.errors import shown
 from evrun.client.connection.commands import detached
-from evrun.client.connection.grpc_calls import GrpcCalls
+from evrun.client.connection.grpc_calls import GrpcCalls, GrpcDuplex
 from evrun.client.connection.grpc_credentials import Credentials
 from evrun.errors import Error, InvalidRequest, Unauthenticated, Unavailable
 from evrun.v1 import runtime_pb2
@@ -165,9 +165,10 @@ class GrpcTransport:
 
     async def _write(self) -> None:
         # If a write fails, so does the read, which reports the cause.
-        with contextlib.suppress(grpc.RpcError, asyncio.InvalidStateError, asyncio.CancelledError):
-            while await self.outbox.wait():
-                await self._call.write(self.outbox.next_request())
+        call = GrpcDuplex(self._call, self.address)
+        with contextlib.suppress(asyncio.CancelledError):
+            while await self.outbox.wait() and await call.write(self.outbox.next_request()):
+                pass
 
     async def _read(self) -> None:
         cause: Error = Unavailable(f"the daemon at {self.address} ended the session")
