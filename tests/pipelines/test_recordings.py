@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import io
+import threading
 from fractions import Fraction
 
 import pytest
@@ -10,6 +11,7 @@ from PIL import Image
 
 import evrun
 from evrun import InvalidRequest, media, ops, stages
+from evrun.media.video.forwarder import SourceForwarder
 from tests.media.recordings import COUNT as FRAMES
 from tests.media.recordings import recorder, remux, spoil
 from tests.media.videos import PHOTO, as_av_frame, clip, i420, write
@@ -181,3 +183,22 @@ async def test_closing_the_client_ends_the_watch(site, tmp_path):
         await client.close()
         with pytest.raises(evrun.Unavailable, match="the client is closed"):
             await asyncio.wait_for(take(results, 30), 45)
+
+
+async def test_an_error_that_comes_after_the_last_result(site, client, tmp_path, monkeypatch):
+    read, may_fail = SourceForwarder._read_recording, threading.Event()
+
+    def read_and_fail_late(forwarder):
+        read(forwarder)
+        may_fail.wait(45)
+        raise InvalidRequest("source", "was cut short")
+
+    monkeypatch.setattr(SourceForwarder, "_read_recording", read_and_fail_late)
+    async with client.watch(COUNT, recording(tmp_path, 100, count=2), in_flight=4) as results:
+        await take(results, 2)
+        await eventually(lambda: len(site.status().cameras) == 2)  # the daemon is done with it
+        for _ in range(20):  # round trips, in which the client learns that too
+            await client.status()
+        may_fail.set()
+        with pytest.raises(InvalidRequest, match="was cut short"):
+            await anext(results)

@@ -314,6 +314,8 @@ class SourceLane(CameraLane):
                 receiving.cancel()
                 feeding.cancel()
                 await asyncio.gather(receiving, feeding, return_exceptions=True)
+        if self.forwarder.has_sent_end:
+            await self.forwarder.take()  # which ends only once its error is known
         self._error = self.forwarder.error
         if self._error:
             self.counters.state, self.counters.error = State.FAILED, str(self._error)
