@@ -267,9 +267,10 @@ async def test_its_process_starts_when_asked_returns_and_ends_with_the_daemon(st
 @pytest.mark.slow
 async def test_its_process_ends_once_only_a_silent_stranger_is_left(start_daemon):
     place = urlsplit(url_of(daemon := start_daemon(WEB)))
-    with socket.create_connection((place.hostname, place.port)):
+    with socket.create_connection((place.hostname, place.port), timeout=45) as stranger:
         await eventually(daemon.web_processes)
-        await eventually(lambda: not daemon.web_processes(), limit=90)
+        assert stranger.recv(1) == b""
+        await eventually(lambda: not daemon.web_processes())
     assert not daemon.events("web process failed")
     assert (await ask(daemon, ""))[0].status == 200
 

@@ -25,7 +25,7 @@ export class Picture {
     this.element.ariaHidden = "true"; // the same results are listed as text
   }
 
-  // It says false if another picture, or `clear`, overtook this one while it was being decoded.
+  // It says false if another picture, or `cancel`, overtook this one while it was being decoded.
   async show({ jpeg, size, objects, corners }) {
     const turn = ++this.#turn;
     const bitmap = await createImageBitmap(jpeg);
@@ -45,8 +45,13 @@ export class Picture {
     return turn === this.#turn;
   }
 
-  clear() {
+  // Drops a picture that is still being decoded.
+  cancel() {
     this.#turn++;
+  }
+
+  clear() {
+    this.cancel();
     this.#canvas.width = 0;
     this.#boxes.replaceChildren();
     this.element.classList.add("empty");

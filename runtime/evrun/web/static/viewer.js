@@ -76,6 +76,7 @@ export class Viewer {
     const shown = JSON.stringify([pipeline, revision, size]);
     if (isForced || subject !== this.#subject || shown !== this.#shown) {
       this.#stop();
+      this.#picture.cancel();
       if (subject !== this.#subject) this.#clear();
       [this.#subject, this.#shown, this.#message] = [subject, shown, null];
       this.#stop = () => {};
