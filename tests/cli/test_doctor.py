@@ -1,6 +1,5 @@
 """evrun doctor, on folders that stand for machines."""
 
-import ctypes
 import dataclasses
 import importlib.util
 import json
@@ -132,12 +131,13 @@ def test_a_board_without_permissions(root, layout, denied, first):
         "doctor.machine.ROOT = pathlib.Path(sys.argv[1]); main(['doctor']); "
         "main(['doctor', '--json'])"
     )
-    prctl = ctypes.CDLL(None).prctl  # PR_CAPBSET_DROP, of the two that let root ignore modes
-    *text, last = subprocess.check_output(
-        [sys.executable, "-c", code, root],
-        preexec_fn=lambda: [prctl(24, capability, 0, 0, 0) for capability in (1, 2)],
-        text=True,
-    ).splitlines()
+    # PR_CAPBSET_DROP, of the two that let root ignore modes. In a preexec_fn, gRPC could abort.
+    without_privilege = (
+        "import ctypes, os, sys; [ctypes.CDLL(None).prctl(24, each, 0, 0, 0) for each in (1, 2)]; "
+        "os.execv(sys.executable, [sys.executable, '-c', *sys.argv[1:]])"
+    )
+    command = [sys.executable, "-c", without_privilege, code, root]
+    *text, last = subprocess.check_output(command, text=True).splitlines()
     lines = lines_in("\n".join(text))
     assert "mode 000" in lines["Access"]
     assert lines["neat"].startswith(f"no: this user may not open {first}; use the account")
