@@ -202,3 +202,14 @@ async def test_an_error_that_comes_after_the_last_result(site, client, tmp_path,
         may_fail.set()
         with pytest.raises(InvalidRequest, match="was cut short"):
             await anext(results)
+
+
+async def test_a_lane_has_not_ended_until_its_error_is_known(client, tmp_path):
+    path = clip(tmp_path / "a.mp4", 3, movflags="faststart")
+    path.write_bytes(path.read_bytes()[:-10])
+    async with client.watch(COUNT, path, in_flight=8) as results:
+        (lane,) = results._lanes
+        while not lane.has_ended:  # at every pass of the loop, as a busy caller would look
+            lane.results.take()
+            await asyncio.sleep(0)
+        assert "was cut short" in str(lane.error)

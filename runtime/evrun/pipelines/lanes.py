@@ -56,12 +56,13 @@ class CameraLane(Lane[Observation, None]):
         self._next_id = self._id_offset = 0
         self._last_track_id = start.track_ids_after
         self._is_open = False
+        self._is_done = False  # later than its task is, when `_on_done` has noted any error
         self._task = asyncio.create_task(self._keep_watching())
         self._task.add_done_callback(self._on_done)
 
     @property
     def has_ended(self) -> bool:
-        return self._task.done() and not self.results
+        return self._is_done and not self.results
 
     @property
     def error(self) -> BaseException | None:
@@ -81,6 +82,7 @@ class CameraLane(Lane[Observation, None]):
         self._has_taken.set()
 
     def _on_done(self, task: asyncio.Task[None]) -> None:
+        self._is_done = True
         if error := None if task.cancelled() else task.exception():
             self._error = error
             self.counters.state, self.counters.error = State.FAILED, str(error)
