@@ -87,7 +87,8 @@ def test_a_run_that_has_yet_to_write_keeps_its_outputs(connected, refused, daemo
     words = f"{STREAM} {ALL} --connect {daemon.address}".split()
     with daemon.device_paused():
         first = subprocess.Popen([*EVRUN, *words], stdout=subprocess.DEVNULL)
-        eventually_sync(lambda: daemon.status().jobs_in_flight)
+        eventually_sync(lambda: daemon.status().jobs_in_flight or first.poll() is not None)
+        assert first.poll() is None, daemon.log()
         said = [
             refused(f"{STREAM} {flag} --overwrite") for flag in ("--tensors t", "--histograms h")
         ]
