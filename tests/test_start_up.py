@@ -157,7 +157,8 @@ async def test_a_private_daemon_loads_only_what_it_needs(monkeypatch, capfd):
 
 def test_threads_may_be_the_first_to_use_any_name(python):
     code = """
-import evrun, pickle, concurrent.futures
+import evrun, pickle, concurrent.futures, sys
+sys.setswitchinterval(1e-5)
 names = [*evrun.__all__, "media"]
 assert set(evrun.__all__) <= set(dir(evrun)) and set(evrun.sync.__all__) <= set(dir(evrun.sync))
 with concurrent.futures.ThreadPoolExecutor(len(names)) as pool:

@@ -112,6 +112,10 @@ if TYPE_CHECKING:
     from evrun.wire.status import CameraStatus, Status
 
 else:
+    from _thread import RLock as _RLock
+
+    # Threads that import a package and its module at once can each get the other's half made.
+    _loading = _RLock()
 
     def __getattr__(name: str) -> object:
         home = next((module for module, names in _NAMES_IN.items() if name in names), None)
@@ -122,7 +126,14 @@ else:
         from evrun.importing import interrupts_held
 
         with interrupts_held():
-            value = getattr(import_module(home), name) if home else import_module(f"evrun.{name}")
+            # Its holder may be waiting for a module that this thread is importing.
+            is_held = _loading.acquire(timeout=10)
+            try:
+                module = import_module(home or f"evrun.{name}")
+            finally:
+                if is_held:
+                    _loading.release()
+        value = getattr(module, name) if home else module
         globals()[name] = value
         return value
 
