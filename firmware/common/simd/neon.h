@@ -55,8 +55,10 @@ static inline void store_i32_as_u8(void *destination, const i32v vectors[4]) {
     vst1q_u8(destination, vqmovun_high_s16(vqmovun_s16(pack_i16(vectors)), pack_i16(vectors + 2)));
 }
 
-static inline void store_i32_as_i8(void *destination, const i32v vectors[4]) {
-    vst1q_s8(destination, vqmovn_high_s16(vqmovn_s16(pack_i16(vectors)), pack_i16(vectors + 2)));
+static inline void store_i32_as_i8(void *destination, const i32v vectors[4], int16_t term) {
+    const int16x8_t terms = vdupq_n_s16(term);
+    vst1q_s8(destination, vqmovn_high_s16(vqmovn_s16(vqaddq_s16(pack_i16(vectors), terms)),
+                                          vqaddq_s16(pack_i16(vectors + 2), terms)));
 }
 
 static inline void store_upper_halves_as_u8(void *destination, const i32v vectors[4]) {

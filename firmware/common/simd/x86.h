@@ -37,8 +37,10 @@ static inline void store_i32_as_u8(void *destination, const i32v vectors[4]) {
     store_packed(destination, MM(packus_epi16)(pack_i16(vectors), pack_i16(vectors + 2)));
 }
 
-static inline void store_i32_as_i8(void *destination, const i32v vectors[4]) {
-    store_packed(destination, MM(packs_epi16)(pack_i16(vectors), pack_i16(vectors + 2)));
+static inline void store_i32_as_i8(void *destination, const i32v vectors[4], int16_t term) {
+    const mm_integers terms = MM(set1_epi16)(term);
+    store_packed(destination, MM(packs_epi16)(MM(adds_epi16)(pack_i16(vectors), terms),
+                                              MM(adds_epi16)(pack_i16(vectors + 2), terms)));
 }
 
 static inline f32v max_f32(f32v a, f32v b) {

@@ -6,6 +6,14 @@
 
 _Static_assert((int)U8_LANES <= (int)ROW_SLACK, "a loop may run this far past its count");
 
+/* Four vectors of AVX2 leave a Zen 3 waiting for its long chains, so it takes eight while a row
+ * has them. */
+enum { MOST_VECTORS = LANES == 8 ? 8 : 4 };
+
+static inline bool takes_most_vectors(size_t done, size_t count) {
+    return MOST_VECTORS > 4 && done + 4 * LANES < count;
+}
+
 static void lerp_columns(const uint8_t *pairs, float *const fractions[2], float *out,
                          size_t count) {
     const float *times_8192 = fractions[0], *times_8191 = fractions[1];
@@ -34,14 +42,21 @@ SPECIALISED void lerp_vectors(const float *top, const float *bottom, float fract
     FOR_EACH(n, vectors) v[n] = split_half_f32(v[n]);
 }
 
+SPECIALISED void store_lerped(const float *top, const float *bottom, float fraction,
+                              bool keeps_subnormals, size_t vectors, float *out) {
+    f32v values[MOST_VECTORS];
+    lerp_vectors(top, bottom, fraction, keeps_subnormals, vectors, values);
+    FOR_EACH(n, vectors) store_f32(out + n * LANES, values[n]);
+}
+
 SPECIALISED void lerp_to_floats(const float *top, const float *bottom, float fraction,
                                 bool keeps_subnormals, float *out, size_t count) {
     enum { VECTORS = LANES == 16 ? 2 : 4 };
-    for (size_t i = 0; i < count; i += VECTORS * LANES) {
-        f32v values[VECTORS];
-        lerp_vectors(top + i, bottom + i, fraction, keeps_subnormals, VECTORS, values);
-        FOR_EACH(n, VECTORS) store_f32(out + i + n * LANES, values[n]);
-    }
+    size_t i = 0;
+    for (; takes_most_vectors(i, count); i += MOST_VECTORS * LANES)
+        store_lerped(top + i, bottom + i, fraction, keeps_subnormals, MOST_VECTORS, out + i);
+    for (; i < count; i += VECTORS * LANES)
+        store_lerped(top + i, bottom + i, fraction, keeps_subnormals, VECTORS, out + i);
 }
 
 static void lerp_rows(const float *top, const float *bottom, float fraction, bool are_steps_normal,
@@ -115,28 +130,37 @@ static void yuv_to_rgb(const uint8_t *const yuv[3], const struct color_matrix *m
     }
 }
 
-static inline void quantize(const float *values, const struct affine *affine, bool moderate,
-                            int8_t *out, size_t count) {
-    const struct affine a = *affine;
+SPECIALISED void quantize_vectors(const float *values, struct affine a, bool moderate,
+                                  size_t vectors, int8_t *out) {
     const struct half_factor multiplier = half_factor(splat_f32(a.multiplier * 8192));
     const struct half_factor quantization = half_factor(splat_f32(a.quantization_multiplier));
-    for (size_t i = 0; i < count; i += U8_LANES) {
-        f32v v[4];
-        FOR_EACH(n, 4) v[n] = load_f32(values + i + n * LANES) - a.offset;
-        if (moderate) {
-            FOR_EACH(n, 4) v[n] = split_shrinking_f32(v[n]);
-            FOR_EACH(n, 4) v[n] = split_product_f32(v[n], multiplier);
-            FOR_EACH(n, 4) v[n] = split_product_f32(v[n], quantization);
-        } else {
-            FOR_EACH(n, 4) v[n] = round_half_f32(split_half_f32(v[n]) * a.multiplier);
-            FOR_EACH(n, 4) {
-                v[n] = split_half_f32(clamp_f32(v[n] * a.quantization_multiplier, -512, 512));
-            }
+    f32v v[MOST_VECTORS];
+    FOR_EACH(n, vectors) v[n] = load_f32(values + n * LANES) - a.offset;
+    if (moderate) {
+        FOR_EACH(n, vectors) v[n] = split_shrinking_f32(v[n]);
+        FOR_EACH(n, vectors) v[n] = split_product_f32(v[n], multiplier);
+        FOR_EACH(n, vectors) v[n] = split_product_f32(v[n], quantization);
+    } else {
+        FOR_EACH(n, vectors) v[n] = round_half_f32(split_half_f32(v[n]) * a.multiplier);
+        FOR_EACH(n, vectors) {
+            v[n] = split_half_f32(clamp_f32(v[n] * a.quantization_multiplier, -512, 512));
         }
-        i32v codes[4]; /* added as unsigned, because lanes past `count` hold anything */
-        FOR_EACH(n, 4) codes[n] = (i32v)((u32v)round_to_i32(v[n]) + (uint32_t)a.zero_point);
-        store_i32_as_i8(out + i, codes);
     }
+    i32v levels[MOST_VECTORS];
+    FOR_EACH(n, vectors) levels[n] = round_to_i32(v[n]);
+    FOR_EACH(n, vectors / 4) {
+        store_i32_as_i8(out + n * U8_LANES, levels + 4 * n, (int16_t)a.zero_point);
+    }
+}
+
+SPECIALISED void quantize(const float *values, const struct affine *affine, bool moderate,
+                          int8_t *out, size_t count) {
+    const struct affine a = *affine;
+    size_t i = 0;
+    for (; moderate && takes_most_vectors(i, count); i += MOST_VECTORS * LANES)
+        quantize_vectors(values + i, a, moderate, MOST_VECTORS, out + i);
+    for (; i < count; i += U8_LANES)
+        quantize_vectors(values + i, a, moderate, 4, out + i);
 }
 
 /* With moderate coefficients nothing overflows, and a subnormal product ends as zero anyway. */
