@@ -44,44 +44,58 @@ static inline double catmull_rom(double t) {
 }
 
 static void weigh_taps(const struct filter *filter, double centre, struct index_range taps,
-                       struct filter_scratch scratch) {
+                       double *restrict heights, int32_t *restrict weights) {
     const int32_t count = taps.end - taps.first;
     const double density = filter->density;
     double total = 0;
     for (int32_t i = 0; i < count; i++) {
         double t = fabs((taps.first + i - centre + 0.5) * density);
-        total += scratch.heights[i] = filter->cubic ? catmull_rom(t) : triangle(t);
+        total += heights[i] = filter->cubic ? catmull_rom(t) : triangle(t);
     }
     for (int32_t i = 0; i < count; i++) {
-        double weight = scratch.heights[i] / total * (1 << WEIGHT_BITS);
-        scratch.weights[i] = (int32_t)(weight + copysign(0.5, weight));
+        double weight = heights[i] / total * (1 << WEIGHT_BITS);
+        weights[i] = (int32_t)(weight + copysign(0.5, weight));
     }
 }
 
-static inline void store_weight(struct weight_pair *pairs, size_t at, int32_t weight) {
-    int32_t high = (weight + 0x8000) >> 16;
-    pairs[at / 2].high[at % 2] = (int16_t)high;
-    pairs[at / 2].low[at % 2] = (int16_t)(weight - high * 0x10000);
+/* Adds up the weights of taps that read the same stored pixel. Returns how many are left. */
+static size_t merge_taps(const struct filter *filter, struct index_range taps, int32_t *weights) {
+    const struct axis *axis = filter->axis;
+    const size_t count = (size_t)(taps.end - taps.first);
+    const int32_t start = stored_at(filter, taps.first);
+    const size_t left = (size_t)(stored_at(filter, taps.end - 1) + 1 - start);
+    if (left == count)
+        return count;
+    if (axis->origin + taps.first >= 0 && axis->origin + taps.end <= axis->frame_extent) {
+        const size_t alone = (size_t)(axis->origin + taps.first) % 2;
+        weights[count] = 0;
+        for (size_t i = alone; i < left; i++)
+            weights[i] = weights[2 * i - alone] + weights[2 * i - alone + 1];
+        return left;
+    }
+    for (int32_t tap = taps.first + 1, at = 0; tap < taps.end; tap++) {
+        const int32_t next = stored_at(filter, tap) - start;
+        weights[next] = (next == at ? weights[at] : 0) + weights[tap - taps.first];
+        at = next;
+    }
+    return left;
 }
 
 void filter_weigh(const struct filter *filter, int32_t index, size_t lead,
                   struct filter_scratch scratch, struct weight_pair *pairs) {
     double centre = centre_of(filter, index);
     struct index_range taps = roi_taps(filter, centre);
-    weigh_taps(filter, centre, taps, scratch);
-
-    store_weight(pairs, 0, 0);
-    size_t at = lead;
-    int32_t weight = 0, previous = stored_at(filter, taps.first);
-    for (int32_t tap = taps.first; tap < taps.end; tap++) {
-        int32_t stored = stored_at(filter, tap);
-        at += (size_t)(stored - previous);
-        weight = (stored == previous ? weight : 0) + scratch.weights[tap - taps.first];
-        store_weight(pairs, at, weight);
-        previous = stored;
-    }
-    if (at % 2 == 0)
-        store_weight(pairs, at + 1, 0);
+    int32_t *weights = scratch.weights;
+    weights[0] = 0;
+    weigh_taps(filter, centre, taps, scratch.heights, weights + lead);
+    const size_t count = lead + merge_taps(filter, taps, weights + lead);
+    weights[count] = 0;
+    for (size_t tap = 0; tap < count; tap += 2, pairs++)
+        for (size_t n = 0; n < 2; n++) {
+            const int32_t high = (weights[tap + n] + 0x8000) >> 16;
+            pairs->high[n] = (int16_t)high;
+            pairs->low[n] = (int16_t)(weights[tap + n] - high * 0x10000);
+        }
 }
 
 /* The most that fine parts with this total can add to a coarse sum, or take from it. */
@@ -90,16 +104,18 @@ static int32_t greatest_effect(int32_t total) {
 }
 
 bool filter_estimate(const struct weight_pair *pairs, size_t count, struct estimate *estimate) {
-    *estimate = (struct estimate){0};
+    memset(estimate->coarse, 0, sizeof estimate->coarse);
+    memset(estimate->fine, 0, sizeof estimate->fine);
     int32_t gains = 0, losses = 0;
-    for (size_t tap = 0; tap < 2 * count; tap++) {
-        const int32_t weight = whole_weight(pairs, tap);
+    for (size_t pair = 0; pair < count; pair++)
+        for (size_t n = 0; n < 2; n++) {
+        const int32_t weight = whole_weight(pairs + pair, n);
         const int32_t coarse = (weight + (1 << (FINE_BITS - 1))) >> FINE_BITS;
         const int32_t fine = weight - coarse * (1 << FINE_BITS);
         if (coarse < INT16_MIN || coarse > INT16_MAX)
             return false;
-        estimate->coarse[tap] = (int16_t)coarse;
-        estimate->fine[tap] = (int16_t)fine;
+        estimate->coarse[2 * pair + n] = (int16_t)coarse;
+        estimate->fine[2 * pair + n] = (int16_t)fine;
         gains += fine > 0 ? fine : 0;
         losses += fine < 0 ? -fine : 0;
     }

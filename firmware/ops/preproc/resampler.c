@@ -32,7 +32,7 @@ struct resize resize_make(const struct axis *across, const struct axis *down,
     size_t taps = (size_t)(across->extent > down->extent ? across->extent : down->extent);
     struct resize resize = {.across = across, .down = down, .rows = rows, .cubic = cubic};
     resize.scratch.heights = arena_take(arena, taps * sizeof(double));
-    resize.scratch.weights = arena_take(arena, taps * sizeof(int32_t));
+    resize.scratch.weights = arena_take(arena, (taps + 2) * sizeof(int32_t));
     return resize;
 }
 
