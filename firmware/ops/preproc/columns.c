@@ -30,12 +30,18 @@ static void plan_weights(const struct crop_columns *columns, struct axis axis, e
         weights[0][i] = (float)axis_taps(&axis, BOX, axis.first + i).count;
 }
 
-static bool has_tiny_fraction(const struct crop_columns *columns) {
+/* Half of a fraction's distance from 0 or 1, as trying every fraction and pair of bytes shows.
+ * Positive floats sort as their bits do, and integers let the compiler vectorise. */
+static float least_gap(const struct crop_columns *columns) {
     const float *times_8192 = columns->weights[0];
-    int found = 0;
-    for (size_t i = 0; i < columns->count; i++)
-        found |= (times_8192[i] > 0) & (times_8192[i] < 8192 * 0x1p-10f);
-    return found;
+    int32_t least = (int32_t)float_bits(8192);
+    for (size_t i = 0; i < columns->count; i++) {
+        const float rest = 8192 - times_8192[i];
+        const int32_t distance = (int32_t)float_bits(times_8192[i] < rest ? times_8192[i] : rest);
+        const int32_t counted = distance ? distance : INT32_MAX; /* 0 and 1 give whole numbers */
+        least = counted < least ? counted : least;
+    }
+    return float_of_bits((uint32_t)least) / (2 * 8192);
 }
 
 static void list_outside_taps(struct crop_columns *columns, const struct axis *axis,
@@ -70,7 +76,8 @@ void columns_plan(struct crop_columns *columns, const struct axis *axis, enum me
     else
         plan_taps(columns, *axis, method, (int32_t)per_sample);
     plan_weights(columns, *axis, method);
-    columns->are_samples_apart = method == LERP && !has_tiny_fraction(columns);
+    if (method == LERP)
+        columns->least_gap = least_gap(columns);
     if (axis_reads_padding(axis))
         list_outside_taps(columns, axis, method);
 }

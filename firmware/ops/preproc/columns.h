@@ -12,9 +12,9 @@ struct crop_columns {
     uint16_t *outside; /* the taps that read padding instead */
     size_t outside_count;
     float *weights[4]; /* LERP: see lerp_columns. CUBIC: each tap's weight. BOX: how many taps. */
-    /* LERP: no fraction is tiny. So where one of a column's samples is below a quarter, each other
-     * one is the same, or differs by at least 2^-11. */
-    bool are_samples_apart;
+    /* LERP: where one of a column's samples is below a quarter, each other one is the same, or
+     * differs by at least this. */
+    float least_gap;
 };
 
 void columns_plan(struct crop_columns *columns, const struct axis *axis, enum method method,

@@ -183,8 +183,8 @@ static void lerp_columns_direct(const struct group_program *program, const uint8
         WITH_WINDOWS(lerp_groups, 2, 3, program, row, ahead, out);
 }
 
-/* The first rounding leaves the rows 8 times too large, and the last one undoes that. The next
- * group is loaded between the last steps, each of which must wait for the one before. */
+/* The first rounding leaves the rows 8 times too large, and the last one undoes that. Each step down
+ * must wait for the one before, so the next group's steps across are taken between them. */
 SPECIALISED void lerp_both_ways(const struct group_program *program, const struct direct_rows *rows,
                                 float *const channels[3], struct shape shape) {
     const struct direct_rows from = *rows;
@@ -194,18 +194,20 @@ SPECIALISED void lerp_both_ways(const struct group_program *program, const struc
     float *const out[3] = {channels[0], channels[1], channels[2]};
     struct group group = {program->starts, (const void *)program->selects};
     mm_integers pairs[6];
-    f32v v[6], steps[3]; /* the top row's channels, and then the bottom row's */
+    f32v v[6], steps[3], top[3]; /* `v` has the top row's channels, and then the bottom row's */
     FOR_EACH(row, 2) load_pairs(from.rows[row], from.ahead, group, shape, pairs + 3 * row);
+    sum_pairs(pairs, times_8192, times_8191, 1, 6, v);
     for (size_t i = 0, count = program->count; i < count; i += LANES) {
-        sum_pairs(pairs, times_8192 + i, times_8191 + i, 1, 6, v);
         group = next_group(group, shape);
-        FOR_EACH(n, 6) v[n] = split_shrinking_f32(v[n]);
-        FOR_EACH(c, 3) steps[c] = v[3 + c] - v[c];
         load_pairs(from.rows[0], from.ahead, group, shape, pairs);
-        FOR_EACH(c, 3) steps[c] = split_shrinking_f32(steps[c]);
-        FOR_EACH(c, 3) v[c] += split_product_f32(steps[c], down);
+        FOR_EACH(n, 6) v[n] = split_shrinking_f32(v[n]);
+        FOR_EACH(c, 3) steps[c] = v[3 + c] - v[c], top[c] = v[c];
         load_pairs(from.rows[1], from.ahead, group, shape, pairs + 3);
-        FOR_EACH(c, 3) store_f32(out[c] + i, split_product_f32(v[c], scale));
+        FOR_EACH(c, 3) steps[c] = split_shrinking_f32(steps[c]);
+        sum_pairs(pairs, times_8192 + i + LANES, times_8191 + i + LANES, 1, 3, v);
+        FOR_EACH(c, 3) top[c] += split_product_f32(steps[c], down);
+        sum_pairs(pairs + 3, times_8192 + i + LANES, times_8191 + i + LANES, 1, 3, v + 3);
+        FOR_EACH(c, 3) store_f32(out[c] + i, split_product_f32(top[c], scale));
     }
 }
 

@@ -136,9 +136,9 @@ static void mean_row(struct sampler *sampler, const struct source_rows *rows, co
     }
 }
 
-/* The least step from a sample below a quarter is then 2^-11 * 2^-3, which is normal. */
+/* Whether the least step from a sample below a quarter is normal in binary16. */
 static bool are_steps_normal(const struct sampler *sampler, const struct source_rows *rows) {
-    return sampler->geometry->columns.are_samples_apart && rows->fraction >= 0x1p-3f;
+    return sampler->geometry->columns.least_gap * rows->fraction >= 0x1p-14f;
 }
 
 /* One pass is faster where no row is worth caching. */
