@@ -45,9 +45,9 @@ static inline size_t select_of(size_t lanes, size_t vectors, size_t lane, size_t
     return (slot / HALF_BYTES * 2 + lane / HALF_SAMPLES) * HALF_BYTES + slot % HALF_BYTES + byte;
 }
 
-/* A kernel may load one group more than it makes. */
+/* A kernel may load two groups more than it makes. */
 static size_t planned_samples(const struct crop_columns *columns, size_t lanes) {
-    return evfw_round_up(columns->count + lanes, GROUP_RUN);
+    return evfw_round_up(columns->count + 2 * lanes, GROUP_RUN);
 }
 
 /* Lanes past the last sample repeat it. */

@@ -136,6 +136,18 @@ SPECIALISED void sum_pairs(const mm_integers *pairs, const float *times_8192,
     FOR_EACH(n, chains) sums[n] -= steps[n];
 }
 
+/* Returns the group that follows them. */
+SPECIALISED struct group load_groups(const uint8_t *row, size_t ahead, struct group group,
+                                     size_t groups, struct shape shape, mm_integers *pairs) {
+    FOR_EACH(g, groups) {
+        load_pairs(row, ahead, group, shape, pairs + g * shape.channels);
+        group = next_group(group, shape);
+    }
+    return group;
+}
+
+/* Three channels are faster if the next groups are loaded before the last steps. Fewer are slower.
+ */
 SPECIALISED void lerp_groups(const struct group_program *program, const uint8_t *row, size_t ahead,
                              float *const channels[3], struct shape shape) {
     const size_t groups = shape.channels == 1 ? GROUP_RUN / LANES : 2,
@@ -144,14 +156,17 @@ SPECIALISED void lerp_groups(const struct group_program *program, const uint8_t 
     const float *times_8192 = program->weights[0], *times_8191 = program->weights[1];
     float *const out[3] = {channels[0], channels[1], channels[2]};
     struct group group = {program->starts, (const void *)program->selects};
+    const bool loads_early = shape.channels == 3;
+    mm_integers pairs[MAX_CHAINS];
+    if (loads_early)
+        group = load_groups(row, ahead, group, groups, shape, pairs);
     for (size_t i = 0, count = program->count; i < count; i += groups * LANES) {
-        mm_integers pairs[MAX_CHAINS];
-        FOR_EACH(g, groups) {
-            load_pairs(row, ahead, group, shape, pairs + g * shape.channels);
-            group = next_group(group, shape);
-        }
+        if (!loads_early)
+            group = load_groups(row, ahead, group, groups, shape, pairs);
         f32v v[MAX_CHAINS];
         sum_pairs(pairs, times_8192 + i, times_8191 + i, groups, shape.channels, v);
+        if (loads_early)
+            group = load_groups(row, ahead, group, groups, shape, pairs);
         FOR_EACH(n, chains) v[n] = split_product_f32(v[n], scale);
         FOR_EACH(n, chains) {
             store_f32(out[n % shape.channels] + i + n / shape.channels * LANES, v[n]);
