@@ -179,7 +179,8 @@ static inline void load_u8_pairs_as_f32(const uint8_t *source, f32v *firsts,
                                         f32v *steps); /* b - a */
 static inline void store_f32_as_f16(void *destination, f32v vector);
 static inline void store_i32_as_u8(void *destination, const i32v vectors[4]); /* saturating */
-static inline void store_i32_as_i8(void *destination, const i32v vectors[4], int16_t term); /* saturating */
+/* Adds `term` to each lane, and saturates. */
+static inline void store_i32_as_i8(void *destination, const i32v vectors[4], int16_t term);
 static inline void store_upper_halves_i32(void *destination, const i32v vectors[2]);
 static inline void store_upper_halves_as_u8(void *destination,
                                             const i32v vectors[4]); /* saturating */

@@ -67,6 +67,7 @@ static size_t merge_taps(const struct filter *filter, struct index_range taps, i
     if (left == count)
         return count;
     if (axis->origin + taps.first >= 0 && axis->origin + taps.end <= axis->frame_extent) {
+        /* Inside the frame, only a subsampled plane's taps meet, and they go in twos. */
         const size_t alone = (size_t)(axis->origin + taps.first) % 2;
         weights[count] = 0;
         for (size_t i = alone; i < left; i++)
@@ -109,16 +110,16 @@ bool filter_estimate(const struct weight_pair *pairs, size_t count, struct estim
     int32_t gains = 0, losses = 0;
     for (size_t pair = 0; pair < count; pair++)
         for (size_t n = 0; n < 2; n++) {
-        const int32_t weight = whole_weight(pairs + pair, n);
-        const int32_t coarse = (weight + (1 << (FINE_BITS - 1))) >> FINE_BITS;
-        const int32_t fine = weight - coarse * (1 << FINE_BITS);
-        if (coarse < INT16_MIN || coarse > INT16_MAX)
-            return false;
-        estimate->coarse[2 * pair + n] = (int16_t)coarse;
-        estimate->fine[2 * pair + n] = (int16_t)fine;
-        gains += fine > 0 ? fine : 0;
-        losses += fine < 0 ? -fine : 0;
-    }
+            const int32_t weight = whole_weight(pairs + pair, n);
+            const int32_t coarse = (weight + (1 << (FINE_BITS - 1))) >> FINE_BITS;
+            const int32_t fine = weight - coarse * (1 << FINE_BITS);
+            if (coarse < INT16_MIN || coarse > INT16_MAX)
+                return false;
+            estimate->coarse[2 * pair + n] = (int16_t)coarse;
+            estimate->fine[2 * pair + n] = (int16_t)fine;
+            gains += fine > 0 ? fine : 0;
+            losses += fine < 0 ? -fine : 0;
+        }
     estimate->start = (WEIGHT_HALF >> FINE_BITS) + greatest_effect(gains);
     estimate->margin = greatest_effect(gains) + greatest_effect(losses);
     return true;

@@ -18,7 +18,7 @@ struct index_range {
     int32_t first, end;
 };
 
-/* Where filter_weigh works: an element of each for every tap of a sample. */
+/* Where filter_weigh works: an element of each for every tap of a sample, and two more weights. */
 struct filter_scratch {
     double *heights;
     int32_t *weights;

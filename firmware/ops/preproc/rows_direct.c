@@ -146,8 +146,7 @@ SPECIALISED struct group load_groups(const uint8_t *row, size_t ahead, struct gr
     return group;
 }
 
-/* Three channels are faster if the next groups are loaded before the last steps. Fewer are slower.
- */
+/* Loading the next groups before the last steps speeds up three channels, and slows fewer. */
 SPECIALISED void lerp_groups(const struct group_program *program, const uint8_t *row, size_t ahead,
                              float *const channels[3], struct shape shape) {
     const size_t groups = shape.channels == 1 ? GROUP_RUN / LANES : 2,
@@ -198,8 +197,8 @@ static void lerp_columns_direct(const struct group_program *program, const uint8
         WITH_WINDOWS(lerp_groups, 2, 3, program, row, ahead, out);
 }
 
-/* The first rounding leaves the rows 8 times too large, and the last one undoes that. Each step down
- * must wait for the one before, so the next group's steps across are taken between them. */
+/* The first rounding leaves the rows 8 times too large, and the last one undoes that. Each step
+ * down must wait for the one before, so the next group's steps across are taken between them. */
 SPECIALISED void lerp_both_ways(const struct group_program *program, const struct direct_rows *rows,
                                 float *const channels[3], struct shape shape) {
     const struct direct_rows from = *rows;
