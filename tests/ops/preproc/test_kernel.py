@@ -150,11 +150,13 @@ def test_binary16_subnormals_survive(rig, interpolation, dtype):
         pytest.param((4095, 20), (4096, 27), id="tiny fractions across"),
         pytest.param((100, 500), (101, 501), id="tiny fractions down"),
         pytest.param((3001, 203), (1000, 67), id="sparse taps"),
+        pytest.param((182, 302), (61, 101), id="small fractions both ways"),
     ],
 )
 def test_subnormal_steps_between_rows(rig, before, after):
     """Kernels round these steps more cheaply where the fractions show that none is so small."""
-    check(rig, stretch([noise((*before[::-1], 3)) & 3], after))
+    for brightest in (1, 3):
+        check(rig, stretch([noise((*before[::-1], 3)) & brightest], after))
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "float32"])
