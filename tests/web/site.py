@@ -52,9 +52,9 @@ class Script:
     def __init__(self, websocket):
         self.websocket = websocket
 
-    async def open(self, number, **view):
+    async def open(self, number, is_retry=False, **view):
         """With no view, it is the status."""
-        await self.websocket.send_json({"open": number, "view": view or None})
+        await self.websocket.send_json({"open": number, "view": view or None, "is_retry": is_retry})
         return await self._facts(number)
 
     async def next(self, number):

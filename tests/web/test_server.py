@@ -26,6 +26,7 @@ from tests.support.web_cameras import Server
 from tests.web.site import ask, link_of, script, token_of, unpack, url_of
 
 WEB = "--web=127.0.0.1:0"
+YARD = {"camera": "yard", "size": "tile"}
 TILE = {"camera": "moving", "size": "tile"}
 
 
@@ -137,7 +138,9 @@ async def test_nor_does_that_of_a_programs_own_camera(site, rtsp):
                 assert rtsp.address not in str(site.status()) + json.dumps(await page.open(1))
 
 
-async def test_only_the_user_tries_a_wrong_password_again(start_daemon, tmp_path):
+@pytest.fixture
+def wrong_password(tmp_path):
+    """The flags of a daemon whose camera "yard" refuses it, and that camera's requests."""
     requests = []
 
     def refuse(request):
@@ -146,15 +149,36 @@ async def test_only_the_user_tries_a_wrong_password_again(start_daemon, tmp_path
 
     with Server(refuse) as camera:
         location = f"http://admin:wrong@127.0.0.1:{camera.server_address[1]}/"
-        config = write_settings(tmp_path, {"yard": {"location": location}})
-        async with script(start_daemon(WEB, f"--config={config}", "--insecure")) as page:
-            view = {"camera": "yard", "size": "tile"}
-            assert (await page.open(1, **view))["is_final"]
-            once = len(requests)
-            assert (await page.open(2, **view))["is_final"]
-            assert len(requests) == once > 0
-            await page.websocket.send_json({"open": 3, "view": view, "is_retry": True})
-            await eventually(lambda: len(requests) == 2 * once)
+        config = write_settings(tmp_path, {"yard": {"location": location}, "door": {}})
+        yield (WEB, f"--config={config}", "--insecure"), requests
+
+
+async def test_only_the_user_tries_a_wrong_password_again(start_daemon, wrong_password):
+    flags, requests = wrong_password
+    async with script(start_daemon(*flags)) as page:
+        assert (await page.open(1, **YARD))["is_final"]
+        once = len(requests)
+        assert (await page.open(2, **YARD))["is_final"]
+        assert len(requests) == once > 0
+        assert (await page.open(3, is_retry=True, **YARD))["is_final"]
+        assert len(requests) == 2 * once
+
+
+async def test_a_refused_retry_is_not_made_later(start_daemon, wrong_password):
+    flags, requests = wrong_password
+    daemon = start_daemon(*flags, "--watchers=4")
+    async with script(daemon) as page, evrun.connect(daemon.address) as client:
+        assert (await page.open(1, **YARD))["is_final"]
+        once = len(requests)
+        await eventually(lambda: not daemon.status().watchers)
+        async with contextlib.AsyncExitStack() as watches:
+            for _ in range(4):
+                await watches.enter_async_context(client.watch(COUNT, "door"))
+            said = await page.open(2, is_retry=True, **YARD)
+        assert not said["is_final"]
+        while not said["is_final"]:
+            said = await page.next(2)
+    assert len(requests) == once
 
 
 async def test_pages_share_a_view_and_a_slow_one_delays_nobody(site):

@@ -33,6 +33,7 @@ class _Feed:
     async def _run(self, daemon: Daemon, view: View | None, is_retry: bool) -> None:
         while True:
             messages = daemon.watch(view, is_retry) if view else daemon.statuses()
+            is_retry = False  # the user asked for one try
             try:
                 async with contextlib.aclosing(messages):
                     async for message in messages:
