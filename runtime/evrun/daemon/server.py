@@ -31,7 +31,6 @@ from evrun.daemon.state import DaemonState, Health
 from evrun.daemon.targets import attach_mla, running_executor
 from evrun.daemon.telemetry.logs import JobLog, configure_logs
 from evrun.daemon.telemetry.status import monitoring
-from evrun.daemon.web_page import web_page
 from evrun.errors import Error
 from evrun.wire.addresses import AUTO, claim_default_address
 from evrun.wire.side_socket import socket_address
@@ -161,7 +160,11 @@ async def serving(settings: Settings, reload: Reload | None = None) -> AsyncIter
 
             job_log.metrics = metrics = Metrics(status)
             metrics_address = await stack.enter_async_context(metrics.serving(settings.metrics))
-        page = stack.enter_context(web_page(settings, access, server)) if settings.web else None
+        page = None
+        if settings.web:
+            from evrun.daemon.web_page import web_page
+
+            page = stack.enter_context(web_page(settings, access, server))
         stack.enter_context(managed_heap(executor.allocator))
         server.start(each for listener in listeners for each in listener.sockets)
         stack.push_async_callback(server.stop, _LAST_REPLY_SECONDS)

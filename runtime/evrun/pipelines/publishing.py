@@ -16,6 +16,7 @@ from evrun.media.video.source import SourceLike, as_source
 from evrun.media.video.source_thread import describe, positive_seconds
 from evrun.media.video.stats import log
 from evrun.v1 import pipeline_service_pb2 as pb
+from evrun.wire.errors import blames_budget
 from evrun.wire.names import checked_name
 
 LONGEST_BACKOFF_SECONDS = 2
@@ -24,8 +25,8 @@ _PUBLISH = "/evrun.v1.PipelineService/Publish"
 
 
 def is_passing(error: Error) -> bool:
-    """Whether a live stream should try again. Other clients may fill the budget for a moment."""
-    is_budget = isinstance(error, ResourceExhausted) and str(error).startswith("memory_bytes")
+    """Whether a live stream should try again."""
+    is_budget = isinstance(error, ResourceExhausted) and blames_budget(str(error))
     return is_budget or isinstance(error, Unavailable)
 
 

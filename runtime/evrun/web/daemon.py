@@ -14,6 +14,7 @@ from evrun.pipelines.observation import observation_in
 from evrun.pipelines.pipeline import Pipeline
 from evrun.v1 import pipeline_service_pb2 as pb
 from evrun.web.pictures import PHOTOGRAPH, View, drawn_stages, message_of, picture_message
+from evrun.wire.errors import blames_budget
 from evrun.wire.identity import Identity
 from evrun.wire.names import unknown_name
 
@@ -89,8 +90,7 @@ class Daemon:
         cameras = {each.name: each for each in pb.ListCamerasResponse.FromString(listed).cameras}
         if not (camera := cameras.get(name)):
             raise Unavailable(f"the daemon has no camera {name!r} now")
-        had_no_room = camera.error.startswith("memory_bytes")
-        if camera.state == "failed" and not (is_retry or had_no_room):
+        if camera.state == "failed" and not (is_retry or blames_budget(camera.error)):
             raise Error(camera.error)
 
     async def _named(self, name: str) -> Pipeline | None:

@@ -26,7 +26,7 @@ from evrun.wire.credentials import server_tls, token_digest
 from evrun.wire.web_orders import WebOrders
 
 _MOST_PAGES = 32
-_MOST_REQUEST_BYTES = 16 << 10  # the longest token fits, even if JSON escapes all of it
+_MOST_REQUEST_BYTES = 16 << 10  # the longest token fits, with room to spare
 _PING_SECONDS = 20
 _UPLOAD_SECONDS = 120
 _WRONG_TOKEN, _TOO_MANY_PAGES = 4401, 4429  # a WebSocket's close codes, as connection.js has them

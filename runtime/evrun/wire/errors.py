@@ -28,6 +28,11 @@ def wire_text(text: str) -> str:
     return text[:_MAX_MESSAGE].encode(errors="replace").decode()
 
 
+def blames_budget(text: str) -> bool:
+    """Whether an error says that the daemon's memory is full, which other clients may soon undo."""
+    return text.startswith("memory_bytes")
+
+
 def encode_error(error: errors.Error) -> session_pb2.Error:
     code = next(code for cls, code in _CODES.items() if isinstance(error, cls))
     field = error.field if isinstance(error, errors.FieldError) else ""

@@ -4,7 +4,7 @@ import base64
 import re
 import struct
 import zlib
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import NamedTuple
 from urllib.parse import quote
 
@@ -19,6 +19,8 @@ from evrun.daemon.turns import Share
 from evrun.errors import Error, InvalidRequest, ResourceExhausted, Unsupported
 from evrun.wire.errors import encode_error
 from evrun.wire.identity import NAME_KEY, PRIORITY_KEY
+
+Report = Callable[["Call", bytes], Awaitable[None]]  # sends a reply that no tenant pays for
 
 NOT_A_MESSAGE = "the message is not valid"
 

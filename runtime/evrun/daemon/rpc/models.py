@@ -1,9 +1,7 @@
 """The calls of evrun.v1.PipelineService that describe models."""
 
-from collections.abc import Awaitable, Callable
-
 from evrun.daemon.models.library import Models
-from evrun.daemon.rpc.call import Call
+from evrun.daemon.rpc.call import Call, Report
 from evrun.daemon.rpc.grpc_server import Method
 from evrun.daemon.rpc.health import PIPELINE_SERVICE
 from evrun.v1 import pipeline_service_pb2 as pb
@@ -11,8 +9,7 @@ from evrun.wire.convert import require_known_fields
 
 
 class ModelCalls:
-    def __init__(self, models: Models, report: Callable[[Call, bytes], Awaitable[None]]) -> None:
-        """`report` sends a reply that no tenant pays for."""
+    def __init__(self, models: Models, report: Report) -> None:
         self._models, self._report = models, report
 
     def methods(self) -> dict[str, Method]:

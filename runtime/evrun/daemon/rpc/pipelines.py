@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import copy
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from evrun.daemon.memory.budget import Charge, CommandCharge, Use
 from evrun.daemon.pipelines.camera import PublishedCamera
 from evrun.daemon.pipelines.registry import Registry
 from evrun.daemon.pipelines.watcher import Watcher
-from evrun.daemon.rpc.call import Call, MessageLimit
+from evrun.daemon.rpc.call import Call, MessageLimit, Report
 from evrun.daemon.rpc.execute.calls import ExecuteCalls
 from evrun.daemon.rpc.grpc_server import Method
 from evrun.daemon.rpc.health import PIPELINE_SERVICE
@@ -27,8 +27,6 @@ from evrun.wire.identity import identity_in
 from evrun.wire.pipeline_link import Body
 from evrun.wire.records import read_head
 from evrun.wire.status import Limits
-
-_Report = Callable[[Call, bytes], Awaitable[None]]
 
 _DESCRIPTION = MessageLimit("message size", 16 << 10)  # of a pipeline, a start or a header
 _NOT_RAW = "; send H.264, H.265 or MJPEG, and give a photograph to apply"
@@ -50,7 +48,7 @@ class PipelineCalls:
     def __init__(self, registry: Registry, execute_calls: ExecuteCalls, limits: Limits) -> None:
         self._registry, self._execute_calls, self._limits = registry, execute_calls, limits
 
-    def methods(self, report: _Report) -> dict[str, Method]:
+    def methods(self, report: Report) -> dict[str, Method]:
         """`report` sends a reply that no tenant pays for."""
         picture = MessageLimit("execute_message_bytes", self._limits.execute_message_bytes)
         packet = MessageLimit("packet_bytes", self._limits.packet_bytes, _NOT_RAW)
@@ -65,12 +63,12 @@ class PipelineCalls:
         }
         return {f"/{PIPELINE_SERVICE}/{name}": method for name, method in methods.items()}
 
-    async def _list_cameras(self, report: _Report, call: Call) -> None:
+    async def _list_cameras(self, report: Report, call: Call) -> None:
         await call.only_request()
         cameras: Any = [camera.figures() for camera in self._registry.listed()]
         await report(call, pb.ListCamerasResponse(cameras=cameras).SerializeToString())
 
-    async def _list_pipelines(self, report: _Report, call: Call) -> None:
+    async def _list_pipelines(self, report: Report, call: Call) -> None:
         await call.only_request()
         response = pb.ListPipelinesResponse()
         for name, serialized in self._registry.pipelines.items():
