@@ -148,10 +148,10 @@ async def test_a_private_daemon_loads_only_what_it_needs(monkeypatch, capfd):
         late = newly_loaded()  # these stop its event loop
     assert late == among(late, *sys.stdlib_module_names)
     assert "evrun.daemon.server" in loaded
-    assert "evrun.daemon.web_page" not in loaded
     assert not among(
         loaded,
         *("evrun.client", "evrun.cli", "evrun.media", "evrun.daemon.devices.cvu.device"),
+        "evrun.daemon.web_page",
         *("grpc", "typer", "rich.text", "pygments", "PIL", "prometheus_client", "ml_dtypes"),
     )
 

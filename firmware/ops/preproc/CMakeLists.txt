@@ -10,6 +10,6 @@ add_tier_sources(neonfp16 rows_neonfp16.c)
 
 # GCC would move each value's steps to where it is used, undoing the order that these are written in.
 if(CMAKE_C_COMPILER_ID STREQUAL "GNU")
-  set_source_files_properties(rows_direct.c rows_filters_avx2.c rows_vector.c
+  set_source_files_properties(rows_direct.c rows_filters_avx2.c
     DIRECTORY ${PROJECT_SOURCE_DIR} PROPERTIES COMPILE_OPTIONS -fno-tree-ter)
 endif()
