@@ -31,7 +31,12 @@ static inline void pad_plane_pixel(const uint8_t *from, uint8_t *to, u8x16 used,
     store_u8x16(to + GROUP, (high & used) | padding);
 }
 
-/* These two store on into the next pixel's place, which is written later. */
+/* These store on into the next pixel's place, which is written later. */
+static inline void unpad_word_pixel(const uint8_t *from, uint8_t *to, u8x16 used, u8x16 padding) {
+    (void)used, (void)padding;
+    memcpy(to, from, sizeof(uint32_t));
+}
+
 static inline void unpad_byte_pixel(const uint8_t *from, uint8_t *to, u8x16 used, u8x16 padding) {
     (void)used, (void)padding;
     store_u8x16(to, load_u8x16(from));
@@ -56,7 +61,11 @@ static void pad_planes(struct grid from, struct grid to, struct extent n, uint8_
 static void unpad_bytes(struct grid from, struct grid to, struct extent n, uint8_t fill,
                         struct lookahead ahead) {
     from.pixel_step = GROUP;
-    each_pixel(unpad_byte_pixel, from, to, n, fill, (uintptr_t)from.memory + ahead.input, GROUP);
+    const uintptr_t next = (uintptr_t)from.memory + ahead.input;
+    if (n.channels <= sizeof(uint32_t)) /* a narrow store seldom straddles a boundary */
+        each_pixel(unpad_word_pixel, from, to, n, fill, next, GROUP);
+    else
+        each_pixel(unpad_byte_pixel, from, to, n, fill, next, GROUP);
 }
 
 static void unpad_planes(struct grid from, struct grid to, struct extent n, uint8_t fill,
