@@ -184,7 +184,10 @@ class Job:
 
     def result(self) -> Result:
         """Waits for the job, and returns or raises what awaiting a [`Job`][evrun.Job] does."""
-        return _with_own_outputs(_call_in(self._session, lambda: self._inner), self._outputs)
+        result = shared_loop().call(
+            lambda: self._session, lambda: self._inner, None, only_waits=True
+        )
+        return _with_own_outputs(result, self._outputs)
 
 
 class Plan(jobs.PlanProperties):

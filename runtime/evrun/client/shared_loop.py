@@ -121,11 +121,16 @@ class SharedLoop:
         self._thread.start()
 
     def call(
-        self, find_session: FindSession, start: Callable[[], Awaitable[T]], undo: Undo[T] | None
+        self,
+        find_session: FindSession,
+        start: Callable[[], Awaitable[T]],
+        undo: Undo[T] | None,
+        only_waits: bool = False,
     ) -> T:
         """Waits for what `start` returns: on this thread, or as a task if no session is found.
 
         An exception from a signal handler cancels it, and `undo` then takes back any result.
+        One that `only_waits` for a reply is spared a read beforehand, which seldom finds any.
         """
         if sys.is_finalizing():  # the loop's thread has stopped, perhaps with the lock
             raise ClientClosed("the program is exiting")
@@ -140,7 +145,8 @@ class SharedLoop:
                 while self.owed:
                     self._settle(*self.owed.popleft(), signals)
                 if session := find_session():
-                    result = self._run_here(self._borrow(session), start().__await__(), signals)
+                    channel = self._borrow(session, only_waits)
+                    result = self._run_here(channel, start().__await__(), signals)
                 else:
                     result = self._run_as_task(start(), undo, signals)
             finally:
@@ -331,7 +337,7 @@ class SharedLoop:
             if sleeper in self._sleepers:
                 self._sleepers.remove(sleeper)
 
-    def _borrow(self, session: ClientSession) -> ChannelTransport | None:
+    def _borrow(self, session: ClientSession, only_waits: bool = False) -> ChannelTransport | None:
         """Also delivers the replies that have come while nobody was reading."""
         if not isinstance(channel := session.transport, ChannelTransport):
             return None
@@ -341,7 +347,7 @@ class SharedLoop:
             channel.watch(False)
             self._lent[channel] = True
             self._look_later()
-        if session.queue.awaits_replies:
+        if not only_waits and session.queue.awaits_replies:
             channel.catch_up()
         return channel
 
