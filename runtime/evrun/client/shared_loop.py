@@ -338,7 +338,7 @@ class SharedLoop:
                 self._sleepers.remove(sleeper)
 
     def _borrow(self, session: ClientSession, only_waits: bool = False) -> ChannelTransport | None:
-        """Also delivers the replies that have come while nobody was reading."""
+        """Unless the caller `only_waits`, it also delivers the replies that nobody has read."""
         if not isinstance(channel := session.transport, ChannelTransport):
             return None
         if channel in self._lent:

@@ -49,7 +49,6 @@ class PipelineCalls:
         self._registry, self._execute_calls, self._limits = registry, execute_calls, limits
 
     def methods(self, report: Report) -> dict[str, Method]:
-        """`report` sends a reply that no tenant pays for."""
         picture = MessageLimit("execute_message_bytes", self._limits.execute_message_bytes)
         packet = MessageLimit("packet_bytes", self._limits.packet_bytes, _NOT_RAW)
         apply = partial(self._execute_calls.serve, work=self._apply)
